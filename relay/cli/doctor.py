@@ -1,0 +1,46 @@
+"""`relay doctor`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import click
+
+from relay import diagnosis
+from relay.cli import terminal
+from relay.cli.common import Call, with_call
+from relay.executors.codex import Codex
+
+
+@click.group(invoke_without_command=True)
+@with_call
+def doctor(call: Call) -> None:
+    """Check this machine and this project, and name each fix. Starts nothing."""
+    if click.get_current_context().invoked_subcommand:
+        return
+    findings = diagnosis.examine(call.settings(), Path.cwd())
+    ok = all(finding.status != "FAIL" for finding in findings)
+    if call.json:
+        terminal.print_json({"ok": ok, "checks": [dataclasses.asdict(f) for f in findings]})
+    else:
+        terminal.table([(f.status, f.name, f.detail) for f in findings], coloured=0)
+    sys.exit(terminal.DONE if ok else terminal.FAILED)
+
+
+@doctor.command()
+@click.option("--live", is_flag=True, help="Also run one small turn, which is billed.")
+@click.option("--cli", metavar="FILE", help="The Codex program.")
+@click.option("--cli-arg", multiple=True, metavar="VALUE", help="Put before its own arguments.")
+@click.option(
+    "--timeout", type=click.IntRange(min=1), default=120_000, metavar="MS", help="For --live."
+)
+@with_call
+def codex(call: Call, live: bool, cli: str | None, cli_arg: tuple[str, ...], timeout: int) -> None:
+    """Say whether Codex can take work here."""
+    settings = call.settings(RELAY_CODEX_BIN=cli)
+    executor = dataclasses.replace(Codex.from_settings(settings), arguments=cli_arg)
+    version = executor.offer().version or None
+    reason = diagnosis.try_codex(executor, settings, timeout / 1000 if live else None)
+    document = {"ready": reason is None, "version": version, "reason": reason, "live": live}
+    call.reply(document, f"Not ready. {reason}" if reason else f"Codex {version} is ready.")
+    sys.exit(terminal.FAILED if reason else terminal.DONE)

@@ -1,0 +1,74 @@
+"""The command tree. A command's module is loaded only when it is run, so `--help` is instant."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from relay import __version__
+from relay.cli import terminal
+from relay.errors import InvalidInput, RelayError
+from relay.files import printable
+
+# name: (module, one line of help)
+COMMANDS = {
+    "run": ("run", "Run a task in this folder, and follow it."),
+    "status": ("runtime", "Show what needs a person, and the latest workflows."),
+    "watch": ("run", "Show one workflow."),
+    "diff": ("results", "Print a workflow's patch."),
+    "apply": ("results", "Write a workflow's change to this working tree."),
+    "verify": ("results", "Recompute a receipt."),
+    "human": ("answers", "Reply to an Attention."),
+    "approval": ("answers", "Grant or deny a flag."),
+    "workflow": ("answers", "Cancel, pause or resume a workflow."),
+    "init": ("init", "Write relay.toml, and try its checks in the sandbox."),
+    "doctor": ("doctor", "Check this machine, and name each fix."),
+    "up": ("stack", "Start the local stack."),
+    "down": ("stack", "Stop the local stack."),
+    "service": ("stack", "Run the stack, or one role of it, in the foreground."),
+    "runtime": ("runtime", "The database: schema, Attention, events and artifacts."),
+    "task": ("task", "Validate a Task Contract."),
+}
+
+
+class Tree(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"relay.cli.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in COMMANDS.items()])
+
+
+@click.group(cls=Tree, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "--version", "-v", message="%(version)s")
+def relay() -> None:
+    """Hand work to coding agents, and accept nothing on their word.
+
+    Exit codes: 0 done, 1 failed or refused, 2 wrong usage, 3 waiting for a person.
+    """
+
+
+def main() -> None:
+    try:
+        _check_arguments()
+        relay(prog_name=os.path.basename(sys.argv[0]))
+    except (RelayError, OSError) as error:
+        terminal.say(f"relay: {error}", err=True)
+        sys.exit(terminal.FAILED)
+
+
+def _check_arguments() -> None:
+    for argument in sys.argv[1:]:
+        if printable(argument) != argument:
+            raise InvalidInput(
+                "the command line", [f"{printable(argument)} is not UTF-8; retype it"]
+            )

@@ -1,0 +1,154 @@
+"""`relay run` and `relay watch`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from relay import limits, submission
+from relay.cli import terminal
+from relay.cli.common import Call, limit_option, with_call
+from relay.cli.timeline import Timeline
+from relay.client import Client
+from relay.contracts import documents
+from relay.contracts.authorization import Flag
+from relay.contracts.terms import Options
+from relay.errors import InvalidInput
+from relay.machines.state import Status
+from relay.views import Document
+
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
+AMOUNT = click.IntRange(1, 10**15)
+
+
+def duration(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smh]?)", text)
+    if not found or not float(found[1]):
+        raise ValueError(f"{text!r} is no duration. Write it like 90, 30m or 2h.")
+    return float(found[1]) * SECONDS_IN[found[2]]
+
+
+@click.command()
+@click.argument("task")
+@click.option("--allow", multiple=True, metavar="GLOB", help="Only these paths may change.")
+@click.option("--forbid", multiple=True, metavar="GLOB", help="These paths may not change.")
+@click.option("--check", multiple=True, metavar="CMD", help="A command that must pass.")
+@click.option("--accept", multiple=True, metavar="TEXT", help="An acceptance criterion.")
+@click.option(
+    "--grant",
+    multiple=True,
+    type=click.Choice([f.value for f in Flag]),
+    metavar="FLAG",
+    help="Turn an authorization flag on.",
+)
+@click.option("--needs", multiple=True, metavar="CAPABILITY", help="What the runner must have.")
+@click.option("--executor", type=click.Choice(submission.EXECUTOR_NAMES), help="Who does the work.")
+@click.option("--command", metavar="CMD", help="Do the work with this command.")
+@click.option("--model", help="The agent's model.")
+@click.option(
+    "--deliver", type=click.Choice(["apply", "patch", "branch"]), default="apply", show_default=True
+)
+@click.option("--max-attempts", type=AMOUNT, metavar="N", help="Default: 3.")
+@click.option(
+    "--max-tokens", type=AMOUNT, metavar="N", help="For the agent and the decider together."
+)
+@click.option(
+    "--timeout", type=duration, metavar="TIME", help="For all attempts and checks: 90, 30m, 2h."
+)
+@click.option("--no-sandbox", is_flag=True, help="Run without bubblewrap.")
+@click.option("--detach", is_flag=True, help="Submit, and do not follow.")
+@with_call
+def run(
+    call: Call,
+    task: str,
+    max_attempts: int | None,
+    max_tokens: int | None,
+    timeout: float | None,
+    no_sandbox: bool,
+    detach: bool,
+    **flags: Any,
+) -> None:
+    """Run TASK in this folder, and follow it.
+
+    TASK is a contract's file, an objective in quotes, or - for an objective on stdin. The flags
+    from --allow to --needs can be repeated.
+    """
+    if flags["command"] and flags["executor"] not in (None, "command"):
+        raise click.UsageError(
+            "--command is for the `command` executor. Leave out one or the other."
+        )
+    budget = {"attempts": max_attempts, "tokens": max_tokens, "seconds": timeout}
+    try:
+        options = documents.validate(
+            Options, {**flags, "budget": budget, "sandbox": not no_sandbox}, ""
+        )
+    except InvalidInput as error:
+        raise click.UsageError(
+            "\n".join(re.sub(r"^(\w+)\S*", r"--\1", p) for p in error.problems)
+        ) from None
+    settings = call.settings()
+    draft = submission.prepare(_task(task), Path.cwd(), options, settings)
+    for notice in draft.notices:
+        terminal.say(notice, err=True, fg="yellow")
+    with call.connect(settings) as client:
+        run_id = client.submit(draft)
+        if detach:
+            return call.reply(client.workflow(run_id), run_id)
+        view = show(call, client, run_id, follow=True)
+    sys.exit(exit_code(view))
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Until it ends or waits; exits as `run` does.")
+@limit_option(100, "of the newest events --json holds")
+@with_call
+def watch(call: Call, run_id: str, follow: bool, limit: int) -> None:
+    """Show a workflow's timeline, its result and its receipt."""
+    with call.connect() as client:
+        if call.json and not follow:
+            return terminal.print_json(client.workflow(run_id, limit))
+        client.await_runner()
+        view = show(call, client, run_id, follow=follow, limit=limit)
+    sys.exit(exit_code(view) if follow else terminal.DONE)
+
+
+def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 100) -> Document:
+    timeline = Timeline(err=call.json)
+    try:
+        timeline.head(client.workflow(run_id, limit=1)["workflow"])
+        for event in client.timeline(run_id, follow=follow):
+            timeline.show(event)
+    except KeyboardInterrupt:
+        terminal.say(
+            f"\nDetached. The work goes on.\n"
+            f"  relay watch {run_id} --follow\n  relay workflow cancel {run_id}",
+            err=True,
+        )
+        sys.exit(terminal.INTERRUPTED)
+    view = client.workflow(run_id, limit)
+    timeline.foot(view)
+    if call.json:
+        terminal.print_json(view)
+    return view
+
+
+def exit_code(view: Document) -> int:
+    status = Status(view["workflow"]["state"])
+    if status is Status.COMPLETED:
+        return terminal.DONE
+    return terminal.FAILED if status.final else terminal.WAITING
+
+
+def _task(argument: str) -> Path | str:
+    """A mistyped file name must not reach an agent as its objective."""
+    if argument == "-":
+        data = sys.stdin.buffer.read(4 * limits.PROMPT_CHARACTERS + 4)
+        return data.decode("utf-8-sig", errors="surrogateescape")
+    looks_like_file = re.fullmatch(
+        r"\S+\.json|\.{0,2}/\S+|\.{0,2}/.+\.json", argument, re.IGNORECASE
+    )
+    return Path(argument) if looks_like_file or os.path.isfile(argument) else argument

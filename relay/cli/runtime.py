@@ -1,0 +1,109 @@
+"""`relay status` and `relay runtime`."""
+
+import json
+import shlex
+import sys
+
+import click
+
+from relay.cli import terminal
+from relay.cli.common import Call, limit_option, with_call
+from relay.cli.timeline import show_attention
+from relay.contracts.values import clip
+
+URL_VARIABLES = ("RELAY_DATABASE_URL", "RELAY_REDIS_URL")
+
+runtime = click.Group("runtime", help="The database: schema, Attention, events and artifacts.")
+
+
+@runtime.command()
+@limit_option(20, "of the newest workflows")
+@with_call
+def status(call: Call, limit: int) -> None:
+    """Show what needs a person, and the latest workflows."""
+    with call.connect() as client:
+        client.await_runner()
+        found = client.status(limit)
+    if call.json:
+        return terminal.print_json(found)
+    terminal.say(f"Home     {found['home']}")
+    for runner in found["runners"]:
+        ready = ", ".join(e["name"] for e in runner["executors"] if not e["problem"])
+        sandbox = "no sandbox" if runner["sandbox_problem"] else "bubblewrap"
+        terminal.say(f"Runner   {runner['name']}: {ready}; {sandbox}; {runner['slots']} slots")
+    if found["attention"]:
+        terminal.say("\nWaiting for a person", bold=True)
+    for entry in found["attention"]:
+        show_attention(entry)
+    terminal.say("\nWorkflows" if found["workflows"] else "\nNo workflows yet.", bold=True)
+    rows = [
+        (
+            w["run_id"],
+            w["state"],
+            w["updated_at"][:16].replace("T", " ") + "Z",
+            clip(w["objective"], 60),
+        )
+        for w in found["workflows"]
+    ]
+    return terminal.table(rows, coloured=1)
+
+
+@runtime.command()
+@with_call
+def init(call: Call) -> None:
+    """Create the schema, or migrate it."""
+    with call.connect(migrate=True) as client:
+        call.reply({"ok": True, "database": client.database.name}, f"Ready: {client.database.name}")
+
+
+@runtime.command()
+@with_call
+def attention(call: Call) -> None:
+    """List the open Attention."""
+    with call.connect() as client:
+        entries = client.status(limit=0)["attention"]
+    if call.json or not entries:
+        return call.reply({"attention": entries}, "Nothing is waiting for a person.")
+    for entry in entries:
+        show_attention(entry)
+    return None
+
+
+@runtime.command()
+@click.option("--workflow", "run_id", required=True, metavar="ID")
+@click.option("--control-only", is_flag=True, help="Leave out the trace.")
+@limit_option(100, "of the newest events")
+@with_call
+def events(call: Call, run_id: str, control_only: bool, limit: int) -> None:
+    """List a workflow's events, oldest first."""
+    with call.connect() as client:
+        found = client.recent_events(run_id, limit, control_only=control_only)
+    if call.json:
+        return terminal.print_json({"events": found})
+    return terminal.table(
+        [(e["timestamp"], e["type"], clip(json.dumps(e["payload"]), 200)) for e in found]
+    )
+
+
+@runtime.command()
+@click.argument("reference", metavar="artifact://…")
+@with_call
+def artifact(call: Call, reference: str) -> None:
+    """Print an artifact, such as a check's whole output or a decision's packet."""
+    with call.connect() as client:
+        data = client.artifact(reference)
+    if call.json or sys.stdout.isatty():
+        text = data.decode(errors="backslashreplace")
+        return call.reply({"artifact_ref": reference, "text": text}, text)
+    return click.echo(data, nl=False)
+
+
+@runtime.command()
+@with_call
+def env(call: Call) -> None:
+    """Print the servers' URLs, passwords included, for `eval`."""
+    with call.connect() as client:
+        urls = {
+            name: url for name, url in client.settings.variables().items() if name in URL_VARIABLES
+        }
+    call.reply(urls, "\n".join(f"export {name}={shlex.quote(url)}" for name, url in urls.items()))

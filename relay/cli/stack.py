@@ -1,0 +1,103 @@
+"""`relay up`, `relay down` and `relay service`."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from relay.cli.common import Call, with_call
+from relay.errors import Refused
+from relay.files import locked
+from relay.handlers.once import work_off
+from relay.settings import Settings
+from relay.stack import control
+from relay.stack.layout import Layout
+from relay.stack.supervisor import Supervisor, role_argv
+
+service = click.Group("service", help="Run the stack, or one role of it, in the foreground.")
+
+
+@click.command()
+@click.option("--no-runner", is_flag=True, help="Decide and deliver here, but run no agent.")
+@with_call
+def up(call: Call, no_runner: bool) -> None:
+    """Start the local stack, and keep it up until `relay down`. Unfinished workflows go on."""
+    with call.connect(up=True, runner=not no_runner) as client:
+        client.await_runner()
+        home = str(client.settings.home.path)
+        call.reply(
+            {"ok": True, "home": home, "database": client.database.name}, f"Relay is up in {home}"
+        )
+
+
+@click.command()
+@with_call
+def down(call: Call) -> None:
+    """Stop the local stack. Running attempts start over at the next `relay up`."""
+    stopped = control.stop(call.settings())
+    call.reply(
+        {"ok": True, "stopped": stopped}, "Relay is down." if stopped else "Relay was not up."
+    )
+
+
+def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    folder = click.Path(exists=True, file_okay=False, path_type=Path)
+    for option in (
+        click.option("--cwd", type=folder, help="The folder that a relative --db starts from."),
+        click.option(
+            "--poll", type=click.IntRange(min=10), metavar="MS", help="Time between sweeps."
+        ),
+        click.option("--model", help="The deciding model, for workflows that name none."),
+    ):
+        command = option(command)
+    return command
+
+
+@service.command()
+@click.option(
+    "--role", type=click.Choice(["control", "beat", "runner"]), help="Only this, on given servers."
+)
+@service_options
+@with_call
+def start(call: Call, role: str | None, **options: Any) -> None:
+    """Run the whole stack, or one role, until it is interrupted."""
+    settings = _settings(call, **options)
+    if role:
+        if not (settings.database_url and settings.redis_url):
+            raise Refused("--role needs RELAY_DATABASE_URL and RELAY_REDIS_URL. Set both.")
+        with call.connect(settings):  # a worker would retry for ever where this says what is wrong
+            variables = control.worker_variables(settings)
+        os.chdir("/")
+        os.execve(role_argv(role)[0], role_argv(role), variables)
+    logging.basicConfig(format="%(asctime)s supervisor %(levelname)s %(message)s")
+    layout = Layout(settings.home)
+    with ExitStack() as starting:
+        starting.enter_context(locked(layout.starting))
+        if layout.is_running():
+            raise Refused(
+                f"The stack in {settings.home.path} is already up. Run `relay down` first."
+            )
+        control.prepare_start(settings, runner=True)
+        layout.stay.touch()
+        Supervisor(settings, foreground=True).run(on_claimed=starting.close)
+
+
+@service.command()
+@service_options
+@with_call
+def once(call: Call, **options: Any) -> None:
+    """Work off what is due, then exit."""
+    with call.connect(_settings(call, **options)) as client:
+        jobs = work_off(client.engine)
+    call.reply(
+        {"ok": True, "jobs": jobs}, f"Nothing more is due. This command ran {jobs} of the jobs."
+    )
+
+
+def _settings(call: Call, model: str | None, poll: int | None, cwd: Path | None) -> Settings:
+    os.chdir(cwd or ".")
+    return call.settings(GPT_RELAY_DECISION_MODEL=model, RELAY_SWEEP_MS=poll)

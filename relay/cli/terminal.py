@@ -1,0 +1,46 @@
+"""Writes to the terminal. Text from agents and files stays text: it can send no control codes."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+DONE, FAILED, WAITING, INTERRUPTED = 0, 1, 3, 130
+COLOUR_CODES = re.compile(r"\x1b\[[0-9;]{0,40}m")
+CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+COLOURS = {"PASS": "green", "COMPLETED": "green", "ok": "green", "FAIL": "red", "FAILED": "red"}
+
+
+def visible(text: str) -> str:
+    return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def plain(text: object) -> str:
+    """Program output, without its colours."""
+    return visible(COLOUR_CODES.sub("", str(text)).replace("\r\n", "\n"))
+
+
+def say(text: object = "", *, err: bool = False, **style: Any) -> None:
+    click.secho(plain(text), err=err, **style)
+
+
+def verdict(word: str) -> str:
+    return click.style(word, fg=COLOURS.get(word.strip(), "yellow"), bold=True)
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def table(rows: Sequence[Sequence[str]], *, coloured: int | None = None, err: bool = False) -> None:
+    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row[:-1], widths, strict=False)] + row[
+            -1:
+        ]
+        if coloured is not None:
+            padded[coloured] = verdict(padded[coloured])
+        click.echo("  " + "  ".join(padded).rstrip(), err=err)

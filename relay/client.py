@@ -1,0 +1,253 @@
+"""Everything that an edge, such as the command line, can ask of Relay."""
+
+import getpass
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from redis import RedisError
+
+from relay import audit, limits, submission, views
+from relay.engine import Engine
+from relay.errors import LimitExceeded, Refused, Unavailable
+from relay.files import printable
+from relay.jobs import outbox, routing
+from relay.machines import events
+from relay.machines.state import Stage, Status
+from relay.settings import Settings
+from relay.stack import control
+from relay.stack.layout import Layout
+from relay.store import artifacts, workflows
+from relay.store import events as log
+from relay.store.database import DatabaseDown
+from relay.views import Document
+from relay.workspace import apply, changes, packs
+from relay.workspace.git import store_of
+
+PAGE = 500
+QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
+OUTAGE_SECONDS = 120
+STOP_SECONDS = 10
+
+
+@contextmanager
+def connect(
+    settings: Settings,
+    *,
+    up: bool = False,
+    runner: bool | None = None,
+    migrate: bool = False,
+    on_start: Callable[[], None] = lambda: None,
+) -> Iterator["Client"]:
+    """Use the given servers, or start the local stack. `up` starts workers in either case."""
+    with ExitStack() as stack:
+        local = up or control.is_wanted(settings)
+        if local:
+            running = control.running(settings, stay=up, runner=runner, on_start=on_start)
+            settings = stack.enter_context(running)
+        engine = stack.enter_context(closing(Engine(settings)))
+        if not local:
+            engine.database.migrate() if migrate else engine.database.check_schema()
+        yield Client(engine, Layout(settings.home) if local else None)
+
+
+class Client:
+    def __init__(self, engine: Engine, stack: Layout | None) -> None:
+        self.engine, self.stack = engine, stack
+        self.settings, self.database = engine.settings, engine.database
+
+    def submit(self, draft: submission.Draft) -> str:
+        self._hand_over_secrets(draft.config.secrets.names)
+        return submission.submit(self.engine, draft)
+
+    def await_runner(self) -> None:
+        """Wait until this machine's runner has taken up the variables of this command."""
+        if self.stack is None or self.stack.no_runner.exists():
+            return
+        home = self.settings.home
+
+        def announced() -> bool:
+            with suppress(DatabaseDown), self.database.begin() as connection:
+                known = {(r.name, r.variables_digest) for r in self.engine.live_runners(connection)}
+                return (home.machine_name, home.variables_digest()) in known
+            return False
+
+        control.wait_until(announced, self.stack, "The runner did not start")
+
+    # Looking.
+
+    def status(self, limit: int) -> Document:
+        with self.database.begin() as connection:
+            runners = self.engine.live_runners(connection)
+            return {
+                "database": self.database.name,
+                "home": str(self.settings.home.path),
+                **views.overview(connection, limit),
+                "attention": views.open_attention(connection),
+                "runners": [
+                    runner.model_dump(mode="json", exclude={"variables_digest"})
+                    for runner in runners
+                ],
+            }
+
+    def workflow(self, run_id: str, limit: int = 100) -> Document:
+        with self.database.begin() as connection:
+            return views.workflow(connection, run_id, self.engine.redactor, limit)
+
+    def recent_events(
+        self, run_id: str, limit: int, *, control_only: bool = False
+    ) -> list[Document]:
+        with self.database.begin() as connection:
+            task_id = workflows.load(connection, run_id).terms.task_id
+            rows = log.newest(connection, run_id, limit, control_only=control_only)
+        return [views.event(row, task_id) for row in rows]
+
+    def artifact(self, reference: str) -> bytes:
+        with self.database.begin() as connection:
+            return artifacts.get(connection, reference)
+
+    def patch(self, run_id: str) -> bytes:
+        work = self._load(run_id).state.work
+        return self.artifact(work.patch) if work else b""
+
+    def verify(self, run_id: str, receipt: Mapping[str, Any] | None = None) -> audit.Audit:
+        return audit.audit(self.database, self.settings.home.machine_id, run_id, receipt)
+
+    def timeline(self, run_id: str, *, follow: bool) -> Iterator[Document]:
+        """Every event, with its whole payload; with `follow`, until the workflow ends or waits."""
+        task_id, cursor = self._load(run_id).terms.task_id, 0
+        pause, answered_at = QUICKEST_POLL, time.monotonic()
+        while True:
+            try:
+                with self.database.begin() as connection:
+                    status, stage = workflows.position(
+                        connection, run_id
+                    )  # first, so no event is missed
+                    rows = log.after(connection, run_id, cursor, PAGE)
+                    page = [
+                        {
+                            **views.event(row, task_id),
+                            "payload": log.whole_payload(connection, row.payload),
+                        }
+                        for row in rows
+                    ]
+            except DatabaseDown:
+                self._bear_outage(run_id, answered_at)
+                continue
+            yield from page
+            cursor, answered_at = rows[-1].cursor if rows else cursor, time.monotonic()
+            if len(rows) == PAGE:
+                continue
+            if not (follow and status.working):
+                return
+            if stage is Stage.DELIVER and self.stack is None:
+                self._deliver_here(run_id)
+            pause = QUICKEST_POLL if rows else min(SLOWEST_POLL, pause * 1.1)
+            time.sleep(pause)
+
+    # Acting.
+
+    def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
+        self._stop(run_id, events.Cancelled(by=_user(), text=reason), key)
+
+    def pause(self, run_id: str, reason: str = "", key: str | None = None) -> None:
+        self._stop(run_id, events.Paused(by=_user(), text=reason), key)
+
+    def resume(self, run_id: str, reason: str = "", key: str | None = None) -> int | None:
+        return self._request(run_id, events.Resumed(by=_user(), text=reason), key)
+
+    def answer(
+        self, kind: type[events.Answer], attention_id: str, text: str, key: str | None
+    ) -> Document:
+        """Giving the same answer twice changes nothing."""
+        with self.database.begin() as connection:
+            run_id = views.one_attention(connection, attention_id)["workflow_run_id"]
+        answer = kind(by=_user(), attention_id=attention_id, text=text)
+        self._request(run_id, answer, f"{attention_id} {key or text}")
+        with self.database.begin() as connection:
+            return views.one_attention(connection, attention_id)
+
+    def apply(self, run_id: str, folder: Path, *, unaccepted: bool = False) -> list[str]:
+        """Write the workflow's change to the workspace at `folder`, and return its paths."""
+        found, home = self._load(run_id), self.settings.home
+        terms, state, root = found.terms, found.state, submission.find_workspace(folder)
+        if (work := state.work) is None:
+            raise Refused(f"{run_id} has no change to apply.")
+        if not (unaccepted or (state.ending and state.ending.status is Status.COMPLETED)):
+            raise Refused(
+                f"{run_id} is {state.status}, so its change was not accepted. "
+                "--unaccepted writes it anyway."
+            )
+        if terms.origin.machine == home.machine_id and root.is_relative_to(terms.origin.root):
+            root = Path(terms.origin.root)
+        store, journal = store_of(home), apply.journal_of(home, root, f"by-hand-{work.tree}")
+        for tree in (terms.origin.tree, work.tree):
+            packs.download(self.database, store, tree)
+        with apply.exclusive(home, root):
+            apply.apply(store, root, changes.between(store, terms.origin.tree, work.tree), journal)
+            journal.unlink()
+        if (
+            state.stage is Stage.DELIVER
+            and not state.status.final
+            and str(root) == terms.origin.root
+        ):
+            if not state.status.working:
+                self.resume(run_id)
+            for _ in self.timeline(run_id, follow=terms.origin.machine == home.machine_id):
+                pass
+        return list(work.changed)
+
+    def _load(self, run_id: str) -> workflows.Workflow:
+        with self.database.begin() as connection:
+            return workflows.load(connection, run_id)
+
+    def _request(self, run_id: str, request: events.Request, key: str | None) -> int | None:
+        if len(request.text.encode()) > limits.REPLY:
+            raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
+        self._hand_over_secrets(self._load(run_id).terms.config.secrets.names)
+        return self.engine.request(run_id, request, key)
+
+    def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
+        """Return once whoever held the job has let go, by when its agent is gone."""
+        with self.database.begin() as connection:
+            ticket = outbox.holder(connection, run_id)
+        self.engine.request(run_id, request, key)
+        deadline = time.monotonic() + STOP_SECONDS
+        with suppress(RedisError):
+            while (
+                ticket and not self.engine.leases.lapsed([ticket]) and time.monotonic() < deadline
+            ):
+                time.sleep(QUICKEST_POLL)
+
+    def _hand_over_secrets(self, names: tuple[str, ...]) -> None:
+        self.engine.redactor.learn(os.environ.get(name, "") for name in names)
+        if self.stack and names:
+            control.hand_over(self.settings, names)
+        self.await_runner()
+
+    def _bear_outage(self, run_id: str, since: float) -> None:
+        if (
+            self.stack and not self.stack.is_running()
+        ) or time.monotonic() - since > OUTAGE_SECONDS:
+            raise Unavailable(
+                f"Postgres has gone away. {run_id} is kept, and goes on after `relay up`."
+            )
+        time.sleep(SLOWEST_POLL)
+
+    def _deliver_here(self, run_id: str) -> None:
+        """With no worker on this machine, the command that follows a task delivers it."""
+        from relay.handlers.worker import Worker  # loads every handler
+
+        offers = [routing.machine_queue(self.settings.home.machine_id)]
+        with closing(Worker(self.engine, f"command-{os.getpid()}", offers)) as worker:
+            worker.work([Stage.DELIVER], run_id)
+
+
+def _user() -> str:
+    try:
+        return printable(getpass.getuser())
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"

@@ -1,0 +1,101 @@
+"""`relay.toml`: a workspace's checks, environment and limits. Every key is optional."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
+
+from relay.contracts import documents
+from relay.contracts.authorization import Flag
+from relay.contracts.scopes import check_scope, tidy
+from relay.contracts.values import Command, Count, Seconds, Text, Value
+
+CONFIG_FILE = "relay.toml"
+
+
+def _shaped(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} must be {advice}")
+        return text
+
+    return AfterValidator(check)
+
+
+TypedScope = Annotated[Text, AfterValidator(tidy), AfterValidator(check_scope)]
+Variable = Annotated[
+    Text,
+    _shaped(
+        r"(?!RELAY_)[A-Za-z_]\w*", "a variable's name, such as INDEX_TOKEN, and not Relay's own"
+    ),
+]
+Mount = Annotated[Text, _shaped(r"(~/|/).*", "an absolute path, or begin with ~/")]
+Host = Annotated[
+    Text,
+    _shaped(r"[A-Za-z0-9.-]+(:\d{1,5})?", "a host name with an optional port, and no https://"),
+    AfterValidator(str.lower),
+]
+Port = Annotated[StrictInt, Field(ge=1024, le=65535)]
+
+
+class Table(Value):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Budget(Table):
+    """Caps on a workflow's whole life. An absent one sets no cap at this layer."""
+
+    attempts: Count | None = None
+    decisions: Count | None = None
+    tokens: Count | None = None
+    seconds: Seconds | None = None
+
+
+class Timeouts(Table):
+    attempt: Seconds = 3600
+    check: Seconds = 1800
+    setup: Seconds = 1800
+    stall: Seconds = 600
+
+
+class Secrets(Table):
+    setup: tuple[Variable, ...] = ()
+    checks: tuple[Variable, ...] = ()
+    agent: tuple[Variable, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.setup, *self.checks, *self.agent)
+
+
+class Config(Table):
+    checks: tuple[Command, ...] = ()
+    setup: tuple[Command, ...] = ()
+    share: tuple[TypedScope, ...] = (".venv", "node_modules")
+    mounts: tuple[Mount, ...] = ()
+    forward: tuple[Port, ...] = ()
+    hosts: tuple[Host, ...] = ()
+    allowed_changes: tuple[TypedScope, ...] | None = None
+    forbidden_changes: tuple[TypedScope, ...] = ()
+    accept_on_checks: StrictBool = False
+    authorization: dict[Flag, StrictBool] = Field(default_factory=dict)
+    secrets: Secrets = Field(default_factory=Secrets)
+    budget: Budget = Field(default_factory=Budget)
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+
+    @property
+    def permitted(self) -> frozenset[Flag]:
+        return frozenset(f for f, on in {Flag.SHELL: True, **self.authorization}.items() if on)
+
+    @property
+    def denied(self) -> frozenset[Flag]:
+        return frozenset(flag for flag, on in self.authorization.items() if not on)
+
+
+def load_config(workspace: Path) -> Config:
+    file = workspace / CONFIG_FILE
+    if not (file.exists() or file.is_symlink()):
+        return Config()
+    document = documents.parse_toml(documents.read(file), str(file))
+    return documents.validate(Config, document, str(file))

@@ -1,0 +1,43 @@
+"""What a decider may answer."""
+
+from enum import StrEnum
+
+from relay.contracts.authorization import Flag
+from relay.contracts.scopes import Scopes
+from relay.contracts.values import Text, Value
+
+
+class Action(StrEnum):
+    DISPATCH = "DISPATCH"
+    FOLLOW_UP = "FOLLOW_UP"
+    RETRY = "RETRY"
+    WAIT = "WAIT"
+    ASK_HUMAN = "ASK_HUMAN"
+    REQUEST_APPROVAL = "REQUEST_APPROVAL"
+    PAUSE = "PAUSE"
+    COMPLETE = "COMPLETE"
+    FAIL = "FAIL"
+
+
+class Ruling(Value):
+    """A verdict on one acceptance criterion, counted from 1."""
+
+    criterion: int
+    satisfied: bool
+    evidence: str = ""
+
+
+class Narrowing(Value):
+    """A smaller scope for the next attempt."""
+
+    objective: Text
+    required_capabilities: tuple[str, ...]
+    allowed_changes: Scopes
+
+
+class Decision(Value):
+    decision: Action
+    reason: Text
+    rulings: tuple[Ruling, ...] = ()
+    delegated_scope: Narrowing | None = None
+    required_authorization: Flag | None = None

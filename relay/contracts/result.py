@@ -1,0 +1,128 @@
+"""What comes back from work: the agent's claim, Relay's findings, and the published contract."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from relay.contracts.values import Value
+
+
+class Verdict(StrEnum):
+    PASS = "PASS"
+    FAIL = "FAIL"
+    PARTIAL = "PARTIAL"
+    SKIP = "SKIP"
+    BLOCKED = "BLOCKED"
+    NOT_RUN = "NOT RUN"
+
+
+class Claim(Value):
+    """An agent's last message. It is shown beside what Relay verified, and proves nothing."""
+
+    status: Verdict
+    summary: str
+    blockers: tuple[str, ...] = ()
+
+
+class Dropped(Value):
+    path: str
+    reason: str
+
+
+class Flagged(Value):
+    """An edit that could make a check pass without the work being done."""
+
+    path: str
+    reason: str
+    named_in_scope: bool
+
+
+class Work(Value):
+    """What an attempt left behind once the scope filter had run."""
+
+    tree: str
+    patch: str
+    changed: tuple[str, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
+    flagged: tuple[Flagged, ...] = ()
+    manifests: tuple[str, ...] = ()
+
+
+class Check(Value):
+    """One command as Relay ran it. `output` names the artifact; `tail` is its end."""
+
+    command: str
+    exit_code: int | None
+    seconds: float
+    output: str
+    tail: str
+
+    @property
+    def status(self) -> Verdict:
+        return Verdict.PASS if self.exit_code == 0 else Verdict.FAIL
+
+    @property
+    def ending(self) -> str:
+        return "timed out" if self.exit_code is None else f"exit {self.exit_code}"
+
+
+class Verification(Value):
+    tree: str
+    checks: tuple[Check, ...]
+    runner: str
+    sandbox: str
+    old_dependencies: bool = False
+
+    @property
+    def failures(self) -> list[Check]:
+        return [check for check in self.checks if check.status != Verdict.PASS]
+
+    @property
+    def status(self) -> Verdict:
+        if self.failures:
+            return Verdict.FAIL
+        if not self.checks:
+            return Verdict.NOT_RUN
+        return Verdict.PARTIAL if self.old_dependencies else Verdict.PASS
+
+
+class Timeline(Value):
+    started_at: datetime
+    completed_at: datetime
+
+
+class Outcome(Value):
+    name: str
+    status: Verdict
+    evidence: str | None = None
+
+
+class ArtifactEntry(Value):
+    path: str | None = None
+    artifact_ref: str | None = None
+    kind: str | None = None
+    sha256: str | None = None
+
+
+class Evidence(Value):
+    kind: str
+    summary: str
+    ref: str | None = None
+
+
+class ResultContract(Value):
+    """The file that Relay publishes at a task's `result_contract` path."""
+
+    task_id: str
+    status: Verdict
+    summary: str
+    result_path: str
+    timeline: Timeline
+    tests: tuple[Outcome, ...]
+    blockers: tuple[str, ...]
+    artifacts: tuple[ArtifactEntry, ...]
+    evidence: tuple[Evidence, ...]
+
+    @property
+    def run_id(self) -> str | None:
+        """The workflow that published it, if one did."""
+        return next((entry.ref for entry in self.evidence if entry.kind == "workflow"), None)

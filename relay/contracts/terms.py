@@ -1,0 +1,190 @@
+"""A workflow's terms: workspace, command line and task resolved into one value, at submission."""
+
+from typing import Literal
+
+from relay import limits
+from relay.contracts.authorization import Flag, capability_gap, flags_for
+from relay.contracts.config import CONFIG_FILE, Budget, Config, TypedScope
+from relay.contracts.scopes import Boundary
+from relay.contracts.task import Task
+from relay.contracts.values import Command, Text, Value
+from relay.errors import InvalidInput, Refused
+
+Delivery = Literal["apply", "patch", "branch"]
+DEFAULT_ATTEMPTS = 3
+DEFAULT_DECISIONS = 8
+
+
+class Options(Value):
+    """The workflow layer: what the person who submits the task says about it."""
+
+    allow: tuple[TypedScope, ...] = ()
+    forbid: tuple[TypedScope, ...] = ()
+    check: tuple[Command, ...] = ()
+    accept: tuple[Text, ...] = ()
+    grant: tuple[Flag, ...] = ()
+    needs: tuple[Text, ...] = ()
+    executor: Text | None = None
+    command: Command | None = None
+    model: Text | None = None
+    deliver: Delivery = "apply"
+    sandbox: bool = True
+    budget: Budget = Budget()
+
+
+class Objective(Value):
+    """A task given as a sentence rather than as a contract."""
+
+    id: Text
+    objective: Text
+
+
+class Policy(Value):
+    """What the work is, and what it may touch, do and spend."""
+
+    task_id: str
+    objective: str
+    context: str = ""
+    delegated_objective: str
+    returns: tuple[str, ...] = ()
+    gap: tuple[str, ...]
+    boundary: Boundary
+    checks: tuple[str, ...]
+    criteria: tuple[str, ...]
+    result_path: str | None = None
+    flags: frozenset[Flag]
+    needed_flags: frozenset[Flag]
+    denied_flags: frozenset[Flag]
+    max_attempts: int
+    max_decisions: int
+    max_tokens: int | None
+    max_seconds: float | None
+
+
+class Origin(Value):
+    """Where the task was submitted, and what stood there."""
+
+    machine: str
+    root: str
+    user_home: str
+    variables: dict[str, str]
+    tree: str
+    ignore_rules: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    commit: str | None = None
+    branch: str | None = None
+    branch_tip: str | None = None
+
+
+class Terms(Policy):
+    run_id: str
+    contract: str
+    config: Config
+    origin: Origin
+    executor: str
+    command: str | None = None
+    model: str | None = None
+    sandbox: bool = True
+    decider: str
+    decision_model: str | None = None
+    delivery: Delivery = "apply"
+
+
+def resolve(config: Config, options: Options, task: Task | Objective, source: str) -> Policy:
+    """Combine the three layers. None can widen what an earlier one allows."""
+    contract = task if isinstance(task, Task) else None
+    part = contract.delegated_scope if contract else None
+    gap = _gap(options, contract, source)
+    checks = (*contract.validation, *part.validation) if contract and part else ()
+    criteria = contract.acceptance_criteria if contract else ()
+    budgets = [config.budget, options.budget, *([contract.budget] if contract else [])]
+    attempts = min((b.attempts for b in budgets if b.attempts), default=DEFAULT_ATTEMPTS)
+    decisions = max(DEFAULT_DECISIONS, 2 * attempts)
+    asked = contract.authorization.flags if contract else frozenset({Flag.SHELL})
+    policy = Policy(
+        task_id=task.id,
+        objective=task.objective,
+        context=contract.context if contract else "",
+        delegated_objective=part.objective if part else task.objective,
+        returns=part.returns if part else (),
+        gap=gap,
+        boundary=_boundary(config, options, contract),
+        checks=tuple(dict.fromkeys((*checks, *options.check))) or config.checks,
+        criteria=tuple(dict.fromkeys((*criteria, *options.accept))),
+        result_path=contract.result_contract if contract else None,
+        flags=(asked & config.permitted) | set(options.grant),
+        needed_flags=_needed_flags(gap, options),
+        denied_flags=config.denied,
+        max_attempts=attempts,
+        max_decisions=min((b.decisions for b in budgets if b.decisions), default=decisions),
+        max_tokens=min((b.tokens for b in budgets if b.tokens), default=None),
+        max_seconds=min((b.seconds for b in budgets if b.seconds), default=None),
+    )
+    if denied := sorted(config.denied & (policy.flags | policy.needed_flags)):
+        raise Refused(
+            f"The task needs or is granted `{denied[0]}`, but {CONFIG_FILE} has "
+            f"authorization.{denied[0]} = false. Only an edit of that file can permit it."
+        )
+    _check_sizes(policy, source)
+    return policy
+
+
+def _gap(options: Options, contract: Task | None, source: str) -> tuple[str, ...]:
+    if contract is None:
+        only_thinks = options.needs and not capability_gap(options.needs)
+        return () if only_thinks else capability_gap(("local.shell", *options.needs))
+    gap = capability_gap(contract.required_capabilities)
+    if capability_gap(contract.delegated_scope.required_capabilities) != gap:
+        problem = (
+            "delegated_scope.required_capabilities must hold all that the primary model lacks; "
+            f"write {list(gap)}"
+        )
+        raise InvalidInput(source, [problem])
+    return capability_gap((*gap, *options.needs))
+
+
+def _needed_flags(gap: tuple[str, ...], options: Options) -> frozenset[Flag]:
+    if not gap:
+        return frozenset()
+    delivery = {Flag.GIT_COMMIT} if options.deliver == "branch" else set()
+    return flags_for(gap) | {Flag.SHELL} | delivery
+
+
+def _boundary(config: Config, options: Options, contract: Task | None) -> Boundary:
+    boundary, named = Boundary(), [*options.allow]
+    forbidden = [*config.forbidden_changes, *options.forbid]
+    if config.allowed_changes is not None:
+        boundary = boundary.narrowed(config.allowed_changes, loose=True)
+    if options.allow:
+        boundary = boundary.narrowed(options.allow, loose=True)
+    if contract:
+        boundary = boundary.narrowed(contract.delegated_scope.allowed_changes)
+        named += contract.delegated_scope.allowed_changes
+        forbidden += [*contract.forbidden_changes, *contract.delegated_scope.forbidden_changes]
+        forbidden += [contract.result_contract] if contract.result_contract else []
+    if CONFIG_FILE not in named:
+        forbidden.append(f"**/{CONFIG_FILE}")
+    return boundary.but(forbidden=tuple(dict.fromkeys(forbidden)))
+
+
+def _check_sizes(policy: Policy, source: str) -> None:
+    prompt = len(policy.delegated_objective) + len(policy.context)
+    sizes = [
+        ("objective and context", prompt, limits.PROMPT_CHARACTERS, "characters"),
+        ("validation (--check)", len(policy.checks), limits.CHECK_COUNT, "commands"),
+        ("acceptance_criteria (--accept)", len(policy.criteria), limits.CRITERIA_COUNT, "entries"),
+        (
+            "acceptance_criteria (--accept)",
+            len("".join(policy.criteria).encode()),
+            limits.CRITERIA,
+            "bytes",
+        ),
+    ]
+    problems = [
+        f"{field}: {size:,} {unit}; cut to {most:,} or fewer"
+        for field, size, most, unit in sizes
+        if size > most
+    ]
+    if problems:
+        raise InvalidInput(source, problems)

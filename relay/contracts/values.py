@@ -1,0 +1,79 @@
+"""The base class and the field types that every contract shares."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+from relay import limits
+
+
+class Value(BaseModel):
+    """Frozen and typed. Validators are built on first use, which keeps commands quick to start."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character; remove it")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("is not valid Unicode; write it as UTF-8") from None
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank; write some text")
+    return text
+
+
+def _runnable(command: str) -> str:
+    if len(command.encode()) > limits.COMMAND:
+        raise ValueError(f"is over {limits.spell(limits.COMMAND)}; move it into a script")
+    return command.replace("\r\n", "\n")
+
+
+def _distinct(entries: tuple[str, ...]) -> tuple[str, ...]:
+    seen = set()
+    for entry in entries:
+        if entry in seen:
+            raise ValueError(f"lists {entry!r} twice; remove one")
+        seen.add(entry)
+    return entries
+
+
+def _not_empty(entries: tuple[str, ...]) -> tuple[str, ...]:
+    if not entries:
+        raise ValueError("is empty; add at least one entry")
+    return entries
+
+
+Distinct = AfterValidator(_distinct)
+NotEmpty = AfterValidator(_not_empty)
+
+String = Annotated[StrictStr, AfterValidator(storable)]
+Text = Annotated[String, AfterValidator(_not_blank)]
+Texts = Annotated[tuple[Text, ...], Distinct]
+Command = Annotated[Text, AfterValidator(_runnable)]
+Count = Annotated[StrictInt, Field(ge=1, le=10**15)]
+Seconds = Annotated[float, Field(strict=True, gt=0, le=10**8)]
+
+
+def clip(text: str, length: int) -> str:
+    """The start of `text`, with a mark where it was cut."""
+    return text if len(text) <= length else text[:length] + "…"
+
+
+def tail(text: str, length: int) -> str:
+    return text if len(text) <= length else "…" + text[len(text) - length :]
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")

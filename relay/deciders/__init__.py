@@ -1,0 +1,1 @@
+"""Deciders say what happens after an attempt. The machine checks whatever they say."""

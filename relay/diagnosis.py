@@ -1,0 +1,141 @@
+"""Checks what Relay needs on a machine, without starting the stack."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from redis import RedisError
+
+from relay import submission
+from relay.contracts.config import CONFIG_FILE, load_config
+from relay.errors import RelayError, Unavailable
+from relay.executors.base import Assignment
+from relay.executors.codex import Codex
+from relay.handlers.runner import working_sandbox
+from relay.jobs import leases, runners
+from relay.machines.state import Failure
+from relay.sandbox.process import Watchdog
+from relay.sandbox.room import Room
+from relay.settings import Settings
+from relay.stack import servers
+from relay.stack.layout import Layout
+from relay.store.database import Database
+from relay.store.redaction import Redactor
+from relay.workspace.git import repository
+
+LIVE_PROMPT = 'Run nothing. Answer {"status": "PASS", "summary": "ready", "blockers": []}.'
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: str
+    """`ok`; `warn` where some work can still be done; `FAIL` where none can."""
+    detail: str
+
+
+def examine(settings: Settings, folder: Path) -> list[Finding]:
+    def finding(name: str, check: Callable[[], str], otherwise: str = "FAIL") -> Finding:
+        try:
+            return Finding(name, "ok", check())
+        except (RelayError, OSError) as error:
+            return Finding(name, otherwise, str(error))
+
+    return [
+        finding("home", lambda: _home(settings)),
+        finding("git", lambda: repository(Path("/")).text("version")),
+        finding("postgres", lambda: _postgres(_with_stack(settings))),
+        finding("redis", lambda: _redis(_with_stack(settings))),
+        finding("runners", lambda: _runners(_with_stack(settings)), "warn"),
+        finding("sandbox", lambda: working_sandbox(settings).name, "warn"),
+        finding("codex", lambda: _codex(settings), "warn"),
+        finding("decider", lambda: _decider(settings)),
+        finding(CONFIG_FILE, lambda: _config(folder)),
+    ]
+
+
+def try_codex(codex: Codex, settings: Settings, live_seconds: float | None) -> str | None:
+    """Why Codex cannot work here, if it cannot. With `live_seconds`, it takes a real turn."""
+    if problem := codex.offer().problem:
+        return problem
+    try:
+        sandbox = working_sandbox(settings)
+        if live_seconds is None:
+            return None
+        with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
+            (copy := Path(name, "copy")).mkdir()
+            variables = {"PATH": os.defpath}
+            room = Room(copy, Path("/workspace"), Path(name), Path("/home/relay"), variables)
+            quiet = lambda *_: None  # noqa: E731
+            ending = codex.run(
+                Assignment(LIVE_PROMPT, sandbox, room, Watchdog(live_seconds), quiet, quiet)
+            ).ending
+    except RelayError as error:
+        return str(error)
+    return Redactor().text(ending.message) if isinstance(ending, Failure) else None
+
+
+def _with_stack(settings: Settings) -> Settings:
+    if (ready := Layout(settings.home).ready()) and ready.serves(settings):
+        return ready.applied_to(settings)
+    return settings
+
+
+def _home(settings: Settings) -> str:
+    running = Layout(settings.home).is_running()
+    return f"{settings.home.path} (the stack is {'up' if running else 'down'})"
+
+
+def _postgres(settings: Settings) -> str:
+    if settings.database_url is None:
+        major = servers.major_of_data(Layout(settings.home))
+        return str(servers.find_postgres(major, wheels_only=settings.servers == "wheels"))
+    with closing(Database(settings.database_url)) as database:
+        database.check_schema()
+        return database.name
+
+
+def _redis(settings: Settings) -> str:
+    if settings.redis_url is None:
+        return str(servers.find_redis(wheels_only=settings.servers == "wheels"))
+    try:
+        with leases.connect(settings.redis_url) as redis:
+            redis.ping()
+    except RedisError as error:
+        raise Unavailable(f"Redis does not answer ({error}). Check RELAY_REDIS_URL.") from None
+    return Redactor().text(settings.redis_url)
+
+
+def _runners(settings: Settings) -> str:
+    if settings.database_url is None:
+        return "one starts with the stack"
+    with closing(Database(settings.database_url)) as database:
+        database.check_schema()
+        with database.begin() as connection:
+            live = runners.live(connection, settings.lease_seconds)
+    if not live:
+        raise Unavailable("None is up. Start one with `relay up`.")
+    return ", ".join(runner.name for runner in live)
+
+
+def _codex(settings: Settings) -> str:
+    offer = Codex.from_settings(settings.current()).offer()
+    if offer.problem:
+        raise Unavailable(offer.problem)
+    return offer.version
+
+
+def _decider(settings: Settings) -> str:
+    if settings.chosen_decider == "openai" and not settings.current().openai_api_key:
+        raise Unavailable("RELAY_DECIDER=openai needs a key. Set OPENAI_API_KEY.")
+    return settings.chosen_decider
+
+
+def _config(folder: Path) -> str:
+    root = submission.find_workspace(folder)
+    if not (root / CONFIG_FILE).exists():
+        return "none here; `relay init` writes one"
+    return f"checks: {', '.join(load_config(root).checks) or 'none'}"

@@ -1,0 +1,56 @@
+"""Every error that Relay raises on purpose. A message says what is wrong and what to do."""
+
+from collections.abc import Iterable
+
+
+class RelayError(Exception):
+    code = "error"
+
+
+class InvalidInput(RelayError):
+    """A contract, a configuration file or a flag is malformed."""
+
+    code = "invalid_input"
+
+    def __init__(self, source: str, problems: Iterable[str]) -> None:
+        self.problems = tuple(problems)
+        separator = " " if len(self.problems) == 1 else "\n  - "
+        super().__init__(separator.join((f"{source}:", *self.problems)))
+
+
+class LimitExceeded(RelayError):
+    code = "limit_exceeded"
+
+
+class NotFound(RelayError):
+    code = "not_found"
+
+
+class Refused(RelayError):
+    """The request is well formed, but policy or the workflow's state rules it out."""
+
+    code = "refused"
+
+
+class Unavailable(RelayError):
+    """A server or a program that Relay needs is missing or broken."""
+
+    code = "unavailable"
+
+
+class TryLater(RelayError):
+    """A provider is busy or out of reach; the same request may succeed after a delay."""
+
+    code = "try_later"
+
+
+class Conflict(RelayError):
+    """Delivering would overwrite something that Relay did not put there."""
+
+    code = "conflict"
+
+
+class Fenced(RelayError):
+    """The job is no longer this worker's: it was cancelled, or given to another."""
+
+    code = "fenced"

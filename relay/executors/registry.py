@@ -1,0 +1,15 @@
+"""The executors that a runner has."""
+
+from collections.abc import Callable, Mapping
+
+from relay.executors.base import Executor
+from relay.executors.codex import Codex
+from relay.executors.command import Command
+from relay.settings import Settings
+
+Registry = Mapping[str, Callable[[Settings], Executor]]
+
+EXECUTORS: Registry = {
+    "codex": Codex.from_settings,
+    "command": lambda settings: Command(),
+}

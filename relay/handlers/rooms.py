@@ -1,0 +1,113 @@
+"""Furnishes a copy for a command: toolchains, dependencies, variables and what it may reach."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from relay.contracts.authorization import Flag
+from relay.contracts.result import Check
+from relay.contracts.values import tail
+from relay.errors import Unavailable
+from relay.handlers.job import Job
+from relay.home import PARTS
+from relay.sandbox import proxy, toolchains
+from relay.sandbox.process import Output, TimedOut, Watchdog
+from relay.sandbox.room import Room, Sandbox, shell
+from relay.workspace.copies import Copy
+
+TAIL_LENGTH = 4000
+PROGRAM_FOLDERS = ("bin", ".bin")
+
+
+@contextmanager
+def furnish(
+    job: Job,
+    copy: Copy,
+    lent: Mapping[Path, Path],
+    secrets: Sequence[str],
+    *,
+    network: bool = False,
+) -> Iterator[Room]:
+    terms, settings = job.terms, job.settings
+    root, home = Path(terms.origin.root), Path(terms.origin.user_home)
+    local = terms.origin.machine == settings.home.machine_id
+    variables = {"LANG": "C.UTF-8", **(terms.origin.variables if local else {})}
+    path = [
+        Path(entry)
+        for entry in (variables if local else os.environ).get("PATH", os.defpath).split(":")
+    ]
+    path = [folder for folder in path if folder.is_absolute()]
+    # As under `uv run` or `npm run`, the project's own programs come first.
+    own = [
+        place / name
+        for place, source in lent.items()
+        for name in PROGRAM_FOLDERS
+        if place.parent == root and (source / name).is_dir()
+    ]
+    interpreters = [f for source in lent.values() for f in toolchains.interpreter_folders(source)]
+    outside = [folder for folder in (*path, *interpreters) if not folder.is_relative_to(root)]
+    room = Room(
+        copy=copy.path,
+        workspace=root,
+        scratch=copy.scratch,
+        user_home=home,
+        variables={
+            **variables,
+            "PATH": ":".join(map(str, (*own, *path))),
+            **_secrets(job, secrets),
+        },
+        readable=[
+            *toolchains.readable_for(outside, [], home),
+            *_mounts(terms.config.mounts, home),
+            *(source.resolve() for source in lent.values() if source.is_symlink()),
+        ],
+        lent=lent,
+        hidden=[settings.home.path / part for part in PARTS],
+        network=network or Flag.NETWORK in job.state.flags(terms),
+        ports=terms.config.forward,
+    )
+    if room.network or not terms.config.hosts:
+        yield room
+        return
+    with proxy.serving(terms.config.hosts) as (port, pointers):
+        yield replace(room, ports=[*room.ports, port], variables={**room.variables, **pointers})
+
+
+def run_command(job: Job, sandbox: Sandbox, room: Room, command: str, seconds: float) -> Check:
+    output, started = Output(), time.monotonic()
+    try:
+        with sandbox.start(room, shell(command), merge_stderr=True) as process:
+            process.send(b"", last=True)
+            for chunk in process.chunks(Watchdog(seconds, stopped=job.stopped)):
+                output.add(chunk)
+        exit_code = process.exit_code
+    except TimedOut:
+        exit_code = None
+    text = job.engine.redactor.text(output.text())
+    return Check(
+        command=command,
+        exit_code=exit_code,
+        seconds=round(time.monotonic() - started, 3),
+        output=job.put("check_output", text.encode()),
+        tail=tail(text.strip(), TAIL_LENGTH),
+    )
+
+
+def _secrets(job: Job, names: Sequence[str]) -> dict[str, str]:
+    known = job.settings.environment()
+    if missing := [name for name in names if name not in known]:
+        raise Unavailable(
+            f"relay.toml names the secret {missing[0]}, which the runner lacks. Set that variable."
+        )
+    return {name: known[name] for name in names}
+
+
+def _mounts(mounts: Sequence[str], home: Path) -> list[Path]:
+    paths = [Path(os.path.normpath(home / mount.removeprefix("~/"))) for mount in mounts]
+    for path in paths:
+        if not path.exists():
+            raise Unavailable(f"relay.toml mounts {path}, which does not exist on the runner.")
+    return paths

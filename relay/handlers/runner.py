@@ -1,0 +1,53 @@
+"""What this machine can do as a runner."""
+
+from functools import cache
+
+from relay.contracts.terms import Terms
+from relay.errors import Unavailable
+from relay.executors.codex_program import bundled_bubblewrap
+from relay.executors.registry import Registry
+from relay.jobs import routing
+from relay.sandbox import bubblewrap
+from relay.sandbox.bare import Bare
+from relay.sandbox.room import Sandbox
+from relay.settings import Settings
+
+# A success is remembered, so that a passing fault cannot send a command out of the sandbox.
+_find_bubblewrap = cache(bubblewrap.find)
+
+
+def describe(settings: Settings, executors: Registry, queue: str | None = None) -> routing.Runner:
+    extra = settings.capabilities.replace(",", " ").split()
+    digest = settings.home.variables_digest()  # first: a change while probing must not be missed
+    settings = settings.current()
+    offers = [make(settings).offer() for make in executors.values()]
+    try:
+        working_sandbox(settings)
+        problem = None
+    except Unavailable as error:
+        problem = str(error)
+    runner = routing.Runner(
+        name=settings.home.machine_name,
+        queue="",
+        slots=settings.slots,
+        executors=tuple(o.but(capabilities=(*o.capabilities, *extra)) for o in offers),
+        sandbox_problem=problem,
+        variables_digest=digest,
+    )
+    return runner.but(queue=queue or routing.shared_queue(runner))
+
+
+def working_sandbox(settings: Settings) -> Sandbox:
+    return _find_bubblewrap(settings.bwrap_bin, bundled_bubblewrap(settings.codex_bin))
+
+
+def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:
+    """Fails closed, unless the user chose otherwise or the work is their own command."""
+    if not terms.sandbox:
+        return Bare()
+    try:
+        return working_sandbox(settings)
+    except Unavailable as error:
+        if routing.needs_sandbox(terms):
+            raise Unavailable(f"{error} Or run the task with --no-sandbox.") from None
+        return Bare()

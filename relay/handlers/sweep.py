@@ -1,0 +1,56 @@
+"""The sweep makes Redis dispensable: it requeues lost jobs, and rings for those that are due."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from relay.engine import Engine
+from relay.errors import Fenced
+from relay.jobs import outbox, routing
+from relay.jobs.doorbell import KEY_PREFIX
+from relay.machines import events
+
+MOST_RINGS = 1000
+
+
+def sweep(engine: Engine) -> None:
+    if settled := engine.leases.settled():
+        _requeue_lost(engine)
+    with engine.database.begin() as connection:
+        backlog = outbox.backlog(connection)
+        runners = engine.live_runners(connection) if backlog else []
+    due: Counter[str] = Counter()
+    for group in backlog:
+        queues = routing.queues(group.needs, runners)
+        due.update(dict.fromkeys(queues, group.count))
+        if settled and not queues:
+            _raise_unmatched(engine, group.needs, runners)
+        for queue in queues:
+            lacking = min(due[queue], MOST_RINGS) - engine.leases.redis.llen(KEY_PREFIX + queue)
+            engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
+
+
+def _requeue_lost(engine: Engine) -> None:
+    with engine.database.begin() as connection:
+        tickets = outbox.held_for(connection, engine.leases.seconds)
+    lapsed = engine.leases.lapsed(tickets)
+    if lapsed and not engine.leases.settled():  # wiped since this sweep began
+        return
+    for ticket in lapsed:
+        with suppress(Fenced), engine.turn(ticket.run_id) as turn:
+            outbox.fence(turn.connection, ticket)
+            outbox.requeue(turn.connection, ticket)
+            key = f"lost:{ticket.job_id}:{ticket.generation}"
+            engine.advance(
+                turn, events.JobLost(worker=ticket.worker), "sweep", key, ticket.generation
+            )
+
+
+def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing.Runner]) -> None:
+    with engine.database.begin() as connection:
+        jobs = outbox.unnoticed(connection, needs)
+    for job_id, generation, run_id in jobs:
+        with engine.turn(run_id) as turn:
+            if outbox.is_waiting(turn.connection, job_id):
+                missing = events.CapabilityMissing(reason=routing.explain(turn.terms, runners))
+                engine.advance(turn, missing, "sweep", f"unmatched:{job_id}:{generation}")

@@ -1,0 +1,1 @@
+"""Jobs: rows in Postgres, announced and leased through Redis."""

@@ -1,0 +1,55 @@
+"""Celery messages. One says only that a job of some kind may be due; losing it costs a sweep."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+
+import kombu
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+log = logging.getLogger(__name__)
+
+KEY_PREFIX = "relay:"
+TRANSPORT_OPTIONS = {
+    "global_keyprefix": KEY_PREFIX,
+    "socket_connect_timeout": 2,
+    "socket_timeout": 5,
+    "socket_keepalive": True,
+}
+
+
+def task_name(kind: str) -> str:
+    return f"relay.{kind}"
+
+
+def broker_url(redis_url: str) -> str:
+    """Kombu spells a Unix socket differently from redis-py."""
+    scheme, _, rest = redis_url.partition("://")
+    if scheme != "unix":
+        return redis_url
+    return "redis+socket://" + rest.replace("?db=", "?virtual_host=")
+
+
+class Doorbell:
+    """Publishes with kombu alone, which spares every command the time that Celery takes to load."""
+
+    def __init__(self, redis_url: str) -> None:
+        options: Mapping[str, object] = {**TRANSPORT_OPTIONS, "max_retries": 0}
+        self._connection = kombu.Connection(broker_url(redis_url), transport_options=dict(options))
+        self._lock = threading.Lock()
+
+    def ring(self, kind: str, queues: Sequence[str]) -> None:
+        with self._lock:
+            try:
+                producer = kombu.Producer(self._connection.default_channel)
+                for queue in queues:
+                    headers = {"lang": "py", "task": task_name(kind), "id": str(uuid.uuid4())}
+                    producer.publish(((), {}, {}), routing_key=queue, headers=headers)
+            except (RedisError, KombuError, OSError) as error:
+                log.info("No message for a %s job (%s); the sweep will send one.", kind, error)
+                self._connection.collect()
+
+    def close(self) -> None:
+        self._connection.collect()

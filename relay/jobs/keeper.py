@@ -1,0 +1,72 @@
+"""Keeps a worker's leases alive, and tells each job when it must stop."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from redis import RedisError
+
+from relay.jobs import outbox
+from relay.jobs.leases import Leases
+from relay.jobs.outbox import Ticket
+from relay.store.database import Database, DatabaseDown
+
+ISOLATED_LEASES = 4
+LONGEST_TICK = 0.5  # bounds how long an agent outlives a cancel
+
+
+class Keeper:
+    """One thread for each server, so that a hang in one costs nothing in the other."""
+
+    def __init__(self, database: Database, leases: Leases) -> None:
+        self._database, self._leases = database, leases
+        self._fenced: dict[Ticket, bool] = {}
+        self._lock = threading.Lock()
+        self._last_contact = time.monotonic()
+        self._closed = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(chore,), daemon=True)
+            for chore in (leases.renew, self._check_fences)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @contextmanager
+    def keeping(self, ticket: Ticket) -> Iterator[Callable[[], bool]]:
+        """Yield a function that says whether the job must stop."""
+        with self._lock:
+            self._fenced[ticket] = False
+        self._last_contact = time.monotonic()
+        with suppress(RedisError):
+            self._leases.renew([ticket])
+        try:
+            yield lambda: self._fenced[ticket] or self._isolated()
+        finally:
+            with self._lock:
+                del self._fenced[ticket]
+            with suppress(RedisError):
+                self._leases.release(ticket)
+
+    def close(self) -> None:
+        self._closed.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _isolated(self) -> bool:
+        return time.monotonic() - self._last_contact > ISOLATED_LEASES * self._leases.seconds
+
+    def _repeat(self, chore: Callable[[list[Ticket]], None]) -> None:
+        while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
+            with self._lock:
+                tickets = list(self._fenced)
+            if tickets:
+                with suppress(RedisError, DatabaseDown):
+                    chore(tickets)
+                    self._last_contact = time.monotonic()
+
+    def _check_fences(self, tickets: list[Ticket]) -> None:
+        with self._database.begin() as connection:
+            held = outbox.held(connection, [ticket.job_id for ticket in tickets])
+        with self._lock:
+            self._fenced.update({t: True for t in tickets if t in self._fenced and t not in held})

@@ -1,0 +1,172 @@
+"""The events of a workflow. Control events move it; trace events only tell what an agent does."""
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from relay.contracts.decision import Decision
+from relay.contracts.result import Claim, Verification, Work
+from relay.contracts.values import Value
+from relay.machines.state import Delivered, Failure, Session
+
+CONTROL, TRACE = "control", "trace"
+
+
+class Event(Value):
+    type: ClassVar[str]
+    lane: ClassVar[str] = CONTROL
+
+
+class Note(Value):
+    """A control event that the machine itself announces. It is stored, and causes nothing more."""
+
+    type: str
+    payload: dict[str, Any] = Field(default_factory=dict)
+
+
+class Progress(Event):
+    type = "executor.progress"
+    lane = TRACE
+    kind: str
+    text: str
+
+
+class TaskCreated(Event):
+    type = "task.created"
+
+
+# What workers report.
+
+
+class ExecutorStarted(Event):
+    type = "executor.started"
+    executor: str
+    version: str
+    runner: str
+    sandbox: str
+
+
+class TokensUsed(Event):
+    type = "usage.recorded"
+    tokens: int
+
+
+class ExecutorEnded(Event):
+    work: Work | None = None
+    session: Session | None = None
+    model: str | None = None
+    warnings: tuple[str, ...] = ()
+    seconds: float = 0
+
+
+class ExecutorCompleted(ExecutorEnded):
+    type = "executor.completed"
+    claim: Claim
+
+
+class ExecutorFailed(ExecutorEnded):
+    type = "executor.failed"
+    failure: Failure
+
+
+class VerificationStarted(Event):
+    type = "verification.started"
+
+
+class Verified(Event):
+    type = "result.validated"
+    verification: Verification
+
+
+class Refuted(Verified):
+    type = "result.rejected"
+
+
+class DecisionRequested(Event):
+    """The intent to ask a model, committed before the request is sent."""
+
+    type = "decision.requested"
+    model: str
+    packet: str
+
+
+class DecisionMade(Event):
+    """An answer. `decision` is absent when it was not one, and `problem` then says why."""
+
+    type = "decision.made"
+    decider: str
+    decision: Decision | None = None
+    problem: str | None = None
+    answer: str | None = None
+    model: str | None = None
+    response_id: str | None = None
+    tokens: int = 0
+
+
+class DeliveryStarted(Event):
+    type = "delivery.started"
+
+
+class DeliveryCompleted(Event):
+    type = "delivery.completed"
+    delivered: Delivered | None = None
+
+
+class JobBlocked(Event):
+    """The job cannot go on until a person mends something."""
+
+    type = "job.blocked"
+    reason: str
+
+
+class JobDeferred(Event):
+    type = "job.deferred"
+    reason: str
+
+
+class JobLost(Event):
+    type = "job.lost"
+    worker: str
+
+
+class CapabilityMissing(Event):
+    type = "capability.missing"
+    reason: str
+
+
+# What people do.
+
+
+class Request(Event):
+    """A person's request, which the machine may refuse."""
+
+    by: str
+    text: str = ""
+
+
+class Answer(Request):
+    attention_id: str
+
+
+class HumanReplied(Answer):
+    type = "human.replied"
+
+
+class ApprovalGranted(Answer):
+    type = "approval.granted"
+
+
+class ApprovalDenied(Answer):
+    type = "approval.denied"
+
+
+class Paused(Request):
+    type = "workflow.paused"
+
+
+class Resumed(Request):
+    type = "task.resumed"
+
+
+class Cancelled(Request):
+    type = "workflow.cancelled"

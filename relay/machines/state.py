@@ -1,0 +1,171 @@
+"""Everything that a workflow remembers."""
+
+from enum import StrEnum
+
+from relay.contracts.authorization import Flag
+from relay.contracts.decision import Narrowing, Ruling
+from relay.contracts.result import Claim, Verification, Work
+from relay.contracts.scopes import Boundary
+from relay.contracts.terms import Terms
+from relay.contracts.values import Value
+
+
+class Status(StrEnum):
+    RUNNING = "RUNNING"
+    WAITING_FOR_EXECUTOR = "WAITING_FOR_EXECUTOR"
+    WAITING_FOR_CAPABILITY = "WAITING_FOR_CAPABILITY"
+    WAITING_FOR_APPROVAL = "WAITING_FOR_APPROVAL"
+    WAITING_FOR_HUMAN = "WAITING_FOR_HUMAN"
+    VERIFYING = "VERIFYING"
+    PAUSED = "PAUSED"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+    @property
+    def final(self) -> bool:
+        return self in (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
+
+    @property
+    def working(self) -> bool:
+        return self in (Status.RUNNING, Status.WAITING_FOR_EXECUTOR, Status.VERIFYING)
+
+
+class Stage(StrEnum):
+    """The kind of job that is under way, or that a resume takes up again."""
+
+    ATTEMPT = "attempt"
+    VERIFY = "verify"
+    DECIDE = "decide"
+    DELIVER = "deliver"
+
+
+class Concern(StrEnum):
+    DECISION = "DECISION"
+    APPROVAL = "APPROVAL"
+    SECURITY = "SECURITY"
+    CAPABILITY = "CAPABILITY"
+    FAILURE = "FAILURE"
+    RECOVERY = "RECOVERY"
+
+
+class Cause(StrEnum):
+    """Why an attempt ended without a claim."""
+
+    ERROR = "error"
+    NO_RESULT = "no_result"
+    STALLED = "stalled"
+    TIMED_OUT = "timed_out"
+    SESSION_LOST = "session_lost"
+    TOO_LARGE = "too_large"
+
+
+class Attention(Value):
+    attention_id: str
+    type: Concern
+    message: str
+    required_authorization: Flag | None = None
+    next_steps: tuple[str, ...] = ()
+
+
+class Session(Value):
+    """An agent's conversation. `file` names the private artifact that it resumes from."""
+
+    id: str
+    file: str
+
+
+class Failure(Value):
+    cause: Cause
+    message: str
+
+
+class Attempt(Value):
+    attempt_id: str
+    number: int
+    start_tree: str
+    instructions: str = ""
+    narrowing: Narrowing | None = None
+    resumes: Session | None = None
+    status: str = "QUEUED"
+    executor_version: str | None = None
+    model: str | None = None
+    runner: str | None = None
+    sandbox: str | None = None
+    session: Session | None = None
+    tokens: int = 0
+    warnings: tuple[str, ...] = ()
+    claim: Claim | None = None
+    failure: Failure | None = None
+    work: Work | None = None
+    verification: Verification | None = None
+
+    def boundary(self, terms: Terms) -> Boundary:
+        if self.narrowing is None:
+            return terms.boundary
+        return terms.boundary.narrowed(self.narrowing.allowed_changes)
+
+
+class Ending(Value):
+    """How the workflow ends once delivery has had its turn."""
+
+    status: Status
+    reason: str
+    accepted_by: str | None = None
+    rulings: tuple[Ruling, ...] = ()
+
+
+class Delivered(Value):
+    mode: str
+    commit: str | None = None
+    pushed: bool = False
+
+
+class State(Value):
+    status: Status = Status.RUNNING
+    stage: Stage = Stage.ATTEMPT
+    attempts: tuple[Attempt, ...] = ()
+    granted: frozenset[Flag] = frozenset()
+    attention: Attention | None = None
+    attention_count: int = 0
+    reply: str | None = None
+    rejection: str | None = None
+    # Spent over the whole life. Only a person's reply adds to what may be spent.
+    decisions: int = 0
+    tokens: int = 0
+    seconds: float = 0
+    extra_attempts: int = 0
+    extra_decisions: int = 0
+    # Setbacks of the current job.
+    losses: int = 0
+    deferrals: int = 0
+    delivering: bool = False
+    ending: Ending | None = None
+    delivered: Delivered | None = None
+
+    @property
+    def last(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def work(self) -> Work | None:
+        """The newest work that an attempt left."""
+        return next((a.work for a in reversed(self.attempts) if a.work), None)
+
+    def flags(self, terms: Terms) -> frozenset[Flag]:
+        return terms.flags | self.granted
+
+    def with_last(self, **changes: object) -> "State":
+        return self.but(attempts=(*self.attempts[:-1], self.attempts[-1].but(**changes)))
+
+    def attempts_left(self, terms: Terms) -> int:
+        return terms.max_attempts + self.extra_attempts - len(self.attempts)
+
+    def decisions_left(self, terms: Terms) -> int:
+        return terms.max_decisions + self.extra_decisions - self.decisions
+
+    def tokens_left(self, terms: Terms) -> float:
+        return (terms.max_tokens or float("inf")) - self.tokens
+
+    def seconds_left(self, terms: Terms) -> float:
+        return (terms.max_seconds or float("inf")) - self.seconds

@@ -1,0 +1,371 @@
+"""The life of a task, with no I/O in sight.
+
+    attempt -> verify -> decide -> deliver
+       ^-- FOLLOW_UP, RETRY --'  '--> Attention
+
+A workflow has at most one job and at most one open Attention.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from relay.contracts.authorization import SECURITY_FLAGS, UNREPEATABLE_FLAGS, Flag
+from relay.contracts.decision import Action, Decision, Narrowing
+from relay.contracts.terms import Terms
+from relay.errors import Refused
+from relay.machines import advice, events, guards
+from relay.machines.events import Note
+from relay.machines.state import (
+    Attempt,
+    Attention,
+    Cause,
+    Concern,
+    Delivered,
+    Ending,
+    Stage,
+    State,
+    Status,
+)
+
+MAX_LOSSES = 3
+RETRY_DELAYS = (1, 4, 15, 60, 240, 600)
+ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
+REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
+STATUS_DURING = {Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR, Stage.VERIFY: Status.VERIFYING}
+
+
+@dataclass(frozen=True)
+class Step:
+    """The next state, and what follows from it. A new job or `halt` ends the present job."""
+
+    state: State
+    job: Stage | None = None
+    delay: float = 0
+    halt: bool = False
+    notes: tuple[Note, ...] = ()
+
+    def after(self, type: str, **payload: Any) -> "Step":
+        return replace(self, notes=(Note(type=type, payload=payload), *self.notes))
+
+
+def step(terms: Terms, state: State, event: events.Event) -> Step:
+    """Apply one event. A person's request that makes no sense now raises Refused."""
+    if isinstance(event, events.Request):
+        return _requested(terms, state, event)
+    if state.status.final:
+        return Step(state)
+    match event:
+        case events.TaskCreated() if terms.gap:
+            return _dispatch(terms, state, Action.DISPATCH)
+        case events.TaskCreated():
+            return _enter(terms, state, Stage.DECIDE)
+        case events.ExecutorStarted(version=version, runner=runner, sandbox=sandbox):
+            state = state.with_last(
+                status="RUNNING", executor_version=version, runner=runner, sandbox=sandbox
+            )
+            return _taken_up(state, Status.RUNNING)
+        case events.TokensUsed(tokens=tokens):
+            state = state.with_last(tokens=state.attempts[-1].tokens + tokens)
+            return Step(state.but(tokens=state.tokens + tokens))
+        case events.ExecutorEnded():
+            return _attempt_ended(terms, state, event)
+        case events.VerificationStarted():
+            return _taken_up(state, Status.VERIFYING)
+        case events.Verified(verification=verification):
+            seconds = state.seconds + sum(check.seconds for check in verification.checks)
+            state = state.with_last(verification=verification).but(seconds=seconds)
+            return _enter(terms, state, Stage.DECIDE)
+        case events.DecisionRequested():
+            return Step(state.but(decisions=state.decisions + 1))
+        case events.DecisionMade():
+            return _decided(terms, state.but(tokens=state.tokens + event.tokens), event)
+        case events.DeliveryStarted():
+            return Step(state.but(delivering=True))
+        case events.DeliveryCompleted(delivered=delivered):
+            return _finish(state.but(delivered=delivered))
+        case events.JobBlocked(reason=reason):
+            return _ask(terms, state, Concern.FAILURE, reason)
+        case events.JobDeferred(reason=reason):
+            return _deferred(terms, state, reason)
+        case events.JobLost():
+            return _lost(terms, state)
+        case events.CapabilityMissing(reason=reason) if state.attention is None:
+            # The job stays queued, so the workflow goes on by itself when a runner appears.
+            return replace(_ask(terms, state, Concern.CAPABILITY, reason), halt=False)
+    return Step(state)
+
+
+# Starting a job.
+
+
+def _enter(terms: Terms, state: State, stage: Stage) -> Step:
+    """Start the stage's job, unless it needs a flag that is off or a budget that is spent."""
+    state = state.but(stage=stage, attention=None, losses=0, deferrals=0)
+    for flag, purpose in _flags_needed(terms, state):
+        if flag in terms.denied_flags:
+            return _end(terms, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
+        if flag not in state.flags(terms):
+            return _ask_approval(terms, state, flag, f"{purpose}.")
+    if stage is Stage.DECIDE and terms.decider != "rules" and state.decisions_left(terms) <= 0:
+        return _ask(terms, state, Concern.FAILURE, _spent(state.decisions, "decision"))
+    return Step(state.but(status=STATUS_DURING.get(stage, Status.RUNNING)), job=stage)
+
+
+def _flags_needed(terms: Terms, state: State) -> list[tuple[Flag, str]]:
+    if state.stage is Stage.ATTEMPT:
+        return [(flag, f"The task needs `{flag}`") for flag in sorted(terms.needed_flags)]
+    if state.stage is Stage.VERIFY and terms.config.setup and state.work and state.work.manifests:
+        manifest = state.work.manifests[0]
+        return [(Flag.NETWORK, f"{manifest} changed, and running `setup` afresh needs `network`")]
+    return []
+
+
+def _dispatch(
+    terms: Terms,
+    state: State,
+    action: Action,
+    instructions: str = "",
+    narrowing: Narrowing | None = None,
+) -> Step:
+    """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
+    if spent := _spent_budget(terms, state):
+        return _ask(terms, state, Concern.FAILURE, spent)
+    follows = action is Action.FOLLOW_UP
+    number = len(state.attempts) + 1
+    attempt = Attempt(
+        attempt_id=f"A-{terms.run_id.removeprefix('W-')}-{number}",
+        number=number,
+        start_tree=state.work.tree if follows and state.work else terms.origin.tree,
+        instructions=instructions,
+        narrowing=narrowing,
+        resumes=state.last.session if follows and state.last else None,
+    )
+    state = state.but(attempts=(*state.attempts, attempt))
+    return _enter(terms, state, Stage.ATTEMPT).after(
+        "task.delegated", number=number, action=action, executor=terms.executor, gap=terms.gap
+    )
+
+
+def _spent_budget(terms: Terms, state: State) -> str | None:
+    if state.tokens_left(terms) <= 0:
+        return _spent(terms.max_tokens, "token")
+    if state.seconds_left(terms) <= 0:
+        return _spent(terms.max_seconds, "second")
+    return _spent(len(state.attempts), "attempt") if state.attempts_left(terms) <= 0 else None
+
+
+def _spent(amount: float | None, unit: str) -> str:
+    return f"The budget of {amount:,.15g} {unit}{'' if amount == 1 else 's'} is spent."
+
+
+def _taken_up(state: State, status: Status) -> Step:
+    running = Step(state.but(status=status, attention=None))
+    return running.after("capability.became_ready") if state.attention else running
+
+
+# How jobs end.
+
+
+def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> Step:
+    resumed = state.attempts[-1].resumes
+    state = state.but(seconds=state.seconds + event.seconds).with_last(
+        work=event.work, session=event.session, model=event.model, warnings=event.warnings
+    )
+    if isinstance(event, events.ExecutorFailed):
+        state = state.with_last(status="FAILED", failure=event.failure)
+        if event.failure.cause is Cause.SESSION_LOST:
+            return _enter(terms, state.with_last(session=None), Stage.DECIDE).after("session.lost")
+        following = _enter(terms, state, Stage.DECIDE)
+    else:
+        assert isinstance(event, events.ExecutorCompleted)
+        state = state.with_last(status="COMPLETED", claim=event.claim)
+        following = _enter(terms, state, Stage.VERIFY).after("result.created")
+    if event.session is None:
+        return following
+    return following.after("session.resumed" if resumed else "session.created")
+
+
+def _decided(terms: Terms, state: State, event: events.DecisionMade) -> Step:
+    decision = event.decision
+    problem = guards.objection(terms, state, decision) if decision else event.problem
+    if decision and not problem:
+        return _act(terms, state.but(reply=None, rejection=None), decision, event.decider)
+    if state.rejection is None:
+        following = _enter(terms, state.but(rejection=problem), Stage.DECIDE)
+    else:
+        message = f"The decider's answer was rejected twice: {problem}."
+        following = _ask(terms, state.but(rejection=None), Concern.DECISION, message)
+    return following.after("decision.rejected", problem=problem)
+
+
+def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
+    reason = decision.reason
+    match decision.decision:
+        case Action.DISPATCH | Action.FOLLOW_UP | Action.RETRY:
+            return _dispatch(terms, state, decision.decision, reason, decision.delegated_scope)
+        case Action.COMPLETE:
+            return _end(
+                terms,
+                state,
+                Status.COMPLETED,
+                reason,
+                accepted_by=decider,
+                rulings=decision.rulings,
+            )
+        case Action.FAIL:
+            return _end(terms, state, Status.FAILED, reason)
+        case Action.ASK_HUMAN:
+            return _ask(terms, state, Concern.DECISION, reason)
+        case Action.REQUEST_APPROVAL:
+            assert decision.required_authorization
+            return _ask_approval(terms, state, decision.required_authorization, reason)
+        case Action.WAIT | Action.PAUSE:
+            return _pause(state).after("workflow.paused", by=decider, text=reason)
+
+
+def _deferred(terms: Terms, state: State, reason: str) -> Step:
+    if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
+        state = state.but(decisions=max(0, state.decisions - 1))
+    if state.deferrals >= len(RETRY_DELAYS):
+        return _ask(
+            terms, state, Concern.FAILURE, f"{reason} Relay tried {state.deferrals + 1} times."
+        )
+    delay = RETRY_DELAYS[state.deferrals]
+    return Step(state.but(deferrals=state.deferrals + 1), job=state.stage, delay=delay)
+
+
+def _lost(terms: Terms, state: State) -> Step:
+    """The job is back in its queue. It touched only a copy, so it may simply run again."""
+    state = state.but(losses=state.losses + 1)
+    if state.stage is Stage.ATTEMPT and (risky := state.flags(terms) & UNREPEATABLE_FLAGS):
+        message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
+        return _ask(terms, state, Concern.RECOVERY, message)
+    if state.losses >= MAX_LOSSES:
+        message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
+        return _ask(terms, state, Concern.RECOVERY, message)
+    return Step(state)
+
+
+# How workflows end.
+
+
+def _end(terms: Terms, state: State, status: Status, reason: str, **acceptance: Any) -> Step:
+    """Settle the outcome. The workflow is over only once the workspace has what it is owed."""
+    state = state.but(ending=Ending(status=status, reason=reason, **acceptance))
+    has_work = status is Status.COMPLETED and state.work is not None
+    if terms.result_path or (has_work and terms.delivery != "patch"):
+        return _enter(terms, state, Stage.DELIVER)
+    return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+
+
+def _finish(state: State) -> Step:
+    assert state.ending
+    status, reason = state.ending.status, state.ending.reason
+    if state.last and state.last.status in ("QUEUED", "RUNNING"):
+        state = state.with_last(status="CANCELLED")
+    final = Step(state.but(status=status, attention=None, delivering=False), halt=True)
+    return (
+        final
+        if status is Status.CANCELLED
+        else final.after(f"workflow.{status.lower()}", reason=reason)
+    )
+
+
+# Waiting for people.
+
+
+def _ask(
+    terms: Terms, state: State, concern: Concern, message: str, flag: Flag | None = None
+) -> Step:
+    count = state.attention_count + 1
+    attention = Attention(
+        attention_id=f"ATT-{terms.run_id.removeprefix('W-')}-{count}",
+        type=concern,
+        message=message,
+        required_authorization=flag,
+    )
+    attention = attention.but(next_steps=advice.next_steps(terms, state, attention))
+    status = Status.WAITING_FOR_APPROVAL if flag else Status.WAITING_FOR_HUMAN
+    if concern is Concern.CAPABILITY:
+        status = Status.WAITING_FOR_CAPABILITY
+    state = _at_rest(state).but(status=status, attention=attention, attention_count=count)
+    note = "approval.requested" if flag else "human.input_required"
+    return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))
+
+
+def _ask_approval(terms: Terms, state: State, flag: Flag, reason: str) -> Step:
+    concern = Concern.SECURITY if flag in SECURITY_FLAGS else Concern.APPROVAL
+    return _ask(terms, state, concern, reason, flag)
+
+
+def _pause(state: State) -> Step:
+    return Step(_at_rest(state).but(status=Status.PAUSED, attention=None), halt=True)
+
+
+def _at_rest(state: State) -> State:
+    """An attempt that is interrupted goes back to the start, and is not spent."""
+    if state.last and state.last.status == "RUNNING":
+        state = state.with_last(status="QUEUED")
+    return state.but(delivering=False)
+
+
+def _requested(terms: Terms, state: State, request: events.Request) -> Step:
+    if state.status.final:
+        raise Refused(f"{terms.run_id} is already {state.status}.")
+    if state.delivering:
+        raise Refused(f"{terms.run_id} is being delivered, which cannot stop halfway.")
+    match request:
+        case events.Cancelled():
+            reason = request.text or f"Cancelled by {request.by}."
+            return _finish(state.but(ending=Ending(status=Status.CANCELLED, reason=reason)))
+        case events.Paused():
+            return _pause(state)
+        case events.Resumed() if state.status.working:
+            raise Refused(f"{terms.run_id} is {state.status}, so there is nothing to resume.")
+        case events.Resumed():
+            return _enter(terms, state, state.stage)
+    assert isinstance(request, events.Answer)
+    if state.attention is None or state.attention.attention_id != request.attention_id:
+        raise Refused(f"{request.attention_id} is no longer open.")
+    if (flag := state.attention.required_authorization) is None:
+        if not isinstance(request, events.HumanReplied):
+            raise Refused(f"{request.attention_id} is no approval. Use `relay human reply`.")
+        return _replied(terms, state, request)
+    if isinstance(request, events.ApprovalGranted):
+        return _enter(terms, state.but(granted=state.granted | {flag}), state.stage)
+    if isinstance(request, events.ApprovalDenied):
+        return _end(
+            terms, state, Status.FAILED, f"{request.by} denied `{flag}`. {request.text}".strip()
+        )
+    raise Refused(f"{request.attention_id} is an approval. Use `relay approval grant` or `deny`.")
+
+
+def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
+    word = reply.text.strip().rstrip(".!").lower()
+    if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
+        if word in REJECT:
+            ending = Ending(status=Status.FAILED, reason=f"Delivery was given up by {reply.by}.")
+            return _finish(state.but(ending=ending))
+        has_work = state.ending.status is Status.COMPLETED and state.work
+        return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+    if word in REJECT:
+        return _end(terms, state, Status.FAILED, f"Rejected by {reply.by}.")
+    if word in ACCEPT:
+        if problem := guards.unacceptable(state):
+            raise Refused(
+                f"The work cannot be accepted: {problem}. Reply with instructions instead."
+            )
+        return _end(
+            terms, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by
+        )
+    if state.stage is not Stage.DECIDE:
+        return _enter(terms, state, state.stage)
+    state = state.but(
+        extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(terms)),
+        extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(terms)),
+    )
+    if spent := _spent_budget(terms, state):
+        raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
+    if word == "retry" and terms.gap:
+        return _dispatch(terms, state, Action.RETRY)
+    return _enter(terms, state.but(reply=reply.text), Stage.DECIDE)

@@ -1,0 +1,1 @@
+"""Ask a model, get an answer."""

@@ -1,0 +1,1 @@
+"""Runs what a runner executes: confined, watched, and gone without a trace when it ends."""

@@ -1,0 +1,198 @@
+"""The sandbox: its own processes, network and home, with only the copy writable."""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from relay.errors import Unavailable
+from relay.sandbox import forwarding, toolchains
+from relay.sandbox.process import Process, TimedOut, Watchdog
+from relay.sandbox.room import SHELL, Room, View
+
+STATE = Path("/run/relay")
+PYTHON = Path(sys.executable).resolve()
+LISTENER = Path(__file__).with_name("listener.py").read_text()
+# Root is mapped to an ordinary id: agents refuse some work as root, and cannot nest a sandbox.
+UID, GID = os.getuid() or 1000, os.getgid() or 1000
+ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--uid", str(UID), "--gid", str(GID)),
+    *("--die-with-parent", "--new-session", "--cap-drop", "ALL"),
+)
+# Programs insist on a writable cache inside node_modules.
+NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self, program: str) -> None:
+        self.program = program
+
+    def view(self, room: Room) -> View:
+        return View(room.workspace, room.user_home, STATE)
+
+    @contextmanager
+    def start(self, room: Room, argv: Sequence[str], *, merge_stderr: bool) -> Iterator[Process]:
+        forwards = bool(room.ports) and not room.network
+        with ExitStack() as stack:
+            info, their_info = map(stack.enter_context, socket.socketpair())
+            channel, their_channel = map(stack.enter_context, socket.socketpair())
+            if forwards:
+                ports = ",".join(map(str, sorted(set(room.ports))))
+                argv = [str(PYTHON), "-ISc", LISTENER, str(their_channel.fileno()), ports, *argv]
+            child = subprocess.Popen(
+                [
+                    self.program,
+                    "--json-status-fd",
+                    str(their_info.fileno()),
+                    *_options(room),
+                    "--",
+                    *argv,
+                ],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+                env={**room.variables, "HOME": str(room.user_home), "TMPDIR": "/tmp"},
+                cwd="/",
+                pass_fds=[their_info.fileno(), *([their_channel.fileno()] if forwards else [])],
+                start_new_session=True,
+            )
+            their_info.close()
+            their_channel.close()
+            status = stack.enter_context(info.makefile("rb"))
+            init = _open_init(status.readline())
+            if init is not None:
+                stack.callback(os.close, init)
+            process = stack.enter_context(closing(Process(child, lambda: _kill(child, init))))
+            if forwards:
+                stack.enter_context(forwarding.serve(channel))
+            yield process
+            if process.exit_code == 1 and b"exit-code" not in status.read():
+                raise Unavailable(f"The sandbox could not start: {process.stderr}")
+
+
+def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
+    """A bubblewrap that works here: the one that was named, else the system's, else `fallback`."""
+    system = shutil.which("bwrap")
+    candidates = [explicit] if explicit else [str(c) for c in (system, fallback) if c]
+    problem = "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
+    for program in candidates:
+        if (failure := _probe(Bubblewrap(program))) is None:
+            return Bubblewrap(program)
+        problem = (
+            f"bubblewrap cannot run here ({failure}). It needs Linux with user namespaces; "
+            "docs/security.md says how to allow them."
+        )
+    raise Unavailable(problem)
+
+
+def _probe(sandbox: Bubblewrap) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
+        folder = Path(name)
+        room = Room(folder, Path("/workspace"), folder / "scratch", Path("/home/relay"), {})
+        try:
+            with sandbox.start(room, [SHELL, "-c", ":"], merge_stderr=True) as process:
+                said = b"".join(process.chunks(Watchdog(20))).decode(errors="replace").strip()
+        except (OSError, TimedOut, Unavailable) as error:
+            return str(error)
+    return None if process.exit_code == 0 else said or f"exit {process.exit_code}"
+
+
+def _open_init(status: bytes) -> int | None:
+    """A handle on the namespace's first process, which is the last to go."""
+    with suppress(ValueError, ProcessLookupError):
+        return os.pidfd_open(json.loads(status)["child-pid"])
+    return None
+
+
+def _kill(child: "subprocess.Popen[bytes]", init: int | None) -> None:
+    if init is not None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(init, signal.SIGKILL)
+        ended = select.poll()
+        ended.register(init, select.POLLIN)
+        ended.poll()
+    child.kill()
+    child.wait()
+
+
+def _options(room: Room) -> list[str]:
+    options = [*ISOLATION, *_system()]
+    if room.network:
+        resolver = str(Path("/etc/resolv.conf").resolve())
+        options += ["--share-net", "--ro-bind-try", resolver, resolver]
+    accounts = room.scratch / "passwd"
+    mounts = [
+        ("--bind", room.folder("tmp"), Path("/tmp")),
+        ("--bind", room.folder("home"), room.user_home),
+        ("--bind", room.folder("state"), STATE),
+        ("--ro-bind", accounts, Path("/etc/passwd")),
+        *(("--ro-bind", path, path) for path in _readable(room)),
+        ("--bind", room.copy, room.workspace),
+        *(("--ro-bind", source, place) for place, source in room.lent.items()),
+        *_throwaway_caches(room),
+    ]
+    user = room.variables.get("USER", "relay")
+    accounts.write_text(
+        f"root:x:0:0::/root:{SHELL}\n{user}:x:{UID}:{GID}::{room.user_home}:{SHELL}\n"
+    )
+    shown = [*toolchains.SYSTEM, *_readable(room)]
+    mounts += [
+        ("--ro-bind", room.folder("empty"), path)
+        for path in room.hidden
+        if path.is_dir()
+        and any(path.is_relative_to(folder) for folder in shown)
+        and not path.is_relative_to(room.workspace)
+    ]
+    for kind, source, place in sorted(mounts, key=lambda mount: len(mount[2].parts)):
+        options += [kind, str(source), str(place)]
+    return [*options, "--chdir", str(room.workspace)]
+
+
+def _readable(room: Room) -> list[Path]:
+    python = toolchains.readable_for([PYTHON.parent], [], room.user_home) if room.ports else []
+    paths = toolchains.outermost([*room.readable, *python])
+    return [path for path in paths if not path.is_relative_to(room.workspace)]
+
+
+def _throwaway_caches(room: Room) -> Iterator[tuple[str, Path, Path]]:
+    for number, (place, source) in enumerate(room.lent.items()):
+        for name in NODE_CACHES if place.name == "node_modules" else ():
+            with suppress(OSError):
+                (source / name).mkdir(exist_ok=True)  # none can be made in a read-only mount
+            if (source / name).is_dir() and not (source / name).is_symlink():
+                yield "--bind", room.folder(f"caches/{number}/{name}"), place / name
+
+
+@cache
+def _system() -> list[str]:
+    options = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/var/tmp"]
+    for path in toolchains.SYSTEM:
+        if path.is_symlink():
+            options += ["--symlink", os.readlink(path), str(path)]
+        elif path.exists():
+            options += ["--ro-bind", str(path), str(path)]
+    return [*options, *_mask_private("/etc")]
+
+
+def _mask_private(top: str) -> Iterator[str]:
+    """Hide what not everyone may read. Under root, ownership alone would let it through."""
+    with suppress(OSError), os.scandir(top) as entries:
+        for entry in entries:
+            mode = entry.stat(follow_symlinks=False).st_mode
+            if stat.S_ISDIR(mode):
+                public = mode & stat.S_IXOTH
+                yield from _mask_private(entry.path) if public else ("--tmpfs", entry.path)
+            elif stat.S_ISREG(mode) and not mode & stat.S_IROTH:
+                yield from ("--ro-bind", os.devnull, entry.path)

@@ -1,0 +1,49 @@
+"""An HTTPS proxy that reaches the `hosts` of relay.toml and nothing else."""
+
+import base64
+import hmac
+import secrets
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from relay.sandbox import forwarding
+
+
+@contextmanager
+def serving(hosts: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the loopback port, and the variables that send programs there."""
+    credentials = f"relay:{secrets.token_hex(16)}"
+    expected = b"Basic " + base64.b64encode(credentials.encode())
+    allowed = {host if ":" in host else f"{host}:443" for host in hosts}
+
+    class Tunnel(BaseHTTPRequestHandler):
+        rbufsize = 0  # read nothing past the request
+
+        def do_CONNECT(self) -> None:
+            shown = self.headers.get("proxy-authorization", "").encode()
+            if not hmac.compare_digest(shown, expected):
+                self.send_response_only(407)
+                self.send_header("proxy-authenticate", "Basic")
+                return self.end_headers()
+            if self.path.lower() not in allowed:
+                return self.send_error(403, "Not among the hosts of relay.toml")
+            host, _, port = self.path.rpartition(":")
+            with socket.create_connection((host, int(port)), timeout=30) as outside:
+                outside.settimeout(None)
+                self.send_response_only(200)
+                self.end_headers()
+                return forwarding.splice(self.connection, outside)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """The agent chooses what these would say."""
+
+    def attend(connection: socket.socket) -> None:
+        Tunnel(connection, ("sandbox", 0), None)  # type: ignore[arg-type]
+
+    with forwarding.on_loopback(attend) as port:
+        url = f"http://{credentials}@127.0.0.1:{port}"
+        direct = "127.0.0.1,localhost"
+        yield port, {"HTTPS_PROXY": url, "https_proxy": url, "NO_PROXY": direct, "no_proxy": direct}

@@ -1,0 +1,62 @@
+"""What a sandbox is given, and the protocol that a host can replace."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from relay.sandbox.process import Process
+
+SHELL = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
+
+
+@dataclass(frozen=True)
+class Room:
+    """An isolated copy, with all that may be seen from it."""
+
+    copy: Path
+    workspace: Path
+    """Where the copy appears, so that absolute paths in a virtualenv lead into the copy."""
+    scratch: Path
+    user_home: Path
+    variables: Mapping[str, str]
+    readable: Sequence[Path] = ()
+    lent: Mapping[Path, Path] = field(default_factory=dict)
+    """Read-only folders: where each appears, and where it is."""
+    hidden: Sequence[Path] = ()
+    network: bool = False
+    ports: Sequence[int] = ()
+    """The machine's loopback ports that can be reached without `network`."""
+
+    def folder(self, name: str) -> Path:
+        """A private, writable folder: `home`, `tmp`, or `state` for the agent's own files."""
+        folder = self.scratch / name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+@dataclass(frozen=True)
+class View:
+    """The room's folders, as a program inside sees them."""
+
+    workdir: Path
+    home: Path
+    state: Path
+
+
+class Sandbox(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def view(self, room: Room) -> View: ...
+
+    def start(
+        self, room: Room, argv: Sequence[str], *, merge_stderr: bool
+    ) -> AbstractContextManager[Process]:
+        """Run a program in the copy. When the block ends, nothing of it is left running."""
+
+
+def shell(command: str) -> list[str]:
+    return [SHELL, "-c", command]

@@ -1,0 +1,123 @@
+"""Finds what programs on PATH need in order to run, without laying open the folders around them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+SYSTEM = tuple(
+    Path(folder)
+    for folder in (
+        "/usr",
+        "/bin",
+        "/sbin",
+        "/lib",
+        "/lib32",
+        "/lib64",
+        "/libx32",
+        "/etc",
+        "/nix/store",
+    )
+)
+NEVER = (Path("/proc"), Path("/sys"), Path("/dev"), Path("/run"), Path("/mnt/c"))
+# A folder that holds one of these beside `bin` is an installation, and is needed whole.
+SIGNS_OF_INSTALLATION = ("pyvenv.cfg", "conda-meta", "include", "pkg/tool", "codex-package.json")
+BESIDE_BIN = ("lib", "lib64", "libexec")
+# Launchers whose toolchains live elsewhere in the home.
+COMPANIONS = {
+    "uv": (".local/share/uv/python",),
+    "rustup": (".rustup", ".cargo/registry", ".cargo/git"),
+    "go": ("go/pkg/mod",),
+    "volta": (".volta",),
+    "asdf": (".asdf", ".tool-versions"),
+    "mise": (".local/share/mise",),
+}
+
+
+def readable_for(folders: Iterable[Path], programs: Iterable[Path], home: Path) -> list[Path]:
+    """What to mount for these folders of programs, and for these single programs."""
+    pending = [*folders, *(hop.parent for program in programs for hop in _hops(program))]
+    direct = set(pending)
+    seen: set[Path] = set()
+    found: set[Path] = set()
+    while pending:
+        folder = pending.pop()
+        if folder in seen or _beneath(folder, (*SYSTEM, *NEVER)) or not os.path.isdir(folder):
+            continue
+        seen.add(folder)
+        if _too_wide(folder, home):
+            continue
+        found.update(_installation(folder, home))
+        pending += interpreter_folders(folder.parent)
+        found.update(
+            home / place
+            for launcher, places in COMPANIONS.items()
+            if os.path.lexists(folder / launcher)
+            for place in places
+        )
+        for hop in _link_targets(folder) if folder in direct else ():
+            if hop.parent.name == "bin" or "node_modules" in hop.parts:
+                pending.append(hop.parent)
+            elif os.path.isfile(hop):
+                found.add(hop)
+    return outermost(p for p in found if os.path.exists(p) and not _beneath(p, (*SYSTEM, *NEVER)))
+
+
+def interpreter_folders(virtualenv: Path) -> list[Path]:
+    """The `bin` folders on the way from a virtualenv to its real interpreter."""
+    if not os.path.exists(virtualenv / "pyvenv.cfg"):
+        return []
+    folders = [hop.parent for hop in _hops(virtualenv / "bin" / "python")][1:]
+    for line in (virtualenv / "pyvenv.cfg").read_text(errors="replace").splitlines():
+        key, _, value = line.partition("=")
+        if key.strip() == "home":
+            folders.append(Path(value.strip()))
+    return [folder for folder in folders if folder.is_absolute() and folder.name == "bin"]
+
+
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    kept: list[Path] = []
+    for path in sorted(set(paths)):
+        if not _beneath(path, kept):
+            kept.append(path)
+    return kept
+
+
+def _installation(folder: Path, home: Path) -> list[Path]:
+    if "node_modules" in folder.parts:
+        return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
+    prefix = folder.parent
+    if _too_wide(prefix, home):
+        return [folder, *(prefix / name for name in BESIDE_BIN if prefix.name == ".local")]
+    signs = any(os.path.exists(prefix / sign) for sign in SIGNS_OF_INSTALLATION)
+    if folder.name == "shims" or (signs and not os.path.exists(prefix / ".git")):
+        return [prefix]
+    return [folder, *(prefix / name for name in BESIDE_BIN)]
+
+
+def _too_wide(folder: Path, home: Path) -> bool:
+    """Folders that hold much else: the home, what is above it, and its catch-alls."""
+    wide = (home / ".local", home / ".local" / "share", home / ".config", Path("/tmp"))
+    return home.resolve().is_relative_to(folder.resolve()) or folder in wide
+
+
+def _link_targets(folder: Path) -> Iterator[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            links = [Path(entry.path) for entry in entries if entry.is_symlink()]
+    except OSError:
+        return
+    for link in links:
+        yield from _hops(link)[1:]
+
+
+def _hops(path: Path) -> list[Path]:
+    """`path`, and each name that its chain of links passes through."""
+    hops = [path]
+    while os.path.islink(path) and len(hops) < 40:
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+        hops.append(path)
+    return hops
+
+
+def _beneath(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)

@@ -1,0 +1,91 @@
+"""Settings, read from the environment."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, AliasChoices, Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from relay.contracts.documents import validate
+from relay.home import Home
+
+
+def _url(example: str, *schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in schemes or parts.port == 0:
+            raise ValueError(f"must be a URL such as {example}")
+        return url
+
+    return AfterValidator(check)
+
+
+PostgresUrl = Annotated[
+    str,
+    _url("postgresql://user:password@host/relay", "postgresql", "postgres", "postgresql+psycopg"),
+]
+RedisUrl = Annotated[str, _url("redis://:password@host:6379/0", "redis", "rediss", "unix")]
+HttpUrl = Annotated[str, _url("https://api.openai.com/v1", "http", "https")]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(frozen=True, env_ignore_empty=True, case_sensitive=True)
+
+    home_path: Path = Field(
+        default_factory=lambda: platformdirs.user_data_path("gpt-relay"),
+        validation_alias=AliasChoices("RELAY_HOME", "GPT_CONTROL_HOME"),
+    )
+    database_url: PostgresUrl | None = Field(None, alias="RELAY_DATABASE_URL")
+    redis_url: RedisUrl | None = Field(None, alias="RELAY_REDIS_URL")
+    servers: Literal["auto", "wheels"] = Field("auto", alias="RELAY_SERVERS")
+    lease_seconds: float = Field(15, ge=1, le=3600, alias="RELAY_LEASE_SECONDS")
+    sweep_ms: int = Field(1000, ge=10, alias="RELAY_SWEEP_MS")
+    idle_seconds: float = Field(1800, gt=0, alias="RELAY_IDLE_SECONDS")
+    slots: int = Field(4, ge=1, le=1000, alias="RELAY_SLOTS")
+    capabilities: str = Field("", alias="RELAY_CAPABILITIES")
+    decider: Literal["openai", "rules"] | None = Field(None, alias="RELAY_DECIDER")
+    decision_model: str | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
+    codex_bin: str = Field("codex", alias="RELAY_CODEX_BIN")
+    bwrap_bin: str | None = Field(None, alias="RELAY_BWRAP_BIN")
+    openai_api_key: str | None = Field(None, repr=False, alias="OPENAI_API_KEY")
+    openai_base_url: HttpUrl = Field("https://api.openai.com/v1", alias="OPENAI_BASE_URL")
+
+    @classmethod
+    def load(cls, overrides: Mapping[str, str] | None = None) -> "Settings":
+        """Read the environment. `overrides` are keyed by variable name, and win."""
+        known = {field.alias for field in cls.model_fields.values()} | {"RELAY_HOME"}
+        given = {name: value for name, value in (overrides or {}).items() if name in known}
+        return validate(cls, given, "the environment")
+
+    @cached_property
+    def home(self) -> Home:
+        return Home(self.home_path.expanduser().resolve())
+
+    @property
+    def sweep_seconds(self) -> float:
+        return min(self.sweep_ms / 1000, self.lease_seconds / 6)
+
+    @property
+    def chosen_decider(self) -> str:
+        return self.decider or ("openai" if self.openai_api_key else "rules")
+
+    def variables(self) -> dict[str, str]:
+        """The settings that were given, as the variables that would give them again."""
+        given = {
+            alias: str(getattr(self, name))
+            for name, field in type(self).model_fields.items()
+            if (alias := field.alias) and name in self.model_fields_set
+        }
+        return {**given, "RELAY_HOME": str(self.home.path)}
+
+    def environment(self) -> dict[str, str]:
+        """What a worker knows now: its own variables, and those that later commands handed over."""
+        return {**os.environ, **self.variables(), **self.home.variables()}
+
+    def current(self) -> "Settings":
+        return self.load(self.environment())

@@ -1,0 +1,1 @@
+"""The embedded stack: real Postgres and Redis, the workers, and their supervisor."""

@@ -1,0 +1,44 @@
+"""Bytes that belong to a workflow, named `artifact://<workflow>/<sha256>`."""
+
+import hashlib
+
+from sqlalchemy import Connection, select
+from sqlalchemy.dialects.postgresql import insert
+
+from relay.errors import NotFound
+from relay.store.tables import artifacts
+
+SCHEME = "artifact://"
+# Stored exactly, secrets and all, so no view serves them.
+PRIVATE_KINDS = {"contract", "session"}
+
+
+def reference(run_id: str, data: bytes) -> str:
+    return f"{SCHEME}{run_id}/{hashlib.sha256(data).hexdigest()}"
+
+
+def put(connection: Connection, run_id: str, kind: str, data: bytes) -> str:
+    name = reference(run_id, data)
+    connection.execute(
+        insert(artifacts)
+        .values(
+            run_id=run_id,
+            sha256=name.rpartition("/")[2],
+            kind=kind,
+            private=kind in PRIVATE_KINDS,
+            data=data,
+        )
+        .on_conflict_do_nothing()
+    )
+    return name
+
+
+def get(connection: Connection, name: str, *, private: bool = False) -> bytes:
+    run_id, _, sha256 = name.removeprefix(SCHEME).partition("/")
+    query = select(artifacts.c.data).where(
+        artifacts.c.run_id == run_id, artifacts.c.sha256 == sha256
+    )
+    data: bytes | None = connection.scalar(query if private else query.where(~artifacts.c.private))
+    if data is None:
+        raise NotFound(f"There is no artifact to show at {name}.")
+    return data

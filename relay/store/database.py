@@ -1,0 +1,83 @@
+"""Connections and migrations."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, create_engine, func, make_url, select, text
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from relay.errors import Unavailable
+from relay.store.tables import REVISION
+
+MIGRATION_LOCK = 0x52454C4159
+CONNECTION = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 15_000,
+    "client_encoding": "utf8",
+    "application_name": "relay",
+}
+
+
+class DatabaseDown(Unavailable):
+    """Postgres did not answer. If this came from a commit, the commit may have succeeded."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        parsed = make_url(url).set(drivername="postgresql+psycopg")
+        self.name = (
+            parsed.set(drivername="postgresql")
+            .difference_update_query(["password"])
+            .render_as_string()
+        )
+        self._pool = create_engine(
+            parsed,
+            pool_size=4,
+            max_overflow=0,
+            pool_pre_ping=True,
+            hide_parameters=True,
+            connect_args=CONNECTION,
+        )
+
+    @contextmanager
+    def begin(self) -> Iterator[Connection]:
+        try:
+            with self._pool.begin() as connection:
+                yield connection
+        except (OperationalError, InterfaceError, PoolTimeout) as error:
+            cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+            raise DatabaseDown(
+                f"Postgres at {self.name} does not answer ({cause}). Run `relay doctor`."
+            ) from error
+
+    def close(self) -> None:
+        self._pool.dispose()
+
+    def check_schema(self) -> None:
+        with self.begin() as connection:
+            found = _revision(connection)
+        if found != REVISION:
+            raise Unavailable(f"{self.name} has no current Relay schema. Run `relay runtime init`.")
+
+    def migrate(self) -> None:
+        with self.begin() as connection:
+            connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
+            if _revision(connection) == REVISION:
+                return
+            from alembic import command, config  # slow to load, and seldom needed
+
+            settings = config.Config(attributes={"connection": connection})
+            scripts = str(Path(__file__).with_name("migrations"))
+            settings.set_main_option("script_location", scripts.replace("%", "%%"))
+            command.upgrade(settings, "head")
+
+
+def _revision(connection: Connection) -> str | None:
+    if connection.scalar(text("SELECT to_regclass('relay_version')")) is None:
+        return None
+    found: str | None = connection.scalar(text("SELECT version_num FROM relay_version"))
+    if found and found > REVISION:
+        raise Unavailable(f"The database has schema {found}, from a newer Relay. Upgrade this one.")
+    return found

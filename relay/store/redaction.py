@@ -1,0 +1,69 @@
+"""Takes secrets out of text: values that Relay knows, and anything shaped like a credential."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+REDACTED = "[REDACTED]"
+SHORTEST_SECRET = 8  # shorter values are ordinary words too often
+SECRET_NAME = re.compile(
+    r"(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD|PASSWD|PGPASSWORD)$", re.IGNORECASE
+)
+URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}+:)([^\s/@]{1,256}+)(?=@)")
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY")
+KEY_ENDS = re.compile(r"-----END [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,8}-----")
+
+# Linear time: a pattern can fail only within a bounded length, or starts only where a word does.
+# Group 1 is the part that stays.
+SHAPES = (
+    re.compile(rf"(){KEY_BEGINS.pattern}.*?(?:{KEY_ENDS.pattern}|\Z)", re.DOTALL),
+    re.compile(
+        r"()(?<![A-Za-z0-9])(?:"
+        r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
+        r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
+    ),
+    re.compile(r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"),
+    re.compile(r"(\b[Bb]earer |(?i:authorization): Basic )[\w.~+/=-]{16,}+"),
+    re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+"),
+    re.compile(
+        r"((?i:api_?key|secret|secret_?key|access_?key|token|password)[\"']?+ ?+[:=] ?+[\"'])"
+        r"[^\s\"'\[]{8,256}+(?=[\"'])"
+    ),
+    URL_PASSWORD,
+)
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets: tuple[str, ...] = ()
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        """Add values, each line by itself too, since output is handled by the line."""
+        values = {part.strip() for secret in secrets for part in (secret, *secret.split("\n"))}
+        known = {*self._secrets, *(value for value in values if len(value) >= SHORTEST_SECRET)}
+        self._secrets = tuple(sorted(known, key=len, reverse=True))
+
+    def learn_environment(self, variables: Mapping[str, str]) -> None:
+        self.learn(value for name, value in variables.items() if SECRET_NAME.search(name))
+        self.learn(m[2] for value in variables.values() for m in URL_PASSWORD.finditer(value))
+
+    def text(self, text: str) -> str:
+        """Without secrets, and without the characters that Postgres cannot hold."""
+        text = UNSTORABLE.sub("\ufffd", text)
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        for shape in SHAPES:
+            text = shape.sub(rf"\1{REDACTED}", text)
+        return text
+
+    def json(self, value: Any) -> Any:
+        """Redact every string of a JSON value. Keys and numbers, such as token counts, stay."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return {key: self.json(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.json(item) for item in value]
+        return value

@@ -1,0 +1,135 @@
+"""The schema. Every change here needs a migration; a test compares the two."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    func,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+REVISION = "0001"
+metadata = MetaData()
+
+
+def _workflow(*, primary_key: bool = False) -> Column[str]:
+    key = ForeignKey("workflows.run_id", ondelete="CASCADE")
+    return Column("run_id", Text, key, nullable=False, primary_key=primary_key)
+
+
+def _now(name: str) -> Column[Any]:
+    return Column(name, DateTime(timezone=True), nullable=False, server_default=func.now())
+
+
+workflows = Table(
+    "workflows",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("task_id", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("terms", JSONB, nullable=False),
+    Column("state", JSONB, nullable=False),
+    Column("receipt", JSONB),
+    Column("cursor", BigInteger, nullable=False, server_default="0"),
+    _now("created_at"),
+    _now("updated_at"),
+    Index("workflows_newest", "created_at"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _workflow(primary_key=True),
+    Column("cursor", BigInteger, primary_key=True),
+    Column("type", Text, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("attempt_id", Text),
+    Column("session_id", Text),
+    Column("generation", Integer),
+    Column("idempotency_key", Text, nullable=False),
+    Column("payload", JSONB, nullable=False),
+    _now("created_at"),
+    Index("events_once", "run_id", "idempotency_key", unique=True),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("job_id", BigInteger, Identity(), primary_key=True),
+    _workflow(),
+    Column("kind", Text, nullable=False),
+    Column("needs", ARRAY(Text), nullable=False),
+    Column("generation", Integer, nullable=False, server_default="0"),
+    Column("worker", Text),
+    Column("claimed_at", DateTime(timezone=True)),
+    _now("due_at"),
+    Index("jobs_due", "kind", "due_at", postgresql_where=text("worker IS NULL")),
+    Index("jobs_of_workflow", "run_id", unique=True),
+)
+
+attention = Table(
+    "attention",
+    metadata,
+    Column("attention_id", Text, primary_key=True),
+    _workflow(),
+    Column("type", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("required_authorization", Text),
+    Column("next_steps", ARRAY(Text), nullable=False),
+    Column("answer", Text),
+    Column("answered_by", Text),
+    Column("resolved_at", DateTime(timezone=True)),
+    _now("created_at"),
+    Index("attention_of_workflow", "run_id"),
+    Index("attention_open", "created_at", postgresql_where=text("resolved_at IS NULL")),
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    _workflow(primary_key=True),
+    Column("sha256", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("private", Boolean, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    _now("created_at"),
+)
+
+trees = Table(
+    "trees",
+    metadata,
+    Column("tree", Text, primary_key=True),
+    Column("parent", Text, ForeignKey("trees.tree")),
+    Column("depth", Integer, nullable=False),
+    _now("created_at"),
+)
+
+packs = Table(
+    "packs",
+    metadata,
+    Column("tree", Text, ForeignKey("trees.tree", ondelete="CASCADE"), primary_key=True),
+    Column("part", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+runners = Table(
+    "runners",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("announcement", JSONB, nullable=False),
+    _now("seen_at"),
+)

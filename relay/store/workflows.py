@@ -1,0 +1,94 @@
+"""Workflow rows, and the Attention that mirrors their state."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from relay.contracts.terms import Terms
+from relay.errors import NotFound
+from relay.machines.events import Answer, Event
+from relay.machines.state import Stage, State, Status
+from relay.store.tables import attention, workflows
+
+
+@dataclass(frozen=True)
+class Workflow:
+    terms: Terms
+    state: State
+    receipt: dict[str, Any] | None
+    created_at: datetime
+    updated_at: datetime
+
+
+def add(connection: Connection, terms: Terms, title: str) -> bool:
+    """Store a new workflow. False means that its id is taken."""
+    state = State()
+    row = insert(workflows).values(
+        run_id=terms.run_id,
+        task_id=terms.task_id,
+        title=title,
+        status=state.status,
+        terms=terms.model_dump(mode="json"),
+        state=state.model_dump(mode="json"),
+    )
+    return connection.scalar(row.on_conflict_do_nothing().returning(workflows.c.run_id)) is not None
+
+
+def count_runs(connection: Connection, run_id: str, task_id: str) -> int:
+    """How often the task has run as `run_id` or a numbered successor."""
+    named = workflows.c.run_id.startswith(run_id, autoescape=True)
+    return connection.scalar(select(func.count()).where(named, workflows.c.task_id == task_id)) or 0
+
+
+def load(connection: Connection, run_id: str, *, lock: bool = False) -> Workflow:
+    query = select(workflows).where(workflows.c.run_id == run_id)
+    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    if row is None:
+        raise NotFound(f"There is no workflow {run_id}. `relay status` lists them.")
+    terms, state = Terms.model_validate(row.terms), State.model_validate(row.state)
+    return Workflow(terms, state, row.receipt, row.created_at, row.updated_at)
+
+
+def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
+    query = select(workflows.c.status, workflows.c.state["stage"].astext)
+    status, stage = connection.execute(query.where(workflows.c.run_id == run_id)).one()
+    return Status(status), Stage(stage)
+
+
+def lock(connection: Connection, run_id: str) -> None:
+    query = select(workflows.c.run_id).where(workflows.c.run_id == run_id)
+    connection.execute(query.with_for_update(key_share=True))
+
+
+def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:
+    values = {
+        "status": state.status,
+        "state": state.model_dump(mode="json"),
+        "updated_at": func.now(),
+    }
+    if receipt:
+        values["receipt"] = receipt
+    connection.execute(update(workflows).where(workflows.c.run_id == run_id).values(values))
+
+
+def mirror_attention(
+    connection: Connection, run_id: str, before: State, after: State, event: Event
+) -> None:
+    if before.attention == after.attention:
+        return
+    if before.attention:
+        answer = (
+            {"answer": event.text, "answered_by": event.by} if isinstance(event, Answer) else {}
+        )
+        connection.execute(
+            update(attention)
+            .where(attention.c.attention_id == before.attention.attention_id)
+            .values(resolved_at=func.now(), **answer)
+        )
+    if after.attention:
+        connection.execute(
+            insert(attention).values(run_id=run_id, **after.attention.model_dump(mode="json"))
+        )

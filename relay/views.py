@@ -1,0 +1,139 @@
+"""Workflows, events and Attention as JSON documents, for people and programs. All are redacted."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+
+from relay.errors import NotFound
+from relay.machines import outcome
+from relay.machines.state import Attempt
+from relay.store import events, workflows
+from relay.store.redaction import Redactor
+from relay.store.tables import attention as attention_table
+from relay.store.tables import workflows as workflows_table
+
+Document = dict[str, Any]
+
+
+def overview(connection: Connection, limit: int) -> Document:
+    table = workflows_table.c
+    columns = (
+        table.run_id,
+        table.task_id,
+        table.title,
+        table.status,
+        table.created_at,
+        table.updated_at,
+    )
+    rows = connection.execute(select(*columns).order_by(table.created_at.desc()).limit(limit))
+    listed = [
+        {
+            "run_id": row.run_id,
+            "state": row.status,
+            "objective": row.title,
+            "task_id": row.task_id,
+            "created_at": _time(row.created_at),
+            "updated_at": _time(row.updated_at),
+        }
+        for row in rows
+    ]
+    waiting = select(func.count()).where(attention_table.c.resolved_at.is_(None))
+    return {"workflows": listed, "open_attention": connection.scalar(waiting)}
+
+
+def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int) -> Document:
+    found = workflows.load(connection, run_id)
+    terms, state = found.terms, found.state
+    stated = {
+        "run_id": run_id,
+        "state": state.status,
+        "objective": terms.objective,
+        "task_id": terms.task_id,
+        "workspace": terms.origin.root,
+        "left_out": terms.origin.left_out,
+        "executor": terms.executor if terms.gap else None,
+        "decider": terms.decider,
+        "delivery": terms.delivery,
+        "branch": terms.origin.branch,
+        "authorization": sorted(state.flags(terms)),
+        "tokens": state.tokens,
+        "created_at": _time(found.created_at),
+        "updated_at": _time(found.updated_at),
+    }
+    rows = events.newest(connection, run_id, limit)
+    return {
+        "workflow": redactor.json(stated),
+        "attempts": [_attempt(attempt, terms.executor) for attempt in state.attempts],
+        "attention": attention(connection, attention_table.c.run_id == run_id),
+        "events": [event(row, terms.task_id) for row in rows],
+        "result": redactor.json(outcome.result(terms, state).model_dump(mode="json")),
+        "receipt": found.receipt,
+    }
+
+
+def event(row: Row[Any], task_id: str) -> Document:
+    return {
+        "event_id": f"E-{row.run_id.removeprefix('W-')}-{row.cursor}",
+        "cursor": str(row.cursor),
+        "workflow_run_id": row.run_id,
+        "task_id": task_id,
+        "attempt_id": row.attempt_id,
+        "source": row.source,
+        "type": row.type,
+        "timestamp": _time(row.created_at),
+        "payload": row.payload,
+        "idempotency_key": row.idempotency_key,
+        "lane": row.lane,
+        "session_id": row.session_id,
+        "generation": row.generation,
+    }
+
+
+def open_attention(connection: Connection) -> list[Document]:
+    return attention(connection, attention_table.c.resolved_at.is_(None))
+
+
+def one_attention(connection: Connection, attention_id: str) -> Document:
+    for found in attention(connection, attention_table.c.attention_id == attention_id):
+        return found
+    raise NotFound(
+        f"There is no Attention {attention_id}. `relay runtime attention` lists the open ones."
+    )
+
+
+def attention(connection: Connection, condition: ColumnElement[bool]) -> list[Document]:
+    query = select(attention_table).where(condition).order_by(attention_table.c.created_at)
+    return [
+        {
+            "attention_id": row.attention_id,
+            "workflow_run_id": row.run_id,
+            "type": row.type,
+            "message": row.message,
+            "status": "RESOLVED" if row.resolved_at else "OPEN",
+            "required_authorization": row.required_authorization,
+            "answer": row.answer,
+            "answered_by": row.answered_by,
+            "created_at": _time(row.created_at),
+            "next": [] if row.resolved_at else row.next_steps,
+        }
+        for row in connection.execute(query)
+    ]
+
+
+def _attempt(attempt: Attempt, executor: str) -> Document:
+    session = attempt.session or attempt.resumes
+    shown = {
+        *("attempt_id", "number", "status", "executor_version", "model", "runner", "sandbox"),
+        *("tokens", "warnings", "claim", "failure"),
+    }
+    return {
+        **attempt.model_dump(mode="json", include=shown),
+        "executor": executor,
+        "session_id": session.id if session else None,
+        "verified": attempt.verification.status if attempt.verification else None,
+    }
+
+
+def _time(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,96 @@
+"""Delivery as a commit on `relay/<task id>`. Working tree, index and hooks are left alone."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from relay.contracts.terms import Origin
+from relay.errors import Conflict, Refused
+from relay.workspace.git import Git, GitFailed, Store, repository
+from relay.workspace.snapshot import repository_at
+
+TRAILER = "Relay-Workflow"
+PUSH_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Start:
+    commit: str
+    tree: str
+    tip: str | None
+
+
+def start(root: Path, branch: str, *, pushes: bool) -> Start:
+    """Where a branch delivery begins: the commit that is checked out."""
+    git = repository_at(root)
+    commit = _resolve(git, "HEAD") if git else None
+    if git is None or commit is None or len(commit) != 40 or git.text("rev-parse", "--show-prefix"):
+        raise Refused(
+            "--deliver branch needs the top folder of a SHA-1 Git repository with a commit. "
+            "Use --deliver apply or patch here."
+        )
+    if pushes and "origin" not in git.text("remote").split("\n"):
+        raise Refused(
+            "With `git_push` the branch is pushed to `origin`, and there is no such remote."
+        )
+    tip = _resolve(git, f"refs/heads/{branch}")
+    if tip and not git.text("log", "-1", f"--format=%(trailers:key={TRAILER})", tip).strip():
+        raise Refused(f"The branch {branch} ends in a commit that is not Relay's. Rename it first.")
+    return Start(commit, git.text("rev-parse", f"{commit}^{{tree}}"), tip)
+
+
+def copy_objects(source: Git, target: Git, tree: str, known: str | None = None) -> None:
+    wanted = f"{tree}\n^{known}\n" if known else f"{tree}\n"
+    with tempfile.TemporaryFile() as pack:
+        source.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted.encode(), stdout=pack)
+        pack.seek(0)
+        target.run("index-pack", "--stdin", stdin=pack)
+
+
+def commit(store: Store, origin: Origin, tree: str, subject: str, run_id: str, at: datetime) -> str:
+    """Move the branch by compare-and-swap. The commit is the same each time, so a rerun is safe."""
+    assert origin.commit
+    git, ref = repository(Path(origin.root)), f"refs/heads/{origin.branch}"
+    copy_objects(store.git, git, tree, known=origin.tree)
+    identity = {"NAME": "Relay", "EMAIL": "relay@localhost", "DATE": f"{int(at.timestamp())} +0000"}
+    author = {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()}
+    message = f"{subject}\n\n{TRAILER}: {run_id}\n".encode()
+    made = git.with_variables(**author).text(
+        "commit-tree", "--no-gpg-sign", "-p", origin.commit, tree, stdin=message
+    )
+    tip = _resolve(git, ref)
+    if tip and git.text("merge-base", made, tip, allow=(0, 1)) == made:
+        return made
+    if f"branch {ref}" in git.text("worktree", "list", "--porcelain").split("\n"):
+        raise Conflict(f"{origin.branch} is checked out. Switch to another branch.")
+    try:
+        git.run(
+            "update-ref",
+            "-m",
+            f"relay: {run_id}",
+            ref,
+            made,
+            (origin.branch_tip or "") if tip else "",
+        )
+    except GitFailed as error:
+        raise Conflict(f"{origin.branch} has moved since the task was submitted. {error}") from None
+    return made
+
+
+def push(origin: Origin, made: str) -> None:
+    """Push to `origin`, replacing nothing but Relay's own earlier commit."""
+    git, ref = repository(Path(origin.root)), f"refs/heads/{origin.branch}"
+    listed = git.run("ls-remote", "origin", ref, timeout=PUSH_SECONDS).decode().split()
+    there = listed[0] if listed else ""
+    if there == made:
+        return
+    if there not in ("", origin.branch_tip):
+        raise Conflict(f"{origin.branch} has other commits at `origin`, so it was not pushed.")
+    git.run(
+        "push", f"--force-with-lease={ref}:{there}", "origin", f"{made}:{ref}", timeout=PUSH_SECONDS
+    )
+
+
+def _resolve(git: Git, name: str) -> str | None:
+    return git.text("rev-parse", "--quiet", "--verify", name, allow=(0, 1)) or None

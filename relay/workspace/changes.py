@@ -1,0 +1,172 @@
+"""The difference between two trees, and the filter that keeps only what is in scope."""
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from relay.contracts.result import Dropped, Flagged
+from relay.contracts.scopes import Boundary
+from relay.files import printable
+from relay.workspace import names
+from relay.workspace.git import ABSENT, LINK, Entry, Store, joined
+
+EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+NO_ENTRY = Entry(ABSENT, "0" * 40)
+INTERPRETERS = (
+    "sh",
+    "bash",
+    "zsh",
+    "python",
+    "python3",
+    "node",
+    "ruby",
+    "perl",
+    "php",
+    "source",
+    ".",
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    old: Entry
+    new: Entry
+    moved_from: str | None = None
+
+
+def between(store: Store, base: str, tree: str) -> list[Change]:
+    """One change a path: a move is a deletion, and an addition that names it."""
+    if base == tree:
+        return []
+    fields = iter(store.git.names("diff-tree", "-r", "-z", "-M", "-l5000", base, tree))
+    changes = []
+    for head in fields:
+        old_mode, new_mode, old_blob, new_blob, status = head.removeprefix(":").split()
+        old, new, path = Entry(old_mode, old_blob), Entry(new_mode, new_blob), next(fields)
+        if status.startswith("R"):
+            changes += [Change(path, old, NO_ENTRY), Change(next(fields), NO_ENTRY, new, path)]
+        else:
+            changes.append(Change(path, old, new))
+    return sorted(changes, key=lambda change: change.path)
+
+
+def patch(store: Store, base: str, tree: str) -> bytes:
+    if base == tree:
+        return b""
+    return store.git.run("diff-tree", "-p", "-M", "--binary", "--full-index", base, tree)
+
+
+def confine(
+    store: Store, base: str, tree: str, boundary: Boundary
+) -> tuple[str, list[Change], list[Dropped]]:
+    """The tree with only the permitted changes, those changes, and what was dropped."""
+    changes = between(store, base, tree)
+    reasons = {c.path: reason for c in changes if (reason := boundary.objection(c.path))}
+    bonds = _bonds(changes)
+    while True:  # dropping one link can change where another leads
+        _spread(reasons, bonds)
+        kept = [change for change in changes if change.path not in reasons]
+        confined = _with(store, base, kept) if reasons else tree
+        if not (escaping := _escaping_links(store, confined, kept)):
+            break
+        reasons |= dict.fromkeys(escaping, "links out of the workspace")
+    dropped = [Dropped(path=printable(path), reason=why) for path, why in sorted(reasons.items())]
+    return confined, kept, dropped
+
+
+def flagged(changes: Sequence[Change], boundary: Boundary, checks: Sequence[str]) -> list[Flagged]:
+    """Edits to existing tests, and to whatever decides what the checks do."""
+    scripts = {script for check in checks for script in _scripts(check)}
+    found = []
+    for change in changes:
+        existed = change.old != NO_ENTRY
+        if names.configures_checks(change.path) or (existed and change.path in scripts):
+            reason = "configures the checks"
+        elif existed and names.is_test(change.path):
+            reason = "is an existing test"
+        else:
+            continue
+        scopes = [s for allowance in boundary.allowances for s in allowance.covering(change.path)]
+        named = any(scope == change.path or names.is_test(scope) for scope in scopes)
+        found.append(Flagged(path=printable(change.path), reason=reason, named_in_scope=named))
+    return found
+
+
+def _bonds(changes: list[Change]) -> dict[str, list[str]]:
+    """Changes that fall together: a move's two ends, a file and the folder in its place."""
+    pairs = [(c.moved_from, c.path) for c in changes if c.moved_from]
+    moved = {source for source, _ in pairs}
+    deleted = {c.old.blob: c.path for c in changes if c.new == NO_ENTRY and c.path not in moved}
+    deleted.pop(EMPTY_BLOB, None)
+    pairs += [(deleted[c.new.blob], c.path) for c in changes if c.new.blob in deleted]
+    paths = {change.path for change in changes}
+    pairs += [
+        (str(up), path) for path in paths for up in PurePosixPath(path).parents if str(up) in paths
+    ]
+    bonds = defaultdict(list)
+    for one, other in pairs:
+        bonds[one].append(other)
+        bonds[other].append(one)
+    return bonds
+
+
+def _spread(reasons: dict[str, str], bonds: dict[str, list[str]]) -> None:
+    pending = list(reasons)
+    for path in pending:
+        for other in bonds.get(path, ()):
+            if other not in reasons:
+                reasons[other] = f"is one move with {printable(path)}, which was dropped"
+                pending.append(other)
+
+
+def _with(store: Store, base: str, changes: list[Change]) -> str:
+    lines = joined(f"{c.new.mode} {c.new.blob}\t{c.path}" for c in changes)
+    with store.scratch() as git:
+        git.run("read-tree", base)
+        git.run("update-index", "--replace", "-z", "--index-info", stdin=lines)
+        return git.text("write-tree")
+
+
+def _escaping_links(store: Store, tree: str, changes: list[Change]) -> list[str]:
+    new_links = [change.path for change in changes if change.new.mode == LINK]
+    if not new_links:
+        return []
+    links = {path: entry for path, entry in store.entries(tree).items() if entry.mode == LINK}
+    targets = {path: os.fsdecode(store.read(entry.blob)) for path, entry in links.items()}
+    return [path for path in new_links if _escapes(path, targets)]
+
+
+def _escapes(link: str, targets: dict[str, str]) -> bool:
+    """Follow a link through the tree's other links, as the kernel would."""
+    place: list[str] = []
+    ahead, hops = link.split("/"), 0
+    while ahead:
+        name = ahead.pop(0)
+        if name.lower() == ".git" or (name == ".." and not place):
+            return True
+        if name == "..":
+            place.pop()
+        elif (target := targets.get("/".join([*place, name]))) is not None:
+            if target.startswith("/") or (hops := hops + 1) > 40:
+                return True
+            ahead = [*target.split("/"), *ahead]
+        elif name not in ("", "."):
+            place.append(name)
+    return False
+
+
+def _scripts(command: str) -> Iterator[str]:
+    """The files that a command line runs, as opposed to those that it only reads."""
+    try:
+        lexer = shlex.shlex(command.replace("\n", ";"), posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        words = [word for word in lexer if not word.startswith("-") and "=" not in word]
+    except ValueError:
+        return
+    for before, word in zip([";", *words], words, strict=False):
+        if before in (";", "&&", "||", "|", "(") or before.rpartition("/")[2] in INTERPRETERS:
+            yield word.removeprefix("./")

@@ -1,0 +1,162 @@
+"""Isolated copies. They are kept and resynchronised, so a warm start costs what changed."""
+
+import itertools
+import os
+import stat
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay import limits
+from relay.errors import LimitExceeded
+from relay.files import locked, printable, remove
+from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, joined, record
+from relay.workspace.snapshot import workspace_key
+
+LONGEST_PATH = 1024
+
+
+@dataclass(frozen=True)
+class Copy:
+    store: Store
+    folder: Path
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "tree"
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+    def reset(self, tree: str) -> None:
+        """Make the copy hold exactly `tree`."""
+        remove(self.scratch)
+        try:
+            self._resynchronise(tree)
+        except (GitFailed, OSError):  # it is only a cache, and its last user may have wrecked it
+            remove(self.path)
+            remove(self.folder / "index")
+            self._resynchronise(tree)
+
+    def capture(self, base: str, ignore_rules: Sequence[str], skip: Collection[str]) -> str:
+        """The tree that stands here now. New files count unless the base tree ignores them."""
+        git = self._git()
+        known = _indexed(git)
+        present = list(self._walk(skip))
+        new = [path for path in present if path not in known]
+        ignored = _ignored(self.store, base, ignore_rules, new) if new else set()
+        touched = set(git.names("diff-files", "-z", "--name-only", "--ignore-submodules"))
+        changed = [p for p in present if p in touched or (p not in known and p not in ignored)]
+        gone = {path for path, mode in known.items() if mode != SUBMODULE}.difference(present)
+        self._admit(changed, new=[path for path in new if path not in ignored])
+        return record(git, changed, gone)
+
+    def strays(self) -> list[str]:
+        """The topmost files and folders that are not of the tree."""
+        known = _indexed(self._git())
+        folders = {""}
+        for path in known:
+            while (path := path.rpartition("/")[0]) not in folders:
+                folders.add(path)
+        found = []
+        pending = [""]
+        while pending:
+            prefix = pending.pop()
+            for entry in self._scan(prefix):
+                path = prefix + entry.name
+                if not entry.is_dir(follow_symlinks=False):
+                    found += [] if path in known else [path]
+                elif path in folders:
+                    pending.append(f"{path}/")
+                else:
+                    found.append(path)
+        return found
+
+    def _resynchronise(self, tree: str) -> None:
+        self.path.mkdir(exist_ok=True)
+        for path in self.strays():
+            remove(self.path / path)
+        self._git().run("read-tree", "--reset", "-u", tree)
+
+    def _git(self) -> Git:
+        self.path.chmod(0o755)
+        return self.store.at(self.path, self.folder / "index")
+
+    def _scan(self, prefix: str) -> list[os.DirEntry[str]]:
+        folder = f"{self.path}/{prefix}"
+        if os.stat(folder).st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(folder, 0o755)
+        with os.scandir(folder) as entries:
+            return list(entries)
+
+    def _walk(self, skip: Collection[str]) -> Iterator[str]:
+        """Every file and link. Git cannot be asked: it stops at a repository that an agent made."""
+        pending = [""]
+        while pending:
+            prefix = pending.pop()
+            for entry in self._scan(prefix):
+                path = prefix + entry.name
+                if path in skip or entry.name.lower() == ".git":
+                    continue
+                if len(path) > LONGEST_PATH // 4 and len(os.fsencode(path)) > LONGEST_PATH:
+                    raise LimitExceeded(
+                        f"A path is over {LONGEST_PATH} bytes: {printable(path[:80])}…"
+                    )
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(f"{path}/")
+                elif entry.is_symlink() or entry.is_file():
+                    yield path
+
+    def _admit(self, changed: list[str], new: list[str]) -> None:
+        """Refuse an oversized change before Git reads it, and let Git read the rest."""
+        if len(new) > limits.CHANGE_FILE_COUNT:
+            raise LimitExceeded(f"The change adds over {limits.CHANGE_FILE_COUNT:,} files.")
+        added, total = set(new), 0
+        for path in changed:
+            status = os.lstat(self.path / path)
+            if stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
+                os.chmod(self.path / path, status.st_mode | stat.S_IRUSR)
+            total += status.st_size if path in added else 0
+            if status.st_size > limits.FILE:
+                raise LimitExceeded(f"{printable(path)} is over {limits.spell(limits.FILE)}.")
+            if total > limits.CHANGE:
+                raise LimitExceeded(f"The change adds over {limits.spell(limits.CHANGE)}.")
+
+
+@contextmanager
+def borrow(store: Store, cache: Path, workspace: Path, role: str, tree: str) -> Iterator[Copy]:
+    """A copy of `tree` that no one else is using. Roles never share a copy."""
+    with ExitStack() as stack:
+        for number in itertools.count():
+            folder = cache / "copies" / workspace_key(workspace) / f"{role}-{number}"
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(locked(folder / "lock", wait=False))
+                break
+            except BlockingIOError:
+                continue
+        copy = Copy(store, folder)
+        stack.callback(remove, copy.scratch)
+        copy.reset(tree)
+        yield copy
+
+
+def _indexed(git: Git) -> dict[str, str]:
+    staged = (line.partition("\t") for line in git.names("ls-files", "-z", "--stage"))
+    return {path: head[:6] for head, _, path in staged}
+
+
+def _ignored(store: Store, base: str, rules: Sequence[str], paths: list[str]) -> set[str]:
+    """Judged in a folder that holds only the base tree's .gitignore files."""
+    with store.scratch() as git:
+        git.run("read-tree", base)
+        files = git.run("ls-files", "-z", ":(glob)**/.gitignore")
+        git.run("checkout-index", "-z", "--stdin", stdin=files)
+        outside = git.cwd.with_name("rules")
+        outside.write_text("\n".join(rules), "utf-8")
+        git = Git(git.cwd, git.variables, (*git.options, "-c", f"core.excludesFile={outside}"))
+        asked = joined(f"./{path}" for path in paths)  # so that no name is read as pathspec magic
+        found = git.names("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, allow=(0, 1))
+    return {path.removeprefix("./") for path in found}

@@ -1,0 +1,176 @@
+"""Runs git, either in Relay's own object store or in the user's repository."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from relay.errors import Unavailable
+from relay.files import locked, printable
+from relay.home import Home
+
+ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
+STORE_CONFIG = """\
+[core]
+bare = true
+repositoryformatversion = 0
+filemode = true
+protectNTFS = false
+looseCompression = 1
+fsync = objects,index
+fsyncMethod = batch
+[pack]
+compression = 1
+windowMemory = 32m
+[gc]
+auto = 0
+"""
+# Outranks any .gitattributes in a tree, so that bytes go in and come out as they are.
+STORE_ATTRIBUTES = "* -text !eol -filter -ident !working-tree-encoding !diff\n"
+# These would point git at another repository when Relay is run from a hook.
+REPOSITORY_VARIABLES = {
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE"),
+}
+
+
+class GitFailed(Unavailable):
+    pass
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: str
+    blob: str
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    variables: Mapping[str, str]
+    options: tuple[str, ...] = ()
+
+    def run(
+        self,
+        *args: str,
+        stdin: bytes | IO[bytes] = b"",
+        stdout: IO[bytes] | None = None,
+        allow: tuple[int, ...] = (0,),
+        timeout: float | None = None,
+    ) -> bytes:
+        if (program := shutil.which("git")) is None:
+            raise Unavailable(
+                "git is not installed. Relay needs it, even for a folder without Git."
+            )
+        try:
+            done = subprocess.run(
+                [program, *self.options, *args],
+                input=stdin if isinstance(stdin, bytes) else None,
+                stdin=None if isinstance(stdin, bytes) else stdin,
+                stdout=stdout or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=self.cwd,
+                env=self.variables,
+                timeout=timeout,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitFailed(f"`git {args[0]}` did not finish in {timeout} s.") from None
+        if done.returncode not in allow:
+            said = done.stderr.decode(errors="replace").strip()[-1000:]
+            raise GitFailed(f"`git {args[0]}` failed in {printable(str(self.cwd))}: {said}")
+        return done.stdout or b""
+
+    def text(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> str:
+        return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).removesuffix("\n")
+
+    def names(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).split("\0")[:-1]
+
+    def with_variables(self, **variables: str) -> "Git":
+        return Git(self.cwd, {**self.variables, **variables}, self.options)
+
+
+def joined(names: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{name}\0" for name in names))
+
+
+def repository(folder: Path) -> Git:
+    """Git as the user has configured it, but running no hook and refreshing no index."""
+    variables = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
+    variables |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    return Git(folder, variables, ("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"))
+
+
+class Store:
+    """A bare repository that only Relay writes. It reads no configuration but its own."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.git = Git(
+            path,
+            {
+                "GIT_DIR": str(path),
+                "GIT_CONFIG_NOSYSTEM": "1",
+                "GIT_CONFIG_GLOBAL": os.devnull,
+                "LC_ALL": "C",
+                "PATH": os.environ.get("PATH", os.defpath),
+            },
+        )
+        if not (path / "HEAD").exists():
+            self._create()
+
+    def at(self, folder: Path, index: Path) -> Git:
+        """Git for one folder, with an index that remembers what stood there."""
+        index.with_name(f"{index.name}.lock").unlink(missing_ok=True)  # callers hold a real lock
+        variables = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)}
+        return Git(folder, {**self.git.variables, **variables}, ("-c", "core.bare=false"))
+
+    @contextmanager
+    def scratch(self) -> Iterator[Git]:
+        """Git for an empty folder with an empty index, both thrown away afterwards."""
+        with tempfile.TemporaryDirectory(dir=self.path / "tmp") as name:
+            (folder := Path(name, "tree")).mkdir()
+            yield self.at(folder, Path(name, "index"))
+
+    def has(self, tree: str) -> bool:
+        """Whether every object of the tree is here."""
+        return (self.path / "whole" / tree).exists()
+
+    def mark_whole(self, tree: str) -> None:
+        (self.path / "whole" / tree).touch()
+
+    def entries(self, tree: str, *only: str) -> dict[str, Entry]:
+        listed = (line.partition("\t") for line in self.git.names("ls-tree", "-r", "-z", tree, *only))
+        return {path: Entry(head[:6], head[-40:]) for head, _, path in listed}
+
+    def read(self, blob: str) -> bytes:
+        return self.git.run("cat-file", "blob", blob)
+
+    def _create(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.path / "create.lock"):
+            for name in ("objects", "refs", "info", "whole", "tmp"):
+                (self.path / name).mkdir(exist_ok=True)
+            if not (self.path / "HEAD").exists():
+                (self.path / "config").write_text(STORE_CONFIG)
+                (self.path / "info" / "attributes").write_text(STORE_ATTRIBUTES)
+                (self.path / "HEAD.new").write_text("ref: refs/heads/none\n")
+                (self.path / "HEAD.new").replace(self.path / "HEAD")
+
+
+def record(git: Git, paths: list[str], gone: Iterable[str]) -> str:
+    """Bring the index up to date with these files, and return its tree."""
+    if stale := joined(gone):
+        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=stale)
+    git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(paths))
+    return git.text("write-tree")
+
+
+def store_of(home: Home) -> Store:
+    return Store(home.cache / "objects")

@@ -1,0 +1,68 @@
+"""What a file's name says about it."""
+
+import re
+from fnmatch import translate
+
+
+def _any_of(patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns.split())))
+
+
+# Tool droppings, which are neither snapshotted when untracked nor taken for an agent's work.
+LITTER = (
+    *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
+    *(".tox/", ".coverage", ".relay-draft"),
+)
+CREDENTIALS = _any_of("""
+    .env .env.* *.env .envrc .netrc .npmrc .pypirc .pgpass .git-credentials .htpasswd
+    credentials credentials.json auth.json service-account*.json kubeconfig *.tfstate *.tfvars
+    id_rsa id_dsa id_ecdsa id_ed25519 *.pem *.key *.p12 *.pfx *.jks *.keystore *.kdbx
+""")
+CREDENTIAL_FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube"}
+EXAMPLES = (".example", ".sample", ".template", ".dist")
+MANIFESTS = _any_of("""
+    pyproject.toml setup.py setup.cfg requirements*.txt requirements*.in constraints*.txt
+    Pipfile Pipfile.lock poetry.lock uv.lock pdm.lock pylock*.toml environment.yml .python-version
+    package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-lock.yaml pnpm-workspace.yaml
+    bun.lock bun.lockb Cargo.toml Cargo.lock go.mod go.sum Gemfile Gemfile.lock *.gemspec
+    composer.json composer.lock pom.xml build.gradle build.gradle.kts mix.exs mix.lock
+""")
+TESTS = _any_of("""
+    test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.* *Test.* *Tests.* *.snap
+""")
+TEST_FOLDERS = {"test", "tests", "spec", "specs", "__tests__", "__snapshots__", "testdata", "e2e"}
+CHECK_CONFIGURATION = _any_of("""
+    conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini noxfile.py setup.cfg
+    pyproject.toml sitecustomize.py usercustomize.py pytest.py unittest.py .coveragerc
+    mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 Makefile makefile GNUmakefile justfile
+    package.json .npmrc tsconfig*.json jest.config.* vitest.config.* playwright.config.* .mocharc*
+    eslint.config.* .eslintrc* .rspec Rakefile phpunit.xml* relay.toml
+""")
+
+
+def is_litter(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name in LITTER or f"{name}/" in LITTER
+
+
+def is_credential(path: str) -> bool:
+    *folders, name = path.split("/")
+    if CREDENTIAL_FOLDERS.intersection(folders):
+        return True
+    return bool(CREDENTIALS.match(name.lower())) and not name.endswith(EXAMPLES)
+
+
+def is_manifest(path: str) -> bool:
+    *folders, name = path.split("/")
+    return bool(MANIFESTS.match(name)) or (
+        folders[-1:] == ["requirements"] and name.endswith(".txt")
+    )
+
+
+def is_test(path: str) -> bool:
+    *folders, name = path.split("/")
+    return bool(TESTS.match(name) or TEST_FOLDERS.intersection([*folders, name]))
+
+
+def configures_checks(path: str) -> bool:
+    return bool(CHECK_CONFIGURATION.match(path.rpartition("/")[2]))

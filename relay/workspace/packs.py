@@ -1,0 +1,77 @@
+"""Trees travel between machines through Postgres, each as a pack of what its parent lacks."""
+
+import tempfile
+
+from sqlalchemy import Connection, select
+from sqlalchemy.dialects.postgresql import insert
+
+from relay import limits
+from relay.errors import NotFound
+from relay.store.database import Database
+from relay.store.tables import packs, trees
+from relay.workspace.git import Store
+
+PART = 8 * limits.MIB
+LONGEST_CHAIN = 200  # past this a tree is stored whole, which bounds a new runner's first fetch
+
+
+def upload(database: Database, store: Store, tree: str, parent: str | None) -> None:
+    """Store a tree. Call this before writing any row that names it."""
+    store.mark_whole(tree)
+    with database.begin() as connection:
+        if _depth(connection, tree) is not None:
+            return
+        depth = _depth(connection, parent) if parent and store.has(parent) else None
+    if depth is None or depth >= LONGEST_CHAIN:
+        parent, depth = None, -1
+    with tempfile.TemporaryFile(dir=store.path / "tmp") as pack:
+        wanted = f"{tree}\n^{parent}\n" if parent else f"{tree}\n"
+        store.git.run(
+            "pack-objects",
+            "--revs",
+            "--stdout",
+            "-q",
+            "--window=0",
+            stdin=wanted.encode(),
+            stdout=pack,
+        )
+        pack.seek(0)
+        with database.begin() as connection:
+            row = insert(trees).values(tree=tree, parent=parent, depth=depth + 1)
+            if connection.scalar(row.on_conflict_do_nothing().returning(trees.c.tree)):
+                for part, data in enumerate(iter(lambda: pack.read(PART), b"")):
+                    connection.execute(insert(packs).values(tree=tree, part=part, data=data))
+
+
+def download(database: Database, store: Store, tree: str) -> None:
+    """Fetch what this store lacks of a tree. Git hashes every object again as it arrives."""
+    missing: list[str] = []
+    link: str | None = tree
+    while link and not store.has(link) and link not in missing:
+        missing.append(link)
+        with database.begin() as connection:
+            row = connection.execute(select(trees.c.parent).where(trees.c.tree == link)).first()
+        if row is None:
+            raise NotFound(f"The tree {link} is not in the database.")
+        link = row.parent
+    for link in reversed(missing):
+        with tempfile.TemporaryFile(dir=store.path / "tmp") as pack:
+            part = 0
+            while data := _part(database, link, part):
+                pack.write(data)
+                part += 1
+            pack.seek(0)
+            store.git.run("index-pack", "--stdin", stdin=pack)
+        store.mark_whole(link)
+
+
+def _depth(connection: Connection, tree: str) -> int | None:
+    depth: int | None = connection.scalar(select(trees.c.depth).where(trees.c.tree == tree))
+    return depth
+
+
+def _part(database: Database, tree: str, part: int) -> bytes | None:
+    query = select(packs.c.data).where(packs.c.tree == tree, packs.c.part == part)
+    with database.begin() as connection:
+        data: bytes | None = connection.scalar(query)
+    return data

@@ -1,0 +1,168 @@
+"""A snapshot: the working tree as it stands, byte for byte, as a Git tree."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from relay import limits
+from relay.contracts.scopes import matches
+from relay.errors import LimitExceeded, Refused
+from relay.files import locked, printable
+from relay.workspace import names
+from relay.workspace.git import Git, GitFailed, Store, record, repository
+
+
+@dataclass
+class Survey:
+    """What a snapshot will hold, found without reading a file or storing anything."""
+
+    root: Path
+    files: list[str] = field(default_factory=list)
+    shared: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    ignore_rules: list[str] = field(default_factory=list)
+
+
+def share_rules(share: Sequence[str]) -> list[str]:
+    return [*share, *names.LITTER]
+
+
+def is_shared(path: str, share: Sequence[str]) -> bool:
+    """As in .gitignore, an entry without a slash counts at any depth."""
+    return any(matches(e, path if "/" in e else path.rpartition("/")[2]) for e in share)
+
+
+def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path]) -> Survey:
+    found = Survey(root, ignore_rules=[*_outside_rules(root), *share_rules(share)])
+    excludes = [f"--exclude={rule}" for rule in share_rules(share)]
+    skipped = tuple(f"{p.relative_to(root)}/" for p in skip if p.is_relative_to(root))
+    is_real_folder = cache(lambda folder: os.path.realpath(folder) == folder)
+    size, top = 0, str(root)
+    for path, tracked in _listed(store, root, "", excludes):
+        if path.startswith(skipped):
+            continue
+        try:
+            status = os.lstat(full := f"{top}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        regular = stat.S_ISREG(status.st_mode)
+        if not (regular or stat.S_ISLNK(status.st_mode)) or not is_real_folder(
+            full.rpartition("/")[0]
+        ):
+            continue
+        if not tracked and names.is_credential(path):
+            found.left_out.append(printable(path))
+            continue
+        found.files.append(path)
+        size += status.st_size
+        _check_limits(path, status.st_size, size, len(found.files))
+    found.shared = _shared_folders(root, found.files, share)
+    return found
+
+
+def take(store: Store, found: Survey) -> tuple[str, str | None]:
+    """Return the tree, and the one before it from the same folder."""
+    folder = store.path / "workspaces" / workspace_key(found.root)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / "lock"):
+        git = store.at(found.root, folder / "index")
+        gone = set(git.names("ls-files", "-z")).difference(found.files)
+        tree = record(git, found.files, gone)
+        last = folder / "last"
+        previous = last.read_text() if last.exists() else None
+        last.write_text(tree)
+    return tree, previous
+
+
+def workspace_key(root: Path) -> str:
+    return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
+
+
+def repository_at(folder: Path) -> Git | None:
+    """The repository whose files these are, unless there is none or it ignores the folder."""
+    if not any(os.path.lexists(above / ".git") for above in (folder, *folder.parents)):
+        return None
+    git = repository(folder)
+    try:
+        below_top = git.text("rev-parse", "--show-prefix")
+    except GitFailed as error:
+        if "not a git repository" in str(error):
+            return None
+        raise Refused(str(error)) from None
+    return None if below_top and git.run("check-ignore", ".", allow=(0, 1)) else git
+
+
+def _listed(
+    store: Store, folder: Path, prefix: str, excludes: list[str]
+) -> Iterator[tuple[str, bool]]:
+    """Each file, and whether it is tracked. Every nested repository is asked about its own."""
+    others = ("ls-files", "-z", "--others", "--exclude-standard", *excludes)
+    if git := repository_at(folder):
+        staged = [line.partition("\t") for line in git.names("ls-files", "-z", "--stage")]
+        tracked = dict.fromkeys(
+            f"{p}/" if head.startswith("160000") else p for head, _, p in staged
+        )
+        untracked = git.names(*others)
+    else:
+        with store.scratch() as empty:
+            tracked, index = {}, Path(empty.variables["GIT_INDEX_FILE"])
+            untracked = store.at(folder, index).names(*others)
+    for path in (*tracked, *untracked):
+        if not path.endswith("/"):
+            yield prefix + path, path in tracked
+        elif os.path.lexists(folder / path / ".git") and not (folder / path).is_symlink():
+            yield from _listed(store, folder / path, prefix + path, excludes)
+
+
+def _outside_rules(root: Path) -> list[str]:
+    """Ignore rules that hold in the workspace but are not in its tree."""
+    if (git := repository_at(root)) is None:
+        return []
+    exclude, up = git.text("rev-parse", "--git-path", "info/exclude", "--show-cdup").split("\n")
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
+    personal = git.text("config", "--path", "--default", str(default), "core.excludesFile")
+    above = [folder / ".gitignore" for folder in reversed(root.parents[: up.count("/")])]
+    rules = [
+        line
+        for file in (root / personal, root / exclude, *above)
+        if file.is_file()
+        for line in file.read_text("utf-8-sig", errors="replace").replace("\0", "").splitlines()
+        if line and not line.startswith("#")
+    ]
+    # Below the repository's top, a rule that is anchored there would match the wrong files.
+    return [rule for rule in rules if not up or "/" not in rule.removeprefix("**/").rstrip("/")]
+
+
+def _shared_folders(root: Path, files: list[str], share: Sequence[str]) -> list[str]:
+    """Folders that `share` names, beside or below anything that the snapshot holds."""
+    folders = {""}
+    for path in files:
+        while (path := path.rpartition("/")[0]) not in folders:
+            folders.add(path)
+    found: set[str] = set()
+    for entry in share:
+        for folder in [""] if "/" in entry else folders:
+            if "*" in entry:
+                found.update(str(p.relative_to(root)) for p in (root / folder).glob(entry))
+            else:
+                found.add(os.path.join(folder, entry))
+    taken = folders.union(files)
+    return sorted(p for p in found - taken if os.path.isdir(f"{root}/{p}") and printable(p) == p)
+
+
+def _check_limits(path: str, size: int, total: int, count: int) -> None:
+    if size > limits.FILE:
+        problem = f"{printable(path)} is over the limit of {limits.spell(limits.FILE)} a file"
+    elif total > limits.SNAPSHOT:
+        problem = f"The workspace is over the limit of {limits.spell(limits.SNAPSHOT)}"
+    elif count > limits.SNAPSHOT_FILE_COUNT:
+        problem = f"The workspace is over the limit of {limits.SNAPSHOT_FILE_COUNT:,} files"
+    else:
+        return
+    raise LimitExceeded(
+        f"{problem}. Untrack and ignore large files; `share` in relay.toml can lend their folder."
+    )

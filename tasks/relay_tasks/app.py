@@ -1,0 +1,50 @@
+"""The Celery app. Messages are only doorbells, so none is held, delayed or answered."""
+
+from typing import Any
+
+from celery import Celery, bootsteps
+
+from relay.handlers.worker import Worker
+from relay.jobs.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
+from relay.machines.state import Stage
+from relay.settings import Settings
+
+
+class Nudge(bootsteps.StartStopStep):
+    """Wakes the event loop. Without prefetch, a thread pool otherwise idles 0.9 s between tasks."""
+
+    requires = ("celery.worker.components:Timer",)
+
+    def start(self, parent: Any) -> None:
+        parent.timer.call_repeatedly(0.05, lambda: None)
+
+
+def create_app(settings: Settings) -> "Celery[Any]":
+    assert settings.redis_url
+    app: Celery[Any] = Celery("relay")
+    app.conf.update(
+        broker_url=broker_url(settings.redis_url),
+        broker_transport_options=TRANSPORT_OPTIONS,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        # A worker that holds an unacknowledged message crashes when Redis restarts.
+        task_acks_late=False,
+        worker_disable_prefetch=True,
+        worker_prefetch_multiplier=1,
+        task_ignore_result=True,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    assert app.steps is not None
+    app.steps["worker"].add(Nudge)
+    return app
+
+
+def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
+    """One task for each kind of job. Any of them takes whichever job is the oldest."""
+    for stage in Stage:
+
+        @app.task(name=task_name(stage), shared=False)
+        def answer() -> None:
+            worker.work(list(Stage))

@@ -1,0 +1,40 @@
+"""Beat, which runs the sweep in its own process so that it never waits behind other work."""
+
+import logging
+from typing import Any
+
+from celery import Celery
+from celery.beat import ScheduleEntry, Scheduler, Service
+from redis import RedisError
+
+from relay.engine import Engine
+from relay.handlers.sweep import sweep
+from relay.store.database import DatabaseDown
+
+log = logging.getLogger(__name__)
+
+
+class InProcess(Scheduler):
+    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
+        try:
+            self.app.tasks[str(entry.task)]()
+        except (DatabaseDown, RedisError) as error:
+            log.warning("%s is put off: %s", entry.name, error)
+
+    @property
+    def producer(self) -> Any:
+        """Nothing is published, so beat need not wait for the broker."""
+
+
+def run(app: "Celery[Any]", engine: Engine) -> None:
+    @app.task(name="relay.sweep", shared=False)
+    def sweep_task() -> None:
+        sweep(engine)
+
+    seconds = engine.settings.sweep_seconds
+    app.conf.update(
+        beat_schedule={"sweep": {"task": "relay.sweep", "schedule": seconds}},
+        beat_max_loop_interval=seconds,
+        result_expires=None,
+    )
+    Service(app, scheduler_cls=InProcess).start()
