@@ -19,7 +19,7 @@ from relay.machines.state import Cause, Failure
 from relay.sandbox import toolchains
 from relay.sandbox.gateway import Gateway
 from relay.sandbox.process import Stalled, TimedOut
-from relay.sandbox.room import Room
+from relay.sandbox.room import SHELL, Room
 from relay.settings import Settings
 
 CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
@@ -90,12 +90,16 @@ class Codex:
         view = sandbox.view(room)
         program.configure(room.folder("state"), view.workdir, view.home, port, network=network)
         files = [path for path in map(Path, self._argv()) if path.is_absolute() and path.is_file()]
+        path = room.variables["PATH"]
+        if bundled := program.bundled_bubblewrap(self.name):
+            path = f"{bundled.parent}:{path}"  # it knows the errors of its own bubblewrap only
         return replace(
             room,
             readable=[*room.readable, *files, *toolchains.readable_for([], files, room.user_home)],
             ports=[*room.ports, port],
             variables={
                 **room.variables,
+                "PATH": path,
                 "CODEX_HOME": str(view.state),
                 program.TOKEN_VARIABLE: gateway.token,
             },
@@ -116,17 +120,40 @@ class _Turn:
         try:
             server.call("initialize", {"clientInfo": {"name": "relay", "version": __version__}})
             server.notify("initialized")
+            policy = self._sandbox_policy(server)
             if failure := self._open_session(server):
                 return failure
             prompt = [{"type": "text", "text": self.assignment.prompt}]
             turn = {"threadId": self.session_id, "input": prompt, "outputSchema": CLAIM_SCHEMA}
-            server.call("turn/start", turn)
+            server.call("turn/start", {**turn, "sandboxPolicy": policy})
         except Rejected as error:
             return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:TEXT])
         return next(filter(None, map(self._observe, server.notifications())))
 
     def noise(self, text: str) -> None:
         self.assignment.progress("output", text)
+
+    def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
+        """Try Codex's own sandbox: where it is broken, every command fails and Codex says nothing."""
+        probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "workspaceWrite"}}
+        try:
+            result = server.call("command/exec", probe)
+        except Rejected as error:
+            result = {"exitCode": 1, "stderr": error}
+        match result:
+            case {"exitCode": int(code), "stderr": said} if code:
+                problem = f"Codex's own sandbox does not work here ({str(said).strip()[:500]})."
+            case _:
+                return None
+        if not self.assignment.sandbox.confines:
+            raise Unavailable(f"{problem} With no sandbox at all, Relay runs no agent.")
+        self._warn(f"{problem} Relay's alone confines it.")
+        network = "enabled" if self.assignment.room.network else "restricted"
+        return {"type": "externalSandbox", "networkAccess": network}
+
+    def _warn(self, text: str) -> None:
+        self.warnings = [*self.warnings, text[:TEXT]][-MOST_WARNINGS:]
+        self.assignment.progress("warning", text[:TEXT])
 
     def _open_session(self, server: AppServer) -> Failure | None:
         resume = self.assignment.resume
@@ -174,8 +201,7 @@ class _Turn:
                 self.answer = text
                 progress("message", text[:TEXT])
             case "error", {"error": {"message": str(text)}}:  # not final: reconnects use it too
-                self.warnings = [*self.warnings, text[:TEXT]][-MOST_WARNINGS:]
-                progress("warning", text[:TEXT])
+                self._warn(text)
             case "turn/completed", {"turn": {"status": "completed"}}:
                 return self._claim()
             case "turn/completed", {"turn": {"error": {"message": str(text)}}}:

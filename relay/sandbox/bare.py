@@ -15,6 +15,7 @@ REAPER = Path(__file__).with_name("reaper.py")
 
 class Bare:
     name = "none"
+    confines = False
 
     def view(self, room: Room) -> View:
         return View(room.copy, room.folder("home"), room.folder("state"))

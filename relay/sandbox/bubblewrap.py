@@ -35,6 +35,7 @@ NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 
 class Bubblewrap:
     name = "bubblewrap"
+    confines = True
 
     def __init__(self, program: str) -> None:
         self.program = program

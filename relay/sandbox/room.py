@@ -50,6 +50,9 @@ class Sandbox(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def confines(self) -> bool: ...
+
     def view(self, room: Room) -> View: ...
 
     def start(

@@ -146,7 +146,9 @@ class Store:
         (self.path / "whole" / tree).touch()
 
     def entries(self, tree: str, *only: str) -> dict[str, Entry]:
-        listed = (line.partition("\t") for line in self.git.names("ls-tree", "-r", "-z", tree, *only))
+        listed = (
+            line.partition("\t") for line in self.git.names("ls-tree", "-r", "-z", tree, *only)
+        )
         return {path: Entry(head[:6], head[-40:]) for head, _, path in listed}
 
     def read(self, blob: str) -> bytes:

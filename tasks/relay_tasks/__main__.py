@@ -2,6 +2,9 @@
 
 import logging
 import sys
+import warnings
+
+from celery.exceptions import SecurityWarning
 
 from relay.engine import Engine
 from relay.settings import Settings
@@ -22,6 +25,7 @@ def main(role: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Redacting(f"%(asctime)s {role} %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle; only JSON is accepted
     logging.getLogger("relay").setLevel(logging.INFO)
     ROLES[role](create_app(settings), engine)
 

@@ -1,0 +1,25 @@
+import pytest
+
+from tests.support.machine import Machine
+
+
+@pytest.fixture(scope="session")
+def machine(tmp_path_factory):
+    """One stack for the tests that leave it in good order."""
+    shared = Machine(tmp_path_factory.mktemp("machine"))
+    shared.relay("up")
+    yield shared
+    shared.relay("down")
+
+
+@pytest.fixture
+def new_machine(tmp_path):
+    made = []
+
+    def make(folder=None, **options):
+        made.append(Machine(folder or tmp_path / f"machine-{len(made)}", **options))
+        return made[-1]
+
+    yield make
+    for each in reversed(made):
+        each.relay("down")

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.things import PATH, repository
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=200
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def empty_environment(tmp_path_factory):
+    """No test can pick up a key, a login or a Git configuration of this machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if not name.startswith("PYTEST_"):
+                patch.delenv(name)
+        patch.setenv("PATH", PATH)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return repository(tmp_path / "project", {"value.txt": "old\n", "notes.txt": "notes\n"})

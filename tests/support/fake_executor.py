@@ -1,0 +1,37 @@
+"""An executor that follows a script: each attempt takes the next step, and the last one repeats."""
+
+from dataclasses import dataclass, field
+
+from relay.contracts.result import Claim, Verdict
+from relay.executors.base import LOCAL_CAPABILITIES, Report, Transcript, cut_short
+from relay.jobs.routing import Offer
+from relay.sandbox.process import Stalled, TimedOut
+from relay.sandbox.room import shell
+
+
+@dataclass
+class FakeExecutor:
+    """A step is a shell command after which it claims a pass, or a function of the assignment."""
+
+    steps: list = field(default_factory=lambda: [":"])
+    assignments: list = field(default_factory=list)
+
+    def offer(self):
+        return Offer(name="codex", version="fake", priority=100, capabilities=LOCAL_CAPABILITIES)
+
+    def run(self, assignment):
+        self.assignments.append(assignment)
+        step = self.steps[min(len(self.assignments), len(self.steps)) - 1]
+        if callable(step):
+            return step(assignment)
+        try:
+            with assignment.sandbox.start(
+                assignment.room, shell(step), merge_stderr=True
+            ) as process:
+                process.send(assignment.prompt.encode(), last=True)
+                for chunk in process.chunks(assignment.watchdog):
+                    assignment.progress("output", chunk.decode(errors="replace"))
+        except (Stalled, TimedOut) as error:
+            return Report(cut_short(error))
+        session = assignment.resume or Transcript(f"session-{len(self.assignments):04}", b"history")
+        return Report(Claim(status=Verdict.PASS, summary="Done."), session)

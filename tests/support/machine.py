@@ -1,0 +1,95 @@
+"""A user's machine: a fresh home, an empty environment, and the real `relay` command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support.things import CODEX, KEY, PATH, eventually
+
+RELAY = str(Path(sys.executable).with_name("relay"))
+
+
+class Machine:
+    def __init__(self, folder, home="relay home", **variables):
+        self.folder, self.home = folder, folder / home
+        self.user_home = folder / "user"
+        self.user_home.mkdir(parents=True)
+        self.prefix = []
+        self.variables = {
+            "HOME": str(self.user_home),
+            "PATH": PATH,
+            "RELAY_HOME": str(self.home),
+            "RELAY_CODEX_BIN": CODEX,
+            "RELAY_LEASE_SECONDS": "4",
+            "OPENAI_BASE_URL": "http://127.0.0.1:9/v1",
+            **variables,
+        }
+
+    def start(self, *args, cwd=None, env=None):
+        return subprocess.Popen(
+            [*self.prefix, RELAY, *map(str, args)],
+            cwd=cwd or self.folder,
+            env={**self.variables, **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def relay(self, *args, code=0, stdin="", **options):
+        with self.start(*args, **options) as process:
+            try:
+                stdout, stderr = process.communicate(stdin, timeout=150)
+            finally:
+                process.kill()
+        assert process.returncode == code, f"{stdout}\n{stderr}\n{self.logs()}"
+        return subprocess.CompletedProcess(args, code, stdout, stderr)
+
+    def json(self, *args, **options):
+        return json.loads(self.relay(*args, "--json", **options).stdout)
+
+    def logs(self):
+        return "\n".join(f.read_text()[-1000:] for f in self.home.glob("stack/logs/*.log"))
+
+    def stack(self):
+        """The ids of the supervisor and of all that descends from it, with their arguments."""
+        parents, arguments = {}, {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                parents[int(folder.name)] = int(
+                    (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
+                )
+                arguments[int(folder.name)] = (
+                    (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
+                )
+        family = [int((self.home / "stack" / "supervisor.lock").read_text())]
+        for pid in family:
+            family += [child for child, parent in parents.items() if parent == pid]
+        return {pid: arguments[pid] for pid in family if arguments.get(pid)}
+
+    def pid_of(self, words):
+        return next((pid for pid, arguments in self.stack().items() if words in arguments), None)
+
+    def crash(self):
+        """kill -9 of every process at once, as a power cut would."""
+        pids = list(self.stack())
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        eventually(lambda: not any(map(is_alive, pids)))
+
+
+def is_alive(pid):
+    try:
+        return bool(Path(f"/proc/{pid}/cmdline").read_bytes())  # a zombie has none
+    except OSError:
+        return False
+
+
+def with_model(server, decider="rules"):
+    return {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{server.url}/v1", "RELAY_DECIDER": decider}
