@@ -1,5 +1,6 @@
 """Settings, read from the environment."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -89,3 +90,13 @@ class Settings(BaseSettings):
 
     def current(self) -> "Settings":
         return self.load(self.environment())
+
+    def for_endpoint(self, base_url: str) -> "Settings":
+        """With this model server, and the key that came with it. No other key is sent there."""
+        own = self.openai_api_key if base_url == self.openai_base_url else None
+        key = self.home.variables().get(key_variable(base_url), own)
+        return self.model_copy(update={"openai_base_url": base_url, "openai_api_key": key})
+
+
+def key_variable(base_url: str) -> str:
+    return f"RELAY_{hashlib.sha256(base_url.encode()).hexdigest()[:12]}_KEY"

@@ -180,6 +180,7 @@ def _snapshot(
         root=str(root),
         user_home=str(Path.home().resolve()),
         variables=variables,
+        openai_base_url=_base_url(settings),
         tree=tree,
         ignore_rules=tuple(found.ignore_rules),
         shared=tuple(found.shared),
@@ -189,6 +190,12 @@ def _snapshot(
         branch_tip=start.tip if start else None,
     )
     return origin, earlier
+
+
+def _base_url(settings: Settings) -> str | None:
+    """The model server that this command names, or else the one that the stack last heard of."""
+    named = (s for s in (settings, settings.current()) if "openai_base_url" in s.model_fields_set)
+    return next((s.openai_base_url for s in named), None)
 
 
 def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:

@@ -1,4 +1,5 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import settings
@@ -21,6 +22,12 @@ def empty_environment(tmp_path_factory):
         patch.setenv("PATH", PATH)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
         yield
+
+
+@pytest.fixture
+def marker():
+    """A number of seconds for `sleep`, by which this test's processes can be told from others."""
+    return f"900.{uuid.uuid4().int % 10**12}"
 
 
 @pytest.fixture

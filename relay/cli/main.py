@@ -1,5 +1,7 @@
 """The command tree. A command's module is loaded only when it is run, so `--help` is instant."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -58,6 +60,8 @@ def relay() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # a short command spends a fifth of its time collecting imports
+    atexit.register(gc.freeze)
     try:
         _check_arguments()
         relay(prog_name=os.path.basename(sys.argv[0]))

@@ -68,6 +68,7 @@ class Origin(Value):
     root: str
     user_home: str
     variables: dict[str, str]
+    openai_base_url: str | None = None
     tree: str
     ignore_rules: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()

@@ -19,8 +19,9 @@ def build(
     terms: Terms, state: State, history: Sequence[str], patch: str, redactor: Redactor
 ) -> str:
     """Texts are redacted before they are cut, since half a secret would not be recognised."""
-    sessions = (s.id for a in state.attempts for s in (a.session, a.resumes) if s)
-    facts = Redactor(sessions).json(redactor.json(_facts(terms, state, history, patch)))
+    sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
+    references = Redactor(name for session in sessions for name in (session.id, session.file))
+    facts = references.json(redactor.json(_facts(terms, state, history, patch)))
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
     for length, count in ALLOWANCES:
         packet = {"acceptance_criteria": criteria, **_cut(facts, length, count)}

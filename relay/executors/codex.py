@@ -134,7 +134,7 @@ class _Turn:
         self.assignment.progress("output", text)
 
     def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
-        """Try Codex's own sandbox: where it is broken, every command fails and Codex says nothing."""
+        """Try Codex's own sandbox. If it is broken, every command fails and Codex says nothing."""
         probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "workspaceWrite"}}
         try:
             result = server.call("command/exec", probe)

@@ -77,7 +77,9 @@ class Worker:
             found = workflows.load(connection, ticket.run_id)
             outbox.fence(connection, ticket)
         settings = self.engine.settings.current()
-        known = settings.environment()
+        origin, known = found.terms.origin, settings.environment()
+        if origin.openai_base_url and origin.machine == settings.home.machine_id:
+            settings = settings.for_endpoint(origin.openai_base_url)
         self.engine.redactor.learn_environment(known)
         self.engine.redactor.learn(known.get(name, "") for name in found.terms.config.secrets.names)
         return Job(

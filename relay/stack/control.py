@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from relay import __version__
 from relay.errors import Unavailable
 from relay.files import is_locked, locked
-from relay.settings import Settings
+from relay.settings import Settings, key_variable
 from relay.stack.layout import Layout, Ready
 
 PATIENCE = 90
@@ -61,6 +61,9 @@ def running(
 
 def hand_over(settings: Settings, names: Sequence[str] = ()) -> None:
     given = {name: os.environ[name] for name in (*HANDED_OVER, *names) if os.environ.get(name)}
+    if key := given.get("OPENAI_API_KEY"):
+        base_url = given.get("OPENAI_BASE_URL") or settings.current().openai_base_url
+        given[key_variable(base_url)] = key
     if codex := shutil.which(settings.codex_bin):
         given["RELAY_CODEX_BIN"] = os.path.abspath(codex)
     elif "codex_bin" in settings.model_fields_set:

@@ -15,9 +15,9 @@ from relay.files import remove
 from relay.stack.layout import Layout
 
 OLDEST_POSTGRES = 13
-NOBODY = 65534
+NOBODY = 65534  # initdb wants an id that has a name, and this one has everywhere
 # Postgres refuses root. Neither way around that adds a user or opens up a folder.
-IN_USER_NAMESPACE = ("unshare", "--map-user=1000", "--map-group=1000")
+IN_USER_NAMESPACE = ("unshare", f"--map-user={NOBODY}", f"--map-group={NOBODY}")
 AS_NOBODY = (
     *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--pdeathsig=keep"),
     *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"),

@@ -67,6 +67,7 @@ class Supervisor:
         layout = self.layout
         with ExitStack() as stack:
             running = self._acquire(stack, layout.running, "Another supervisor runs in this home.")
+            os.dup(running)  # never closed, so that the lock lasts as long as the process
             os.ftruncate(running, 0)
             os.write(running, str(os.getpid()).encode())
             on_claimed()

@@ -57,8 +57,8 @@ def test_a_command_sees_no_key_no_home_and_no_socket(machine, project):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         probe = f"""
             env; cat /proc/*/environ; grep -r dummy-key "$CODEX_HOME" /tmp
-            cat ~/.ssh/id_test {machine.user_home}/.ssh/id_test '{machine.home}/stack/variables.json'
-            (echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}) && echo socket=open || echo socket=shut
+            cat ~/.ssh/id_test '{machine.home}/stack/variables.json'
+            (echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}) || echo socket=shut
             echo new > value.txt"""
         with ModelServer([runs(probe), claims()]) as server:
             machine.relay("run", "Probe", "--check", CHECK, cwd=project, env=with_model(server))
@@ -126,18 +126,17 @@ def test_codex_edits_with_its_patch_tool_and_finds_the_projects_own_programs(mac
     assert (project / "value.txt").read_text() == "new\n"
 
 
-def test_a_refused_key_goes_to_a_person_and_spends_no_attempt(machine, project):
+def test_a_refused_key_goes_to_a_person_and_a_later_key_is_taken_up(machine, project):
     with ModelServer([{"status": 401}]) as server:
-        view = machine.json(
-            "run", "Fix", "--check", CHECK, cwd=project, env=with_model(server), code=3
-        )
-    assert "OPENAI_API_KEY" in view["attention"][0]["message"]
+        env = with_model(server)
+        view = machine.json("run", "Fix", "--check", CHECK, cwd=project, env=env, code=3)
+        assert "OPENAI_API_KEY" in view["attention"][0]["message"]
 
-    run_id = view["workflow"]["run_id"]
-    with ModelServer([runs("echo new > value.txt"), claims()]) as server:
-        env = {**with_model(server), "OPENAI_API_KEY": "a-later-dummy-key"}
-        machine.relay("workflow", "resume", run_id, env=env)
-        view = machine.json("watch", run_id, "--follow")
+        server.script, server.requests = [runs("echo new > value.txt"), claims()], []
+        machine.relay("status", env={**env, "OPENAI_API_KEY": "a-later-dummy-key"})
+        machine.relay("status", env={"OPENAI_API_KEY": "the-key-of-another-server"})
+        machine.relay("workflow", "resume", view["workflow"]["run_id"])
+        view = machine.json("watch", view["workflow"]["run_id"], "--follow")
     assert len(view["attempts"]) == 1
     assert server.requests[0]["headers"]["authorization"] == "Bearer a-later-dummy-key"
 

@@ -49,7 +49,7 @@ def turn(fault, prompt):
         Path("answer.json").write_text(sys.stdin.readline())
     complete("All done!" if fault == "answers-in-prose" else CLAIM)
     if fault == "lingers":
-        subprocess.Popen(["sleep", "7001"], start_new_session=True)
+        subprocess.Popen(["sleep", prompt], start_new_session=True)
         time.sleep(1000)
 
 
@@ -65,6 +65,10 @@ def main(fault):
         elif method.startswith("thread/"):
             other = method == "thread/resume" and fault == "resumes-another"
             send(id=request["id"], result={"thread": {"id": "2222" if other else SESSION}})
+        elif method == "command/exec":
+            send(
+                id=request["id"], result={"exitCode": int(fault == "has-no-sandbox"), "stderr": ""}
+            )
         elif "id" in request:
             send(id=request["id"], result={})
         if method == "turn/start":

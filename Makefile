@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
+PINS := pyproject.toml deploy/constraints.txt
+
+.PHONY: quickstart test check bench
+
+quickstart: .venv/runtime.done
+	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
+
+test: .venv/test.done
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+check: .venv/check.done
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/test.done
+	$(BIN)/python -m tests.benchmarks.warm_run
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.done: $(PINS) | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/%.done: $(PINS) | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,69 @@
+"""The manual's examples run, and its reference names what the code has."""
+
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import click
+import pytest
+
+from relay.cli.main import COMMANDS, relay
+from relay.contracts.config import Config
+from relay.settings import Settings
+from tests.support.machine import RELAY, with_model
+from tests.support.model_server import ModelServer, claims, runs
+from tests.support.things import PATH, REPOSITORY, contents
+
+DOCS = REPOSITORY / "docs"
+EXAMPLES = DOCS / "examples"
+PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def test_the_quickstart_delivers_a_verified_change_and_uses_no_key(tmp_path):
+    before = contents(EXAMPLES)
+    with ModelServer() as server:
+        shown = subprocess.check_output(
+            ["sh", EXAMPLES / "quickstart.sh", Path(RELAY).parent],
+            env={"PATH": PATH, "TMPDIR": str(tmp_path), **with_model(server, decider="openai")},
+            text=True,
+        )
+    for words in ("dropped   test_invoice.py", "PASS python3 -m unittest", "Receipt", "+ round("):
+        assert words in shown
+    assert server.decider_requests == list(tmp_path.iterdir()) == []
+    assert contents(EXAMPLES) == before
+
+
+def test_the_example_contract_runs(machine, tmp_path):
+    project = shutil.copytree(EXAMPLES / "invoice", tmp_path / "invoice")
+    with ModelServer([runs("sed -i 's|// 100|// 100 + 1|' invoice.py"), claims()]) as server:
+        env = {**with_model(server), "PATH": f"{Path(RELAY).parent}:{PATH}"}
+        machine.relay("run", EXAMPLES / "task.json", cwd=project, env=env)
+    assert '"status": "PASS"' in (project / "docs/agent-results/BILL-212.json").read_text()
+
+
+def test_the_configuration_page_shows_every_key_and_variable():
+    page = (DOCS / "configuration.md").read_text()
+    example = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert Config.model_validate(example).model_fields_set == set(Config.model_fields)
+    variables = [field.alias for field in Settings.model_fields.values() if field.alias]
+    assert [name for name in variables if f"`{name}`" not in page] == []
+
+
+def test_the_command_line_page_names_every_command_and_flag():
+    def words(name, command):
+        yield name
+        yield from (p.opts[0] for p in command.params if isinstance(p, click.Option))
+        for inner in getattr(command, "commands", {}).items():
+            yield from words(*inner)
+
+    page = (DOCS / "command-line.md").read_text()
+    every = [word for name in COMMANDS for word in words(name, relay.get_command(None, name))]
+    assert [word for word in every if word not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []

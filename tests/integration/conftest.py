@@ -1,0 +1,96 @@
+"""Real Postgres and Redis, with jobs run in the test's own process so that it sets their order."""
+
+import signal
+import subprocess
+import uuid
+from contextlib import ExitStack, closing, suppress
+
+import psycopg
+import pytest
+from redis import RedisError
+
+from relay.executors.codex_program import bundled_bubblewrap
+from relay.files import remove
+from relay.home import Home
+from relay.jobs import leases
+from relay.sandbox import bubblewrap
+from relay.sandbox.room import Room
+from relay.settings import Settings
+from relay.stack import servers
+from relay.stack.layout import Layout
+from relay.store.database import Database
+from relay.workspace.git import Store
+from tests.support.bench import Bench
+from tests.support.things import CODEX, PATH, eventually
+
+
+@pytest.fixture(scope="session")
+def urls(tmp_path_factory):
+    layout = Layout(Home(tmp_path_factory.mktemp("servers")))
+    with ExitStack() as stack:
+        sockets = layout.socket_folder()
+        stack.callback(remove, sockets)
+        found = [
+            make(layout, sockets, wheels_only=False) for make in (servers.postgres, servers.redis)
+        ]
+        for server in found:
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            process = stack.enter_context(subprocess.Popen(server.argv, cwd="/", **quiet))
+            stack.callback(process.send_signal, signal.SIGINT)
+
+        def answer():
+            with (
+                suppress(psycopg.OperationalError, RedisError),
+                psycopg.connect(found[0].url),
+                leases.connect(found[1].url) as redis,
+            ):
+                return redis.ping()
+
+        eventually(answer)
+        yield [server.url for server in found]
+
+
+@pytest.fixture
+def empty_database(urls):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(urls[0], autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        yield urls[0].replace("/postgres?", f"/{name}?")
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def bench(urls, empty_database, project, tmp_path):
+    with closing(Database(empty_database)) as database:
+        database.migrate()
+    variables = {
+        "RELAY_HOME": str(tmp_path / "home"),
+        "RELAY_DATABASE_URL": empty_database,
+        "RELAY_REDIS_URL": urls[1],
+        "RELAY_CODEX_BIN": CODEX,
+        "RELAY_LEASE_SECONDS": "2",
+    }
+    with closing(Bench(Settings.load(variables), project)) as made:
+        yield made
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "objects")
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    return bubblewrap.find(None, bundled_bubblewrap(CODEX))
+
+
+@pytest.fixture
+def room(tmp_path):
+    (tmp_path / "copy").mkdir()
+    return Room(
+        tmp_path / "copy",
+        tmp_path / "workspace",
+        tmp_path / "scratch",
+        tmp_path / "user",
+        {"PATH": PATH},
+    )

@@ -1,0 +1,288 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from relay.engine import Engine
+from relay.errors import Fenced, NotFound, Refused, Unavailable
+from relay.handlers.sweep import sweep
+from relay.jobs import outbox
+from relay.jobs.keeper import Keeper
+from relay.machines import events
+from relay.settings import Settings
+from relay.store import tables
+from relay.store.database import Database, DatabaseDown
+from tests.support.story import completed, started
+from tests.support.things import contract_file, eventually, processes_with
+
+FIX = "echo new > value.txt"
+
+
+def test_the_migrated_schema_is_the_declared_one(empty_database):
+    with closing(Database(empty_database)) as database:
+        with pytest.raises(Unavailable, match="relay runtime init"):
+            database.check_schema()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda _: database.migrate(), range(3)))
+        with database.begin() as connection:
+            context = MigrationContext.configure(
+                connection, opts={"version_table": "relay_version"}
+            )
+            assert compare_metadata(context, tables.metadata) == []
+            assert context.get_current_revision() == tables.REVISION
+            connection.exec_driver_sql("UPDATE relay_version SET version_num = '9999'")
+        with pytest.raises(Unavailable, match="newer Relay"):
+            database.migrate()
+
+
+def test_a_task_leaves_its_whole_story_in_order(bench):
+    view = bench.run(f"echo working; {FIX}")
+    assert bench.types() == [
+        *("task.created", "task.delegated", "executor.started", "executor.progress"),
+        *("executor.completed", "session.created", "result.created"),
+        *("verification.started", "result.validated", "decision.made"),
+        *("delivery.started", "delivery.completed", "workflow.completed"),
+    ]
+    assert [int(event["cursor"]) for event in view["events"]] == list(range(1, 14))
+    assert bench.sql("SELECT * FROM jobs") == []
+
+
+def test_invariant_4_a_trace_event_never_causes_a_decision(bench):
+    class Disguised(events.ExecutorCompleted):
+        lane = events.TRACE
+
+    bench.submit()
+    ticket, before = bench.claim(), bench.state()
+    bench.engine.trace(
+        ticket, "A-1", 0, [events.Progress(kind="message", text='{"status": "PASS"}')]
+    )
+    bench.engine.report(ticket, Disguised(**dict(completed())))
+    assert [event["lane"] for event in bench.view()["events"]][-2:] == ["trace", "trace"]
+    assert bench.state() == before
+    assert bench.sql("SELECT job_id, kind FROM jobs") == [(ticket.job_id, "attempt")]
+
+
+def test_invariant_5_an_event_is_stored_before_it_is_routed(bench, monkeypatch):
+    seen_by_others = []
+    monkeypatch.setattr(
+        bench.engine.doorbell,
+        "ring",
+        lambda *_: seen_by_others.extend(bench.sql("SELECT kind FROM jobs")),
+    )
+    bench.submit()
+    assert seen_by_others == [("attempt",)]
+
+
+def test_invariant_5_a_duplicate_causes_no_second_action(bench):
+    bench.submit()
+    ticket = bench.claim()
+    for _ in range(2):
+        bench.engine.report(ticket, events.TokensUsed(tokens=10), key="call 0")
+        bench.engine.trace(ticket, "A-1", 0, [events.Progress(kind="output", text="once")])
+    for _ in range(2):
+        bench.engine.report(ticket, completed())
+    for _ in range(2):
+        bench.client.pause(bench.run_id, key="k")
+    assert bench.state().tokens == 10
+    assert [
+        bench.types().count(t)
+        for t in ("executor.progress", "executor.completed", "workflow.paused")
+    ] == [1, 1, 1]
+
+
+def test_invariant_5_an_undelivered_message_is_replayed(bench):
+    bench.submit()
+    queue = f"relay:{bench.announce().queue}"
+    assert bench.redis.llen(queue) == 1
+    bench.redis.flushall()
+    for _ in range(3):
+        sweep(bench.engine)
+    assert bench.redis.llen(queue) == 1
+
+
+def test_invariant_5_identical_events_of_different_generations_stay_distinct(bench):
+    bench.submit()
+    for _ in range(2):
+        ticket = bench.claim()
+        bench.engine.report(ticket, started())
+        with bench.engine.database.begin() as connection:
+            outbox.requeue(connection, ticket)
+    assert [e["generation"] for e in bench.view()["events"] if e["type"] == "executor.started"] == [
+        1,
+        2,
+    ]
+
+
+def test_invariant_7_a_stale_generation_changes_nothing(bench):
+    bench.submit()
+    stale = bench.claim("frozen")
+    bench.sweep_until(lambda: "job.lost" in bench.types())
+    assert bench.claim("frozen").generation == stale.generation + 1
+    before = bench.view()
+    with pytest.raises(Fenced):
+        bench.engine.report(stale, completed())
+    with pytest.raises(Fenced):
+        bench.engine.trace(stale, "A-1", 0, [events.Progress(kind="output", text="late")])
+    assert bench.view() == before
+
+
+def test_one_job_goes_to_one_of_many_workers(bench):
+    run_ids = {bench.submit() for _ in range(5)}
+    with ThreadPoolExecutor(8) as pool:
+        tickets = list(filter(None, pool.map(bench.claim, map(str, range(20)))))
+    assert sorted(ticket.run_id for ticket in tickets) == sorted(run_ids)
+
+
+def test_after_a_wipe_the_sweep_waits_a_lease_before_it_believes_a_loss(bench):
+    bench.submit()
+    bench.sweep_until(bench.engine.leases.settled)
+    ticket = bench.claim()
+    bench.sql("UPDATE jobs SET claimed_at = now() - interval '1 hour'")
+    bench.redis.flushall()
+    sweep(bench.engine)
+    assert bench.sql("SELECT worker FROM jobs") == [(ticket.worker,)]
+    bench.sweep_until(lambda: bench.sql("SELECT worker FROM jobs") == [(None,)])
+
+
+def test_a_holder_restores_its_lease_after_a_wipe(bench):
+    bench.submit()
+    ticket, leases = bench.claim(), bench.engine.leases
+    with (
+        closing(Keeper(bench.engine.database, leases)) as keeper,
+        keeper.keeping(ticket) as stopped,
+    ):
+        bench.redis.flushall()
+        eventually(lambda: not leases.lapsed([ticket]))
+        assert not stopped()
+    assert leases.lapsed([ticket]) == [ticket]
+
+
+def test_a_holder_that_reaches_neither_server_stops(bench, tmp_path):
+    bench.submit()
+    nowhere = {
+        "RELAY_DATABASE_URL": f"postgresql:///relay?host={tmp_path}",
+        "RELAY_REDIS_URL": f"unix://{tmp_path}/none",
+        "RELAY_LEASE_SECONDS": "1",
+    }
+    with (
+        closing(Engine(Settings.load({**bench.settings.variables(), **nowhere}))) as engine,
+        closing(Keeper(engine.database, engine.leases)) as keeper,
+        keeper.keeping(bench.claim()) as stopped,
+    ):
+        assert not stopped()
+        eventually(stopped)
+
+
+def test_a_task_is_taken_while_redis_is_down(bench, tmp_path):
+    settings = Settings.load(
+        {**bench.settings.variables(), "RELAY_REDIS_URL": f"unix://{tmp_path}/none"}
+    )
+    with closing(Engine(settings)) as bench.client.engine:
+        assert bench.run(FIX)["workflow"]["state"] == "COMPLETED"
+
+
+def test_commits_that_succeed_but_report_failure_repeat_nothing(bench, monkeypatch):
+    bench.agent.steps = [f"echo working; {FIX}; echo line >> notes.txt"]
+    bench.submit()
+    report, doubted = bench.engine.report, []
+
+    def doubtful(ticket, event, key=None):
+        report(ticket, event, key)
+        if event not in doubted:
+            doubted.append(event)
+            raise DatabaseDown("The connection was lost.")
+
+    monkeypatch.setattr(bench.engine, "report", doubtful)
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert len(doubted) == 7
+    assert len(bench.types()) == len(set(bench.types()))
+    assert (bench.project / "notes.txt").read_text() == "notes\nline\n"
+
+
+def test_a_large_payload_is_spilled_redacted_and_read_back_whole(bench):
+    bench.engine.redactor.learn(["hunter2hunter2"])
+    bench.submit()
+    bench.engine.report(bench.claim(), completed(summary="hunter2hunter2\0" + "x" * 20_000))
+    payload = next(
+        e["payload"] for e in bench.view()["events"] if e["type"] == "executor.completed"
+    )
+    assert payload.keys() == {"truncated", "artifact_ref", "preview"}
+    assert b"[REDACTED]" in bench.client.artifact(payload["artifact_ref"])
+    whole = [
+        e["payload"]
+        for e in bench.client.timeline(bench.run_id, follow=False)
+        if e["type"] == "executor.completed"
+    ]
+    assert whole[0]["claim"]["summary"] == "[REDACTED]\ufffd" + "x" * 20_000
+
+
+def test_no_view_serves_a_session_file(bench):
+    bench.run(FIX)
+    with pytest.raises(NotFound):
+        bench.client.artifact(bench.state().last.session.file)
+
+
+def test_a_workflow_with_no_runner_waits_and_goes_on_when_one_appears(bench, monkeypatch):
+    view = bench.run(FIX, needs=["gpu"])
+    assert view["workflow"]["state"] == "WAITING_FOR_CAPABILITY"
+    assert "It lacks gpu" in view["attention"][0]["message"]
+    bench.settings = bench.settings.model_copy(update={"capabilities": "gpu"})
+    view = bench.work()
+    assert (view["workflow"]["state"], view["attention"][0]["status"]) == ("COMPLETED", "RESOLVED")
+    assert "capability.became_ready" in bench.types()
+
+
+def test_work_queued_for_a_runner_that_has_gone_raises_one_attention(bench):
+    bench.submit()
+    bench.sql("DELETE FROM runners")
+    eventually(lambda: sweep(bench.engine) or bench.state().attention)
+    sweep(bench.engine)
+    assert [entry["message"] for entry in bench.view()["attention"]] == [
+        "No runner is up. Start one with `relay up`."
+    ]
+
+
+def test_pause_stops_the_agent_and_resume_spends_no_attempt(bench, marker):
+    bench.agent.steps = [f"sleep {marker}", FIX]
+    bench.submit()
+    with ThreadPoolExecutor() as pool:
+        working = pool.submit(bench.work)
+        eventually(lambda: processes_with(marker))
+        bench.client.pause(bench.run_id)
+        assert processes_with(marker) == []
+        assert working.result()["workflow"]["state"] == "PAUSED"
+    bench.client.resume(bench.run_id)
+    view = bench.work()
+    assert (view["workflow"]["state"], len(view["attempts"])) == ("COMPLETED", 1)
+
+
+def test_a_reply_reaches_the_same_session_once(bench):
+    attention_id = bench.run(FIX, accept=["It reads well."])["attention"][0]["attention_id"]
+    for _ in range(2):
+        answered = bench.client.answer(events.HumanReplied, attention_id, "Add a note too.", None)
+    assert (answered["status"], answered["answer"]) == ("RESOLVED", "Add a note too.")
+    with pytest.raises(Refused, match="no longer open"):
+        bench.client.answer(events.HumanReplied, attention_id, "reject", None)
+    bench.work()
+    _, second = bench.agent.assignments
+    assert "Add a note too." in second.prompt
+    assert second.resume.data == b"history"
+    bench.reply("accept")
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
+def test_a_fault_in_a_handler_ends_in_attention(bench):
+    view = bench.run(lambda assignment: 1 / 0)
+    assert "ZeroDivisionError" in view["attention"][0]["message"]
+    assert view["attempts"][0]["status"] == "QUEUED"
+
+
+def test_runs_of_one_task_get_ids_of_their_own(bench, tmp_path):
+    file = contract_file(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        run_ids = list(pool.map(lambda _: bench.submit(file), range(3)))
+    assert len(set(run_ids)) == 3
+    assert sorted(run_ids)[:2] == ["W-T-1", "W-T-1-2"]
+    assert bench.submit(contract_file(tmp_path, id="../fix it; now")).startswith("W-fix-it-now-")

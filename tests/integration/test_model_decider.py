@@ -1,0 +1,107 @@
+"""The `openai` decider, through the real client."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from relay.deciders.model import SCHEMA
+from tests.support.model_server import ModelServer, decides
+from tests.support.things import KEY
+
+FIX = "echo new > value.txt"
+
+
+@pytest.fixture
+def model(monkeypatch):
+    with ExitStack() as stack:
+
+        def serve(*decisions):
+            server = stack.enter_context(ModelServer(decisions=decisions))
+            monkeypatch.setenv("OPENAI_API_KEY", KEY)
+            monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+            return server
+
+        yield serve
+
+
+def payloads(view, type):
+    return [event["payload"] for event in view["events"] if event["type"] == type]
+
+
+def test_every_packet_and_answer_is_on_record(bench, model):
+    answer = decides(
+        "COMPLETE", rulings=[{"criterion": 1, "satisfied": True, "evidence": "See the patch."}]
+    )
+    server = model(answer)
+    view = bench.run(FIX, accept=["It says new."], check=[f"echo {KEY}; grep new value.txt"])
+    (request,) = (request["body"] for request in server.decider_requests)
+    (asked,), (made,) = payloads(view, "decision.requested"), payloads(view, "decision.made")
+    assert view["workflow"]["state"] == "COMPLETED"
+    assert bench.client.artifact(asked["packet"]).decode() == request["input"]
+    assert "+new" in json.loads(request["input"])["attempt"]["patch_head"]
+    assert KEY not in request["input"]
+    assert (made["answer"], made["model"], made["tokens"]) == (answer["text"], "gpt-5.6", 110)
+    assert made["response_id"] in server.stored
+    assert request["text"]["format"]["strict"] is True
+
+
+def test_the_schema_meets_the_rules_of_strict_mode():
+    def objects(schema):
+        if schema.get("type") == "object":
+            yield schema
+        inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ())]
+        for part in [*inner, *filter(None, [schema.get("items")])]:
+            yield from objects(part)
+
+    found = list(objects(SCHEMA))
+    assert len(found) == 3
+    assert all(
+        s["required"] == list(s["properties"]) and s["additionalProperties"] is False for s in found
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        ({"text": "Looks good!"}, "not valid JSON"),
+        (decides("SHIP_IT"), "decision must be"),
+        ({"refusal": "No."}, "refused: No."),
+        ({**decides("COMPLETE"), "incomplete": True}, "incomplete (max_output_tokens)"),
+    ],
+)
+def test_an_invalid_answer_is_rejected_and_asked_again_once(bench, model, answer, problem):
+    server = model(answer)
+    view = bench.run(FIX)
+    assert len(server.decider_requests) == len(payloads(view, "decision.rejected")) == 2
+    assert (
+        problem
+        in json.loads(server.decider_requests[1]["body"]["input"])["your_last_answer_was_rejected"]
+    )
+    assert problem in view["attention"][0]["message"]
+
+
+def test_a_busy_provider_is_asked_again_later_by_relay_and_not_by_the_client(bench, model):
+    server = model({"status": 500}, decides("COMPLETE"))
+    bench.agent.steps = [FIX]
+    bench.submit()
+    bench.work("attempt", "verify")
+    assert bench.worker.work(["decide"])
+    assert len(server.decider_requests) == 1
+    bench.sweep_until(lambda: bench.work()["workflow"]["state"] == "COMPLETED")
+    assert (len(server.decider_requests), bench.state().decisions) == (2, 1)
+
+
+@pytest.mark.parametrize("error", [{"status": 401}, {"status": 429, "code": "insufficient_quota"}])
+def test_what_no_retry_can_mend_goes_to_a_person(bench, model, error):
+    server = model(error)
+    assert "OPENAI_API_KEY" in bench.run(FIX)["attention"][0]["message"]
+    assert len(server.decider_requests) == 1
+
+
+def test_with_no_gap_the_model_answers_and_no_executor_starts(bench, model):
+    model(decides("COMPLETE", "Use a heap."))
+    view = bench.run(needs=["reasoning"], check=[])
+    assert (view["result"]["status"], view["result"]["summary"]) == ("PASS", "Use a heap.")
+    assert view["attempts"] == bench.agent.assignments == []
+    assert bench.client.verify(bench.run_id).ok

@@ -1,0 +1,181 @@
+from contextlib import contextmanager
+from dataclasses import replace
+
+import httpx2
+import pytest
+
+from relay.errors import Fenced, Unavailable
+from relay.sandbox import forwarding, toolchains
+from relay.sandbox.bare import Bare
+from relay.sandbox.gateway import Gateway
+from relay.sandbox.process import Watchdog
+from relay.sandbox.room import shell
+from tests.support.model_server import ModelServer, claims
+from tests.support.things import KEY, processes_with, write
+
+
+def run(sandbox, room, script, watchdog=None):
+    with sandbox.start(room, shell(script), merge_stderr=True) as process:
+        return b"".join(process.chunks(watchdog or Watchdog(60))).decode().strip()
+
+
+def greeter():
+    return forwarding.on_loopback(lambda connection: connection.sendall(b"hello"))
+
+
+def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, room, tmp_path):
+    write(tmp_path, {"user/.ssh/id": "", "tools/program": "", "lent/module": "", "beside": ""})
+    room = replace(
+        room, readable=[tmp_path / "tools"], lent={room.workspace / "deps": tmp_path / "lent"}
+    )
+    script = f"""
+        mount -o remount,rw {tmp_path}/tools
+        for at in . deps {tmp_path}/tools /usr /etc; do touch $at/new && echo wrote $at; done
+        for file in deps/module {tmp_path}/tools/program ~/.ssh/id {tmp_path}/beside /etc/shadow; do
+            cat $file && echo read ${{file##*/}}
+        done"""
+    done = [
+        line
+        for line in run(sandbox, room, script).split("\n")
+        if line.startswith(("wrote", "read"))
+    ]
+    assert done == ["wrote .", "read module", "read program"]
+
+
+def test_it_has_its_own_processes_and_only_the_variables_that_it_is_given(
+    sandbox, room, monkeypatch
+):
+    monkeypatch.setenv("RELAY_DATABASE_URL", "secret")
+    names = {line.partition("=")[0] for line in run(sandbox, room, "env").split("\n")}
+    assert names == {"PATH", "HOME", "TMPDIR", "PWD", "SHLVL", "_"}
+    assert run(sandbox, room, "echo /proc/[0-9]*") == "/proc/1 /proc/2"
+
+
+def test_relays_home_stays_hidden_inside_a_mount(sandbox, room, tmp_path):
+    write(tmp_path, {"data/relay/stack/password": "", "data/other": ""})
+    room = replace(room, readable=[tmp_path / "data"], hidden=[tmp_path / "data/relay/stack"])
+    assert run(sandbox, room, f"find {tmp_path}/data -type f -printf '%f '") == "other"
+
+
+def test_the_network_is_closed_but_for_forwarded_ports(sandbox, room):
+    with greeter() as first, greeter() as second:
+        script = (
+            f"for port in {first} {second}; do cat < /dev/tcp/127.0.0.1/$port; done 2> /dev/null"
+        )
+        assert run(sandbox, room, script) == ""
+        assert run(sandbox, replace(room, ports=[first]), script) == "hello"
+        assert run(sandbox, replace(room, network=True), script) == "hellohello"
+
+
+def test_a_sandbox_that_cannot_start_is_not_taken_for_a_failing_command(sandbox, room, tmp_path):
+    assert run(sandbox, room, "echo bwrap: failed; exit 1") == "bwrap: failed"
+    with pytest.raises(Unavailable, match="could not start"):
+        run(sandbox, replace(room, readable=[tmp_path / "vanished"]), "true")
+
+
+def test_without_bubblewrap_nothing_is_left_running_either(room, marker):
+    escape = f"(setsid sleep {marker} > /dev/null 2>&1 &)"
+    assert run(Bare(), room, f"{escape}; pwd") == str(room.copy)
+    assert processes_with(marker) == []
+    with pytest.raises(Fenced):
+        run(
+            Bare(),
+            room,
+            f"{escape}; sleep {marker}",
+            Watchdog(60, stopped=lambda: len(processes_with(marker)) >= 2),
+        )
+    assert processes_with(marker) == []
+
+
+def test_toolchains_are_found_without_laying_open_what_is_around_them(tmp_path):
+    needed = [
+        *(".pyenv/shims/python", ".pyenv/versions/3.12/bin/python", ".pyenv/.git/HEAD"),
+        *(
+            ".nvm/versions/node/v22/bin/node",
+            ".nvm/versions/node/v22/include/node.h",
+            ".nvm/versions/node/v22/lib/npm",
+        ),
+        *(
+            ".local/bin/uv",
+            ".local/share/uv/python/3.13/bin/python",
+            ".local/share/uv/tools/ruff/pyvenv.cfg",
+            ".local/share/uv/tools/ruff/bin/ruff",
+        ),
+        *(".cargo/bin/rustup", ".rustup/settings.toml", "work/other/bin/script", "bin/mine"),
+    ]
+    private = [
+        ".local/share/keyrings/login",
+        ".cargo/credentials.toml",
+        "work/other/.env",
+        ".netrc",
+    ]
+    write(tmp_path, dict.fromkeys(needed + private, ""))
+    (tmp_path / ".local/bin/ruff").symlink_to("../share/uv/tools/ruff/bin/ruff")
+    path = [
+        ".pyenv/shims",
+        ".nvm/versions/node/v22/bin",
+        ".local/bin",
+        ".cargo/bin",
+        "work/other/bin",
+        "bin",
+        ".",
+        "gone/bin",
+    ]
+    mounts = toolchains.readable_for([tmp_path / folder for folder in path], [], tmp_path)
+    visible = [
+        name
+        for name in needed + private
+        if any((tmp_path / name).is_relative_to(m) for m in mounts)
+    ]
+    assert visible == needed
+
+
+@contextmanager
+def gateway_to(server, tokens_left=1000):
+    counted = []
+    gateway = Gateway(f"{server.url}/v1", KEY, tokens_left, counted.append, lambda: None)
+    with (
+        gateway.serving() as port,
+        httpx2.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"authorization": f"Bearer {gateway.token}"},
+        ) as client,
+    ):
+        yield client, counted
+
+
+def test_the_gateway_adds_the_key_and_counts_tokens_until_the_budget_is_spent():
+    with (
+        ModelServer([claims()], [claims()]) as server,
+        gateway_to(server, 200) as (client, counted),
+    ):
+        replies = [
+            client.post("/v1/responses", json={"stream": stream}) for stream in (True, False, True)
+        ]
+    assert [reply.status_code for reply in replies] == [200, 200, 400]
+    assert "response.completed" in replies[0].text
+    assert counted == [110, 110]
+    assert server.requests[0]["headers"]["authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "options", "status"),
+    [
+        ("POST", "/v1/responses", {"json": {}, "headers": {"authorization": "Bearer guess"}}, 401),
+        ("POST", "/v1/files", {"json": {}}, 400),
+        ("GET", "/v1/responses", {}, 501),
+        ("POST", "/v1/responses", {"json": {"tools": [{"type": "web_search"}]}}, 400),
+        ("POST", "/v1/responses", {"content": b"not json"}, 400),
+    ],
+)
+def test_the_gateway_passes_only_model_calls(method, path, options, status):
+    with ModelServer([claims()], [claims()]) as server, gateway_to(server) as (client, _):
+        assert client.request(method, path, **options).status_code == status
+    assert server.requests == server.decider_requests == []
+
+
+def test_a_key_that_the_provider_quotes_does_not_get_back_in():
+    with ModelServer([{"status": 401, "code": KEY}]) as server, gateway_to(server) as (client, _):
+        assert (
+            client.post("/v1/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
+        )

@@ -1,0 +1,94 @@
+"""An engine, a client and a worker on real servers. Jobs run only when a test says so."""
+
+from relay import submission
+from relay.client import Client
+from relay.contracts.terms import Options
+from relay.engine import Engine
+from relay.executors.registry import EXECUTORS
+from relay.handlers import runner
+from relay.handlers.sweep import sweep
+from relay.handlers.worker import Worker
+from relay.jobs import outbox, routing, runners
+from relay.machines import events
+from relay.machines.state import Stage
+from relay.store import workflows
+from tests.support.fake_executor import FakeExecutor
+from tests.support.things import eventually
+
+
+class Bench:
+    def __init__(self, settings, project):
+        self.settings, self.project = settings, project
+        self.engine = Engine(settings)
+        self.redis = self.engine.leases.redis
+        self.redis.flushall()
+        self.client = Client(self.engine, None)
+        self.agent = FakeExecutor()
+        self.executors = {**EXECUTORS, "codex": lambda settings: self.agent}
+        self.worker = Worker(self.engine, "test", (), self.executors)
+
+    def close(self):
+        self.worker.close()
+        self.engine.close()
+
+    def announce(self):
+        own = runner.describe(self.settings, self.executors)
+        self.worker.offers = {
+            *own.offers,
+            routing.CONTROL,
+            routing.machine_queue(self.settings.home.machine_id),
+        }
+        with self.engine.database.begin() as connection:
+            runners.announce(connection, own)
+        return own
+
+    def submit(self, task="Make the value new.", **options):
+        if isinstance(task, str):
+            options.setdefault("check", ["grep -qx new value.txt"])
+        draft = submission.prepare(task, self.project, Options(**options), self.settings.current())
+        self.announce()
+        self.run_id = self.client.submit(draft)
+        return self.run_id
+
+    def work(self, *stages):
+        """Run jobs of these kinds, or of any, until none is due. Returns the workflow's view."""
+        while self.announce() and self.worker.work(stages or list(Stage)):
+            pass
+        return self.view()
+
+    def run(self, *steps, **options):
+        self.agent.steps, self.agent.assignments = list(steps) or [":"], []
+        self.submit(**options)
+        return self.work()
+
+    def view(self):
+        return self.client.workflow(self.run_id, limit=10_000)
+
+    def state(self):
+        with self.engine.database.begin() as connection:
+            return workflows.load(connection, self.run_id).state
+
+    def types(self):
+        return [event["type"] for event in self.view()["events"]]
+
+    def reply(self, text):
+        return self.client.answer(
+            events.HumanReplied, self.state().attention.attention_id, text, None
+        )
+
+    def claim(self, worker="other"):
+        with self.engine.database.begin() as connection:
+            return outbox.claim(connection, list(Stage), self.worker.offers, worker)
+
+    def sweep_until(self, condition):
+        def swept():
+            self.announce()
+            sweep(self.engine)
+            return condition()
+
+        return eventually(swept)
+
+    def sql(self, statement, *parameters):
+        with self.engine.database.begin() as connection:
+            result = connection.exec_driver_sql(statement, parameters or None)
+            return result.all() if result.returns_rows else None

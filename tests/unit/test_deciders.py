@@ -1,0 +1,115 @@
+import json
+
+import pytest
+
+from relay.deciders import packet, rules
+from relay.jobs import routing
+from relay.machines.state import Stage
+from relay.store.redaction import Redactor
+from tests.support.story import SESSION, Story, completed, failed, started, verified
+from tests.support.things import terms
+
+DROPPED = [{"path": "ops/a", "reason": "forbidden"}]
+
+
+def flagged(named):
+    return [{"path": "tests/test_a.py", "reason": "is an existing test", "named_in_scope": named}]
+
+
+@pytest.mark.parametrize(
+    ("happenings", "options", "action", "words"),
+    [
+        ([completed(), verified(0)], {}, "COMPLETE", "1 changed file"),
+        ([completed(changed=[]), verified(0)], {}, "COMPLETE", "no changes"),
+        ([completed(), verified(1)], {}, "FOLLOW_UP", "`make test`"),
+        ([completed("FAIL"), verified(0)], {}, "FOLLOW_UP", "ended with FAIL"),
+        ([completed(), verified(1)], {"executor": "command"}, "FAIL", "`make test`"),
+        ([failed("session_lost")], {}, "RETRY", "Start again"),
+        ([completed(), verified()], {}, "ASK_HUMAN", "no check"),
+        ([completed("BLOCKED", "No access."), verified(0)], {}, "ASK_HUMAN", "No access."),
+        ([completed(changed=[], dropped=DROPPED), verified(0)], {}, "ASK_HUMAN", "ops/a"),
+        ([completed(flagged=flagged(False)), verified(0)], {}, "ASK_HUMAN", "tests/test_a.py"),
+        ([completed(flagged=flagged(True)), verified(0)], {}, "COMPLETE", "passed"),
+        (
+            [completed(manifests=["uv.lock"]), verified(0, old_dependencies=True)],
+            {},
+            "ASK_HUMAN",
+            "uv.lock",
+        ),
+        ([completed(), verified(0)], {"accept": ["Fast."]}, "ASK_HUMAN", "Fast."),
+        (
+            [completed(), verified(0)],
+            {"accept": ["Fast."], "config": {"accept_on_checks": True}},
+            "COMPLETE",
+            "passed",
+        ),
+    ],
+)
+def test_the_rules(happenings, options, action, words):
+    story = Story(started(), *happenings, **options)
+    decision = rules.decide(story.terms, story.state)
+    assert decision.decision == action
+    assert words in decision.reason
+
+
+def test_invariant_11_no_secret_or_session_reference_enters_a_packet():
+    leak = f"{SESSION.id} {SESSION.file} hunter2hunter2 ghp_{'a' * 36}"
+    story = Story(
+        started(),
+        completed(summary=leak, changed=[leak]),
+        verified(1, tail=leak),
+        objective=leak,
+        accept=[leak],
+    )
+    text = packet.build(story.terms, story.state, [], leak, Redactor(["hunter2hunter2"]))
+    assert [word for word in leak.split() if word in text] == []
+    assert (
+        json.loads(text)["attempt"]["verified"]["failed"][0]["output_tail"].count("[REDACTED]") == 4
+    )
+
+
+@pytest.mark.parametrize("character", ["x", "語", "\x01"])
+def test_a_packet_is_bounded_and_keeps_the_end_of_a_failure_and_every_criterion(character):
+    long, criteria = character * 100_000, [f"{n} {'c' * 190}" for n in range(30)]
+    story = Story(
+        started(),
+        completed(summary=long, changed=[long[:300]] * 5000, dropped=DROPPED * 5000),
+        verified(*[1] * 50, tail=long + "THE END"),
+        objective=long,
+        accept=criteria,
+    )
+    text = packet.build(story.terms, story.state, ["task.created"] * 99, long, Redactor())
+    assert len(text.encode()) <= 16_384
+    assert list(json.loads(text)["acceptance_criteria"].values()) == criteria
+    assert "THE END" in text
+
+
+def runner(name, *executors, sandbox_problem=None):
+    offers = [
+        routing.Offer(name=executor, priority=priority, capabilities=["local.shell", *more])
+        for executor, priority, *more in executors
+    ]
+    made = routing.Runner(
+        name=name, queue="", slots=1, executors=offers, sandbox_problem=sandbox_problem
+    )
+    return made.but(queue=routing.shared_queue(made))
+
+
+def test_an_agent_is_matched_by_capabilities_then_priority_then_name():
+    runners = [
+        runner("1", ("b", 90, "gpu"), ("command", 500)),
+        runner("2", ("z", 100), ("a", 90, "gpu")),
+    ]
+    for order in (runners, runners[::-1]):
+        assert routing.choose_agent(["local.shell"], order, "none") == "z"
+        assert routing.choose_agent(["gpu"], order, "none") == "a"
+        assert routing.choose_agent(["tpu"], order, "none") == "none"
+
+
+def test_equal_runners_share_a_queue_and_one_without_a_sandbox_gets_no_agent_work():
+    both = (("codex", 100), ("command", 0))
+    runners = [runner("1", *both), runner("2", *both), runner("3", *both, sandbox_problem="None.")]
+    assert routing.queues(routing.needs(terms(), Stage.ATTEMPT), runners) == [runners[0].queue]
+    assert (
+        len(routing.queues(routing.needs(terms(executor="command"), Stage.ATTEMPT), runners)) == 2
+    )

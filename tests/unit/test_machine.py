@@ -1,0 +1,235 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from relay.contracts.authorization import Flag
+from relay.errors import Refused
+from relay.machines import events, outcome
+from relay.machines.state import Delivered, Stage, State, Status
+from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
+
+DELIVERED = events.DeliveryCompleted(delivered=Delivered(mode="apply"))
+
+
+def checked(*exit_codes, **options):
+    return Story(started(), completed(), verified(*exit_codes), **options)
+
+
+def narrowing(capabilities=("local.shell",), paths=("src/a.py",)):
+    return {"objective": "Less.", "required_capabilities": capabilities, "allowed_changes": paths}
+
+
+def test_completed_follows_delivery():
+    story = checked(0).then(decided("COMPLETE"))
+    assert (story.state.status, story.step.job) == (Status.RUNNING, Stage.DELIVER)
+    assert story.then(events.DeliveryStarted(), DELIVERED).state.status is Status.COMPLETED
+
+
+def test_a_follow_up_keeps_the_session_and_the_work_and_a_retry_keeps_neither():
+    followed = checked(1).then(decided("FOLLOW_UP")).state.last
+    retried = checked(1).then(decided("RETRY")).state.last
+    assert (followed.resumes, followed.start_tree) == (SESSION, "changed")
+    assert (retried.resumes, retried.start_tree) == (None, "base")
+
+
+@pytest.mark.parametrize("action", ["DISPATCH", "FOLLOW_UP", "RETRY"])
+def test_invariant_1_no_capability_gap_no_dispatch(action):
+    story = Story(needs=["reasoning"], decider="openai")
+    assert story.step.job is Stage.DECIDE
+    assert story.then(decided(action)).notes == ["decision.rejected"]
+    assert story.state.attempts == ()
+
+
+@pytest.mark.parametrize(
+    "wider",
+    [
+        narrowing(paths=["**"]),
+        narrowing(paths=["ops/db.conf"]),
+        narrowing(["local.shell", "git.push"]),
+    ],
+)
+def test_invariant_2_a_decision_cannot_widen_the_delegation(wider):
+    story = checked(1, allow=["src/**"]).then(decided("FOLLOW_UP", delegated_scope=wider))
+    assert story.notes == ["decision.rejected"]
+    assert len(story.state.attempts) == 1
+
+
+def test_a_decision_can_narrow_the_next_attempt():
+    story = checked(1, allow=["src/**"]).then(decided("FOLLOW_UP", delegated_scope=narrowing()))
+    boundary = story.state.last.boundary(story.terms)
+    assert [bool(boundary.objection(path)) for path in ("src/a.py", "src/b.py")] == [False, True]
+
+
+def test_invariant_3_a_needed_flag_waits_for_a_person():
+    story = Story(needs=["network", "credentials"])
+    assert (story.step.job, story.state.attention.type) == (None, "SECURITY")
+    story.answer(events.ApprovalGranted)
+    assert (story.step.job, story.state.attention.type) == (None, "APPROVAL")
+    assert story.state.granted == {Flag.CREDENTIALS}
+    with pytest.raises(Refused, match="is an approval"):
+        story.reply("yes")
+    assert story.answer(events.ApprovalDenied).state.status is Status.FAILED
+
+
+def test_invariant_3_a_decider_can_only_ask_and_never_for_a_forbidden_flag():
+    asks = decided("REQUEST_APPROVAL", required_authorization="network")
+    story = checked(1).then(asks)
+    assert (story.state.status, story.state.granted) == (Status.WAITING_FOR_APPROVAL, frozenset())
+    assert checked(1, config={"authorization": {"network": False}}).then(asks).notes == [
+        "decision.rejected"
+    ]
+
+
+@pytest.mark.parametrize(
+    "happenings",
+    [
+        [completed(), verified(0, 1)],
+        [completed(), verified(None)],
+        [completed(), verified()],
+        [completed(), verified(0, old_dependencies=True)],
+        [completed(), verified(0), decided("FOLLOW_UP"), started(), failed()],
+    ],
+    ids=["fails", "times out", "no check", "old dependencies", "only an earlier attempt passed"],
+)
+def test_invariant_10_complete_needs_a_verified_pass(happenings):
+    story = Story(started(), *happenings, decided("COMPLETE"))
+    assert (story.notes, story.state.ending) == (["decision.rejected"], None)
+
+
+@pytest.mark.parametrize(
+    "rulings", [[], [(1, True)], [(1, True), (2, False)], [(1, True), (2, True), (2, False)]]
+)
+def test_invariant_10_complete_needs_every_criterion_satisfied(rulings):
+    def complete(rulings):
+        spelled = [{"criterion": number, "satisfied": met} for number, met in rulings]
+        return checked(0, accept=["Fast.", "Small."]).then(decided("COMPLETE", rulings=spelled))
+
+    assert complete(rulings).state.ending is None
+    assert complete([(1, True), (2, True)]).state.ending.status is Status.COMPLETED
+
+
+def test_a_rejected_decision_is_asked_again_once_and_then_a_person_is():
+    story = checked(1).then(events.DecisionMade(decider="openai", problem="not JSON"))
+    assert (story.step.job, story.state.rejection) == (Stage.DECIDE, "not JSON")
+    assert story.then(decided("COMPLETE")).state.attention.type == "DECISION"
+
+
+def test_a_person_can_accept_unproven_work_but_not_failing_work():
+    story = checked().then(decided("ASK_HUMAN")).reply("Accept.").then(DELIVERED)
+    receipt = outcome.receipt(story.terms, story.state)
+    assert (receipt.state, receipt.status, receipt.accepted_by) == ("COMPLETED", "NOT RUN", "ada")
+    with pytest.raises(Refused, match="`make test` fails"):
+        checked(1).then(decided("ASK_HUMAN")).reply("accept")
+
+
+def test_a_spent_attempt_budget_waits_and_each_reply_buys_one_attempt():
+    story = checked(1, budget={"attempts": 1}).then(decided("FOLLOW_UP"))
+    assert story.state.attention.message == "The budget of 1 attempt is spent."
+    story.then(events.Resumed(by="ada"), decided("FOLLOW_UP"))
+    assert len(story.state.attempts) == 1
+    story.reply("retry").then(started(), completed(), verified(1), decided("FOLLOW_UP"))
+    assert (len(story.state.attempts), story.state.status) == (2, Status.WAITING_FOR_HUMAN)
+
+
+def test_no_reply_buys_more_time():
+    story = Story(
+        started(), completed(seconds=61), verified(1), decided("RETRY"), budget={"seconds": 60}
+    )
+    with pytest.raises(Refused, match="60 seconds is spent"):
+        story.reply("try harder")
+
+
+def test_a_spent_decision_budget_asks_a_person():
+    asked = events.DecisionRequested(model="m", packet="p")
+    story = checked(1, decider="openai", config={"budget": {"decisions": 1}})
+    story.then(asked, decided("RETRY"), started(), completed(), verified(0))
+    assert story.state.attention.message == "The budget of 1 decision is spent."
+
+
+def test_a_busy_provider_is_tried_after_growing_delays_and_then_left_to_a_person():
+    story, delays = Story(), []
+    while story.then(started(), events.JobDeferred(reason="Busy.")).step.job:
+        delays.append(story.step.delay)
+    assert delays == [1, 4, 15, 60, 240, 600]
+    assert (len(story.state.attempts), story.state.attention.type) == (1, "FAILURE")
+
+
+def test_a_job_that_keeps_losing_its_worker_is_parked():
+    lost = events.JobLost(worker="w")
+    story = Story(started(), lost, started(), lost)
+    assert not story.step.halt
+    assert story.then(started(), lost).state.attention.type == "RECOVERY"
+
+
+def test_a_lost_attempt_that_may_have_published_is_not_rerun_unasked():
+    story = Story(started(), events.JobLost(worker="w"), grant=["publish"])
+    assert (story.step.halt, story.state.attention.type) == (True, "RECOVERY")
+
+
+def test_a_changed_manifest_needs_network_before_setup_runs_afresh():
+    story = Story(started(), completed(manifests=["uv.lock"]), config={"setup": ["uv sync"]})
+    assert story.state.attention.required_authorization is Flag.NETWORK
+    assert story.answer(events.ApprovalGranted).step.job is Stage.VERIFY
+
+
+def test_a_delivery_under_way_cannot_be_cancelled():
+    with pytest.raises(Refused, match="cannot stop halfway"):
+        checked(0).then(decided("COMPLETE"), events.DeliveryStarted(), events.Cancelled(by="ada"))
+
+
+ACTIONS = ["COMPLETE", "COMPLETE", "FOLLOW_UP", "RETRY", "ASK_HUMAN", "WAIT", "FAIL"]
+SETBACKS = [
+    events.JobLost(worker="w"),
+    events.JobBlocked(reason="Broken."),
+    events.JobDeferred(reason="Busy."),
+]
+REPORTS = {
+    Stage.ATTEMPT: [completed(), completed(), completed(), failed(), failed("session_lost")],
+    Stage.VERIFY: [verified(0), verified(0), verified(1), verified()],
+    Stage.DECIDE: [
+        *map(decided, ACTIONS),
+        decided("REQUEST_APPROVAL", required_authorization="network"),
+    ],
+    Stage.DELIVER: [events.DeliveryStarted(), DELIVERED, DELIVERED],
+}
+
+
+def what_can_happen(state, job):
+    if job:
+        return [*REPORTS[job] * 4, *SETBACKS, events.Paused(by="p"), events.Cancelled(by="p")]
+    answers = []
+    if state.attention:
+        named = {"by": "p", "attention_id": state.attention.attention_id}
+        answers = [
+            events.HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no")
+        ]
+        answers += [events.ApprovalGranted(**named), events.ApprovalDenied(**named)]
+    return [*answers, events.Resumed(by="p")]
+
+
+@given(st.randoms(use_true_random=True), st.sampled_from(["apply", "patch"]))
+def test_whatever_happens_the_workflow_stays_sound(random, delivery):
+    story = Story(deliver=delivery, budget={"attempts": 2})
+    job, replies, grants = story.step.job, 0, 0
+    for _ in range(60):
+        before, event = story.state, random.choice(what_can_happen(story.state, job))
+        try:
+            state = story.then(event).state
+        except Refused:
+            assert isinstance(event, events.Request)
+            continue
+        job = story.step.job or (None if story.step.halt else job)
+        replies += isinstance(event, events.HumanReplied)
+        grants += isinstance(event, events.ApprovalGranted)
+
+        assert bool(job) == state.status.working, "it works if and only if it has a job"
+        assert job or state.attention or state.status.final or state.status is Status.PAUSED
+        assert len(before.attempts) <= len(state.attempts) <= 2 + replies
+        assert len(state.granted) <= grants
+        assert State.model_validate(state.model_dump(mode="json")) == state
+        if before.status.final:
+            assert state == before
+        if state.status is Status.COMPLETED:
+            assert not state.last.verification.failures
+            assert state.last.verification.checks or state.ending.accepted_by == "p"
+            assert outcome.receipt(story.terms, state).delivered_tree == "changed"

@@ -1,0 +1,100 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from relay.sandbox.process import LineSplitter, Output
+from relay.store.redaction import Redactor
+
+FILLER = "aB3dE6gH9j" * 4
+secrets = st.text("abcxyz0189-_+/.*", min_size=8, max_size=30)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "key sk-proj-{}",
+        "ghp_{}",
+        "github_pat_{}",
+        "Authorization: Bearer {}",
+        "eyJ{0}.{0}.{0}",
+        "DATABASE_PASSWORD={}",
+        '"api_key": "{}"',
+        "postgresql://user:{}@host/db",
+        "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
+        "-----BEGIN OPENSSH PRIVATE KEY-----\n{}",
+    ],
+)
+def test_credential_shapes_are_taken_out(text):
+    redacted = Redactor().text(text.format(FILLER))
+    assert FILLER not in redacted
+    assert "[REDACTED]" in redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "token = tokenize(source_text)",
+        "task-runner-with-a-rather-long-name",
+        "a" * 64,
+        "http://host:8080/a@b",
+    ],
+)
+def test_ordinary_text_stays(text):
+    assert Redactor().text(text) == text
+
+
+def test_token_counts_stay():
+    usage = {"input_tokens": 100, "token": 5, "nested": [{"tokens": 7}]}
+    assert Redactor().json(usage) == usage
+
+
+def test_secrets_are_learnt_from_the_environment():
+    redactor = Redactor()
+    redactor.learn_environment(
+        {"MY_TOKEN": "hunter2hunter2", "URL": "redis://:swordfish99@h", "PWD": "/some/folder"}
+    )
+    assert (
+        redactor.text("hunter2hunter2 swordfish99 /some/folder")
+        == "[REDACTED] [REDACTED] /some/folder"
+    )
+
+
+@pytest.mark.parametrize(
+    "unit", ["eyJ", "eyJaaaaaaaa.", "sk-", "://a:", "token=", "Bearer ", "-----BEGIN ", "secret:'"]
+)
+def test_near_misses_cannot_make_redaction_run_away(unit):
+    """Quadratic work on two megabytes would take hours, and meet the suite's timeout."""
+    assert Redactor().text("end " + unit * (2_000_000 // len(unit))).startswith("end ")
+
+
+@given(st.text(), st.lists(secrets, min_size=1, max_size=3), st.text())
+def test_no_known_secret_survives(before, known, after):
+    redacted = Redactor(known).json({"list": [before + secret + after for secret in known]})
+    assert not any(secret in text for secret in known for text in redacted["list"])
+
+
+@given(st.text(st.characters(exclude_categories=())))
+def test_the_result_can_be_stored_and_is_stable(text):
+    redacted = Redactor().text(text)
+    assert b"\0" not in redacted.encode()
+    assert Redactor().text(redacted) == redacted
+
+
+@given(st.lists(st.binary(max_size=20).map(lambda chunk: chunk.replace(b"\0", b"\n"))))
+def test_lines_do_not_depend_on_how_bytes_arrive(chunks):
+    whole = b"".join(chunks)
+    expected = [line[:8] for line in whole.removesuffix(b"\n").split(b"\n")] if whole else []
+    assert list(LineSplitter(8).lines(iter(chunks))) == expected
+
+
+def test_long_output_keeps_its_ends_and_no_half_of_a_line():
+    output = Output(limit=100)
+    for number in range(1000):
+        output.add(b"line %04d\n" % number)
+    kept = [
+        "line 0000",
+        "line 0001",
+        "[9910 bytes left out]",
+        *(f"line 0{n}" for n in range(993, 1000)),
+    ]
+    assert output.text().splitlines() == kept
