@@ -23,6 +23,7 @@ from relay.sandbox.room import SHELL, Room
 from relay.settings import Settings
 
 CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
+TOOLS = Path("/run/relay-tools")  # Codex passes over a bubblewrap that lies under /tmp
 MOST_WARNINGS = 10
 TEXT = 8 * limits.KIB
 
@@ -90,16 +91,17 @@ class Codex:
         view = sandbox.view(room)
         program.configure(room.folder("state"), view.workdir, view.home, port, network=network)
         files = [path for path in map(Path, self._argv()) if path.is_absolute() and path.is_file()]
-        path = room.variables["PATH"]
-        if bundled := program.bundled_bubblewrap(self.name):
-            path = f"{bundled.parent}:{path}"  # it knows the errors of its own bubblewrap only
+        if sandbox.confines and (bundled := program.bundled_bubblewrap(self.name)):
+            # To nest, Codex must recognise an error, and knows only its own bubblewrap's wording.
+            path = {"PATH": f"{TOOLS}:{room.variables['PATH']}"}
+            lent = {**room.lent, TOOLS / "bwrap": bundled}
+            room = replace(room, lent=lent, variables={**room.variables, **path})
         return replace(
             room,
             readable=[*room.readable, *files, *toolchains.readable_for([], files, room.user_home)],
             ports=[*room.ports, port],
             variables={
                 **room.variables,
-                "PATH": path,
                 "CODEX_HOME": str(view.state),
                 program.TOKEN_VARIABLE: gateway.token,
             },

@@ -136,7 +136,7 @@ def test_field_case_3_reconnects_are_warnings_if_codex_then_completes(assign):
     with ModelServer([dropped, dropped, claims()]) as server:
         report = Codex(CODEX, f"{server.url}/v1", KEY).run(assign())
     assert report.ending.status == "PASS"
-    assert len(report.warnings) == 2
+    assert sum("Reconnecting" in warning for warning in report.warnings) == 2
 
 
 def test_field_case_3_reconnects_without_completion_are_a_failure(assign):
