@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 class RelayError(Exception):
     code = "error"
+    retryable = False
 
 
 class InvalidInput(RelayError):
@@ -42,6 +43,23 @@ class TryLater(RelayError):
     """A provider is busy or out of reach; the same request may succeed after a delay."""
 
     code = "try_later"
+    retryable = True
+
+
+class NoAnswer(RelayError):
+    """A provider was asked, and gave no usable answer. `text` is whatever it did say."""
+
+    code = "no_answer"
+
+    def __init__(self, message: str, *, text: str = "", retryable: bool = False) -> None:
+        super().__init__(message)
+        self.text, self.retryable = text, retryable
+
+
+class NeedsUser(NoAnswer):
+    """Only a person can go on: a page wants a login, or a paid request's fate is unknown."""
+
+    code = "needs_user"
 
 
 class Conflict(RelayError):

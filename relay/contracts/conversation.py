@@ -1,0 +1,83 @@
+"""What a conversation with a model is made of: transports, manifests and requests."""
+
+import hashlib
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+from pydantic.alias_generators import to_camel
+
+from relay.contracts.values import Value
+
+Kind = Literal["consult", "chat", "image"]
+
+
+class Transport(StrEnum):
+    CHROME_BRIDGE = "chrome_bridge"
+    CODEX = "codex"
+    CLAUDE = "claude"
+    RESPONSES = "responses"
+    ORACLE_BROWSER = "oracle_browser"
+    ORACLE_API = "oracle_api"
+
+    @property
+    def paid(self) -> bool:
+        return self in (Transport.RESPONSES, Transport.ORACLE_API)
+
+    @property
+    def in_browser(self) -> bool:
+        """These run on the machine that asked, whose browser it is."""
+        return self in (Transport.CHROME_BRIDGE, Transport.ORACLE_BROWSER)
+
+    @property
+    def continues(self) -> bool:
+        return self not in (Transport.ORACLE_API, Transport.ORACLE_BROWSER)
+
+
+class Record(Value):
+    """Spelled in camelCase, without absent values, as GPT-Control's records are."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class ManifestFile(Record):
+    path: str
+    relative_path: str
+    size: int
+    sha256: str
+
+
+class Manifest(Record):
+    workspace_root: str
+    files: tuple[ManifestFile, ...]
+    total_bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, root: str, files: tuple[ManifestFile, ...]) -> "Manifest":
+        lines = "".join(f"{file.relative_path}\0{file.size}\0{file.sha256}\n" for file in files)
+        return cls(
+            workspace_root=root,
+            files=files,
+            total_bytes=sum(file.size for file in files),
+            sha256=hashlib.sha256(lines.encode()).hexdigest(),
+        )
+
+
+class Thread(Value):
+    """All that a provider needs to continue a conversation."""
+
+    id: str | None = None
+    tab_id: int | None = None
+    url: str | None = None
+
+
+class Mark(Value):
+    """How far a turn has got. A mark that is not `accepted` is an intent with no known outcome."""
+
+    accepted: bool = False
+    provider_run_id: str | None = None
+    baseline_message_count: int | None = None

@@ -1,0 +1,74 @@
+"""The protocol that every transport follows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from relay.contracts.conversation import Kind, Mark, Thread
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """UTF-8 text, exactly as it was hashed. `name` is relative, or absolute for an outside file."""
+
+    name: str
+    data: bytes
+    essential: bool = True
+    """False for a file that only gives context to a diff."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    run_id: str
+    conversation_id: str
+    kind: Kind
+    prompt: str
+    """Whole: for a review it has the instructions, the schema and the list of files."""
+    attachments: Sequence[Attachment]
+    stopped: Callable[[], bool]
+    """Once this is true, raise Fenced within moments, leaving no process behind."""
+    record: Callable[[Thread | None, Mark | None], None]
+    """Commits progress. Give it `Mark()` before sending what must not be sent twice."""
+    schema: dict[str, Any] | None = None
+    model: str | None = None
+    timeout: float | None = None
+    thread: Thread | None = None
+    transcript: bytes | None = None
+    mark: Mark | None = None
+    """An accepted mark from before a crash: fetch that answer, and send nothing."""
+    output_dir: Path | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    thread: Thread | None = None
+    transcript: bytes | None = None
+    provider_run_id: str | None = None
+    model: str | None = None
+    tokens: int = 0
+    caveats: tuple[str, ...] = ()
+    """Reasons to think that the model did not see everything."""
+    image_urls: tuple[str, ...] = ()
+    image_paths: tuple[str, ...] = ()
+
+
+class Provider(Protocol):
+    def version(self) -> str:
+        """Raises Unavailable with the fix, or TryLater if it is installed but not ready."""
+
+    def ask(self, turn: Turn) -> Reply:
+        """Raises TryLater only when nothing was sent, and else NoAnswer or NeedsUser."""
+
+    def abandon(self, thread: Thread | None, mark: Mark) -> None:
+        """The run was cancelled: stop the answer at the provider, if that can be done."""
+
+
+def lay_out(attachments: Sequence[Attachment], folder: Path) -> list[Path]:
+    """Write the attachments beneath `folder`, so that no program reads the user's own files."""
+    paths = [folder / attachment.name.lstrip("/") for attachment in attachments]
+    for path, attachment in zip(paths, attachments, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(attachment.data)
+    return paths
