@@ -35,8 +35,6 @@ INSTALL = (
     "CHROME_BRIDGE_HOME to its checkout."
 )
 CALL_SECONDS = 180
-# Chrome drops the bridge's connection when it is handed a message over 1 MiB.
-LARGEST_TEXT = 1000 * limits.KIB
 NOT_LISTENING = 111
 PREFIX = "gpt-control:"
 CONVERSATION_URL = re.compile(r".*/c/[\w-]+")
@@ -72,7 +70,7 @@ class Client:
         return _result(self._run(tuple(map(str, arguments)), CALL_SECONDS))
 
     def fill(self, tab_id: int | None, selector: str, text: str) -> None:
-        """Over the socket: as an argument, the text would be public and held to 128 KiB."""
+        """Over the socket: as an argument, the text would show in the list of processes."""
         payload = {"tabId": tab_id, "selector": selector, "text": text}
         request = json.dumps({"action": "fill", "payload": payload, "token": self.token()})
         address = ("127.0.0.1", int(self.endpoint().rpartition(":")[2]))

@@ -1,6 +1,5 @@
 """ChatGPT in the user's own Chrome, in a background tab that Chrome Bridge drives."""
 
-import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,19 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from relay import limits
 from relay.contracts.conversation import Mark, Thread
 from relay.errors import NeedsUser, NoAnswer, Refused, RelayError, TryLater, Unavailable
 from relay.providers import bridge_client, images
-from relay.providers.base import Reply, Turn, lay_out
-from relay.providers.bridge_client import (
-    INSTALL,
-    LARGEST_TEXT,
-    Client,
-    NotDone,
-    OwnedTab,
-    UnknownSession,
-)
+from relay.providers.base import Attachment, Reply, Turn, lay_out
+from relay.providers.bridge_client import INSTALL, Client, NotDone, OwnedTab, UnknownSession
 from relay.providers.chat_page import Page
 from relay.sandbox.process import TICK, Watchdog
 
@@ -45,6 +36,9 @@ TIMEOUT_SECONDS = 600
 LOAD_SECONDS = 60
 UPLOAD_SECONDS = 180
 BLANK_POLLS = 6
+# Typing slows with every line: 10,000 of them hang the tab for minutes.
+MOST_TYPED_LINES = 400
+MOST_TYPED_CHARACTERS = 50_000
 
 
 class ChromeBridge:
@@ -151,17 +145,15 @@ class _Exchange:
 
     def _send(self, folder: Path) -> Mark:
         turn, tab = self.turn, self.tab
-        if len(json.dumps(turn.prompt)) > LARGEST_TEXT:
-            most = limits.spell(LARGEST_TEXT)
-            raise NoAnswer(f"The prompt is over Chrome's limit of {most}. Attach part as a file.")
+        text, files = _message(turn)
         tab.open(turn.kind, turn.conversation_id, to_send=True)
         page = self._await(self._is_idle, "idle composer", LOAD_SECONDS)
         assert page.composer
         mark = Mark(baseline_message_count=page.answer_count)
         tab.set_state("working")
-        if turn.attachments:
-            tab.upload(list(dict.fromkeys(lay_out(turn.attachments, folder))))
-        tab.client.fill(tab.thread.tab_id, page.composer, turn.prompt)
+        if files:
+            tab.upload(list(dict.fromkeys(lay_out(files, folder))))
+        tab.client.fill(tab.thread.tab_id, page.composer, text)
         # The button is disabled until the uploads are through, and a click on it would be lost.
         page = self._await(lambda page: bool(page.send_button), "send button", UPLOAD_SECONDS)
         assert page.send_button
@@ -210,7 +202,7 @@ class _Exchange:
             except TryLater as error:  # the prompt is out, so the only thing to do is wait
                 opened, problem = False, f" {error}"
                 continue
-            except (Refused, Unavailable, NeedsUser) as error:
+            except (Unavailable, NeedsUser) as error:
                 raise NeedsUser(f"The prompt was sent. {error}", text=last.text) from None
             if page.answer_count <= baseline:
                 page = replace(page, text="", image_urls=(), finished=False)
@@ -255,3 +247,12 @@ class _Exchange:
 
     def _check(self) -> None:
         Watchdog(float("inf"), stopped=self.turn.stopped).check()
+
+
+def _message(turn: Turn) -> tuple[str, list[Attachment]]:
+    """What to type and what to upload. A prompt that is too long to type goes as a file."""
+    if len(turn.prompt) <= MOST_TYPED_CHARACTERS and turn.prompt.count("\n") < MOST_TYPED_LINES:
+        return turn.prompt, list(turn.attachments)
+    file = Attachment(f"prompt-{turn.run_id}.txt", turn.prompt.encode())
+    text = f"My message is the attached file {file.name}. Read all of it, and answer it."
+    return text, [file, *turn.attachments]

@@ -70,7 +70,8 @@ class Oracle:
         text = text.removesuffix("\n")
         if code or not text.strip():
             ending = f"exited with {code}" if code else "wrote no answer"
-            raise NoAnswer(f"Oracle {ending}. It said: {tail(said, 1000)}", text=text)
+            errors = "\n".join(re.findall(r"(?m)^ERROR: (.+)", said))  # the rest is banner and tips
+            raise NoAnswer(f"Oracle {ending}. It said: {tail(errors or said, 1000)}", text=text)
         return Reply(text=text, model=turn.model if self._engine == "api" else None)
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:

@@ -50,8 +50,8 @@ def interrupted(bridge, **changes):
     return records[-1]
 
 
-def test_a_long_prompt_and_its_files_arrive_but_not_as_arguments(browser, bridge):
-    prompt = "A long question.\n" * 25_000
+def test_a_prompt_and_its_files_arrive_but_not_as_arguments(browser, bridge):
+    prompt = "A long question.\n" * 300
     reply = ask(bridge, prompt=prompt, attachments=[Attachment("src/a.py", b"a = 1\n")])
     assert browser.sent == [(prompt, {"a.py": b"a = 1\n"})]
     assert "long question" not in str(browser.commands)
@@ -60,10 +60,12 @@ def test_a_long_prompt_and_its_files_arrive_but_not_as_arguments(browser, bridge
     assert states(browser) == ["completed"]
 
 
-def test_a_prompt_that_chrome_cannot_carry_is_refused(browser, bridge):
-    with pytest.raises(NoAnswer, match="over Chrome's limit"):
-        ask(bridge, prompt="語" * 200_000)
-    assert not browser.commands
+@pytest.mark.parametrize("prompt", ["語" * 400_000, "a\n" * 1000], ids=["characters", "lines"])
+def test_a_prompt_too_long_to_type_goes_as_a_file(browser, bridge, prompt):
+    ask(bridge, prompt=prompt)
+    ((typed, files),) = browser.sent
+    assert files == {"prompt-run_1.txt": prompt.encode()}
+    assert "prompt-run_1.txt" in typed
 
 
 def test_progress_is_recorded_around_the_click(browser, bridge):

@@ -61,7 +61,7 @@ def test_awkward_and_large_files_all_arrive(tmp_path):
 @pytest.mark.parametrize(
     ("plan", "message"),
     [
-        ({"exit_code": 1}, "(?s)exited with 1.*The provider refused"),
+        ({"exit_code": 1}, "exited with 1. It said: The provider refused"),
         ({"answer": None}, "wrote no answer"),
         ({"answer": " "}, "wrote no answer"),
     ],

@@ -66,7 +66,7 @@ def main(folder, argv):
     if options.wait and plan["answer"] is not None:
         Path(options.write_output).write_text(plan["answer"] + "\n")
     if plan["exit_code"]:
-        print("The provider refused.")
+        print("ERROR: The provider refused.")
     return plan["exit_code"]
 
 
