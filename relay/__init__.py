@@ -1,3 +1,32 @@
 """Relay hands work to coding agents on your own machines and accepts nothing on their word."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from relay.errors import RelayError
+
+if TYPE_CHECKING:
+    from relay.broker import Ask
+    from relay.client import Client, Workflow
+    from relay.contracts.conversation import Transport
+    from relay.contracts.terms import Options
+    from relay.runs import Run
+
 __version__ = "0.1.0"
+__all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workflow"]
+
+# Loaded on first use, so that importing any part of Relay does not load all of it.
+_MODULES = {
+    "Ask": "broker",
+    "Client": "client",
+    "Options": "contracts.terms",
+    "Run": "runs",
+    "Transport": "contracts.conversation",
+    "Workflow": "client",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'relay' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"relay.{_MODULES[name]}"), name)

@@ -2,17 +2,23 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from relay.contracts.receipt import Receipt, seal
+from relay import runs
+from relay.contracts.conversation import Manifest
+from relay.contracts.receipt import Receipt, digest_of, seal
+from relay.contracts.review import Report
 from relay.errors import NotFound, Refused
 from relay.files import printable
 from relay.machines import outcome
-from relay.store import artifacts, workflows
+from relay.reviews import evidence
+from relay.reviews.diffs import DIFF_NAME
+from relay.store import artifacts, conversations, workflows
 from relay.store.database import Database
+from relay.store.redaction import Redactor
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import GitFailed, Store
 
@@ -58,6 +64,10 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             findings.append(Finding(name, _is_whole(database, store, work.tree)))
             patched = _patched(store, receipt.base_tree, _read(database, work.patch))
             findings.append(Finding(f"patch gives the {name}", patched == work.tree))
+        if receipt.review:
+            findings.append(
+                Finding("review", audit_run(database, machine, receipt.review.run_id, None).ok)
+            )
         if receipt.delivered_tree:
             findings.append(
                 Finding(
@@ -79,12 +89,77 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
     return Audit(run_id, findings, changed_since)
 
 
+def audit_run(
+    database: Database, machine: str, run_id: str, given: Mapping[str, Any] | None
+) -> Audit:
+    """Check a run's hashes, and its findings against the stored files once more."""
+    with database.begin() as connection:
+        stored = conversations.load_run(connection, run_id)
+        request, outcome = stored.request, stored.progress.outcome
+        if not stored.progress.status.final:
+            raise Refused(
+                f"{run_id} is {stored.progress.status}. Its receipt is whole when it ends."
+            )
+    manifest = request.manifest
+    hashes = [
+        ("prompt", request.prompt_sha256),
+        *((f.relative_path, f.sha256) for f in manifest.files),
+    ]
+    hashes += [("answer", digest_of(outcome.answer))] if outcome.answer else []
+    findings = [
+        Finding("manifest", Manifest.of(manifest.workspace_root, manifest.files) == manifest)
+    ]
+    findings += _stored(database, stored.conversation_id, hashes)
+    if all(finding.ok for finding in findings):
+        with database.begin() as connection:
+            if given is not None:
+                findings.append(
+                    Finding(
+                        "receipt",
+                        given == runs.show(connection, run_id, Redactor()).receipt.document(),
+                    )
+                )
+            if outcome.report and outcome.answer:
+                answer = artifacts.get(connection, outcome.answer, private=True).decode()
+                again = evidence.report(answer, runs.citable(connection, stored)).with_caveats(
+                    *outcome.report.caveats
+                )
+                findings.append(
+                    Finding("verdict and evidence", _substance(again) == _substance(outcome.report))
+                )
+    changed = [
+        f.relative_path
+        for f in manifest.files
+        if f.relative_path != DIFF_NAME and _sha256_on_disk(f.path) != f.sha256
+    ]
+    return Audit(run_id, findings, changed if request.machine == machine else None)
+
+
+def _substance(report: Report) -> object:
+    """What redaction leaves alone."""
+    places = [
+        (f.severity, f.evidence_status, f.evidence.line_start, f.evidence.line_end)
+        for f in report.findings
+    ]
+    return report.verdict, places
+
+
+def _sha256_on_disk(path: str) -> str | None:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if Path(path).is_file() else None
+
+
 def _artifacts(database: Database, receipt: Receipt) -> Iterator[Finding]:
     hashes = [("contract", receipt.contract_sha256), ("patch", receipt.patch_sha256)]
     hashes += [(f"output of `{check.command}`", check.output_sha256) for check in receipt.checks]
+    return _stored(database, receipt.run_id, hashes)
+
+
+def _stored(
+    database: Database, owner: str, hashes: Sequence[tuple[str, str | None]]
+) -> Iterator[Finding]:
     for name, sha256 in hashes:
         if sha256:
-            data = _read(database, f"{artifacts.SCHEME}{receipt.run_id}/{sha256}")
+            data = _read(database, artifacts.named(owner, sha256))
             yield Finding(name, data is not None and hashlib.sha256(data).hexdigest() == sha256)
 
 

@@ -1,31 +1,39 @@
-"""Everything that an edge, such as the command line, can ask of Relay."""
+"""The Python API, which the command line and the MCP server use too."""
 
 import getpass
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redis import RedisError
 
 from relay import audit, limits, submission, views
+from relay.contracts.config import Config
+from relay.contracts.terms import Options
 from relay.engine import Engine
 from relay.errors import LimitExceeded, Refused, Unavailable
 from relay.files import printable
 from relay.jobs import outbox, routing
-from relay.machines import events
-from relay.machines.state import Stage, Status
+from relay.machines import events, outcome
+from relay.machines.outcome import Result
+from relay.machines.state import Attention, Stage, Status
 from relay.settings import Settings
 from relay.stack import control
 from relay.stack.layout import Layout
-from relay.store import artifacts, workflows
+from relay.store import artifacts, conversations, workflows
 from relay.store import events as log
 from relay.store.database import DatabaseDown
 from relay.views import Document
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import store_of
+
+if TYPE_CHECKING:
+    from relay.broker import Broker
 
 PAGE = 500
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
@@ -33,25 +41,15 @@ OUTAGE_SECONDS = 120
 STOP_SECONDS = 10
 
 
-@contextmanager
-def connect(
-    settings: Settings,
-    *,
-    up: bool = False,
-    runner: bool | None = None,
-    migrate: bool = False,
-    on_start: Callable[[], None] = lambda: None,
-) -> Iterator["Client"]:
-    """Use the given servers, or start the local stack. `up` starts workers in either case."""
-    with ExitStack() as stack:
-        local = up or control.is_wanted(settings)
-        if local:
-            running = control.running(settings, stay=up, runner=runner, on_start=on_start)
-            settings = stack.enter_context(running)
-        engine = stack.enter_context(closing(Engine(settings)))
-        if not local:
-            engine.database.migrate() if migrate else engine.database.check_schema()
-        yield Client(engine, Layout(settings.home) if local else None)
+@dataclass(frozen=True)
+class Workflow:
+    """Where a delegated task stands."""
+
+    run_id: str
+    status: Status
+    result: Result
+    attention: Attention | None
+    receipt: dict[str, Any] | None
 
 
 class Client:
@@ -59,9 +57,62 @@ class Client:
         self.engine, self.stack = engine, stack
         self.settings, self.database = engine.settings, engine.database
 
+    @classmethod
+    @contextmanager
+    def connect(
+        cls,
+        settings: Settings | None = None,
+        *,
+        up: bool = False,
+        runner: bool | None = None,
+        migrate: bool = False,
+        on_start: Callable[[], None] = lambda: None,
+    ) -> Iterator["Client"]:
+        """Use the given servers, or start the local stack. `up` starts workers in either case."""
+        settings = settings or Settings.load()
+        with ExitStack() as stack:
+            local = up or control.is_wanted(settings)
+            if local:
+                running = control.running(settings, stay=up, runner=runner, on_start=on_start)
+                settings = stack.enter_context(running)
+            engine = stack.enter_context(closing(Engine(settings)))
+            if not local:
+                engine.database.migrate() if migrate else engine.database.check_schema()
+            yield cls(engine, Layout(settings.home) if local else None)
+
+    @cached_property
+    def reviews(self) -> "Broker":
+        from relay.broker import Broker  # loads every transport
+
+        return Broker(self.engine, _user(), self.await_runner)
+
+    def delegate(
+        self, task: Path | str, folder: Path = Path(), options: Options | None = None
+    ) -> str:
+        """Submit a contract's file or an objective, and return the workflow's id."""
+        return self.submit(submission.prepare(task, folder, options or Options(), self.settings))
+
     def submit(self, draft: submission.Draft) -> str:
-        self._hand_over_secrets(draft.config.secrets.names)
-        return submission.submit(self.engine, draft)
+        options = draft.options
+        self._hand_over_secrets(draft.origin.root, draft.config)
+        wanted = options.review or options.reviewer
+        reviewer = (
+            self.reviews.reviewer(options.reviewer, api_confirmed=options.api_confirmed)
+            if wanted
+            else None
+        )
+        return submission.submit(self.engine, draft, reviewer)
+
+    def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
+        """The workflow once it has ended or needs a person, or as it stands when the time is up."""
+        for _ in self.timeline(run_id, follow=True, seconds=seconds):
+            pass
+        found = self._load(run_id)
+        result = self.engine.redactor.json(outcome.result(found.terms, found.state).model_dump())
+        state = found.state
+        return Workflow(
+            run_id, state.status, Result.model_validate(result), state.attention, found.receipt
+        )
 
     def await_runner(self) -> None:
         """Wait until this machine's runner has taken up the variables of this command."""
@@ -114,12 +165,16 @@ class Client:
         return self.artifact(work.patch) if work else b""
 
     def verify(self, run_id: str, receipt: Mapping[str, Any] | None = None) -> audit.Audit:
-        return audit.audit(self.database, self.settings.home.machine_id, run_id, receipt)
+        check = audit.audit_run if run_id.startswith("run_") else audit.audit
+        return check(self.database, self.settings.home.machine_id, run_id, receipt)
 
-    def timeline(self, run_id: str, *, follow: bool) -> Iterator[Document]:
+    def timeline(
+        self, run_id: str, *, follow: bool, seconds: float = float("inf")
+    ) -> Iterator[Document]:
         """Every event, with its whole payload; with `follow`, until the workflow ends or waits."""
         task_id, cursor = self._load(run_id).terms.task_id, 0
         pause, answered_at = QUICKEST_POLL, time.monotonic()
+        deadline = answered_at + seconds
         while True:
             try:
                 with self.database.begin() as connection:
@@ -141,7 +196,7 @@ class Client:
             cursor, answered_at = rows[-1].cursor if rows else cursor, time.monotonic()
             if len(rows) == PAGE:
                 continue
-            if not (follow and status.working):
+            if not (follow and status.working) or answered_at > deadline:
                 return
             if stage is Stage.DELIVER and self.stack is None:
                 self._deliver_here(run_id)
@@ -152,6 +207,10 @@ class Client:
 
     def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         self._stop(run_id, events.Cancelled(by=_user(), text=reason), key)
+        with self.database.begin() as connection:
+            reviews = conversations.runs_for(connection, run_id)
+        for review in reviews:
+            self.reviews.cancel(review.progress.id)
 
     def pause(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         self._stop(run_id, events.Paused(by=_user(), text=reason), key)
@@ -196,8 +255,8 @@ class Client:
         ):
             if not state.status.working:
                 self.resume(run_id)
-            for _ in self.timeline(run_id, follow=terms.origin.machine == home.machine_id):
-                pass
+            if terms.origin.machine == home.machine_id:
+                self.wait(run_id)
         return list(work.changed)
 
     def _load(self, run_id: str) -> workflows.Workflow:
@@ -207,7 +266,8 @@ class Client:
     def _request(self, run_id: str, request: events.Request, key: str | None) -> int | None:
         if len(request.text.encode()) > limits.REPLY:
             raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
-        self._hand_over_secrets(self._load(run_id).terms.config.secrets.names)
+        terms = self._load(run_id).terms
+        self._hand_over_secrets(terms.origin.root, terms.config)
         return self.engine.request(run_id, request, key)
 
     def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
@@ -222,10 +282,11 @@ class Client:
             ):
                 time.sleep(QUICKEST_POLL)
 
-    def _hand_over_secrets(self, names: tuple[str, ...]) -> None:
+    def _hand_over_secrets(self, root: str, config: Config) -> None:
+        names = config.secrets.names
         self.engine.redactor.learn(os.environ.get(name, "") for name in names)
         if self.stack and names:
-            control.hand_over(self.settings, names)
+            control.hand_over_secrets(self.settings, root, names)
         self.await_runner()
 
     def _bear_outage(self, run_id: str, since: float) -> None:

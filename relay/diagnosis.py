@@ -5,18 +5,22 @@ import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from redis import RedisError
 
 from relay import submission
 from relay.contracts.config import CONFIG_FILE, load_config
+from relay.contracts.conversation import Transport
 from relay.errors import RelayError, Unavailable
 from relay.executors.base import Assignment
-from relay.executors.codex import Codex
-from relay.handlers.runner import working_sandbox
+from relay.executors.codex import OWN_SANDBOX_BROKEN, Codex
+from relay.executors.programs import working_sandbox
 from relay.jobs import leases, runners
 from relay.machines.state import Failure
+from relay.providers import registry
+from relay.sandbox.gateway import BUDGET_SPENT
 from relay.sandbox.process import Watchdog
 from relay.sandbox.room import Room
 from relay.settings import Settings
@@ -26,6 +30,7 @@ from relay.store.database import Database
 from relay.store.redaction import Redactor
 from relay.workspace.git import repository
 
+OPTIONAL_TRANSPORTS = (Transport.CLAUDE, Transport.CHROME_BRIDGE, Transport.ORACLE_API)
 LIVE_PROMPT = 'Run nothing. Answer {"status": "PASS", "summary": "ready", "blockers": []}.'
 
 
@@ -52,30 +57,38 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
         finding("runners", lambda: _runners(_with_stack(settings)), "warn"),
         finding("sandbox", lambda: working_sandbox(settings).name, "warn"),
         finding("codex", lambda: _codex(settings), "warn"),
+        *(finding(t, partial(_transport, t, settings), "warn") for t in OPTIONAL_TRANSPORTS),
         finding("decider", lambda: _decider(settings)),
         finding(CONFIG_FILE, lambda: _config(folder)),
     ]
 
 
 def try_codex(codex: Codex, settings: Settings, live_seconds: float | None) -> str | None:
-    """Why Codex cannot work here, if it cannot. With `live_seconds`, it takes a real turn."""
+    """Why Codex cannot work here, if it cannot. With `live_seconds`, the model is asked too."""
     if problem := codex.offer().problem:
         return problem
+    quiet = lambda *_: None  # noqa: E731
     try:
-        sandbox = working_sandbox(settings)
-        if live_seconds is None:
-            return None
         with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
             (copy := Path(name, "copy")).mkdir()
-            variables = {"PATH": os.defpath}
-            room = Room(copy, Path("/workspace"), Path(name), Path("/home/relay"), variables)
-            quiet = lambda *_: None  # noqa: E731
-            ending = codex.run(
-                Assignment(LIVE_PROMPT, sandbox, room, Watchdog(live_seconds), quiet, quiet)
-            ).ending
+            room = Room(
+                copy, Path("/workspace"), Path(name), Path("/home/relay"), {"PATH": os.defpath}
+            )
+            # With no tokens to spend, the gateway keeps the turn from the model.
+            tokens = 0 if live_seconds is None else float("inf")
+            watchdog = Watchdog(live_seconds or 30)
+            report = codex.run(
+                Assignment(
+                    LIVE_PROMPT, working_sandbox(settings), room, watchdog, quiet, quiet, tokens
+                )
+            )
     except RelayError as error:
         return str(error)
-    return Redactor().text(ending.message) if isinstance(ending, Failure) else None
+    if isinstance(report.ending, Failure) and BUDGET_SPENT not in report.ending.message:
+        return Redactor().text(report.ending.message)
+    return next(
+        (warning for warning in report.warnings if warning.startswith(OWN_SANDBOX_BROKEN)), None
+    )
 
 
 def _with_stack(settings: Settings) -> Settings:
@@ -122,10 +135,14 @@ def _runners(settings: Settings) -> str:
 
 
 def _codex(settings: Settings) -> str:
-    offer = Codex.from_settings(settings.current()).offer()
-    if offer.problem:
-        raise Unavailable(offer.problem)
-    return offer.version
+    codex = Codex.from_settings(settings.current())
+    if problem := try_codex(codex, settings, live_seconds=None):
+        raise Unavailable(problem)
+    return codex.offer().version
+
+
+def _transport(transport: Transport, settings: Settings) -> str:
+    return registry.provider(transport, settings.current()).version()
 
 
 def _decider(settings: Settings) -> str:

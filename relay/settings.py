@@ -15,6 +15,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from relay.contracts.documents import validate
 from relay.home import Home
 
+VENDORS = ("openai", "anthropic")
+
 
 def _url(example: str, *schemes: str) -> AfterValidator:
     def check(url: str) -> str:
@@ -55,6 +57,11 @@ class Settings(BaseSettings):
     bwrap_bin: str | None = Field(None, alias="RELAY_BWRAP_BIN")
     openai_api_key: str | None = Field(None, repr=False, alias="OPENAI_API_KEY")
     openai_base_url: HttpUrl = Field("https://api.openai.com/v1", alias="OPENAI_BASE_URL")
+    claude_bin: str = Field("claude", alias="RELAY_CLAUDE_BIN")
+    anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
+    anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
+    responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
+    mcp_wait_seconds: float = Field(25, gt=0, alias="RELAY_MCP_WAIT_SECONDS")
 
     @classmethod
     def load(cls, overrides: Mapping[str, str] | None = None) -> "Settings":
@@ -91,12 +98,30 @@ class Settings(BaseSettings):
     def current(self) -> "Settings":
         return self.load(self.environment())
 
-    def for_endpoint(self, base_url: str) -> "Settings":
-        """With this model server, and the key that came with it. No other key is sent there."""
-        own = self.openai_api_key if base_url == self.openai_base_url else None
-        key = self.home.variables().get(key_variable(base_url), own)
-        return self.model_copy(update={"openai_base_url": base_url, "openai_api_key": key})
+    def base_urls(self) -> dict[str, str]:
+        """By vendor, the model servers that this command names or the stack last heard of."""
+        return {
+            vendor: getattr(settings, f"{vendor}_base_url")
+            for settings in (self.current(), self)
+            for vendor in VENDORS
+            if f"{vendor}_base_url" in settings.model_fields_set
+        }
+
+    def with_base_urls(self, base_urls: Mapping[str, str]) -> "Settings":
+        """With these model servers, and the keys that came with them. No other is sent there."""
+        handed, changes = self.home.variables(), {}
+        for vendor, url in base_urls.items():
+            is_own = url == getattr(self, f"{vendor}_base_url")
+            own = getattr(self, f"{vendor}_api_key") if is_own else None
+            changes[f"{vendor}_api_key"] = handed.get(key_variable(vendor, url), own)
+            changes[f"{vendor}_base_url"] = url
+        return self.model_copy(update=changes)
 
 
-def key_variable(base_url: str) -> str:
-    return f"RELAY_{hashlib.sha256(base_url.encode()).hexdigest()[:12]}_KEY"
+def secret_variable(root: str, name: str) -> str:
+    """The name under which a command hands over one workspace's secret."""
+    return f"RELAY_{hashlib.sha256(root.encode()).hexdigest()[:12]}_{name}_SECRET"
+
+
+def key_variable(vendor: str, base_url: str) -> str:
+    return f"RELAY_{vendor.upper()}_{hashlib.sha256(base_url.encode()).hexdigest()[:12]}_KEY"

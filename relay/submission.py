@@ -10,6 +10,7 @@ from pathlib import Path
 from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
+from relay.contracts.conversation import Transport
 from relay.contracts.task import Task
 from relay.contracts.terms import Objective, Options, Origin, Policy, Terms, resolve
 from relay.contracts.values import listing
@@ -74,6 +75,10 @@ def prepare(task: Path | str, folder: Path, options: Options, settings: Settings
     decider = settings.chosen_decider
     if decider == "rules" and not policy.gap:
         raise Refused("The task needs only reasoning, which takes a model. Set OPENAI_API_KEY.")
+    for mount in config.mounts:
+        if not Path(mount).expanduser().exists():
+            problem = f"mounts has {mount}, which does not exist; correct or remove it"
+            raise InvalidInput(str(root / CONFIG_FILE), [problem])
     if policy.result_path:
         result_file.check(root, policy.result_path, policy.task_id)
     origin, earlier_tree = _snapshot(root, config, options, policy, settings)
@@ -81,7 +86,7 @@ def prepare(task: Path | str, folder: Path, options: Options, settings: Settings
     return Draft(contract, policy, config, options, origin, earlier_tree, decider, notices)
 
 
-def submit(engine: Engine, draft: Draft) -> str:
+def submit(engine: Engine, draft: Draft, reviewer: Transport | None) -> str:
     options, settings = draft.options, engine.settings
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
     with engine.database.begin() as connection:
@@ -99,6 +104,8 @@ def submit(engine: Engine, draft: Draft) -> str:
             command=options.command,
             model=options.model,
             sandbox=options.sandbox,
+            reviewer=reviewer,
+            api_confirmed=options.api_confirmed,
             decider=draft.decider,
             decision_model=settings.decision_model,
             delivery=options.deliver,
@@ -180,7 +187,7 @@ def _snapshot(
         root=str(root),
         user_home=str(Path.home().resolve()),
         variables=variables,
-        openai_base_url=_base_url(settings),
+        base_urls=settings.base_urls(),
         tree=tree,
         ignore_rules=tuple(found.ignore_rules),
         shared=tuple(found.shared),
@@ -190,12 +197,6 @@ def _snapshot(
         branch_tip=start.tip if start else None,
     )
     return origin, earlier
-
-
-def _base_url(settings: Settings) -> str | None:
-    """The model server that this command names, or else the one that the stack last heard of."""
-    named = (s for s in (settings, settings.current()) if "openai_base_url" in s.model_fields_set)
-    return next((s.openai_base_url for s in named), None)
 
 
 def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:

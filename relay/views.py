@@ -1,10 +1,10 @@
 """Workflows, events and Attention as JSON documents, for people and programs. All are redacted."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
+from relay.contracts.values import timestamp
 from relay.errors import NotFound
 from relay.machines import outcome
 from relay.machines.state import Attempt
@@ -33,8 +33,8 @@ def overview(connection: Connection, limit: int) -> Document:
             "state": row.status,
             "objective": row.title,
             "task_id": row.task_id,
-            "created_at": _time(row.created_at),
-            "updated_at": _time(row.updated_at),
+            "created_at": timestamp(row.created_at),
+            "updated_at": timestamp(row.updated_at),
         }
         for row in rows
     ]
@@ -58,8 +58,8 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "branch": terms.origin.branch,
         "authorization": sorted(state.flags(terms)),
         "tokens": state.tokens,
-        "created_at": _time(found.created_at),
-        "updated_at": _time(found.updated_at),
+        "created_at": timestamp(found.created_at),
+        "updated_at": timestamp(found.updated_at),
     }
     rows = events.newest(connection, run_id, limit)
     return {
@@ -74,14 +74,14 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
 
 def event(row: Row[Any], task_id: str) -> Document:
     return {
-        "event_id": f"E-{row.run_id.removeprefix('W-')}-{row.cursor}",
+        "event_id": f"E-{row.owner.removeprefix('W-')}-{row.cursor}",
         "cursor": str(row.cursor),
-        "workflow_run_id": row.run_id,
+        "workflow_run_id": row.owner,
         "task_id": task_id,
         "attempt_id": row.attempt_id,
         "source": row.source,
         "type": row.type,
-        "timestamp": _time(row.created_at),
+        "timestamp": timestamp(row.created_at),
         "payload": row.payload,
         "idempotency_key": row.idempotency_key,
         "lane": row.lane,
@@ -114,7 +114,7 @@ def attention(connection: Connection, condition: ColumnElement[bool]) -> list[Do
             "required_authorization": row.required_authorization,
             "answer": row.answer,
             "answered_by": row.answered_by,
-            "created_at": _time(row.created_at),
+            "created_at": timestamp(row.created_at),
             "next": [] if row.resolved_at else row.next_steps,
         }
         for row in connection.execute(query)
@@ -133,7 +133,3 @@ def _attempt(attempt: Attempt, executor: str) -> Document:
         "session_id": session.id if session else None,
         "verified": attempt.verification.status if attempt.verification else None,
     }
-
-
-def _time(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,6 +1,8 @@
 """The flags that every command takes, and the connection that they lead to."""
 
 import functools
+import re
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,9 +11,15 @@ from typing import Any
 
 import click
 
-from relay import client
+from relay import limits
 from relay.cli import terminal
+from relay.client import Client
+from relay.contracts import documents
+from relay.contracts.documents import Model
+from relay.errors import InvalidInput
 from relay.settings import Settings
+
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,10 @@ class Call:
 
     def connect(
         self, settings: Settings | None = None, **options: Any
-    ) -> AbstractContextManager[client.Client]:
+    ) -> AbstractContextManager[Client]:
         settings = settings or self.settings()
         notice = f"Starting Postgres, Redis and the workers in {settings.home.path}"
-        return client.connect(
+        return Client.connect(
             settings, on_start=lambda: terminal.say(notice, err=True, dim=True), **options
         )
 
@@ -62,3 +70,35 @@ def limit_option(default: int, what: str) -> Callable[[Callable[..., Any]], Call
         show_default=True,
         help=f"How many {what}.",
     )
+
+
+def duration(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smh]?)", text)
+    if not found or not 0 < float(found[1]) * SECONDS_IN[found[2]] <= 10**8:
+        raise ValueError(f"{text!r} is no duration. Write it like 90, 30m or 2h.")
+    return float(found[1]) * SECONDS_IN[found[2]]
+
+
+def parse_flags(model: type[Model], flags: dict[str, Any]) -> Model:
+    """A flag's bad value is wrong usage, and is named by its flag."""
+    try:
+        return documents.validate(model, flags, "")
+    except InvalidInput as error:
+        named = (
+            re.sub(r"^(\w+)\S*", lambda found: _flag(found[1]), problem)
+            for problem in error.problems
+        )
+        raise click.UsageError("\n".join(named)) from None
+
+
+def text_argument(argument: str) -> str:
+    """`-` stands for stdin. Just enough is read to tell that a text is too long."""
+    if argument != "-":
+        return argument
+    return sys.stdin.buffer.read(4 * limits.PROMPT_CHARACTERS + 4).decode(
+        "utf-8-sig", "surrogateescape"
+    )
+
+
+def _flag(field: str) -> str:
+    return {"text": "The text", "files": "A file's name"}.get(field, f"--{field.replace('_', '-')}")

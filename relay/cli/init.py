@@ -79,8 +79,9 @@ def _try_checks(call: Call, root: Path) -> Document:
     draft = submission.prepare("Try the checks of relay.toml", root, options, settings)
     with call.connect(settings) as client:
         run_id, timeline = client.submit(draft), Timeline(err=call.json)
+        terminal.say(f"Trying the checks as {run_id}", err=call.json, dim=True)
         for event in client.timeline(run_id, follow=True):
-            if event["type"].startswith(("result.", "executor.started")):
+            if event["type"].startswith(("result.", "executor.started", "executor.progress")):
                 timeline.show(event)
         view = client.workflow(run_id, limit=1)
         if not Status(view["workflow"]["state"]).final:

@@ -16,6 +16,10 @@ from relay.files import printable
 # name: (module, one line of help)
 COMMANDS = {
     "run": ("run", "Run a task in this folder, and follow it."),
+    "review": ("review", "Have another model review files or a diff."),
+    "chat": ("review", "Ask another model anything."),
+    "conversation": ("review", "Show, wait for or cancel a run; close a conversation."),
+    "mcp": ("serve", "Serve Relay's tools to an agent over MCP."),
     "status": ("runtime", "Show what needs a person, and the latest workflows."),
     "watch": ("run", "Show one workflow."),
     "diff": ("results", "Print a workflow's patch."),
@@ -40,7 +44,7 @@ class Tree(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return None
+            raise click.NoSuchCommand(cmd_name, possibilities=list(COMMANDS), ctx=ctx)
         module = importlib.import_module(f"relay.cli.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command
@@ -59,6 +63,12 @@ def relay() -> None:
     """
 
 
+def serve_mcp() -> None:
+    """The `gpt-control-mcp` program."""
+    sys.argv.insert(1, "mcp")
+    main()
+
+
 def main() -> None:
     gc.set_threshold(200_000)  # a short command spends a fifth of its time collecting imports
     atexit.register(gc.freeze)
@@ -67,6 +77,11 @@ def main() -> None:
         relay(prog_name=os.path.basename(sys.argv[0]))
     except (RelayError, OSError) as error:
         terminal.say(f"relay: {error}", err=True)
+        if "--json" in sys.argv:
+            known = error if isinstance(error, RelayError) else RelayError()
+            terminal.print_json(
+                {"error": str(error), "errorCode": known.code, "retryable": known.retryable}
+            )
         sys.exit(terminal.FAILED)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -56,26 +57,30 @@ def apply(call: Call, run_id: str, unaccepted: bool) -> None:
 def verify(call: Call, target: str) -> None:
     """Recompute a receipt's hashes, and say which delivered files have changed since.
 
-    FILE holds a receipt, or what `relay run --json` printed.
+    FILE holds a receipt, or what `relay run` or `relay review` printed with --json.
     """
-    is_file = os.path.isfile(target) or not target.startswith("W-")
+    is_file = os.path.isfile(target) or not target.startswith(("W-", "run_"))
     receipt = _receipt_in(Path(target)) if is_file else None
     with call.connect() as client:
-        audit = client.verify(receipt["run_id"] if receipt else target, receipt)
+        audit = client.verify(_id_in(receipt) if receipt else target, receipt)
     if call.json:
         terminal.print_json({"ok": audit.ok, **dataclasses.asdict(audit)})
     else:
         terminal.table([("ok" if f.ok else "FAIL", f.name) for f in audit.findings], coloured=0)
         terminal.say(f"The receipt of {audit.run_id} {'holds' if audit.ok else 'does NOT hold'}.")
         if audit.changed_since is not None:
-            terminal.say(f"Changed since delivery: {listing(audit.changed_since, 50) or 'nothing'}")
+            terminal.say(f"Changed since: {listing(audit.changed_since, 50) or 'nothing'}")
     sys.exit(terminal.DONE if audit.ok else terminal.FAILED)
 
 
 def _receipt_in(file: Path) -> dict[str, Any]:
     match documents.parse_json(documents.read(file, RECEIPT_FILE), str(file)):
-        case {"receipt": {"run_id": str(run_id)} as receipt} | (
-            {"run_id": str(run_id)} as receipt
-        ) if run_id.isprintable():
-            return dict(receipt)
+        case {"receipt": dict(receipt)} | dict(receipt) if re.fullmatch(
+            r"[\w.-]+", _id_in(receipt)
+        ):
+            return receipt
     raise InvalidInput(str(file), ["holds no receipt; save one with `relay watch ID --json`"])
+
+
+def _id_in(receipt: dict[str, Any]) -> str:
+    return str(receipt.get("run_id") or receipt.get("runId") or "")

@@ -8,31 +8,22 @@ from typing import Any
 
 import click
 
-from relay import limits, submission
+from relay import submission
 from relay.cli import terminal
-from relay.cli.common import Call, limit_option, with_call
+from relay.cli.common import Call, duration, limit_option, parse_flags, text_argument, with_call
 from relay.cli.timeline import Timeline
 from relay.client import Client
-from relay.contracts import documents
 from relay.contracts.authorization import Flag
+from relay.contracts.conversation import Transport
 from relay.contracts.terms import Options
-from relay.errors import InvalidInput
 from relay.machines.state import Status
 from relay.views import Document
 
-SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
-AMOUNT = click.IntRange(1, 10**15)
-
-
-def duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smh]?)", text)
-    if not found or not float(found[1]):
-        raise ValueError(f"{text!r} is no duration. Write it like 90, 30m or 2h.")
-    return float(found[1]) * SECONDS_IN[found[2]]
+AMOUNT = click.IntRange(min=1)
 
 
 @click.command()
-@click.argument("task")
+@click.argument("words", nargs=-1, required=True, metavar="TASK")
 @click.option("--allow", multiple=True, metavar="GLOB", help="Only these paths may change.")
 @click.option("--forbid", multiple=True, metavar="GLOB", help="These paths may not change.")
 @click.option("--check", multiple=True, metavar="CMD", help="A command that must pass.")
@@ -48,6 +39,14 @@ def duration(text: str) -> float:
 @click.option("--executor", type=click.Choice(submission.EXECUTOR_NAMES), help="Who does the work.")
 @click.option("--command", metavar="CMD", help="Do the work with this command.")
 @click.option("--model", help="The agent's model.")
+@click.option("--review", is_flag=True, help="Have another model review the verified change.")
+@click.option(
+    "--reviewer",
+    type=click.Choice([t.value for t in Transport]),
+    metavar="TRANSPORT",
+    help="Review with this transport.",
+)
+@click.option("--api-confirmed", is_flag=True, help="Accept a paid reviewer's bills.")
 @click.option(
     "--deliver", type=click.Choice(["apply", "patch", "branch"]), default="apply", show_default=True
 )
@@ -63,7 +62,7 @@ def duration(text: str) -> float:
 @with_call
 def run(
     call: Call,
-    task: str,
+    words: tuple[str, ...],
     max_attempts: int | None,
     max_tokens: int | None,
     timeout: float | None,
@@ -76,21 +75,16 @@ def run(
     TASK is a contract's file, an objective in quotes, or - for an objective on stdin. The flags
     from --allow to --needs can be repeated.
     """
+    if len(words) > 1:
+        raise click.UsageError(f'Put the objective, and any glob, in quotes: "{" ".join(words)}"')
     if flags["command"] and flags["executor"] not in (None, "command"):
         raise click.UsageError(
             "--command is for the `command` executor. Leave out one or the other."
         )
     budget = {"attempts": max_attempts, "tokens": max_tokens, "seconds": timeout}
-    try:
-        options = documents.validate(
-            Options, {**flags, "budget": budget, "sandbox": not no_sandbox}, ""
-        )
-    except InvalidInput as error:
-        raise click.UsageError(
-            "\n".join(re.sub(r"^(\w+)\S*", r"--\1", p) for p in error.problems)
-        ) from None
+    options = parse_flags(Options, {**flags, "budget": budget, "sandbox": not no_sandbox})
     settings = call.settings()
-    draft = submission.prepare(_task(task), Path.cwd(), options, settings)
+    draft = submission.prepare(_task(words[0]), Path.cwd(), options, settings)
     for notice in draft.notices:
         terminal.say(notice, err=True, fg="yellow")
     with call.connect(settings) as client:
@@ -145,10 +139,9 @@ def exit_code(view: Document) -> int:
 
 def _task(argument: str) -> Path | str:
     """A mistyped file name must not reach an agent as its objective."""
-    if argument == "-":
-        data = sys.stdin.buffer.read(4 * limits.PROMPT_CHARACTERS + 4)
-        return data.decode("utf-8-sig", errors="surrogateescape")
     looks_like_file = re.fullmatch(
         r"\S+\.json|\.{0,2}/\S+|\.{0,2}/.+\.json", argument, re.IGNORECASE
     )
-    return Path(argument) if looks_like_file or os.path.isfile(argument) else argument
+    return (
+        Path(argument) if looks_like_file or os.path.isfile(argument) else text_argument(argument)
+    )

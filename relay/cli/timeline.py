@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from relay.cli import terminal
+from relay.contracts.review import Review
 from relay.contracts.values import clip, listing
 from relay.views import Document
 
@@ -57,7 +58,7 @@ class Timeline:
             terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
             if receipt["delivery"] == "patch" and result["changed_files"]:
                 terminal.say(
-                    f"\nNothing was written. `relay apply {workflow['run_id']}` does that.", err=err
+                    f"\nTo write the change here: relay apply {workflow['run_id']}", err=err
                 )
 
 
@@ -96,6 +97,14 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
         case "result.validated" | "result.rejected":
             for check in payload["verification"]["checks"]:
                 yield "check", _check(check)
+        case "review.requested":
+            yield "review", f"{payload['run_id']} by {payload['transport']}"
+        case "review.completed":
+            review = Review.model_validate(payload["review"])
+            yield "reviewed", review.doubt or review.summary
+            for finding in review.findings:
+                status = "" if finding.supported else ", unsupported"
+                yield "finding", f"{finding.place} ({finding.severity}{status}) {finding.claim}"
         case "decision.made" if decision := payload["decision"]:
             reason = "" if decision["decision"] in SHOWN_AT_THE_END else f": {decision['reason']}"
             yield (
@@ -161,6 +170,9 @@ def _receipt(receipt: Document) -> Iterator[Line]:
             f"{receipt['executor']} {receipt['executor_version']}{model} on {receipt['runner']}",
         )
     yield "sandbox", receipt["sandbox"]
+    if review := receipt["review"]:
+        passed = "passed" if review["passed"] else "NOT passed"
+        yield "review", f"{review['run_id']} by {review['transport']}, {passed}"
     yield "tokens", f"{receipt['tokens']:,}"
     yield "recompute", f"relay verify {receipt['run_id']}"
 

@@ -48,6 +48,7 @@ class Budget(Table):
 
     attempts: Count | None = None
     decisions: Count | None = None
+    reviews: Count | None = None
     tokens: Count | None = None
     seconds: Seconds | None = None
 

@@ -81,3 +81,31 @@ class Mark(Value):
     accepted: bool = False
     provider_run_id: str | None = None
     baseline_message_count: int | None = None
+
+
+class ConversationTerms(Value):
+    """Fixed when a conversation opens. Its transport is never swapped."""
+
+    id: str
+    transport: Transport
+    workspace_root: str
+    machine: str
+
+
+class Request(Value):
+    """What a run sends, fixed at submission. The prompt and the files are artifacts."""
+
+    kind: Kind
+    prompt_sha256: str
+    question_sha256: str
+    """Of what the caller wrote, by which a resubmission is told from another request."""
+    manifest: Manifest
+    context: tuple[str, ...] = ()
+    """Attachments that only give context to a diff."""
+    omissions: tuple[str, ...] = ()
+    """Parts of a diff that are not sent, each with the reason."""
+    model: str | None = None
+    timeout: float | None = None
+    output_dir: str | None = None
+    machine: str
+    base_urls: dict[str, str]

@@ -41,6 +41,8 @@ def read(path: Path, limit: int = limits.DOCUMENT) -> bytes:
 
 
 def parse_json(data: bytes, source: str) -> Any:
+    if not data.strip():
+        raise InvalidInput(source, ["is empty; it should hold a JSON object"])
     try:
         return json.loads(data, object_pairs_hook=_unambiguous)
     except UnicodeDecodeError:

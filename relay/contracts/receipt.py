@@ -16,6 +16,12 @@ class CheckEntry(Value):
     output_sha256: str
 
 
+class ReviewEntry(Value):
+    run_id: str
+    transport: str
+    passed: bool
+
+
 class Receipt(Value):
     version: int = 1
     run_id: str
@@ -35,6 +41,7 @@ class Receipt(Value):
     runner: str | None
     sandbox: str | None
     checks_sandbox: str | None
+    review: ReviewEntry | None
     decider: str
     accepted_by: str | None
     delivery: str | None

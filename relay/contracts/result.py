@@ -70,7 +70,8 @@ class Verification(Value):
     checks: tuple[Check, ...]
     runner: str
     sandbox: str
-    old_dependencies: bool = False
+    doubt: str | None = None
+    """Why passing checks may not have exercised this tree."""
 
     @property
     def failures(self) -> list[Check]:
@@ -82,7 +83,7 @@ class Verification(Value):
             return Verdict.FAIL
         if not self.checks:
             return Verdict.NOT_RUN
-        return Verdict.PARTIAL if self.old_dependencies else Verdict.PASS
+        return Verdict.PARTIAL if self.doubt else Verdict.PASS
 
 
 class Timeline(Value):

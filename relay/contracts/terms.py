@@ -2,9 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from relay import limits
 from relay.contracts.authorization import Flag, capability_gap, flags_for
 from relay.contracts.config import CONFIG_FILE, Budget, Config, TypedScope
+from relay.contracts.conversation import Transport
 from relay.contracts.scopes import Boundary
 from relay.contracts.task import Task
 from relay.contracts.values import Command, Text, Value
@@ -13,6 +16,7 @@ from relay.errors import InvalidInput, Refused
 Delivery = Literal["apply", "patch", "branch"]
 DEFAULT_ATTEMPTS = 3
 DEFAULT_DECISIONS = 8
+DEFAULT_REVIEWS = 3
 
 
 class Options(Value):
@@ -27,6 +31,9 @@ class Options(Value):
     executor: Text | None = None
     command: Command | None = None
     model: Text | None = None
+    review: bool = False
+    reviewer: Transport | None = None
+    api_confirmed: bool = False
     deliver: Delivery = "apply"
     sandbox: bool = True
     budget: Budget = Budget()
@@ -49,6 +56,8 @@ class Policy(Value):
     returns: tuple[str, ...] = ()
     gap: tuple[str, ...]
     boundary: Boundary
+    named: tuple[str, ...]
+    """The scopes that the task itself gives, as opposed to its workspace."""
     checks: tuple[str, ...]
     criteria: tuple[str, ...]
     result_path: str | None = None
@@ -57,6 +66,7 @@ class Policy(Value):
     denied_flags: frozenset[Flag]
     max_attempts: int
     max_decisions: int
+    max_reviews: int
     max_tokens: int | None
     max_seconds: float | None
 
@@ -68,7 +78,7 @@ class Origin(Value):
     root: str
     user_home: str
     variables: dict[str, str]
-    openai_base_url: str | None = None
+    base_urls: dict[str, str] = Field(default_factory=dict)
     tree: str
     ignore_rules: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
@@ -87,6 +97,8 @@ class Terms(Policy):
     command: str | None = None
     model: str | None = None
     sandbox: bool = True
+    reviewer: Transport | None = None
+    api_confirmed: bool = False
     decider: str
     decision_model: str | None = None
     delivery: Delivery = "apply"
@@ -102,6 +114,7 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
     budgets = [config.budget, options.budget, *([contract.budget] if contract else [])]
     attempts = min((b.attempts for b in budgets if b.attempts), default=DEFAULT_ATTEMPTS)
     decisions = max(DEFAULT_DECISIONS, 2 * attempts)
+    named = (*options.allow, *(part.allowed_changes if part else ()))
     asked = contract.authorization.flags if contract else frozenset({Flag.SHELL})
     policy = Policy(
         task_id=task.id,
@@ -110,7 +123,8 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         delegated_objective=part.objective if part else task.objective,
         returns=part.returns if part else (),
         gap=gap,
-        boundary=_boundary(config, options, contract),
+        boundary=_boundary(config, options, contract, named),
+        named=named,
         checks=tuple(dict.fromkeys((*checks, *options.check))) or config.checks,
         criteria=tuple(dict.fromkeys((*criteria, *options.accept))),
         result_path=contract.result_contract if contract else None,
@@ -119,6 +133,7 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         denied_flags=config.denied,
         max_attempts=attempts,
         max_decisions=min((b.decisions for b in budgets if b.decisions), default=decisions),
+        max_reviews=min((b.reviews for b in budgets if b.reviews), default=DEFAULT_REVIEWS),
         max_tokens=min((b.tokens for b in budgets if b.tokens), default=None),
         max_seconds=min((b.seconds for b in budgets if b.seconds), default=None),
     )
@@ -152,8 +167,10 @@ def _needed_flags(gap: tuple[str, ...], options: Options) -> frozenset[Flag]:
     return flags_for(gap) | {Flag.SHELL} | delivery
 
 
-def _boundary(config: Config, options: Options, contract: Task | None) -> Boundary:
-    boundary, named = Boundary(), [*options.allow]
+def _boundary(
+    config: Config, options: Options, contract: Task | None, named: tuple[str, ...]
+) -> Boundary:
+    boundary = Boundary()
     forbidden = [*config.forbidden_changes, *options.forbid]
     if config.allowed_changes is not None:
         boundary = boundary.narrowed(config.allowed_changes, loose=True)
@@ -161,7 +178,6 @@ def _boundary(config: Config, options: Options, contract: Task | None) -> Bounda
         boundary = boundary.narrowed(options.allow, loose=True)
     if contract:
         boundary = boundary.narrowed(contract.delegated_scope.allowed_changes)
-        named += contract.delegated_scope.allowed_changes
         forbidden += [*contract.forbidden_changes, *contract.delegated_scope.forbidden_changes]
         forbidden += [contract.result_contract] if contract.result_contract else []
     if CONFIG_FILE not in named:

@@ -1,6 +1,7 @@
 """The base class and the field types that every contract shares."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr
@@ -61,7 +62,7 @@ String = Annotated[StrictStr, AfterValidator(storable)]
 Text = Annotated[String, AfterValidator(_not_blank)]
 Texts = Annotated[tuple[Text, ...], Distinct]
 Command = Annotated[Text, AfterValidator(_runnable)]
-Count = Annotated[StrictInt, Field(ge=1, le=10**15)]
+Count = Annotated[StrictInt, Field(ge=1)]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=10**8)]
 
 
@@ -77,3 +78,7 @@ def tail(text: str, length: int) -> str:
 def listing(names: Sequence[str], most: int = 5) -> str:
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

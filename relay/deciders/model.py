@@ -1,10 +1,9 @@
 """The primary model as the decider."""
 
-from typing import Any
-
 from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.decision import Action, Decision
+from relay.contracts.schema import TEXT, TEXTS, nullable, one_of, strict
 from relay.errors import InvalidInput
 from relay.machines.events import DecisionMade
 from relay.providers import responses
@@ -29,25 +28,14 @@ exactly the capability gap. When that gap is empty there is no agent: answer the
 yourself in `reason`, with COMPLETE."""
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
-
-
-TEXT = {"type": "string"}
-TEXTS = {"type": "array", "items": TEXT}
-RULING = _object(criterion={"type": "integer"}, satisfied={"type": "boolean"}, evidence=TEXT)
-NARROWING = _object(objective=TEXT, required_capabilities=TEXTS, allowed_changes=TEXTS)
-SCHEMA = _object(
+RULING = strict(criterion={"type": "integer"}, satisfied={"type": "boolean"}, evidence=TEXT)
+NARROWING = strict(objective=TEXT, required_capabilities=TEXTS, allowed_changes=TEXTS)
+SCHEMA = strict(
     rulings={"type": "array", "items": RULING},
     reason=TEXT,
-    decision={"type": "string", "enum": list(Action)},
-    delegated_scope={"anyOf": [NARROWING, {"type": "null"}]},
-    required_authorization={"anyOf": [{"type": "string", "enum": list(Flag)}, {"type": "null"}]},
+    decision=one_of(Action),
+    delegated_scope=nullable(NARROWING),
+    required_authorization=nullable(one_of(Flag)),
 )
 
 

@@ -58,12 +58,18 @@ def _attempt(attempt: Attempt, patch: str) -> dict[str, Any]:
     if verification:
         facts["verified"] = {
             "status": verification.status,
-            "ran_on_outdated_dependencies": verification.old_dependencies,
+            "doubt": verification.doubt,
             "failed": [
                 {"command": check.command, "ending": check.ending, "output_tail": check.tail}
                 for check in verification.failures
             ],
             "passed": [check.command for check in verification.checks if check.exit_code == 0],
+        }
+    if review := attempt.review:
+        supported = [finding for finding in review.findings if finding.supported]
+        facts["review"] = {
+            "summary": review.summary,
+            "findings": [f"{f.severity}, {f.place}: {f.claim}" for f in supported],
         }
     if work:
         facts["changed_files"] = work.changed

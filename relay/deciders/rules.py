@@ -1,10 +1,12 @@
 """The decider that needs no model. It completes only what is beyond doubt, and otherwise asks."""
 
+from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.decision import Action, Decision, Ruling
 from relay.contracts.result import Claim, Verdict, Verification, Work
 from relay.contracts.terms import Terms
 from relay.contracts.values import clip, listing
 from relay.jobs.routing import COMMAND
+from relay.machines import guards
 from relay.machines.state import State
 
 
@@ -16,10 +18,30 @@ def decide(terms: Terms, state: State) -> Decision:
         # A lost session never saw its instructions.
         reason = attempt.instructions or "Start again."
         return Decision(decision=Action.RETRY, reason=reason)
+    if attempt.review and guards.against_review(terms, state):
+        return _ask("The change has not passed its review.")
     assert attempt.claim
     assert attempt.work
     assert attempt.verification
-    return _judge(terms, attempt.claim, attempt.work, attempt.verification)
+    if missing := _missing_program(state):
+        return _ask(f"Twice now, `{missing}` has named a program that the sandbox does not have.")
+    decision = _judge(terms, attempt.claim, attempt.work, attempt.verification)
+    risky = state.flags(terms) & UNREPEATABLE_FLAGS
+    if decision.decision is Action.FOLLOW_UP and terms.command and risky:
+        return _ask(
+            f"{decision.reason} The command has `{min(risky)}`, so it is not rerun unasked."
+        )
+    return decision
+
+
+def _missing_program(state: State) -> str | None:
+    """Once, it may be a program that the agent has yet to write."""
+    not_found = [
+        {check.command for check in attempt.verification.checks if check.exit_code == 127}
+        for attempt in state.attempts[-2:]
+        if attempt.verification
+    ]
+    return min(not_found[0] & not_found[1], default=None) if len(not_found) == 2 else None
 
 
 def _judge(terms: Terms, claim: Claim, work: Work, verification: Verification) -> Decision:
@@ -55,11 +77,8 @@ def _judge(terms: Terms, claim: Claim, work: Work, verification: Verification) -
 def _doubt(terms: Terms, work: Work, verification: Verification) -> str | None:
     if not verification.checks:
         return "The task has no check, so Relay cannot tell whether the work is right."
-    if verification.old_dependencies:
-        return (
-            f"The checks pass, but on dependencies from before {listing(work.manifests)} changed. "
-            "With `setup` in relay.toml, Relay installs them afresh."
-        )
+    if verification.doubt:
+        return f"The checks pass, but that proves too little. {verification.doubt}"
     if unnamed := [entry.path for entry in work.flagged if not entry.named_in_scope]:
         return f"The checks pass, but tests or their configuration changed: {listing(unnamed)}."
     if terms.criteria and not terms.config.accept_on_checks:

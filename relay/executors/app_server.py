@@ -3,13 +3,11 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 from relay import limits
-from relay.sandbox.process import LineSplitter, Process, TimedOut, Watchdog
+from relay.sandbox.process import LineSplitter, Process, Watchdog
 
-GRACE_SECONDS = 3
 APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
 
 
@@ -50,13 +48,6 @@ class AppServer:
         yield from self._early
         yield from self._messages
         raise Exited
-
-    def close(self) -> None:
-        """Let it write its session file and leave. One that lingers is killed by the sandbox."""
-        self._process.send(b"", last=True)
-        with suppress(TimedOut):
-            for _ in self._process.chunks(Watchdog(GRACE_SECONDS, stopped=self._watchdog.stopped)):
-                pass
 
     def _send(self, message: dict[str, Any]) -> None:
         self._process.send(json.dumps(message).encode() + b"\n")

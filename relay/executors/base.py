@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from relay.contracts.result import Claim
 from relay.jobs.routing import Offer
@@ -38,6 +38,7 @@ class Assignment:
     command: str | None = None
     model: str | None = None
     resume: Transcript | None = None
+    read_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,25 @@ class Report:
     transcript: Transcript | None = None
     model: str | None = None
     warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One turn of an agent program. It ends with the agent's last message, or without one."""
+
+    ending: str | Failure
+    transcript: Transcript | None
+    model: str | None
+    message_id: str | None
+    warnings: tuple[str, ...]
+    sandbox_error: str | None = None
+    """Set when every command that the agent ran failed on its own sandbox."""
+
+
+class Agent(Protocol):
+    def offer(self) -> Offer: ...
+
+    def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange: ...
 
 
 class Executor(Protocol):

@@ -1,5 +1,6 @@
 """Codex, over `codex app-server`."""
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,23 @@ from pydantic import ValidationError
 from relay import __version__, limits
 from relay.contracts.result import Claim
 from relay.contracts.values import clip
-from relay.errors import TryLater, Unavailable
+from relay.errors import Unavailable
 from relay.executors import codex_program as program
+from relay.executors import programs
 from relay.executors.app_server import AppServer, Exited, Rejected
-from relay.executors.base import LOCAL_CAPABILITIES, Assignment, Report, cut_short
+from relay.executors.base import LOCAL_CAPABILITIES, Assignment, Exchange, Report, cut_short
 from relay.executors.prompt import CLAIM_SCHEMA
 from relay.jobs.routing import Offer
 from relay.machines.state import Cause, Failure
-from relay.sandbox import toolchains
-from relay.sandbox.gateway import Gateway
+from relay.sandbox.gateway import OPENAI, Gateway
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.room import SHELL, Room
 from relay.settings import Settings
 
 CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
 TOOLS = Path("/run/relay-tools")  # Codex passes over a bubblewrap that lies under /tmp
+SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
+OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
 MOST_WARNINGS = 10
 TEXT = 8 * limits.KIB
 
@@ -42,7 +45,9 @@ class Codex:
     def offer(self) -> Offer:
         offer = Offer(name="codex", priority=100, capabilities=CAPABILITIES)
         try:
-            offer = offer.but(version=program.version(self._argv()))
+            offer = offer.but(
+                version=programs.version(self._argv(), program.INSTALL).removeprefix("codex-cli ")
+            )
         except Unavailable as error:
             return offer.but(problem=str(error))
         return (
@@ -50,8 +55,14 @@ class Codex:
         )
 
     def run(self, assignment: Assignment) -> Report:
+        exchange = self.converse(assignment, CLAIM_SCHEMA)
+        ending = _claim(exchange.ending) if isinstance(exchange.ending, str) else exchange.ending
+        return Report(ending, exchange.transcript, exchange.model, exchange.warnings)
+
+    def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
         assert self.api_key
         gateway = Gateway(
+            OPENAI,
             self.base_url,
             self.api_key,
             assignment.tokens_left,
@@ -67,8 +78,8 @@ class Codex:
             with assignment.sandbox.start(room, argv, merge_stderr=False) as process:
                 server = AppServer(process, assignment.watchdog, turn.noise)
                 try:
-                    ending = turn.take(server)
-                    server.close()
+                    ending = turn.take(server, schema)
+                    process.finish(assignment.watchdog)
                 except (Stalled, TimedOut) as error:
                     ending = cut_short(error)
                 except Exited:
@@ -77,9 +88,18 @@ class Codex:
                     )
                     ending = Failure(cause=Cause.NO_RESULT, message=message.strip())
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR:
-            _blame_provider(gateway.last_status, ending.message)
-        transcript = program.collect(state, turn.session_id) if turn.session_id else None
-        return Report(ending, transcript, turn.model, tuple(turn.warnings))
+            gateway.blame_provider(ending.message, "OPENAI_API_KEY")
+        transcript = (
+            programs.collect(state, program.SESSION_FILE, turn.session_id)
+            if turn.session_id
+            else None
+        )
+        sandbox_error = (
+            turn.command_errors[0] if turn.command_errors and all(turn.command_errors) else None
+        )
+        return Exchange(
+            ending, transcript, turn.model, turn.message_id, tuple(turn.warnings), sandbox_error
+        )
 
     def _argv(self) -> tuple[str, ...]:
         return (str(program.locate(self.name)), *self.arguments)
@@ -90,7 +110,6 @@ class Codex:
         network = room.network or bool(room.ports)
         view = sandbox.view(room)
         program.configure(room.folder("state"), view.workdir, view.home, port, network=network)
-        files = [path for path in map(Path, self._argv()) if path.is_absolute() and path.is_file()]
         if sandbox.confines and (bundled := program.bundled_bubblewrap(self.name)):
             # To nest, Codex must recognise an error, and knows only its own bubblewrap's wording.
             path = {"PATH": f"{TOOLS}:{room.variables['PATH']}"}
@@ -98,7 +117,7 @@ class Codex:
             room = replace(room, lent=lent, variables={**room.variables, **path})
         return replace(
             room,
-            readable=[*room.readable, *files, *toolchains.readable_for([], files, room.user_home)],
+            readable=[*room.readable, *programs.readable_for(self._argv(), room.user_home)],
             ports=[*room.ports, port],
             variables={
                 **room.variables,
@@ -115,10 +134,12 @@ class _Turn:
     assignment: Assignment
     session_id: str | None = None
     model: str | None = None
-    answer: str | None = None
+    answer: str = ""
+    message_id: str | None = None
+    command_errors: list[str | None] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def take(self, server: AppServer) -> Claim | Failure:
+    def take(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
         try:
             server.call("initialize", {"clientInfo": {"name": "relay", "version": __version__}})
             server.notify("initialized")
@@ -126,25 +147,25 @@ class _Turn:
             if failure := self._open_session(server):
                 return failure
             prompt = [{"type": "text", "text": self.assignment.prompt}]
-            turn = {"threadId": self.session_id, "input": prompt, "outputSchema": CLAIM_SCHEMA}
+            turn = {"threadId": self.session_id, "input": prompt, "outputSchema": schema}
             server.call("turn/start", {**turn, "sandboxPolicy": policy})
         except Rejected as error:
             return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:TEXT])
-        return next(filter(None, map(self._observe, server.notifications())))
+        return next(e for e in map(self._observe, server.notifications()) if e is not None)
 
     def noise(self, text: str) -> None:
         self.assignment.progress("output", text)
 
     def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
         """Try Codex's own sandbox. If it is broken, every command fails and Codex says nothing."""
-        probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "workspaceWrite"}}
+        probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "readOnly"}}
         try:
             result = server.call("command/exec", probe)
         except Rejected as error:
             result = {"exitCode": 1, "stderr": error}
         match result:
             case {"exitCode": int(code), "stderr": said} if code:
-                problem = f"Codex's own sandbox does not work here ({str(said).strip()[:500]})."
+                problem = f"{OWN_SANDBOX_BROKEN} ({str(said).strip()[:500]})."
             case _:
                 return None
         if not self.assignment.sandbox.confines:
@@ -161,7 +182,7 @@ class _Turn:
         resume = self.assignment.resume
         options = {
             "cwd": str(self.assignment.sandbox.view(self.assignment.room).workdir),
-            "sandbox": "workspace-write",
+            "sandbox": "read-only" if self.assignment.read_only else "workspace-write",
             "approvalPolicy": "never",
             "approvalsReviewer": "user",
             "model": self.assignment.model,
@@ -175,7 +196,7 @@ class _Turn:
             except Rejected:
                 return Failure(cause=Cause.SESSION_LOST, message="Codex does not know the session.")
         match opened:
-            case {"thread": {"id": str(session_id)}} if program.SESSION_ID.fullmatch(session_id):
+            case {"thread": {"id": str(session_id)}} if programs.SESSION_ID.fullmatch(session_id):
                 if resume and session_id != resume.session_id:
                     return Failure(
                         cause=Cause.SESSION_LOST, message="Codex resumed another session."
@@ -187,43 +208,38 @@ class _Turn:
                 return None
         return Failure(cause=Cause.ERROR, message="Codex opened no session.")
 
-    def _observe(self, message: dict[str, Any]) -> Claim | Failure | None:
+    def _observe(self, message: dict[str, Any]) -> str | Failure | None:
         progress = self.assignment.progress
         match message.get("method"), message.get("params"):
             case _, {"threadId": thread} if thread != self.session_id:
                 pass  # a sub-agent's
             case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
                 progress("command", command[:TEXT])
+            case "item/completed", {"item": {"type": "commandExecution"} as item}:
+                said = SANDBOX_ERROR.search(str(item.get("aggregatedOutput"))[:TEXT])
+                self.command_errors.append(said[0] if said and item.get("exitCode") != 0 else None)
             case "item/completed", {"item": {"type": "fileChange", "changes": list(changes)}}:
                 progress(
                     "edit",
                     ", ".join(str(c.get("path")) for c in changes if isinstance(c, dict))[:TEXT],
                 )
-            case "item/completed", {"item": {"type": "agentMessage", "text": str(text)}}:
-                self.answer = text
+            case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
+                self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
                 progress("message", text[:TEXT])
             case "error", {"error": {"message": str(text)}}:  # not final: reconnects use it too
                 self._warn(text)
             case "turn/completed", {"turn": {"status": "completed"}}:
-                return self._claim()
+                return self.answer
             case "turn/completed", {"turn": {"error": {"message": str(text)}}}:
                 return Failure(cause=Cause.ERROR, message=text[:TEXT])
             case "turn/completed", _:
                 return Failure(cause=Cause.ERROR, message="The turn was interrupted.")
         return None
 
-    def _claim(self) -> Claim | Failure:
-        try:
-            return Claim.model_validate_json((self.answer or "").encode(errors="replace"))
-        except ValidationError:
-            message = f"The last message is no {{status, summary, blockers}}: {self.answer or ''}"
-            return Failure(cause=Cause.NO_RESULT, message=message[:TEXT])
 
-
-def _blame_provider(status: int | None, message: str) -> None:
-    if status in (401, 403):
-        raise Unavailable(
-            f"The model's server refused the key ({status}). Set a valid OPENAI_API_KEY."
-        )
-    if status and (status == 429 or status >= 500):
-        raise TryLater(f"The model's server answered {status}: {message}")
+def _claim(answer: str) -> Claim | Failure:
+    try:
+        return Claim.model_validate_json(answer.encode(errors="replace"))
+    except ValidationError:
+        message = f"The last message is no {{status, summary, blockers}}: {answer}"
+        return Failure(cause=Cause.NO_RESULT, message=message[:TEXT])

@@ -1,21 +1,15 @@
 """The installed Codex program: where it is, how it is configured, and where it keeps a session."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
-import tempfile
-from functools import lru_cache
 from pathlib import Path
 
-from relay import limits
 from relay.errors import Unavailable
 from relay.executors.base import Transcript
 
-INSTALL = "Install it (`npm install -g @openai/codex`), or name it in RELAY_CODEX_BIN."
+INSTALL = "Install Codex (`npm install -g @openai/codex`), or name it in RELAY_CODEX_BIN."
 TOKEN_VARIABLE = "RELAY_GATEWAY_TOKEN"
-SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
+SESSION_FILE = "sessions/*/*/*/rollout-*-{}.jsonl"
 CONFIG = """\
 model_provider = "relay"
 check_for_update_on_startup = false
@@ -44,7 +38,7 @@ writable_roots = [{home}]
 
 [model_providers.relay]
 name = "relay"
-base_url = "http://127.0.0.1:{port}/v1"
+base_url = "http://127.0.0.1:{port}"
 env_key = "{token_variable}"
 wire_api = "responses"
 request_max_retries = 1
@@ -76,27 +70,6 @@ def bundled_bubblewrap(name: str) -> Path | None:
     return bundled if bundled.exists() else None
 
 
-def version(argv: tuple[str, ...]) -> str:
-    return _version(argv, os.stat(argv[0]).st_mtime_ns)
-
-
-@lru_cache
-def _version(argv: tuple[str, ...], _installed_at: int) -> str:
-    with tempfile.TemporaryDirectory(prefix="relay-probe-") as home:
-        try:
-            said = subprocess.check_output(
-                [*argv, "--version"],
-                env={"HOME": home, "PATH": os.environ.get("PATH", os.defpath)},
-                cwd=home,
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=20,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            raise Unavailable(f"Codex does not run ({error}). {INSTALL}") from None
-    return said.decode(errors="replace").strip().removeprefix("codex-cli ")[:100]
-
-
 def configure(state: Path, workdir: Path, home: Path, port: int, *, network: bool) -> None:
     config = CONFIG.format(
         token_variable=TOKEN_VARIABLE,
@@ -114,12 +87,3 @@ def restore(state: Path, transcript: Transcript) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     name = f"rollout-2025-01-01T00-00-00-{transcript.session_id}.jsonl"
     (folder / name).write_bytes(transcript.data)
-
-
-def collect(state: Path, session_id: str) -> Transcript | None:
-    """The agent could write this folder, so only a plain file that lies inside it will do."""
-    for file in state.glob(f"sessions/*/*/*/rollout-*-{session_id}.jsonl"):
-        inside = Path(os.path.realpath(file)).is_relative_to(state.resolve())
-        if inside and file.is_file() and file.stat().st_size <= limits.SESSION:
-            return Transcript(session_id, file.read_bytes())
-    return None

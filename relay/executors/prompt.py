@@ -2,20 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from relay.contracts.schema import TEXT, TEXTS, one_of, strict
 from relay.contracts.terms import Terms
 from relay.contracts.values import listing
 from relay.machines.state import Attempt, State
 
-CLAIM_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "status": {"type": "string", "enum": ["PASS", "FAIL", "PARTIAL", "BLOCKED"]},
-        "summary": {"type": "string"},
-        "blockers": {"type": "array", "items": {"type": "string"}},
-    },
-    "required": ["status", "summary", "blockers"],
-    "additionalProperties": False,
-}
+CLAIM_SCHEMA = strict(
+    status=one_of(["PASS", "FAIL", "PARTIAL", "BLOCKED"]), summary=TEXT, blockers=TEXTS
+)
 RULES = """\
 You are in an isolated copy of the project, without its Git history, and no one can answer \
 questions. Do not commit. Afterwards, changes outside the scope are discarded and the checks are \
@@ -63,6 +57,11 @@ def _findings(previous: Attempt) -> Iterator[str]:
     for check in previous.verification.failures if previous.verification else ():
         yield _section(
             "A check failed on a clean copy", f"$ {check.command}\n{check.tail}\n({check.ending})"
+        )
+    for finding in previous.review.blocking if previous.review else ():
+        where = f"{finding.place} ({finding.severity})"
+        yield _section(
+            "A reviewer found", f"{where}: {finding.claim}\nSuggested: {finding.remediation}"
         )
     if previous.work:
         dropped = [f"{entry.path} ({entry.reason})" for entry in previous.work.dropped]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relay import limits
 from relay.contracts.authorization import Flag
-from relay.contracts.result import Claim, Work
+from relay.contracts.result import Claim, Dropped, Work
 from relay.contracts.values import clip
 from relay.errors import Fenced, LimitExceeded, Unavailable
 from relay.executors import prompt
@@ -15,7 +15,6 @@ from relay.files import printable
 from relay.handlers import dependencies, rooms
 from relay.handlers.job import Job
 from relay.handlers.runner import sandbox_for
-from relay.handlers.trace import Trace
 from relay.machines import events
 from relay.machines.state import Cause, Failure, Session
 from relay.sandbox.process import Watchdog
@@ -69,7 +68,7 @@ def run(job: Job, executor: Executor) -> None:
 
 
 def _execute(job: Job, executor: Executor, sandbox: Sandbox, room: Room) -> tuple[Report, float]:
-    terms, state, trace = job.terms, job.state, Trace(job)
+    terms, state, trace = job.terms, job.state, job.trace
     session, calls = state.attempts[-1].resumes, itertools.count()
 
     def on_tokens(tokens: int) -> None:
@@ -108,15 +107,20 @@ def _guidance(job: Job) -> dict[str, str]:
 
 def _collect(job: Job, captured: str) -> Work:
     terms, base = job.terms, job.terms.origin.tree
-    boundary = job.state.attempts[-1].boundary(terms)
-    tree, kept, dropped = changes.confine(job.store, base, captured, boundary)
+    attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
+    if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
+        boundary = attempt.boundary(terms)
+        captured, _, narrowed_out = changes.confine(
+            job.store, attempt.start_tree, captured, boundary
+        )
+    tree, kept, dropped = changes.confine(job.store, base, captured, terms.boundary)
     job.upload(tree)
     return Work(
         tree=tree,
         patch=job.put("patch", changes.patch(job.store, base, tree)),
         changed=tuple(printable(change.path) for change in kept),
-        dropped=tuple(dropped),
-        flagged=tuple(changes.flagged(kept, terms.boundary, terms.checks)),
+        dropped=(*narrowed_out, *dropped),
+        flagged=tuple(changes.flagged(kept, terms.named, terms.checks)),
         manifests=tuple(
             printable(change.path) for change in kept if names.is_manifest(change.path)
         ),

@@ -33,6 +33,9 @@ class Dependencies:
     paths: set[str] = field(default_factory=set)
     """What now stands in the copy without being anyone's work."""
     from_workspace: bool = False
+    products: list[str] = field(default_factory=list)
+    """What `setup` built from the sources of `built_from`, such as dist/."""
+    built_from: str | None = None
 
 
 class SetupFailed(Unavailable):
@@ -50,7 +53,10 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
         built = Copy(
             job.store, copy.scratch / "setup" if fresh_for else _cache_folder(job, sandbox)
         )
-        made = _built(job, sandbox, built, fresh_for or terms.origin.tree)
+        found.built_from, made = _built(job, sandbox, built, fresh_for or terms.origin.tree)
+        found.products = [
+            p for p in made if not (is_shared(p, terms.config.share) or names.is_inert(p))
+        ]
         _take_from_setup(job, built, made, copy, found)
     if not fresh_for and terms.origin.machine == job.settings.home.machine_id:
         for path in terms.origin.shared:
@@ -75,14 +81,16 @@ def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
     return job.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
-def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> list[str]:
-    """Run `setup` unless it has run, and return the paths that it made."""
+def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list[str]]:
+    """Run `setup` unless it has run. Return the tree that it ran on, and the paths it made."""
     done = copy.folder / "made.json"
     copy.folder.mkdir(parents=True, exist_ok=True)
     with _turn(job, copy.folder / "lock"):
         if not done.exists():
             copy.reset(tree)
-            with rooms.furnish(job, copy, {}, job.terms.config.secrets.setup, network=True) as room:
+            with rooms.furnish(
+                job, copy, {}, job.terms.config.secrets.setup, installing=True
+            ) as room:
                 for command in job.terms.config.setup:
                     ran = rooms.run_command(
                         job, sandbox, room, command, job.terms.config.timeouts.setup
@@ -90,8 +98,9 @@ def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> list[str]:
                     if ran.exit_code != 0:
                         raise SetupFailed(ran)
             made = [path for path in copy.strays() if not names.is_litter(path)]
-            write_atomically(done, json.dumps(made).encode())
-        return list(json.loads(done.read_bytes()))
+            write_atomically(done, json.dumps([tree, made]).encode())
+        tree, made = json.loads(done.read_bytes())
+    return tree, made
 
 
 def _take_from_setup(

@@ -7,14 +7,18 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
+from sqlalchemy import Connection
+
 from relay.contracts.terms import Terms
 from relay.engine import Engine
 from relay.errors import Fenced
+from relay.handlers.trace import Trace
+from relay.jobs import outbox
 from relay.jobs.outbox import Ticket
 from relay.machines.events import Event
 from relay.machines.state import State
 from relay.settings import Settings
-from relay.store import artifacts
+from relay.store import artifacts, workflows
 from relay.store.database import DatabaseDown
 from relay.workspace import packs
 from relay.workspace.git import Store, store_of
@@ -34,20 +38,21 @@ def persistently(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
 
 
 @dataclass
-class Job:
+class Hold:
+    """What every kind of job has."""
+
     engine: Engine
     ticket: Ticket
-    terms: Terms
-    state: State
-    created_at: datetime
-    updated_at: datetime
     settings: Settings
     """As they were when the job started."""
     stopped: Callable[[], bool]
 
-    @cached_property
-    def store(self) -> Store:
-        return store_of(self.settings.home)
+    def query(self, action: Callable[[Connection], T]) -> T:
+        def run() -> T:
+            with self.engine.database.begin() as connection:
+                return action(connection)
+
+        return persistently(run, self.stopped)
 
     def report(self, event: Event, key: str | None = None) -> None:
         persistently(lambda: self.engine.report(self.ticket, event, key), self.stopped)
@@ -55,16 +60,45 @@ class Job:
     def put(self, kind: str, data: bytes) -> str:
         def write() -> str:
             with self.engine.fenced(self.ticket) as connection:
-                return artifacts.put(connection, self.terms.run_id, kind, data)
+                return artifacts.put(connection, self.ticket.owner, kind, data)
 
         return persistently(write, self.stopped)
 
     def get(self, reference: str) -> bytes:
-        def read() -> bytes:
-            with self.engine.database.begin() as connection:
-                return artifacts.get(connection, reference, private=True)
+        return self.query(lambda connection: artifacts.get(connection, reference, private=True))
 
-        return persistently(read, self.stopped)
+
+@dataclass
+class Job(Hold):
+    """A job of a workflow."""
+
+    terms: Terms
+    state: State
+    created_at: datetime
+    updated_at: datetime
+
+    @classmethod
+    def of(cls, hold: Hold) -> "Job":
+        def load(connection: Connection) -> workflows.Workflow:
+            found = workflows.load(connection, hold.ticket.owner)
+            outbox.fence(connection, hold.ticket)  # after: the state is then that of this job
+            return found
+
+        found, settings = hold.query(load), hold.settings
+        terms, known = found.terms, settings.environment()
+        hold.engine.redactor.learn(known.get(name, "") for name in terms.config.secrets.names)
+        if terms.origin.machine == settings.home.machine_id:
+            settings = settings.with_base_urls(terms.origin.base_urls)
+        times = (found.created_at, found.updated_at)
+        return cls(hold.engine, hold.ticket, settings, hold.stopped, terms, found.state, *times)
+
+    @cached_property
+    def store(self) -> Store:
+        return store_of(self.settings.home)
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self.engine, self.ticket, self.state.attempts[-1].attempt_id)
 
     def fetch(self, *trees: str) -> None:
         def download() -> None:

@@ -9,7 +9,7 @@ from relay.handlers import runner
 from relay.handlers.sweep import sweep
 from relay.handlers.worker import Worker
 from relay.jobs import outbox, routing
-from relay.machines.state import Stage
+from relay.subjects import KINDS
 
 
 def work_off(engine: Engine) -> int:
@@ -24,7 +24,7 @@ def work_off(engine: Engine) -> int:
         }
         while True:
             sweep(engine)
-            while worker.work(list(Stage)):
+            while worker.work(KINDS):
                 done += 1
             with engine.database.begin() as connection:
                 if not outbox.under_way(connection, worker.offers):

@@ -16,9 +16,12 @@ from relay.home import PARTS
 from relay.sandbox import proxy, toolchains
 from relay.sandbox.process import Output, TimedOut, Watchdog
 from relay.sandbox.room import Room, Sandbox, shell
+from relay.settings import secret_variable
 from relay.workspace.copies import Copy
 
 TAIL_LENGTH = 4000
+# Test runners would otherwise watch for ever, and `uv run` would reinstall into a read-only .venv.
+UNATTENDED = {"CI": "1", "UV_NO_SYNC": "1"}
 PROGRAM_FOLDERS = ("bin", ".bin")
 
 
@@ -29,12 +32,13 @@ def furnish(
     lent: Mapping[Path, Path],
     secrets: Sequence[str],
     *,
-    network: bool = False,
+    installing: bool = False,
 ) -> Iterator[Room]:
     terms, settings = job.terms, job.settings
     root, home = Path(terms.origin.root), Path(terms.origin.user_home)
     local = terms.origin.machine == settings.home.machine_id
     variables = {"LANG": "C.UTF-8", **(terms.origin.variables if local else {})}
+    variables |= {} if installing else UNATTENDED
     path = [
         Path(entry)
         for entry in (variables if local else os.environ).get("PATH", os.defpath).split(":")
@@ -66,7 +70,7 @@ def furnish(
         ],
         lent=lent,
         hidden=[settings.home.path / part for part in PARTS],
-        network=network or Flag.NETWORK in job.state.flags(terms),
+        network=installing or Flag.NETWORK in job.state.flags(terms),
         ports=terms.config.forward,
     )
     if room.network or not terms.config.hosts:
@@ -77,6 +81,8 @@ def furnish(
 
 
 def run_command(job: Job, sandbox: Sandbox, room: Room, command: str, seconds: float) -> Check:
+    job.trace.add("command", command)
+    job.trace.flush()
     output, started = Output(), time.monotonic()
     try:
         with sandbox.start(room, shell(command), merge_stderr=True) as process:
@@ -97,7 +103,9 @@ def run_command(job: Job, sandbox: Sandbox, room: Room, command: str, seconds: f
 
 
 def _secrets(job: Job, names: Sequence[str]) -> dict[str, str]:
-    known = job.settings.environment()
+    variables, root = job.settings.environment(), job.terms.origin.root
+    handed = {n: variables[key] for n in names if (key := secret_variable(root, n)) in variables}
+    known = {**variables, **handed}
     if missing := [name for name in names if name not in known]:
         raise Unavailable(
             f"relay.toml names the secret {missing[0]}, which the runner lacks. Set that variable."

@@ -1,19 +1,14 @@
 """What this machine can do as a runner."""
 
-from functools import cache
-
 from relay.contracts.terms import Terms
 from relay.errors import Unavailable
-from relay.executors.codex_program import bundled_bubblewrap
+from relay.executors.programs import working_sandbox
 from relay.executors.registry import Registry
 from relay.jobs import routing
-from relay.sandbox import bubblewrap
+from relay.providers import registry as providers
 from relay.sandbox.bare import Bare
 from relay.sandbox.room import Sandbox
 from relay.settings import Settings
-
-# A success is remembered, so that a passing fault cannot send a command out of the sandbox.
-_find_bubblewrap = cache(bubblewrap.find)
 
 
 def describe(settings: Settings, executors: Registry, queue: str | None = None) -> routing.Runner:
@@ -31,14 +26,11 @@ def describe(settings: Settings, executors: Registry, queue: str | None = None) 
         queue="",
         slots=settings.slots,
         executors=tuple(o.but(capabilities=(*o.capabilities, *extra)) for o in offers),
+        transports=tuple(providers.offers(settings)),
         sandbox_problem=problem,
         variables_digest=digest,
     )
     return runner.but(queue=queue or routing.shared_queue(runner))
-
-
-def working_sandbox(settings: Settings) -> Sandbox:
-    return _find_bubblewrap(settings.bwrap_bin, bundled_bubblewrap(settings.codex_bin))
 
 
 def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from redis import RedisError
+
 from relay.engine import Engine
 from relay.errors import Fenced
 from relay.jobs import outbox, routing
@@ -37,20 +39,32 @@ def _requeue_lost(engine: Engine) -> None:
     if lapsed and not engine.leases.settled():  # wiped since this sweep began
         return
     for ticket in lapsed:
-        with suppress(Fenced), engine.turn(ticket.run_id) as turn:
-            outbox.fence(turn.connection, ticket)
-            outbox.requeue(turn.connection, ticket)
-            key = f"lost:{ticket.job_id}:{ticket.generation}"
-            engine.advance(
-                turn, events.JobLost(worker=ticket.worker), "sweep", key, ticket.generation
-            )
+        _requeue(engine, ticket, events.JobLost(worker=ticket.worker))
+
+
+def release(engine: Engine, workers: Sequence[str]) -> None:
+    """Give back the jobs of workers that were stopped on purpose."""
+    with engine.database.begin() as connection:
+        tickets = outbox.held_by(connection, workers)
+    for ticket in tickets:
+        _requeue(engine, ticket, events.JobReleased(worker=ticket.worker))
+        with suppress(RedisError):
+            engine.leases.unlock(ticket)
+
+
+def _requeue(engine: Engine, ticket: outbox.Ticket, event: events.Event) -> None:
+    with suppress(Fenced), engine.transaction(ticket.owner) as transaction:
+        outbox.fence(transaction.connection, ticket)
+        outbox.requeue(transaction.connection, ticket)
+        key = f"requeued:{ticket.job_id}:{ticket.generation}"
+        engine.advance(transaction, event, "sweep", key, ticket.generation)
 
 
 def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing.Runner]) -> None:
     with engine.database.begin() as connection:
         jobs = outbox.unnoticed(connection, needs)
     for job_id, generation, run_id in jobs:
-        with engine.turn(run_id) as turn:
-            if outbox.is_waiting(turn.connection, job_id):
-                missing = events.CapabilityMissing(reason=routing.explain(turn.terms, runners))
-                engine.advance(turn, missing, "sweep", f"unmatched:{job_id}:{generation}")
+        with engine.transaction(run_id) as transaction:
+            if outbox.is_waiting(transaction.connection, job_id):
+                missing = events.CapabilityMissing(reason=transaction.subject.explain(runners))
+                engine.advance(transaction, missing, "sweep", f"unmatched:{job_id}:{generation}")

@@ -2,9 +2,11 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from relay import limits
-from relay.handlers.job import Job
+from relay.engine import Engine
+from relay.jobs.outbox import Ticket
 from relay.machines.events import Progress
 from relay.store.database import DatabaseDown
 from relay.store.redaction import KEY_BEGINS, KEY_ENDS
@@ -13,8 +15,8 @@ INTERVAL = 0.2
 
 
 class Trace:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, engine: Engine, ticket: Ticket, attempt_id: str) -> None:
+        self._store = partial(engine.trace, ticket, attempt_id)
         self._batch: list[Progress] = []
         self._sealed: list[Progress] = []
         self._stored = self._count = 0
@@ -40,13 +42,10 @@ class Trace:
 
     def flush(self) -> None:
         """An outage stops no agent. A batch that may have been stored is sent again unchanged."""
-        job = self._job
         with suppress(DatabaseDown):
             while self._sealed or self._batch:
                 if not self._sealed:
                     self._sealed, self._batch = self._batch, []
-                job.engine.trace(
-                    job.ticket, job.state.attempts[-1].attempt_id, self._stored, self._sealed
-                )
+                self._store(self._stored, self._sealed)
                 self._stored, self._sealed = self._stored + len(self._sealed), []
         self._due = time.monotonic() + INTERVAL

@@ -7,17 +7,24 @@ from contextlib import suppress
 from relay.engine import Engine
 from relay.errors import Fenced, RelayError, TryLater
 from relay.executors.registry import EXECUTORS, Registry
-from relay.handlers import attempt, decide, deliver, verify
-from relay.handlers.job import Job, persistently
+from relay.handlers import attempt, decide, deliver, review, turn, verify
+from relay.handlers.job import Hold, Job, persistently
 from relay.jobs import outbox
 from relay.jobs.keeper import Keeper
 from relay.jobs.outbox import Ticket
 from relay.machines import events
+from relay.machines.conversation import TURN
 from relay.machines.state import Stage
-from relay.store import workflows
 from relay.store.database import DatabaseDown
 
 log = logging.getLogger(__name__)
+
+HANDLERS: dict[str, Callable[[Job], None]] = {
+    Stage.VERIFY: verify.run,
+    Stage.REVIEW: review.run,
+    Stage.DECIDE: decide.run,
+    Stage.DELIVER: deliver.run,
+}
 
 
 class Worker:
@@ -41,7 +48,7 @@ class Worker:
             return False
         if ticket is None:
             return False
-        log.info("%s job %s of %s: started", ticket.kind, ticket.job_id, ticket.run_id)
+        log.info("%s job %s of %s: started", ticket.kind, ticket.job_id, ticket.owner)
         with self._keeper.keeping(ticket) as stopped, suppress(Fenced):
             if setback := self._run(ticket, stopped):
                 persistently(lambda: self.engine.report(ticket, setback), stopped)
@@ -49,16 +56,9 @@ class Worker:
 
     def _run(self, ticket: Ticket, stopped: Callable[[], bool]) -> events.Event | None:
         try:
-            job = persistently(lambda: self._load(ticket, stopped), stopped)
-            match Stage(ticket.kind):
-                case Stage.ATTEMPT:
-                    attempt.run(job, self.executors[job.terms.executor](job.settings))
-                case Stage.VERIFY:
-                    verify.run(job)
-                case Stage.DECIDE:
-                    decide.run(job)
-                case Stage.DELIVER:
-                    deliver.run(job)
+            settings = self.engine.settings.current()
+            self.engine.redactor.learn_environment(settings.environment())
+            self._handle(Hold(self.engine, ticket, settings, stopped))
         except Fenced:
             raise
         except TryLater as error:
@@ -66,29 +66,16 @@ class Worker:
         except RelayError as error:
             return events.JobBlocked(reason=str(error))
         except Exception as error:
-            log.exception("%s job %s of %s: failed", ticket.kind, ticket.job_id, ticket.run_id)
+            log.exception("%s job %s of %s: failed", ticket.kind, ticket.job_id, ticket.owner)
             return events.JobBlocked(
                 reason=f"The {ticket.kind} job failed in {self.name}: {error!r}"
             )
         return None
 
-    def _load(self, ticket: Ticket, stopped: Callable[[], bool]) -> Job:
-        with self.engine.database.begin() as connection:
-            found = workflows.load(connection, ticket.run_id)
-            outbox.fence(connection, ticket)
-        settings = self.engine.settings.current()
-        origin, known = found.terms.origin, settings.environment()
-        if origin.openai_base_url and origin.machine == settings.home.machine_id:
-            settings = settings.for_endpoint(origin.openai_base_url)
-        self.engine.redactor.learn_environment(known)
-        self.engine.redactor.learn(known.get(name, "") for name in found.terms.config.secrets.names)
-        return Job(
-            self.engine,
-            ticket,
-            found.terms,
-            found.state,
-            found.created_at,
-            found.updated_at,
-            settings,
-            stopped,
-        )
+    def _handle(self, hold: Hold) -> None:
+        if hold.ticket.kind == TURN:
+            return turn.run(hold, self._keeper)
+        job = Job.of(hold)
+        if hold.ticket.kind == Stage.ATTEMPT:
+            return attempt.run(job, self.executors[job.terms.executor](job.settings))
+        return HANDLERS[hold.ticket.kind](job)

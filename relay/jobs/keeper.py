@@ -22,12 +22,14 @@ class Keeper:
     def __init__(self, database: Database, leases: Leases) -> None:
         self._database, self._leases = database, leases
         self._fenced: dict[Ticket, bool] = {}
+        self._locking: set[Ticket] = set()
         self._lock = threading.Lock()
+        self._renewing = threading.Lock()  # so that nothing is renewed after it was released
         self._last_contact = time.monotonic()
         self._closed = threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=(chore,), daemon=True)
-            for chore in (leases.renew, self._check_fences)
+            for chore in (self._renew, self._check_fences)
         ]
         for thread in self._threads:
             thread.start()
@@ -45,8 +47,27 @@ class Keeper:
         finally:
             with self._lock:
                 del self._fenced[ticket]
-            with suppress(RedisError):
+            with self._renewing, suppress(RedisError):
+                if ticket in self._locking:
+                    self._locking.remove(ticket)
+                    self._leases.unlock(ticket)
                 self._leases.release(ticket)
+
+    def lock(self, ticket: Ticket, *, contested: bool) -> bool:
+        """Hold the conversation's lock until the job ends. False means: try again later.
+
+        `contested` says that an earlier holder may still be running. Then a free lock proves
+        nothing until Redis has been whole for a lease. Otherwise Postgres's order is enough.
+        """
+        with self._renewing:
+            try:
+                if (contested and not self._leases.settled()) or not self._leases.lock(ticket):
+                    return False
+            except RedisError:
+                if contested:
+                    return False
+            self._locking.add(ticket)
+            return True
 
     def close(self) -> None:
         self._closed.set()
@@ -64,6 +85,12 @@ class Keeper:
                 with suppress(RedisError, DatabaseDown):
                     chore(tickets)
                     self._last_contact = time.monotonic()
+
+    def _renew(self, tickets: list[Ticket]) -> None:
+        with self._renewing:
+            self._leases.renew([ticket for ticket in tickets if ticket in self._fenced])
+            for ticket in self._locking:
+                self._leases.lock(ticket)
 
     def _check_fences(self, tickets: list[Ticket]) -> None:
         with self._database.begin() as connection:

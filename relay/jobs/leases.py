@@ -10,6 +10,13 @@ from relay.jobs.doorbell import KEY_PREFIX
 from relay.jobs.outbox import Ticket
 
 WATCHED_SINCE = f"{KEY_PREFIX}watched-since"
+TAKE_OR_KEEP = """
+local holder = redis.call('get', KEYS[1])
+if holder and holder ~= ARGV[1] then return 0 end
+redis.call('set', KEYS[1], ARGV[1], 'px', ARGV[2])
+return 1
+"""
+LET_GO = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
 
 
 def connect(url: str) -> Redis:
@@ -32,6 +39,14 @@ class Leases:
     def release(self, ticket: Ticket) -> None:
         self.redis.delete(_key(ticket))
 
+    def lock(self, ticket: Ticket) -> bool:
+        """Take or renew the lock of the ticket's conversation. False if another has it."""
+        milliseconds = int(self.seconds * 1000)
+        return bool(self.redis.eval(TAKE_OR_KEEP, 1, _lock(ticket), _key(ticket), milliseconds))
+
+    def unlock(self, ticket: Ticket) -> None:
+        self.redis.eval(LET_GO, 1, _lock(ticket), _key(ticket))
+
     def lapsed(self, tickets: Collection[Ticket]) -> list[Ticket]:
         holders = self.redis.mget([_key(ticket) for ticket in tickets]) if tickets else []
         return [ticket for ticket, holder in zip(tickets, holders, strict=True) if holder is None]
@@ -50,6 +65,10 @@ class Leases:
             pipeline.get(WATCHED_SINCE)
             since = pipeline.execute()[-1]
         return bool(now - float(since) >= self.seconds)
+
+
+def _lock(ticket: Ticket) -> str:
+    return f"{KEY_PREFIX}lock:{ticket.owner}"
 
 
 def _key(ticket: Ticket) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, or_, select, update
 
 from relay.errors import Fenced
 from relay.machines.state import Status
-from relay.store.tables import jobs, workflows
+from relay.store.tables import conversations, jobs, workflows
 
 UNCLAIMED = jobs.c.worker.is_(None)
 DUE = UNCLAIMED & (jobs.c.due_at <= func.now())
@@ -20,7 +20,7 @@ class Ticket:
 
     job_id: int
     generation: int
-    run_id: str
+    owner: str
     kind: str
     worker: str
 
@@ -32,18 +32,18 @@ class Backlog:
     count: int
 
 
-TICKET = (jobs.c.job_id, jobs.c.generation, jobs.c.run_id, jobs.c.kind, jobs.c.worker)
+TICKET = (jobs.c.job_id, jobs.c.generation, jobs.c.owner, jobs.c.kind, jobs.c.worker)
 
 
-def add(connection: Connection, run_id: str, kind: str, needs: Sequence[str], delay: float) -> int:
+def add(connection: Connection, owner: str, kind: str, needs: Sequence[str], delay: float) -> int:
     due_at = func.now() + timedelta(seconds=delay)
-    row = insert(jobs).values(run_id=run_id, kind=kind, needs=list(needs), due_at=due_at)
+    row = insert(jobs).values(owner=owner, kind=kind, needs=list(needs), due_at=due_at)
     return int(connection.execute(row.returning(jobs.c.job_id)).scalar_one())
 
 
-def drop(connection: Connection, run_id: str) -> None:
-    """End the workflow's job, which fences whoever is running it."""
-    connection.execute(delete(jobs).where(jobs.c.run_id == run_id))
+def drop(connection: Connection, owner: str) -> None:
+    """End the owner's job, which fences whoever is running it."""
+    connection.execute(delete(jobs).where(jobs.c.owner == owner))
 
 
 def claim(
@@ -51,14 +51,14 @@ def claim(
     kinds: Collection[str],
     offers: Collection[str],
     worker: str,
-    run_id: str | None = None,
+    owner: str | None = None,
 ) -> Ticket | None:
     """Take the oldest due job that this worker can do."""
     candidates = select(jobs.c.job_id).where(
         DUE, jobs.c.kind.in_(kinds), jobs.c.needs.contained_by(list(offers))
     )
-    if run_id:
-        candidates = candidates.where(jobs.c.run_id == run_id)
+    if owner:
+        candidates = candidates.where(jobs.c.owner == owner)
     oldest = candidates.order_by(jobs.c.due_at).limit(1).with_for_update(skip_locked=True)
     row = connection.execute(
         update(jobs)
@@ -70,20 +70,26 @@ def claim(
 
 
 def fence(connection: Connection, ticket: Ticket) -> None:
-    """Let the transaction go on only if the ticket still holds. Lock the workflow first."""
+    """Let the transaction go on only if the ticket still holds. Lock the owner first."""
     if connection.scalar(select(1).where(_held(ticket)).with_for_update()) is None:
         raise Fenced(f"Job {ticket.job_id} is no longer generation {ticket.generation}'s.")
 
 
-def requeue(connection: Connection, ticket: Ticket) -> None:
-    connection.execute(update(jobs).where(_held(ticket)).values(worker=None, claimed_at=None))
+def requeue(connection: Connection, ticket: Ticket, delay: float | None = None) -> None:
+    """Give the job back. Without a delay it keeps its place in the queue."""
+    due_at = jobs.c.due_at if delay is None else func.now() + timedelta(seconds=delay)
+    unclaimed = {"worker": None, "claimed_at": None, "due_at": due_at}
+    connection.execute(update(jobs).where(_held(ticket)).values(unclaimed))
 
 
-def requeue_worker(connection: Connection, worker: str) -> None:
-    """Give back the jobs of a worker that was stopped on purpose."""
-    connection.execute(
-        update(jobs).where(jobs.c.worker == worker).values(worker=None, claimed_at=None)
-    )
+def wake(connection: Connection, owner: str, kind: str) -> None:
+    """Make a job that was put off due now. This is how a child tells its parent."""
+    waiting = update(jobs).where(jobs.c.owner == owner, jobs.c.kind == kind)
+    connection.execute(waiting.values(due_at=func.now()))
+
+
+def held_by(connection: Connection, workers: Collection[str]) -> set[Ticket]:
+    return _tickets(connection, jobs.c.worker.in_(workers))
 
 
 def held(connection: Connection, job_ids: Collection[int]) -> set[Ticket]:
@@ -94,8 +100,8 @@ def held_for(connection: Connection, seconds: float) -> set[Ticket]:
     return _tickets(connection, jobs.c.claimed_at < func.now() - timedelta(seconds=seconds))
 
 
-def holder(connection: Connection, run_id: str) -> Ticket | None:
-    return next(iter(_tickets(connection, jobs.c.run_id == run_id)), None)
+def holder(connection: Connection, owner: str) -> Ticket | None:
+    return next(iter(_tickets(connection, jobs.c.owner == owner)), None)
 
 
 def backlog(connection: Connection) -> list[Backlog]:
@@ -107,15 +113,13 @@ def backlog(connection: Connection) -> list[Backlog]:
 def unnoticed(connection: Connection, needs: Sequence[str]) -> list[tuple[int, int, str]]:
     """Due jobs with these needs whose workflow does not yet say that it waits for a runner."""
     query = (
-        select(jobs.c.job_id, jobs.c.generation, jobs.c.run_id)
-        .join(workflows)
+        select(jobs.c.job_id, jobs.c.generation, jobs.c.owner)
+        .join(workflows, workflows.c.run_id == jobs.c.owner)
         .where(
             DUE, jobs.c.needs == list(needs), workflows.c.status != Status.WAITING_FOR_CAPABILITY
         )
     )
-    return [
-        (job_id, generation, run_id) for job_id, generation, run_id in connection.execute(query)
-    ]
+    return [(job_id, generation, owner) for job_id, generation, owner in connection.execute(query)]
 
 
 def is_waiting(connection: Connection, job_id: int) -> bool:
@@ -130,9 +134,10 @@ def under_way(connection: Connection, offers: Collection[str]) -> bool:
 
 
 def has_work(connection: Connection, seconds: float) -> bool:
-    """Whether there is a job, or a workflow has moved within that time."""
-    lately = workflows.c.updated_at > func.now() - timedelta(seconds=seconds)
-    return bool(connection.scalar(select(select(jobs).exists() | exists().where(lately))))
+    """Whether there is a job, or a workflow or a conversation has moved within that time."""
+    since = func.now() - timedelta(seconds=seconds)
+    moved = [exists().where(table.c.updated_at > since) for table in (workflows, conversations)]
+    return bool(connection.scalar(select(or_(select(jobs).exists(), *moved))))
 
 
 def _held(ticket: Ticket) -> ColumnElement[bool]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
+from relay.contracts.conversation import Transport
 from relay.contracts.terms import Terms
 from relay.contracts.values import Value
 from relay.machines.state import Stage
@@ -11,16 +12,16 @@ CONTROL = "control"
 RUNNER = "runner"
 SANDBOX = "sandbox"
 COMMAND = "command"
-RUNNER_KINDS = (Stage.ATTEMPT, Stage.VERIFY)
+NO_RUNNER = "No runner is up. Start one with `relay up`."
 
 
 class Offer(Value):
-    """One executor on one runner. With a `problem`, it takes no work."""
+    """One executor or transport on one runner. With a `problem`, it takes no work."""
 
     name: str
     version: str = ""
-    priority: int
-    capabilities: tuple[str, ...]
+    priority: int = 0
+    capabilities: tuple[str, ...] = ()
     problem: str | None = None
 
 
@@ -31,6 +32,7 @@ class Runner(Value):
     queue: str
     slots: int
     executors: tuple[Offer, ...]
+    transports: tuple[Offer, ...] = ()
     sandbox_problem: str | None
     variables_digest: str = ""
 
@@ -41,6 +43,7 @@ class Runner(Value):
             offers.update(executor.capabilities)
             if not executor.problem:
                 offers.update(_executor_needs(executor.name, executor.capabilities))
+        offers.update(f"transport:{offer.name}" for offer in self.transports if not offer.problem)
         return frozenset(offers)
 
 
@@ -65,10 +68,20 @@ def needs(terms: Terms, stage: Stage) -> tuple[str, ...]:
             return (RUNNER, *sandbox, *_executor_needs(terms.executor, terms.gap))
         case Stage.VERIFY:
             return (RUNNER, *sandbox, *terms.gap)
-        case Stage.DECIDE:
+        case Stage.DECIDE | Stage.REVIEW:
             return (CONTROL,)
         case Stage.DELIVER:
             return (machine_queue(terms.origin.machine),)
+
+
+def turn_needs(transport: Transport, machine: str) -> tuple[str, ...]:
+    return (machine_queue(machine),) if transport.in_browser else (RUNNER, f"transport:{transport}")
+
+
+def transport_problem(transport: Transport, runners: Sequence[Runner]) -> str | None:
+    """Why no runner has the transport, if none has."""
+    problems = [o.problem for r in runners for o in r.transports if o.name == transport]
+    return None if None in problems else next(iter(problems), NO_RUNNER)
 
 
 def queues(wanted: Sequence[str], runners: Sequence[Runner]) -> list[str]:
@@ -92,7 +105,7 @@ def choose_agent(gap: Sequence[str], runners: Sequence[Runner], default: str) ->
 def explain(terms: Terms, runners: Sequence[Runner]) -> str:
     """Why no runner can take the task, and the fix."""
     if not runners:
-        return "No runner is up. Start one with `relay up`."
+        return NO_RUNNER
     return " ".join(f"{runner.name}: {_lack(terms, runner)}" for runner in runners[:3])
 
 
@@ -103,7 +116,9 @@ def _lack(terms: Terms, runner: Runner) -> str:
     if offer.problem:
         return offer.problem
     if missing := sorted(set(terms.gap) - set(offer.capabilities)):
-        return f"It lacks {', '.join(missing)}. A runner declares more in RELAY_CAPABILITIES."
+        return (
+            f"It lacks the capability `{missing[0]}`. A runner declares more in RELAY_CAPABILITIES."
+        )
     return f"{runner.sandbox_problem} Or run the task with --no-sandbox."
 
 

@@ -17,9 +17,11 @@ def next_steps(terms: Terms, state: State, attention: Attention) -> tuple[str, .
     if state.stage is Stage.DELIVER:
         return (
             *diff,
-            f"{resume}  # once the way is clear",
+            f"relay apply {run_id}" if terms.delivery == "apply" and diff else resume,
             f"{reply} accept  # finish without delivering",
         )
+    if state.stage is Stage.REVIEW:
+        return (*diff, f"{resume}  # review it again", f"{reply} accept", f"{reply} reject")
     if state.stage is not Stage.DECIDE or attention.type is Concern.RECOVERY:
         return f"{resume}  # once that is seen to", cancel
     accept = [] if guards.unacceptable(state) else [f"{reply} accept"]

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from relay.contracts.decision import Decision
 from relay.contracts.result import Claim, Verification, Work
+from relay.contracts.review import Review
 from relay.contracts.values import Value
 from relay.machines.state import Delivered, Failure, Session
 
@@ -82,6 +83,18 @@ class Refuted(Verified):
     type = "result.rejected"
 
 
+class ReviewRequested(Event):
+    type = "review.requested"
+    run_id: str
+    transport: str
+
+
+class Reviewed(Event):
+    type = "review.completed"
+    review: Review
+    tokens: int = 0
+
+
 class DecisionRequested(Event):
     """The intent to ask a model, committed before the request is sent."""
 
@@ -126,6 +139,13 @@ class JobDeferred(Event):
 
 class JobLost(Event):
     type = "job.lost"
+    worker: str
+
+
+class JobReleased(Event):
+    """Its worker was stopped on purpose, which counts as no loss."""
+
+    type = "job.released"
     worker: str
 
 

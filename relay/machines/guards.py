@@ -35,6 +35,17 @@ def unacceptable(state: State) -> str | None:
     return None
 
 
+def needs_review(terms: Terms, state: State) -> bool:
+    return bool(terms.reviewer and state.work and state.work.changed)
+
+
+def against_review(terms: Terms, state: State) -> str | None:
+    review = state.last.review if state.last else None
+    if not needs_review(terms, state) or (review and not review.blocking and not review.doubt):
+        return None
+    return "the change has not passed its review"
+
+
 def _against_dispatch(terms: Terms, decision: Decision) -> str | None:
     if not terms.gap:
         return "the task has no capability gap, so there is nothing to delegate"
@@ -55,7 +66,7 @@ def _against_result(terms: Terms, state: State) -> str | None:
     if verification is None or verification.status is not Verdict.PASS:
         found = verification.status if verification else "nothing"
         return f"COMPLETE needs a PASS that Relay verified, and Relay found {found}"
-    return None
+    return against_review(terms, state)
 
 
 def _against_rulings(terms: Terms, decision: Decision) -> str | None:

@@ -1,6 +1,6 @@
 """What a workflow has to show: its result, its Result Contract and its receipt."""
 
-from relay.contracts.receipt import CheckEntry, Receipt, digest_of
+from relay.contracts.receipt import CheckEntry, Receipt, ReviewEntry, digest_of
 from relay.contracts.result import (
     ArtifactEntry,
     Claim,
@@ -14,6 +14,7 @@ from relay.contracts.result import (
     Verification,
     Work,
 )
+from relay.contracts.review import Review
 from relay.contracts.terms import Terms
 from relay.contracts.values import Value, tail
 from relay.machines.state import State, Status
@@ -30,6 +31,7 @@ class Result(Value):
     dropped: tuple[Dropped, ...]
     flagged_files: tuple[Flagged, ...]
     tests: tuple[Outcome, ...]
+    review: Review | None
 
 
 def result(terms: Terms, state: State) -> Result:
@@ -43,6 +45,7 @@ def result(terms: Terms, state: State) -> Result:
         dropped=work.dropped,
         flagged_files=work.flagged,
         tests=_tests(terms, state),
+        review=_review(state),
     )
 
 
@@ -90,7 +93,7 @@ def result_contract(terms: Terms, state: State, timeline: Timeline) -> ResultCon
 
 
 def receipt(terms: Terms, state: State) -> Receipt:
-    work, verification = state.work, _verification(state)
+    work, verification, review = state.work, _verification(state), _review(state)
     ran = next((attempt for attempt in reversed(state.attempts) if attempt.runner), None)
     return Receipt(
         run_id=terms.run_id,
@@ -118,6 +121,13 @@ def receipt(terms: Terms, state: State) -> Receipt:
         runner=ran.runner if ran else None,
         sandbox=ran.sandbox if ran else None,
         checks_sandbox=verification.sandbox if verification else None,
+        review=ReviewEntry(
+            run_id=review.run_id,
+            transport=review.transport,
+            passed=not (review.blocking or review.doubt),
+        )
+        if review
+        else None,
         decider=terms.decider,
         accepted_by=state.ending.accepted_by if state.ending else None,
         delivery=state.delivered.mode if state.delivered else None,
@@ -130,6 +140,10 @@ def receipt(terms: Terms, state: State) -> Receipt:
 def _verification(state: State) -> Verification | None:
     """Relay's findings on the newest work, if it was checked."""
     return next((a.verification for a in reversed(state.attempts) if a.work), None)
+
+
+def _review(state: State) -> Review | None:
+    return next((attempt.review for attempt in reversed(state.attempts) if attempt.work), None)
 
 
 def _verdict(terms: Terms, state: State) -> Verdict:

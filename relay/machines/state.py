@@ -5,6 +5,7 @@ from enum import StrEnum
 from relay.contracts.authorization import Flag
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.result import Claim, Verification, Work
+from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.terms import Terms
 from relay.contracts.values import Value
@@ -36,6 +37,7 @@ class Stage(StrEnum):
 
     ATTEMPT = "attempt"
     VERIFY = "verify"
+    REVIEW = "review"
     DECIDE = "decide"
     DELIVER = "deliver"
 
@@ -99,6 +101,7 @@ class Attempt(Value):
     failure: Failure | None = None
     work: Work | None = None
     verification: Verification | None = None
+    review: Review | None = None
 
     def boundary(self, terms: Terms) -> Boundary:
         if self.narrowing is None:
@@ -132,6 +135,7 @@ class State(Value):
     rejection: str | None = None
     # Spent over the whole life. Only a person's reply adds to what may be spent.
     decisions: int = 0
+    reviews: int = 0
     tokens: int = 0
     seconds: float = 0
     extra_attempts: int = 0

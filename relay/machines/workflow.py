@@ -1,7 +1,7 @@
 """The life of a task, with no I/O in sight.
 
-    attempt -> verify -> decide -> deliver
-       ^-- FOLLOW_UP, RETRY --'  '--> Attention
+    attempt -> verify -> [review] -> decide -> deliver
+       ^------- FOLLOW_UP, RETRY ------'  '--> Attention
 
 A workflow has at most one job and at most one open Attention.
 """
@@ -11,6 +11,7 @@ from typing import Any
 
 from relay.contracts.authorization import SECURITY_FLAGS, UNREPEATABLE_FLAGS, Flag
 from relay.contracts.decision import Action, Decision, Narrowing
+from relay.contracts.review import Review
 from relay.contracts.terms import Terms
 from relay.errors import Refused
 from relay.machines import advice, events, guards
@@ -31,7 +32,11 @@ MAX_LOSSES = 3
 RETRY_DELAYS = (1, 4, 15, 60, 240, 600)
 ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
 REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
-STATUS_DURING = {Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR, Stage.VERIFY: Status.VERIFYING}
+STATUS_DURING = {
+    Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR,
+    Stage.VERIFY: Status.VERIFYING,
+    Stage.REVIEW: Status.VERIFYING,
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,12 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
         case events.Verified(verification=verification):
             seconds = state.seconds + sum(check.seconds for check in verification.checks)
             state = state.with_last(verification=verification).but(seconds=seconds)
-            return _enter(terms, state, Stage.DECIDE)
+            return _enter(
+                terms, state, Stage.REVIEW if _due_for_review(terms, state) else Stage.DECIDE
+            )
+        case events.Reviewed(review=review, tokens=tokens):
+            state = state.but(reviews=state.reviews + 1, tokens=state.tokens + tokens)
+            return _reviewed(terms, state.with_last(review=review), review)
         case events.DecisionRequested():
             return Step(state.but(decisions=state.decisions + 1))
         case events.DecisionMade():
@@ -89,6 +99,8 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
             return _deferred(terms, state, reason)
         case events.JobLost():
             return _lost(terms, state)
+        case events.JobReleased():
+            return _cut_off(terms, state) or Step(state)
         case events.CapabilityMissing(reason=reason) if state.attention is None:
             # The job stays queued, so the workflow goes on by itself when a runner appears.
             return replace(_ask(terms, state, Concern.CAPABILITY, reason), halt=False)
@@ -106,7 +118,10 @@ def _enter(terms: Terms, state: State, stage: Stage) -> Step:
             return _end(terms, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
         if flag not in state.flags(terms):
             return _ask_approval(terms, state, flag, f"{purpose}.")
-    if stage is Stage.DECIDE and terms.decider != "rules" and state.decisions_left(terms) <= 0:
+    asks_model = stage is Stage.REVIEW or (stage is Stage.DECIDE and terms.decider != "rules")
+    if asks_model and state.tokens_left(terms) <= 0:
+        return _ask(terms, state, Concern.FAILURE, _spent(terms.max_tokens, "token"))
+    if asks_model and stage is Stage.DECIDE and state.decisions_left(terms) <= 0:
         return _ask(terms, state, Concern.FAILURE, _spent(state.decisions, "decision"))
     return Step(state.but(status=STATUS_DURING.get(stage, Status.RUNNING)), job=stage)
 
@@ -129,7 +144,11 @@ def _dispatch(
 ) -> Step:
     """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
     if spent := _spent_budget(terms, state):
-        return _ask(terms, state, Concern.FAILURE, spent)
+        checked = state.last.verification if state.last else None
+        failing = (
+            f" `{checked.failures[0].command}` still fails." if checked and checked.failures else ""
+        )
+        return _ask(terms, state, Concern.FAILURE, spent + failing)
     follows = action is Action.FOLLOW_UP
     number = len(state.attempts) + 1
     attempt = Attempt(
@@ -175,7 +194,7 @@ def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> S
         state = state.with_last(status="FAILED", failure=event.failure)
         if event.failure.cause is Cause.SESSION_LOST:
             return _enter(terms, state.with_last(session=None), Stage.DECIDE).after("session.lost")
-        following = _enter(terms, state, Stage.DECIDE)
+        following = _cut_off(terms, state, Stage.DECIDE) or _enter(terms, state, Stage.DECIDE)
     else:
         assert isinstance(event, events.ExecutorCompleted)
         state = state.with_last(status="COMPLETED", claim=event.claim)
@@ -183,6 +202,24 @@ def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> S
     if event.session is None:
         return following
     return following.after("session.resumed" if resumed else "session.created")
+
+
+def _due_for_review(terms: Terms, state: State) -> bool:
+    return guards.needs_review(terms, state) and guards.unacceptable(state) is None
+
+
+def _reviewed(terms: Terms, state: State, review: Review) -> Step:
+    """Serious findings go back to the agent. A review that proves nothing goes to a person."""
+    if not review.blocking:
+        if review.doubt:
+            return _ask(terms, state, Concern.FAILURE, f"The review is no approval. {review.doubt}")
+        return _enter(terms, state, Stage.DECIDE)
+    state = state.but(stage=Stage.DECIDE)
+    rounds = sum(bool(attempt.review and attempt.review.blocking) for attempt in state.attempts)
+    if rounds >= terms.max_reviews:
+        message = f"The reviewer still objects after {rounds} rounds: {review.blocking[0].claim}"
+        return _ask(terms, state, Concern.DECISION, message)
+    return _dispatch(terms, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
 
 
 def _decided(terms: Terms, state: State, event: events.DecisionMade) -> Step:
@@ -224,6 +261,8 @@ def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
 
 
 def _deferred(terms: Terms, state: State, reason: str) -> Step:
+    if cut_off := _cut_off(terms, state):
+        return cut_off
     if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
         state = state.but(decisions=max(0, state.decisions - 1))
     if state.deferrals >= len(RETRY_DELAYS):
@@ -237,13 +276,19 @@ def _deferred(terms: Terms, state: State, reason: str) -> Step:
 def _lost(terms: Terms, state: State) -> Step:
     """The job is back in its queue. It touched only a copy, so it may simply run again."""
     state = state.but(losses=state.losses + 1)
-    if state.stage is Stage.ATTEMPT and (risky := state.flags(terms) & UNREPEATABLE_FLAGS):
-        message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
-        return _ask(terms, state, Concern.RECOVERY, message)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
         return _ask(terms, state, Concern.RECOVERY, message)
-    return Step(state)
+    return _cut_off(terms, state) or Step(state)
+
+
+def _cut_off(terms: Terms, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
+    """An attempt has ended without a claim. If it could act beyond its copy, a person looks."""
+    risky = state.flags(terms) & UNREPEATABLE_FLAGS
+    if state.stage is not Stage.ATTEMPT or not risky:
+        return None
+    message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
+    return _ask(terms, state.but(stage=then), Concern.RECOVERY, message)
 
 
 # How workflows end.
@@ -358,7 +403,11 @@ def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
         return _end(
             terms, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by
         )
-    if state.stage is not Stage.DECIDE:
+    if state.stage in (Stage.ATTEMPT, Stage.DELIVER):
+        if word != "retry":
+            raise Refused(
+                f"No one can take instructions now. Use `relay workflow resume {terms.run_id}`."
+            )
         return _enter(terms, state, state.stage)
     state = state.but(
         extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(terms)),
@@ -368,4 +417,6 @@ def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
         raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
     if word == "retry" and terms.gap:
         return _dispatch(terms, state, Action.RETRY)
+    if state.stage is not Stage.DECIDE:  # there is nothing verified to decide on
+        return _dispatch(terms, state, Action.FOLLOW_UP, reply.text)
     return _enter(terms, state.but(reply=reply.text), Stage.DECIDE)

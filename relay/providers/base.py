@@ -1,5 +1,6 @@
 """The protocol that every transport follows."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class Turn:
     stopped: Callable[[], bool]
     """Once this is true, raise Fenced within moments, leaving no process behind."""
     record: Callable[[Thread | None, Mark | None], None]
-    """Commits progress. Give it `Mark()` before sending what must not be sent twice."""
+    """Commits what is not None. Give it `Mark()` before sending what must not be sent twice."""
     schema: dict[str, Any] | None = None
     model: str | None = None
     timeout: float | None = None
@@ -72,3 +73,12 @@ def lay_out(attachments: Sequence[Attachment], folder: Path) -> list[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(attachment.data)
     return paths
+
+
+def quoted(attachment: Attachment) -> str:
+    """A file with numbered lines, between markers that its own text cannot forge."""
+    digest = hashlib.sha256(attachment.data).hexdigest()
+    lines = attachment.data.decode().removesuffix("\n").split("\n")
+    body = "\n".join(f"{number}| {line}" for number, line in enumerate(lines, start=1))
+    head = f"<<< {attachment.name} ({len(attachment.data)} bytes, sha256 {digest})"
+    return f"{head}\n{body}\n>>> {digest}"

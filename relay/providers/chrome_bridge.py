@@ -17,21 +17,6 @@ from relay.providers.bridge_client import INSTALL, Client, NotDone, OwnedTab, Un
 from relay.providers.chat_page import Page
 from relay.sandbox.process import TICK, Watchdog
 
-VARIABLES = (
-    "PATH",
-    "HOME",
-    "RELAY_CHAT_ORIGIN",
-    "GPT_CONTROL_BRIDGE",
-    "GPT_CONTROL_PYTHON",
-    "GPT_CONTROL_POLL_MS",
-    "GPT_CONTROL_PROBE_MS",
-    *bridge_client.CHECKOUT_VARIABLES,
-    "BRIDGE_PORT",
-    "BRIDGE_TOKEN_FILE",
-    "BRIDGE_CONNECT_TIMEOUT_SECONDS",
-    "BRIDGE_RESPONSE_TIMEOUT_SECONDS",
-    "BRIDGE_BROKER_BACKEND_TIMEOUT_SECONDS",
-)
 TIMEOUT_SECONDS = 600
 LOAD_SECONDS = 60
 UPLOAD_SECONDS = 180

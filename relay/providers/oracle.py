@@ -22,12 +22,6 @@ from relay.providers.base import Attachment, Reply, Turn, lay_out
 from relay.sandbox.bare import REAPER
 from relay.sandbox.process import Output, Process, TimedOut, Watchdog
 
-VARIABLES = (
-    *("PATH", "HOME", "GPT_CONTROL_ORACLE", "ORACLE_HOME_DIR", "NODE_EXTRA_CA_CERTS"),
-    *("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_API_VERSION"),
-    *("CHROME_PATH", "ORACLE_BROWSER_PROFILE_DIR", "ORACLE_BROWSER_PORT"),
-    *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"),
-)
 INSTALL = "Run `npm install -g @steipete/oracle` (Node 24 or later), or set GPT_CONTROL_ORACLE."
 TIMEOUT_SECONDS = 1200
 VERSION_SECONDS = 20

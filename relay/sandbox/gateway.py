@@ -13,22 +13,56 @@ from typing import Any
 import httpx2
 
 from relay import limits
+from relay.errors import TryLater, Unavailable
 from relay.sandbox import forwarding
 from relay.sandbox.process import LineSplitter
 
-MODEL_CALLS = ("/v1/responses", "/v1/responses/compact")
 # With these the provider would reach the network on the agent's behalf.
-HOSTED_TOOLS = ("web_search", "mcp", "code_interpreter", "file_search", "computer")
+HOSTED_TOOLS = ("web_", "mcp", "code_", "file_search", "computer")
+BUDGET_SPENT = "The workflow's token budget is spent."
 NOT_PASSED = {
-    *("authorization", "host", "connection", "keep-alive", "transfer-encoding", "upgrade"),
+    *(
+        "authorization",
+        "x-api-key",
+        "host",
+        "connection",
+        "keep-alive",
+        "transfer-encoding",
+        "upgrade",
+    ),
     *("content-length", "content-encoding", "accept-encoding", "cookie", "set-cookie"),
 }
 
 
+@dataclass(frozen=True)
+class Api:
+    model_calls: tuple[str, ...]
+    key_header: str
+    key_format: str
+    tokens_in: Callable[[Any], int]
+    """The tokens that one event of a stream, or one whole response, adds."""
+
+
+def _openai_tokens(event: Any) -> int:
+    return int(event.get("response", event)["usage"]["total_tokens"])
+
+
+def _anthropic_tokens(event: Any) -> int:
+    usage = event.get("message", event)["usage"]
+    read = sum(n for name, n in usage.items() if name.endswith("input_tokens") and n)
+    by_event = {"message_start": read, "message_delta": usage["output_tokens"]}
+    return int(by_event.get(event["type"], read + usage["output_tokens"]))
+
+
+OPENAI = Api(("/responses", "/responses/compact"), "authorization", "Bearer {}", _openai_tokens)
+ANTHROPIC = Api(("/v1/messages", "/v1/messages/count_tokens"), "x-api-key", "{}", _anthropic_tokens)
+
+
 @dataclass
 class Gateway:
-    """Passes one attempt's Responses calls to `base_url`, and counts their tokens."""
+    """Passes one attempt's model calls to `base_url`, and counts their tokens."""
 
+    api: Api
     base_url: str
     api_key: str = field(repr=False)
     tokens_left: float
@@ -47,13 +81,23 @@ class Gateway:
         ):
             yield port
 
+    def blame_provider(self, message: str, key_name: str) -> None:
+        """After a failed turn, raise if the fault was not the agent's."""
+        status = self.last_status or 0
+        if status in (401, 403):
+            raise Unavailable(
+                f"The model's server refused the key ({status}). Set a valid {key_name}."
+            )
+        if status == 429 or status >= 500:
+            raise TryLater(f"The model's server answered {status}: {message}")
+
     def count(self, line: bytes) -> None:
         """Take the usage from a line of a stream, or from a whole unstreamed response."""
-        if b'"total_tokens"' not in line:
+        if b'"usage"' not in line:
             return
         with suppress(ValueError, LookupError, TypeError, AttributeError):
             event = json.loads(line.removeprefix(b"data:"))
-            tokens = int(event.get("response", event)["usage"]["total_tokens"])
+            tokens = self.api.tokens_in(event)
             self.tokens_left -= tokens
             self.on_tokens(tokens)
 
@@ -64,17 +108,18 @@ class _Call(BaseHTTPRequestHandler):
         super().__init__(connection, ("sandbox", 0), None)  # type: ignore[arg-type]
 
     def do_POST(self) -> None:
-        shown = self.headers.get("authorization", "").encode()
-        if not hmac.compare_digest(shown, f"Bearer {self.gateway.token}".encode()):
+        api = self.gateway.api
+        shown = self.headers.get(api.key_header, "").encode()
+        if not hmac.compare_digest(shown, api.key_format.format(self.gateway.token).encode()):
             return self._refuse(401, "This gateway serves one attempt.")
         length = self.headers.get("content-length", "")
         if not length.isdecimal() or int(length) > limits.MODEL_REQUEST:
             return self._refuse(413, f"A request may hold {limits.spell(limits.MODEL_REQUEST)}.")
         body = self.rfile.read(int(length))
-        if self.path not in MODEL_CALLS or not _is_plain_model_call(body):
+        if self.path.partition("?")[0] not in api.model_calls or not _is_plain_model_call(body):
             return self._refuse(400, "Relay's gateway passes only model calls.")
         if self.gateway.tokens_left <= 0:
-            return self._refuse(400, "The workflow's token budget is spent.")
+            return self._refuse(400, BUDGET_SPENT)
         try:
             return self._pass(body)
         except httpx2.HTTPError as error:
@@ -83,9 +128,9 @@ class _Call(BaseHTTPRequestHandler):
 
     def _pass(self, body: bytes) -> None:
         gateway = self.gateway
-        url = gateway.base_url.rstrip("/") + self.path.removeprefix("/v1")
+        url = gateway.base_url.rstrip("/") + self.path
         headers = {k: v for k, v in self.headers.items() if k.lower() not in NOT_PASSED}
-        headers["authorization"] = f"Bearer {gateway.api_key}"
+        headers[gateway.api.key_header] = gateway.api.key_format.format(gateway.api_key)
         with self.client.stream("POST", url, headers=headers, content=body) as response:
             gateway.last_status = response.status_code
             self.send_response_only(response.status_code)
@@ -116,7 +161,8 @@ class _Call(BaseHTTPRequestHandler):
 
 def _is_plain_model_call(body: bytes) -> bool:
     try:
-        tools = json.loads(body).get("tools") or ()
-        return not any(tool["type"].startswith(HOSTED_TOOLS) for tool in tools)
+        request = json.loads(body)
+        kinds = [tool.get("type", "") for tool in request.get("tools") or ()]
+        return not (request.get("mcp_servers") or any(k.startswith(HOSTED_TOOLS) for k in kinds))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False

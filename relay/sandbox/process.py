@@ -5,12 +5,14 @@ import selectors
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from relay import limits
 from relay.errors import Fenced
 
 TICK = 0.05
+GRACE_SECONDS = 3
 CHUNK = 64 * limits.KIB
 STDERR_KEPT = 4 * limits.KIB
 
@@ -110,6 +112,13 @@ class Process:
                     if key.fileobj is self._stdout:
                         watchdog.feed()
                         yield chunk
+
+    def finish(self, watchdog: Watchdog) -> None:
+        """Give it a moment to write its files and leave. One that lingers is killed on `close`."""
+        self.send(b"", last=True)
+        with suppress(TimedOut):
+            for _ in self.chunks(Watchdog(GRACE_SECONDS, stopped=watchdog.stopped)):
+                pass
 
     def close(self) -> None:
         self._kill()

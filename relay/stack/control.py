@@ -1,7 +1,9 @@
 """Starts and stops the stack, on behalf of a command."""
 
 import os
+import re
 import secrets
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,12 +15,18 @@ from contextlib import contextmanager, suppress
 from relay import __version__
 from relay.errors import Unavailable
 from relay.files import is_locked, locked
-from relay.settings import Settings, key_variable
+from relay.settings import VENDORS, Settings, key_variable, secret_variable
 from relay.stack.layout import Layout, Ready
 
 PATIENCE = 90
 # What a running stack takes up from later commands. All else is fixed when it starts.
-HANDED_OVER = ("OPENAI_API_KEY", "OPENAI_BASE_URL")
+HANDED_OVER = re.compile(
+    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_(CODEX_BIN|CLAUDE_BIN|CHAT_ORIGIN)"
+    r"|GPT_CONTROL_(?!HOME).*|(CHROME_BRIDGE|BRIDGE|ORACLE|AZURE_OPENAI)_.*|CHROME_PATH"
+)
+# The stack's PATH is that of the command which started it, so programs are named in full.
+PROGRAMS = {"RELAY_CODEX_BIN": "codex", "RELAY_CLAUDE_BIN": "claude"}
+COMMAND_LINES = {"GPT_CONTROL_BRIDGE": "chrome-bridge", "GPT_CONTROL_ORACLE": "oracle"}
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -59,15 +67,25 @@ def running(
         yield ready.applied_to(settings)
 
 
-def hand_over(settings: Settings, names: Sequence[str] = ()) -> None:
-    given = {name: os.environ[name] for name in (*HANDED_OVER, *names) if os.environ.get(name)}
-    if key := given.get("OPENAI_API_KEY"):
-        base_url = given.get("OPENAI_BASE_URL") or settings.current().openai_base_url
-        given[key_variable(base_url)] = key
-    if codex := shutil.which(settings.codex_bin):
-        given["RELAY_CODEX_BIN"] = os.path.abspath(codex)
-    elif "codex_bin" in settings.model_fields_set:
-        given["RELAY_CODEX_BIN"] = settings.codex_bin
+def hand_over_secrets(settings: Settings, root: str, names: Sequence[str]) -> None:
+    settings.home.hand_over(
+        {secret_variable(root, n): os.environ[n] for n in names if n in os.environ}
+    )
+
+
+def hand_over(settings: Settings) -> None:
+    given = {k: v for k, v in os.environ.items() if v and HANDED_OVER.fullmatch(k)}
+    base_urls = settings.base_urls()
+    for vendor in VENDORS:
+        if key := given.get(f"{vendor.upper()}_API_KEY"):
+            base_url = base_urls.get(vendor) or getattr(settings, f"{vendor}_base_url")
+            given[key_variable(vendor, base_url)] = key
+    for variable, program in PROGRAMS.items():
+        if found := shutil.which(given.get(variable, program)):
+            given[variable] = os.path.abspath(found)
+    for variable, program in COMMAND_LINES.items():
+        if found := shutil.which(program):
+            given.setdefault(variable, shlex.quote(os.path.abspath(found)))
     settings.home.hand_over(given)
 
 

@@ -15,8 +15,10 @@ from pathlib import Path
 from redis import RedisError
 
 from relay import __version__
+from relay.engine import Engine
 from relay.errors import Unavailable
 from relay.files import locked, remove
+from relay.handlers.sweep import release
 from relay.jobs import leases, outbox, runners
 from relay.settings import Settings
 from relay.stack import servers
@@ -76,12 +78,12 @@ class Supervisor:
             )
             stack.callback(self._clear)
             ready = self._start_servers(stack)
-            database = stack.enter_context(closing(Database(ready.database_url)))
-            self._await_servers(database, ready.redis_url)
-            stack.callback(self._stop_workers, database)
+            engine = stack.enter_context(closing(Engine(ready.applied_to(self.settings))))
+            self._await_servers(engine.database, ready.redis_url)
+            stack.callback(self._stop_workers, engine)
             self._start_workers(ready)
             layout.mark_ready(ready)
-            self._watch(database)
+            self._watch(engine.database)
             layout.ready_file.unlink(missing_ok=True)
 
     def _start_servers(self, stack: ExitStack) -> Ready:
@@ -122,14 +124,14 @@ class Supervisor:
             self.children[role] = Child(role_argv(role), variables, signal.SIGKILL)
         self._revive()
 
-    def _stop_workers(self, database: Database) -> None:
+    def _stop_workers(self, engine: Engine) -> None:
         for role in ("runner", "control", "beat"):
             self.children[role].stop()
         name = self.settings.home.machine_name
-        with suppress(DatabaseDown), database.begin() as connection:
-            for role in ("runner", "control"):
-                outbox.requeue_worker(connection, f"{role}@{name}")
-            runners.withdraw(connection, name)
+        with suppress(DatabaseDown):
+            release(engine, [f"{role}@{name}" for role in ("runner", "control")])
+            with engine.database.begin() as connection:
+                runners.withdraw(connection, name)
 
     def _watch(self, database: Database) -> None:
         idle_seconds = self.settings.idle_seconds

@@ -1,4 +1,4 @@
-"""Bytes that belong to a workflow, named `artifact://<workflow>/<sha256>`."""
+"""Bytes that belong to a workflow or a conversation: `artifact://<owner>/<sha256>`."""
 
 import hashlib
 
@@ -10,19 +10,23 @@ from relay.store.tables import artifacts
 
 SCHEME = "artifact://"
 # Stored exactly, secrets and all, so no view serves them.
-PRIVATE_KINDS = {"contract", "session"}
+PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer"}
 
 
-def reference(run_id: str, data: bytes) -> str:
-    return f"{SCHEME}{run_id}/{hashlib.sha256(data).hexdigest()}"
+def named(owner: str, sha256: str) -> str:
+    return f"{SCHEME}{owner}/{sha256}"
 
 
-def put(connection: Connection, run_id: str, kind: str, data: bytes) -> str:
-    name = reference(run_id, data)
+def reference(owner: str, data: bytes) -> str:
+    return named(owner, hashlib.sha256(data).hexdigest())
+
+
+def put(connection: Connection, owner: str, kind: str, data: bytes) -> str:
+    name = reference(owner, data)
     connection.execute(
         insert(artifacts)
         .values(
-            run_id=run_id,
+            owner=owner,
             sha256=name.rpartition("/")[2],
             kind=kind,
             private=kind in PRIVATE_KINDS,
@@ -34,10 +38,8 @@ def put(connection: Connection, run_id: str, kind: str, data: bytes) -> str:
 
 
 def get(connection: Connection, name: str, *, private: bool = False) -> bytes:
-    run_id, _, sha256 = name.removeprefix(SCHEME).partition("/")
-    query = select(artifacts.c.data).where(
-        artifacts.c.run_id == run_id, artifacts.c.sha256 == sha256
-    )
+    owner, _, sha256 = name.removeprefix(SCHEME).partition("/")
+    query = select(artifacts.c.data).where(artifacts.c.owner == owner, artifacts.c.sha256 == sha256)
     data: bytes | None = connection.scalar(query if private else query.where(~artifacts.c.private))
     if data is None:
         raise NotFound(f"There is no artifact to show at {name}.")

@@ -1,6 +1,7 @@
 """Takes secrets out of text: values that Relay knows, and anything shaped like a credential."""
 
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,15 +12,24 @@ SECRET_NAME = re.compile(
 )
 URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}+:)([^\s/@]{1,256}+)(?=@)")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# Relay's own names and words, which a step must get back as they were.
+REFERENCE = re.compile(r"artifact://[\w.-]+/[0-9a-f]{64}")
+VERBATIM_KEY = re.compile(
+    r"(\w+_)?(id|tree|commit)|decision|status|cause|mode|severity|verdict|evidence_status|code"
+    r"|required_authorization|next_steps|allowed_changes|required_capabilities|image_paths"
+)
 KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY")
 KEY_ENDS = re.compile(r"-----END [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,8}-----")
+PRIVATE_KEY = re.compile(
+    rf"{KEY_BEGINS.pattern}[^\n]{{0,20}}(\n|\\n)[+-]?(Proc-Type|\s{{0,20}}[A-Za-z0-9+/]{{20}})"
+)
 
 # Linear time: a pattern can fail only within a bounded length, or starts only where a word does.
 # Group 1 is the part that stays.
 SHAPES = (
     re.compile(rf"(){KEY_BEGINS.pattern}.*?(?:{KEY_ENDS.pattern}|\Z)", re.DOTALL),
     re.compile(
-        r"()(?<![A-Za-z0-9])(?:"
+        r"()(?<![A-Za-z0-9])(?!sk-[a-z]{1,12}-[a-z]{1,12}-[a-z-]{1,60}+(?!\w))(?:"  # not a phrase
         r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
         r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
     ),
@@ -34,20 +44,28 @@ SHAPES = (
 )
 
 
+def holds_key(text: str) -> bool:
+    """Whether the text has a private key or a vendor's token. Guesses by name do not count."""
+    return bool(PRIVATE_KEY.search(text) or SHAPES[1].search(text))
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets: tuple[str, ...] = ()
+        self._learning = threading.Lock()
         self.learn(secrets)
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Add values, each line by itself too, since output is handled by the line."""
         values = {part.strip() for secret in secrets for part in (secret, *secret.split("\n"))}
-        known = {*self._secrets, *(value for value in values if len(value) >= SHORTEST_SECRET)}
-        self._secrets = tuple(sorted(known, key=len, reverse=True))
+        with self._learning:
+            known = {*self._secrets, *(value for value in values if len(value) >= SHORTEST_SECRET)}
+            self._secrets = tuple(sorted(known, key=len, reverse=True))
 
     def learn_environment(self, variables: Mapping[str, str]) -> None:
         self.learn(value for name, value in variables.items() if SECRET_NAME.search(name))
-        self.learn(m[2] for value in variables.values() for m in URL_PASSWORD.finditer(value))
+        passwords = (m[2] for value in variables.values() for m in URL_PASSWORD.finditer(value))
+        self.learn(p for p in passwords if p not in ("postgres", "password"))  # common words too
 
     def text(self, text: str) -> str:
         """Without secrets, and without the characters that Postgres cannot hold."""
@@ -59,11 +77,22 @@ class Redactor:
         return text
 
     def json(self, value: Any) -> Any:
-        """Redact every string of a JSON value. Keys and numbers, such as token counts, stay."""
+        """Redact every string of a JSON value. Keys, numbers and identifiers stay."""
         if isinstance(value, str):
-            return self.text(value)
+            return value if REFERENCE.fullmatch(value) else self.text(value)
         if isinstance(value, Mapping):
-            return {key: self.json(item) for key, item in value.items()}
+            return {
+                key: item if _is_verbatim(key, item) else self.json(item)
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [self.json(item) for item in value]
         return value
+
+
+def _is_verbatim(key: str, value: Any) -> bool:
+    """A mapping is looked into, and so is text that Postgres could not hold."""
+    plain = not isinstance(value, Mapping) and not UNSTORABLE.search(
+        value if isinstance(value, str) else ""
+    )
+    return plain and bool(VERBATIM_KEY.fullmatch(key))

@@ -24,35 +24,71 @@ REVISION = "0001"
 metadata = MetaData()
 
 
-def _workflow(*, primary_key: bool = False) -> Column[str]:
-    key = ForeignKey("workflows.run_id", ondelete="CASCADE")
-    return Column("run_id", Text, key, nullable=False, primary_key=primary_key)
+def _owner(name: str = "owner", *, primary_key: bool = False) -> Column[str]:
+    key = ForeignKey("owners.id", ondelete="CASCADE")
+    return Column(name, Text, key, nullable=False, primary_key=primary_key)
 
 
 def _now(name: str) -> Column[Any]:
     return Column(name, DateTime(timezone=True), nullable=False, server_default=func.now())
 
 
+# A workflow or a conversation: what events, jobs and artifacts belong to, and what a step locks.
+owners = Table(
+    "owners",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("cursor", BigInteger, nullable=False, server_default="0"),
+)
+
 workflows = Table(
     "workflows",
     metadata,
-    Column("run_id", Text, primary_key=True),
+    _owner("run_id", primary_key=True),
     Column("task_id", Text, nullable=False),
     Column("title", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("terms", JSONB, nullable=False),
     Column("state", JSONB, nullable=False),
     Column("receipt", JSONB),
-    Column("cursor", BigInteger, nullable=False, server_default="0"),
     _now("created_at"),
     _now("updated_at"),
     Index("workflows_newest", "created_at"),
 )
 
+conversations = Table(
+    "conversations",
+    metadata,
+    _owner("id", primary_key=True),
+    Column("terms", JSONB, nullable=False),
+    Column("state", JSONB, nullable=False),
+    Column("closed_at", DateTime(timezone=True)),
+    _now("created_at"),
+    _now("updated_at"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("conversation_id"),
+    Column("workflow_id", Text, ForeignKey("owners.id", ondelete="SET NULL")),
+    Column("idempotency_key", Text),
+    Column("request", JSONB, nullable=False),
+    Column("progress", JSONB, nullable=False),
+    Column("started_at", DateTime(timezone=True)),
+    Column("completed_at", DateTime(timezone=True)),
+    _now("created_at"),
+    _now("updated_at"),
+    Index("runs_once", "idempotency_key", unique=True),
+    Index("runs_of_conversation", "conversation_id"),
+    Index("runs_of_workflow", "workflow_id"),
+)
+
 events = Table(
     "events",
     metadata,
-    _workflow(primary_key=True),
+    _owner(primary_key=True),
     Column("cursor", BigInteger, primary_key=True),
     Column("type", Text, nullable=False),
     Column("lane", Text, nullable=False),
@@ -63,14 +99,14 @@ events = Table(
     Column("idempotency_key", Text, nullable=False),
     Column("payload", JSONB, nullable=False),
     _now("created_at"),
-    Index("events_once", "run_id", "idempotency_key", unique=True),
+    Index("events_once", "owner", "idempotency_key", unique=True),
 )
 
 jobs = Table(
     "jobs",
     metadata,
     Column("job_id", BigInteger, Identity(), primary_key=True),
-    _workflow(),
+    _owner(),
     Column("kind", Text, nullable=False),
     Column("needs", ARRAY(Text), nullable=False),
     Column("generation", Integer, nullable=False, server_default="0"),
@@ -78,14 +114,14 @@ jobs = Table(
     Column("claimed_at", DateTime(timezone=True)),
     _now("due_at"),
     Index("jobs_due", "kind", "due_at", postgresql_where=text("worker IS NULL")),
-    Index("jobs_of_workflow", "run_id", unique=True),
+    Index("jobs_of_owner", "owner", unique=True),
 )
 
 attention = Table(
     "attention",
     metadata,
     Column("attention_id", Text, primary_key=True),
-    _workflow(),
+    _owner("run_id"),
     Column("type", Text, nullable=False),
     Column("message", Text, nullable=False),
     Column("required_authorization", Text),
@@ -101,7 +137,7 @@ attention = Table(
 artifacts = Table(
     "artifacts",
     metadata,
-    _workflow(primary_key=True),
+    _owner(primary_key=True),
     Column("sha256", Text, primary_key=True),
     Column("kind", Text, nullable=False),
     Column("private", Boolean, nullable=False),

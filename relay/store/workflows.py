@@ -23,8 +23,7 @@ class Workflow:
     updated_at: datetime
 
 
-def add(connection: Connection, terms: Terms, title: str) -> bool:
-    """Store a new workflow. False means that its id is taken."""
+def add(connection: Connection, terms: Terms, title: str) -> None:
     state = State()
     row = insert(workflows).values(
         run_id=terms.run_id,
@@ -34,7 +33,7 @@ def add(connection: Connection, terms: Terms, title: str) -> bool:
         terms=terms.model_dump(mode="json"),
         state=state.model_dump(mode="json"),
     )
-    return connection.scalar(row.on_conflict_do_nothing().returning(workflows.c.run_id)) is not None
+    connection.execute(row)
 
 
 def count_runs(connection: Connection, run_id: str, task_id: str) -> int:
@@ -43,9 +42,9 @@ def count_runs(connection: Connection, run_id: str, task_id: str) -> int:
     return connection.scalar(select(func.count()).where(named, workflows.c.task_id == task_id)) or 0
 
 
-def load(connection: Connection, run_id: str, *, lock: bool = False) -> Workflow:
+def load(connection: Connection, run_id: str) -> Workflow:
     query = select(workflows).where(workflows.c.run_id == run_id)
-    row = connection.execute(query.with_for_update(key_share=True) if lock else query).first()
+    row = connection.execute(query).first()
     if row is None:
         raise NotFound(f"There is no workflow {run_id}. `relay status` lists them.")
     terms, state = Terms.model_validate(row.terms), State.model_validate(row.state)
@@ -56,11 +55,6 @@ def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
     query = select(workflows.c.status, workflows.c.state["stage"].astext)
     status, stage = connection.execute(query.where(workflows.c.run_id == run_id)).one()
     return Status(status), Stage(stage)
-
-
-def lock(connection: Connection, run_id: str) -> None:
-    query = select(workflows.c.run_id).where(workflows.c.run_id == run_id)
-    connection.execute(query.with_for_update(key_share=True))
 
 
 def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:

@@ -32,21 +32,49 @@ def journal_of(home: Home, root: Path, name: str) -> Path:
 
 def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) -> None:
     """Raises Conflict, writing nothing, if a file is neither as it was nor as it should become."""
-    written = set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
-    pending = [c for c in changes if c.path not in written and standing(root, c.path) != c.new]
+    begun = set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
+    found = {change.path: standing(root, change.path) for change in changes}
+    # A file that was written before a crash, and edited since, has been delivered.
+    pending = [
+        change
+        for change in changes
+        if found[change.path] != change.new
+        and (change.path not in begun or found[change.path] == change.old)
+    ]
+    earlier = sorted(map(printable, begun.difference(change.path for change in pending)))
+    written = (
+        f"Only this was written, before a crash: {listing(earlier)}."
+        if earlier
+        else "Nothing was written."
+    )
     leaving = {change.path for change in changes if change.new == NO_ENTRY}
     if edited := [printable(c.path) for c in pending if not _untouched(root, c, leaving)]:
-        raise Conflict(f"Changed in the workspace since the snapshot: {listing(edited)}.")
-    if closed := [printable(c.path) for c in pending if not _writable(root / c.path)]:
-        raise Conflict(f"No permission to write {listing(closed)}.")
-    with journal.open("ab", buffering=0) as log:
-        for change in sorted(pending, key=lambda change: change.new != NO_ENTRY):
-            if change.new == NO_ENTRY:
-                _delete(root, change.path)
-            else:
-                _write(store, root / change.path, change.new)
-            log.write(os.fsencode(change.path) + b"\0")
-        os.fsync(log.fileno())
+        raise Conflict(
+            f"{written} These have changed in the workspace since the task began: "
+            f"{listing(edited)}. Set your edits aside, as with `git stash`, and apply it again."
+        )
+    done: list[Change] = []
+    try:
+        with journal.open("ab", buffering=0) as log:
+            for change in sorted(pending, key=lambda change: change.new != NO_ENTRY):
+                _put(store, root, change.path, change.new)
+                done.append(change)
+                log.write(os.fsencode(change.path) + b"\0")
+    except OSError as error:
+        raise Conflict(f"{_undo(store, root, done) or written} Writing failed: {error}.") from None
+
+
+def _undo(store: Store, root: Path, done: list[Change]) -> str | None:
+    """Put back what was written. If that fails too, say what is left."""
+    with suppress(OSError):
+        while done:
+            _put(store, root, done[-1].path, done[-1].old)
+            done.pop()
+    return f"Only this was written: {listing([printable(c.path) for c in done])}." if done else None
+
+
+def _put(store: Store, root: Path, path: str, entry: Entry) -> None:
+    _delete(root, path) if entry == NO_ENTRY else _write(store, root / path, entry)
 
 
 def standing(root: Path, path: str) -> Entry:
@@ -81,10 +109,6 @@ def _blocker(root: Path, path: str) -> str | None:
         if (root / above).is_symlink() or ((root / above).exists() and not (root / above).is_dir()):
             return str(above)
     return None
-
-
-def _writable(file: Path) -> bool:
-    return os.access(next(folder for folder in file.parents if folder.is_dir()), os.W_OK)
 
 
 def _delete(root: Path, path: str) -> None:

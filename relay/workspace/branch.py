@@ -11,6 +11,7 @@ from relay.workspace.git import Git, GitFailed, Store, repository
 from relay.workspace.snapshot import repository_at
 
 TRAILER = "Relay-Workflow"
+EMAIL = "relay@localhost"  # as the committer, which an amend would change
 PUSH_SECONDS = 300
 
 
@@ -35,7 +36,7 @@ def start(root: Path, branch: str, *, pushes: bool) -> Start:
             "With `git_push` the branch is pushed to `origin`, and there is no such remote."
         )
     tip = _resolve(git, f"refs/heads/{branch}")
-    if tip and not git.text("log", "-1", f"--format=%(trailers:key={TRAILER})", tip).strip():
+    if tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL:
         raise Refused(f"The branch {branch} ends in a commit that is not Relay's. Rename it first.")
     return Start(commit, git.text("rev-parse", f"{commit}^{{tree}}"), tip)
 
@@ -53,7 +54,7 @@ def commit(store: Store, origin: Origin, tree: str, subject: str, run_id: str, a
     assert origin.commit
     git, ref = repository(Path(origin.root)), f"refs/heads/{origin.branch}"
     copy_objects(store.git, git, tree, known=origin.tree)
-    identity = {"NAME": "Relay", "EMAIL": "relay@localhost", "DATE": f"{int(at.timestamp())} +0000"}
+    identity = {"NAME": "Relay", "EMAIL": EMAIL, "DATE": f"{int(at.timestamp())} +0000"}
     author = {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()}
     message = f"{subject}\n\n{TRAILER}: {run_id}\n".encode()
     made = git.with_variables(**author).text(

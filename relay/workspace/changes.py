@@ -1,6 +1,7 @@
 """The difference between two trees, and the filter that keeps only what is in scope."""
 
 import os
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from relay.contracts.result import Dropped, Flagged
-from relay.contracts.scopes import Boundary
+from relay.contracts.scopes import Boundary, matches
 from relay.files import printable
 from relay.workspace import names
 from relay.workspace.git import ABSENT, LINK, Entry, Store, joined
@@ -78,21 +79,27 @@ def confine(
     return confined, kept, dropped
 
 
-def flagged(changes: Sequence[Change], boundary: Boundary, checks: Sequence[str]) -> list[Flagged]:
+def flagged(
+    changes: Sequence[Change], named: Sequence[str], checks: Sequence[str]
+) -> list[Flagged]:
     """Edits to existing tests, and to whatever decides what the checks do."""
     scripts = {script for check in checks for script in _scripts(check)}
+    modules = {name for check in checks for name in re.findall(r"\s-m\s*(\w+)", check)} | {"pytest"}
+    shadows = {
+        f"{name}{end}" for name in modules for end in (".py", "/__init__.py", "/__main__.py")
+    }
     found = []
     for change in changes:
         existed = change.old != NO_ENTRY
-        if names.configures_checks(change.path) or (existed and change.path in scripts):
+        if names.configures_checks(change.path) or change.path in (scripts if existed else shadows):
             reason = "configures the checks"
         elif existed and names.is_test(change.path):
             reason = "is an existing test"
         else:
             continue
-        scopes = [s for allowance in boundary.allowances for s in allowance.covering(change.path)]
-        named = any(scope == change.path or names.is_test(scope) for scope in scopes)
-        found.append(Flagged(path=printable(change.path), reason=reason, named_in_scope=named))
+        scopes = [scope for scope in named if matches(scope, change.path, loosely=True)]
+        is_named = any(scope == change.path or names.is_test(scope) for scope in scopes)
+        found.append(Flagged(path=printable(change.path), reason=reason, named_in_scope=is_named))
     return found
 
 

@@ -40,6 +40,10 @@ class Copy:
             remove(self.folder / "index")
             self._resynchronise(tree)
 
+    def restore(self, tree: str) -> None:
+        """Put the tree's own files back, and leave all else."""
+        self._git().run("read-tree", "--reset", "-u", tree)
+
     def capture(self, base: str, ignore_rules: Sequence[str], skip: Collection[str]) -> str:
         """The tree that stands here now. New files count unless the base tree ignores them."""
         git = self._git()
@@ -78,7 +82,7 @@ class Copy:
         self.path.mkdir(exist_ok=True)
         for path in self.strays():
             remove(self.path / path)
-        self._git().run("read-tree", "--reset", "-u", tree)
+        self.restore(tree)
 
     def _git(self) -> Git:
         self.path.chmod(0o755)

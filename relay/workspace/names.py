@@ -13,6 +13,7 @@ LITTER = (
     *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
     *(".tox/", ".coverage", ".relay-draft"),
 )
+INERT = _any_of("*.egg-info _version.py .husky _ .yarn .pnp.* .pdm-python .eggs")
 CREDENTIALS = _any_of("""
     .env .env.* *.env .envrc .netrc .npmrc .pypirc .pgpass .git-credentials .htpasswd
     credentials credentials.json auth.json service-account*.json kubeconfig *.tfstate *.tfvars
@@ -33,7 +34,7 @@ TESTS = _any_of("""
 TEST_FOLDERS = {"test", "tests", "spec", "specs", "__tests__", "__snapshots__", "testdata", "e2e"}
 CHECK_CONFIGURATION = _any_of("""
     conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini noxfile.py setup.cfg
-    pyproject.toml sitecustomize.py usercustomize.py pytest.py unittest.py .coveragerc
+    pyproject.toml sitecustomize.py usercustomize.py .coveragerc
     mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 Makefile makefile GNUmakefile justfile
     package.json .npmrc tsconfig*.json jest.config.* vitest.config.* playwright.config.* .mocharc*
     eslint.config.* .eslintrc* .rspec Rakefile phpunit.xml* relay.toml
@@ -43,6 +44,11 @@ CHECK_CONFIGURATION = _any_of("""
 def is_litter(path: str) -> bool:
     name = path.rpartition("/")[2]
     return name in LITTER or f"{name}/" in LITTER
+
+
+def is_inert(path: str) -> bool:
+    """What an install leaves in a project without compiling any of its sources."""
+    return bool(INERT.match(path.rpartition("/")[2])) or is_manifest(path)
 
 
 def is_credential(path: str) -> bool:

@@ -6,8 +6,8 @@ from celery import Celery, bootsteps
 
 from relay.handlers.worker import Worker
 from relay.jobs.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
-from relay.machines.state import Stage
 from relay.settings import Settings
+from relay.subjects import KINDS
 
 
 class Nudge(bootsteps.StartStopStep):
@@ -43,8 +43,8 @@ def create_app(settings: Settings) -> "Celery[Any]":
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
     """One task for each kind of job. Any of them takes whichever job is the oldest."""
-    for stage in Stage:
+    for kind in KINDS:
 
-        @app.task(name=task_name(stage), shared=False)
+        @app.task(name=task_name(kind), shared=False)
         def answer() -> None:
-            worker.work(list(Stage))
+            worker.work(KINDS)

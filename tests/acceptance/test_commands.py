@@ -78,6 +78,9 @@ def test_validate_lists_every_problem(new_machine, tmp_path):
         (["task.json"], {"task.json": "{}"}, 1, "authorization is required"),
         (["Fix"], {"relay.toml": "checks = 'x'"}, 1, "relay.toml: checks must be a list"),
         ([" "], {}, 1, "objective is blank"),
+        (["fix", "the", "bug"], {}, 2, 'in quotes: "fix the bug"'),
+        (["Fix"], {"relay.toml": "mounts = ['~/nope']"}, 1, "mounts has ~/nope"),
+        (["Fix", "--timeout", "9999999h"], {}, 2, "'--timeout'"),
         (["Fix", "--allow", "../up"], {}, 2, "--allow '../up'"),
         (["Fix", "--timeout", "soon"], {}, 2, "like 90, 30m or 2h"),
         (["Fix", "--executor", "codex", *FIX], {}, 2, "--command is for"),
@@ -162,6 +165,24 @@ def test_verify_fails_on_a_tampered_receipt_and_names_what_has_changed(machine, 
     for receipt in (forged, {**forged, "sha256": seal(forged)}):
         file.write_text(json.dumps(receipt))
         assert "does NOT hold" in machine.relay("verify", file, code=1).stdout
+
+
+def test_one_workspaces_secret_does_not_reach_another(machine, tmp_path):
+    files, run = (
+        {"relay.toml": 'secrets.checks = ["TEST_DB"]'},
+        ("run", "Look", "--executor", "command"),
+    )
+    machine.relay(
+        *run,
+        "--check",
+        "test $TEST_DB = mine",
+        cwd=write(tmp_path / "a", files),
+        env={"TEST_DB": "mine"},
+    )
+    assert (
+        "TEST_DB"
+        in machine.relay(*run, "--check", "true", cwd=write(tmp_path / "b", files), code=3).stdout
+    )
 
 
 def test_init_writes_the_detected_checks_and_tries_them(machine, project):

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from relay.cli.main import COMMANDS, relay
 from relay.contracts.config import Config
 from relay.settings import Settings
 from tests.support.machine import RELAY, with_model
-from tests.support.model_server import ModelServer, claims, runs
+from tests.support.model_server import ModelServer, claims, finding, reviews, runs
 from tests.support.things import PATH, REPOSITORY, contents
 
 DOCS = REPOSITORY / "docs"
@@ -41,6 +42,20 @@ def test_the_example_contract_runs(machine, tmp_path):
         env = {**with_model(server), "PATH": f"{Path(RELAY).parent}:{PATH}"}
         machine.relay("run", EXAMPLES / "task.json", cwd=project, env=env)
     assert '"status": "PASS"' in (project / "docs/agent-results/BILL-212.json").read_text()
+
+
+def test_the_python_example_runs(machine, tmp_path):
+    project = shutil.copytree(EXAMPLES / "invoice", tmp_path / "invoice")
+    script = re.search(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)[1]
+    fix = runs("sed -i 's|// 100|// 100 + 1|' invoice.py")
+    with ModelServer(
+        [fix, claims(), reviews(finding("invoice.py", (6, 6), "// 100 + 1"))]
+    ) as server:
+        env = {**machine.variables, **with_model(server), "PATH": f"{Path(RELAY).parent}:{PATH}"}
+        shown = subprocess.check_output(
+            [sys.executable, "-c", script], cwd=project, env=env, text=True
+        )
+    assert shown == "COMPLETED ('invoice.py',)\nhigh invoice.py:6 It subtracts.\n"
 
 
 def test_the_configuration_page_shows_every_key_and_variable():

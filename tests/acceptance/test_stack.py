@@ -117,7 +117,7 @@ def test_down_gives_a_running_attempt_back_and_forgets_the_key(new_machine, proj
     assert not (machine.home / "stack/variables.json").exists()
     gate.open.set()
     machine.relay("up")
-    assert "job.lost" not in finished_once(machine, project, run_id)
+    assert "job.released" in finished_once(machine, project, run_id)
 
 
 def test_a_killed_runner_is_restarted_and_its_attempt_runs_again(machine, project, gate):

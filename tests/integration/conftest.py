@@ -21,7 +21,8 @@ from relay.stack.layout import Layout
 from relay.store.database import Database
 from relay.workspace.git import Store
 from tests.support.bench import Bench
-from tests.support.things import CODEX, PATH, eventually
+from tests.support.model_server import ModelServer
+from tests.support.things import CLAUDE, CODEX, KEY, PATH, eventually
 
 
 @pytest.fixture(scope="session")
@@ -68,10 +69,25 @@ def bench(urls, empty_database, project, tmp_path):
         "RELAY_DATABASE_URL": empty_database,
         "RELAY_REDIS_URL": urls[1],
         "RELAY_CODEX_BIN": CODEX,
+        "RELAY_CLAUDE_BIN": CLAUDE,
         "RELAY_LEASE_SECONDS": "2",
     }
     with closing(Bench(Settings.load(variables), project)) as made:
         yield made
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """Starts a scripted server for unstreamed requests, or for an `agent`'s, and names it."""
+    with ExitStack() as stack:
+
+        def serve(*unstreamed, agent=(), vendor="OPENAI"):
+            server = stack.enter_context(ModelServer(agent, unstreamed))
+            monkeypatch.setenv(f"{vendor}_API_KEY", KEY)
+            monkeypatch.setenv(f"{vendor}_BASE_URL", server.url + "/v1" * (vendor == "OPENAI"))
+            return server
+
+        yield serve
 
 
 @pytest.fixture

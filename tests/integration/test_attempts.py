@@ -101,6 +101,13 @@ def test_checks_never_see_what_the_agent_left_in_ignored_files(bench):
     assert (view["result"]["status"], view["result"]["changed_files"]) == ("PASS", ["value.txt"])
 
 
+def test_one_check_cannot_mend_the_files_for_the_next(bench):
+    view = bench.run(
+        executor="command", check=[f"{FIX}; touch built", "test -e built", "grep new value.txt"]
+    )
+    assert [test["status"] for test in view["result"]["tests"]] == ["PASS", "PASS", "FAIL"]
+
+
 def test_what_a_check_writes_is_neither_delivered_nor_seen_by_the_next_run(bench):
     check = "grep -qx notes notes.txt && test ! -e made && echo NOTES > notes.txt && touch made"
     for _ in range(2):
@@ -114,12 +121,20 @@ def test_what_a_check_writes_is_neither_delivered_nor_seen_by_the_next_run(bench
         ("echo >> tests/test_a.py", "tests/test_a.py"),
         ("rm tests/test_a.py", "tests/test_a.py"),
         ("touch conftest.py", "conftest.py"),
+        ("mkdir checker; touch checker/__init__.py", "checker/__init__.py"),
         ("echo true > check.sh", "check.sh"),
     ],
 )
 def test_an_edit_that_could_fake_a_pass_is_flagged_everywhere(bench, change, path):
-    write(bench.project, {"tests/test_a.py": "assert 1\n", "check.sh": "exit 0\n"})
-    view = bench.run(f"{FIX}; touch tests/test_new.py; {change}", check=["sh check.sh value.txt"])
+    config = 'allowed_changes = ["tests", "**"]'  # the workspace's scope names nothing for the task
+    write(
+        bench.project,
+        {"tests/test_a.py": "assert 1\n", "check.sh": "exit 0\n", "relay.toml": config},
+    )
+    view = bench.run(
+        f"{FIX}; touch tests/test_new.py; {change}",
+        check=["sh check.sh value.txt || python -m checker"],
+    )
     assert path in view["attention"][0]["message"]
     bench.reply("accept")
     view = bench.work()
@@ -193,7 +208,7 @@ def test_endless_output_is_capped_and_a_printed_private_key_is_not_kept(bench):
     view = bench.run(
         command=f"{key}; printf '\\0\\377\\n'; seq 3000000; {FIX}", check=["seq 3000000; echo last"]
     )
-    trace = [event["payload"]["text"] for event in view["events"] if event["lane"] == "trace"]
+    trace = [event["payload"]["text"] for event in view["events"] if event["lane"] == "trace"][:-1]
     assert (trace[:3], len(trace)) == (["[REDACTED]", "\ufffd\ufffd", "1"], 5000)
     output = bench.client.artifact(bench.state().last.verification.checks[0].output)
     assert len(output) < 1_050_000

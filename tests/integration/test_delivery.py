@@ -17,6 +17,15 @@ class Crash(BaseException):
     """Passes through every handler, as kill -9 would."""
 
 
+def failing_at(name, error, real=apply._write):
+    def write(store, file, entry):
+        if file.name == name:
+            raise error
+        real(store, file, entry)
+
+    return write
+
+
 def ready_to_deliver(bench, script, **options):
     bench.agent.steps = [script]
     bench.submit(**options)
@@ -107,6 +116,26 @@ def test_a_delivery_rolls_forward_after_a_crash_and_writes_nothing_twice(
     assert (bench.project / "a").read_text() == ("edited since\n" if written > 1 else "a\n")
 
 
+def test_what_was_reverted_after_a_crash_is_written_again(bench, monkeypatch):
+    ready_to_deliver(bench, f"{FIX}; echo more >> notes.txt")
+    with monkeypatch.context() as patch:
+        patch.setattr(apply, "_write", failing_at("value.txt", Crash()))
+        with pytest.raises(Crash):
+            bench.work()
+    git(bench.project, "checkout", ".")
+    bench.sweep_until(lambda: "job.lost" in bench.types())
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert (bench.project / "notes.txt").read_text() == "notes\nmore\n"
+
+
+def test_a_write_that_fails_takes_back_the_others(bench, monkeypatch):
+    before = contents(bench.project)
+    ready_to_deliver(bench, f"{FIX}; rm notes.txt; mkdir a; touch a/new")
+    monkeypatch.setattr(apply, "_write", failing_at("value.txt", OSError("No space left")))
+    assert "Nothing was written. Writing failed: No space left" in bench.work()["result"]["summary"]
+    assert contents(bench.project) == before
+
+
 def test_a_patch_is_written_only_on_request_and_git_can_apply_it(bench, tmp_path):
     other = shutil.copytree(bench.project, tmp_path / "other")
     view = bench.run(f"{FIX}; printf '\\0\\1' > a.bin; mv notes.txt moved.txt", deliver="patch")
@@ -169,6 +198,15 @@ def test_a_branch_that_someone_else_moved_is_left_alone(bench, tmp_path):
     git(bench.project, "branch", "relay/T-1")
     assert "has moved" in bench.work()["attention"][0]["message"]
     assert git(bench.project, "rev-parse", "relay/T-1") == git(bench.project, "rev-parse", "HEAD")
+    with pytest.raises(Refused, match="not Relay's"):
+        bench.submit(**options)
+
+
+def test_a_commit_that_someone_amended_is_left_alone(bench, tmp_path):
+    options = {"task": contract_file(tmp_path), "deliver": "branch", "grant": ["git_commit"]}
+    bench.run(FIX, **options)
+    git(bench.project, "switch", "relay/T-1")
+    git(bench.project, "commit", "--amend", "--no-edit")
     with pytest.raises(Refused, match="not Relay's"):
         bench.submit(**options)
 

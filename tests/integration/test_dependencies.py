@@ -93,6 +93,24 @@ def test_a_changed_manifest_is_verified_on_fresh_dependencies(bench):
     assert broken["result"]["status"] == "FAIL"
 
 
+def test_checks_never_pass_on_what_setup_built_from_older_sources(bench):
+    write(bench.project, {"relay.toml": 'setup = ["mkdir dist; cp value.txt dist"]'})
+    options = {"check": ["grep old dist/value.txt"], "deliver": "patch"}
+    assert bench.run(**options)["result"]["status"] == "PASS"
+    assert "built dist from older sources" in bench.run(FIX, **options)["result"]["summary"]
+    assert bench.run(FIX, grant=["network"], **options)["result"]["status"] == "FAIL"
+
+
+def test_checks_never_pass_on_an_installed_copy_of_the_changed_code(bench):
+    write(bench.project, {"src/pkg.py": "", ".venv/lib/python3.11/site-packages/pkg.py": ""})
+    view = bench.run(f"{FIX}; echo broken > src/pkg.py")
+    assert "its own copy of src/pkg.py" in view["attention"][0]["message"]
+
+
+def test_checks_run_unattended(bench):
+    assert outputs(bench.run(check=["echo $CI $UV_NO_SYNC"])) == ["1 1"]
+
+
 def test_checks_never_pass_on_lent_dependencies_that_are_outdated(bench):
     write(bench.project, {"requirements.txt": "six", ".venv/six.py": ""})
     view = bench.run(f"{FIX}; echo seven > requirements.txt")
@@ -103,7 +121,6 @@ def test_checks_never_pass_on_lent_dependencies_that_are_outdated(bench):
     ("config", "words"),
     [
         ('setup = ["echo no index; exit 7"]', "(exit 7):\nno index"),
-        ('mounts = ["/no/such/folder"]', "/no/such/folder"),
         ('secrets.checks = ["UNSET_NAME"]', "UNSET_NAME"),
     ],
 )
@@ -125,7 +142,10 @@ def test_secrets_reach_only_whom_they_are_for_and_are_never_stored(bench, monkey
     show = 'echo "checks=$FOR_CHECKS agent=$FOR_AGENT."'
     for grant, seen in (([], "checks= agent=."), (["credentials"], "checks= agent=[REDACTED].")):
         view = bench.run(command=show, check=[show], grant=grant)
-        assert [e["payload"]["text"] for e in view["events"] if e["lane"] == "trace"] == [seen]
+        assert [e["payload"]["text"] for e in view["events"] if e["lane"] == "trace"] == [
+            seen,
+            show,
+        ]
         assert outputs(view) == ["checks=[REDACTED] agent=."]
     tables = (
         "SELECT terms::text, state::text FROM workflows",

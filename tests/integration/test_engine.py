@@ -42,10 +42,10 @@ def test_a_task_leaves_its_whole_story_in_order(bench):
     assert bench.types() == [
         *("task.created", "task.delegated", "executor.started", "executor.progress"),
         *("executor.completed", "session.created", "result.created"),
-        *("verification.started", "result.validated", "decision.made"),
+        *("verification.started", "executor.progress", "result.validated", "decision.made"),
         *("delivery.started", "delivery.completed", "workflow.completed"),
     ]
-    assert [int(event["cursor"]) for event in view["events"]] == list(range(1, 14))
+    assert [int(event["cursor"]) for event in view["events"]] == list(range(1, 15))
     assert bench.sql("SELECT * FROM jobs") == []
 
 
@@ -132,7 +132,7 @@ def test_one_job_goes_to_one_of_many_workers(bench):
     run_ids = {bench.submit() for _ in range(5)}
     with ThreadPoolExecutor(8) as pool:
         tickets = list(filter(None, pool.map(bench.claim, map(str, range(20)))))
-    assert sorted(ticket.run_id for ticket in tickets) == sorted(run_ids)
+    assert sorted(ticket.owner for ticket in tickets) == sorted(run_ids)
 
 
 def test_after_a_wipe_the_sweep_waits_a_lease_before_it_believes_a_loss(bench):
@@ -197,7 +197,8 @@ def test_commits_that_succeed_but_report_failure_repeat_nothing(bench, monkeypat
     monkeypatch.setattr(bench.engine, "report", doubtful)
     assert bench.work()["workflow"]["state"] == "COMPLETED"
     assert len(doubted) == 7
-    assert len(bench.types()) == len(set(bench.types()))
+    control = [type for type in bench.types() if type != "executor.progress"]
+    assert len(control) == len(set(control))
     assert (bench.project / "notes.txt").read_text() == "notes\nline\n"
 
 
@@ -218,6 +219,16 @@ def test_a_large_payload_is_spilled_redacted_and_read_back_whole(bench):
     assert whole[0]["claim"]["summary"] == "[REDACTED]\ufffd" + "x" * 20_000
 
 
+def test_a_secret_in_a_tasks_id_does_not_break_its_references(bench, tmp_path):
+    bench.engine.redactor.learn(["database"])
+    file = contract_file(tmp_path, id="upgrade-database", acceptance_criteria=["It is up."])
+    bench.run("echo almost > value.txt", FIX, task=file)
+    assert b"+new" in bench.client.patch(bench.run_id)
+    bench.reply("accept")
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert bench.client.verify(bench.run_id).ok
+
+
 def test_no_view_serves_a_session_file(bench):
     bench.run(FIX)
     with pytest.raises(NotFound):
@@ -227,7 +238,7 @@ def test_no_view_serves_a_session_file(bench):
 def test_a_workflow_with_no_runner_waits_and_goes_on_when_one_appears(bench, monkeypatch):
     view = bench.run(FIX, needs=["gpu"])
     assert view["workflow"]["state"] == "WAITING_FOR_CAPABILITY"
-    assert "It lacks gpu" in view["attention"][0]["message"]
+    assert "lacks the capability `gpu`" in view["attention"][0]["message"]
     bench.settings = bench.settings.model_copy(update={"capabilities": "gpu"})
     view = bench.work()
     assert (view["workflow"]["state"], view["attention"][0]["status"]) == ("COMPLETED", "RESOLVED")

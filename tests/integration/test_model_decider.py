@@ -1,28 +1,15 @@
 """The `openai` decider, through the real client."""
 
 import json
-from contextlib import ExitStack
 
 import pytest
 
 from relay.deciders.model import SCHEMA
-from tests.support.model_server import ModelServer, decides
+from relay.reviews import prompt
+from tests.support.model_server import decides
 from tests.support.things import KEY
 
 FIX = "echo new > value.txt"
-
-
-@pytest.fixture
-def model(monkeypatch):
-    with ExitStack() as stack:
-
-        def serve(*decisions):
-            server = stack.enter_context(ModelServer(decisions=decisions))
-            monkeypatch.setenv("OPENAI_API_KEY", KEY)
-            monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
-            return server
-
-        yield serve
 
 
 def payloads(view, type):
@@ -46,7 +33,29 @@ def test_every_packet_and_answer_is_on_record(bench, model):
     assert request["text"]["format"]["strict"] is True
 
 
-def test_the_schema_meets_the_rules_of_strict_mode():
+def test_invariant_11_a_known_secret_reaches_no_deciding_model(bench, model):
+    server = model(decides("COMPLETE"))
+    bench.run(f"{FIX}; echo {KEY} > notes.txt", task=f"Put {KEY} in the notes.")
+    assert server.decider_requests[0]["body"]["input"].count("[REDACTED]") == 2
+
+
+def test_a_narrowed_follow_up_keeps_the_earlier_work(bench, model):
+    scope = {
+        "objective": "Only the value.",
+        "required_capabilities": ["local.shell"],
+        "allowed_changes": ["value.txt"],
+    }
+    model(decides("FOLLOW_UP", delegated_scope=scope), decides("COMPLETE"))
+    result = bench.run("echo first > notes.txt", f"{FIX}; echo second > notes.txt")["result"]
+    assert (result["changed_files"], result["dropped_files"]) == (
+        ["notes.txt", "value.txt"],
+        ["notes.txt"],
+    )
+    assert (bench.project / "notes.txt").read_text() == "first\n"
+
+
+@pytest.mark.parametrize("schema", [SCHEMA, prompt.SCHEMA], ids=["decision", "review"])
+def test_the_schema_meets_the_rules_of_strict_mode(schema):
     def objects(schema):
         if schema.get("type") == "object":
             yield schema
@@ -54,7 +63,7 @@ def test_the_schema_meets_the_rules_of_strict_mode():
         for part in [*inner, *filter(None, [schema.get("items")])]:
             yield from objects(part)
 
-    found = list(objects(SCHEMA))
+    found = list(objects(schema))
     assert len(found) == 3
     assert all(
         s["required"] == list(s["properties"]) and s["additionalProperties"] is False for s in found

@@ -7,7 +7,7 @@ import pytest
 from relay.errors import Fenced, Unavailable
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.bare import Bare
-from relay.sandbox.gateway import Gateway
+from relay.sandbox.gateway import OPENAI, Gateway
 from relay.sandbox.process import Watchdog
 from relay.sandbox.room import shell
 from tests.support.model_server import ModelServer, claims
@@ -133,7 +133,7 @@ def test_toolchains_are_found_without_laying_open_what_is_around_them(tmp_path):
 @contextmanager
 def gateway_to(server, tokens_left=1000):
     counted = []
-    gateway = Gateway(f"{server.url}/v1", KEY, tokens_left, counted.append, lambda: None)
+    gateway = Gateway(OPENAI, f"{server.url}/v1", KEY, tokens_left, counted.append, lambda: None)
     with (
         gateway.serving() as port,
         httpx2.Client(
@@ -150,7 +150,7 @@ def test_the_gateway_adds_the_key_and_counts_tokens_until_the_budget_is_spent():
         gateway_to(server, 200) as (client, counted),
     ):
         replies = [
-            client.post("/v1/responses", json={"stream": stream}) for stream in (True, False, True)
+            client.post("/responses", json={"stream": stream}) for stream in (True, False, True)
         ]
     assert [reply.status_code for reply in replies] == [200, 200, 400]
     assert "response.completed" in replies[0].text
@@ -161,11 +161,11 @@ def test_the_gateway_adds_the_key_and_counts_tokens_until_the_budget_is_spent():
 @pytest.mark.parametrize(
     ("method", "path", "options", "status"),
     [
-        ("POST", "/v1/responses", {"json": {}, "headers": {"authorization": "Bearer guess"}}, 401),
-        ("POST", "/v1/files", {"json": {}}, 400),
-        ("GET", "/v1/responses", {}, 501),
-        ("POST", "/v1/responses", {"json": {"tools": [{"type": "web_search"}]}}, 400),
-        ("POST", "/v1/responses", {"content": b"not json"}, 400),
+        ("POST", "/responses", {"json": {}, "headers": {"authorization": "Bearer guess"}}, 401),
+        ("POST", "/files", {"json": {}}, 400),
+        ("GET", "/responses", {}, 501),
+        ("POST", "/responses", {"json": {"tools": [{"type": "web_search"}]}}, 400),
+        ("POST", "/responses", {"content": b"not json"}, 400),
     ],
 )
 def test_the_gateway_passes_only_model_calls(method, path, options, status):
@@ -176,6 +176,4 @@ def test_the_gateway_passes_only_model_calls(method, path, options, status):
 
 def test_a_key_that_the_provider_quotes_does_not_get_back_in():
     with ModelServer([{"status": 401, "code": KEY}]) as server, gateway_to(server) as (client, _):
-        assert (
-            client.post("/v1/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
-        )
+        assert client.post("/responses", json={"stream": True}).json()["error"]["code"] == "[key]"

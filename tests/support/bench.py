@@ -1,6 +1,7 @@
 """An engine, a client and a worker on real servers. Jobs run only when a test says so."""
 
 from relay import submission
+from relay.broker import Ask
 from relay.client import Client
 from relay.contracts.terms import Options
 from relay.engine import Engine
@@ -10,8 +11,8 @@ from relay.handlers.sweep import sweep
 from relay.handlers.worker import Worker
 from relay.jobs import outbox, routing, runners
 from relay.machines import events
-from relay.machines.state import Stage
 from relay.store import workflows
+from relay.subjects import KINDS
 from tests.support.fake_executor import FakeExecutor
 from tests.support.things import eventually
 
@@ -52,7 +53,7 @@ class Bench:
 
     def work(self, *stages):
         """Run jobs of these kinds, or of any, until none is due. Returns the workflow's view."""
-        while self.announce() and self.worker.work(stages or list(Stage)):
+        while self.announce() and self.worker.work(stages or KINDS):
             pass
         return self.view()
 
@@ -60,6 +61,26 @@ class Bench:
         self.agent.steps, self.agent.assignments = list(steps) or [":"], []
         self.submit(**options)
         return self.work()
+
+    def ask(self, text="Is it right?", **more):
+        """Queue a run, by default a paid review."""
+        self.announce()
+        options = {
+            "transport": "responses",
+            "api_confirmed": True,
+            "workspace_root": self.project,
+            **more,
+        }
+        return self.client.reviews.submit(Ask(text=text, **options))
+
+    def finish(self, run):
+        """Work until the run has ended."""
+
+        def ended():
+            self.worker.work(KINDS)
+            return (now := self.client.reviews.get(run.id)).status.final and now
+
+        return self.sweep_until(ended)
 
     def view(self):
         return self.client.workflow(self.run_id, limit=10_000)
@@ -78,7 +99,7 @@ class Bench:
 
     def claim(self, worker="other"):
         with self.engine.database.begin() as connection:
-            return outbox.claim(connection, list(Stage), self.worker.offers, worker)
+            return outbox.claim(connection, KINDS, self.worker.offers, worker)
 
     def sweep_until(self, condition):
         def swept():

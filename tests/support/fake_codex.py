@@ -25,7 +25,8 @@ def complete(text=CLAIM):
 
 
 def turn(fault, prompt):
-    Path("prompt.txt").write_text(prompt)
+    if os.access(".", os.W_OK):
+        Path("prompt.txt").write_text(prompt)
     sessions = Path(os.environ["CODEX_HOME"], "sessions/2026/01/01")
     sessions.mkdir(parents=True, exist_ok=True)
     file = sessions / f"rollout-2026-01-01T00-00-00-{SESSION}.jsonl"
@@ -44,6 +45,13 @@ def turn(fault, prompt):
         send(method=["item/completed"], params=None)
         send(method="turn/completed", params={"threadId": "another", "turn": {"status": "failed"}})
         tell("item/completed", item={"type": "agentMessage", "text": "\ud800 \u2028 \0"})
+    if fault == "is-blind":
+        error = "bwrap: No permissions to create a new namespace"
+        tell(
+            "item/completed",
+            item={"type": "commandExecution", "exitCode": 1, "aggregatedOutput": error},
+        )
+        complete('{"verdict": "approve", "summary": "Fine.", "findings": [], "openQuestions": []}')
     if fault == "asks":
         send(id="q", method="item/commandExecution/requestApproval", params={"command": "curl x"})
         Path("answer.json").write_text(sys.stdin.readline())

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.things import CODEX, KEY, PATH, eventually
+from tests.support.things import CLAUDE, CODEX, KEY, PATH, eventually
 
 RELAY = str(Path(sys.executable).with_name("relay"))
 
@@ -24,6 +24,8 @@ class Machine:
             "PATH": PATH,
             "RELAY_HOME": str(self.home),
             "RELAY_CODEX_BIN": CODEX,
+            "RELAY_CLAUDE_BIN": CLAUDE,
+            "ANTHROPIC_BASE_URL": "http://127.0.0.1:9",
             "RELAY_LEASE_SECONDS": "4",
             "OPENAI_BASE_URL": "http://127.0.0.1:9/v1",
             **variables,
@@ -93,3 +95,7 @@ def is_alive(pid):
 
 def with_model(server, decider="rules"):
     return {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{server.url}/v1", "RELAY_DECIDER": decider}
+
+
+def with_claude(server):
+    return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": server.url}

@@ -24,7 +24,7 @@ def failed(cause="error"):
     return events.ExecutorFailed(failure=Failure(cause=cause, message="It broke."), session=SESSION)
 
 
-def verified(*exit_codes, tail="", old_dependencies=False):
+def verified(*exit_codes, tail="", doubt=None):
     checks = [
         Check(command="make test", exit_code=code, seconds=0, output="artifact://W-t/o", tail=tail)
         for code in exit_codes
@@ -34,7 +34,7 @@ def verified(*exit_codes, tail="", old_dependencies=False):
         checks=checks,
         runner="r",
         sandbox="bubblewrap",
-        old_dependencies=old_dependencies,
+        doubt=doubt,
     )
     return events.Verified(verification=found)
 

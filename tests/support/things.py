@@ -1,5 +1,6 @@
 """Small values and folders for tests."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -15,6 +16,7 @@ from relay.contracts.terms import Objective, Options, Origin, Terms, resolve
 REPOSITORY = Path(__file__).parents[2]
 # RELAY_TEST_CODEX runs the suite against another release.
 CODEX = os.environ.get("RELAY_TEST_CODEX") or str(codex_cli_bin.bundled_codex_path())
+CLAUDE = str(Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude")
 FAKE_CODEX = Path(__file__).with_name("fake_codex.py")
 KEY = "dummy-key-4f1c9a7e2b"
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -129,6 +131,7 @@ def terms(config=None, decider="rules", objective="Fix it.", **options):
         origin=Origin(machine="m", root="/work", user_home="/home/u", variables={}, tree="base"),
         executor=options.executor or "codex",
         command=options.command,
+        reviewer=options.reviewer,
         decider=decider,
         delivery=options.deliver,
     )

@@ -69,7 +69,7 @@ def test_a_malformed_contract_names_the_file_and_the_field(changes, message):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "is not valid JSON"),
+        (b"", "is empty"),
         (b'{"id": "a",}', "line 1"),
         (b"[]", "the document must be an object"),
         (b'{"id": "a", "id": "b"}', "'id' appears 2 times"),

@@ -6,7 +6,7 @@ from relay.deciders import packet, rules
 from relay.jobs import routing
 from relay.machines.state import Stage
 from relay.store.redaction import Redactor
-from tests.support.story import SESSION, Story, completed, failed, started, verified
+from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 from tests.support.things import terms
 
 DROPPED = [{"path": "ops/a", "reason": "forbidden"}]
@@ -26,12 +26,25 @@ def flagged(named):
         ([completed(), verified(1)], {"executor": "command"}, "FAIL", "`make test`"),
         ([failed("session_lost")], {}, "RETRY", "Start again"),
         ([completed(), verified()], {}, "ASK_HUMAN", "no check"),
+        ([completed(), verified(127)], {}, "FOLLOW_UP", "`make test`"),
+        (
+            [completed(), verified(127), decided("FOLLOW_UP"), completed(), verified(127)],
+            {},
+            "ASK_HUMAN",
+            "does not have",
+        ),
+        (
+            [completed(), verified(1)],
+            {"command": "ship", "grant": ["publish"]},
+            "ASK_HUMAN",
+            "not rerun",
+        ),
         ([completed("BLOCKED", "No access."), verified(0)], {}, "ASK_HUMAN", "No access."),
         ([completed(changed=[], dropped=DROPPED), verified(0)], {}, "ASK_HUMAN", "ops/a"),
         ([completed(flagged=flagged(False)), verified(0)], {}, "ASK_HUMAN", "tests/test_a.py"),
         ([completed(flagged=flagged(True)), verified(0)], {}, "COMPLETE", "passed"),
         (
-            [completed(manifests=["uv.lock"]), verified(0, old_dependencies=True)],
+            [completed(manifests=["uv.lock"]), verified(0, doubt="uv.lock changed.")],
             {},
             "ASK_HUMAN",
             "uv.lock",

@@ -86,7 +86,7 @@ def test_invariant_3_a_decider_can_only_ask_and_never_for_a_forbidden_flag():
         [completed(), verified(0, 1)],
         [completed(), verified(None)],
         [completed(), verified()],
-        [completed(), verified(0, old_dependencies=True)],
+        [completed(), verified(0, doubt="Old.")],
         [completed(), verified(0), decided("FOLLOW_UP"), started(), failed()],
     ],
     ids=["fails", "times out", "no check", "old dependencies", "only an earlier attempt passed"],
@@ -124,7 +124,10 @@ def test_a_person_can_accept_unproven_work_but_not_failing_work():
 
 def test_a_spent_attempt_budget_waits_and_each_reply_buys_one_attempt():
     story = checked(1, budget={"attempts": 1}).then(decided("FOLLOW_UP"))
-    assert story.state.attention.message == "The budget of 1 attempt is spent."
+    assert (
+        story.state.attention.message
+        == "The budget of 1 attempt is spent. `make test` still fails."
+    )
     story.then(events.Resumed(by="ada"), decided("FOLLOW_UP"))
     assert len(story.state.attempts) == 1
     story.reply("retry").then(started(), completed(), verified(1), decided("FOLLOW_UP"))
@@ -161,9 +164,48 @@ def test_a_job_that_keeps_losing_its_worker_is_parked():
     assert story.then(started(), lost).state.attention.type == "RECOVERY"
 
 
-def test_a_lost_attempt_that_may_have_published_is_not_rerun_unasked():
-    story = Story(started(), events.JobLost(worker="w"), grant=["publish"])
-    assert (story.step.halt, story.state.attention.type) == (True, "RECOVERY")
+@pytest.mark.parametrize(
+    "ending",
+    [
+        events.JobLost(worker="w"),
+        events.JobReleased(worker="w"),
+        events.JobDeferred(reason="Busy."),
+        failed("stalled"),
+    ],
+    ids=lambda event: event.type,
+)
+def test_an_attempt_that_may_have_published_is_not_rerun_unasked(ending):
+    story = Story(started(), ending, grant=["publish"])
+    assert (story.step.halt, story.step.job, story.state.attention.type) == (True, None, "RECOVERY")
+    assert Story(started(), ending).state.attention is None
+
+
+def test_invariant_3_no_approval_is_offered_for_a_forbidden_flag():
+    config = {"setup": ["uv sync"], "authorization": {"network": False}}
+    story = Story(started(), completed(manifests=["uv.lock"]), config=config)
+    assert (story.state.status, story.state.attention) == (Status.FAILED, None)
+
+
+def test_invariant_2_a_narrowing_still_obeys_every_prohibition():
+    story = checked(1, forbid=["src/a.py"]).then(decided("FOLLOW_UP", delegated_scope=narrowing()))
+    assert story.state.last.boundary(story.terms).objection("src/a.py") == "forbidden"
+
+
+def test_a_reply_is_either_acted_on_or_refused():
+    blocked = events.JobBlocked(reason="Broken.")
+    story = Story(started(), completed(), blocked).reply("Leave the lock file alone.")
+    assert (story.step.job, story.state.last.instructions) == (
+        Stage.ATTEMPT,
+        "Leave the lock file alone.",
+    )
+    with pytest.raises(Refused, match="relay workflow resume"):
+        story.then(blocked).reply("Try harder.")
+
+
+def test_a_spent_token_budget_stops_the_decider_too():
+    happenings = (started(), events.TokensUsed(tokens=100), completed(), verified(0))
+    story = Story(*happenings, decider="openai", budget={"tokens": 100})
+    assert story.state.attention.message == "The budget of 100 tokens is spent."
 
 
 def test_a_changed_manifest_needs_network_before_setup_runs_afresh():

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,12 +37,20 @@ def test_credential_shapes_are_taken_out(text):
     [
         "token = tokenize(source_text)",
         "task-runner-with-a-rather-long-name",
+        "add-sk-locale-to-the-login-page",
         "a" * 64,
         "http://host:8080/a@b",
     ],
 )
 def test_ordinary_text_stays(text):
     assert Redactor().text(text) == text
+
+
+def test_threads_that_learn_at_once_forget_nothing():
+    redactor, secrets = Redactor(), [f"secret-{number:05}" for number in range(1500)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(redactor.learn, ([secret] for secret in secrets)))
+    assert "secret-" not in redactor.text(" ".join(secrets))
 
 
 def test_token_counts_stay():

@@ -1,0 +1,62 @@
+"""A review, as a person reads it in a terminal."""
+
+from collections.abc import Mapping
+
+import click
+
+from relay.cli import terminal
+from relay.contracts.conversation import Manifest
+from relay.contracts.review import Finding, Report
+from relay.contracts.values import clip
+from relay.reviews.evidence import lines_of
+
+VERDICT_COLOURS = {"approve": "green", "request_changes": "red", "inconclusive": "yellow"}
+SEVERITY_COLOURS = {"critical": "red", "high": "red", "medium": "yellow"}
+MOST_LINES = 12
+
+
+def show_report(report: Report, files: Mapping[str, bytes]) -> None:
+    terminal.say(
+        report.verdict.replace("_", " ").upper(), fg=VERDICT_COLOURS[report.verdict], bold=True
+    )
+    terminal.say(report.summary)
+    for caveat in report.caveats:
+        terminal.say(f"Not an approval: {caveat}", fg="yellow")
+    for finding in report.findings:
+        _show_finding(finding, files)
+    if report.open_questions:
+        terminal.say("\nOpen questions", bold=True)
+    for question in report.open_questions:
+        terminal.say(f"  - {question}")
+
+
+def show_manifest(manifest: Manifest, omissions: tuple[str, ...]) -> None:
+    terminal.say(f"Would send from {manifest.workspace_root}:", bold=True)
+    terminal.table(
+        [(file.sha256[:12], f"{file.size:>9,}", file.relative_path) for file in manifest.files]
+    )
+    terminal.say(f"{manifest.total_bytes:,} bytes; manifest {manifest.sha256}")
+    for omission in omissions:
+        terminal.say(f"Would leave out {omission}", fg="yellow")
+
+
+def _show_finding(finding: Finding, files: Mapping[str, bytes]) -> None:
+    colour = SEVERITY_COLOURS.get(finding.severity) if finding.supported else None
+    notes: list[str] = [finding.evidence_status if finding.supported else "UNSUPPORTED"]
+    notes += [finding.evidence_note] if finding.evidence_note else []
+    notes += [f"found by {' and '.join(finding.agreed_by)}"] if finding.agreed_by else []
+    click.echo(f"\n{click.style(finding.severity, fg=colour, bold=True)}  ", nl=False)
+    terminal.say(f"{finding.place}  ({'; '.join(notes)})")
+    for claim in (finding.claim, *(finding.also or ())):
+        terminal.say(f"  {claim}", dim=not finding.supported)
+    if not finding.supported:
+        return
+    cited = finding.evidence
+    lines = (
+        lines_of(files[cited.file])[cited.line_start - 1 : cited.line_end]
+        if cited.file in files
+        else []
+    )
+    for number, line in enumerate(lines[:MOST_LINES], start=cited.line_start):
+        terminal.say(f"  {number:>5} | {clip(line, 200)}", fg="cyan")
+    terminal.say(f"  Remedy: {finding.remediation}")

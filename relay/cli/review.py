@@ -1,0 +1,241 @@
+"""`relay review`, `relay chat` and `relay conversation`."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from relay import broker
+from relay.cli import terminal
+from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
+from relay.cli.report import show_manifest, show_report
+from relay.client import Client
+from relay.contracts.conversation import Transport
+from relay.contracts.review import Report, Severity
+from relay.machines.conversation import RunStatus
+from relay.reviews import formats, panel
+from relay.reviews.prompt import DEFAULT_QUESTION
+from relay.runs import Run
+
+Command = Callable[..., Any]
+TRANSPORTS = click.Choice([transport.value for transport in Transport])
+conversation = click.Group(
+    "conversation", help="Show, wait for or cancel a run; close a conversation."
+)
+format_option = click.option(
+    "--format", "style", type=click.Choice(["text", "markdown", "sarif"]), default="text"
+)
+fail_on_option = click.option(
+    "--fail-on",
+    type=click.Choice([severity.value for severity in Severity]),
+    help="Exit with 1 on a supported finding this grave, or on an inconclusive review.",
+)
+
+
+def asking(command: Command) -> Command:
+    """The flags that a review and a chat share."""
+    for option in reversed(
+        [
+            click.option("--model", help="Default: the transport's own."),
+            click.option(
+                "--conversation", "conversation_id", metavar="ID", help="Continue this one."
+            ),
+            click.option("--api-confirmed", is_flag=True, help="Accept this request's bill."),
+            click.option(
+                "--allow-outside-workspace",
+                is_flag=True,
+                help="Send files from outside this folder.",
+            ),
+            click.option(
+                "--allow-sensitive-files", is_flag=True, help="Send what looks like credentials."
+            ),
+            click.option(
+                "--allow-focus-steal", is_flag=True, help="Let oracle_browser open a window."
+            ),
+            click.option(
+                "--timeout", type=duration, metavar="TIME", help="For the answer: 90, 30m."
+            ),
+            click.option("--idempotency-key", metavar="KEY", help="A repeat returns the same run."),
+            click.option("--dry-run", is_flag=True, help="Show the manifest, and send nothing."),
+            click.option("--detach", is_flag=True, help="Submit, and do not wait."),
+        ]
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("--question", help="What to look at. - reads it from stdin.")
+@click.option("--diff", metavar="BASE", help="What has changed since the branch left BASE.")
+@click.option("--staged", is_flag=True, help="What is staged.")
+@click.option(
+    "--transport", "transports", multiple=True, type=TRANSPORTS, help="Repeat it for a panel."
+)
+@format_option
+@fail_on_option
+@asking
+@with_call
+def review(
+    call: Call,
+    question: str | None,
+    transports: tuple[str, ...],
+    style: str,
+    fail_on: str | None,
+    **flags: Any,
+) -> None:
+    """Have another model review files or a diff. Each finding's quote is checked against them."""
+    if not (flags["files"] or flags["diff"] or flags["staged"] or question):
+        raise click.UsageError("Name files, --diff BASE or --staged; or ask a --question.")
+    if call.json and style != "text":
+        raise click.UsageError("--json and --format each choose the output. Give one.")
+    if len(set(transports)) > 1 and flags["conversation_id"]:
+        raise click.UsageError("A conversation has one transport, so it cannot be a panel.")
+    text = DEFAULT_QUESTION if question is None else text_argument(question)
+    _ask(call, {**flags, "text": text}, transports, style, fail_on)
+
+
+@click.command()
+@click.argument("prompt")
+@click.option("--file", "files", multiple=True, metavar="FILE", help="Attach it. Repeats.")
+@click.option("--transport", type=TRANSPORTS)
+@asking
+@with_call
+def chat(call: Call, prompt: str, transport: str | None, **flags: Any) -> None:
+    """Ask another model anything. PROMPT can be - for stdin."""
+    _ask(
+        call,
+        {**flags, "kind": "chat", "text": text_argument(prompt)},
+        [transport] if transport else [],
+        "text",
+        None,
+    )
+
+
+@conversation.command()
+@click.argument("run_id", metavar="RUN")
+@click.option("--wait", is_flag=True, help="Until it has ended.")
+@format_option
+@fail_on_option
+@with_call
+def show(call: Call, run_id: str, wait: bool, style: str, fail_on: str | None) -> None:
+    """Show a run, as `review` or `chat` would have."""
+    with call.connect() as client:
+        _present(
+            call,
+            client,
+            _awaited(client, [run_id]) if wait else [client.reviews.get(run_id)],
+            style,
+            fail_on,
+        )
+
+
+@conversation.command()
+@click.argument("run_id", metavar="RUN")
+@with_call
+def cancel(call: Call, run_id: str) -> None:
+    """Cancel a run for good."""
+    with call.connect() as client:
+        run = client.reviews.cancel(run_id)
+    call.reply(run.document(), f"{run.id} is {run.status}.")
+
+
+@conversation.command()
+@click.argument("conversation_id", metavar="CONVERSATION")
+@with_call
+def close(call: Call, conversation_id: str) -> None:
+    """Close a conversation, and say what stays at the provider."""
+    with call.connect() as client:
+        closed = client.reviews.close(conversation_id)
+    call.reply(closed.document(), f"{closed.id} is closed. {closed.retention}")
+
+
+def _ask(
+    call: Call, flags: dict[str, Any], transports: Sequence[str], style: str, fail_on: str | None
+) -> None:
+    dry_run, detach = flags.pop("dry_run"), flags.pop("detach")
+    if detach and fail_on:
+        raise click.UsageError("--fail-on needs the result, so it cannot go with --detach.")
+    ask = parse_flags(broker.Ask, {**flags, "workspace_root": Path.cwd()})
+    parcel, members = broker.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
+    if dry_run and call.json:
+        return terminal.print_json(
+            {"manifest": parcel.manifest.document(), "omitted": parcel.bundle.omissions}
+        )
+    if dry_run:
+        return show_manifest(parcel.manifest, parcel.bundle.omissions)
+    with call.connect() as client:
+        if len(members) > 1:
+            runs = client.reviews.submit_panel(ask, members, parcel)
+        else:
+            runs = [
+                client.reviews.submit(ask.but(transport=members[0] if members else None), parcel)
+            ]
+        if detach:
+            return call.reply(_document(runs), "\n".join(run.id for run in runs))
+        for run in runs:
+            terminal.say(
+                f"{run.id} on {run.receipt.provider}, in {run.conversation_id}", err=True, dim=True
+            )
+        return _present(call, client, _awaited(client, [run.id for run in runs]), style, fail_on)
+
+
+def _awaited(client: Client, run_ids: list[str]) -> list[Run]:
+    try:
+        return [client.reviews.wait(run_id) for run_id in run_ids]
+    except KeyboardInterrupt:
+        terminal.say("\nDetached. The work goes on.", err=True)
+        for run_id in run_ids:
+            terminal.say(
+                f"  relay conversation show {run_id} --wait\n  relay conversation cancel {run_id}",
+                err=True,
+            )
+        sys.exit(terminal.INTERRUPTED)
+
+
+def _present(call: Call, client: Client, runs: list[Run], style: str, fail_on: str | None) -> None:
+    first, report = runs[0], _report(runs)
+    if call.json:
+        terminal.print_json(_document(runs))
+    elif style == "sarif":
+        terminal.print_json(formats.sarif(report))
+    elif style == "markdown":
+        terminal.say(formats.markdown(report))
+    elif first.result or len(runs) > 1:
+        show_report(report, client.reviews.cited_files(first.id))
+    else:
+        terminal.say(first.result_text or "")
+    for run in runs:
+        if run.status is not RunStatus.COMPLETED:
+            terminal.say(f"relay: {run.id} is {run.status}. {run.error or ''}", err=True)
+    statuses = {run.status for run in runs}
+    if statuses & {RunStatus.FAILED, RunStatus.CANCELLED} or (
+        fail_on and report.fails(Severity(fail_on))
+    ):
+        sys.exit(terminal.FAILED)
+    sys.exit(terminal.WAITING if RunStatus.NEEDS_USER in statuses else terminal.DONE)
+
+
+def _report(runs: list[Run]) -> Report:
+    return (
+        panel.merge({run.receipt.provider: run.report for run in runs})
+        if runs[1:]
+        else runs[0].report
+    )
+
+
+def _document(runs: list[Run]) -> dict[str, object]:
+    if len(runs) == 1:
+        return runs[0].brief()
+    status = next(
+        (run.status for run in runs if run.status is not RunStatus.COMPLETED), RunStatus.COMPLETED
+    )
+    manifest = runs[0].attachment_manifest.document()
+    return {
+        "status": status,
+        "report": _report(runs).document(),
+        "manifest": manifest,
+        "members": [run.brief() for run in runs],
+    }

@@ -1,0 +1,122 @@
+"""A review's report, and what Relay adds to it."""
+
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from relay.contracts.conversation import Record
+from relay.contracts.values import Value
+
+Words = Annotated[str, Field(pattern=r"\S")]
+Line = Annotated[int, Field(ge=1, le=10**9)]
+Opinion = Literal["approve", "request_changes", "inconclusive"]
+EvidenceStatus = Literal["verified", "relocated", "unsupported"]
+
+
+class Severity(StrEnum):
+    CRITICAL = "critical"
+    HIGH = "high"
+    MEDIUM = "medium"
+    LOW = "low"
+    INFO = "info"
+
+    @property
+    def rank(self) -> int:
+        """0 is the gravest."""
+        return list(Severity).index(self)
+
+
+class Citation(Record):
+    file: Words
+    line_start: Line
+    line_end: Line
+    quote: str = ""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.line_end < self.line_start:
+            raise ValueError("ends before it starts")
+        return self
+
+
+class Claimed(Record):
+    """A finding as a model gives it."""
+
+    severity: Severity
+    claim: Words
+    remediation: Words
+    confidence: Annotated[float, Field(ge=0, le=1)]
+    evidence: Citation
+
+
+class Answer(Record):
+    """A review as a model gives it. It has no place for anything that Relay vouches for."""
+
+    verdict: Opinion
+    summary: Words
+    findings: tuple[Claimed, ...]
+    open_questions: tuple[str, ...]
+
+
+class Finding(Claimed):
+    evidence_status: EvidenceStatus
+    evidence_note: str | None = None
+    agreed_by: tuple[str, ...] | None = None
+    also: tuple[str, ...] | None = None
+    """In a panel, what the other members say of the same lines."""
+
+    @property
+    def supported(self) -> bool:
+        return self.evidence_status != "unsupported"
+
+    @property
+    def place(self) -> str:
+        cited = self.evidence
+        end = f"-{cited.line_end}" if cited.line_end != cited.line_start else ""
+        return f"{cited.file}:{cited.line_start}{end}"
+
+    def blocks_at(self, severity: Severity) -> bool:
+        return self.supported and self.severity.rank <= severity.rank
+
+
+class Report(Record):
+    verdict: Opinion
+    summary: str
+    findings: tuple[Finding, ...] = ()
+    open_questions: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    """Why the review may have missed something. With any, it is no approval."""
+
+    def with_caveats(self, *caveats: str) -> "Report":
+        caveats = (*self.caveats, *caveats)
+        withheld = caveats and self.verdict == "approve"
+        return self.but(caveats=caveats, verdict="inconclusive" if withheld else self.verdict)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a lack of findings proves nothing."""
+        if self.caveats:
+            return " ".join(self.caveats)
+        return (
+            f"The reviewer could not tell: {self.summary}"
+            if self.verdict == "inconclusive"
+            else None
+        )
+
+    def fails(self, severity: Severity) -> bool:
+        return bool(self.doubt) or any(finding.blocks_at(severity) for finding in self.findings)
+
+
+class Review(Value):
+    """What a task's review gate found."""
+
+    run_id: str
+    transport: str
+    summary: str
+    findings: tuple[Finding, ...]
+    doubt: str | None
+
+    @property
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocks_at(Severity.HIGH)]

@@ -1,0 +1,98 @@
+"""The review gate. The review is a run of its own; this job starts it, and sleeps until it ends."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from relay import runs
+from relay.contracts.conversation import ConversationTerms
+from relay.contracts.review import Review
+from relay.contracts.values import clip
+from relay.errors import Unavailable
+from relay.handlers.job import Job, persistently
+from relay.jobs import outbox, routing
+from relay.machines import events
+from relay.reviews import diffs
+from relay.reviews.attachments import Bundle, Guards
+from relay.store import conversations
+
+# The run wakes the job when it ends. Looking in now and then notices a reviewer that has gone.
+LOOK_AGAIN_SECONDS = 60
+
+
+def run(job: Job) -> None:
+    reviewer = job.terms.reviewer
+    assert reviewer
+    asked = (
+        job.terms.run_id,
+        job.created_at.timestamp(),
+        len(job.state.attempts),
+        job.state.reviews,
+    )
+    key = ":".join(map(str, asked))
+    found = job.query(lambda connection: conversations.run_with_key(connection, key))
+    needs_runner = not reviewer.in_browser and not (found and found.progress.status.final)
+    problem = routing.transport_problem(reviewer, job.query(job.engine.live_runners))
+    if needs_runner and problem:
+        raise Unavailable(f"No runner can review with `{reviewer}`. {problem}")
+    run_id = found.progress.id if found else _submit(job, key)
+
+    def result_or_sleep(connection: Connection) -> runs.Run | None:
+        outbox.fence(connection, job.ticket)  # first: from here on, the run's wake-up must wait
+        shown = runs.show(connection, run_id, job.engine.redactor)
+        if shown.status.final:
+            return shown
+        outbox.requeue(connection, job.ticket, LOOK_AGAIN_SECONDS)
+        return None
+
+    if ended := job.query(result_or_sleep):
+        report = ended.report
+        review = Review(
+            run_id=run_id,
+            transport=reviewer,
+            summary=report.summary,
+            findings=report.findings,
+            doubt=report.doubt,
+        )
+        job.report(events.Reviewed(review=review, tokens=ended.receipt.tokens))
+
+
+def _submit(job: Job, key: str) -> str:
+    terms, origin, work = job.terms, job.terms.origin, job.state.work
+    assert work
+    assert terms.reviewer
+    job.fetch(origin.tree, work.tree)
+    root = Path(origin.root)
+    bundle = diffs.bundle(
+        diffs.between_trees(job.store, origin.tree, work.tree), Guards(root), Bundle(root)
+    )
+    criteria = "".join(f"\n- {criterion}" for criterion in terms.criteria)
+    question = (
+        "An agent made this change, and the project's checks pass. Does it meet the objective, "
+        f"without defects and without weakening the checks?\n\n"
+        f"Objective: {clip(terms.objective, 20_000)}{criteria}"
+    )
+    parcel = runs.Parcel.of("consult", job.engine.redactor.text(question), bundle)
+    talk = ConversationTerms(
+        id=runs.new_id("conv"),
+        transport=terms.reviewer,
+        workspace_root=origin.root,
+        machine=origin.machine,
+    )
+    request = parcel.request(origin.machine, origin.base_urls)
+    with job.engine.fenced(job.ticket):  # nothing is sent, or paid, for a cancelled workflow
+        pass
+    run_id = persistently(
+        lambda: runs.submit(
+            job.engine,
+            talk,
+            parcel,
+            request,
+            api_confirmed=terms.api_confirmed,
+            key=key,
+            workflow_id=terms.run_id,
+        ),
+        job.stopped,
+    )
+    job.report(events.ReviewRequested(run_id=run_id, transport=terms.reviewer))
+    return run_id

@@ -1,0 +1,140 @@
+"""One turn of a conversation: send the manifest, keep the answer, check its evidence."""
+
+import itertools
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from relay import runs
+from relay.contracts.conversation import Mark, Thread
+from relay.contracts.values import clip, listing
+from relay.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayError, TryLater
+from relay.handlers.job import Hold
+from relay.jobs import outbox
+from relay.jobs.keeper import Keeper
+from relay.machines import conversation as machine
+from relay.providers import registry
+from relay.providers.base import Attachment, Provider, Reply, Turn
+from relay.reviews import evidence, prompt
+from relay.store import artifacts, conversations
+from relay.store.conversations import Conversation, StoredRun
+
+LOCK_RETRY_SECONDS = 0.25
+IN_DOUBT = (
+    "A worker was lost while the request went out, so it may have been sent and billed. "
+    "Relay does not send it again; submit it anew if you want to."
+)
+
+
+def run(hold: Hold, keeper: Keeper) -> None:
+    def load(connection: Connection) -> tuple[Conversation, StoredRun]:
+        found = conversations.load(connection, hold.ticket.owner)
+        outbox.fence(connection, hold.ticket)
+        return found, conversations.load_run(connection, found.state.queue[0].id)
+
+    talk, stored = hold.query(load)
+    if not keeper.lock(hold.ticket, contested=talk.state.contested):
+        return hold.query(
+            lambda connection: outbox.requeue(connection, hold.ticket, LOCK_RETRY_SECONDS)
+        )
+    settings, request = hold.settings, stored.request
+    if request.machine == settings.home.machine_id:
+        settings = settings.with_base_urls(request.base_urls)
+    provider = registry.provider(talk.terms.transport, settings)
+    try:
+        if stored.progress.mark and not stored.progress.mark.accepted:
+            raise NeedsUser(IN_DOUBT)
+        hold.report(machine.RunStarted(version=provider.version()))
+        reply = provider.ask(_turn(hold, talk, stored))
+        if not (reply.text.strip() or reply.image_paths):
+            raise NoAnswer("The answer is empty.", retryable=True)
+    except Fenced:
+        _abandon_if_cancelled(hold, provider, stored)
+        raise
+    except TryLater:
+        raise
+    except RelayError as error:
+        said = _keep(hold, error.text) if isinstance(error, NoAnswer) and error.text else None
+        trouble = machine.Trouble(message=str(error), code=error.code, retryable=error.retryable)
+        return hold.report(machine.RunFailed(trouble=trouble, answer=said))
+    return hold.report(_answered(hold, stored, reply))
+
+
+def _turn(hold: Hold, talk: Conversation, stored: StoredRun) -> Turn:
+    request, progress, records = stored.request, stored.progress, itertools.count()
+    if progress.unparsable:
+        text, files = (
+            prompt.repair(hold.get(progress.unparsable).decode(), progress.problem or ""),
+            {},
+        )
+    else:
+        text = hold.get(artifacts.named(talk.terms.id, request.prompt_sha256)).decode()
+        files = hold.query(
+            lambda connection: runs.files(connection, talk.terms.id, request.manifest)
+        )
+
+    def record(thread: Thread | None, mark: Mark | None) -> None:
+        hold.report(machine.RunMarked(thread=thread, mark=mark), key=f"mark {next(records)}")
+
+    return Turn(
+        run_id=progress.id,
+        conversation_id=talk.terms.id,
+        kind=request.kind,
+        prompt=text,
+        attachments=[
+            Attachment(name, data, name not in request.context) for name, data in files.items()
+        ],
+        stopped=hold.stopped,
+        record=record,
+        schema=prompt.SCHEMA if request.kind == "consult" else None,
+        model=request.model,
+        timeout=request.timeout,
+        thread=talk.state.thread,
+        transcript=hold.get(talk.state.session_file) if talk.state.session_file else None,
+        mark=progress.mark,
+        output_dir=Path(request.output_dir) if request.output_dir else None,
+    )
+
+
+def _answered(hold: Hold, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
+    omissions, report, problem = stored.request.omissions, None, None
+    caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
+    if stored.request.kind == "consult":
+        try:
+            files = hold.query(lambda connection: runs.citable(connection, stored))
+            omitted = [f"Not sent: {listing(omissions, 100)}."] if omissions else []
+            report = evidence.report(reply.text, files).with_caveats(*omitted, *caveats)
+        except InvalidInput as error:
+            problem = clip(str(error), 1000)
+    outcome = machine.Outcome(
+        answer=_keep(hold, reply.text),
+        report=report,
+        caveats=caveats,
+        provider_conversation_id=reply.thread.id if reply.thread else None,
+        provider_run_id=reply.provider_run_id,
+        model=reply.model,
+        image_urls=reply.image_urls,
+        image_paths=reply.image_paths,
+    )
+    session_file = hold.put("session", reply.transcript) if reply.transcript else None
+    return machine.RunAnswered(
+        outcome=outcome,
+        problem=problem,
+        thread=reply.thread,
+        session_file=session_file,
+        tokens=reply.tokens,
+    )
+
+
+def _keep(hold: Hold, text: str) -> str:
+    return hold.put("answer", text.encode(errors="replace"))
+
+
+def _abandon_if_cancelled(hold: Hold, provider: Provider, stored: StoredRun) -> None:
+    """A job that only changed hands must leave the answer alone, for its successor to fetch."""
+    now = hold.query(
+        lambda connection: conversations.load_run(connection, stored.progress.id)
+    ).progress
+    if now.status is machine.RunStatus.CANCELLED and now.mark:
+        talk = hold.query(lambda connection: conversations.load(connection, stored.conversation_id))
+        provider.abandon(talk.state.thread, now.mark)

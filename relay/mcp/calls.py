@@ -1,0 +1,87 @@
+"""What every tool call shares: the folders that it may reach, its time, and its result."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import anyio
+from mcp.server.mcpserver import Context, ListRoots, Resolve
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, ListRootsResult, TextContent
+
+from relay.client import Client
+from relay.errors import RelayError
+from relay.settings import Settings
+
+T = TypeVar("T")
+PROGRESS_SECONDS = 2
+
+
+def _declared_roots(context: Context) -> ListRoots | ListRootsResult:
+    capabilities = context.client_capabilities
+    return (
+        ListRoots()
+        if capabilities and capabilities.roots is not None
+        else ListRootsResult(roots=[])
+    )
+
+
+# Filled in by the client program, never by the model that calls the tool.
+DeclaredRoots = Annotated[ListRootsResult, Resolve(_declared_roots)]
+
+
+@dataclass(frozen=True)
+class Host:
+    settings: Settings
+    roots: Sequence[Path]
+
+    def reach(self, declared: ListRootsResult) -> list[Path]:
+        urls = [urlsplit(str(root.uri)) for root in declared.roots]
+        return [*self.roots, *(Path(url2pathname(url.path)).resolve() for url in urls)]
+
+    def folder(self, named: str | None) -> Path:
+        return self.roots[0] / (named or "")
+
+    async def call(
+        self, context: Context, action: Callable[[Client, Callable[..., float]], T]
+    ) -> T:
+        """Run `action` off the event loop. It is told how long it may still wait.
+
+        Some clients give up after 30 s, so every call returns sooner, with an id to ask again by.
+        """
+        started = time.monotonic()
+
+        def left(milliseconds: int | None = None) -> float:
+            allowed = min(self.settings.mcp_wait_seconds, (milliseconds or float("inf")) / 1000)
+            return max(0, started + allowed - time.monotonic())
+
+        def work() -> T | RelayError | OSError:
+            try:
+                with Client.connect(self.settings) as client:
+                    return action(client, left)
+            except (RelayError, OSError) as error:
+                return error
+
+        async def report_progress() -> None:
+            while True:
+                await anyio.sleep(PROGRESS_SECONDS)
+                await context.report_progress(time.monotonic() - started, message="Waiting")
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(report_progress)
+            outcome = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+            group.cancel_scope.cancel()
+        if isinstance(outcome, RelayError | OSError):
+            again = " (retryable: true)" if getattr(outcome, "retryable", False) else ""
+            raise ToolError(f"{outcome}{again}")
+        return outcome
+
+
+def result(text: str, structured: dict[str, Any]) -> CallToolResult:
+    return CallToolResult(
+        content=[TextContent(type="text", text=text)], structured_content=structured
+    )

@@ -1,0 +1,167 @@
+"""GPT-Control's tools."""
+
+import base64
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult, ImageContent, ToolAnnotations
+from pydantic import Field
+
+from relay import broker
+from relay.client import Client
+from relay.contracts import documents
+from relay.contracts.conversation import Kind, Transport
+from relay.mcp.calls import DeclaredRoots, Host, result
+from relay.runs import Run
+
+Milliseconds = Annotated[int, Field(gt=0)]
+READ_ONLY = ToolAnnotations(read_only_hint=True)
+DESTRUCTIVE = ToolAnnotations(destructive_hint=True)
+
+
+def _common(
+    *,
+    conversation_id: Annotated[str | None, Field(description="Continue this conversation.")] = None,
+    files: Annotated[tuple[str, ...], Field(description="At most 20, and 5 MiB in all.")] = (),
+    transport: Transport | None = None,
+    model: str | None = None,
+    workspace_root: Annotated[str | None, Field(description="Relative paths start here.")] = None,
+    allow_outside_workspace: bool = False,
+    allow_sensitive_files: bool = False,
+    api_confirmed: Annotated[
+        bool, Field(description="The user accepts this request's bill.")
+    ] = False,
+    allow_focus_steal: bool = False,
+    wait: bool = True,
+    timeout_ms: Annotated[
+        Milliseconds | None, Field(description="For the provider's answer.")
+    ] = None,
+    idempotency_key: Annotated[
+        str | None, Field(description="A repeat returns the same run.")
+    ] = None,
+    context: Context,
+    declared: DeclaredRoots,
+) -> None:
+    """The parameters of every tool that asks a model."""
+
+
+def _asking(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """Spell out the tool's `**common`, so that the SDK puts those parameters in its schema."""
+    signature, common = inspect.signature(tool), inspect.signature(_common).parameters
+    own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    tool.__signature__ = signature.replace(parameters=[*own, *common.values()])  # type: ignore[attr-defined]
+    tool.__annotations__ |= {name: parameter.annotation for name, parameter in common.items()}
+    return tool
+
+
+def register(server: MCPServer, host: Host) -> None:
+    async def ask(
+        kind: Kind,
+        text: str,
+        context: Context,
+        declared: Any,
+        wait: bool,
+        timeout_ms: int | None,
+        **more: Any,
+    ) -> CallToolResult:
+        fields = {"kind": kind, "text": text, "timeout": timeout_ms and timeout_ms / 1000, **more}
+        fields["workspace_root"] = host.folder(more["workspace_root"])
+
+        def action(client: Client, left: Callable[..., float]) -> Run:
+            request = documents.validate(broker.Ask, fields, "the call")
+            run = client.reviews.submit(request, confines=host.reach(declared))
+            return client.reviews.wait(run.id, left()) if wait else run
+
+        run = await host.call(context, action)
+        return _answer(run, run.brief())
+
+    @server.tool()
+    @_asking
+    async def gpt_consult(
+        question: str,
+        diff: Annotated[
+            str | None, Field(description="Review what has changed since this Git ref.")
+        ] = None,
+        staged: Annotated[bool, Field(description="Review what is staged.")] = False,
+        **common: Any,
+    ) -> CallToolResult:
+        """Get another model's review. Trust no finding whose evidenceStatus is `unsupported`."""
+        return await ask("consult", question, diff=diff, staged=staged, **common)
+
+    @server.tool()
+    @_asking
+    async def gpt_chat(prompt: str, **common: Any) -> CallToolResult:
+        """Ask another model anything."""
+        return await ask("chat", prompt, **common)
+
+    @server.tool()
+    @_asking
+    async def gpt_image(
+        prompt: str,
+        output_dir: str | None = None,
+        allow_external_output: bool = False,
+        **common: Any,
+    ) -> CallToolResult:
+        """Have ChatGPT make an image, through the user's browser."""
+        return await ask(
+            "image",
+            prompt,
+            output_dir=output_dir,
+            allow_external_output=allow_external_output,
+            **common,
+        )
+
+    @server.tool(annotations=READ_ONLY)
+    async def gpt_run(
+        action: Literal["status", "wait", "result"],
+        run_id: str,
+        context: Context,
+        timeout_ms: Milliseconds | None = None,
+    ) -> CallToolResult:
+        """Look at a run, or wait for it. A wait can return before the run has ended; wait again."""
+        run = await host.call(
+            context,
+            lambda client, left: client.reviews.wait(
+                run_id, left(timeout_ms) if action == "wait" else 0
+            ),
+        )
+        return _answer(run, run.document())
+
+    @server.tool(annotations=DESTRUCTIVE)
+    async def gpt_run_cancel(run_id: str, context: Context) -> CallToolResult:
+        """Cancel a run for good."""
+        run = await host.call(context, lambda client, _: client.reviews.cancel(run_id))
+        return _answer(run, run.document())
+
+    @server.tool(annotations=DESTRUCTIVE)
+    async def gpt_conversation_close(conversation_id: str, context: Context) -> CallToolResult:
+        """Close a conversation, and cancel its unfinished runs."""
+        closed = await host.call(context, lambda client, _: client.reviews.close(conversation_id))
+        return result(f"{closed.id} is closed. {closed.retention}", closed.document())
+
+    @server.tool(annotations=READ_ONLY)
+    async def gpt_diagnose(context: Context) -> CallToolResult:
+        """Say which transports are available, and how to set up the others."""
+        found = await host.call(context, lambda client, _: client.reviews.diagnose())
+        return result(json.dumps(found), found)
+
+
+def _answer(run: Run, structured: dict[str, Any]) -> CallToolResult:
+    """A review's text is the checked report: some clients show a model nothing else."""
+    if not run.status.final:
+        text = f"{run.id} is {run.status}. Call gpt_run with action `wait` and this run_id."
+    elif run.result:
+        text = json.dumps(run.result.document(), ensure_ascii=False)
+    else:
+        text = (
+            "\n\n".join(filter(None, (run.error, run.result_text))) or f"{run.id} is {run.status}."
+        )
+    answer = result(text, structured)
+    for file in filter(Path.is_file, map(Path, run.artifact_paths or ())):
+        data = base64.b64encode(file.read_bytes()).decode()
+        answer.content.append(ImageContent(type="image", data=data, mime_type="image/png"))
+    return answer

@@ -1,0 +1,98 @@
+"""Tools to delegate a task and follow it. A task from here has `shell` alone, in the sandbox."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult
+from pydantic import Field
+from pydantic_core import to_jsonable_python
+
+from relay import submission
+from relay.client import Client, Workflow
+from relay.contracts import documents
+from relay.contracts.terms import Options
+from relay.contracts.values import clip
+from relay.errors import Refused
+from relay.mcp.calls import DeclaredRoots, Host, result
+from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
+from relay.reviews.attachments import Guards
+
+LONGEST_PATCH = 200_000
+
+
+def register(server: MCPServer, host: Host) -> None:
+    def confine(folder: Path, declared: DeclaredRoots) -> None:
+        Guards(folder, confines=host.reach(declared)).confine(folder)
+
+    @server.tool()
+    async def relay_delegate(
+        objective: str,
+        context: Context,
+        declared: DeclaredRoots,
+        allow: Annotated[
+            tuple[str, ...], Field(description="Globs that may change. Default: all.")
+        ] = (),
+        forbid: tuple[str, ...] = (),
+        checks: Annotated[tuple[str, ...], Field(description="Default: those of relay.toml.")] = (),
+        acceptance_criteria: tuple[str, ...] = (),
+        review: Annotated[bool, Field(description="Have another model review the change.")] = False,
+        deliver: Literal["apply", "patch"] = "apply",
+        workspace_root: str | None = None,
+        wait: bool = True,
+    ) -> CallToolResult:
+        """Have a sandboxed agent do a task. Relay runs the checks itself before it delivers."""
+        fields = {"allow": allow, "forbid": forbid, "check": checks, "accept": acceptance_criteria}
+
+        def action(client: Client, left: Callable[..., float]) -> Workflow:
+            options = documents.validate(
+                Options, {**fields, "review": review, "deliver": deliver}, "the call"
+            )
+            root = submission.find_workspace(host.folder(workspace_root))
+            confine(root, declared)
+            if not root.is_dir():
+                raise Refused(f"The workspace root {root} is no folder.")
+            return client.wait(client.delegate(objective, root, options), left() if wait else 0)
+
+        return _answer(await host.call(context, action))
+
+    @server.tool(annotations=READ_ONLY)
+    async def relay_workflow(
+        action: Literal["status", "wait", "diff"],
+        run_id: str,
+        context: Context,
+        declared: DeclaredRoots,
+    ) -> CallToolResult:
+        """Look at a delegated task, wait for it, or get its patch. Attention is for a person."""
+
+        def look(client: Client, left: Callable[..., float]) -> CallToolResult:
+            confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+            if action != "diff":
+                return _answer(client.wait(run_id, left() if action == "wait" else 0))
+            patch = clip(
+                client.engine.redactor.text(client.patch(run_id).decode(errors="replace")),
+                LONGEST_PATCH,
+            )
+            return result(patch or "No changes.", {"run_id": run_id, "patch": patch})
+
+        return await host.call(context, look)
+
+    @server.tool(annotations=DESTRUCTIVE)
+    async def relay_workflow_cancel(
+        run_id: str, context: Context, declared: DeclaredRoots
+    ) -> CallToolResult:
+        """Cancel a delegated task for good."""
+
+        def cancel(client: Client, left: Callable[..., float]) -> Workflow:
+            confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+            client.cancel(run_id)
+            return client.wait(run_id, 0)
+
+        return _answer(await host.call(context, cancel))
+
+
+def _answer(workflow: Workflow) -> CallToolResult:
+    document = to_jsonable_python(workflow, by_alias=False)
+    return result(json.dumps(document, ensure_ascii=False), document)

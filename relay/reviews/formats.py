@@ -1,0 +1,100 @@
+"""A report as Markdown and as SARIF 2.1.0."""
+
+import re
+from typing import Any
+from urllib.parse import quote
+
+from relay import __version__
+from relay.contracts.review import Finding, Report, Severity
+
+LEVELS = {
+    Severity.CRITICAL: "error",
+    Severity.HIGH: "error",
+    Severity.MEDIUM: "warning",
+    Severity.LOW: "note",
+    Severity.INFO: "note",
+}
+
+
+def markdown(report: Report) -> str:
+    parts = [f"# Review: {report.verdict.replace('_', ' ')}", _text(report.summary)]
+    parts += [f"> **Not an approval.** {_text(caveat)}" for caveat in report.caveats]
+    for finding in report.findings:
+        status = finding.evidence_status + (
+            f": {finding.evidence_note}" if finding.evidence_note else ""
+        )
+        found_by = f" Found by {', '.join(finding.agreed_by)}." if finding.agreed_by else ""
+        parts += [
+            f"## {finding.severity}: {_text(finding.place)}",
+            *map(_text, (finding.claim, *(finding.also or ()))),
+            _code(finding.evidence.quote),
+            f"**Remedy:** {_text(finding.remediation)}",
+            f"Evidence {status}.{found_by}",
+        ]
+    if report.open_questions:
+        parts += ["## Open questions", "\n".join(f"- {_text(q)}" for q in report.open_questions)]
+    return "\n\n".join(parts) + "\n"
+
+
+def sarif(report: Report) -> dict[str, Any]:
+    """Unsupported findings are no results, so that nothing posts them. They are kept beside."""
+    notices = [report.doubt] if report.doubt else []
+    rules = [
+        {"id": f"review/{s}", "shortDescription": {"text": f"A {s} finding of a model's review"}}
+        for s in Severity
+    ]
+    run = {
+        "tool": {"driver": {"name": "Relay", "version": __version__, "rules": rules}},
+        "invocations": [
+            {
+                "executionSuccessful": not notices,
+                "toolExecutionNotifications": [
+                    {"level": "error", "message": _message(n)} for n in notices
+                ],
+            }
+        ],
+        "results": [_result(finding) for finding in report.findings if finding.supported],
+        "properties": {
+            "verdict": report.verdict,
+            "summary": report.summary,
+            "unsupportedFindings": [f.document() for f in report.findings if not f.supported],
+        },
+    }
+    return {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [run],
+    }
+
+
+def _result(finding: Finding) -> dict[str, Any]:
+    cited = finding.evidence
+    uri = ("file://" if cited.file.startswith("/") else "") + quote(cited.file)
+    region = {
+        "startLine": cited.line_start,
+        "endLine": cited.line_end,
+        "snippet": {"text": cited.quote},
+    }
+    return {
+        "ruleId": f"review/{finding.severity}",
+        "level": LEVELS[finding.severity],
+        "message": _message(f"{finding.claim}\nRemedy: {finding.remediation}"),
+        "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
+        "properties": {"confidence": finding.confidence, "evidenceStatus": finding.evidence_status},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """In SARIF, square brackets make a link."""
+    return {"text": re.sub(r"([\[\]])", r"\\\1", text)}
+
+
+def _text(text: str) -> str:
+    """A model's words, on one line, unable to make a link, an image, a tag or a mention."""
+    escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", " ".join(text.split()))
+    return escaped.replace("@", "@\u200b")
+
+
+def _code(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"

@@ -1,0 +1,286 @@
+"""Conversations and runs, on the `responses` transport through the real `openai` client."""
+
+import hashlib
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from relay.broker import Ask
+from relay.contracts.review import Severity
+from relay.errors import Fenced, NotFound, Refused, Unavailable
+from relay.machines.conversation import Outcome, RunAnswered
+from relay.providers.background import Background
+from relay.subjects import KINDS
+from tests.support.model_server import finding, reviews
+from tests.support.things import eventually, write
+
+PAY = "def add(a, b):\n    return a - b\n"
+OK = {"text": "ok"}
+
+
+class Crash(BaseException):
+    """Passes through every handler, as kill -9 would."""
+
+
+@pytest.fixture(autouse=True)
+def pay(project):
+    write(project, {"pay.py": PAY})
+
+
+def inputs(server):
+    return [request["body"]["input"] for request in server.decider_requests]
+
+
+def chat(bench, text, after=None, **more):
+    return bench.ask(text, kind="chat", conversation_id=after and after.conversation_id, **more)
+
+
+def test_a_review_has_a_checked_report_and_a_receipt(bench, model):
+    answer = reviews(finding(lines=(1, 1)))
+    server = model(answer)
+    run = bench.finish(bench.ask(files=["pay.py"]))
+    document, (request,) = run.brief(), (r["body"] for r in server.decider_requests)
+    assert document.keys() == {"conversationId", "runId", "status", "report", "receipt", "manifest"}
+    assert re.fullmatch("run_[0-9a-f]{32} conv_[0-9a-f]{32}", f"{run.id} {run.conversation_id}")
+    assert document["report"]["findings"][0]["evidenceStatus"] == "relocated"
+    receipt = document["receipt"]
+    assert receipt["resultSha256"] == hashlib.sha256(answer["text"].encode()).hexdigest()
+    assert (
+        receipt["promptSha256"]
+        == hashlib.sha256(request["input"].partition("\n\n<<< ")[0].encode()).hexdigest()
+    )
+    assert receipt["providerRunId"] == receipt["providerConversationId"] in server.stored
+    assert (request["background"], request["store"], request["model"]) == (True, True, "gpt-5.6")
+    assert request["text"]["format"]["name"] == "gpt_control_review"
+
+    write(bench.project, {"pay.py": "edited"})
+    audit = bench.client.verify(run.id, receipt)
+    assert (audit.ok, audit.changed_since) == (True, ["pay.py"])
+    assert not bench.client.verify(run.id, {**receipt, "model": "another"}).ok
+    bench.sql(
+        "UPDATE runs SET progress = replace(progress::text, 'request_changes', 'approve')::jsonb"
+    )
+    assert not bench.client.verify(run.id).ok
+
+
+def test_invariant_12_a_review_sends_the_bytes_of_its_manifest_and_nothing_else(bench, model):
+    server = model(reviews())
+    run = bench.ask(files=["pay.py"])
+    write(bench.project, {"pay.py": "changed after it was hashed"})
+    bench.finish(run)
+    (sent,) = inputs(server)
+    assert "2|     return a - b" in sent
+    assert not any(words in sent for words in ("changed after", "notes", str(bench.project)))
+
+
+def test_invariant_12_twenty_concurrent_turns_arrive_in_order_across_redis_wipes(bench, model):
+    server = model(OK)
+    first = chat(bench, "first")
+    with ThreadPoolExecutor(6) as pool:
+        runs = list(pool.map(lambda n: chat(bench, f"turn {n}", after=first), range(20)))
+        assert len(bench.sql("SELECT * FROM jobs")) == 1
+
+        def work(_):
+            while bench.sql("SELECT 1 FROM jobs"):
+                bench.worker.work(KINDS)
+                bench.redis.flushall()
+
+        list(pool.map(work, range(4)))
+    submitted = [
+        row[0]["run_id"]
+        for row in bench.sql(
+            "SELECT payload FROM events WHERE type = 'run.submitted' ORDER BY cursor"
+        )
+    ]
+    text_of = {first.id: "first", **{run.id: f"turn {n}" for n, run in enumerate(runs)}}
+    assert inputs(server) == [text_of[run_id] for run_id in submitted]
+    assert [r["body"].get("previous_response_id") for r in server.decider_requests] == [
+        None,
+        *server.stored,
+    ][:-1]
+
+
+def test_separate_conversations_run_in_parallel(bench, model):
+    server = model({**OK, "gate": threading.Barrier(3, timeout=60)})
+    runs = [chat(bench, "Hello") for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        assert [run.status for run in pool.map(bench.finish, runs)] == ["completed"] * 3
+    assert len(server.decider_requests) == 3
+
+
+@pytest.mark.parametrize("wipe", [False, True])
+def test_invariant_12_a_turn_waits_for_a_cancelled_one_that_is_still_running(bench, model, wipe):
+    gate = threading.Event()
+    server = model({**OK, "gate": gate}, OK)
+    first = chat(bench, "first")
+    second = chat(bench, "second", after=first)
+    bench.sweep_until(bench.engine.leases.settled)
+    with ThreadPoolExecutor() as pool:
+        try:
+            pool.submit(bench.worker.work, KINDS)
+            eventually(lambda: server.decider_requests)
+            bench.client.reviews.cancel(first.id)
+            if wipe:
+                bench.redis.flushall()
+            assert bench.worker.work(KINDS), "the second turn's job is claimed, and given back"
+            assert (inputs(server), bench.sql("SELECT worker FROM jobs")) == (["first"], [(None,)])
+        finally:
+            gate.set()
+    assert bench.finish(second).status == "completed"
+    assert bench.client.reviews.get(first.id).status == "cancelled"
+
+
+def test_cancel_is_final_and_stops_the_response_at_the_provider(bench, model):
+    server = model({**OK, "pending": threading.Event()})
+    run = chat(bench, "Hello")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(bench.worker.work, KINDS)
+        eventually(lambda: bench.client.reviews.get(run.id).provider_run_id)
+        assert bench.client.reviews.cancel(run.id).status == "cancelled"
+    assert server.cancelled == list(server.stored)
+
+    late = chat(bench, "Hello")
+    ticket = bench.claim()
+    bench.client.reviews.cancel(late.id)
+    with pytest.raises(Fenced):
+        bench.engine.report(ticket, RunAnswered(outcome=Outcome()))
+
+
+def test_close_cancels_what_waits_and_says_what_stays(bench, model):
+    model(OK)
+    done = bench.finish(chat(bench, "first"))
+    waiting = chat(bench, "second", after=done)
+    closed = bench.client.reviews.close(done.conversation_id)
+    assert "30 days" in closed.retention
+    assert bench.client.reviews.close(done.conversation_id) == closed
+    assert [bench.client.reviews.cancel(run.id).status for run in (done, waiting)] == [
+        "completed",
+        "cancelled",
+    ]
+    with pytest.raises(Refused, match="is closed"):
+        chat(bench, "third", after=done)
+    with pytest.raises(NotFound, match="no conversation"):
+        bench.ask(conversation_id="../conv_x")
+
+
+def test_a_resubmission_with_the_same_key_is_the_same_run(bench, model):
+    model(reviews())
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: bench.ask(files=["pay.py"], idempotency_key="k"), range(4)))
+    (bench.project / "pay.py").unlink()
+    assert {run.id for run in runs} == {bench.ask(files=["pay.py"], idempotency_key="k").id}
+    assert len(bench.sql("SELECT * FROM conversations")) == 1
+    with pytest.raises(Refused, match="another request"):
+        bench.ask("Something else?", idempotency_key="k")
+
+
+def test_invariant_13_every_paid_request_needs_its_own_confirmation(bench, model):
+    with pytest.raises(Refused, match="--api-confirmed"):  # before it is found to have no key
+        bench.ask(api_confirmed=False)
+    server = model(OK)
+    first = bench.finish(chat(bench, "first"))
+    with pytest.raises(Refused, match="--api-confirmed"):
+        chat(bench, "second", after=first, transport=None, api_confirmed=False)
+    with pytest.raises(Refused, match="--api-confirmed"):
+        bench.submit(reviewer="responses")
+    with pytest.raises(Refused, match="--api-confirmed"):
+        bench.client.reviews.submit_panel(Ask(text="?"), ["codex", "responses"])
+    assert (inputs(server), bench.sql("SELECT * FROM jobs")) == (["first"], [])
+
+
+def test_invariant_13_a_transport_is_never_swapped(bench, model):
+    model(OK)
+    with pytest.raises(Unavailable, match="ANTHROPIC_API_KEY"):
+        bench.ask(transport="claude")
+    first = chat(bench, "first")
+    with pytest.raises(Refused, match="is on `responses`"):
+        chat(bench, "second", after=first, transport="codex")
+    assert bench.ask(transport=None).receipt.provider == "codex"
+
+
+def test_with_nothing_set_up_the_error_lists_the_options(bench):
+    with pytest.raises(Unavailable, match=r"OPENAI_API_KEY.*Chrome Bridge.*claude"):
+        bench.ask(transport=None)
+    assert bench.client.reviews.diagnose()["preferred"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("crash_in", "status"), [("_await", "completed"), ("_accept", "needs_user")]
+)
+def test_after_a_crash_a_paid_request_is_fetched_or_raised_but_never_resent(
+    bench, model, monkeypatch, crash_in, status
+):
+    def crash(*_):
+        raise Crash
+
+    server = model(reviews())
+    run = bench.ask(files=["pay.py"])
+    with monkeypatch.context() as patch:
+        patch.setattr(Background, crash_in, crash)
+        with pytest.raises(Crash):
+            bench.worker.work(KINDS)
+    assert bench.finish(run).status == status
+    assert len(server.decider_requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "status", "words"),
+    [
+        ({"refusal": "No."}, "failed", "refused: No."),
+        ({"text": '{"verdict": "appr', "incomplete": True}, "failed", "max_output_tokens"),
+        ({"text": " "}, "failed", "is empty"),
+        ({"status": 401}, "failed", "OPENAI_API_KEY"),
+        ({"status": 500}, "needs_user", "may have been billed"),
+        ({"hang_up": True}, "needs_user", "may have been billed"),
+    ],
+    ids=["refusal", "truncated", "empty", "401", "500", "no answer"],
+)
+def test_invariant_14_a_failure_names_its_cause_pays_no_more_and_is_no_approval(
+    bench, model, step, status, words
+):
+    server = model(step, reviews())
+    run = bench.finish(bench.ask(files=["pay.py"]))
+    assert (run.status, len(server.decider_requests)) == (status, 1)
+    assert words in run.error
+    assert run.brief()["retryable"] is (words == "is empty")
+    assert run.report.fails(Severity.CRITICAL)
+
+
+def test_a_request_that_was_turned_away_is_sent_again(bench, model):
+    no_background = {"status": 400, "message": "Unknown parameter: background"}
+    server = model({"status": 429}, no_background, reviews())
+    assert bench.finish(bench.ask()).result.verdict == "approve"
+    assert [r["body"].get("background") for r in server.decider_requests] == [True, True, None]
+
+
+@pytest.mark.parametrize(
+    ("second", "status"), [(reviews(finding()), "completed"), ({"text": "Still prose."}, "failed")]
+)
+def test_an_unparsable_answer_is_kept_and_repaired_once(bench, model, second, status):
+    server = model({"text": "It subtracts, I think."}, second, reviews())
+    run = bench.finish(bench.ask(files=["pay.py"]))
+    assert (run.status, run.unparsable_text, run.result_text) == (
+        status,
+        "It subtracts, I think.",
+        second["text"],
+    )
+    assert (len(server.decider_requests), run.receipt.tokens) == (2, 220)
+    assert run.provider_run_id in server.stored
+
+
+def test_a_follow_up_may_cite_a_file_that_was_sent_earlier(bench, model):
+    model(reviews(), reviews(finding()))
+    first = bench.finish(bench.ask(files=["pay.py"]))
+    second = bench.finish(bench.ask("Are you sure?", conversation_id=first.conversation_id))
+    assert second.result.findings[0].evidence_status == "verified"
+
+
+def test_invariant_14_field_case_13_a_review_of_part_of_a_diff_is_never_an_approval(bench, model):
+    model(reviews())
+    assert bench.finish(bench.ask(diff="HEAD")).result.verdict == "approve"
+    write(bench.project, {"big.txt": "line\n" * 100_000})
+    report = bench.finish(bench.ask(diff="HEAD")).result
+    assert report.verdict == "inconclusive"
+    assert "big.txt" in report.caveats[0]
