@@ -3,18 +3,23 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, ConfigDict, Field
+from redis import RedisError
 
 from relay import limits, runs
+from relay.contracts.config import TypedScope
 from relay.contracts.conversation import ConversationTerms, Kind, Record, Transport
+from relay.contracts.scopes import Boundary
 from relay.contracts.values import Text, Value, timestamp
 from relay.engine import Engine
 from relay.errors import LimitExceeded, Refused, RelayError, Unavailable
-from relay.jobs import routing
+from relay.files import printable
+from relay.jobs import outbox, routing
 from relay.machines import conversation as machine
 from relay.providers import registry
 from relay.providers.chrome_bridge import ChromeBridge
@@ -23,10 +28,10 @@ from relay.reviews.attachments import Guards
 from relay.runs import Parcel, Run
 from relay.store import conversations
 from relay.store.database import DatabaseDown
+from relay.workspace.snapshot import workspace_key
 
 POLL_SECONDS = 0.1
 OUTAGE_SECONDS = 120
-IMAGES = "~/.gpt-control/generated"
 Name = Annotated[Text, Field(max_length=4096)]
 RETENTION = {
     Transport.CHROME_BRIDGE: "The chat and its uploads stay in your ChatGPT account.",
@@ -38,14 +43,21 @@ RETENTION = {
 }
 
 
+def _spelled(file: object) -> object:
+    return str(file) if isinstance(file, Path) else file
+
+
 class Ask(Value):
     """A request to another model. `text` is the question of a review, or the prompt of a chat."""
 
+    model_config = ConfigDict(extra="forbid")
+
     text: Text
     kind: Kind = "consult"
-    files: tuple[Name, ...] = ()
+    files: tuple[Annotated[Name, BeforeValidator(_spelled)], ...] = ()
     diff: Name | None = None
     staged: bool = False
+    exclude: tuple[TypedScope, ...] = ()
     transport: Transport | None = None
     model: Name | None = None
     conversation_id: Name | None = None
@@ -81,15 +93,23 @@ def pack(ask: Ask, confines: Sequence[Path] | None = None) -> Parcel:
         raise LimitExceeded(
             f"The text is over {limits.spell(limits.QUESTION)}. Attach long material as files."
         )
-    root = ask.workspace_root.resolve()
+    root = Path() if "\0" in str(ask.workspace_root) else ask.workspace_root.resolve()
+    if not root.is_absolute() or printable(str(root)) != str(root):
+        raise Refused("The workspace root's path is not valid UTF-8. Rename the folder.")
     guards = Guards(root, ask.allow_outside_workspace, ask.allow_sensitive_files, confines)
     guards.confine(root)
     if not root.is_dir():
         raise Refused(f"The workspace root {root} is no folder.")
+    if (output_dir := _output_dir(ask)) and not Path(output_dir).is_relative_to(_images()):
+        guards.confine(Path(output_dir))
     bundle = attachments.collect(ask.files, guards)
     if ask.diff or ask.staged:
+        changed, excluded = (
+            diffs.in_repository(root, ask.diff, staged=ask.staged),
+            Boundary(forbidden=ask.exclude),
+        )
         bundle = diffs.bundle(
-            diffs.in_repository(root, ask.diff, staged=ask.staged), guards, bundle
+            (c for c in changed if not excluded.objection(c.path)), guards, bundle
         )
     return Parcel.of(ask.kind, ask.text, bundle)
 
@@ -100,20 +120,39 @@ class Broker:
     user: str
     await_runner: Callable[[], None]
 
-    def submit(
-        self, ask: Ask, parcel: Parcel | None = None, *, confines: Sequence[Path] | None = None
-    ) -> Run:
+    def submit(self, ask: Ask, parcel: Parcel | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
+        settings, parcel, key = self.engine.settings, parcel or pack(ask), _key(ask)
+        request = parcel.request(
+            settings.home.machine_id,
+            settings.base_urls(),
+            model=ask.model,
+            timeout=ask.timeout,
+            output_dir=_output_dir(ask),
+            asked_of=(ask.transport, ask.conversation_id),
+        )
         with self.engine.database.begin() as connection:
-            run_id = runs.earlier(connection, _key(ask), runs.fingerprint(ask.kind, ask.text))
+            run_id = runs.earlier(connection, key, request)  # it needs no transport to be ready
         return self.get(
-            run_id or self._enqueue(ask, parcel or pack(ask, confines), self.route(ask))
+            run_id
+            or runs.submit(
+                self.engine,
+                self.route(ask),
+                parcel,
+                request,
+                api_confirmed=ask.api_confirmed,
+                key=key,
+            )
         )
 
     def submit_panel(
         self, ask: Ask, transports: Sequence[Transport], parcel: Parcel | None = None
     ) -> list[Run]:
         """The same bytes go to each member. If one cannot be asked, none is."""
+        if ask.model or ask.conversation_id:
+            raise Refused(
+                "A panel cannot name a model or a conversation: each belongs to one transport."
+            )
         key, parcel = ask.idempotency_key, parcel or pack(ask)
         members = [
             ask.but(transport=t, idempotency_key=key and f"{key}:{t}")
@@ -142,9 +181,22 @@ class Broker:
 
     def cancel(self, run_id: str) -> Run:
         """Final: no later answer is taken. A run that has ended is returned as it is."""
-        cancelled = machine.RunCancelled(by=self.user, run_id=run_id)
-        self.engine.request(self.get(run_id).conversation_id, cancelled, key=run_id)
+        before = self.get(run_id)
+        with self.engine.database.begin() as connection:
+            holder = outbox.holder(connection, before.conversation_id)
+        self.engine.request(
+            before.conversation_id, machine.RunCancelled(by=self.user, run_id=run_id), key=run_id
+        )
+        with suppress(RelayError, RedisError):  # a live holder tells the provider itself
+            if not before.status.final and (holder is None or self.engine.leases.lapsed([holder])):
+                self._abandon(run_id)
         return self.get(run_id)
+
+    def workspace_of(self, name: str) -> Path:
+        """Where a run's or a conversation's files came from."""
+        if name.startswith("run_"):
+            return Path(self.get(name).attachment_manifest.workspace_root)
+        return Path(self._load(name).terms.workspace_root)
 
     def close(self, conversation_id: str) -> Conversation:
         """Cancel its unfinished runs and close its browser tab. Nothing is deleted anywhere."""
@@ -262,13 +314,15 @@ class Broker:
             )
         return Transport.CODEX
 
-    def _enqueue(self, ask: Ask, parcel: Parcel, terms: ConversationTerms) -> str:
-        settings = self.engine.settings
-        options = {"model": ask.model, "timeout": ask.timeout, "output_dir": _output_dir(ask)}
-        request = parcel.request(settings.home.machine_id, settings.base_urls(), **options)
-        return runs.submit(
-            self.engine, terms, parcel, request, api_confirmed=ask.api_confirmed, key=_key(ask)
-        )
+    def _abandon(self, run_id: str) -> None:
+        with self.engine.database.begin() as connection:
+            run = conversations.load_run(connection, run_id)
+        talk, settings = self._load(run.conversation_id), self.engine.settings.current()
+        if run.progress.mark:
+            provider = registry.provider(
+                talk.terms.transport, settings.with_base_urls(run.request.base_urls)
+            )
+            provider.abandon(talk.state.thread, run.progress.mark)
 
     def _runners(self) -> list[routing.Runner]:
         self.await_runner()
@@ -287,14 +341,18 @@ def _key(ask: Ask) -> str | None:
     """A key holds within one workspace, and cannot collide with the review gate's."""
     return (
         ask.idempotency_key
-        and f"{runs.fingerprint('chat', str(ask.workspace_root.resolve()))}:{ask.idempotency_key}"
+        and f"{workspace_key(ask.workspace_root.resolve())}:{ask.idempotency_key}"
     )
+
+
+def _images() -> Path:
+    return (Path.home() / ".gpt-control" / "generated").resolve()
 
 
 def _output_dir(ask: Ask) -> str | None:
     if ask.kind != "image":
         return None
-    images = Path(IMAGES).expanduser().resolve()
+    images = _images()
     folder = (images / os.path.expanduser(ask.output_dir or "")).resolve()
     if not (folder.is_relative_to(images) or ask.allow_external_output):
         raise Refused(f"{folder} is outside {images}. allow_external_output writes there anyway.")

@@ -87,10 +87,12 @@ class Client:
         return Broker(self.engine, _user(), self.await_runner)
 
     def delegate(
-        self, task: Path | str, folder: Path = Path(), options: Options | None = None
+        self, task: Path | str, folder: Path | str = ".", options: Options | None = None
     ) -> str:
         """Submit a contract's file or an objective, and return the workflow's id."""
-        return self.submit(submission.prepare(task, folder, options or Options(), self.settings))
+        return self.submit(
+            submission.prepare(task, Path(folder), options or Options(), self.settings)
+        )
 
     def submit(self, draft: submission.Draft) -> str:
         options = draft.options
@@ -229,10 +231,10 @@ class Client:
         with self.database.begin() as connection:
             return views.one_attention(connection, attention_id)
 
-    def apply(self, run_id: str, folder: Path, *, unaccepted: bool = False) -> list[str]:
+    def apply(self, run_id: str, folder: Path | str, *, unaccepted: bool = False) -> list[str]:
         """Write the workflow's change to the workspace at `folder`, and return its paths."""
         found, home = self._load(run_id), self.settings.home
-        terms, state, root = found.terms, found.state, submission.find_workspace(folder)
+        terms, state, root = found.terms, found.state, submission.find_workspace(Path(folder))
         if (work := state.work) is None:
             raise Refused(f"{run_id} has no change to apply.")
         if not (unaccepted or (state.ending and state.ending.status is Status.COMPLETED)):

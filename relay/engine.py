@@ -55,11 +55,15 @@ class Engine:
         self.leases.redis.close()
         self.database.close()
 
-    def create(self, name: str, draft: Callable[[str], Terms], contract: bytes) -> str:
+    def create(
+        self, name: str, draft: Callable[[str], Terms], contract: bytes, *, once: bool = False
+    ) -> str:
         """Start a workflow as `name`, or as `name-2`, `name-3`… when the task has run before."""
         with self.database.begin() as connection:
             terms, number = draft(name), 1
             while not owners.add(connection, terms.run_id):
+                if once:
+                    return name
                 number = max(number, workflows.count_runs(connection, name, terms.task_id)) + 1
                 terms = draft(f"{name}-{number}")
             workflows.add(
@@ -155,7 +159,7 @@ class Engine:
         if effects.halt or effects.job:
             outbox.drop(connection, subject.id)
         if effects.job:
-            self._enqueue(transaction, effects.job)
+            self._enqueue(transaction, effects.job, watched=generation is None)
         if effects.wakes:
             outbox.wake(connection, effects.wakes, Stage.REVIEW)
             transaction.rings.append((Stage.REVIEW, [routing.CONTROL]))
@@ -167,11 +171,12 @@ class Engine:
         for kind, queues in transaction.rings:
             self.doorbell.ring(kind, queues)
 
-    def _enqueue(self, transaction: Transaction, job: NewJob) -> None:
+    def _enqueue(self, transaction: Transaction, job: NewJob, *, watched: bool) -> None:
+        """A person is told at once that no runner fits. Otherwise that is left to the sweep."""
         connection, subject = transaction.connection, transaction.subject
         transaction.job_id = outbox.add(connection, subject.id, job.kind, job.needs, job.delay)
         live = self.live_runners(connection) if routing.RUNNER in job.needs else []
-        if not (queues := routing.queues(job.needs, live)):
+        if not (queues := routing.queues(job.needs, live)) and watched:
             missing = events.CapabilityMissing(reason=subject.explain(live))
             self.advance(transaction, missing, "relay", f"unmatched:{transaction.job_id}")
         elif not job.delay:

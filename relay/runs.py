@@ -19,7 +19,7 @@ from relay.contracts.conversation import (
 )
 from relay.contracts.receipt import digest_of
 from relay.contracts.review import Report
-from relay.contracts.values import timestamp
+from relay.contracts.values import listing, timestamp
 from relay.engine import Engine, Transaction
 from relay.errors import Refused
 from relay.machines.conversation import RunStatus, RunSubmitted
@@ -37,19 +37,17 @@ class Parcel:
     prompt: str
     bundle: Bundle
     manifest: Manifest
-    question_sha256: str
 
     @classmethod
     def of(cls, kind: Kind, text: str, bundle: Bundle) -> "Parcel":
         manifest = bundle.manifest
         whole = prompt.compose(text, bundle, manifest) if kind == "consult" else text
-        return cls(kind, whole, bundle, manifest, fingerprint(kind, text))
+        return cls(kind, whole, bundle, manifest)
 
     def request(self, machine: str, base_urls: dict[str, str], **options: object) -> Request:
         return Request(
             kind=self.kind,
             prompt_sha256=hashlib.sha256(self.prompt.encode()).hexdigest(),
-            question_sha256=self.question_sha256,
             manifest=self.manifest,
             context=tuple(a.name for a in self.bundle.attachments if not a.essential),
             omissions=self.bundle.omissions,
@@ -102,7 +100,7 @@ class Run(Record):
     @property
     def report(self) -> Report:
         """The review; or, if there is none, an inconclusive one that says why."""
-        cause = f"The review is {self.status}. {self.error or ''}".strip()
+        cause = f"The run's status is `{self.status}`. {self.error or ''}".strip()
         return self.result or Report(
             verdict="inconclusive", summary="No review was given.", caveats=(cause,)
         )
@@ -121,21 +119,18 @@ class Run(Record):
         return {names.get(key, key): whole[key] for key in (*kept, *text) if key in whole}
 
 
-def fingerprint(kind: Kind, text: str) -> str:
-    return hashlib.sha256(f"{kind}\0{text}".encode()).hexdigest()
-
-
 def new_id(prefix: str) -> str:
     return f"{prefix}_{uuid.uuid4().hex}"
 
 
-def earlier(connection: Connection, key: str | None, question_sha256: str) -> str | None:
-    """The run that was submitted under this key, if one was."""
+def earlier(connection: Connection, key: str | None, request: Request) -> str | None:
+    """The run that was submitted under this key. Its verdict must not pass for other files'."""
     if key is None or (found := conversations.run_with_key(connection, key)) is None:
         return None
-    if found.request.question_sha256 != question_sha256:
+    if found.request.identity != request.identity:
         raise Refused(
-            f"That idempotency key belongs to {found.progress.id}, another request. Use a new key."
+            f"That idempotency key belongs to {found.progress.id}, which has another question, "
+            "other files or other settings. Look at that run, or use a new key."
         )
     return found.progress.id
 
@@ -152,7 +147,7 @@ def submit(
 ) -> str:
     """Queue a run, opening its conversation if that is new."""
     with engine.database.begin() as connection:
-        if run_id := earlier(connection, key, request.question_sha256):
+        if run_id := earlier(connection, key, request):
             return run_id
         run_id = new_id("run")
         conversations.add(connection, terms)
@@ -242,3 +237,19 @@ def citable(connection: Connection, stored: conversations.StoredRun) -> dict[str
         if run.progress.id == stored.progress.id or run.progress.outcome.answer:
             found |= files(connection, stored.conversation_id, run.request.manifest)
     return found
+
+
+def unseen(connection: Connection, stored: conversations.StoredRun) -> tuple[str, ...]:
+    """Caveats on the files that a turn is about: its own, or else those that were sent last."""
+    caveats: tuple[str, ...] = ()
+    for run in conversations.runs_until(connection, stored):
+        omissions, outcome = run.request.omissions, run.progress.outcome
+        if not run.request.manifest.files:
+            continue
+        caveats = (
+            *([f"Not sent: {listing(omissions, 100)}."] if omissions else []),
+            *outcome.caveats,
+        )
+        if not (outcome.answer or run.progress.id == stored.progress.id):
+            caveats = (f"The files of {run.progress.id} may never have arrived. Send them again.",)
+    return caveats

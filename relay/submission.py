@@ -68,7 +68,7 @@ def prepare(task: Path | str, folder: Path, options: Options, settings: Settings
     config = load_config(root)
     source = str(task) if isinstance(task, Path) else "the task"
     parsed, contract = (
-        _read_contract(task) if isinstance(task, Path) else _from_objective(task, options)
+        _read_contract(task) if isinstance(task, Path) else _from_objective(task, options, root)
     )
     options = _with_executor(options, parsed, source)
     policy = resolve(config, options, parsed, source)
@@ -111,7 +111,9 @@ def submit(engine: Engine, draft: Draft, reviewer: Transport | None) -> str:
             delivery=options.deliver,
         )
 
-    return engine.create(f"W-{slug(draft.policy.task_id)}", terms, draft.contract)
+    return engine.create(
+        f"W-{slug(draft.policy.task_id)}", terms, draft.contract, once=bool(options.idempotency_key)
+    )
 
 
 def slug(task_id: str) -> str:
@@ -142,9 +144,13 @@ def _read_contract(file: Path) -> tuple[Task, bytes]:
     return documents.validate(Task, documents.parse_json(data, str(file)), str(file)), data
 
 
-def _from_objective(objective: str, options: Options) -> tuple[Objective, bytes]:
+def _from_objective(objective: str, options: Options, root: Path) -> tuple[Objective, bytes]:
     """What stands in for a contract is the objective, with the flags that came with it."""
-    document = {"id": secrets.token_hex(4), "objective": objective}
+    same = hashlib.sha256(ascii((root, objective, options)).encode()).hexdigest()[:16]
+    document = {
+        "id": same if options.idempotency_key else secrets.token_hex(4),
+        "objective": objective,
+    }
     task = documents.validate(Objective, document, "the task")
     return (
         task,

@@ -11,6 +11,7 @@ from relay.machines.state import Attempt
 from relay.store import events, workflows
 from relay.store.redaction import Redactor
 from relay.store.tables import attention as attention_table
+from relay.store.tables import conversations, runs
 from relay.store.tables import workflows as workflows_table
 
 Document = dict[str, Any]
@@ -39,7 +40,25 @@ def overview(connection: Connection, limit: int) -> Document:
         for row in rows
     ]
     waiting = select(func.count()).where(attention_table.c.resolved_at.is_(None))
-    return {"workflows": listed, "open_attention": connection.scalar(waiting)}
+    return {
+        "workflows": listed,
+        "runs": _latest_runs(connection, limit),
+        "open_attention": connection.scalar(waiting),
+    }
+
+
+def _latest_runs(connection: Connection, limit: int) -> list[Document]:
+    query = select(
+        runs.c.id.label("run_id"),
+        runs.c.conversation_id,
+        runs.c.request["kind"].astext.label("kind"),
+        conversations.c.terms["transport"].astext.label("transport"),
+        runs.c.progress["status"].astext.label("status"),
+        runs.c.progress["outcome"]["report"]["verdict"].astext.label("verdict"),
+        runs.c.updated_at,
+    ).join(conversations, conversations.c.id == runs.c.conversation_id)
+    rows = connection.execute(query.order_by(runs.c.created_at.desc()).limit(limit)).mappings()
+    return [{**row, "updated_at": timestamp(row["updated_at"])} for row in rows]
 
 
 def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int) -> Document:

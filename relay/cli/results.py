@@ -59,7 +59,7 @@ def verify(call: Call, target: str) -> None:
 
     FILE holds a receipt, or what `relay run` or `relay review` printed with --json.
     """
-    is_file = os.path.isfile(target) or not target.startswith(("W-", "run_"))
+    is_file = os.path.isfile(target) or not target.startswith(("W-", "run_", "conv_"))
     receipt = _receipt_in(Path(target)) if is_file else None
     with call.connect() as client:
         audit = client.verify(_id_in(receipt) if receipt else target, receipt)

@@ -1,5 +1,6 @@
 """`relay review`, `relay chat` and `relay conversation`."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.review import Report, Severity
 from relay.machines.conversation import RunStatus
-from relay.reviews import formats, panel
+from relay.reviews import diffs, formats, panel
 from relay.reviews.prompt import DEFAULT_QUESTION
 from relay.runs import Run
 
@@ -25,7 +26,7 @@ conversation = click.Group(
     "conversation", help="Show, wait for or cancel a run; close a conversation."
 )
 format_option = click.option(
-    "--format", "style", type=click.Choice(["text", "markdown", "sarif"]), default="text"
+    "--format", "style", type=click.Choice(["text", "markdown", "json", "sarif"]), default="text"
 )
 fail_on_option = click.option(
     "--fail-on",
@@ -71,6 +72,7 @@ def asking(command: Command) -> Command:
 @click.option("--question", help="What to look at. - reads it from stdin.")
 @click.option("--diff", metavar="BASE", help="What has changed since the branch left BASE.")
 @click.option("--staged", is_flag=True, help="What is staged.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Is no part of the diff. Repeats.")
 @click.option(
     "--transport", "transports", multiple=True, type=TRANSPORTS, help="Repeat it for a panel."
 )
@@ -89,10 +91,9 @@ def review(
     """Have another model review files or a diff. Each finding's quote is checked against them."""
     if not (flags["files"] or flags["diff"] or flags["staged"] or question):
         raise click.UsageError("Name files, --diff BASE or --staged; or ask a --question.")
-    if call.json and style != "text":
-        raise click.UsageError("--json and --format each choose the output. Give one.")
-    if len(set(transports)) > 1 and flags["conversation_id"]:
-        raise click.UsageError("A conversation has one transport, so it cannot be a panel.")
+    if flags["diff"] or flags["staged"]:  # as with `git diff`, the change is the whole repository's
+        flags["files"] = [os.path.abspath(file) for file in flags["files"]]
+        flags["workspace_root"] = diffs.top_of(Path.cwd())
     text = DEFAULT_QUESTION if question is None else text_argument(question)
     _ask(call, {**flags, "text": text}, transports, style, fail_on)
 
@@ -158,7 +159,7 @@ def _ask(
     dry_run, detach = flags.pop("dry_run"), flags.pop("detach")
     if detach and fail_on:
         raise click.UsageError("--fail-on needs the result, so it cannot go with --detach.")
-    ask = parse_flags(broker.Ask, {**flags, "workspace_root": Path.cwd()})
+    ask = parse_flags(broker.Ask, {"workspace_root": Path.cwd(), **flags})
     parcel, members = broker.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
     if dry_run and call.json:
         return terminal.print_json(
@@ -197,7 +198,7 @@ def _awaited(client: Client, run_ids: list[str]) -> list[Run]:
 
 def _present(call: Call, client: Client, runs: list[Run], style: str, fail_on: str | None) -> None:
     first, report = runs[0], _report(runs)
-    if call.json:
+    if call.json or style == "json":
         terminal.print_json(_document(runs))
     elif style == "sarif":
         terminal.print_json(formats.sarif(report))
@@ -209,7 +210,7 @@ def _present(call: Call, client: Client, runs: list[Run], style: str, fail_on: s
         terminal.say(first.result_text or "")
     for run in runs:
         if run.status is not RunStatus.COMPLETED:
-            terminal.say(f"relay: {run.id} is {run.status}. {run.error or ''}", err=True)
+            terminal.say(f"relay: {run.id}: {run.status}. {run.error or ''}", err=True)
     statuses = {run.status for run in runs}
     if statuses & {RunStatus.FAILED, RunStatus.CANCELLED} or (
         fail_on and report.fails(Severity(fail_on))

@@ -42,7 +42,7 @@ AMOUNT = click.IntRange(min=1)
 @click.option("--review", is_flag=True, help="Have another model review the verified change.")
 @click.option(
     "--reviewer",
-    type=click.Choice([t.value for t in Transport]),
+    type=click.Choice([t.value for t in Transport if t is not Transport.ORACLE_BROWSER]),
     metavar="TRANSPORT",
     help="Review with this transport.",
 )

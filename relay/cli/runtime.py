@@ -45,7 +45,14 @@ def status(call: Call, limit: int) -> None:
         )
         for w in found["workflows"]
     ]
-    return terminal.table(rows, coloured=1)
+    terminal.table(rows, coloured=1)
+    if found["runs"]:
+        terminal.say("\nReviews and chats", bold=True)
+    runs = [
+        (r["run_id"], r["verdict"] or r["status"], r["transport"], r["conversation_id"])
+        for r in found["runs"]
+    ]
+    return terminal.table(runs)
 
 
 @runtime.command()

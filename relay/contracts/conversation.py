@@ -97,8 +97,6 @@ class Request(Value):
 
     kind: Kind
     prompt_sha256: str
-    question_sha256: str
-    """Of what the caller wrote, by which a resubmission is told from another request."""
     manifest: Manifest
     context: tuple[str, ...] = ()
     """Attachments that only give context to a diff."""
@@ -109,3 +107,10 @@ class Request(Value):
     output_dir: str | None = None
     machine: str
     base_urls: dict[str, str]
+    asked_of: tuple[str | None, str | None] = (None, None)
+    """The transport and the conversation, as far as the caller named them."""
+
+    @property
+    def identity(self) -> object:
+        """What a resubmission must share. The prompt of a chat does not list its files."""
+        return self.kind, self.prompt_sha256, self.manifest.sha256, self.model, self.asked_of

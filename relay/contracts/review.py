@@ -62,6 +62,9 @@ class Answer(Record):
 class Finding(Claimed):
     evidence_status: EvidenceStatus
     evidence_note: str | None = None
+    changed_file: str | None = None
+    changed_line: int | None = None
+    """For evidence in a diff, the place in the workspace that it is about."""
     agreed_by: tuple[str, ...] | None = None
     also: tuple[str, ...] | None = None
     """In a panel, what the other members say of the same lines."""
@@ -72,6 +75,8 @@ class Finding(Claimed):
 
     @property
     def place(self) -> str:
+        if self.changed_file:
+            return f"{self.changed_file}:{self.changed_line}"
         cited = self.evidence
         end = f"-{cited.line_end}" if cited.line_end != cited.line_start else ""
         return f"{cited.file}:{cited.line_start}{end}"

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from relay import limits
 from relay.contracts.authorization import Flag, capability_gap, flags_for
-from relay.contracts.config import CONFIG_FILE, Budget, Config, TypedScope
+from relay.contracts.config import CONFIG_FILE, Budget, Config, Table, TypedScope
 from relay.contracts.conversation import Transport
 from relay.contracts.scopes import Boundary
 from relay.contracts.task import Task
@@ -19,7 +19,7 @@ DEFAULT_DECISIONS = 8
 DEFAULT_REVIEWS = 3
 
 
-class Options(Value):
+class Options(Table):
     """The workflow layer: what the person who submits the task says about it."""
 
     allow: tuple[TypedScope, ...] = ()
@@ -35,6 +35,7 @@ class Options(Value):
     reviewer: Transport | None = None
     api_confirmed: bool = False
     deliver: Delivery = "apply"
+    idempotency_key: Text | None = None
     sandbox: bool = True
     budget: Budget = Budget()
 

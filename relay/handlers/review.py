@@ -8,16 +8,14 @@ from relay import runs
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.review import Review
 from relay.contracts.values import clip
-from relay.errors import Unavailable
 from relay.handlers.job import Job, persistently
-from relay.jobs import outbox, routing
+from relay.jobs import outbox
 from relay.machines import events
 from relay.reviews import diffs
 from relay.reviews.attachments import Bundle, Guards
 from relay.store import conversations
 
-# The run wakes the job when it ends. Looking in now and then notices a reviewer that has gone.
-LOOK_AGAIN_SECONDS = 60
+SLEEP_SECONDS = 3600  # the run wakes the job when it ends
 
 
 def run(job: Job) -> None:
@@ -31,10 +29,6 @@ def run(job: Job) -> None:
     )
     key = ":".join(map(str, asked))
     found = job.query(lambda connection: conversations.run_with_key(connection, key))
-    needs_runner = not reviewer.in_browser and not (found and found.progress.status.final)
-    problem = routing.transport_problem(reviewer, job.query(job.engine.live_runners))
-    if needs_runner and problem:
-        raise Unavailable(f"No runner can review with `{reviewer}`. {problem}")
     run_id = found.progress.id if found else _submit(job, key)
 
     def result_or_sleep(connection: Connection) -> runs.Run | None:
@@ -42,7 +36,7 @@ def run(job: Job) -> None:
         shown = runs.show(connection, run_id, job.engine.redactor)
         if shown.status.final:
             return shown
-        outbox.requeue(connection, job.ticket, LOOK_AGAIN_SECONDS)
+        outbox.requeue(connection, job.ticket, SLEEP_SECONDS)
         return None
 
     if ended := job.query(result_or_sleep):
@@ -80,8 +74,6 @@ def _submit(job: Job, key: str) -> str:
         machine=origin.machine,
     )
     request = parcel.request(origin.machine, origin.base_urls)
-    with job.engine.fenced(job.ticket):  # nothing is sent, or paid, for a cancelled workflow
-        pass
     run_id = persistently(
         lambda: runs.submit(
             job.engine,

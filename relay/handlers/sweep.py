@@ -16,8 +16,11 @@ MOST_RINGS = 1000
 
 
 def sweep(engine: Engine) -> None:
+    with engine.database.begin() as connection:
+        held = outbox.held_for(connection, engine.leases.seconds)
+    # Asked only once Postgres has answered: after its outage, runners too need time to be heard.
     if settled := engine.leases.settled():
-        _requeue_lost(engine)
+        _requeue_lost(engine, held)
     with engine.database.begin() as connection:
         backlog = outbox.backlog(connection)
         runners = engine.live_runners(connection) if backlog else []
@@ -32,9 +35,7 @@ def sweep(engine: Engine) -> None:
             engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
 
 
-def _requeue_lost(engine: Engine) -> None:
-    with engine.database.begin() as connection:
-        tickets = outbox.held_for(connection, engine.leases.seconds)
+def _requeue_lost(engine: Engine, tickets: set[outbox.Ticket]) -> None:
     lapsed = engine.leases.lapsed(tickets)
     if lapsed and not engine.leases.settled():  # wiped since this sweep began
         return

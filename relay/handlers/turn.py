@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from relay import runs
 from relay.contracts.conversation import Mark, Thread
-from relay.contracts.values import clip, listing
+from relay.contracts.values import clip
 from relay.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayError, TryLater
 from relay.handlers.job import Hold
 from relay.jobs import outbox
@@ -16,7 +16,7 @@ from relay.machines import conversation as machine
 from relay.providers import registry
 from relay.providers.base import Attachment, Provider, Reply, Turn
 from relay.reviews import evidence, prompt
-from relay.store import artifacts, conversations
+from relay.store import artifacts, conversations, workflows
 from relay.store.conversations import Conversation, StoredRun
 
 LOCK_RETRY_SECONDS = 0.25
@@ -37,9 +37,11 @@ def run(hold: Hold, keeper: Keeper) -> None:
         return hold.query(
             lambda connection: outbox.requeue(connection, hold.ticket, LOCK_RETRY_SECONDS)
         )
-    settings, request = hold.settings, stored.request
-    if request.machine == settings.home.machine_id:
-        settings = settings.with_base_urls(request.base_urls)
+    if stored.workflow_id and _has_ended(hold, stored.workflow_id):
+        cancelled = machine.RunCancelled(by=stored.workflow_id, run_id=stored.progress.id)
+        return hold.report(cancelled)
+    # On any machine: files that were meant for a local server must not go to the runner's own.
+    settings = hold.settings.with_base_urls(stored.request.base_urls)
     provider = registry.provider(talk.terms.transport, settings)
     try:
         if stored.progress.mark and not stored.progress.mark.accepted:
@@ -58,6 +60,13 @@ def run(hold: Hold, keeper: Keeper) -> None:
         trouble = machine.Trouble(message=str(error), code=error.code, retryable=error.retryable)
         return hold.report(machine.RunFailed(trouble=trouble, answer=said))
     return hold.report(_answered(hold, stored, reply))
+
+
+def _has_ended(hold: Hold, workflow_id: str) -> bool:
+    return (
+        hold.query(lambda connection: workflows.load(connection, workflow_id)).state.ending
+        is not None
+    )
 
 
 def _turn(hold: Hold, talk: Conversation, stored: StoredRun) -> Turn:
@@ -97,13 +106,15 @@ def _turn(hold: Hold, talk: Conversation, stored: StoredRun) -> Turn:
 
 
 def _answered(hold: Hold, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
-    omissions, report, problem = stored.request.omissions, None, None
+    report, problem = None, None
     caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
     if stored.request.kind == "consult":
         try:
             files = hold.query(lambda connection: runs.citable(connection, stored))
-            omitted = [f"Not sent: {listing(omissions, 100)}."] if omissions else []
-            report = evidence.report(reply.text, files).with_caveats(*omitted, *caveats)
+            unseen = hold.query(lambda connection: runs.unseen(connection, stored))
+            report = evidence.report(reply.text, files).with_caveats(
+                *dict.fromkeys((*unseen, *caveats))
+            )
         except InvalidInput as error:
             problem = clip(str(error), 1000)
     outcome = machine.Outcome(

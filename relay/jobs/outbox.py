@@ -111,12 +111,14 @@ def backlog(connection: Connection) -> list[Backlog]:
 
 
 def unnoticed(connection: Connection, needs: Sequence[str]) -> list[tuple[int, int, str]]:
-    """Due jobs with these needs whose workflow does not yet say that it waits for a runner."""
+    """Due jobs with these needs whose owner does not yet say that it waits for a runner."""
     query = (
         select(jobs.c.job_id, jobs.c.generation, jobs.c.owner)
-        .join(workflows, workflows.c.run_id == jobs.c.owner)
+        .outerjoin(workflows, workflows.c.run_id == jobs.c.owner)
         .where(
-            DUE, jobs.c.needs == list(needs), workflows.c.status != Status.WAITING_FOR_CAPABILITY
+            DUE,
+            jobs.c.needs == list(needs),
+            workflows.c.status.is_distinct_from(Status.WAITING_FOR_CAPABILITY),
         )
     )
     return [(job_id, generation, owner) for job_id, generation, owner in connection.execute(query)]

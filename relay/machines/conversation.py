@@ -153,6 +153,8 @@ def step(terms: ConversationTerms, state: ConversationState, event: events.Event
             return _fail(state, trouble, outcome=outcome.but(answer=answer or outcome.answer))
         case events.JobBlocked(reason=reason):
             return _fail(state, Trouble(message=reason, code="error"))
+        case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:
+            return _fail(state, Trouble(message=reason, code="unavailable", retryable=True))
         case events.JobDeferred(reason=reason):
             return _deferred(state, reason)
         case events.JobLost():
@@ -186,7 +188,7 @@ def _answered(terms: ConversationTerms, state: ConversationState, event: RunAnsw
             state, unparsable=event.outcome.answer, problem=event.problem, mark=None, **changes
         )
         return Step(repairing.state, repairing.runs, job=True)
-    message = f"The answer is no review, and is kept as it came: {event.problem}"
+    message = f"The answer is no review. It is kept as it came. ({event.problem})"
     return _fail(state, Trouble(message=message, code="unparsable"), **changes)
 
 
@@ -204,6 +206,9 @@ def _lost(state: ConversationState) -> Step:
     losses = state.queue[0].losses + 1
     if losses >= MAX_LOSSES:
         message = f"The run lost its worker {losses} times."
+        if state.queue[0].mark:
+            message += " Its request was sent, so look for the answer at the provider."
+            return _fail(state, Trouble(message=message, code="needs_user"))
         return _fail(state, Trouble(message=message, code="lost", retryable=True))
     return _go_on(state, losses=losses)
 

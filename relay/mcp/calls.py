@@ -15,6 +15,7 @@ from mcp.types import CallToolResult, ListRootsResult, TextContent
 
 from relay.client import Client
 from relay.errors import RelayError
+from relay.reviews.attachments import Guards
 from relay.settings import Settings
 
 T = TypeVar("T")
@@ -43,6 +44,9 @@ class Host:
         urls = [urlsplit(str(root.uri)) for root in declared.roots]
         return [*self.roots, *(Path(url2pathname(url.path)).resolve() for url in urls)]
 
+    def confine(self, folder: Path, declared: ListRootsResult) -> None:
+        Guards(folder, confines=self.reach(declared)).confine(folder)
+
     def folder(self, named: str | None) -> Path:
         return self.roots[0] / (named or "")
 
@@ -51,7 +55,7 @@ class Host:
     ) -> T:
         """Run `action` off the event loop. It is told how long it may still wait.
 
-        Some clients give up after 30 s, so every call returns sooner, with an id to ask again by.
+        Some clients give up after 30 s, so a wait ends sooner, with an id to ask again by.
         """
         started = time.monotonic()
 

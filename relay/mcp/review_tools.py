@@ -73,11 +73,17 @@ def register(server: MCPServer, host: Host) -> None:
 
         def action(client: Client, left: Callable[..., float]) -> Run:
             request = documents.validate(broker.Ask, fields, "the call")
-            run = client.reviews.submit(request, confines=host.reach(declared))
+            if request.conversation_id:
+                host.confine(client.reviews.workspace_of(request.conversation_id), declared)
+            run = client.reviews.submit(request, broker.pack(request, host.reach(declared)))
             return client.reviews.wait(run.id, left()) if wait else run
 
         run = await host.call(context, action)
         return _answer(run, run.brief())
+
+    def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> broker.Broker:
+        host.confine(client.reviews.workspace_of(name), declared)
+        return client.reviews
 
     @server.tool()
     @_asking
@@ -120,27 +126,37 @@ def register(server: MCPServer, host: Host) -> None:
         action: Literal["status", "wait", "result"],
         run_id: str,
         context: Context,
+        declared: DeclaredRoots,
         timeout_ms: Milliseconds | None = None,
     ) -> CallToolResult:
         """Look at a run, or wait for it. A wait can return before the run has ended; wait again."""
         run = await host.call(
             context,
-            lambda client, left: client.reviews.wait(
+            lambda client, left: reviews_of(client, run_id, declared).wait(
                 run_id, left(timeout_ms) if action == "wait" else 0
             ),
         )
         return _answer(run, run.document())
 
     @server.tool(annotations=DESTRUCTIVE)
-    async def gpt_run_cancel(run_id: str, context: Context) -> CallToolResult:
+    async def gpt_run_cancel(
+        run_id: str, context: Context, declared: DeclaredRoots
+    ) -> CallToolResult:
         """Cancel a run for good."""
-        run = await host.call(context, lambda client, _: client.reviews.cancel(run_id))
+        run = await host.call(
+            context, lambda client, _: reviews_of(client, run_id, declared).cancel(run_id)
+        )
         return _answer(run, run.document())
 
     @server.tool(annotations=DESTRUCTIVE)
-    async def gpt_conversation_close(conversation_id: str, context: Context) -> CallToolResult:
+    async def gpt_conversation_close(
+        conversation_id: str, context: Context, declared: DeclaredRoots
+    ) -> CallToolResult:
         """Close a conversation, and cancel its unfinished runs."""
-        closed = await host.call(context, lambda client, _: client.reviews.close(conversation_id))
+        closed = await host.call(
+            context,
+            lambda client, _: reviews_of(client, conversation_id, declared).close(conversation_id),
+        )
         return result(f"{closed.id} is closed. {closed.retention}", closed.document())
 
     @server.tool(annotations=READ_ONLY)

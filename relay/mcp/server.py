@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
 from relay import __version__
 from relay.mcp import review_tools, task_tools
@@ -12,12 +14,26 @@ from relay.settings import Settings
 
 INSTRUCTIONS = """\
 gpt_consult gets another model's review, with each finding's quote checked against the files. \
-relay_delegate hands a task to a sandboxed agent, and verifies the result. A call returns within \
+relay_delegate hands a task to a sandboxed agent, and verifies the result. A call waits for about \
 25 seconds; if the work is not finished, wait on its id with gpt_run or relay_workflow."""
 
 
+class Server(MCPServer):
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], *more: Any, **options: Any
+    ) -> Any:
+        """The SDK would drop a misspelt argument, and with it a scope or a file."""
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
+                raise ToolError(
+                    f"{name} has no parameter {unknown[0]!r}. It has: {', '.join(known)}."
+                )
+        return await super().call_tool(name, arguments, *more, **options)
+
+
 def create_server(settings: Settings, roots: Sequence[Path]) -> MCPServer:
-    server = MCPServer(
+    server = Server(
         "gpt-control", version=__version__, instructions=INSTRUCTIONS, log_level="WARNING"
     )
     for tools in (review_tools, task_tools):

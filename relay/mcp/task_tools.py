@@ -18,15 +18,11 @@ from relay.contracts.values import clip
 from relay.errors import Refused
 from relay.mcp.calls import DeclaredRoots, Host, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
-from relay.reviews.attachments import Guards
 
 LONGEST_PATCH = 200_000
 
 
 def register(server: MCPServer, host: Host) -> None:
-    def confine(folder: Path, declared: DeclaredRoots) -> None:
-        Guards(folder, confines=host.reach(declared)).confine(folder)
-
     @server.tool()
     async def relay_delegate(
         objective: str,
@@ -41,6 +37,9 @@ def register(server: MCPServer, host: Host) -> None:
         review: Annotated[bool, Field(description="Have another model review the change.")] = False,
         deliver: Literal["apply", "patch"] = "apply",
         workspace_root: str | None = None,
+        idempotency_key: Annotated[
+            str | None, Field(description="A repeat returns the same task.")
+        ] = None,
         wait: bool = True,
     ) -> CallToolResult:
         """Have a sandboxed agent do a task. Relay runs the checks itself before it delivers."""
@@ -48,10 +47,17 @@ def register(server: MCPServer, host: Host) -> None:
 
         def action(client: Client, left: Callable[..., float]) -> Workflow:
             options = documents.validate(
-                Options, {**fields, "review": review, "deliver": deliver}, "the call"
+                Options,
+                {
+                    **fields,
+                    "review": review,
+                    "deliver": deliver,
+                    "idempotency_key": idempotency_key,
+                },
+                "the call",
             )
             root = submission.find_workspace(host.folder(workspace_root))
-            confine(root, declared)
+            host.confine(root, declared)
             if not root.is_dir():
                 raise Refused(f"The workspace root {root} is no folder.")
             return client.wait(client.delegate(objective, root, options), left() if wait else 0)
@@ -68,7 +74,7 @@ def register(server: MCPServer, host: Host) -> None:
         """Look at a delegated task, wait for it, or get its patch. Attention is for a person."""
 
         def look(client: Client, left: Callable[..., float]) -> CallToolResult:
-            confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+            host.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
             if action != "diff":
                 return _answer(client.wait(run_id, left() if action == "wait" else 0))
             patch = clip(
@@ -86,7 +92,7 @@ def register(server: MCPServer, host: Host) -> None:
         """Cancel a delegated task for good."""
 
         def cancel(client: Client, left: Callable[..., float]) -> Workflow:
-            confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+            host.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
             client.cancel(run_id)
             return client.wait(run_id, 0)
 

@@ -15,6 +15,7 @@ from relay.providers import responses
 from relay.providers.base import Reply, Turn, quoted
 
 DEFAULT_TIMEOUT = 3600
+SHORTEST_REQUEST = 30  # giving up on one leaves its fate unknown
 QUICKEST_POLL, SLOWEST_POLL = 0.2, 2
 NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
@@ -30,7 +31,9 @@ class Background:
 
     def ask(self, turn: Turn) -> Reply:
         seconds = turn.timeout or DEFAULT_TIMEOUT
-        with responses.client(self.api_key, self.base_url, seconds) as client:
+        with responses.client(
+            self.api_key, self.base_url, max(seconds, SHORTEST_REQUEST)
+        ) as client:
             if turn.mark and turn.mark.provider_run_id:
                 response_id, response = turn.mark.provider_run_id, None
             else:
@@ -49,12 +52,17 @@ class Background:
         )
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
+        if mark.provider_run_id:
+            self._cancel(mark.provider_run_id)
+
+    def _cancel(self, response_id: str) -> bool:
         with (
-            responses.client(self.api_key, self.base_url, 10) as client,
+            responses.client(self.api_key, self.base_url, SHORTEST_REQUEST) as client,
             suppress(openai.APIError),
         ):
-            if mark.provider_run_id:
-                client.responses.cancel(mark.provider_run_id)
+            client.responses.cancel(response_id)
+            return True
+        return False
 
     def _send(self, client: openai.OpenAI, turn: Turn) -> Response:
         request: dict[str, Any] = {
@@ -110,13 +118,17 @@ class Background:
             if turn.stopped():
                 raise Fenced("The job was stopped.")
             if time.monotonic() > deadline:
-                self.abandon(None, Mark(provider_run_id=response_id))
+                if not self._cancel(response_id):
+                    raise NeedsUser(
+                        f"{response_id} is late, and could not be cancelled. "
+                        "It may still be billed."
+                    )
                 raise NoAnswer(
                     f"{response_id} did not finish in time, and was cancelled.", retryable=True
                 )
             try:
                 response = responses.checked(
-                    client.responses.retrieve(response_id, timeout=30), self.base_url
+                    client.responses.retrieve(response_id, timeout=SHORTEST_REQUEST), self.base_url
                 )
             except openai.APIError as error:
                 if not (failure := responses.translate(error, self.base_url, "--model")).retryable:

@@ -5,10 +5,7 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,8 +16,8 @@ from relay.contracts.conversation import Mark, Thread
 from relay.contracts.values import clip, tail
 from relay.errors import NoAnswer, Unavailable
 from relay.providers.base import Attachment, Reply, Turn, lay_out
-from relay.sandbox.bare import REAPER
-from relay.sandbox.process import Output, Process, TimedOut, Watchdog
+from relay.sandbox.bare import reaped
+from relay.sandbox.process import Output, TimedOut, Watchdog
 
 INSTALL = "Run `npm install -g @steipete/oracle` (Node 24 or later), or set GPT_CONTROL_ORACLE."
 TIMEOUT_SECONDS = 1200
@@ -107,36 +104,11 @@ class Oracle:
         output = Output(16 * limits.KIB)
         # A detached worker would leave the process group, and so outlive a cancelled run.
         variables = {**self._variables, "ORACLE_NO_DETACH": "1", "NO_COLOR": "1"}
-        with _reaped(argv, folder, variables) as process:
+        with reaped(argv, folder, variables, merge_stderr=True) as process:
             process.send(text.encode(), last=True)
             for chunk in process.chunks(watchdog):
                 output.add(chunk)
         return process.exit_code or 0, output.text().strip()
-
-
-@contextmanager
-def _reaped(argv: list[str], folder: Path, variables: Mapping[str, str]) -> Iterator[Process]:
-    """The program and all that it starts end with this block, or with this process."""
-    their_end, our_end = os.pipe()
-    with open(our_end, "wb") as lifeline:
-        with open(their_end, "rb"):
-            child = subprocess.Popen(
-                [sys.executable, "-IS", REAPER, str(their_end), *argv],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=variables,
-                cwd=folder,
-                pass_fds=[their_end],
-                start_new_session=True,
-            )
-
-        def kill() -> None:
-            lifeline.close()
-            child.wait()
-
-        with closing(Process(child, kill)) as process:
-            yield process
 
 
 def _safe_names(attachments: Sequence[Attachment]) -> dict[str, str]:

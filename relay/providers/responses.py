@@ -72,7 +72,8 @@ def checked(response: object, base_url: str) -> Response:
 def translate(error: openai.APIError, base_url: str, model_setting: str) -> RelayError:
     if not isinstance(error, openai.APIStatusError):
         return TryLater(f"{base_url} is out of reach: {error}")
-    said = f"{base_url} answered {error.status_code}: {error.message[:1000]}"
+    detail = error.body.get("message") if isinstance(error.body, dict) else error.body
+    said = f"{base_url} answered {error.status_code}: {str(detail)[:1000].rstrip('.')}."
     busy = error.status_code in (408, 409, 429) or error.status_code >= 500
     if busy and error.code != "insufficient_quota":
         return TryLater(said)

@@ -114,7 +114,7 @@ def read(file: str, guards: Guards, room: int) -> Attachment:
             f"With {shown}, the files are over {limits.spell(limits.ATTACHMENTS)}. Send fewer."
         )
     if problem := unreadability(name, data):
-        raise Refused(f"{shown} {problem}. Only text can be reviewed.")
+        raise Refused(f"{shown} {problem}. Only UTF-8 text can be sent; convert it.")
     return Attachment(name, data)
 
 
@@ -123,7 +123,7 @@ def sensitivity(path: Path, name: str, data: bytes) -> str | None:
     lowered, own = str(path).lower(), path.name.lower()
     if (
         names.is_credential(lowered)
-        or "credentials" in name.lower().split("/")
+        or {"credentials", ".env"} & {*name.lower().split("/"), path.parent.name.lower()}
         or own in PRIVATE_NAMES
         or own.endswith(PRIVATE_ENDINGS)
         or any(place in lowered for place in PRIVATE_PLACES)

@@ -1,35 +1,44 @@
 """A change as attachments: one diff, the changed files for context, and a list of omissions."""
 
+import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from relay import limits
+from relay.contracts.values import listing
 from relay.errors import Refused
 from relay.files import printable
 from relay.providers.base import Attachment
 from relay.reviews.attachments import Bundle, Guards, sensitivity, unreadability
 from relay.workspace import changes, names
-from relay.workspace.git import EXECUTABLE, FILE, Git, GitFailed, Store
+from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, GitFailed, Store
 from relay.workspace.snapshot import repository_at
 
 DIFF_NAME = ".relay-review.diff"
 PLAIN = (
-    *("--no-color", "--no-ext-diff", "--no-textconv", "--no-renames", "--text"),
+    *("--no-color", "--no-ext-diff", "--no-textconv", "--text", "--find-renames"),
     *("--src-prefix=a/", "--dst-prefix=b/"),
 )
-UNQUOTED = ("-c", "core.quotePath=false", "--literal-pathspecs")
+UNQUOTED = ("-c", "core.quotePath=false")
+LITTER = [f"--exclude={rule}" for rule in (*names.LITTER, ".venv", "node_modules")]
+MOST_EXAMINED = 1000
+
+
+def _no_file() -> None:
+    return None
 
 
 @dataclass(frozen=True)
 class Changed:
-    """Read only if there is room for it. `content` gives None where no regular file is left."""
+    """Read only if there is room for it. `content` gives None where there is no file to show."""
 
     path: str
-    hunks: Callable[[], bytes]
-    content: Callable[[], bytes | None]
+    hunks: Callable[[], bytes] = lambda: b""
+    content: Callable[[], bytes | None] = _no_file
+    obstacle: str | None = None
 
 
 def bundle(changed: Iterable[Changed], guards: Guards, earlier: Bundle) -> Bundle:
@@ -38,11 +47,11 @@ def bundle(changed: Iterable[Changed], guards: Guards, earlier: Bundle) -> Bundl
     room = limits.ATTACHMENTS - limits.DIFF - sum(len(a.data) for a in earlier.attachments)
     diff, context, omissions = b"", list[Attachment](), list[str]()
     for number, file in enumerate(changed):
-        if number >= limits.DIFF_FILE_COUNT:
-            omissions.append(f"{printable(file.path)} (past {limits.DIFF_FILE_COUNT} files)")
-            continue
-        hunks, content = file.hunks(), file.content()
-        if problem := _obstacle(
+        problem = file.obstacle
+        if len(context) >= limits.DIFF_FILE_COUNT or number >= MOST_EXAMINED:
+            problem = "is past the limit of files"
+        hunks, content = (b"", None) if problem else (file.hunks(), file.content())
+        if problem := problem or _obstacle(
             file.path, hunks, content or b"", guards, limits.DIFF - len(diff), room
         ):
             omissions.append(f"{printable(file.path)} ({problem})")
@@ -51,19 +60,33 @@ def bundle(changed: Iterable[Changed], guards: Guards, earlier: Bundle) -> Bundl
         if content is not None and file.path not in named:
             context.append(Attachment(file.path, content, essential=False))
             room -= len(content)
+    if not diff:
+        raise Refused(
+            f"None of the change can be sent: {listing(omissions)}."
+            if omissions
+            else "Nothing has changed."
+        )
     attachments = (*earlier.attachments, Attachment(DIFF_NAME, diff), *context)
     return Bundle(guards.root, attachments, tuple(omissions))
 
 
 def between_trees(store: Store, base: str, tree: str) -> Iterator[Changed]:
-    git = _unquoted(store.git)
-    for change in changes.between(store, base, tree):
-        is_file = change.new.mode in (FILE, EXECUTABLE)
-        yield Changed(
-            change.path,
-            partial(git.run, "diff-tree", "-p", *PLAIN, base, tree, "--", change.path),
-            partial(store.read, change.new.blob) if is_file else lambda: None,
-        )
+    git, found = _unquoted(store.git), changes.between(store, base, tree)
+    sources = {change.moved_from for change in found}
+    for change in found:
+        if change.path not in sources:
+            paths = [path for path in (change.moved_from, change.path) if path]
+            hunks = partial(_hunks, git, ("diff-tree", "-p", *PLAIN, base, tree), paths)
+            is_file = change.new.mode in (FILE, EXECUTABLE)
+            yield Changed(
+                change.path, hunks, partial(store.read, change.new.blob) if is_file else _no_file
+            )
+
+
+def top_of(folder: Path) -> Path:
+    """The top of the folder's repository, or the folder itself."""
+    git = repository_at(folder)
+    return Path(git.text("rev-parse", "--show-toplevel")) if git else folder
 
 
 def in_repository(root: Path, base: str | None, *, staged: bool) -> list[Changed]:
@@ -72,26 +95,54 @@ def in_repository(root: Path, base: str | None, *, staged: bool) -> list[Changed
         raise Refused(f"{root} is in no Git repository, so there is no diff. Name files instead.")
     git = _unquoted(found)
     against = [*(["--cached"] if staged else []), *([_fork_point(git, base)] if base else [])]
-    diff = ("diff", *PLAIN, "--relative", *against)
-    changed = [
-        Changed(
-            path,
-            partial(git.run, *diff, "--", path),
-            partial(_in_index, git, path) if staged else partial(_on_disk, root / path),
-        )
-        for path in dict.fromkeys(git.names(*diff, "--name-only", "-z"))
-    ]
-    litter = [f"--exclude={rule}" for rule in (*names.LITTER, ".venv", "node_modules")]
-    for path in (
-        [] if staged else git.names("ls-files", "-z", "--others", "--exclude-standard", *litter)
-    ):
-        if not path.endswith("/") and not names.is_credential(path):
+    changed = list(_tracked(git, against, staged=staged))
+    changed += [] if staged else _untracked(git)
+    if (top := top_of(root)) != root:
+        elsewhere = {file.path for file in in_repository(top, base, staged=staged)}
+        elsewhere -= {str((root / file.path).relative_to(top)) for file in changed}
+        if elsewhere:  # counted and not named, since they may be beyond a server's roots
             changed.append(
-                Changed(path, partial(_as_new, git, path), partial(_on_disk, root / path))
+                Changed("..", obstacle=f"{len(elsewhere)} more outside the workspace root")
             )
-    if not changed:
-        raise Refused("Nothing is staged." if staged else f"Nothing has changed since {base}.")
     return changed
+
+
+def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Changed]:
+    diff = ("diff", *PLAIN, "--relative", *against)
+    fields = iter(git.names(*diff, "--raw", "--no-abbrev", "-z"))
+    for head in fields:
+        old_mode, mode, _, blob, status = head.removeprefix(":").split()
+        paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
+        path, hunks = paths[-1], partial(_hunks, git, diff, paths)
+        if SUBMODULE in (old_mode, mode):
+            yield Changed(path, obstacle="is a submodule")
+        elif status == "R100" or mode not in (FILE, EXECUTABLE):
+            yield Changed(path, hunks)
+        else:
+            yield Changed(
+                path,
+                hunks,
+                partial(git.run, "cat-file", "blob", blob)
+                if staged
+                else partial(_on_disk, git.cwd / path),
+            )
+
+
+def _untracked(git: Git) -> Iterator[Changed]:
+    for path in git.names("ls-files", "-z", "--others", "--exclude-standard", *LITTER):
+        if path.endswith("/"):
+            yield Changed(path.rstrip("/"), obstacle="is a repository of its own")
+        else:
+            content = cache(partial(_on_disk, git.cwd / path))
+            yield Changed(path, partial(_as_new, git.cwd, path, content), content)
+
+
+def _hunks(git: Git, diff: Sequence[str], paths: Sequence[str]) -> bytes:
+    """Of exactly these paths. Left to itself, Git adds what lies in a folder of the same name."""
+    if len(paths) > 1 and os.path.commonpath(paths) in paths:
+        return b"".join(_hunks(git, diff, [path]) for path in paths)
+    exact = [spec for path in paths for spec in (f":(literal){path}", f":(literal,exclude){path}/")]
+    return git.run(*diff, "--", *exact)
 
 
 def _obstacle(
@@ -105,12 +156,18 @@ def _obstacle(
         return f"is past {limits.spell(limits.ATTACHMENTS)} of files"
     if problem := unreadability(path, hunks + content):
         return problem
+    if not hunks:
+        return "has a change that Git does not show"
     if path == DIFF_NAME:
         return "has the name of Relay's own diff"
     return f"is past {limits.spell(limits.DIFF)} of diff" if len(hunks) > diff_room else None
 
 
 def _fork_point(git: Git, base: str) -> str:
+    if ".." in base:
+        raise Refused(f"{base!r} is a range. Check out its end, and name only its base.")
+    if not git.text("rev-parse", "--quiet", "--verify", "HEAD", allow=(0, 1)):
+        raise Refused("The repository has no commit yet. Stage the files, and use --staged.")
     try:
         commit = git.text("rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}")
         return git.text("merge-base", commit, "HEAD")
@@ -125,10 +182,13 @@ def _unquoted(git: Git) -> Git:
     return Git(git.cwd, git.variables, (*git.options, *UNQUOTED))
 
 
-def _as_new(git: Git, path: str) -> bytes:
-    if (git.cwd / path).lstat().st_size > limits.ATTACHMENTS:
-        return b""  # it will be left out, so do not have Git read it
-    return git.run("diff", "--no-index", *PLAIN, "--", os.devnull, f"./{path}", allow=(0, 1))
+def _as_new(root: Path, path: str, content: Callable[[], bytes | None]) -> bytes:
+    """An untracked file or link as a diff. `git diff --no-index` would follow a link."""
+    data = os.fsencode(os.readlink(root / path)) if (root / path).is_symlink() else content() or b""
+    lines = data.removesuffix(b"\n").split(b"\n") if data else []
+    name = f"b/{path}" if path.isprintable() else json.dumps(f"b/{path}", ensure_ascii=False)
+    head = f"diff --git /dev/null {name}\n--- /dev/null\n+++ {name}\n@@ -0,0 +1,{len(lines)} @@\n"
+    return os.fsencode(head) + b"".join(b"+%b\n" % line for line in lines)
 
 
 def _on_disk(file: Path) -> bytes | None:
@@ -136,10 +196,3 @@ def _on_disk(file: Path) -> bytes | None:
         return None
     with file.open("rb") as opened:
         return opened.read(limits.ATTACHMENTS + 1)
-
-
-def _in_index(git: Git, path: str) -> bytes | None:
-    entry = git.text("ls-files", "--stage", "-z", "--", path).split()
-    return (
-        git.run("cat-file", "blob", entry[1]) if entry and entry[0] in (FILE, EXECUTABLE) else None
-    )

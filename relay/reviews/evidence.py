@@ -6,13 +6,15 @@ This proves where a finding points. It says nothing about whether the finding is
 import bisect
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from relay import limits
 from relay.contracts import documents
-from relay.contracts.review import Answer, Citation, Claimed, EvidenceStatus, Finding, Report
+from relay.contracts.review import Answer, Claimed, EvidenceStatus, Finding, Report, Severity
 from relay.errors import InvalidInput
+from relay.reviews import hunks
+from relay.reviews.diffs import DIFF_NAME
 
 FENCE = re.compile(r"```(?:json)?[ \t]*\r?\n(.*)```", re.DOTALL)
 LINE_NUMBER = re.compile(r"^ *\d+\| ?", re.MULTILINE)
@@ -23,25 +25,14 @@ PREFIXES = ("", "/review/", "/review", "./", "b/")
 def report(text: str, files: Mapping[str, bytes]) -> Report:
     """Raises InvalidInput unless the text is bare JSON of a review, or one fence around that."""
     fenced = FENCE.fullmatch(text.strip())
-    document = documents.parse_json(
-        (fenced[1] if fenced else text).encode(errors="replace"), "the answer"
-    )
-    answer = documents.validate(Answer, document, "the answer")
+    data = (fenced[1] if fenced else text).encode(errors="replace")
+    answer = documents.validate(Answer, documents.parse_json(data, "the answer"), "the answer")
     if len(answer.findings) > limits.FINDING_COUNT:
-        raise InvalidInput(
-            "the answer", [f"has over {limits.FINDING_COUNT} findings; keep the gravest"]
-        )
-    source = cache(lambda name: Source(files[name]))
-    findings = []
-    for claimed in answer.findings:
-        name = _listed_name(claimed.evidence.file, files)
-        findings.append(
-            _checked(claimed, name, source(name))
-            if name
-            else _unsupported(claimed, "the file was not sent")
-        )
+        raise InvalidInput("the answer", [f"has over {limits.FINDING_COUNT} findings"])
+    findings = list(map(Sent(files).check, answer.findings))
+    grave = any(finding.blocks_at(Severity.HIGH) for finding in findings)
     return Report(
-        verdict=answer.verdict,
+        verdict="request_changes" if grave and answer.verdict == "approve" else answer.verdict,
         summary=answer.summary,
         findings=tuple(sorted(findings, key=lambda f: (not f.supported, f.severity.rank))),
         open_questions=answer.open_questions,
@@ -55,13 +46,19 @@ def lines_of(data: bytes) -> list[str]:
 
 
 class Source:
-    """A file without its white space, which models do not copy faithfully."""
+    """Lines without their white space, which models do not copy faithfully."""
 
-    def __init__(self, data: bytes) -> None:
-        lines = [_squeezed(line) for line in lines_of(data)]
-        self.line_count = len(lines)
-        self._text = "".join(lines)
-        self._starts = [0, *itertools.accumulate(map(len, lines))]
+    def __init__(self, lines: Iterable[str]) -> None:
+        squeezed = [_squeezed(line) for line in lines]
+        self.line_count = len(squeezed)
+        self._text = "".join(squeezed)
+        self._starts = [0, *itertools.accumulate(map(len, squeezed))]
+
+    def holds(self, quote: str, start: int, end: int) -> bool:
+        return (
+            end <= self.line_count
+            and quote in self._text[self._starts[start - 1] : self._starts[end]]
+        )
 
     def nearest(self, quote: str, line: int) -> tuple[int, int] | None:
         """The first and last line of the match that begins nearest to `line`."""
@@ -73,48 +70,67 @@ class Source:
         spans = [(self._line_at(at), self._line_at(at + len(quote) - 1)) for at in found if at >= 0]
         return min(spans, key=lambda span: abs(span[0] - line), default=None)
 
-    def holds(self, quote: str, start: int, end: int) -> bool:
-        return (
-            end <= self.line_count
-            and quote in self._text[self._starts[start - 1] : self._starts[end]]
-        )
-
     def _line_at(self, offset: int) -> int:
         return bisect.bisect_right(self._starts, offset)
 
 
-def _checked(claimed: Claimed, name: str, source: Source) -> Finding:
-    cited = claimed.evidence.but(file=name)
-    if cited.line_start > source.line_count:
-        return _unsupported(claimed, f"the file has {source.line_count} lines")
-    spellings = [_squeezed(text) for text in (cited.quote, LINE_NUMBER.sub("", cited.quote))]
-    if len(spellings[-1]) < SHORTEST_QUOTE:
-        return _unsupported(claimed, "it has no quote to speak of")
-    if any(source.holds(quote, cited.line_start, cited.line_end) for quote in spellings):
-        return _finding(claimed, cited, "verified", None)
-    for quote in spellings:
-        if span := source.nearest(quote, cited.line_start):
-            note = f"it cited lines {cited.line_start}-{cited.line_end}"
-            return _finding(
-                claimed, cited.but(line_start=span[0], line_end=span[1]), "relocated", note
-            )
-    return _unsupported(claimed, "the quote is not in the file")
+class Sent:
+    """The files that a reviewer was sent."""
 
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = files
+        self._diff = list(hunks.read(lines_of(files.get(DIFF_NAME, b""))))
+        self._readings = cache(self._read)
 
-def _unsupported(claimed: Claimed, note: str) -> Finding:
-    return _finding(claimed, claimed.evidence, "unsupported", note)
+    def check(self, claimed: Claimed) -> Finding:
+        cited = claimed.evidence
+        names = [cited.file.removeprefix(prefix) for prefix in PREFIXES]
+        quotes = [_squeezed(text) for text in (cited.quote, LINE_NUMBER.sub("", cited.quote))]
+        if len(quotes[-1]) < SHORTEST_QUOTE:
+            return self._finding(claimed, "unsupported", "it has no quote to speak of")
+        name = next((name for name in names if name in self._files), None)
+        sources, lack = self._readings(name) if name else [], "the file was not sent"
+        if sources and cited.line_start > sources[0].line_count:
+            sources, lack = [], f"the file has {sources[0].line_count} lines"
+        for source, quote in itertools.product(sources, quotes):
+            if source.holds(quote, cited.line_start, cited.line_end):
+                return self._finding(claimed, "verified", None, file=name)
+        for source, quote in itertools.product(sources, quotes):
+            if span := source.nearest(quote, cited.line_start):
+                return self._relocated(claimed, name, span)
+        removed = Source(d.text if d.marker == "-" and d.file in names else "" for d in self._diff)
+        if span := removed.nearest(quotes[-1], 1):
+            return self._relocated(claimed, DIFF_NAME, span)
+        return self._finding(
+            claimed, "unsupported", "the quote is not in the file" if sources else lack
+        )
 
+    def _read(self, name: str) -> list[Source]:
+        """A quote from a diff may leave out the markers, and the lines of the other side."""
+        sides = [
+            Source(line.text if line.marker in (" ", side) else "" for line in self._diff)
+            for side in ("-+" if name == DIFF_NAME else "")
+        ]
+        return [Source(lines_of(self._files[name])), *sides]
 
-def _finding(
-    claimed: Claimed, cited: Citation, status: EvidenceStatus, note: str | None
-) -> Finding:
-    return Finding(
-        **{**dict(claimed), "evidence": cited}, evidence_status=status, evidence_note=note
-    )
+    def _relocated(self, claimed: Claimed, name: str | None, span: tuple[int, int]) -> Finding:
+        note = f"it cited lines {claimed.evidence.line_start}-{claimed.evidence.line_end}"
+        return self._finding(
+            claimed, "relocated", note, file=name, line_start=span[0], line_end=span[1]
+        )
 
-
-def _listed_name(cited: str, files: Mapping[str, bytes]) -> str | None:
-    return next((name for p in PREFIXES if (name := cited.removeprefix(p)) in files), None)
+    def _finding(
+        self, claimed: Claimed, status: EvidenceStatus, note: str | None, **place: object
+    ) -> Finding:
+        cited = claimed.evidence.but(**place)
+        finding = Finding(
+            **dict(claimed.but(evidence=cited)), evidence_status=status, evidence_note=note
+        )
+        if finding.supported and cited.file == DIFF_NAME:
+            spanned = self._diff[cited.line_start - 1 : cited.line_end]
+            about = next((line for line in spanned if line.marker), spanned[-1])
+            return finding.but(changed_file=about.file or None, changed_line=about.line)
+        return finding
 
 
 def _squeezed(text: str) -> str:

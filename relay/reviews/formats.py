@@ -17,7 +17,10 @@ LEVELS = {
 
 
 def markdown(report: Report) -> str:
-    parts = [f"# Review: {report.verdict.replace('_', ' ')}", _text(report.summary)]
+    parts = [
+        f"# Review: {report.verdict.replace('_', ' ')}",
+        *map(_text, report.summary.split("\n")),
+    ]
     parts += [f"> **Not an approval.** {_text(caveat)}" for caveat in report.caveats]
     for finding in report.findings:
         status = finding.evidence_status + (
@@ -40,7 +43,7 @@ def sarif(report: Report) -> dict[str, Any]:
     """Unsupported findings are no results, so that nothing posts them. They are kept beside."""
     notices = [report.doubt] if report.doubt else []
     rules = [
-        {"id": f"review/{s}", "shortDescription": {"text": f"A {s} finding of a model's review"}}
+        {"id": f"review/{s}", "shortDescription": {"text": f"A reviewer's finding: {s}"}}
         for s in Severity
     ]
     run = {
@@ -69,12 +72,15 @@ def sarif(report: Report) -> dict[str, Any]:
 
 def _result(finding: Finding) -> dict[str, Any]:
     cited = finding.evidence
-    uri = ("file://" if cited.file.startswith("/") else "") + quote(cited.file)
-    region = {
+    file = finding.changed_file or cited.file
+    uri = ("file://" if file.startswith("/") else "") + quote(file)
+    region: dict[str, object] = {
         "startLine": cited.line_start,
         "endLine": cited.line_end,
         "snippet": {"text": cited.quote},
     }
+    if finding.changed_file:
+        region = {"startLine": finding.changed_line}
     return {
         "ruleId": f"review/{finding.severity}",
         "level": LEVELS[finding.severity],

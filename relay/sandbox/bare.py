@@ -3,8 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from relay.sandbox.process import Process
@@ -20,29 +20,38 @@ class Bare:
     def view(self, room: Room) -> View:
         return View(room.copy, room.folder("home"), room.folder("state"))
 
-    @contextmanager
-    def start(self, room: Room, argv: Sequence[str], *, merge_stderr: bool) -> Iterator[Process]:
+    def start(
+        self, room: Room, argv: Sequence[str], *, merge_stderr: bool
+    ) -> AbstractContextManager[Process]:
         _link_lent(room)
-        their_end, our_end = os.pipe()
-        with open(our_end, "wb") as lifeline:
-            with open(their_end, "rb"):
-                child = subprocess.Popen(
-                    [sys.executable, "-IS", REAPER, str(their_end), *argv],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
-                    env=_variables(room),
-                    cwd=room.copy,
-                    pass_fds=[their_end],
-                    start_new_session=True,
-                )
+        return reaped(argv, room.copy, _variables(room), merge_stderr=merge_stderr)
 
-            def kill() -> None:
-                lifeline.close()
-                child.wait()
 
-            with closing(Process(child, kill)) as process:
-                yield process
+@contextmanager
+def reaped(
+    argv: Sequence[str], folder: Path, variables: Mapping[str, str], *, merge_stderr: bool
+) -> Iterator[Process]:
+    """The program and all that it starts end with this block, or with this process."""
+    their_end, our_end = os.pipe()
+    with open(our_end, "wb") as lifeline:
+        with open(their_end, "rb"):
+            child = subprocess.Popen(
+                [sys.executable, "-IS", REAPER, str(their_end), *argv],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+                env=variables,
+                cwd=folder,
+                pass_fds=[their_end],
+                start_new_session=True,
+            )
+
+        def kill() -> None:
+            lifeline.close()
+            child.wait()
+
+        with closing(Process(child, kill)) as process:
+            yield process
 
 
 def _link_lent(room: Room) -> None:

@@ -49,7 +49,7 @@ def load(connection: Connection, conversation_id: str) -> Conversation:
     ).first()
     if row is None:
         raise NotFound(
-            f"There is no conversation {conversation_id}. Leave it out to open a new one."
+            f"There is no conversation {conversation_id}. `relay status` lists the latest."
         )
     terms, state = (
         ConversationTerms.model_validate(row.terms),
@@ -103,7 +103,7 @@ def save_run(connection: Connection, progress: Progress) -> str | None:
 def load_run(connection: Connection, run_id: str) -> StoredRun:
     for run in _runs(connection, runs.c.id == run_id):
         return run
-    raise NotFound(f"There is no run {run_id}.")
+    raise NotFound(f"There is no run {run_id}. `relay status` lists the latest.")
 
 
 def run_with_key(connection: Connection, key: str) -> StoredRun | None:

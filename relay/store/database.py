@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, create_engine, func, make_url, select, text
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import DataError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from relay.errors import Unavailable
+from relay.errors import InvalidInput, Unavailable
 from relay.store.tables import REVISION
 
 MIGRATION_LOCK = 0x52454C4159
@@ -46,6 +46,12 @@ class Database:
         try:
             with self._pool.begin() as connection:
                 yield connection
+        except (DataError, UnicodeEncodeError) as error:
+            if isinstance(error, DataError) and "NUL" not in str(error.orig):
+                raise
+            raise InvalidInput(
+                "the request", ["holds a NUL, or text that is not Unicode"]
+            ) from error
         except (OperationalError, InterfaceError, PoolTimeout) as error:
             cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
             raise DatabaseDown(

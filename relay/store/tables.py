@@ -80,6 +80,7 @@ runs = Table(
     Column("completed_at", DateTime(timezone=True)),
     _now("created_at"),
     _now("updated_at"),
+    Index("runs_newest", "created_at"),
     Index("runs_once", "idempotency_key", unique=True),
     Index("runs_of_conversation", "conversation_id"),
     Index("runs_of_workflow", "workflow_id"),

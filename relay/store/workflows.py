@@ -46,7 +46,10 @@ def load(connection: Connection, run_id: str) -> Workflow:
     query = select(workflows).where(workflows.c.run_id == run_id)
     row = connection.execute(query).first()
     if row is None:
-        raise NotFound(f"There is no workflow {run_id}. `relay status` lists them.")
+        hint = (
+            "conversation show` shows a run" if run_id.startswith("run_") else "status` lists them"
+        )
+        raise NotFound(f"There is no workflow {run_id}. `relay {hint}.")
     terms, state = Terms.model_validate(row.terms), State.model_validate(row.state)
     return Workflow(terms, state, row.receipt, row.created_at, row.updated_at)
 

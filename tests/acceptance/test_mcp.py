@@ -165,7 +165,6 @@ def test_a_caller_cannot_widen_the_root_but_its_client_can(machine, project, tmp
             attempts = [
                 {"workspace_root": str(other)},
                 {"files": [f"{other}/pay.py"], "allow_outside_workspace": True},
-                {"workspace_root": "/", "declared": {"roots": [{"uri": "file:///"}]}},
             ]
             for attempt in attempts:
                 assert "outside this server's roots" in connected.refusal(
@@ -174,6 +173,10 @@ def test_a_caller_cannot_widen_the_root_but_its_client_can(machine, project, tmp
             assert "roots" in connected.refusal(
                 "relay_delegate", objective="Fix", workspace_root=str(other)
             )
+            forged = {"workspace_root": "/", "declared": {"roots": [{"uri": "file:///"}]}}
+            assert "no parameter 'declared'" in connected.refusal("gpt_consult", **CONSULT | forged)
+            image = {"prompt": "A cat", "output_dir": str(other), "allow_external_output": True}
+            assert "roots" in connected.refusal("gpt_image", **image)
             assert "is blank" in connected.refusal("gpt_chat", prompt=" ")
         assert server.decider_requests == []
         with session(
@@ -181,6 +184,8 @@ def test_a_caller_cannot_widen_the_root_but_its_client_can(machine, project, tmp
         ) as connected:
             run_id = connected("gpt_consult", **CONSULT, workspace_root=str(other))["runId"]
             assert connected.until("gpt_run", run_id, "queued", "running")["status"] == "completed"
+        with session(machine, project, mode=mode) as connected:
+            assert "roots" in connected.refusal("gpt_run", action="result", run_id=run_id)
 
 
 def test_a_task_is_delegated_and_followed(machine, project):
@@ -194,7 +199,9 @@ def test_a_task_is_delegated_and_followed(machine, project):
             "deliver": "patch",
             "wait": False,
         }
-        run_id = connected("relay_delegate", **task)["run_id"]
+        (run_id,) = {
+            connected("relay_delegate", **task, idempotency_key="k")["run_id"] for _ in range(2)
+        }
         ended = connected.until(
             "relay_workflow", run_id, "WAITING_FOR_EXECUTOR", "RUNNING", "VERIFYING"
         )

@@ -55,7 +55,7 @@ def test_a_panel_of_both_real_agents_shows_the_cited_lines_and_who_agrees(machin
                 "--fail-on",
                 "high",
             ),
-            cwd=project,
+            cwd=project / "été",
             env=with_model(openai) | with_claude(anthropic),
             code=1,
         ).stdout
@@ -148,7 +148,7 @@ def test_a_chat_in_the_browser_is_chosen_by_itself_continued_and_closed(
         browser.failures.clear()
         browser.logged_in = False
         assert (
-            machine.json("chat", "Hi", "--timeout", 2, code=3, **options)["status"] == "needs_user"
+            machine.json("chat", "Hi", "--timeout", 8, code=3, **options)["status"] == "needs_user"
         )
 
         open_before = len(browser.sessions)

@@ -8,6 +8,7 @@ import pytest
 from relay import diagnosis
 from relay.errors import Unavailable
 from relay.executors.codex import Codex
+from relay.machines import events
 from tests.support.model_server import claude_reviews, finding, reviews, runs
 from tests.support.things import FAKE_CODEX, KEY, write
 
@@ -96,7 +97,7 @@ def test_claudes_rate_limit_is_waited_out(bench, model):
 
 
 def test_invariant_14_files_too_long_to_show_an_agent_rule_out_an_approval(bench, model):
-    model(agent=[reviews()])
+    model(agent=[{"text": "Prose, which is repaired."}, reviews()])
     write(bench.project, {"long.txt": "line\n" * 200_000})
     report = bench.finish(bench.ask(files=["pay.py", "long.txt"], transport="codex")).result
     assert (report.verdict, report.caveats) == (
@@ -187,6 +188,22 @@ def test_only_a_verified_change_is_reviewed_and_a_cancel_ends_its_review(bench, 
     ]
     bench.client.cancel(bench.run_id)
     assert bench.sql("SELECT * FROM jobs") == server.decider_requests == []
+
+
+def test_invariant_13_nothing_is_paid_for_a_task_that_has_ended(bench, model):
+    server = model(reviews())
+    bench.agent.steps = [FIX]
+    bench.submit(**REVIEWED)
+    bench.work("attempt", "verify", "review")
+    bench.engine.request(bench.run_id, events.Cancelled(by="ada"))
+    bench.work()
+    assert bench.sql("SELECT * FROM jobs") == server.decider_requests == []
+
+
+def test_invariant_12_relays_own_sandbox_keeps_the_files_read_only(bench, monkeypatch):
+    misbehaving_codex(monkeypatch, "reports-access")
+    run = bench.finish(bench.ask(kind="chat", files=["pay.py"], transport="codex"))
+    assert run.result_text == "read: True, write: False"
 
 
 def test_the_reviewer_is_of_another_vendor_where_there_is_one(bench, model):

@@ -7,9 +7,10 @@ import pytest
 
 from relay import limits
 from relay.broker import Ask, pack
+from relay.contracts.terms import Options
 from relay.errors import LimitExceeded, Refused
 from relay.reviews.diffs import DIFF_NAME
-from tests.support.things import git, write
+from tests.support.things import git, repository, write
 
 TOKEN = "ghp_" + "aB3dE6gH9j" * 4
 
@@ -83,6 +84,7 @@ def test_what_cannot_be_sent_is_refused_with_its_cause(project, tmp_path, file, 
         "Default/Login Data",
         "Cookies",
         "credentials/a",
+        ".env/production",
     ],
 )
 def test_sensitive_names_need_their_own_flag(project, name):
@@ -142,7 +144,7 @@ def test_a_diff_is_the_branchs_own_work_with_what_is_uncommitted(project):
     git(project, "commit", "-m", "Theirs")
     git(project, "switch", "feature")
     git(project, "config", "diff.external", "false")
-    parcel = packed(write(project, {"new.py": "fresh\n", ".env": "A=1"}), diff="main")
+    parcel = packed(write(project, {"new.py": "fresh\n"}), diff="main")
     assert (sent(parcel).keys(), parcel.bundle.omissions) == ({DIFF_NAME, "new.py"}, ())
     assert b"-notes\n" in sent(parcel)[DIFF_NAME]
     assert b"+fresh\n" in sent(parcel)[DIFF_NAME]
@@ -158,22 +160,80 @@ def test_staged_sends_the_index_and_not_the_working_tree(project):
 def test_what_a_diff_leaves_out_is_listed(project, monkeypatch):
     git(write(project, {"old.py": TOKEN}), "add", "-A")
     git(project, "commit", "-m", "Leak")
-    files = {"old.py": "", "a.png": b"\0", "big.txt": "line\n" * 70_000, "c.txt": "c", "d.txt": "d"}
-    monkeypatch.setattr(limits, "DIFF_FILE_COUNT", 4)
+    files = {
+        "old.py": "",
+        "a.png": b"\0",
+        "big.txt": "line\n" * 70_000,
+        "c.txt": "c",
+        "d.txt": "d",
+        ".env": "A=1",
+    }
+    monkeypatch.setattr(limits, "DIFF_FILE_COUNT", 1)
     parcel = packed(write(project, files), diff="HEAD")
     assert sent(parcel).keys() == {DIFF_NAME, "c.txt"}
     assert parcel.bundle.omissions == (
         "old.py (holds what looks like a key)",
+        ".env (is named like a file of credentials)",
         "a.png (is binary, or UTF-16)",
         "big.txt (is past 300 KiB of diff)",
-        "d.txt (past 4 files)",
+        "d.txt (is past the limit of files)",
     )
 
 
 @pytest.mark.parametrize(
     ("base", "words"),
-    [("nowhere", "no commit"), ("--output=x", "no commit"), ("HEAD", "Nothing has changed")],
+    [
+        ("nowhere", "no commit"),
+        ("--output=x", "no commit"),
+        ("a..b", "is a range"),
+        ("HEAD", "Nothing has changed"),
+    ],
 )
 def test_a_bad_base_is_refused(project, base, words):
     with pytest.raises(Refused, match=words):
         packed(project, diff=base)
+
+
+@pytest.mark.parametrize("staged", [True, False])
+def test_invariant_12_an_omitted_file_does_not_ride_along_with_another(project, tmp_path, staged):
+    (project / "notes.txt").unlink()
+    git(write(project, {"notes.txt/.env": "HIDDEN"}), "add", "-A")
+    (project / "link").symlink_to(write(tmp_path / "outside", {"null": "HIDDEN"}))
+    parcel = packed(project, diff="HEAD", staged=staged)
+    assert parcel.bundle.omissions == ("notes.txt/.env (is named like a file of credentials)",)
+    assert sent(parcel).keys() == {DIFF_NAME}
+    assert b"-notes" in sent(parcel)[DIFF_NAME]
+    assert b"HIDDEN" not in sent(parcel)[DIFF_NAME]
+
+
+def test_invariant_14_changes_that_a_diff_cannot_show_are_listed(project):
+    repository(project / "src/module", {"a": ""})
+    git(project, "add", "src/module")
+    repository(project / "src/nested", {"a": ""})
+    write(project, {"value.txt": "new", "src/a.py": "a"})
+    assert packed(project / "src", diff="HEAD").bundle.omissions == (
+        "module (is a submodule)",
+        "nested (is a repository of its own)",
+        ".. (1 more outside the workspace root)",
+    )
+
+
+def test_a_move_is_shown_as_one_and_costs_no_attachment(project):
+    git(project, "mv", "notes.txt", "moved.txt")
+    (diff,) = sent(packed(project, staged=True)).values()
+    assert b"rename from notes.txt" in diff
+
+
+def test_a_diff_with_nothing_to_send_is_refused_and_a_path_can_be_excluded(project):
+    with pytest.raises(Refused, match=r"None of the change can be sent: logo\.png"):
+        packed(write(project, {"logo.png": b"\0"}), diff="HEAD")
+    assert (
+        packed(write(project, {"a.py": "a"}), diff="HEAD", exclude=["**/*.png"]).bundle.omissions
+        == ()
+    )
+
+
+def test_a_misspelt_field_is_an_error():
+    for make in (lambda: Ask(text="?", file=["a"]), lambda: Options(allowed=["src"])):
+        with pytest.raises(ValueError, match="Extra inputs"):
+            make()

@@ -9,7 +9,8 @@ import pytest
 
 from relay.broker import Ask
 from relay.contracts.review import Severity
-from relay.errors import Fenced, NotFound, Refused, Unavailable
+from relay.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
+from relay.handlers.sweep import sweep
 from relay.machines.conversation import Outcome, RunAnswered
 from relay.providers.background import Background
 from relay.subjects import KINDS
@@ -115,13 +116,16 @@ def test_invariant_12_a_turn_waits_for_a_cancelled_one_that_is_still_running(ben
     gate = threading.Event()
     server = model({**OK, "gate": gate}, OK)
     first = chat(bench, "first")
-    second = chat(bench, "second", after=first)
-    bench.sweep_until(bench.engine.leases.settled)
     with ThreadPoolExecutor() as pool:
         try:
             pool.submit(bench.worker.work, KINDS)
             eventually(lambda: server.decider_requests)
+            second = chat(bench, "second", after=first)
+            assert bench.sql("SELECT generation FROM jobs") == [(1,)], (
+                "the first turn keeps its job"
+            )
             bench.client.reviews.cancel(first.id)
+            bench.sweep_until(bench.engine.leases.settled)
             if wipe:
                 bench.redis.flushall()
             assert bench.worker.work(KINDS), "the second turn's job is claimed, and given back"
@@ -169,16 +173,20 @@ def test_a_resubmission_with_the_same_key_is_the_same_run(bench, model):
     model(reviews())
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda _: bench.ask(files=["pay.py"], idempotency_key="k"), range(4)))
-    (bench.project / "pay.py").unlink()
     assert {run.id for run in runs} == {bench.ask(files=["pay.py"], idempotency_key="k").id}
     assert len(bench.sql("SELECT * FROM conversations")) == 1
-    with pytest.raises(Refused, match="another request"):
-        bench.ask("Something else?", idempotency_key="k")
+    for other in ({"text": "Why?"}, {"files": ["notes.txt"]}, {"transport": "codex"}, {}):
+        if not other:
+            write(bench.project, {"pay.py": "edited"})
+        with pytest.raises(Refused, match=runs[0].id):
+            bench.ask(**{"files": ["pay.py"], "idempotency_key": "k", **other})
 
 
 def test_invariant_13_every_paid_request_needs_its_own_confirmation(bench, model):
     with pytest.raises(Refused, match="--api-confirmed"):  # before it is found to have no key
         bench.ask(api_confirmed=False)
+    with pytest.raises(Refused, match="--api-confirmed"):
+        bench.ask(transport="oracle_api", api_confirmed=False)
     server = model(OK)
     first = bench.finish(chat(bench, "first"))
     with pytest.raises(Refused, match="--api-confirmed"):
@@ -209,7 +217,7 @@ def test_with_nothing_set_up_the_error_lists_the_options(bench):
 @pytest.mark.parametrize(
     ("crash_in", "status"), [("_await", "completed"), ("_accept", "needs_user")]
 )
-def test_after_a_crash_a_paid_request_is_fetched_or_raised_but_never_resent(
+def test_invariant_13_after_a_crash_a_paid_request_is_fetched_or_raised_but_never_resent(
     bench, model, monkeypatch, crash_in, status
 ):
     def crash(*_):
@@ -284,3 +292,57 @@ def test_invariant_14_field_case_13_a_review_of_part_of_a_diff_is_never_an_appro
     report = bench.finish(bench.ask(diff="HEAD")).result
     assert report.verdict == "inconclusive"
     assert "big.txt" in report.caveats[0]
+
+
+def test_invariant_14_a_follow_up_inherits_what_the_reviewer_has_not_seen(bench, model):
+    model({"status": 401}, reviews())
+    talk = bench.finish(bench.ask(files=["pay.py"])).conversation_id
+
+    def verdict(**more):
+        return bench.finish(bench.ask(conversation_id=talk, **more)).result.verdict
+
+    write(bench.project, {"logo.png": b"\0"})
+    verdicts = [verdict(), verdict(diff="HEAD"), verdict(), verdict(files=["pay.py"]), verdict()]
+    assert verdicts == ["inconclusive"] * 3 + ["approve"] * 2
+
+
+def test_files_meant_for_one_server_go_to_no_other(bench, model):
+    model(reviews())
+    run = bench.ask(files=["pay.py"])
+    bench.sql("""UPDATE runs SET request = request || '{"machine": "another"}'""")
+    runners_own = model(reviews())
+    assert (bench.finish(run).status, runners_own.decider_requests) == ("failed", [])
+
+
+def test_a_run_whose_runner_has_gone_fails_as_retryable(bench, model):
+    model(OK)
+    run = chat(bench, "Hello")
+    bench.sql("DELETE FROM runners")
+    eventually(lambda: sweep(bench.engine) or bench.client.reviews.get(run.id).status.final)
+    assert bench.client.reviews.get(run.id).retryable
+    assert bench.client.status(limit=5)["runs"][0]["status"] == "failed"
+
+
+def test_a_cancel_reaches_the_provider_when_the_worker_has_died(bench, model, monkeypatch):
+    def crash(*_):
+        raise Crash
+
+    server = model({**OK, "pending": threading.Event()})
+    run = chat(bench, "Hello")
+    monkeypatch.setattr(Background, "_await", crash)
+    with pytest.raises(Crash):
+        bench.worker.work(KINDS)
+    bench.client.reviews.cancel(run.id)
+    assert server.cancelled == list(server.stored)
+
+
+def test_a_response_past_its_time_is_cancelled(bench, model):
+    server = model({**OK, "pending": threading.Event()})
+    run = bench.finish(chat(bench, "Hello", timeout=0.3))
+    assert (run.status, run.retryable, server.cancelled) == ("failed", True, list(server.stored))
+
+
+@pytest.mark.parametrize("run_id", ["run_\0", "run_\ud800"])
+def test_an_id_that_cannot_be_one_is_refused(bench, run_id):
+    with pytest.raises(InvalidInput, match="holds a NUL"):
+        bench.client.reviews.get(run_id)

@@ -41,6 +41,7 @@ class Bench:
         }
         with self.engine.database.begin() as connection:
             runners.announce(connection, own)
+            connection.exec_driver_sql("UPDATE runners SET seen_at = now() + interval '1 hour'")
         return own
 
     def submit(self, task="Make the value new.", **options):

@@ -52,6 +52,8 @@ def turn(fault, prompt):
             item={"type": "commandExecution", "exitCode": 1, "aggregatedOutput": error},
         )
         complete('{"verdict": "approve", "summary": "Fine.", "findings": [], "openQuestions": []}')
+    if fault == "reports-access":
+        complete(f"read: {os.access('pay.py', os.R_OK)}, write: {os.access('pay.py', os.W_OK)}")
     if fault == "asks":
         send(id="q", method="item/commandExecution/requestApproval", params={"command": "curl x"})
         Path("answer.json").write_text(sys.stdin.readline())

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from relay.contracts.review import Report, Severity
 from relay.errors import InvalidInput
 from relay.reviews import evidence, formats, panel
+from relay.reviews.diffs import DIFF_NAME
 from tests.support.model_server import finding, review
 
 PAY = b"def add(a, b):\n    return a - b\n" + b"# filler\n" * 13 + b"total = add(1, 2)\n"
@@ -44,6 +45,45 @@ def test_field_case_12_invented_findings_are_kept_and_marked_but_never_block():
     ]
     assert not report.fails(Severity.INFO)
     assert formats.sarif(report)["runs"][0]["results"] == []
+
+
+DIFF = b"""diff --git a/pay.py b/pay.py
+--- a/pay.py
++++ b/pay.py
+@@ -1,4 +1,2 @@
+ def add(a, b):
+-    if not allowed():
+-        raise Denied
+     return a - b
+diff --git "a/\\"old\\".ini" "b/\\"old\\".ini"
+--- "a/\\"old\\".ini"
++++ /dev/null
+@@ -1 +0,0 @@
+-[limits]
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "lines", "quote", "status", "place"),
+    [
+        (DIFF_NAME, (6, 7), "if not allowed():\n raise Denied", "verified", "pay.py:2"),
+        (DIFF_NAME, (6, 6), "-    if not allowed():", "verified", "pay.py:2"),
+        ("pay.py", (2, 2), "raise Denied", "relocated", "pay.py:2"),
+        ('"old".ini', (1, 1), "[limits]", "relocated", '"old".ini:1'),
+        ("pay.py", (2, 2), "[limits]", "unsupported", "pay.py:2"),
+    ],
+)
+def test_a_finding_about_removed_lines_is_checked_against_the_diff(
+    file, lines, quote, status, place
+):
+    report = checked(finding(file, lines, quote), files={"pay.py": PAY, DIFF_NAME: DIFF})
+    assert [(found.evidence_status, found.place) for found in report.findings] == [(status, place)]
+    assert DIFF_NAME not in json.dumps(formats.sarif(report)["runs"][0]["results"])
+
+
+def test_a_grave_supported_finding_overrules_an_approval():
+    assert checked(finding(), verdict="approve").verdict == "request_changes"
+    assert checked(finding(quote="invented"), verdict="approve").verdict == "approve"
 
 
 def test_lines_are_counted_as_an_editor_counts_them():

@@ -3,9 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relay.contracts.authorization import Flag
+from relay.contracts.conversation import ConversationTerms, Mark
+from relay.contracts.review import Finding, Review
 from relay.errors import Refused
-from relay.machines import events, outcome
+from relay.machines import conversation, events, outcome
 from relay.machines.state import Delivered, Stage, State, Status
+from tests.support.model_server import finding
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 
 DELIVERED = events.DeliveryCompleted(delivered=Delivered(mode="apply"))
@@ -106,6 +109,31 @@ def test_invariant_10_complete_needs_every_criterion_satisfied(rulings):
 
     assert complete(rulings).state.ending is None
     assert complete([(1, True), (2, True)]).state.ending.status is Status.COMPLETED
+
+
+def test_invariant_14_no_decider_completes_past_a_review_that_objects():
+    grave = Finding.model_validate({**finding(), "evidenceStatus": "verified"})
+    review = Review(run_id="run_1", transport="claude", summary="No.", findings=[grave], doubt=None)
+    story = checked(0, reviewer="claude", budget={"reviews": 1}).then(
+        events.Reviewed(review=review)
+    )
+    assert story.then(events.Resumed(by="ada"), decided("COMPLETE")).notes == ["decision.rejected"]
+
+
+def test_invariant_12_the_successor_of_a_lost_turn_must_wait_for_the_lock():
+    terms = ConversationTerms(id="conv_1", transport="responses", workspace_root="/", machine="m")
+    state = conversation.ConversationState(
+        queue=[conversation.Progress(id="run_1", mark=Mark(accepted=True))]
+    )
+    steps = []
+    for _ in range(3):
+        steps.append(
+            conversation.step(
+                terms, steps[-1].state if steps else state, events.JobLost(worker="w")
+            )
+        )
+    assert steps[0].state.contested
+    assert (steps[2].runs[0].status, steps[2].runs[0].trouble.retryable) == ("needs_user", False)
 
 
 def test_a_rejected_decision_is_asked_again_once_and_then_a_person_is():

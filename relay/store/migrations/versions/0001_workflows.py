@@ -45,6 +45,7 @@ CREATE TABLE runs (
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now()
 );
+CREATE INDEX runs_newest ON runs (created_at);
 CREATE UNIQUE INDEX runs_once ON runs (idempotency_key);
 CREATE INDEX runs_of_conversation ON runs (conversation_id);
 CREATE INDEX runs_of_workflow ON runs (workflow_id);
