@@ -1,0 +1,1 @@
+"""The Flask side of Relay: the Watch API, the dashboard and the webhook ingress."""
