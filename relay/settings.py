@@ -58,7 +58,9 @@ class Settings(BaseSettings):
     flower_login: str | None = Field(None, repr=False, alias="RELAY_FLOWER_LOGIN")
     watch_port: int = Field(8787, ge=0, le=65535, alias="RELAY_WATCH_PORT")
     watch_token: str | None = Field(None, repr=False, alias="RELAY_WATCH_TOKEN")
-    decider: Literal["openai", "codex", "claude", "rules"] | None = Field(None, alias="RELAY_DECIDER")
+    decider: Literal["openai", "codex", "claude", "rules"] | None = Field(
+        None, alias="RELAY_DECIDER"
+    )
     decision_model: str | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
     codex_bin: str = Field("codex", alias="RELAY_CODEX_BIN")
     bwrap_bin: str | None = Field(None, alias="RELAY_BWRAP_BIN")

@@ -1,5 +1,6 @@
 """The two kinds of Celery worker: control, which decides and delivers, and the runner."""
 
+import os
 import threading
 from typing import Any
 
@@ -31,12 +32,11 @@ def run_runner(app: "Celery[Any]", engine: Engine) -> None:
 def _consume(app: "Celery[Any]", worker: Worker, queues: list[str], threads: int) -> None:
     register_tasks(app, worker)
     app.Worker(
-        hostname=worker.name,
+        hostname=f"{worker.name}.{os.getpid()}",  # two control workers may share a home
         queues=queues,
         pool_cls="threads",
         concurrency=threads,
         without_gossip=True,
         without_mingle=True,
-        without_heartbeat=True,
         quiet=True,
     ).start()
