@@ -45,6 +45,11 @@ class TryLater(RelayError):
     code = "try_later"
     retryable = True
 
+    def __init__(self, message: str, seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+        """How long the provider asked Relay to wait."""
+
 
 class NoAnswer(RelayError):
     """A provider was asked, and gave no usable answer. `text` is whatever it did say."""

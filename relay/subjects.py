@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.terms import Terms
-from relay.jobs import routing
+from relay.jobs import needs, routing
 from relay.machines import conversation, outcome, workflow
 from relay.machines.events import Event, Note
 from relay.machines.state import Stage, State
@@ -69,9 +69,7 @@ class WorkflowSubject:
         workflows.save(connection, self.id, after, receipt)
         workflows.mirror_attention(connection, self.id, before, after, event)
         self.state = after
-        job = (
-            NewJob(step.job, routing.needs(self.terms, step.job), step.delay) if step.job else None
-        )
+        job = NewJob(step.job, needs.of(self.terms, step.job), step.delay) if step.job else None
         return Effects(job, step.halt, step.notes)
 
     def place(self, entry: Entry) -> Entry:
@@ -83,7 +81,7 @@ class WorkflowSubject:
         )
 
     def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return routing.explain(self.terms, runners)
+        return needs.explain(self.terms, runners)
 
 
 @dataclass
@@ -102,8 +100,8 @@ class ConversationSubject:
         for run in step.runs:
             workflow_id = conversations.save_run(connection, run)
             wakes = wakes or (workflow_id if run.status.final else None)
-        needs = routing.turn_needs(self.terms.transport, self.terms.machine)
-        job = NewJob(conversation.TURN, needs, step.delay) if step.job else None
+        wanted = routing.turn_needs(self.terms.transport, self.terms.machine)
+        job = NewJob(conversation.TURN, wanted, step.delay) if step.job else None
         return Effects(job, step.halt, wakes=wakes)
 
     def place(self, entry: Entry) -> Entry:

@@ -18,7 +18,7 @@ from relay.engine import Engine
 from relay.errors import InvalidInput, Refused
 from relay.files import printable
 from relay.home import PARTS
-from relay.jobs import routing
+from relay.jobs import needs, routing
 from relay.settings import Settings
 from relay.store import artifacts
 from relay.workspace import apply, branch, packs, result_file, snapshot
@@ -100,7 +100,7 @@ def submit(engine: Engine, draft: Draft, reviewer: Transport | None) -> str:
             config=draft.config,
             origin=draft.origin,
             executor=options.executor
-            or routing.choose_agent(draft.policy.gap, runners, DEFAULT_AGENT),
+            or needs.choose_agent(draft.policy.gap, runners, DEFAULT_AGENT),
             command=options.command,
             model=options.model,
             sandbox=options.sandbox,

@@ -14,6 +14,8 @@ from relay.contracts.values import Command, Text, Value
 from relay.errors import InvalidInput, Refused
 
 Delivery = Literal["apply", "patch", "branch"]
+AGENTS = ("codex", "claude")
+ANY_AGENT = "agent"
 DEFAULT_ATTEMPTS = 3
 DEFAULT_DECISIONS = 8
 DEFAULT_REVIEWS = 3

@@ -5,17 +5,17 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from relay import limits
 from relay.errors import Unavailable
 from relay.executors import programs
+from relay.executors.access import Access
 from relay.executors.base import Assignment, Exchange, cut_short
 from relay.jobs.routing import Offer
 from relay.machines.state import Cause, Failure
-from relay.sandbox.gateway import ANTHROPIC, Gateway
 from relay.sandbox.process import LineSplitter, Process, Stalled, TimedOut, Watchdog
 from relay.sandbox.room import Room
 from relay.settings import Settings
@@ -39,32 +39,21 @@ QUIET = {
 @dataclass(frozen=True)
 class Claude:
     name: str
-    base_url: str
-    api_key: str | None = field(repr=False)
+    access: Access
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Claude":
-        return cls(settings.claude_bin, settings.anthropic_base_url, settings.anthropic_api_key)
+        return cls(settings.claude_bin, Access.for_claude(settings))
 
     def offer(self) -> Offer:
         try:
             version = programs.version((self._program(),), INSTALL).partition(" ")[0]
         except Unavailable as error:
             return Offer(name="claude", problem=str(error))
-        problem = None if self.api_key else "Claude Code needs a key. Set ANTHROPIC_API_KEY."
-        return Offer(name="claude", version=version, problem=problem)
+        return Offer(name="claude", version=version, problem=self.access.problem)
 
     def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
-        assert self.api_key
-        assert assignment.read_only
-        gateway = Gateway(
-            ANTHROPIC,
-            self.base_url,
-            self.api_key,
-            assignment.tokens_left,
-            assignment.on_tokens,
-            assignment.watchdog.feed,
-        )
+        gateway = self.access.gateway(assignment)
         resume, seen = assignment.resume, dict[str, Any]()
         argv = [self._program(), *OPTIONS]
         argv += ["--json-schema", json.dumps(schema)] if schema else []
@@ -83,7 +72,7 @@ class Claude:
                     ending = cut_short(error)
         session_id = seen.get("session_id")
         if isinstance(ending, Failure):
-            gateway.blame_provider(ending.message, "ANTHROPIC_API_KEY")
+            self.access.blame_provider(gateway, ending.message)
         if resume and session_id != resume.session_id:
             ending = Failure(
                 cause=Cause.SESSION_LOST, message="Claude Code does not know the session."
@@ -107,8 +96,7 @@ class Claude:
             (folder / f"{resume.session_id}.jsonl").write_bytes(resume.data)
         own = {
             "CLAUDE_CONFIG_DIR": str(view.state),
-            "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}",
-            "ANTHROPIC_API_KEY": token,
+            **self.access.claude_variables(token, port),
         }
         return replace(
             room,

@@ -13,12 +13,13 @@ from relay.contracts.values import clip
 from relay.errors import Unavailable
 from relay.executors import codex_program as program
 from relay.executors import programs
+from relay.executors.access import Access
 from relay.executors.app_server import AppServer, Exited, Rejected
 from relay.executors.base import LOCAL_CAPABILITIES, Assignment, Exchange, Report, cut_short
 from relay.executors.prompt import CLAIM_SCHEMA
 from relay.jobs.routing import Offer
 from relay.machines.state import Cause, Failure
-from relay.sandbox.gateway import OPENAI, Gateway
+from relay.sandbox.gateway import Gateway
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.room import SHELL, Room
 from relay.settings import Settings
@@ -34,13 +35,12 @@ TEXT = 8 * limits.KIB
 @dataclass(frozen=True)
 class Codex:
     name: str
-    base_url: str
-    api_key: str | None = field(repr=False)
+    access: Access
     arguments: tuple[str, ...] = ()
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Codex":
-        return cls(settings.codex_bin, settings.openai_base_url, settings.openai_api_key)
+        return cls(settings.codex_bin, Access.for_codex(settings))
 
     def offer(self) -> Offer:
         offer = Offer(name="codex", priority=100, capabilities=CAPABILITIES)
@@ -50,9 +50,7 @@ class Codex:
             )
         except Unavailable as error:
             return offer.but(problem=str(error))
-        return (
-            offer if self.api_key else offer.but(problem="Codex needs a key. Set OPENAI_API_KEY.")
-        )
+        return offer.but(problem=self.access.problem)
 
     def run(self, assignment: Assignment) -> Report:
         exchange = self.converse(assignment, CLAIM_SCHEMA)
@@ -60,15 +58,7 @@ class Codex:
         return Report(ending, exchange.transcript, exchange.model, exchange.warnings)
 
     def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
-        assert self.api_key
-        gateway = Gateway(
-            OPENAI,
-            self.base_url,
-            self.api_key,
-            assignment.tokens_left,
-            assignment.on_tokens,
-            assignment.watchdog.feed,
-        )
+        gateway = self.access.gateway(assignment)
         turn, state = _Turn(assignment), assignment.room.folder("state")
         if assignment.resume:
             program.restore(state, assignment.resume)
@@ -88,7 +78,7 @@ class Codex:
                     )
                     ending = Failure(cause=Cause.NO_RESULT, message=message.strip())
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR:
-            gateway.blame_provider(ending.message, "OPENAI_API_KEY")
+            self.access.blame_provider(gateway, ending.message)
         transcript = (
             programs.collect(state, program.SESSION_FILE, turn.session_id)
             if turn.session_id
@@ -109,7 +99,9 @@ class Codex:
         # Codex's own sandbox blocks every socket, even those that the room lets through.
         network = room.network or bool(room.ports)
         view = sandbox.view(room)
-        program.configure(room.folder("state"), view.workdir, view.home, port, network=network)
+        program.configure(
+            room.folder("state"), view.workdir, view.home, self.access, port, network=network
+        )
         if sandbox.confines and (bundled := program.bundled_bubblewrap(self.name)):
             # To nest, Codex must recognise an error, and knows only its own bubblewrap's wording.
             path = {"PATH": f"{TOOLS}:{room.variables['PATH']}"}

@@ -11,6 +11,7 @@ from relay.contracts.values import clip
 from relay.errors import Fenced, LimitExceeded, Unavailable
 from relay.executors import prompt
 from relay.executors.base import Assignment, Executor, Report, Transcript
+from relay.executors.registry import Registry
 from relay.files import printable
 from relay.handlers import dependencies, rooms
 from relay.handlers.job import Job
@@ -27,8 +28,9 @@ SUMMARY_LENGTH = 8000
 MOST_BLOCKERS = 20
 
 
-def run(job: Job, executor: Executor) -> None:
+def run(job: Job, executors: Registry) -> None:
     terms, attempt = job.terms, job.state.attempts[-1]
+    executor = executors[terms.executor](job.settings)
     sandbox, offer = sandbox_for(terms, job.settings), executor.offer()
     if offer.problem:
         raise Unavailable(offer.problem)
@@ -36,7 +38,7 @@ def run(job: Job, executor: Executor) -> None:
         events.ExecutorStarted(
             executor=offer.name,
             version=offer.version,
-            runner=job.settings.home.machine_name,
+            runner=job.runner,
             sandbox=sandbox.name,
         )
     )

@@ -47,6 +47,10 @@ class Hold:
     """As they were when the job started."""
     stopped: Callable[[], bool]
 
+    @property
+    def runner(self) -> str:
+        return self.settings.home.machine_name
+
     def query(self, action: Callable[[Connection], T]) -> T:
         def run() -> T:
             with self.engine.database.begin() as connection:

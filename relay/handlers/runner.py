@@ -4,7 +4,7 @@ from relay.contracts.terms import Terms
 from relay.errors import Unavailable
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import Registry
-from relay.jobs import routing
+from relay.jobs import needs, routing
 from relay.providers import registry as providers
 from relay.sandbox.bare import Bare
 from relay.sandbox.room import Sandbox
@@ -40,6 +40,6 @@ def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:
     try:
         return working_sandbox(settings)
     except Unavailable as error:
-        if routing.needs_sandbox(terms):
+        if needs.needs_sandbox(terms):
             raise Unavailable(f"{error} Or run the task with --no-sandbox.") from None
         return Bare()

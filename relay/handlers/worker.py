@@ -62,7 +62,7 @@ class Worker:
         except Fenced:
             raise
         except TryLater as error:
-            return events.JobDeferred(reason=str(error))
+            return events.JobDeferred(reason=str(error), seconds=error.seconds)
         except RelayError as error:
             return events.JobBlocked(reason=str(error))
         except Exception as error:
@@ -77,5 +77,5 @@ class Worker:
             return turn.run(hold, self._keeper)
         job = Job.of(hold)
         if hold.ticket.kind == Stage.ATTEMPT:
-            return attempt.run(job, self.executors[job.terms.executor](job.settings))
+            return attempt.run(job, self.executors)
         return HANDLERS[hold.ticket.kind](job)

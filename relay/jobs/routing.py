@@ -4,9 +4,8 @@ import hashlib
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.terms import Terms
+from relay.contracts.terms import ANY_AGENT
 from relay.contracts.values import Value
-from relay.machines.state import Stage
 
 CONTROL = "control"
 RUNNER = "runner"
@@ -42,7 +41,8 @@ class Runner(Value):
         for executor in self.executors:
             offers.update(executor.capabilities)
             if not executor.problem:
-                offers.update(_executor_needs(executor.name, executor.capabilities))
+                names = [executor.name] if executor.name == COMMAND else [executor.name, ANY_AGENT]
+                offers.update(*(executor_needs(name, executor.capabilities) for name in names))
         offers.update(f"transport:{offer.name}" for offer in self.transports if not offer.problem)
         return frozenset(offers)
 
@@ -54,24 +54,6 @@ def shared_queue(runner: Runner) -> str:
 
 def machine_queue(machine: str) -> str:
     return f"machine.{machine}"
-
-
-def needs_sandbox(terms: Terms) -> bool:
-    """A plain command is the user's own words, and may go without."""
-    return terms.sandbox and terms.executor != COMMAND
-
-
-def needs(terms: Terms, stage: Stage) -> tuple[str, ...]:
-    sandbox = (SANDBOX,) if needs_sandbox(terms) else ()
-    match stage:
-        case Stage.ATTEMPT:
-            return (RUNNER, *sandbox, *_executor_needs(terms.executor, terms.gap))
-        case Stage.VERIFY:
-            return (RUNNER, *sandbox, *terms.gap)
-        case Stage.DECIDE | Stage.REVIEW:
-            return (CONTROL,)
-        case Stage.DELIVER:
-            return (machine_queue(terms.origin.machine),)
 
 
 def turn_needs(transport: Transport, machine: str) -> tuple[str, ...]:
@@ -91,36 +73,5 @@ def queues(wanted: Sequence[str], runners: Sequence[Runner]) -> list[str]:
     return sorted({runner.queue for runner in runners if runner.offers.issuperset(wanted)})
 
 
-def choose_agent(gap: Sequence[str], runners: Sequence[Runner], default: str) -> str:
-    """By capabilities, then priority, then name. `command` is never chosen unasked."""
-    able = [
-        offer
-        for runner in runners
-        for offer in runner.executors
-        if offer.name != COMMAND and not offer.problem and set(gap) <= set(offer.capabilities)
-    ]
-    return min(able, key=lambda offer: (-offer.priority, offer.name)).name if able else default
-
-
-def explain(terms: Terms, runners: Sequence[Runner]) -> str:
-    """Why no runner can take the task, and the fix."""
-    if not runners:
-        return NO_RUNNER
-    return " ".join(f"{runner.name}: {_lack(terms, runner)}" for runner in runners[:3])
-
-
-def _lack(terms: Terms, runner: Runner) -> str:
-    offer = next((e for e in runner.executors if e.name == terms.executor), None)
-    if offer is None:
-        return f"It has no executor named {terms.executor}."
-    if offer.problem:
-        return offer.problem
-    if missing := sorted(set(terms.gap) - set(offer.capabilities)):
-        return (
-            f"It lacks the capability `{missing[0]}`. A runner declares more in RELAY_CAPABILITIES."
-        )
-    return f"{runner.sandbox_problem} Or run the task with --no-sandbox."
-
-
-def _executor_needs(executor: str, capabilities: Sequence[str]) -> tuple[str, ...]:
+def executor_needs(executor: str, capabilities: Sequence[str]) -> tuple[str, ...]:
     return (f"{executor}:", *(f"{executor}:{capability}" for capability in capabilities))

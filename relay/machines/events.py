@@ -135,6 +135,7 @@ class JobBlocked(Event):
 class JobDeferred(Event):
     type = "job.deferred"
     reason: str
+    seconds: float | None = None
 
 
 class JobLost(Event):

@@ -10,7 +10,7 @@ from relay.errors import Unavailable
 from relay.executors.codex import Codex
 from relay.machines import events
 from tests.support.model_server import claude_reviews, finding, reviews, runs
-from tests.support.things import FAKE_CODEX, KEY, write
+from tests.support.things import FAKE_CODEX, codex, write
 
 PAY = "def add(a, b):\n    return a - b\n"
 FIX = "echo new > value.txt"
@@ -29,7 +29,7 @@ def last_request(server):
 
 
 def misbehaving_codex(monkeypatch, fault):
-    fake = Codex(sys.executable, "http://127.0.0.1:9", KEY, (str(FAKE_CODEX), fault))
+    fake = codex("http://127.0.0.1:9", sys.executable, str(FAKE_CODEX), fault)
     monkeypatch.setattr(Codex, "from_settings", lambda settings: fake)
 
 

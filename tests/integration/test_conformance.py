@@ -9,7 +9,6 @@ import pytest
 from relay.contracts.result import Claim
 from relay.errors import Fenced, TryLater, Unavailable
 from relay.executors.base import Assignment, Transcript
-from relay.executors.codex import Codex
 from relay.executors.command import Command
 from relay.executors.registry import EXECUTORS
 from relay.sandbox.bare import Bare
@@ -17,7 +16,7 @@ from relay.sandbox.process import Watchdog
 from relay.submission import EXECUTOR_NAMES
 from tests.support.fake_executor import FakeExecutor
 from tests.support.model_server import ModelServer, claims
-from tests.support.things import CODEX, FAKE_CODEX, KEY, processes_with
+from tests.support.things import FAKE_CODEX, codex, processes_with
 
 NOWHERE = "http://127.0.0.1:9/v1"
 LONG_PROMPT = "".join(f"line {number} é\u2028\n" for number in range(20_000))
@@ -28,7 +27,7 @@ def real_codex(script):
     with ModelServer(
         [{"tool": "exec_command", "input": {"cmd": script, "yield_time_ms": 30_000}}, claims()]
     ) as server:
-        yield Codex(CODEX, f"{server.url}/v1", KEY)
+        yield codex(f"{server.url}/v1")
 
 
 DRIVERS = {
@@ -62,7 +61,7 @@ def execute(request, assign):
 
 
 def misbehaving(fault):
-    return Codex(sys.executable, NOWHERE, KEY, (str(FAKE_CODEX), fault))
+    return codex(NOWHERE, sys.executable, str(FAKE_CODEX), fault)
 
 
 def test_every_executor_is_held_to_this_suite():
@@ -117,7 +116,7 @@ def test_field_case_1_a_long_prompt_reaches_an_agent_that_talks_first(assign, ro
 
 def test_field_case_1_a_long_prompt_reaches_the_real_codexs_model(assign):
     with ModelServer([claims()]) as server:
-        Codex(CODEX, f"{server.url}/v1", KEY).run(assign(LONG_PROMPT))
+        codex(f"{server.url}/v1").run(assign(LONG_PROMPT))
     assert server.requests[0]["body"]["input"][-1]["content"][0]["text"] == LONG_PROMPT
 
 
@@ -134,14 +133,14 @@ def test_field_case_2_an_agent_that_goes_silent_has_stalled(assign):
 def test_field_case_3_reconnects_are_warnings_if_codex_then_completes(assign):
     dropped = {**claims(), "drop": True}
     with ModelServer([dropped, dropped, claims()]) as server:
-        report = Codex(CODEX, f"{server.url}/v1", KEY).run(assign())
+        report = codex(f"{server.url}/v1").run(assign())
     assert report.ending.status == "PASS"
     assert sum("Reconnecting" in warning for warning in report.warnings) == 2
 
 
 def test_field_case_3_reconnects_without_completion_are_a_failure(assign):
     with ModelServer([{**claims(), "drop": True}]) as server:
-        assert Codex(CODEX, f"{server.url}/v1", KEY).run(assign()).ending.cause == "error"
+        assert codex(f"{server.url}/v1").run(assign()).ending.cause == "error"
     assert misbehaving("reconnects-and-exits").run(assign()).ending.cause == "no_result"
 
 
@@ -159,12 +158,12 @@ def test_invariant_9_a_resumed_session_must_return_the_expected_id(assign):
 
 def test_field_case_4_the_real_codex_does_not_know_the_session(assign):
     resume = Transcript("0199aaaa-1111-7111-8111-111111111111", b"")
-    assert Codex(CODEX, NOWHERE, KEY).run(assign(resume=resume)).ending.cause == "session_lost"
+    assert codex(NOWHERE).run(assign(resume=resume)).ending.cause == "session_lost"
 
 
 def test_a_rate_limit_is_not_the_agents_failure(assign):
     with ModelServer([{"status": 429}]) as server, pytest.raises(TryLater, match="429"):
-        Codex(CODEX, f"{server.url}/v1", KEY).run(assign())
+        codex(f"{server.url}/v1").run(assign())
 
 
 def test_noise_between_messages_is_passed_over(assign):

@@ -12,6 +12,10 @@ import codex_cli_bin
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.terms import Objective, Options, Origin, Terms, resolve
+from relay.executors.access import Access
+from relay.executors.claude import Claude
+from relay.executors.codex import Codex
+from relay.settings import Settings
 
 REPOSITORY = Path(__file__).parents[2]
 # RELAY_TEST_CODEX runs the suite against another release.
@@ -20,6 +24,16 @@ CLAUDE = str(Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / 
 FAKE_CODEX = Path(__file__).with_name("fake_codex.py")
 KEY = "dummy-key-4f1c9a7e2b"
 PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def codex(base_url, program=CODEX, *arguments):
+    settings = Settings.load({"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": KEY})
+    return Codex(program, Access.for_codex(settings), arguments)
+
+
+def claude(base_url):
+    settings = Settings.load({"ANTHROPIC_BASE_URL": base_url, "ANTHROPIC_API_KEY": KEY})
+    return Claude(CLAUDE, Access.for_claude(settings))
 
 
 def eventually(condition, seconds=60):
