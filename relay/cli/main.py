@@ -5,6 +5,8 @@ import gc
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -21,7 +23,7 @@ COMMANDS = {
     "conversation": ("review", "Show, wait for or cancel a run; close a conversation."),
     "mcp": ("serve", "Serve Relay's tools to an agent over MCP."),
     "status": ("runtime", "Show what needs a person, and the latest workflows."),
-    "watch": ("run", "Show one workflow."),
+    "watch": ("watch", "Show one workflow, or serve the dashboard and its API."),
     "diff": ("results", "Print a workflow's patch."),
     "apply": ("results", "Write a workflow's change to this working tree."),
     "verify": ("results", "Recompute a receipt."),
@@ -72,9 +74,15 @@ def serve_mcp() -> None:
 def main() -> None:
     gc.set_threshold(200_000)  # a short command spends a fifth of its time collecting imports
     atexit.register(gc.freeze)
-    try:
+    with report_errors():
         _check_arguments()
         relay(prog_name=os.path.basename(sys.argv[0]))
+
+
+@contextmanager
+def report_errors() -> Iterator[None]:
+    try:
+        yield
     except (RelayError, OSError) as error:
         terminal.say(f"relay: {error}", err=True)
         if "--json" in sys.argv:

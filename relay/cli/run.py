@@ -1,4 +1,4 @@
-"""`relay run` and `relay watch`."""
+"""`relay run`."""
 
 import os
 import re
@@ -10,7 +10,7 @@ import click
 
 from relay import submission
 from relay.cli import terminal
-from relay.cli.common import Call, duration, limit_option, parse_flags, text_argument, with_call
+from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
 from relay.cli.timeline import Timeline
 from relay.client import Client
 from relay.contracts.authorization import Flag
@@ -93,21 +93,6 @@ def run(
             return call.reply(client.workflow(run_id), run_id)
         view = show(call, client, run_id, follow=True)
     sys.exit(exit_code(view))
-
-
-@click.command()
-@click.argument("run_id", metavar="ID")
-@click.option("--follow", "-f", is_flag=True, help="Until it ends or waits; exits as `run` does.")
-@limit_option(100, "of the newest events --json holds")
-@with_call
-def watch(call: Call, run_id: str, follow: bool, limit: int) -> None:
-    """Show a workflow's timeline, its result and its receipt."""
-    with call.connect() as client:
-        if call.json and not follow:
-            return terminal.print_json(client.workflow(run_id, limit))
-        client.await_runner()
-        view = show(call, client, run_id, follow=follow, limit=limit)
-    sys.exit(exit_code(view) if follow else terminal.DONE)
 
 
 def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 100) -> Document:

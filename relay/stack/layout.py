@@ -1,5 +1,6 @@
 """The stack's files, which are all that commands and the supervisor share."""
 
+import ipaddress
 import json
 import os
 import secrets
@@ -13,6 +14,7 @@ from relay.home import Home
 from relay.settings import Settings
 
 LARGEST_LOG = 10_000_000
+LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Ready:
     version: str
     database_url: str
     redis_url: str
+    watch_port: int = 0
+    watch_token: str | None = None
 
     def applied_to(self, settings: Settings) -> Settings:
         urls = {"RELAY_DATABASE_URL": self.database_url, "RELAY_REDIS_URL": self.redis_url}
@@ -32,6 +36,11 @@ class Ready:
             None,
             self.redis_url,
         )
+
+    def watches(self, settings: Settings) -> bool:
+        """Whether the stack's own Watch is the one that these settings ask for."""
+        wanted = (settings.watch_port, settings.watch_token)
+        return self.serves(settings) and wanted == (self.watch_port, self.watch_token)
 
 
 class Layout:
@@ -62,6 +71,10 @@ class Layout:
         except FileNotFoundError:
             return None
 
+    def dashboard(self, path: str = "") -> str | None:
+        ready = self.ready()
+        return http_url(LOOPBACK, ready.watch_port) + path if ready else None
+
     def write(self, file: Path, text: str) -> None:
         with locked(self.folder / "files.lock"):
             write_atomically(file, text.encode(), 0o600)
@@ -90,6 +103,17 @@ class Layout:
             folder = Path(tempfile.mkdtemp(prefix="relay-", dir="/tmp"))
             self.write(note, str(folder))
         return folder
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
 
 def _is_ours(folder: Path) -> bool:

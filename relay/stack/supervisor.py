@@ -3,13 +3,15 @@
 import ctypes
 import logging
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from redis import RedisError
@@ -23,7 +25,7 @@ from relay.jobs import leases, outbox, runners
 from relay.settings import Settings
 from relay.stack import servers
 from relay.stack.control import worker_variables
-from relay.stack.layout import Layout, Ready
+from relay.stack.layout import LOOPBACK, Layout, Ready
 from relay.store.database import Database, DatabaseDown
 
 log = logging.getLogger(__name__)
@@ -39,12 +41,18 @@ class Child:
     argv: list[str]
     variables: dict[str, str]
     stop_signal: signal.Signals
+    listener: socket.socket | None = None
+    """Handed to the child, which is started only once someone connects."""
     process: "subprocess.Popen[bytes] | None" = None
     started_at: float = float("-inf")
 
     @property
     def alive(self) -> bool:
         return self.process is not None and self.process.poll() is None
+
+    @property
+    def called_for(self) -> bool:
+        return self.listener is None or bool(select.select([self.listener], [], [], 0)[0])
 
     def stop(self) -> None:
         if self.process:
@@ -82,7 +90,7 @@ class Supervisor:
             self._await_servers(engine.database, ready.redis_url)
             stack.callback(self._stop_workers, engine)
             self._start_workers(ready)
-            layout.mark_ready(ready)
+            layout.mark_ready(self._offer_watch(stack, ready))
             self._watch(engine.database)
             layout.ready_file.unlink(missing_ok=True)
 
@@ -124,6 +132,19 @@ class Supervisor:
             self.children[role] = Child(role_argv(role), variables, signal.SIGKILL)
         self._revive()
 
+    def _offer_watch(self, stack: ExitStack, ready: Ready) -> Ready:
+        try:
+            listener = socket.create_server((LOOPBACK, self.settings.watch_port))
+        except OSError:  # taken, perhaps by another home's stack
+            listener = socket.create_server((LOOPBACK, 0))
+        stack.enter_context(listener)
+        argv = web_argv("watch", f"--fd={listener.fileno()}")
+        variables = worker_variables(ready.applied_to(self.settings))
+        self.children["watch"] = Child(argv, variables, signal.SIGINT, listener)
+        stack.callback(self.children["watch"].stop)
+        port = listener.getsockname()[1]
+        return replace(ready, watch_port=port, watch_token=self.settings.watch_token)
+
     def _stop_workers(self, engine: Engine) -> None:
         for role in ("runner", "control", "beat"):
             self.children[role].stop()
@@ -161,7 +182,7 @@ class Supervisor:
 
     def _revive(self) -> None:
         for name, child in self.children.items():
-            wanted = not (name == "runner" and self.layout.no_runner.exists())
+            wanted = child.called_for and not (name == "runner" and self.layout.no_runner.exists())
             if wanted and not child.alive and time.monotonic() - child.started_at > RESTART_DELAY:
                 if child.process:
                     log.warning("%s exited with %s; restarting it.", name, child.process.returncode)
@@ -169,6 +190,7 @@ class Supervisor:
 
     def _spawn(self, name: str, child: Child) -> None:
         child.started_at = time.monotonic()
+        listeners = [child.listener.fileno()] if child.listener else []
         with self.layout.open_log(name) as output:
             child.process = subprocess.Popen(
                 child.argv,
@@ -177,7 +199,7 @@ class Supervisor:
                 stdin=subprocess.DEVNULL,
                 stdout=sys.stderr if self.foreground else output,
                 stderr=subprocess.STDOUT,
-                pass_fds=[self._children_lock],
+                pass_fds=[self._children_lock, *listeners],
                 start_new_session=True,
                 preexec_fn=lambda: _die_with_parent(child.stop_signal),
             )
@@ -199,6 +221,10 @@ class Supervisor:
 def role_argv(role: str) -> list[str]:
     """`-P` keeps the current folder, which may be someone's repository, off the import path."""
     return [sys.executable, "-P", "-m", "relay_tasks", role]
+
+
+def web_argv(*arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", "relay_web", *arguments]
 
 
 def _die_with_parent(number: signal.Signals) -> None:

@@ -1,0 +1,74 @@
+"""`relay watch ID` and `relay watch serve`."""
+
+import os
+import sys
+
+import click
+
+from relay.cli import terminal
+from relay.cli.common import Call, limit_option, with_call
+from relay.cli.run import exit_code, show
+from relay.errors import Refused
+from relay.stack import control
+from relay.stack.layout import LOOPBACK, is_loopback
+from relay.stack.supervisor import web_argv
+
+SHORTEST_TOKEN = 16
+
+
+class Watch(click.Command):
+    """A command with one subcommand. No workflow is called `serve`: their ids begin with `W-`."""
+
+    def make_context(
+        self,
+        info_name: str | None,
+        args: list[str],
+        parent: click.Context | None = None,
+        **extra: object,
+    ) -> click.Context:
+        if "serve" not in args:
+            return super().make_context(info_name, args, parent, **extra)
+        args.remove("serve")
+        return serve.make_context(f"{info_name} serve", args, parent, **extra)
+
+
+@click.command(cls=Watch)
+@click.argument("run_id", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Until it ends or waits; exits as `run` does.")
+@limit_option(100, "of the newest events --json holds")
+@with_call
+def watch(call: Call, run_id: str, follow: bool, limit: int) -> None:
+    """Show a workflow's timeline, its result and its receipt.
+
+    `relay watch serve` serves the dashboard and its API; it has its own --help.
+    """
+    with call.connect() as client:
+        if call.json and not follow:
+            return terminal.print_json(client.workflow(run_id, limit))
+        client.await_runner()
+        view = show(call, client, run_id, follow=follow, limit=limit)
+    sys.exit(exit_code(view) if follow else terminal.DONE)
+
+
+@click.command()
+@click.option("--host", default=LOOPBACK, show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), help="Default: 8787. 0 takes a free one.")
+@click.option("--allow-remote", is_flag=True, help="Serve other machines; needs RELAY_WATCH_TOKEN.")
+@with_call
+def serve(call: Call, host: str, port: int | None, allow_remote: bool) -> None:
+    """Serve the dashboard, the read-only API and /metrics, until interrupted."""
+    settings = call.settings(RELAY_WATCH_PORT=port)
+    if not (allow_remote or is_loopback(host)):
+        raise Refused(f"{host!r} is not a loopback address. To serve it, add --allow-remote.")
+    if allow_remote and len((settings.watch_token or "").strip()) < SHORTEST_TOKEN:
+        raise Refused(
+            f"--allow-remote needs RELAY_WATCH_TOKEN, of {SHORTEST_TOKEN} characters or more. "
+            "`openssl rand -hex 24` makes one."
+        )
+    flags = ["--allow-remote"] * allow_remote + ["--json"] * call.json
+    argv, variables = (
+        web_argv("watch", f"--host={host}", *flags),
+        control.worker_variables(settings),
+    )
+    os.chdir("/")
+    os.execve(argv[0], argv, variables)

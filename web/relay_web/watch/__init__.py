@@ -1,0 +1,1 @@
+"""Watch: the read-only API, the metrics and the dashboard."""
