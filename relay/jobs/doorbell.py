@@ -4,6 +4,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
+from urllib.parse import parse_qsl, urlencode
 
 import kombu
 from kombu.exceptions import KombuError
@@ -25,11 +26,18 @@ def task_name(kind: str) -> str:
 
 
 def broker_url(redis_url: str) -> str:
-    """Kombu spells a Unix socket differently from redis-py."""
+    """The URL as kombu spells it. Unlike redis-py, kombu checks no certificate unless told to."""
     scheme, _, rest = redis_url.partition("://")
-    if scheme != "unix":
-        return redis_url
-    return "redis+socket://" + rest.replace("?db=", "?virtual_host=")
+    place, _, query = rest.partition("?")
+    options = dict(parse_qsl(query))
+    if (number := options.pop("db", None)) and scheme == "unix":
+        options["virtual_host"] = number
+    elif number:
+        place = f"{place.partition('/')[0]}/{number}"
+    if scheme == "rediss":
+        options = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true", **options}
+    scheme = "redis+socket" if scheme == "unix" else scheme
+    return f"{scheme}://{place}?{urlencode(options)}".removesuffix("?")
 
 
 class Doorbell:
