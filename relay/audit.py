@@ -52,8 +52,11 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
     findings = [
         Finding("seal", all(r.get("sha256") == seal(r) for r in (stored, given or stored))),
         Finding("workflow record", stored == rebuilt and (given is None or given == stored)),
-        *_artifacts(database, receipt),
     ]
+    record_holds = all(finding.ok for finding in findings)
+    findings += _artifacts(database, receipt)
+    if _is_pruned(database, run_id, record_holds):
+        return Audit(run_id, findings[:2], None)
     changed_since = None
     with tempfile.TemporaryDirectory(prefix="relay-verify-") as folder:
         store = Store(Path(folder))
@@ -86,6 +89,8 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             changed_since = [
                 printable(c.path) for c in delivered if apply.standing(root, c.path) != c.new
             ]
+    if _is_pruned(database, run_id, record_holds):  # while it was being read
+        return Audit(run_id, findings[:2], None)
     return Audit(run_id, findings, changed_since)
 
 
@@ -110,6 +115,8 @@ def audit_run(
         Finding("manifest", Manifest.of(manifest.workspace_root, manifest.files) == manifest)
     ]
     findings += _stored(database, stored.conversation_id, hashes)
+    if _is_pruned(database, stored.conversation_id, findings[0].ok):
+        return Audit(run_id, findings[:1], None)
     if all(finding.ok for finding in findings):
         with database.begin() as connection:
             if given is not None:
@@ -133,6 +140,20 @@ def audit_run(
         if f.relative_path != DIFF_NAME and _sha256_on_disk(f.path) != f.sha256
     ]
     return Audit(run_id, findings, changed if request.machine == machine else None)
+
+
+def _is_pruned(database: Database, owner: str, record_holds: bool) -> bool:
+    """A sound record whose files were pruned gets no verdict either way, but an error."""
+    try:
+        with database.begin() as connection:
+            artifacts.check_kept(connection, owner)
+    except artifacts.Pruned as error:
+        if record_holds:
+            raise artifacts.Pruned(
+                f"The record is in order, but its hashes cannot be recomputed. {error}"
+            ) from None
+        return True
+    return False
 
 
 def _substance(report: Report) -> object:

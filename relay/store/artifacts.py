@@ -6,11 +6,15 @@ from sqlalchemy import Connection, select
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.errors import NotFound
-from relay.store.tables import artifacts
+from relay.store.tables import artifacts, owners
 
 SCHEME = "artifact://"
 # Stored exactly, secrets and all, so no view serves them.
 PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer"}
+
+
+class Pruned(NotFound):
+    code = "pruned"
 
 
 def named(owner: str, sha256: str) -> str:
@@ -42,5 +46,14 @@ def get(connection: Connection, name: str, *, private: bool = False) -> bytes:
     query = select(artifacts.c.data).where(artifacts.c.owner == owner, artifacts.c.sha256 == sha256)
     data: bytes | None = connection.scalar(query if private else query.where(~artifacts.c.private))
     if data is None:
+        check_kept(connection, owner)
         raise NotFound(f"There is no artifact to show at {name}.")
     return data
+
+
+def check_kept(connection: Connection, owner: str) -> None:
+    if when := connection.scalar(select(owners.c.pruned_at).where(owners.c.id == owner)):
+        raise Pruned(
+            f"{owner} was pruned on {when:%Y-%m-%d}: its record is kept, but its files are gone. "
+            "RELAY_KEEP_DAYS sets how long they stay."
+        )

@@ -39,6 +39,7 @@ owners = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("cursor", BigInteger, nullable=False, server_default="0"),
+    Column("pruned_at", DateTime(timezone=True)),
 )
 
 workflows = Table(
@@ -153,6 +154,8 @@ trees = Table(
     Column("parent", Text, ForeignKey("trees.tree")),
     Column("depth", Integer, nullable=False),
     _now("created_at"),
+    _now("used_at"),
+    Index("trees_children", "parent"),
 )
 
 packs = Table(

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from relay import limits
@@ -21,6 +21,11 @@ LONGEST_PATH = 1024
 class Copy:
     store: Store
     folder: Path
+
+    def __post_init__(self) -> None:
+        """The lock's time tells retention when the folder was last taken up."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / "lock").touch()
 
     @property
     def path(self) -> Path:
@@ -160,7 +165,7 @@ def _ignored(store: Store, base: str, rules: Sequence[str], paths: list[str]) ->
         git.run("checkout-index", "-z", "--stdin", stdin=files)
         outside = git.cwd.with_name("rules")
         outside.write_text("\n".join(rules), "utf-8")
-        git = Git(git.cwd, git.variables, (*git.options, "-c", f"core.excludesFile={outside}"))
+        git = replace(git, options=(*git.options, "-c", f"core.excludesFile={outside}"))
         asked = joined(f"./{path}" for path in paths)  # so that no name is read as pathspec magic
         found = git.names("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, allow=(0, 1))
     return {path.removeprefix("./") for path in found}

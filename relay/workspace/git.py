@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -54,6 +54,8 @@ class Git:
     cwd: Path
     variables: Mapping[str, str]
     options: tuple[str, ...] = ()
+    lock: Path | None = None
+    """Shared while a command runs, so that none overlaps with the pruning of its store."""
 
     def run(
         self,
@@ -68,16 +70,17 @@ class Git:
                 "git is not installed. Relay needs it, even for a folder without Git."
             )
         try:
-            done = subprocess.run(
-                [program, *self.options, *args],
-                input=stdin if isinstance(stdin, bytes) else None,
-                stdin=None if isinstance(stdin, bytes) else stdin,
-                stdout=stdout or subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=self.cwd,
-                env=self.variables,
-                timeout=timeout,
-            )
+            with locked(self.lock, shared=True) if self.lock else nullcontext():
+                done = subprocess.run(
+                    [program, *self.options, *args],
+                    input=stdin if isinstance(stdin, bytes) else None,
+                    stdin=None if isinstance(stdin, bytes) else stdin,
+                    stdout=stdout or subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    cwd=self.cwd,
+                    env=self.variables,
+                    timeout=timeout,
+                )
         except subprocess.TimeoutExpired:
             raise GitFailed(f"`git {args[0]}` did not finish in {timeout} s.") from None
         if done.returncode not in allow:
@@ -93,7 +96,7 @@ class Git:
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).split("\0")[:-1]
 
     def with_variables(self, **variables: str) -> "Git":
-        return Git(self.cwd, {**self.variables, **variables}, self.options)
+        return replace(self, variables={**self.variables, **variables})
 
 
 def joined(names: Iterable[str]) -> bytes:
@@ -111,7 +114,7 @@ class Store:
     """A bare repository that only Relay writes. It reads no configuration but its own."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.lock = path, path / "prune.lock"
         self.git = Git(
             path,
             {
@@ -121,6 +124,7 @@ class Store:
                 "LC_ALL": "C",
                 "PATH": os.environ.get("PATH", os.defpath),
             },
+            lock=self.lock,
         )
         if not (path / "HEAD").exists():
             self._create()
@@ -129,7 +133,9 @@ class Store:
         """Git for one folder, with an index that remembers what stood there."""
         index.with_name(f"{index.name}.lock").unlink(missing_ok=True)  # callers hold a real lock
         variables = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)}
-        return Git(folder, {**self.git.variables, **variables}, ("-c", "core.bare=false"))
+        return Git(
+            folder, {**self.git.variables, **variables}, ("-c", "core.bare=false"), self.lock
+        )
 
     @contextmanager
     def scratch(self) -> Iterator[Git]:
@@ -139,8 +145,11 @@ class Store:
             yield self.at(folder, Path(name, "index"))
 
     def has(self, tree: str) -> bool:
-        """Whether every object of the tree is here."""
-        return (self.path / "whole" / tree).exists()
+        """Whether every object of the tree is here. Asking counts as use, so it then stays."""
+        with locked(self.lock, shared=True):
+            if whole := (self.path / "whole" / tree).exists():
+                self.mark_whole(tree)
+        return whole
 
     def mark_whole(self, tree: str) -> None:
         (self.path / "whole" / tree).touch()

@@ -2,7 +2,7 @@
 
 import tempfile
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay import limits
@@ -66,7 +66,9 @@ def download(database: Database, store: Store, tree: str) -> None:
 
 
 def _depth(connection: Connection, tree: str) -> int | None:
-    depth: int | None = connection.scalar(select(trees.c.depth).where(trees.c.tree == tree))
+    """Also marks the tree as used, so that it is not pruned before a row names it."""
+    used = update(trees).where(trees.c.tree == tree).values(used_at=func.now())
+    depth: int | None = connection.scalar(used.returning(trees.c.depth))
     return depth
 
 

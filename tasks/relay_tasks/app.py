@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from celery import Celery, bootsteps
+from celery import Celery, bootsteps, signals
 
 from relay.handlers.worker import Worker
 from relay.jobs.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
+from relay.retention.schedule import keep_caches_pruned
 from relay.settings import Settings
 from relay.subjects import KINDS
 
@@ -43,6 +44,7 @@ def create_app(settings: Settings) -> "Celery[Any]":
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
     """One task for each kind of job. Any of them takes whichever job is the oldest."""
+    signals.worker_init.connect(lambda **_: keep_caches_pruned(worker.engine), weak=False)
     for kind in KINDS:
 
         @app.task(name=task_name(kind), shared=False)

@@ -9,6 +9,7 @@ from redis import RedisError
 
 from relay.engine import Engine
 from relay.handlers.sweep import sweep
+from relay.retention.schedule import keep_records_pruned
 from relay.store.database import DatabaseDown
 
 log = logging.getLogger(__name__)
@@ -37,4 +38,5 @@ def run(app: "Celery[Any]", engine: Engine) -> None:
         beat_max_loop_interval=seconds,
         result_expires=None,
     )
+    keep_records_pruned(engine)
     Service(app, scheduler_cls=InProcess).start()

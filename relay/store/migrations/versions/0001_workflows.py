@@ -8,7 +8,8 @@ down_revision = None
 SCHEMA = """
 CREATE TABLE owners (
     id text PRIMARY KEY,
-    cursor bigint NOT NULL DEFAULT 0
+    cursor bigint NOT NULL DEFAULT 0,
+    pruned_at timestamptz
 );
 
 CREATE TABLE workflows (
@@ -108,8 +109,10 @@ CREATE TABLE trees (
     tree text PRIMARY KEY,
     parent text REFERENCES trees,
     depth integer NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now()
+    created_at timestamptz NOT NULL DEFAULT now(),
+    used_at timestamptz NOT NULL DEFAULT now()
 );
+CREATE INDEX trees_children ON trees (parent);
 
 CREATE TABLE packs (
     tree text REFERENCES trees ON DELETE CASCADE,

@@ -1,0 +1,53 @@
+"""`relay prune`."""
+
+import re
+from datetime import timedelta
+
+import click
+
+from relay import limits
+from relay.cli.common import SECONDS_IN, Call, with_call
+from relay.errors import Refused
+from relay.retention import caches, records
+from relay.retention.tally import Tally
+
+UNITS = {**SECONDS_IN, "d": 24 * 3600}
+
+
+def age(text: str) -> timedelta:
+    """The unit is required: 30 meant as days must not be read as seconds."""
+    if not (found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd])", text)):
+        raise ValueError(f"{text!r} is no age. Write it with a unit, like 30d, 12h or 0s.")
+    return timedelta(seconds=float(found[1]) * UNITS[found[2]])
+
+
+@click.command()
+@click.option("--older-than", type=age, metavar="TIME", help="Default: RELAY_KEEP_DAYS.")
+@click.option("--dry-run", is_flag=True, help="Count, and remove nothing.")
+@with_call
+def prune(call: Call, older_than: timedelta | None, dry_run: bool) -> None:
+    """Remove the traces, artifacts and trees of what has ended, and this machine's unused caches.
+
+    A workflow keeps its result and receipt, but can no longer be applied or verified.
+    """
+    settings, tally = call.settings(), Tally()
+    if older_than is None:
+        if not settings.keep_days:
+            raise Refused("RELAY_KEEP_DAYS is 0, which keeps everything. Give --older-than.")
+        older_than = timedelta(days=settings.keep_days)
+    with call.connect(settings) as client:
+        records.prune(client.database, older_than, tally, dry_run=dry_run)
+        caches.prune(client.database, settings.home, older_than, tally, dry_run=dry_run)
+    call.reply({"ok": True, "dry_run": dry_run, **vars(tally)}, _summary(tally, dry_run))
+
+
+def _summary(tally: Tally, dry_run: bool) -> str:
+    lines = [
+        f"  {name.replace('_', ' '):<15}{count:,}"
+        for name, count in vars(tally).items()
+        if count and name != "database_bytes"
+    ]
+    if tally.database_bytes:
+        lines.append(f"  {'database space':<15}{limits.spell(tally.database_bytes)}")
+    heading = "Would prune:" if dry_run else "Pruned:"
+    return "\n".join([heading, *lines]) if lines else "Nothing is old enough to prune."
