@@ -69,6 +69,12 @@ class Settings(BaseSettings):
     claude_bin: str = Field("claude", alias="RELAY_CLAUDE_BIN")
     anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
     anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
+    prefer_keys: bool = Field(False, alias="RELAY_PREFER_KEYS")
+    codex_home: Path = Field(Path("~/.codex"), alias="CODEX_HOME")
+    codex_login_origin: HttpUrl | None = Field(None, alias="RELAY_CODEX_LOGIN_ORIGIN")
+    claude_config_dir: Path = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
+    claude_token: str | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
+    claude_login_origin: HttpUrl | None = Field(None, alias="RELAY_CLAUDE_LOGIN_ORIGIN")
     responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
     mcp_wait_seconds: float = Field(25, gt=0, alias="RELAY_MCP_WAIT_SECONDS")
 

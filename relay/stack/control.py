@@ -22,6 +22,8 @@ PATIENCE = 90
 # What a running stack takes up from later commands. All else is fixed when it starts.
 HANDED_OVER = re.compile(
     r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_(CODEX_BIN|CLAUDE_BIN|CHAT_ORIGIN)"
+    r"|CODEX_HOME|CLAUDE_(CONFIG_DIR|CODE_OAUTH_TOKEN)"
+    r"|RELAY_(PREFER_KEYS|(CODEX|CLAUDE)_LOGIN_ORIGIN)"
     r"|GPT_CONTROL_(?!HOME).*|(CHROME_BRIDGE|BRIDGE|ORACLE|AZURE_OPENAI)_.*|CHROME_PATH"
 )
 # The stack's PATH is that of the command which started it, so programs are named in full.

@@ -5,6 +5,7 @@ import httpx2
 import pytest
 
 from relay.errors import Fenced, Unavailable
+from relay.executors.access import Key
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.bare import Bare
 from relay.sandbox.gateway import OPENAI, Gateway
@@ -133,7 +134,8 @@ def test_toolchains_are_found_without_laying_open_what_is_around_them(tmp_path):
 @contextmanager
 def gateway_to(server, tokens_left=1000):
     counted = []
-    gateway = Gateway(OPENAI, f"{server.url}/v1", KEY, tokens_left, counted.append, lambda: None)
+    key = Key(OPENAI, KEY, "OPENAI_API_KEY")
+    gateway = Gateway(OPENAI, f"{server.url}/v1", key, tokens_left, counted.append, lambda: None)
     with (
         gateway.serving() as port,
         httpx2.Client(

@@ -1,0 +1,105 @@
+"""A subscription login as the gateway's credential. The user's own file is its only copy."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from relay.errors import TryLater, Unavailable
+from relay.executors.login_files import FORMATS, Format, Tokens, read
+from relay.files import locked
+from relay.sandbox.model_api import Proof
+
+# The programs refresh five minutes ahead. Being later lets one that is running go first.
+SECONDS_AHEAD = 60
+
+
+@dataclass(frozen=True)
+class Login:
+    agent: str
+    folder: Path
+    origin: str | None = None
+    """A server that stands in for the vendor's."""
+    token: str | None = field(default=None, repr=False)
+    """A long-lived token, which takes the place of the file."""
+
+    @property
+    def form(self) -> Format:
+        return FORMATS[self.agent]
+
+    @property
+    def file(self) -> Path:
+        return self.folder / self.form.file_name
+
+    @property
+    def model_url(self) -> str:
+        return self._at_origin(self.form.model_url)
+
+    def tokens(self) -> Tokens | None:
+        if self.token:
+            return Tokens(self.token)
+        found = read(self.form, self.file)
+        return found[1] if found else None
+
+    def proof(self, refused: Proof | None = None) -> Proof:
+        tokens = self._saved()
+        expiring = tokens.expires_at and tokens.expires_at < time.time() + SECONDS_AHEAD
+        if tokens.refresh and (expiring or (refused and refused.secret == tokens.access)):
+            self._replace(tokens)
+            tokens = self._saved()
+        return Proof(tokens.access, {**tokens.headers, "authorization": f"Bearer {tokens.access}"})
+
+    def refusal(self, status: int) -> str:
+        fix = (
+            "Run `claude setup-token`, and set CLAUDE_CODE_OAUTH_TOKEN to the new token."
+            if self.token
+            else f"Run `{self.form.sign_in}` on this machine."
+        )
+        return f"The model's server refused the {self.form.program} login ({status}). {fix}"
+
+    def _saved(self) -> Tokens:
+        for _ in range(5):  # some releases rewrite the file in place
+            if tokens := self.tokens():
+                return tokens
+            time.sleep(0.1)
+        program, sign_in = self.form.program, self.form.sign_in
+        raise Unavailable(f"{program} has been signed out. Run `{sign_in}` on this machine.")
+
+    def _replace(self, stale: Tokens) -> None:
+        try:
+            with locked(self.file.resolve().with_name(".relay-refresh.lock")) as lock:
+                if self._saved().access == stale.access:
+                    self._refresh(stale, lock)
+        except OSError as error:
+            raise self._unwritable(error.strerror) from None
+
+    def _refresh(self, stale: Tokens, lock: int) -> None:
+        """The child shares the lock, and so keeps it if this process dies."""
+        arguments = (self.agent, self.file, self._at_origin(self.form.refresh_url))
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "relay.executors.login_refresh", *arguments],
+            input=stale.access.encode(),
+            stdout=subprocess.PIPE,
+            pass_fds=[lock],
+            start_new_session=True,
+            check=False,
+        )
+        said = done.stdout.decode(errors="replace")
+        if done.returncode == os.EX_UNAVAILABLE:
+            raise Unavailable(said)
+        if done.returncode == os.EX_CANTCREAT:
+            raise self._unwritable(said)
+        if done.returncode:
+            raise TryLater(said or f"The refresh of the login ended with {done.returncode}.")
+
+    def _unwritable(self, reason: str | None) -> Unavailable:
+        return Unavailable(
+            f"The {self.form.program} login needs a refresh, which could not be saved to "
+            f"{self.file} ({reason}). Make its folder writable; in a container, mount the folder."
+        )
+
+    def _at_origin(self, url: str) -> str:
+        return self.origin.rstrip("/") + urlsplit(url).path if self.origin else url
