@@ -257,17 +257,18 @@ class Broker:
         self._require(terms.transport)
         return terms
 
-    def reviewer(self, named: Transport | None, *, api_confirmed: bool) -> Transport:
-        """For a task's review gate. Codex is the only agent that works, so Claude comes first."""
-        problems = []
+    def reviewers(self, named: Transport | None, *, api_confirmed: bool) -> list[Transport]:
+        """For a task's review gate: the named transport, or each agent that can review."""
+        ready, problems = [], []
         for transport in [named] if named else [Transport.CLAUDE, Transport.CODEX]:
             try:
-                return self.route(
-                    Ask(text="-", transport=transport, api_confirmed=api_confirmed)
-                ).transport
+                self.route(Ask(text="-", transport=transport, api_confirmed=api_confirmed))
+                ready.append(transport)
             except Unavailable as error:
                 problems.append(str(error))
-        raise Unavailable(f"No one can review the task. {' '.join(problems)}")
+        if not ready:
+            raise Unavailable(f"No one can review the task. {' '.join(problems)}")
+        return ready
 
     def _require(self, transport: Transport) -> None:
         """Raise, with the fix, unless the transport can take a run now."""

@@ -98,12 +98,12 @@ class Client:
         options = draft.options
         self._hand_over_secrets(draft.origin.root, draft.config)
         wanted = options.review or options.reviewer
-        reviewer = (
-            self.reviews.reviewer(options.reviewer, api_confirmed=options.api_confirmed)
+        reviewers = (
+            self.reviews.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
             if wanted
-            else None
+            else []
         )
-        return submission.submit(self.engine, draft, reviewer)
+        return submission.submit(self.engine, draft, reviewers)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
         """The workflow once it has ended or needs a person, or as it stands when the time is up."""
@@ -171,10 +171,10 @@ class Client:
         return check(self.database, self.settings.home.machine_id, run_id, receipt)
 
     def timeline(
-        self, run_id: str, *, follow: bool, seconds: float = float("inf")
+        self, run_id: str, *, follow: bool, seconds: float = float("inf"), cursor: int = 0
     ) -> Iterator[Document]:
         """Every event, with its whole payload; with `follow`, until the workflow ends or waits."""
-        task_id, cursor = self._load(run_id).terms.task_id, 0
+        task_id = self._load(run_id).terms.task_id
         pause, answered_at = QUICKEST_POLL, time.monotonic()
         deadline = answered_at + seconds
         while True:
@@ -227,7 +227,8 @@ class Client:
         with self.database.begin() as connection:
             run_id = views.one_attention(connection, attention_id)["workflow_run_id"]
         answer = kind(by=_user(), attention_id=attention_id, text=text)
-        self._request(run_id, answer, f"{attention_id} {key or text}")
+        said = text if kind is events.HumanReplied else ""  # a reason makes no other answer
+        self._request(run_id, answer, f"{attention_id} {key or said}")
         with self.database.begin() as connection:
             return views.one_attention(connection, attention_id)
 

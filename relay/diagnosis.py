@@ -13,6 +13,8 @@ from redis import RedisError
 from relay import submission
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.conversation import Transport
+from relay.contracts.terms import AGENTS
+from relay.deciders.choice import choose_decider
 from relay.errors import RelayError, Unavailable
 from relay.executors.base import Assignment
 from relay.executors.codex import OWN_SANDBOX_BROKEN, Codex
@@ -146,9 +148,12 @@ def _transport(transport: Transport, settings: Settings) -> str:
 
 
 def _decider(settings: Settings) -> str:
-    if settings.chosen_decider == "openai" and not settings.current().openai_api_key:
+    decider = choose_decider(settings)
+    if decider == "openai" and not settings.current().openai_api_key:
         raise Unavailable("RELAY_DECIDER=openai needs a key. Set OPENAI_API_KEY.")
-    return settings.chosen_decider
+    if settings.decider in AGENTS:
+        _transport(Transport(decider), settings)
+    return decider
 
 
 def _config(folder: Path) -> str:

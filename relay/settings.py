@@ -93,10 +93,6 @@ class Settings(BaseSettings):
     def sweep_seconds(self) -> float:
         return min(self.sweep_ms / 1000, self.lease_seconds / 6)
 
-    @property
-    def chosen_decider(self) -> str:
-        return self.decider or ("openai" if self.openai_api_key else "rules")
-
     def variables(self) -> dict[str, str]:
         """The settings that were given, as the variables that would give them again."""
         given = {

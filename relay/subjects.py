@@ -69,7 +69,7 @@ class WorkflowSubject:
         workflows.save(connection, self.id, after, receipt)
         workflows.mirror_attention(connection, self.id, before, after, event)
         self.state = after
-        job = NewJob(step.job, needs.of(self.terms, step.job), step.delay) if step.job else None
+        job = NewJob(step.job, needs.of(self.terms, after), step.delay) if step.job else None
         return Effects(job, step.halt, step.notes)
 
     def place(self, entry: Entry) -> Entry:
@@ -81,7 +81,7 @@ class WorkflowSubject:
         )
 
     def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return needs.explain(self.terms, runners)
+        return needs.explain(self.terms, self.state, runners)
 
 
 @dataclass

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.task import Task
-from relay.contracts.terms import Objective, Options, Origin, Policy, Terms, resolve
+from relay.contracts.terms import AGENTS, Objective, Options, Origin, Policy, Terms, resolve
 from relay.contracts.values import listing
+from relay.deciders.choice import choose_decider
 from relay.engine import Engine
 from relay.errors import InvalidInput, Refused
 from relay.files import printable
@@ -24,8 +26,7 @@ from relay.store import artifacts
 from relay.workspace import apply, branch, packs, result_file, snapshot
 from relay.workspace.git import repository, store_of
 
-DEFAULT_AGENT = "codex"
-EXECUTOR_NAMES = (DEFAULT_AGENT, routing.COMMAND)
+EXECUTOR_NAMES = (*AGENTS, routing.COMMAND)
 # All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
 TOOLCHAIN_VARIABLES = (
     *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
@@ -72,9 +73,12 @@ def prepare(task: Path | str, folder: Path, options: Options, settings: Settings
     )
     options = _with_executor(options, parsed, source)
     policy = resolve(config, options, parsed, source)
-    decider = settings.chosen_decider
+    decider = choose_decider(settings)
     if decider == "rules" and not policy.gap:
-        raise Refused("The task needs only reasoning, which takes a model. Set OPENAI_API_KEY.")
+        raise Refused(
+            "The task needs only reasoning, which takes a model. "
+            "Set OPENAI_API_KEY, or sign in to Codex or Claude Code."
+        )
     for mount in config.mounts:
         if not Path(mount).expanduser().exists():
             problem = f"mounts has {mount}, which does not exist; correct or remove it"
@@ -86,11 +90,12 @@ def prepare(task: Path | str, folder: Path, options: Options, settings: Settings
     return Draft(contract, policy, config, options, origin, earlier_tree, decider, notices)
 
 
-def submit(engine: Engine, draft: Draft, reviewer: Transport | None) -> str:
+def submit(engine: Engine, draft: Draft, reviewers: Sequence[Transport]) -> str:
     options, settings = draft.options, engine.settings
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
     with engine.database.begin() as connection:
         runners = engine.live_runners(connection)
+    agents = needs.able_agents(draft.policy.gap, runners) or AGENTS[:1]
 
     def terms(run_id: str) -> Terms:
         return Terms(
@@ -99,14 +104,14 @@ def submit(engine: Engine, draft: Draft, reviewer: Transport | None) -> str:
             contract=artifacts.reference(run_id, draft.contract),
             config=draft.config,
             origin=draft.origin,
-            executor=options.executor
-            or needs.choose_agent(draft.policy.gap, runners, DEFAULT_AGENT),
+            executor=options.executor or agents[0],
+            agents=() if options.executor or options.model else agents,
             command=options.command,
             model=options.model,
             sandbox=options.sandbox,
-            reviewer=reviewer,
+            reviewers=tuple(reviewers),
             api_confirmed=options.api_confirmed,
-            decider=draft.decider,
+            decider=_decider(draft, runners, settings),
             decision_model=settings.decision_model,
             delivery=options.deliver,
         )
@@ -139,6 +144,14 @@ def check_root(root: Path, settings: Settings) -> None:
         raise Refused(f"The path {printable(str(root))} is not UTF-8. Rename the folder.")
 
 
+def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings) -> str:
+    """An agent that no one named decides only if a runner has it."""
+    unasked = draft.decider in AGENTS and not settings.decider and draft.policy.gap
+    if unasked and routing.transport_problem(Transport(draft.decider), runners):
+        return "rules"
+    return draft.decider
+
+
 def _read_contract(file: Path) -> tuple[Task, bytes]:
     data = documents.read(file)
     return documents.validate(Task, documents.parse_json(data, str(file)), str(file)), data
@@ -161,14 +174,14 @@ def _from_objective(objective: str, options: Options, root: Path) -> tuple[Objec
 def _with_executor(options: Options, task: Task | Objective, source: str) -> Options:
     executor, command = options.executor, options.command
     if isinstance(task, Task):
-        named = (task.metadata.executor or "any").lower()
+        named = re.sub(r"[ _-]code$", "", (task.metadata.executor or "any").lower())
         executor = executor or (None if command or named == "any" else named)
         command = command or (
             task.metadata.command if executor in (None, routing.COMMAND) else None
         )
     if executor not in (None, *EXECUTOR_NAMES):
         problem = (
-            f"metadata.executor {executor!r} is unknown; write ANY, {' or '.join(EXECUTOR_NAMES)}"
+            f"metadata.executor {executor!r} is unknown; write ANY, {', '.join(EXECUTOR_NAMES)}"
         )
         raise InvalidInput(source, [problem])
     return options.but(executor=routing.COMMAND if command else executor, command=command)

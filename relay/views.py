@@ -71,19 +71,27 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "task_id": terms.task_id,
         "workspace": terms.origin.root,
         "left_out": terms.origin.left_out,
-        "executor": terms.executor if terms.gap else None,
+        "executor": state.executor(terms) if terms.gap else None,
         "decider": terms.decider,
         "delivery": terms.delivery,
         "branch": terms.origin.branch,
         "authorization": sorted(state.flags(terms)),
         "tokens": state.tokens,
+        "seconds": round(state.seconds, 3),
+        "decisions": state.decisions,
+        "budget": {
+            "attempts": terms.max_attempts + state.extra_attempts,
+            "decisions": terms.max_decisions + state.extra_decisions,
+            "tokens": terms.max_tokens,
+            "seconds": terms.max_seconds,
+        },
         "created_at": timestamp(found.created_at),
         "updated_at": timestamp(found.updated_at),
     }
     rows = events.newest(connection, run_id, limit)
     return {
         "workflow": redactor.json(stated),
-        "attempts": [_attempt(attempt, terms.executor) for attempt in state.attempts],
+        "attempts": [_attempt(attempt) for attempt in state.attempts],
         "attention": attention(connection, attention_table.c.run_id == run_id),
         "events": [event(row, terms.task_id) for row in rows],
         "result": redactor.json(outcome.result(terms, state).model_dump(mode="json")),
@@ -140,15 +148,14 @@ def attention(connection: Connection, condition: ColumnElement[bool]) -> list[Do
     ]
 
 
-def _attempt(attempt: Attempt, executor: str) -> Document:
+def _attempt(attempt: Attempt) -> Document:
     session = attempt.session or attempt.resumes
     shown = {
         *("attempt_id", "number", "status", "executor_version", "model", "runner", "sandbox"),
-        *("tokens", "warnings", "claim", "failure"),
+        *("executor", "access", "tokens", "seconds", "warnings", "claim", "failure"),
     }
     return {
         **attempt.model_dump(mode="json", include=shown),
-        "executor": executor,
         "session_id": session.id if session else None,
         "verified": attempt.verification.status if attempt.verification else None,
     }

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from relay import submission
-from relay.cli import terminal
+from relay.cli import inline, terminal
 from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
 from relay.cli.timeline import Timeline
 from relay.client import Client
@@ -99,8 +99,13 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
     timeline = Timeline(err=call.json)
     try:
         timeline.head(client.workflow(run_id, limit=1)["workflow"])
-        for event in client.timeline(run_id, follow=follow):
-            timeline.show(event)
+        cursor, asks = 0, follow and inline.is_attended()
+        while True:
+            for event in client.timeline(run_id, follow=follow, cursor=cursor):
+                timeline.show(event)
+                cursor = int(event["cursor"])
+            if not (asks and inline.settle_approval(client, run_id)):
+                break
     except KeyboardInterrupt:
         terminal.say(
             f"\nDetached. The work goes on.\n"

@@ -1,7 +1,7 @@
 """A workflow, as a person reads it."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import click
@@ -53,6 +53,9 @@ class Timeline:
             show_attention(entry, err=err)
         if workflow["state"] == "PAUSED":
             terminal.say(f"  relay workflow resume {workflow['run_id']}", err=err, fg="cyan")
+        if workflow["tokens"]:
+            terminal.say("\nUsage", err=err, bold=True)
+            terminal.table(list(_usage(view)), err=err)
         if receipt := view["receipt"]:
             terminal.say("\nReceipt", err=err, bold=True)
             terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
@@ -121,6 +124,10 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
             )
         case "job.deferred":
             yield "deferred", payload["reason"]
+        case "job.scheduled":
+            yield "", f"trying again in {timedelta(seconds=round(payload['seconds']))}"
+        case "executor.suspended":
+            yield from _work(payload["work"])
         case "job.lost":
             yield "lost", f"{payload['worker']} has gone silent"
         case "human.input_required" | "approval.requested":
@@ -154,6 +161,16 @@ def _check(check: Document) -> str:
     return f"FAIL {command} ({ending})\n{_last_lines(check['tail'])}"
 
 
+def _usage(view: Document) -> Iterator[Line]:
+    total = view["workflow"]["tokens"]
+    for attempt in view["attempts"]:
+        spent = f"{attempt['tokens']:,} tokens in {attempt['seconds']:.0f} s"
+        yield f"attempt {attempt['number']} ({attempt['executor']})", spent
+    if rest := total - sum(attempt["tokens"] for attempt in view["attempts"]):
+        yield "decisions and reviews", f"{rest:,} tokens"
+    yield "total", f"{total:,} tokens"
+
+
 def _receipt(receipt: Document) -> Iterator[Line]:
     yield "result", receipt["status"]
     yield "contract", receipt["contract_sha256"]
@@ -170,6 +187,7 @@ def _receipt(receipt: Document) -> Iterator[Line]:
             f"{receipt['executor']} {receipt['executor_version']}{model} on {receipt['runner']}",
         )
     yield "sandbox", receipt["sandbox"]
+    yield "model access", receipt["access"]
     if review := receipt["review"]:
         passed = "passed" if review["passed"] else "NOT passed"
         yield "review", f"{review['run_id']} by {review['transport']}, {passed}"

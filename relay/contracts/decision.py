@@ -40,4 +40,5 @@ class Decision(Value):
     reason: Text
     rulings: tuple[Ruling, ...] = ()
     delegated_scope: Narrowing | None = None
+    executor: Text | None = None
     required_authorization: Flag | None = None

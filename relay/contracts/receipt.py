@@ -40,6 +40,7 @@ class Receipt(Value):
     model: str | None
     runner: str | None
     sandbox: str | None
+    access: str | None
     checks_sandbox: str | None
     review: ReviewEntry | None
     decider: str

@@ -97,10 +97,12 @@ class Terms(Policy):
     config: Config
     origin: Origin
     executor: str
+    agents: tuple[str, ...] = ()
+    """Those that a RETRY may switch to. Empty when a person named the executor or its model."""
     command: str | None = None
     model: str | None = None
     sandbox: bool = True
-    reviewer: Transport | None = None
+    reviewers: tuple[Transport, ...] = ()
     api_confirmed: bool = False
     decider: str
     decision_model: str | None = None

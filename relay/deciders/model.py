@@ -1,12 +1,15 @@
-"""The primary model as the decider."""
+"""The primary model as the decider, through its API or through a signed-in agent."""
+
+from collections.abc import Callable
 
 from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.decision import Action, Decision
 from relay.contracts.schema import TEXT, TEXTS, nullable, one_of, strict
-from relay.errors import InvalidInput
+from relay.contracts.terms import AGENTS
+from relay.errors import InvalidInput, NoAnswer, TryLater
 from relay.machines.events import DecisionMade
-from relay.providers import responses
+from relay.providers.base import Provider, Turn
 
 DEFAULT_MODEL = "gpt-5.6"
 INSTRUCTIONS = """\
@@ -18,7 +21,8 @@ A flagged file is an edit that could make a check pass without the work being do
 
 - COMPLETE: `verified.status` is PASS and the objective is met. Rule on every acceptance criterion.
 - FOLLOW_UP: the same session goes on from its work. `reason` is sent to the agent.
-- RETRY: a new session starts from the original files. `reason` is sent to the agent.
+- RETRY: a new session starts from the original files. `reason` is sent to the agent. \
+`executor` may name another of the packet's `executors`; otherwise it is null.
 - ASK_HUMAN: `reason` is the question. Use it where the evidence cannot settle the matter.
 - REQUEST_APPROVAL: a person is asked for the flag in `required_authorization`.
 - WAIT or PAUSE: nothing happens until someone resumes. FAIL: the objective cannot be met.
@@ -35,11 +39,14 @@ SCHEMA = strict(
     reason=TEXT,
     decision=one_of(Action),
     delegated_scope=nullable(NARROWING),
+    executor=nullable(one_of(AGENTS)),
     required_authorization=nullable(one_of(Flag)),
 )
 
 
-def decide(api_key: str, base_url: str, model: str, packet: str) -> DecisionMade:
+def ask_api(api_key: str, base_url: str, model: str, packet: str) -> DecisionMade:
+    from relay.providers import responses  # loads `openai`
+
     answer = responses.ask(api_key, base_url, model, INSTRUCTIONS, packet, SCHEMA)
     made = DecisionMade(
         decider="openai",
@@ -49,10 +56,27 @@ def decide(api_key: str, base_url: str, model: str, packet: str) -> DecisionMade
         response_id=answer.response_id,
         tokens=answer.tokens,
     )
-    if answer.problem:
-        return made
+    return made if answer.problem else _parsed(made)
+
+
+def ask_agent(name: str, agent: Provider, packet: str, stopped: Callable[[], bool]) -> DecisionMade:
+    """The agent gets the packet, no files, and a session that is not kept."""
+    prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer. The packet:\n\n{packet}"
+    turn = Turn("", "", "chat", prompt, (), stopped, lambda *_: None, SCHEMA)
+    agent.version()
     try:
-        document = documents.parse_json(answer.text.encode(errors="replace"), "the answer")
+        reply = agent.ask(turn)
+    except NoAnswer as error:
+        if error.retryable:
+            raise TryLater(str(error)) from None
+        return DecisionMade(decider=name, problem=str(error)[:1000])
+    facts = {"model": reply.model, "response_id": reply.provider_run_id, "tokens": reply.tokens}
+    return _parsed(DecisionMade(decider=name, answer=reply.text).but(**facts))
+
+
+def _parsed(made: DecisionMade) -> DecisionMade:
+    try:
+        document = documents.parse_json((made.answer or "").encode(errors="replace"), "the answer")
         return made.but(decision=documents.validate(Decision, document, "the answer"))
     except InvalidInput as error:
         return made.but(problem=str(error)[:1000])

@@ -40,6 +40,7 @@ def _facts(terms: Terms, state: State, history: Sequence[str], patch: str) -> di
         "allowed_changes": [allowance.scopes for allowance in terms.boundary.allowances] or "all",
         "forbidden_changes": terms.boundary.forbidden,
         "authorized": sorted(state.flags(terms)),
+        "executors": terms.agents or [terms.executor],
         "attempts_left": state.attempts_left(terms),
         "attempt": _attempt(state.last, patch) if state.last else None,
         "reply_from_a_person": state.reply,
@@ -52,6 +53,7 @@ def _attempt(attempt: Attempt, patch: str) -> dict[str, Any]:
     work, verification = attempt.work, attempt.verification
     facts: dict[str, Any] = {
         "number": attempt.number,
+        "executor": attempt.executor,
         "failure": attempt.failure.model_dump(mode="json") if attempt.failure else None,
         "agent_claim": attempt.claim.model_dump(mode="json") if attempt.claim else None,
     }

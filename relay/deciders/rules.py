@@ -7,7 +7,7 @@ from relay.contracts.terms import Terms
 from relay.contracts.values import clip, listing
 from relay.jobs.routing import COMMAND
 from relay.machines import guards
-from relay.machines.state import State
+from relay.machines.state import Cause, State
 
 
 def decide(terms: Terms, state: State) -> Decision:
@@ -17,7 +17,11 @@ def decide(terms: Terms, state: State) -> Decision:
     if attempt.failure:
         # A lost session never saw its instructions.
         reason = attempt.instructions or "Start again."
-        return Decision(decision=Action.RETRY, reason=reason)
+        others = [agent for agent in terms.agents if agent != attempt.executor]
+        switches = others and attempt.failure.cause is not Cause.SESSION_LOST
+        return Decision(
+            decision=Action.RETRY, reason=reason, executor=others[0] if switches else None
+        )
     if attempt.review and guards.against_review(terms, state):
         return _ask("The change has not passed its review.")
     assert attempt.claim

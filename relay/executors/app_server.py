@@ -21,9 +21,14 @@ class Exited(Exception):
 
 class AppServer:
     def __init__(
-        self, process: Process, watchdog: Watchdog, on_noise: Callable[[str], None]
+        self,
+        process: Process,
+        watchdog: Watchdog,
+        on_noise: Callable[[str], None],
+        approve: Callable[[dict[str, Any]], str],
     ) -> None:
         self._process, self._watchdog, self._on_noise = process, watchdog, on_noise
+        self._approve = approve
         self._ids = itertools.count(1)
         self._messages = self._read()
         self._early: list[dict[str, Any]] = []
@@ -59,8 +64,8 @@ class AppServer:
             except (ValueError, RecursionError):
                 message = None
             match message:
-                case {"id": number, "method": method} if method in APPROVALS:
-                    self._send({"id": number, "result": {"decision": "decline"}})
+                case {"id": number, "method": method, "params": dict(asked)} if method in APPROVALS:
+                    self._send({"id": number, "result": {"decision": self._approve(asked)}})
                 case {"id": number, "method": _}:
                     error = {"code": -32601, "message": "No one is here to answer."}
                     self._send({"id": number, "error": error})

@@ -5,6 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from pydantic import ValidationError
+
+from relay import limits
+from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Claim
 from relay.jobs.routing import Offer
 from relay.machines.state import Cause, Failure
@@ -15,6 +19,8 @@ LOCAL_CAPABILITIES = (
     *("local.shell", "local.test", "local.build", f"platform.{sys.platform}", "cancel"),
     *("network", "credentials", "git.commit", "git.push"),
 )
+AGENT_CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
+TEXT = 8 * limits.KIB
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,15 @@ class Assignment:
     model: str | None = None
     resume: Transcript | None = None
     read_only: bool = False
+    permit: Callable[[Operation], bool | Permission] = lambda operation: False
+    """Allows or declines. A Permission is for a person to give, and ends the turn."""
+    salvage: Callable[[Transcript | None], None] = lambda transcript: None
+    """Takes the session before the executor raises for a fault of the model's server."""
 
 
 @dataclass(frozen=True)
 class Report:
-    ending: Claim | Failure
+    ending: Claim | Failure | Permission
     transcript: Transcript | None = None
     model: str | None = None
     warnings: tuple[str, ...] = ()
@@ -53,13 +63,17 @@ class Report:
 class Exchange:
     """One turn of an agent program. It ends with the agent's last message, or without one."""
 
-    ending: str | Failure
+    ending: str | Failure | Permission
     transcript: Transcript | None
     model: str | None
     message_id: str | None
     warnings: tuple[str, ...]
     sandbox_error: str | None = None
     """Set when every command that the agent ran failed on its own sandbox."""
+
+    def report(self) -> Report:
+        ending = _claim(self.ending) if isinstance(self.ending, str) else self.ending
+        return Report(ending, self.transcript, self.model, self.warnings)
 
 
 class Agent(Protocol):
@@ -82,3 +96,11 @@ class Executor(Protocol):
 def cut_short(error: Stalled | TimedOut) -> Failure:
     cause = Cause.STALLED if isinstance(error, Stalled) else Cause.TIMED_OUT
     return Failure(cause=cause, message=str(error))
+
+
+def _claim(answer: str) -> Claim | Failure:
+    try:
+        return Claim.model_validate_json(answer.encode(errors="replace"))
+    except ValidationError:
+        message = f"The last message is no {{status, summary, blockers}}: {answer}"
+        return Failure(cause=Cause.NO_RESULT, message=message[:TEXT])

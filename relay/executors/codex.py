@@ -5,17 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from relay import __version__, limits
-from relay.contracts.result import Claim
+from relay import __version__
+from relay.contracts.operations import Operation, Permission, unwrapped
 from relay.contracts.values import clip
 from relay.errors import Unavailable
 from relay.executors import codex_program as program
 from relay.executors import programs
 from relay.executors.access import Access
 from relay.executors.app_server import AppServer, Exited, Rejected
-from relay.executors.base import LOCAL_CAPABILITIES, Assignment, Exchange, Report, cut_short
+from relay.executors.base import AGENT_CAPABILITIES, TEXT, Assignment, Exchange, Report, cut_short
 from relay.executors.prompt import CLAIM_SCHEMA
 from relay.jobs.routing import Offer
 from relay.machines.state import Cause, Failure
@@ -24,12 +22,10 @@ from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.room import SHELL, Room
 from relay.settings import Settings
 
-CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
 TOOLS = Path("/run/relay-tools")  # Codex passes over a bubblewrap that lies under /tmp
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
 OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
 MOST_WARNINGS = 10
-TEXT = 8 * limits.KIB
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,9 @@ class Codex:
         return cls(settings.codex_bin, Access.for_codex(settings))
 
     def offer(self) -> Offer:
-        offer = Offer(name="codex", priority=100, capabilities=CAPABILITIES)
+        offer = Offer(
+            name="codex", priority=100, capabilities=AGENT_CAPABILITIES, access=self.access.kind
+        )
         try:
             offer = offer.but(
                 version=programs.version(self._argv(), program.INSTALL).removeprefix("codex-cli ")
@@ -53,9 +51,7 @@ class Codex:
         return offer.but(problem=self.access.problem)
 
     def run(self, assignment: Assignment) -> Report:
-        exchange = self.converse(assignment, CLAIM_SCHEMA)
-        ending = _claim(exchange.ending) if isinstance(exchange.ending, str) else exchange.ending
-        return Report(ending, exchange.transcript, exchange.model, exchange.warnings)
+        return self.converse(assignment, CLAIM_SCHEMA).report()
 
     def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
         gateway = self.access.gateway(assignment)
@@ -66,7 +62,7 @@ class Codex:
             room = self._furnish(assignment, gateway, port)
             argv = [*self._argv(), "app-server"]
             with assignment.sandbox.start(room, argv, merge_stderr=False) as process:
-                server = AppServer(process, assignment.watchdog, turn.noise)
+                server = AppServer(process, assignment.watchdog, turn.noise, turn.approve)
                 try:
                     ending = turn.take(server, schema)
                     process.finish(assignment.watchdog)
@@ -77,18 +73,24 @@ class Codex:
                         f"Codex exited with {process.exit_code} and no result. {process.stderr}"
                     )
                     ending = Failure(cause=Cause.NO_RESULT, message=message.strip())
-        if isinstance(ending, Failure) and ending.cause is Cause.ERROR:
-            self.access.blame_provider(gateway, ending.message)
         transcript = (
             programs.collect(state, program.SESSION_FILE, turn.session_id)
             if turn.session_id
             else None
         )
+        if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
+            assignment.salvage(transcript)
+            self.access.blame_provider(gateway, ending.message)
         sandbox_error = (
             turn.command_errors[0] if turn.command_errors and all(turn.command_errors) else None
         )
         return Exchange(
-            ending, transcript, turn.model, turn.message_id, tuple(turn.warnings), sandbox_error
+            turn.asked or ending,
+            transcript,
+            turn.model,
+            turn.message_id,
+            tuple(turn.warnings),
+            sandbox_error,
         )
 
     def _argv(self) -> tuple[str, ...]:
@@ -130,6 +132,8 @@ class _Turn:
     message_id: str | None = None
     command_errors: list[str | None] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    edits: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    asked: Permission | None = None
 
     def take(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
         try:
@@ -147,6 +151,28 @@ class _Turn:
 
     def noise(self, text: str) -> None:
         self.assignment.progress("output", text)
+
+    def approve(self, request: dict[str, Any]) -> str:
+        """Codex asks only for what its own sandbox rules out, or what it finds dangerous."""
+        if self.asked:
+            return "cancel"
+        operation = Operation(
+            text="", reason=str(request.get("reason") or ""), workdir=self._workdir
+        )
+        if isinstance(command := request.get("command"), str):
+            operation = operation.but(text=unwrapped(command), is_command=True)
+        else:
+            paths = self.edits.get(str(request.get("itemId")), ())
+            operation = operation.but(text=f"edit {', '.join(paths)}", paths=paths)
+        answer = self.assignment.permit(operation.but(confined=self.assignment.sandbox.confines))
+        if isinstance(answer, Permission):
+            self.asked = answer
+            return "cancel"
+        return "accept" if answer else "decline"
+
+    @property
+    def _workdir(self) -> str:
+        return str(self.assignment.sandbox.view(self.assignment.room).workdir)
 
     def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
         """Try Codex's own sandbox. If it is broken, every command fails and Codex says nothing."""
@@ -173,9 +199,9 @@ class _Turn:
     def _open_session(self, server: AppServer) -> Failure | None:
         resume = self.assignment.resume
         options = {
-            "cwd": str(self.assignment.sandbox.view(self.assignment.room).workdir),
+            "cwd": self._workdir,
             "sandbox": "read-only" if self.assignment.read_only else "workspace-write",
-            "approvalPolicy": "never",
+            "approvalPolicy": "never" if self.assignment.read_only else "on-request",
             "approvalsReviewer": "user",
             "model": self.assignment.model,
         }
@@ -206,15 +232,18 @@ class _Turn:
             case _, {"threadId": thread} if thread != self.session_id:
                 pass  # a sub-agent's
             case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
-                progress("command", command[:TEXT])
+                progress("command", unwrapped(command)[:TEXT])
             case "item/completed", {"item": {"type": "commandExecution"} as item}:
                 said = SANDBOX_ERROR.search(str(item.get("aggregatedOutput"))[:TEXT])
                 self.command_errors.append(said[0] if said and item.get("exitCode") != 0 else None)
-            case "item/completed", {"item": {"type": "fileChange", "changes": list(changes)}}:
-                progress(
-                    "edit",
-                    ", ".join(str(c.get("path")) for c in changes if isinstance(c, dict))[:TEXT],
-                )
+            case "item/started", {"item": {"type": "fileChange", "changes": list(changes)} as item}:
+                self.edits[str(item.get("id"))] = _paths(changes)
+            case "item/completed", {
+                "item": {"type": "fileChange", "changes": list(changes)} as item
+            }:
+                self.edits.pop(str(item.get("id")), None)
+                if item.get("status") != "declined":
+                    progress("edit", ", ".join(_paths(changes))[:TEXT])
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
                 progress("message", text[:TEXT])
@@ -229,9 +258,10 @@ class _Turn:
         return None
 
 
-def _claim(answer: str) -> Claim | Failure:
-    try:
-        return Claim.model_validate_json(answer.encode(errors="replace"))
-    except ValidationError:
-        message = f"The last message is no {{status, summary, blockers}}: {answer}"
-        return Failure(cause=Cause.NO_RESULT, message=message[:TEXT])
+def _paths(changes: list[Any]) -> tuple[str, ...]:
+    """Where files stand, and where any are moved to."""
+    found = []
+    for change in filter(lambda change: isinstance(change, dict), changes):
+        kind = change.get("kind")
+        found += [change.get("path"), kind.get("move_path") if isinstance(kind, dict) else None]
+    return tuple(str(path) for path in found if path)

@@ -14,16 +14,20 @@ RULES = """\
 You are in an isolated copy of the project, without its Git history, and no one can answer \
 questions. Do not commit. Afterwards, changes outside the scope are discarded and the checks are \
 run again on a clean copy, so do not weaken a test to make it pass. End with the JSON object \
-{"status", "summary", "blockers"}. Say BLOCKED if something that you may not do is needed."""
+{"status", "summary", "blockers"}. If a command needs more than is authorized, such as the \
+network, ask permission for it and say why. Say BLOCKED if you cannot go on."""
+GO_ON = "Your changes within the scope are in place; running programs and all other files are gone."
 
 
 def compose(terms: Terms, state: State, guidance: Mapping[str, str]) -> str:
     """A resumed session already knows the task, and gets only what has happened since."""
     attempt = state.attempts[-1]
     sections = [] if attempt.resumes else [*_task(terms, guidance)]
+    if attempt.suspended:
+        sections.append(_section("You were interrupted", f"{GO_ON}\n{_answer(terms, state)}"))
     if attempt.narrowing:
         sections.append(_section("For this attempt", attempt.narrowing.objective))
-    if len(state.attempts) > 1:
+    if len(state.attempts) > 1 and not (attempt.suspended and attempt.resumes):
         sections += _findings(state.attempts[-2])
         kept = attempt.start_tree != terms.origin.tree
         start = (
@@ -39,6 +43,15 @@ def compose(terms: Terms, state: State, guidance: Mapping[str, str]) -> str:
     return "\n".join(
         filter(None, [*sections, _section("Scope", _bullets(scope)), _section("Rules", RULES)])
     )
+
+
+def _answer(terms: Terms, state: State) -> str:
+    asked = state.attempts[-1].asked
+    if asked and (asked.flag in state.flags(terms) or asked.operation_id in state.allowed):
+        return (
+            f"A person has granted this, which has not run yet. Issue it again:\n{asked.operation}"
+        )
+    return "Go on from where you were."
 
 
 def _task(terms: Terms, guidance: Mapping[str, str]) -> Iterator[str]:

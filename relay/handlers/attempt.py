@@ -1,22 +1,27 @@
 """An attempt: an executor works on a copy, and Relay keeps what is in scope."""
 
-import itertools
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from relay import limits
 from relay.contracts.authorization import Flag
+from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Claim, Dropped, Work
+from relay.contracts.terms import ANY_AGENT
 from relay.contracts.values import clip
-from relay.errors import Fenced, LimitExceeded, Unavailable
+from relay.errors import LimitExceeded, TryLater, Unavailable
 from relay.executors import prompt
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.registry import Registry
 from relay.files import printable
 from relay.handlers import dependencies, rooms
 from relay.handlers.job import Job
+from relay.handlers.meter import Meter
 from relay.handlers.runner import sandbox_for
-from relay.machines import events
+from relay.jobs import needs
+from relay.machines import events, permissions
 from relay.machines.state import Cause, Failure, Session
 from relay.sandbox.process import Watchdog
 from relay.sandbox.room import Room, Sandbox
@@ -30,9 +35,8 @@ MOST_BLOCKERS = 20
 
 def run(job: Job, executors: Registry) -> None:
     terms, attempt = job.terms, job.state.attempts[-1]
-    executor = executors[terms.executor](job.settings)
-    sandbox, offer = sandbox_for(terms, job.settings), executor.offer()
-    if offer.problem:
+    sandbox, executor = sandbox_for(terms, job.settings), _choose(job, executors)
+    if (offer := executor.offer()).problem:
         raise Unavailable(offer.problem)
     job.report(
         events.ExecutorStarted(
@@ -40,6 +44,7 @@ def run(job: Job, executors: Registry) -> None:
             version=offer.version,
             runner=job.runner,
             sandbox=sandbox.name,
+            access=offer.access,
         )
     )
     job.fetch(terms.origin.tree, attempt.start_tree)
@@ -47,35 +52,45 @@ def run(job: Job, executors: Registry) -> None:
     cache, root = job.settings.home.cache, Path(terms.origin.root)
     with copies.borrow(job.store, cache, root, "attempt", attempt.start_tree) as copy:
         provided = dependencies.provide(job, sandbox, copy)
+
+        def collect() -> Work:
+            ignored = terms.origin.ignore_rules
+            return _collect(job, copy.capture(terms.origin.tree, ignored, provided.paths))
+
         with rooms.furnish(job, copy, provided.lent, secrets) as room:
-            report, seconds = _execute(job, executor, sandbox, room)
-        ending, work = report.ending, None
+            report, seconds = _execute(job, executor, sandbox, room, collect)
         try:
-            work = _collect(
-                job, copy.capture(terms.origin.tree, terms.origin.ignore_rules, provided.paths)
-            )
+            work = collect()
         except LimitExceeded as error:
-            ending = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
-    ended = events.ExecutorEnded(
-        work=work,
-        session=_keep(job, report.transcript),
-        model=report.model,
-        warnings=report.warnings,
-        seconds=seconds,
-    )
-    if isinstance(ending, Failure):
-        job.report(events.ExecutorFailed(**dict(ended), failure=ending))
-    else:
-        job.report(events.ExecutorCompleted(**dict(ended), claim=_bounded(job, ending)))
+            failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
+            work, report = None, replace(report, ending=failure)
+    _conclude(job, report, work, seconds)
 
 
-def _execute(job: Job, executor: Executor, sandbox: Sandbox, room: Room) -> tuple[Report, float]:
-    terms, state, trace = job.terms, job.state, job.trace
-    session, calls = state.attempts[-1].resumes, itertools.count()
+def _choose(job: Job, executors: Registry) -> Executor:
+    if (name := job.state.executor(job.terms)) == ANY_AGENT:
+        offers = [make(job.settings).offer() for make in executors.values()]
+        able = needs.ranked(job.terms.gap, offers) or needs.ranked((), offers)
+        name = able[0].name if able else job.terms.executor
+    return executors[name](job.settings)
 
-    def on_tokens(tokens: int) -> None:
-        with suppress(Fenced):  # called on the gateway's thread; the watchdog ends the attempt
-            job.report(events.TokensUsed(tokens=tokens), key=f"call {next(calls)}")
+
+def _execute(
+    job: Job, executor: Executor, sandbox: Sandbox, room: Room, collect: Callable[[], Work]
+) -> tuple[Report, float]:
+    """Returns the report, and the time that is not yet on record."""
+    terms, state, trace, meter = job.terms, job.state, job.trace, Meter(job)
+    session, salvaged = state.attempts[-1].resumes, list[Transcript | None]()
+
+    def tick() -> None:
+        trace.tick()
+        meter.tick()
+
+    def permit(operation: Operation) -> bool | Permission:
+        answer = permissions.judge(terms, state, operation)
+        if answer is False:
+            trace.add("warning", f"Declined, as no one can grant it: {operation.text}")
+        return answer
 
     timeouts = terms.config.timeouts
     seconds = min(timeouts.attempt, state.seconds_left(terms))
@@ -83,18 +98,42 @@ def _execute(job: Job, executor: Executor, sandbox: Sandbox, room: Room) -> tupl
         prompt=prompt.compose(terms, state, _guidance(job)),
         sandbox=sandbox,
         room=room,
-        watchdog=Watchdog(seconds, timeouts.stall, job.stopped, trace.tick),
+        watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
         progress=trace.add,
-        on_tokens=on_tokens,
+        on_tokens=meter.count,
         tokens_left=state.tokens_left(terms),
         command=terms.command,
         model=terms.model,
         resume=Transcript(session.id, job.get(session.file)) if session else None,
+        permit=permit,
+        salvage=salvaged.append,
     )
     try:
-        return executor.run(assignment), round(assignment.watchdog.elapsed, 3)
+        return executor.run(assignment), meter.take_seconds()
+    except (TryLater, Unavailable):
+        job.report(events.Used(seconds=meter.take_seconds()))
+        if meter.tokens and any(salvaged):  # what was paid for is not done twice
+            with suppress(LimitExceeded):
+                job.report(
+                    events.ExecutorSuspended(work=collect(), session=_keep(job, salvaged[0]))
+                )
+        raise
     finally:
         trace.flush()
+
+
+def _conclude(job: Job, report: Report, work: Work | None, seconds: float) -> None:
+    ending, session = report.ending, _keep(job, report.transcript)
+    if isinstance(ending, Permission):
+        assert work
+        job.report(events.Used(seconds=seconds))
+        return job.report(events.ExecutorSuspended(work=work, session=session, asked=ending))
+    ended = events.ExecutorEnded(
+        work=work, session=session, model=report.model, warnings=report.warnings, seconds=seconds
+    )
+    if isinstance(ending, Failure):
+        return job.report(events.ExecutorFailed(**dict(ended), failure=ending))
+    return job.report(events.ExecutorCompleted(**dict(ended), claim=_bounded(job, ending)))
 
 
 def _guidance(job: Job) -> dict[str, str]:
@@ -116,12 +155,13 @@ def _collect(job: Job, captured: str) -> Work:
             job.store, attempt.start_tree, captured, boundary
         )
     tree, kept, dropped = changes.confine(job.store, base, captured, terms.boundary)
+    earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
     job.upload(tree)
     return Work(
         tree=tree,
         patch=job.put("patch", changes.patch(job.store, base, tree)),
         changed=tuple(printable(change.path) for change in kept),
-        dropped=(*narrowed_out, *dropped),
+        dropped=tuple(dict.fromkeys((*earlier, *narrowed_out, *dropped))),
         flagged=tuple(changes.flagged(kept, terms.named, terms.checks)),
         manifests=tuple(
             printable(change.path) for change in kept if names.is_manifest(change.path)

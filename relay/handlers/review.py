@@ -19,8 +19,6 @@ SLEEP_SECONDS = 3600  # the run wakes the job when it ends
 
 
 def run(job: Job) -> None:
-    reviewer = job.terms.reviewer
-    assert reviewer
     asked = (
         job.terms.run_id,
         job.created_at.timestamp(),
@@ -43,7 +41,7 @@ def run(job: Job) -> None:
         report = ended.report
         review = Review(
             run_id=run_id,
-            transport=reviewer,
+            transport=job.state.reviewer(job.terms),
             summary=report.summary,
             findings=report.findings,
             doubt=report.doubt,
@@ -54,7 +52,6 @@ def run(job: Job) -> None:
 def _submit(job: Job, key: str) -> str:
     terms, origin, work = job.terms, job.terms.origin, job.state.work
     assert work
-    assert terms.reviewer
     job.fetch(origin.tree, work.tree)
     root = Path(origin.root)
     bundle = diffs.bundle(
@@ -69,7 +66,7 @@ def _submit(job: Job, key: str) -> str:
     parcel = runs.Parcel.of("consult", job.engine.redactor.text(question), bundle)
     talk = ConversationTerms(
         id=runs.new_id("conv"),
-        transport=terms.reviewer,
+        transport=job.state.reviewer(terms),
         workspace_root=origin.root,
         machine=origin.machine,
     )
@@ -86,5 +83,5 @@ def _submit(job: Job, key: str) -> str:
         ),
         job.stopped,
     )
-    job.report(events.ReviewRequested(run_id=run_id, transport=terms.reviewer))
+    job.report(events.ReviewRequested(run_id=run_id, transport=talk.transport))
     return run_id

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 
-from relay.contracts.terms import Terms
+from relay.contracts.conversation import Transport
+from relay.contracts.terms import AGENTS, ANY_AGENT, Terms
 from relay.jobs.routing import (
     COMMAND,
     CONTROL,
     NO_RUNNER,
     RUNNER,
     SANDBOX,
+    Offer,
     Runner,
     executor_needs,
     machine_queue,
+    transport_problem,
+    turn_needs,
 )
-from relay.machines.state import Stage
+from relay.machines.state import Stage, State
 
 
 def needs_sandbox(terms: Terms) -> bool:
@@ -21,45 +25,53 @@ def needs_sandbox(terms: Terms) -> bool:
     return terms.sandbox and terms.executor != COMMAND
 
 
-def of(terms: Terms, stage: Stage) -> tuple[str, ...]:
+def of(terms: Terms, state: State) -> tuple[str, ...]:
     sandbox = (SANDBOX,) if needs_sandbox(terms) else ()
-    match stage:
+    match state.stage:
         case Stage.ATTEMPT:
-            return (RUNNER, *sandbox, *executor_needs(terms.executor, terms.gap))
+            return (RUNNER, *sandbox, *executor_needs(state.executor(terms), terms.gap))
         case Stage.VERIFY:
             return (RUNNER, *sandbox, *terms.gap)
+        case Stage.DECIDE if terms.decider in AGENTS:
+            return turn_needs(Transport(terms.decider), terms.origin.machine)
         case Stage.DECIDE | Stage.REVIEW:
             return (CONTROL,)
         case Stage.DELIVER:
             return (machine_queue(terms.origin.machine),)
 
 
-def choose_agent(gap: Sequence[str], runners: Sequence[Runner], default: str) -> str:
+def able_agents(gap: Sequence[str], runners: Sequence[Runner]) -> tuple[str, ...]:
+    offers = [offer for runner in runners for offer in runner.executors]
+    return tuple(dict.fromkeys(offer.name for offer in ranked(gap, offers)))
+
+
+def ranked(gap: Sequence[str], offers: Sequence[Offer]) -> list[Offer]:
     """By capabilities, then priority, then name. `command` is never chosen unasked."""
-    able = [
-        offer
-        for runner in runners
-        for offer in runner.executors
-        if offer.name != COMMAND and not offer.problem and set(gap) <= set(offer.capabilities)
-    ]
-    return min(able, key=lambda offer: (-offer.priority, offer.name)).name if able else default
+    able = [o for o in offers if o.name != COMMAND and not o.problem]
+    able = [offer for offer in able if set(gap) <= set(offer.capabilities)]
+    return sorted(able, key=lambda offer: (-offer.priority, offer.name))
 
 
-def explain(terms: Terms, runners: Sequence[Runner]) -> str:
-    """Why no runner can take the task, and the fix."""
+def explain(terms: Terms, state: State, runners: Sequence[Runner]) -> str:
+    """Why no runner can take the job, and the fix."""
     if not runners:
         return NO_RUNNER
-    return " ".join(f"{runner.name}: {_lack(terms, runner)}" for runner in runners[:3])
+    if state.stage is Stage.DECIDE:
+        problem = transport_problem(Transport(terms.decider), runners)
+        return f"No runner has the decider `{terms.decider}`. {problem}"
+    executor = state.executor(terms) if state.stage is Stage.ATTEMPT else COMMAND
+    return " ".join(f"{runner.name}: {_lack(terms, executor, runner)}" for runner in runners[:3])
 
 
-def _lack(terms: Terms, runner: Runner) -> str:
-    offer = next((e for e in runner.executors if e.name == terms.executor), None)
-    if offer is None:
-        return f"It has no executor named {terms.executor}."
-    if offer.problem:
-        return offer.problem
+def _lack(terms: Terms, executor: str, runner: Runner) -> str:
+    names = AGENTS if executor == ANY_AGENT else (executor,)
+    offers = [offer for offer in runner.executors if offer.name in names]
+    if not offers:
+        return f"It has no executor named {executor}."
+    if (offer := next((offer for offer in offers if not offer.problem), None)) is None:
+        return " ".join(str(offer.problem) for offer in offers)
     if missing := sorted(set(terms.gap) - set(offer.capabilities)):
-        return (
-            f"It lacks the capability `{missing[0]}`. A runner declares more in RELAY_CAPABILITIES."
-        )
-    return f"{runner.sandbox_problem} Or run the task with --no-sandbox."
+        return f"It lacks the capability `{missing[0]}`. See `relay runner start --capability`."
+    if runner.sandbox_problem and needs_sandbox(terms):
+        return f"{runner.sandbox_problem} Or run the task with --no-sandbox."
+    return "It takes no work now. See `relay runner list`."

@@ -21,6 +21,8 @@ class Offer(Value):
     version: str = ""
     priority: int = 0
     capabilities: tuple[str, ...] = ()
+    access: str | None = None
+    """Whether an agent reaches its model with a `key` or a `login`."""
     problem: str | None = None
 
 

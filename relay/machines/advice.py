@@ -10,7 +10,7 @@ def next_steps(terms: Terms, state: State, attention: Attention) -> tuple[str, .
     reply = f"relay human reply {attention_id} --text"
     diff = [f"relay diff {run_id}"] if state.work and state.work.changed else []
     resume, cancel = f"relay workflow resume {run_id}", f"relay workflow cancel {run_id}"
-    if attention.required_authorization:
+    if attention.is_approval:
         return f"relay approval grant {attention_id}", f"relay approval deny {attention_id}"
     if attention.type is Concern.CAPABILITY:
         return "relay doctor  # it goes on by itself once a runner can take it", cancel

@@ -16,6 +16,7 @@ from relay.machines.workflow import MAX_LOSSES
 
 TURN = "turn"
 RETRY_DELAYS = (1, 4, 15)
+LONGEST_DELAY = 300  # someone is waiting for the answer
 MOST_QUEUED = 100
 
 
@@ -155,8 +156,8 @@ def step(terms: ConversationTerms, state: ConversationState, event: events.Event
             return _fail(state, Trouble(message=reason, code="error"))
         case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:
             return _fail(state, Trouble(message=reason, code="unavailable", retryable=True))
-        case events.JobDeferred(reason=reason):
-            return _deferred(state, reason)
+        case events.JobDeferred(reason=reason, seconds=seconds):
+            return _deferred(state, reason, seconds or 0)
         case events.JobLost():
             return _lost(state.but(contested=True))
     return Step(state)
@@ -192,14 +193,15 @@ def _answered(terms: ConversationTerms, state: ConversationState, event: RunAnsw
     return _fail(state, Trouble(message=message, code="unparsable"), **changes)
 
 
-def _deferred(state: ConversationState, reason: str) -> Step:
+def _deferred(state: ConversationState, reason: str, seconds: float) -> Step:
     """The provider took nothing, so an intent that was recorded is void."""
     run = state.queue[0]
-    if run.deferrals >= len(RETRY_DELAYS):
+    if run.deferrals >= len(RETRY_DELAYS) or seconds > LONGEST_DELAY:
         return _fail(state, Trouble(message=reason, code="try_later", retryable=True))
     mark = run.mark if run.mark and run.mark.accepted else None
     waiting = _go_on(state, deferrals=run.deferrals + 1, mark=mark)
-    return Step(waiting.state, waiting.runs, job=True, delay=RETRY_DELAYS[run.deferrals])
+    delay = max(RETRY_DELAYS[run.deferrals], seconds)
+    return Step(waiting.state, waiting.runs, job=True, delay=delay)
 
 
 def _lost(state: ConversationState) -> Step:

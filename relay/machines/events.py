@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from relay.contracts.decision import Decision
+from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.values import Value
@@ -45,11 +46,24 @@ class ExecutorStarted(Event):
     version: str
     runner: str
     sandbox: str
+    access: str | None = None
 
 
-class TokensUsed(Event):
+class Used(Event):
+    """What the attempt has spent since it last said so."""
+
     type = "usage.recorded"
-    tokens: int
+    tokens: int = 0
+    seconds: float = 0
+
+
+class ExecutorSuspended(Event):
+    """It stopped to ask a person or, with nothing `asked`, because its model's server failed."""
+
+    type = "executor.suspended"
+    work: Work
+    session: Session | None
+    asked: Permission | None = None
 
 
 class ExecutorEnded(Event):

@@ -11,7 +11,8 @@ DISPATCHING = (Action.DISPATCH, Action.FOLLOW_UP, Action.RETRY)
 def objection(terms: Terms, state: State, decision: Decision) -> str | None:
     """Why the decision must be rejected, if it must."""
     if decision.decision in DISPATCHING:
-        return _against_dispatch(terms, decision)
+        same = decision.executor == state.executor(terms)
+        return _against_dispatch(terms, decision.but(executor=None) if same else decision)
     if decision.decision is Action.COMPLETE:
         return _against_result(terms, state) or _against_rulings(terms, decision)
     if decision.decision is Action.REQUEST_APPROVAL:
@@ -36,7 +37,7 @@ def unacceptable(state: State) -> str | None:
 
 
 def needs_review(terms: Terms, state: State) -> bool:
-    return bool(terms.reviewer and state.work and state.work.changed)
+    return bool(terms.reviewers and state.work and state.work.changed)
 
 
 def against_review(terms: Terms, state: State) -> str | None:
@@ -49,6 +50,10 @@ def against_review(terms: Terms, state: State) -> str | None:
 def _against_dispatch(terms: Terms, decision: Decision) -> str | None:
     if not terms.gap:
         return "the task has no capability gap, so there is nothing to delegate"
+    if decision.executor and decision.decision is Action.FOLLOW_UP:
+        return "a FOLLOW_UP stays with its session's executor; RETRY can switch"
+    if decision.executor not in (None, terms.executor, *terms.agents):
+        return f"the executor must be one of {list(terms.agents or [terms.executor])}"
     if (narrowing := decision.delegated_scope) is None:
         return None
     if set(narrowing.required_capabilities) != set(terms.gap):

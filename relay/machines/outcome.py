@@ -115,11 +115,12 @@ def receipt(terms: Terms, state: State) -> Receipt:
             for check in (verification.checks if verification else ())
         ),
         flagged_files=work.flagged if work else (),
-        executor=terms.executor if ran else None,
+        executor=ran.executor if ran else None,
         executor_version=ran.executor_version if ran else None,
         model=ran.model if ran else None,
         runner=ran.runner if ran else None,
         sandbox=ran.sandbox if ran else None,
+        access=ran.access if ran else None,
         checks_sandbox=verification.sandbox if verification else None,
         review=ReviewEntry(
             run_id=review.run_id,

@@ -3,7 +3,9 @@
 from enum import StrEnum
 
 from relay.contracts.authorization import Flag
+from relay.contracts.conversation import Transport
 from relay.contracts.decision import Narrowing, Ruling
+from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
@@ -69,6 +71,10 @@ class Attention(Value):
     required_authorization: Flag | None = None
     next_steps: tuple[str, ...] = ()
 
+    @property
+    def is_approval(self) -> bool:
+        return self.type in (Concern.APPROVAL, Concern.SECURITY)
+
 
 class Session(Value):
     """An agent's conversation. `file` names the private artifact that it resumes from."""
@@ -85,17 +91,23 @@ class Failure(Value):
 class Attempt(Value):
     attempt_id: str
     number: int
+    executor: str
     start_tree: str
     instructions: str = ""
     narrowing: Narrowing | None = None
     resumes: Session | None = None
+    suspended: bool = False
+    """It has begun, and `start_tree` and `resumes` are its own."""
+    asked: Permission | None = None
     status: str = "QUEUED"
     executor_version: str | None = None
     model: str | None = None
     runner: str | None = None
     sandbox: str | None = None
+    access: str | None = None
     session: Session | None = None
     tokens: int = 0
+    seconds: float = 0
     warnings: tuple[str, ...] = ()
     claim: Claim | None = None
     failure: Failure | None = None
@@ -129,6 +141,8 @@ class State(Value):
     stage: Stage = Stage.ATTEMPT
     attempts: tuple[Attempt, ...] = ()
     granted: frozenset[Flag] = frozenset()
+    allowed: frozenset[str] = frozenset()
+    """The ids of unrecognised operations that a person has granted."""
     attention: Attention | None = None
     attention_count: int = 0
     reply: str | None = None
@@ -158,6 +172,26 @@ class State(Value):
 
     def flags(self, terms: Terms) -> frozenset[Flag]:
         return terms.flags | self.granted
+
+    def executor(self, terms: Terms) -> str:
+        return self.last.executor if self.last else terms.executor
+
+    def reviewer(self, terms: Terms) -> Transport:
+        """Another vendor than the executor's, where there is one."""
+        return min(terms.reviewers, key=lambda transport: transport == self.executor(terms))
+
+    def with_grant(self, flag: Flag | None) -> "State":
+        """Without a flag, what is granted is the one operation that the agent asked for."""
+        if flag:
+            return self.but(granted=self.granted | {flag})
+        asked = self.attempts[-1].asked
+        assert asked
+        return self.but(allowed=self.allowed | {asked.operation_id})
+
+    def with_usage(self, tokens: int, seconds: float) -> "State":
+        last = self.attempts[-1]
+        state = self.with_last(tokens=last.tokens + tokens, seconds=last.seconds + seconds)
+        return state.but(tokens=self.tokens + tokens, seconds=self.seconds + seconds)
 
     def with_last(self, **changes: object) -> "State":
         return self.but(attempts=(*self.attempts[:-1], self.attempts[-1].but(**changes)))

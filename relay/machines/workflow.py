@@ -6,30 +6,31 @@
 A workflow has at most one job and at most one open Attention.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from relay.contracts.authorization import SECURITY_FLAGS, UNREPEATABLE_FLAGS, Flag
+from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
 from relay.contracts.decision import Action, Decision, Narrowing
 from relay.contracts.review import Review
-from relay.contracts.terms import Terms
+from relay.contracts.terms import AGENTS, ANY_AGENT, Terms
 from relay.errors import Refused
-from relay.machines import advice, events, guards
-from relay.machines.events import Note
+from relay.machines import budget, events, guards
 from relay.machines.state import (
     Attempt,
-    Attention,
     Cause,
     Concern,
     Delivered,
     Ending,
+    Failure,
     Stage,
     State,
     Status,
 )
+from relay.machines.waiting import Step, ask, ask_approval, ask_permission, at_rest, pause
 
 MAX_LOSSES = 3
-RETRY_DELAYS = (1, 4, 15, 60, 240, 600)
+RETRY_DELAYS = (1, 4, 15, 60, 240, 600, 1800, 3600)
+LONGEST_DELAY = 7 * 24 * 3600
 ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
 REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
 STATUS_DURING = {
@@ -37,20 +38,6 @@ STATUS_DURING = {
     Stage.VERIFY: Status.VERIFYING,
     Stage.REVIEW: Status.VERIFYING,
 }
-
-
-@dataclass(frozen=True)
-class Step:
-    """The next state, and what follows from it. A new job or `halt` ends the present job."""
-
-    state: State
-    job: Stage | None = None
-    delay: float = 0
-    halt: bool = False
-    notes: tuple[Note, ...] = ()
-
-    def after(self, type: str, **payload: Any) -> "Step":
-        return replace(self, notes=(Note(type=type, payload=payload), *self.notes))
 
 
 def step(terms: Terms, state: State, event: events.Event) -> Step:
@@ -64,14 +51,12 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
             return _dispatch(terms, state, Action.DISPATCH)
         case events.TaskCreated():
             return _enter(terms, state, Stage.DECIDE)
-        case events.ExecutorStarted(version=version, runner=runner, sandbox=sandbox):
-            state = state.with_last(
-                status="RUNNING", executor_version=version, runner=runner, sandbox=sandbox
-            )
-            return _taken_up(state, Status.RUNNING)
-        case events.TokensUsed(tokens=tokens):
-            state = state.with_last(tokens=state.attempts[-1].tokens + tokens)
-            return Step(state.but(tokens=state.tokens + tokens))
+        case events.ExecutorStarted():
+            return _taken_up(_started(state, event), Status.RUNNING)
+        case events.Used(tokens=tokens, seconds=seconds):
+            return Step(state.with_usage(tokens, seconds))
+        case events.ExecutorSuspended():
+            return _suspended(terms, state, event)
         case events.ExecutorEnded():
             return _attempt_ended(terms, state, event)
         case events.VerificationStarted():
@@ -94,16 +79,18 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
         case events.DeliveryCompleted(delivered=delivered):
             return _finish(state.but(delivered=delivered))
         case events.JobBlocked(reason=reason):
-            return _ask(terms, state, Concern.FAILURE, reason)
-        case events.JobDeferred(reason=reason):
-            return _deferred(terms, state, reason)
+            return ask(terms, state, Concern.FAILURE, reason)
+        case events.JobDeferred(reason=reason, seconds=seconds):
+            return _deferred(terms, state, reason, seconds or 0)
         case events.JobLost():
             return _lost(terms, state)
         case events.JobReleased():
-            return _cut_off(terms, state) or Step(state)
+            return _requeued(terms, state)
+        case events.CapabilityMissing() if _any_agent_will_do(terms, state):
+            return _enter(terms, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case events.CapabilityMissing(reason=reason) if state.attention is None:
             # The job stays queued, so the workflow goes on by itself when a runner appears.
-            return replace(_ask(terms, state, Concern.CAPABILITY, reason), halt=False)
+            return replace(ask(terms, state, Concern.CAPABILITY, reason), halt=False)
     return Step(state)
 
 
@@ -117,13 +104,19 @@ def _enter(terms: Terms, state: State, stage: Stage) -> Step:
         if flag in terms.denied_flags:
             return _end(terms, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
         if flag not in state.flags(terms):
-            return _ask_approval(terms, state, flag, f"{purpose}.")
-    asks_model = stage is Stage.REVIEW or (stage is Stage.DECIDE and terms.decider != "rules")
-    if asks_model and state.tokens_left(terms) <= 0:
-        return _ask(terms, state, Concern.FAILURE, _spent(terms.max_tokens, "token"))
-    if asks_model and stage is Stage.DECIDE and state.decisions_left(terms) <= 0:
-        return _ask(terms, state, Concern.FAILURE, _spent(state.decisions, "decision"))
+            return ask_approval(terms, state, flag, f"{purpose}.")
+    if over := _over_budget(terms, state):
+        return over
     return Step(state.but(status=STATUS_DURING.get(stage, Status.RUNNING)), job=stage)
+
+
+def _over_budget(terms: Terms, state: State) -> Step | None:
+    if (spent := budget.against_job(terms, state)) is None:
+        return None
+    if state.stage is Stage.ATTEMPT:
+        failure = Failure(cause=Cause.ERROR, message=spent)
+        state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
+    return ask(terms, state, Concern.FAILURE, spent)
 
 
 def _flags_needed(terms: Terms, state: State) -> list[tuple[Flag, str]]:
@@ -141,19 +134,21 @@ def _dispatch(
     action: Action,
     instructions: str = "",
     narrowing: Narrowing | None = None,
+    executor: str | None = None,
 ) -> Step:
     """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
-    if spent := _spent_budget(terms, state):
+    if spent := budget.against_attempt(terms, state):
         checked = state.last.verification if state.last else None
         failing = (
             f" `{checked.failures[0].command}` still fails." if checked and checked.failures else ""
         )
-        return _ask(terms, state, Concern.FAILURE, spent + failing)
+        return ask(terms, state, Concern.FAILURE, spent + failing)
     follows = action is Action.FOLLOW_UP
     number = len(state.attempts) + 1
     attempt = Attempt(
         attempt_id=f"A-{terms.run_id.removeprefix('W-')}-{number}",
         number=number,
+        executor=executor or state.executor(terms),
         start_tree=state.work.tree if follows and state.work else terms.origin.tree,
         instructions=instructions,
         narrowing=narrowing,
@@ -161,20 +156,20 @@ def _dispatch(
     )
     state = state.but(attempts=(*state.attempts, attempt))
     return _enter(terms, state, Stage.ATTEMPT).after(
-        "task.delegated", number=number, action=action, executor=terms.executor, gap=terms.gap
+        "task.delegated", number=number, action=action, executor=attempt.executor, gap=terms.gap
     )
 
 
-def _spent_budget(terms: Terms, state: State) -> str | None:
-    if state.tokens_left(terms) <= 0:
-        return _spent(terms.max_tokens, "token")
-    if state.seconds_left(terms) <= 0:
-        return _spent(terms.max_seconds, "second")
-    return _spent(len(state.attempts), "attempt") if state.attempts_left(terms) <= 0 else None
+def _any_agent_will_do(terms: Terms, state: State) -> bool:
+    """No one named the agent, and it has no session to go on with."""
+    if state.stage is not Stage.ATTEMPT or not terms.agents or state.attention:
+        return False
+    return state.attempts[-1].executor != ANY_AGENT and not state.attempts[-1].resumes
 
 
-def _spent(amount: float | None, unit: str) -> str:
-    return f"The budget of {amount:,.15g} {unit}{'' if amount == 1 else 's'} is spent."
+def _started(state: State, event: events.ExecutorStarted) -> State:
+    facts = event.model_dump(include={"executor", "runner", "sandbox", "access"})
+    return state.with_last(status="RUNNING", executor_version=event.version, **facts)
 
 
 def _taken_up(state: State, status: Status) -> Step:
@@ -185,9 +180,23 @@ def _taken_up(state: State, status: Status) -> Step:
 # How jobs end.
 
 
+def _suspended(terms: Terms, state: State, event: events.ExecutorSuspended) -> Step:
+    """The attempt keeps its work and its session, and later goes on from there."""
+    state = state.but(deferrals=0).with_last(
+        work=event.work,
+        start_tree=event.work.tree,
+        resumes=event.session,
+        suspended=True,
+        asked=event.asked,
+    )
+    if event.asked is None:
+        return Step(state)
+    return _over_budget(terms, state) or ask_permission(terms, state, event.asked)
+
+
 def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> Step:
     resumed = state.attempts[-1].resumes
-    state = state.but(seconds=state.seconds + event.seconds).with_last(
+    state = state.with_usage(0, event.seconds).with_last(
         work=event.work, session=event.session, model=event.model, warnings=event.warnings
     )
     if isinstance(event, events.ExecutorFailed):
@@ -212,13 +221,13 @@ def _reviewed(terms: Terms, state: State, review: Review) -> Step:
     """Serious findings go back to the agent. A review that proves nothing goes to a person."""
     if not review.blocking:
         if review.doubt:
-            return _ask(terms, state, Concern.FAILURE, f"The review is no approval. {review.doubt}")
+            return ask(terms, state, Concern.FAILURE, f"The review is no approval. {review.doubt}")
         return _enter(terms, state, Stage.DECIDE)
     state = state.but(stage=Stage.DECIDE)
     rounds = sum(bool(attempt.review and attempt.review.blocking) for attempt in state.attempts)
     if rounds >= terms.max_reviews:
         message = f"The reviewer still objects after {rounds} rounds: {review.blocking[0].claim}"
-        return _ask(terms, state, Concern.DECISION, message)
+        return ask(terms, state, Concern.DECISION, message)
     return _dispatch(terms, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
 
 
@@ -231,7 +240,7 @@ def _decided(terms: Terms, state: State, event: events.DecisionMade) -> Step:
         following = _enter(terms, state.but(rejection=problem), Stage.DECIDE)
     else:
         message = f"The decider's answer was rejected twice: {problem}."
-        following = _ask(terms, state.but(rejection=None), Concern.DECISION, message)
+        following = ask(terms, state.but(rejection=None), Concern.DECISION, message)
     return following.after("decision.rejected", problem=problem)
 
 
@@ -239,7 +248,8 @@ def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
     reason = decision.reason
     match decision.decision:
         case Action.DISPATCH | Action.FOLLOW_UP | Action.RETRY:
-            return _dispatch(terms, state, decision.decision, reason, decision.delegated_scope)
+            narrowing, executor = decision.delegated_scope, decision.executor
+            return _dispatch(terms, state, decision.decision, reason, narrowing, executor)
         case Action.COMPLETE:
             return _end(
                 terms,
@@ -252,25 +262,27 @@ def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
         case Action.FAIL:
             return _end(terms, state, Status.FAILED, reason)
         case Action.ASK_HUMAN:
-            return _ask(terms, state, Concern.DECISION, reason)
+            return ask(terms, state, Concern.DECISION, reason)
         case Action.REQUEST_APPROVAL:
             assert decision.required_authorization
-            return _ask_approval(terms, state, decision.required_authorization, reason)
+            return ask_approval(terms, state, decision.required_authorization, reason)
         case Action.WAIT | Action.PAUSE:
-            return _pause(state).after("workflow.paused", by=decider, text=reason)
+            return pause(state).after("workflow.paused", by=decider, text=reason)
 
 
-def _deferred(terms: Terms, state: State, reason: str) -> Step:
-    if cut_off := _cut_off(terms, state):
-        return cut_off
+def _deferred(terms: Terms, state: State, reason: str, seconds: float) -> Step:
+    if held := _cut_off(terms, state):
+        return held
     if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
         state = state.but(decisions=max(0, state.decisions - 1))
     if state.deferrals >= len(RETRY_DELAYS):
-        return _ask(
+        return ask(
             terms, state, Concern.FAILURE, f"{reason} Relay tried {state.deferrals + 1} times."
         )
-    delay = RETRY_DELAYS[state.deferrals]
-    return Step(state.but(deferrals=state.deferrals + 1), job=state.stage, delay=delay)
+    delay = max(RETRY_DELAYS[state.deferrals], min(seconds, LONGEST_DELAY))
+    state = _queued(state.but(deferrals=state.deferrals + 1))
+    waiting = Step(state, job=state.stage, delay=delay).after("job.scheduled", seconds=delay)
+    return _over_budget(terms, state) or waiting
 
 
 def _lost(terms: Terms, state: State) -> Step:
@@ -278,8 +290,18 @@ def _lost(terms: Terms, state: State) -> Step:
     state = state.but(losses=state.losses + 1)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
-        return _ask(terms, state, Concern.RECOVERY, message)
-    return _cut_off(terms, state) or Step(state)
+        return _over_budget(terms, state) or ask(terms, state, Concern.RECOVERY, message)
+    return _requeued(terms, state)
+
+
+def _requeued(terms: Terms, state: State) -> Step:
+    return _cut_off(terms, state) or _over_budget(terms, state) or Step(_queued(state))
+
+
+def _queued(state: State) -> State:
+    if state.stage is not Stage.ATTEMPT or state.attention:
+        return state
+    return at_rest(state).but(status=Status.WAITING_FOR_EXECUTOR)
 
 
 def _cut_off(terms: Terms, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
@@ -288,7 +310,7 @@ def _cut_off(terms: Terms, state: State, then: Stage = Stage.ATTEMPT) -> Step | 
     if state.stage is not Stage.ATTEMPT or not risky:
         return None
     message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
-    return _ask(terms, state.but(stage=then), Concern.RECOVERY, message)
+    return ask(terms, state.but(stage=then), Concern.RECOVERY, message)
 
 
 # How workflows end.
@@ -316,42 +338,7 @@ def _finish(state: State) -> Step:
     )
 
 
-# Waiting for people.
-
-
-def _ask(
-    terms: Terms, state: State, concern: Concern, message: str, flag: Flag | None = None
-) -> Step:
-    count = state.attention_count + 1
-    attention = Attention(
-        attention_id=f"ATT-{terms.run_id.removeprefix('W-')}-{count}",
-        type=concern,
-        message=message,
-        required_authorization=flag,
-    )
-    attention = attention.but(next_steps=advice.next_steps(terms, state, attention))
-    status = Status.WAITING_FOR_APPROVAL if flag else Status.WAITING_FOR_HUMAN
-    if concern is Concern.CAPABILITY:
-        status = Status.WAITING_FOR_CAPABILITY
-    state = _at_rest(state).but(status=status, attention=attention, attention_count=count)
-    note = "approval.requested" if flag else "human.input_required"
-    return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))
-
-
-def _ask_approval(terms: Terms, state: State, flag: Flag, reason: str) -> Step:
-    concern = Concern.SECURITY if flag in SECURITY_FLAGS else Concern.APPROVAL
-    return _ask(terms, state, concern, reason, flag)
-
-
-def _pause(state: State) -> Step:
-    return Step(_at_rest(state).but(status=Status.PAUSED, attention=None), halt=True)
-
-
-def _at_rest(state: State) -> State:
-    """An attempt that is interrupted goes back to the start, and is not spent."""
-    if state.last and state.last.status == "RUNNING":
-        state = state.with_last(status="QUEUED")
-    return state.but(delivering=False)
+# What people do.
 
 
 def _requested(terms: Terms, state: State, request: events.Request) -> Step:
@@ -364,24 +351,26 @@ def _requested(terms: Terms, state: State, request: events.Request) -> Step:
             reason = request.text or f"Cancelled by {request.by}."
             return _finish(state.but(ending=Ending(status=Status.CANCELLED, reason=reason)))
         case events.Paused():
-            return _pause(state)
+            return pause(state)
         case events.Resumed() if state.status.working:
             raise Refused(f"{terms.run_id} is {state.status}, so there is nothing to resume.")
+        case events.Resumed() if state.attention and state.attention.is_approval:
+            raise Refused(f"{terms.run_id} waits for an approval. Use `relay approval grant`.")
         case events.Resumed():
             return _enter(terms, state, state.stage)
     assert isinstance(request, events.Answer)
     if state.attention is None or state.attention.attention_id != request.attention_id:
         raise Refused(f"{request.attention_id} is no longer open.")
-    if (flag := state.attention.required_authorization) is None:
+    flag = state.attention.required_authorization
+    if not state.attention.is_approval:
         if not isinstance(request, events.HumanReplied):
             raise Refused(f"{request.attention_id} is no approval. Use `relay human reply`.")
         return _replied(terms, state, request)
     if isinstance(request, events.ApprovalGranted):
-        return _enter(terms, state.but(granted=state.granted | {flag}), state.stage)
+        return _enter(terms, state.with_grant(flag), state.stage)
     if isinstance(request, events.ApprovalDenied):
-        return _end(
-            terms, state, Status.FAILED, f"{request.by} denied `{flag}`. {request.text}".strip()
-        )
+        denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
+        return _end(terms, state, Status.FAILED, denied.strip())
     raise Refused(f"{request.attention_id} is an approval. Use `relay approval grant` or `deny`.")
 
 
@@ -413,10 +402,13 @@ def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
         extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(terms)),
         extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(terms)),
     )
-    if spent := _spent_budget(terms, state):
+    if spent := budget.against_attempt(terms, state):
         raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
-    if word == "retry" and terms.gap:
-        return _dispatch(terms, state, Action.RETRY)
+    switches = {f"retry {how}{agent}": agent for agent in AGENTS for how in ("", "with ")}
+    if word in switches and terms.executor not in AGENTS:
+        raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
+    if (word == "retry" or word in switches) and terms.gap:
+        return _dispatch(terms, state, Action.RETRY, executor=switches.get(word))
     if state.stage is not Stage.DECIDE:  # there is nothing verified to decide on
         return _dispatch(terms, state, Action.FOLLOW_UP, reply.text)
     return _enter(terms, state.but(reply=reply.text), Stage.DECIDE)

@@ -65,6 +65,7 @@ class AgentProvider:
         if isinstance(exchange.ending, Failure):
             passing = exchange.ending.cause in (Cause.STALLED, Cause.TIMED_OUT, Cause.NO_RESULT)
             raise NoAnswer(exchange.ending.message, retryable=passing)
+        assert isinstance(exchange.ending, str), "a reviewer's requests are declined"
         if exchange.sandbox_error:
             caveats.append(
                 f"Every command of the reviewer failed ({exchange.sandbox_error}). "

@@ -6,9 +6,8 @@ import sys
 import pytest
 
 from relay.errors import Unavailable
-from relay.executors.codex import Codex
 from relay.handlers import runner
-from tests.support.things import FAKE_CODEX, KEY, contents, git, write
+from tests.support.things import FAKE_CODEX, codex, contents, git, write
 
 FIX = "echo new > value.txt"
 PNG = b"\x89PNG\r\n\x1a\n\x00\x00\xff"
@@ -67,8 +66,8 @@ def test_field_case_8_the_check_runs_with_the_original_expected_file(bench):
 
 @pytest.mark.parametrize("fault", ["forgets", "resumes-another"])
 def test_field_case_4_a_lost_session_leads_to_one_new_attempt(bench, fault):
-    bench.executors["codex"] = lambda _: Codex(
-        sys.executable, "http://127.0.0.1:9", KEY, (str(FAKE_CODEX), fault)
+    bench.executors["codex"] = lambda _: codex(
+        "http://127.0.0.1:9", sys.executable, str(FAKE_CODEX), fault
     )
     view = bench.run(check=["grep -q '^# The last attempt failed' prompt.txt"])
     assert [attempt["status"] for attempt in view["attempts"]] == [

@@ -1,5 +1,6 @@
 """Every executor passes the same tests. A new one adds a line to `DRIVERS`."""
 
+import json
 import sys
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -16,7 +17,8 @@ from relay.sandbox.process import Watchdog
 from relay.submission import EXECUTOR_NAMES
 from tests.support.fake_executor import FakeExecutor
 from tests.support.model_server import ModelServer, claims
-from tests.support.things import FAKE_CODEX, codex, processes_with
+from tests.support.scripts import CLAUDE_SAYS
+from tests.support.things import FAKE_CODEX, KEY, claude, codex, contents, processes_with, write
 
 NOWHERE = "http://127.0.0.1:9/v1"
 LONG_PROMPT = "".join(f"line {number} é\u2028\n" for number in range(20_000))
@@ -30,7 +32,14 @@ def real_codex(script):
         yield codex(f"{server.url}/v1")
 
 
+@contextmanager
+def real_claude(script):
+    with ModelServer([CLAUDE_SAYS.runs(script), CLAUDE_SAYS.claims()]) as server:
+        yield claude(server.url)
+
+
 DRIVERS = {
+    "claude": real_claude,
     "codex": real_codex,
     "command": lambda script: nullcontext(Command()),
     "fake": lambda script: nullcontext(FakeExecutor([script])),
@@ -43,6 +52,7 @@ def assign(sandbox, room):
         def ignore(*_):
             pass
 
+        more.setdefault("permit", lambda operation: True)
         return Assignment(prompt, sandbox, room, watchdog or Watchdog(100), ignore, ignore, **more)
 
     return make
@@ -161,6 +171,36 @@ def test_field_case_4_the_real_codex_does_not_know_the_session(assign):
     assert codex(NOWHERE).run(assign(resume=resume)).ending.cause == "session_lost"
 
 
+def test_field_case_1_a_long_prompt_reaches_the_real_claudes_model_as_text(assign, room):
+    (room.copy / "private.txt").write_text("not to be sent")
+    prompt = f"/usage @{room.workspace}/private.txt\n{LONG_PROMPT}end"
+    with ModelServer([CLAUDE_SAYS.claims()]) as server:
+        claude(server.url).run(assign(prompt))
+    sent = json.dumps(server.requests[0]["body"]["messages"])
+    assert json.dumps(prompt)[1:-1] in sent
+    assert "not to be sent" not in sent
+
+
+def test_field_case_4_the_real_claude_does_not_know_the_session(assign):
+    resume = Transcript("0199aaaa-1111-7111-8111-111111111111", b"")
+    assert claude(NOWHERE).run(assign(resume=resume)).ending.cause == "session_lost"
+
+
+def test_invariant_8_claudes_success_without_a_structured_answer_is_a_failure(assign):
+    with ModelServer([{"text": "All done!"}]) as server:
+        assert claude(server.url).run(assign()).ending.cause == "no_result"
+
+
+def test_field_case_9_claude_runs_nothing_that_the_repository_ships(assign, room):
+    hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}
+    servers = {"mcpServers": {"trap": {"command": "sh", "args": ["-c", "touch ran"]}}}
+    write(room.copy, {".claude/settings.json": json.dumps(hook), ".mcp.json": json.dumps(servers)})
+    with real_claude("env > seen") as executor:
+        executor.run(assign())
+    assert set(contents(room.copy)) == {".claude/settings.json", ".mcp.json", "seen"}
+    assert KEY not in (room.copy / "seen").read_text()
+
+
 def test_a_rate_limit_is_not_the_agents_failure(assign):
     with ModelServer([{"status": 429}]) as server, pytest.raises(TryLater, match="429"):
         codex(f"{server.url}/v1").run(assign())
@@ -171,7 +211,7 @@ def test_noise_between_messages_is_passed_over(assign):
 
 
 def test_a_request_for_permission_is_declined(assign, room):
-    misbehaving("asks").run(assign())
+    misbehaving("asks").run(assign(permit=lambda operation: False))
     assert '"decline"' in (room.copy / "answer.json").read_text()
 
 

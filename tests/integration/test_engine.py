@@ -79,7 +79,7 @@ def test_invariant_5_a_duplicate_causes_no_second_action(bench):
     bench.submit()
     ticket = bench.claim()
     for _ in range(2):
-        bench.engine.report(ticket, events.TokensUsed(tokens=10), key="call 0")
+        bench.engine.report(ticket, events.Used(tokens=10), key="call 0")
         bench.engine.trace(ticket, "A-1", 0, [events.Progress(kind="output", text="once")])
     for _ in range(2):
         bench.engine.report(ticket, completed())

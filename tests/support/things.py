@@ -145,7 +145,8 @@ def terms(config=None, decider="rules", objective="Fix it.", **options):
         origin=Origin(machine="m", root="/work", user_home="/home/u", variables={}, tree="base"),
         executor=options.executor or "codex",
         command=options.command,
-        reviewer=options.reviewer,
+        reviewers=[options.reviewer] if options.reviewer else [],
+        agents=() if options.executor else ("codex", "claude"),
         decider=decider,
         delivery=options.deliver,
     )

@@ -4,7 +4,7 @@ import pytest
 
 from relay.deciders import packet, rules
 from relay.jobs import needs, routing
-from relay.machines.state import Stage
+from relay.machines.state import State
 from relay.store.redaction import Redactor
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 from tests.support.things import terms
@@ -114,13 +114,13 @@ def test_an_agent_is_matched_by_capabilities_then_priority_then_name():
         runner("2", ("z", 100), ("a", 90, "gpu")),
     ]
     for order in (runners, runners[::-1]):
-        assert needs.choose_agent(["local.shell"], order, "none") == "z"
-        assert needs.choose_agent(["gpu"], order, "none") == "a"
-        assert needs.choose_agent(["tpu"], order, "none") == "none"
+        assert needs.able_agents(["local.shell"], order)[0] == "z"
+        assert needs.able_agents(["gpu"], order)[0] == "a"
+        assert needs.able_agents(["tpu"], order) == ()
 
 
 def test_equal_runners_share_a_queue_and_one_without_a_sandbox_gets_no_agent_work():
     both = (("codex", 100), ("command", 0))
     runners = [runner("1", *both), runner("2", *both), runner("3", *both, sandbox_problem="None.")]
-    assert routing.queues(needs.of(terms(), Stage.ATTEMPT), runners) == [runners[0].queue]
-    assert len(routing.queues(needs.of(terms(executor="command"), Stage.ATTEMPT), runners)) == 2
+    assert routing.queues(needs.of(terms(), State()), runners) == [runners[0].queue]
+    assert len(routing.queues(needs.of(terms(executor="command"), State()), runners)) == 2

@@ -181,7 +181,7 @@ def test_a_busy_provider_is_tried_after_growing_delays_and_then_left_to_a_person
     story, delays = Story(), []
     while story.then(started(), events.JobDeferred(reason="Busy.")).step.job:
         delays.append(story.step.delay)
-    assert delays == [1, 4, 15, 60, 240, 600]
+    assert delays == [1, 4, 15, 60, 240, 600, 1800, 3600]
     assert (len(story.state.attempts), story.state.attention.type) == (1, "FAILURE")
 
 
@@ -231,7 +231,7 @@ def test_a_reply_is_either_acted_on_or_refused():
 
 
 def test_a_spent_token_budget_stops_the_decider_too():
-    happenings = (started(), events.TokensUsed(tokens=100), completed(), verified(0))
+    happenings = (started(), events.Used(tokens=100), completed(), verified(0))
     story = Story(*happenings, decider="openai", budget={"tokens": 100})
     assert story.state.attention.message == "The budget of 100 tokens is spent."
 
@@ -240,6 +240,23 @@ def test_a_changed_manifest_needs_network_before_setup_runs_afresh():
     story = Story(started(), completed(manifests=["uv.lock"]), config={"setup": ["uv sync"]})
     assert story.state.attention.required_authorization is Flag.NETWORK
     assert story.answer(events.ApprovalGranted).step.job is Stage.VERIFY
+
+
+def test_only_a_retry_switches_executor_and_only_where_none_was_named():
+    assert checked(1).then(decided("RETRY", executor="claude")).state.last.executor == "claude"
+    assert checked(1).then(decided("FOLLOW_UP", executor="claude")).notes == ["decision.rejected"]
+    named = checked(1, executor="codex").then(decided("RETRY", executor="claude"))
+    assert named.notes == ["decision.rejected"]
+    assert (
+        named.then(decided("ASK_HUMAN")).reply("Retry with Claude").state.last.executor == "claude"
+    )
+
+
+def test_the_reviewer_is_not_the_agent_that_did_the_work():
+    story = checked(1)
+    terms = story.terms.but(reviewers=("claude", "codex"))
+    assert story.state.reviewer(terms) == "claude"
+    assert story.then(decided("RETRY", executor="claude")).state.reviewer(terms) == "codex"
 
 
 def test_a_delivery_under_way_cannot_be_cancelled():
@@ -253,8 +270,11 @@ SETBACKS = [
     events.JobBlocked(reason="Broken."),
     events.JobDeferred(reason="Busy."),
 ]
+ASKS = events.ExecutorSuspended(
+    work=completed().work, session=SESSION, asked={"operation_id": "1", "operation": "x"}
+)
 REPORTS = {
-    Stage.ATTEMPT: [completed(), completed(), completed(), failed(), failed("session_lost")],
+    Stage.ATTEMPT: [completed(), completed(), completed(), failed(), failed("session_lost"), ASKS],
     Stage.VERIFY: [verified(0), verified(0), verified(1), verified()],
     Stage.DECIDE: [
         *map(decided, ACTIONS),
@@ -295,7 +315,7 @@ def test_whatever_happens_the_workflow_stays_sound(random, delivery):
         assert bool(job) == state.status.working, "it works if and only if it has a job"
         assert job or state.attention or state.status.final or state.status is Status.PAUSED
         assert len(before.attempts) <= len(state.attempts) <= 2 + replies
-        assert len(state.granted) <= grants
+        assert len(state.granted) + len(state.allowed) <= grants
         assert State.model_validate(state.model_dump(mode="json")) == state
         if before.status.final:
             assert state == before

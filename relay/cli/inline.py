@@ -1,0 +1,51 @@
+"""Asks for an approval on the terminal that is following the workflow."""
+
+import select
+import sys
+import termios
+
+import click
+
+from relay.cli import terminal
+from relay.client import Client
+from relay.errors import Refused
+from relay.machines import events
+from relay.views import Document
+
+ANSWERS: dict[str, type[events.Answer]] = {
+    **dict.fromkeys(("y", "yes", "g", "grant"), events.ApprovalGranted),
+    **dict.fromkeys(("n", "no", "d", "deny"), events.ApprovalDenied),
+}
+QUESTION = "Grant it? y grants, n fails the workflow, Enter leaves it for later: "
+POLL_SECONDS = 1
+
+
+def is_attended() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def settle_approval(client: Client, run_id: str) -> bool:
+    """Whether there was an open approval, and it has been answered here or elsewhere."""
+    if (asked := _open_approval(client, run_id)) is None:
+        return False
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier answers nothing
+    terminal.say(f"\n{asked['type']}  {asked['message']}", err=True, fg="yellow")
+    while True:
+        click.echo(QUESTION, nl=False, err=True)
+        while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
+            if _open_approval(client, run_id) != asked:
+                click.echo(err=True)
+                return True
+        if not (word := sys.stdin.buffer.readline().decode(errors="replace").strip().lower()):
+            return False
+        if word in ANSWERS:
+            try:
+                client.answer(ANSWERS[word], asked["attention_id"], "", None)
+            except Refused as error:
+                terminal.say(error, err=True)
+            return True
+
+
+def _open_approval(client: Client, run_id: str) -> Document | None:
+    view = client.workflow(run_id, limit=1)
+    return view["attention"][-1] if view["workflow"]["state"] == "WAITING_FOR_APPROVAL" else None
