@@ -36,6 +36,7 @@ COMMANDS = {
     "down": ("stack", "Stop the local stack."),
     "service": ("stack", "Run the stack, or one role of it, in the foreground."),
     "runtime": ("runtime", "The database: schema, Attention, events and artifacts."),
+    "flower": ("flower", "Show every worker and job in a browser."),
     "prune": ("prune", "Remove old traces, artifacts and caches."),
     "task": ("task", "Validate a Task Contract."),
 }

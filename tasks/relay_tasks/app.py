@@ -1,5 +1,6 @@
 """The Celery app. Messages are only doorbells, so none is held, delayed or answered."""
 
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery, bootsteps, signals
@@ -9,6 +10,7 @@ from relay.jobs.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
 from relay.retention.schedule import keep_caches_pruned
 from relay.settings import Settings
 from relay.subjects import KINDS
+from relay_tasks.sightings import ReportingKeeper
 
 
 class Nudge(bootsteps.StartStopStep):
@@ -42,9 +44,23 @@ def create_app(settings: Settings) -> "Celery[Any]":
     return app
 
 
+def pulse(settings: Settings, role: str) -> None:
+    """A health check reads the time of this file."""
+    with suppress(OSError):
+        (settings.home.machine / f"{role}.pulse").touch()
+
+
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
     """One task for each kind of job. Any of them takes whichever job is the oldest."""
-    signals.worker_init.connect(lambda **_: keep_caches_pruned(worker.engine), weak=False)
+
+    def on_start(sender: Any, **_: Any) -> None:
+        worker._keeper.close()
+        worker._keeper = ReportingKeeper(worker.engine, app, sender.hostname)
+        keep_caches_pruned(worker.engine)
+
+    signals.worker_init.connect(on_start, weak=False)
+    settings, role = worker.engine.settings, worker.name.partition("@")[0]
+    signals.heartbeat_sent.connect(lambda **_: pulse(settings, role), weak=False)
     for kind in KINDS:
 
         @app.task(name=task_name(kind), shared=False)

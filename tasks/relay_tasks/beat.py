@@ -11,6 +11,7 @@ from relay.engine import Engine
 from relay.handlers.sweep import sweep
 from relay.retention.schedule import keep_records_pruned
 from relay.store.database import DatabaseDown
+from relay_tasks.app import pulse
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ def run(app: "Celery[Any]", engine: Engine) -> None:
     @app.task(name="relay.sweep", shared=False)
     def sweep_task() -> None:
         sweep(engine)
+        pulse(engine.settings, "beat")
 
     seconds = engine.settings.sweep_seconds
     app.conf.update(

@@ -1,0 +1,62 @@
+"""Tells Flower of jobs. Celery's own task events would show doorbells, which name no job."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from celery import Celery
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from relay.engine import Engine
+from relay.jobs.doorbell import task_name
+from relay.jobs.keeper import Keeper
+from relay.jobs.outbox import Ticket
+
+log = logging.getLogger(__name__)
+
+MOST_UNSENT = 1000
+
+
+class ReportingKeeper(Keeper):
+    """Sends from a thread of its own, and drops what Redis will not take, so no job waits."""
+
+    def __init__(self, engine: Engine, app: "Celery[Any]", hostname: str) -> None:
+        super().__init__(engine.database, engine.leases)
+        self._unsent: queue.Queue[tuple[str, dict[str, Any]]] = queue.Queue(MOST_UNSENT)
+        threading.Thread(target=self._send_all, args=(app, hostname), daemon=True).start()
+
+    @contextmanager
+    def keeping(self, ticket: Ticket) -> Iterator[Callable[[], bool]]:
+        began = time.monotonic()
+        self._report("task-received", ticket)
+        self._report("task-started", ticket)
+        try:
+            with super().keeping(ticket) as stopped:
+                yield stopped
+        finally:
+            self._report("task-succeeded", ticket, runtime=time.monotonic() - began)
+
+    def _report(self, event: str, ticket: Ticket, **more: float) -> None:
+        job = {
+            "uuid": f"job-{ticket.job_id}-{ticket.generation}",
+            "name": task_name(ticket.kind),
+            "args": ticket.owner,
+        }
+        with suppress(queue.Full):
+            self._unsent.put_nowait((event, {**job, **more}))
+
+    def _send_all(self, app: "Celery[Any]", hostname: str) -> None:
+        connection = app.connection_for_write(transport_options={"max_retries": 0})
+        while True:
+            event, fields = self._unsent.get()
+            try:
+                sender = app.events.Dispatcher(connection, hostname, buffer_while_offline=False)
+                sender.send(event, **fields)
+            except (RedisError, KombuError, OSError) as error:
+                log.debug("Flower misses a %s event: %s", event, error)
+                connection.collect()
