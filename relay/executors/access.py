@@ -14,6 +14,7 @@ from relay.settings import Settings
 if TYPE_CHECKING:
     from relay.executors.base import Assignment
     from relay.sandbox.gateway import Gateway
+    from relay.sandbox.room import Room
 
 VENDORS_OWN = {OPENAI: "https://api.openai.com/v1", ANTHROPIC: "https://api.anthropic.com"}
 
@@ -83,7 +84,7 @@ class Access:
             key = Key(self.api, self.api_key or "", f"{self._vendor}_API_KEY")
             return Gateway(self.api, self.base_url, key, *counting)
         if assignment.sandbox.confines and not self.login.token:
-            _keep_out_of_sight(self.login.file, [*toolchains.SYSTEM, *assignment.room.readable])
+            _keep_out_of_sight(self.login.file.resolve(), assignment.room)
         self.login.proof()  # a dead login should start no agent
         return Gateway(self.api, self.login.model_url, self.login, *counting)
 
@@ -121,10 +122,14 @@ def signed_in(settings: Settings) -> str | None:
     return next((name for name, access in accesses.items() if access.kind == "login"), None)
 
 
-def _keep_out_of_sight(file: Path, readable: list[Path]) -> None:
-    for folder in readable:
-        if file.resolve().is_relative_to(folder.resolve()):
+def _keep_out_of_sight(file: Path, room: "Room") -> None:
+    shown = [*toolchains.SYSTEM, *room.readable, *room.lent.values()]
+    workspace = room.workspace.resolve()
+    if file.is_relative_to(workspace) and (room.copy / file.relative_to(workspace)).exists():
+        shown.append(workspace)
+    for folder in shown:
+        if file.is_relative_to(folder.resolve()):
             raise Unavailable(
                 f"The agent could read the login in {file}, since the sandbox shows {folder}. "
-                "Move the login's folder, or narrow `mounts` in relay.toml."
+                "Keep the login outside it."
             )

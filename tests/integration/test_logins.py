@@ -23,7 +23,7 @@ from relay.sandbox.process import Watchdog
 from relay.settings import Settings
 from tests.support.logins import ACCOUNT, Vendor
 from tests.support.model_server import ModelServer, runs
-from tests.support.things import CLAUDE, CODEX, KEY, PATH, contents, eventually
+from tests.support.things import CLAUDE, CODEX, KEY, PATH, contents, eventually, write
 
 PROGRAMS = {"codex": Codex, "claude": Claude}
 SIGN_IN = {"codex": "codex login", "claude": "claude /login"}
@@ -271,6 +271,9 @@ def test_a_login_that_the_sandbox_would_show_is_refused(serve, ask, room):
     vendor = serve()
     with pytest.raises(Unavailable, match="could read the login"):
         ask(vendor, replace(room, readable=[vendor.file.parent]))
+    write(room.copy, {vendor.file.name: vendor.file.read_text()})
+    with pytest.raises(Unavailable, match="could read the login"):
+        ask(vendor, replace(room, workspace=vendor.file.parent))
 
 
 def test_a_login_comes_before_a_key_unless_the_user_prefers_keys(agent, serve):
