@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import socket
 from collections.abc import Mapping
@@ -43,7 +44,8 @@ class Home:
 
     @property
     def machine_name(self) -> str:
-        return f"{socket.gethostname()}-{self.machine_id[:6]}"
+        host = re.sub(r"[^\w.-]", "", socket.gethostname()).lstrip(".-")[:50] or "host"
+        return f"{host}-{self.machine_id[:6]}"
 
     @property
     def variables_file(self) -> Path:

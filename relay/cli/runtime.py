@@ -10,6 +10,8 @@ from relay.cli import terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.timeline import show_attention
 from relay.contracts.values import clip
+from relay.jobs import runners
+from relay.jobs.runners import Health
 
 URL_VARIABLES = ("RELAY_DATABASE_URL", "RELAY_REDIS_URL")
 
@@ -24,13 +26,17 @@ def status(call: Call, limit: int) -> None:
     with call.connect() as client:
         client.await_runner()
         found = client.status(limit)
+        with client.database.begin() as connection:
+            fleet = runners.fleet(connection, client.settings.lease_seconds)
+    found["runners"] = [each.document() for each in fleet if each.state is not Health.GONE]
     if call.json:
         return terminal.print_json(found)
     terminal.say(f"Home     {found['home']}")
     for runner in found["runners"]:
         ready = ", ".join(e["name"] for e in runner["executors"] if not e["problem"])
         sandbox = "no sandbox" if runner["sandbox_problem"] else "bubblewrap"
-        terminal.say(f"Runner   {runner['name']}: {ready}; {sandbox}; {runner['slots']} slots")
+        slots = f"{runner['slots_in_use']} of {runner['slots']} slots in use"
+        terminal.say(f"Runner   {runner['name']}: {runner['state']}; {ready}; {sandbox}; {slots}")
     if found["attention"]:
         terminal.say("\nWaiting for a person", bold=True)
     for entry in found["attention"]:

@@ -1,22 +1,24 @@
 """`relay up`, `relay down` and `relay service`."""
 
-import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
+from redis import RedisError
 
+from relay import logs
 from relay.cli.common import Call, with_call
-from relay.errors import Refused
+from relay.errors import Refused, Unavailable
 from relay.files import locked
 from relay.handlers.once import work_off
 from relay.settings import Settings
 from relay.stack import control
 from relay.stack.layout import Layout
 from relay.stack.supervisor import Supervisor, role_argv
+from relay.store.redaction import Redactor
 
 service = click.Group("service", help="Run the stack, or one role of it, in the foreground.")
 
@@ -69,11 +71,10 @@ def start(call: Call, role: str | None, **options: Any) -> None:
     if role:
         if not (settings.database_url and settings.redis_url):
             raise Refused("--role needs RELAY_DATABASE_URL and RELAY_REDIS_URL. Set both.")
-        with call.connect(settings):  # a worker would retry for ever where this says what is wrong
-            variables = control.worker_variables(settings)
-        os.chdir("/")
-        os.execve(role_argv(role)[0], role_argv(role), variables)
-    logging.basicConfig(format="%(asctime)s supervisor %(levelname)s %(message)s")
+        become(role, call, settings)
+    redactor = Redactor()
+    redactor.learn_environment(settings.environment())
+    logs.configure("supervisor", settings.log_format, redactor.text)
     layout = Layout(settings.home)
     with ExitStack() as starting:
         starting.enter_context(locked(layout.starting))
@@ -96,6 +97,22 @@ def once(call: Call, **options: Any) -> None:
     call.reply(
         {"ok": True, "jobs": jobs}, f"Nothing more is due. This command ran {jobs} of the jobs."
     )
+
+
+def become(role: str, call: Call, settings: Settings) -> NoReturn:
+    """Replace this process with a worker. It would retry for ever where this says what is wrong."""
+    with call.connect(settings) as client:
+        if client.stack:
+            client.stack.stay.touch()  # or the servers could stop under an idle worker
+        try:
+            client.engine.leases.redis.ping()
+        except RedisError as error:
+            cause = client.engine.redactor.text(str(error))
+            raise Unavailable(f"Redis does not answer ({cause}). Run `relay doctor`.") from None
+        variables = control.worker_variables(client.settings)
+    variables["RELAY_RUNNER_NAME"] = settings.runner_name or ""
+    os.chdir("/")
+    os.execve(role_argv(role)[0], role_argv(role), variables)
 
 
 def _settings(call: Call, model: str | None, poll: int | None, cwd: Path | None) -> Settings:

@@ -58,7 +58,7 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
             p for p in made if not (is_shared(p, terms.config.share) or names.is_inert(p))
         ]
         _take_from_setup(job, built, made, copy, found)
-    if not fresh_for and terms.origin.machine == job.settings.home.machine_id:
+    if not fresh_for and job.at_origin:
         for path in terms.origin.shared:
             folder = Path(terms.origin.root, path)
             if path not in found.paths and folder.is_dir() and _has_room(copy, path):
@@ -77,7 +77,8 @@ def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
         for path, entry in job.store.entries(origin.tree).items()
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
-    key = json.dumps([origin.root, setup, inputs, sandbox.name, origin.variables.get("PATH")])
+    places = [origin.root, str(rooms.workspace(job)), origin.variables.get("PATH")]
+    key = json.dumps([places, setup, inputs, sandbox.name])
     return job.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
@@ -106,20 +107,20 @@ def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list
 def _take_from_setup(
     job: Job, built: Copy, made: list[str], copy: Copy, found: Dependencies
 ) -> None:
-    origin = job.terms.origin
+    root = rooms.workspace(job)
     for path in filter(lambda path: _has_room(copy, path), made):
         source = built.path / path
         found.paths.add(path)
         if source.is_symlink() or source.is_file():
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
         elif source.is_dir() and is_shared(path, job.terms.config.share):
-            found.lent[Path(origin.root, path)] = source
+            found.lent[root / path] = source
         elif source.is_dir():  # build products, which a check may want to rebuild
             shutil.copytree(source, copy.path / path, symlinks=True)
     home = built.scratch / "home"
     for store in HOME_STORES:
         if os.path.realpath(home / store) == str(home / store) and any((home / store).glob("*")):
-            found.lent[Path(origin.user_home, store)] = home / store
+            found.lent[rooms.user_home(job) / store] = home / store
 
 
 def _has_room(copy: Copy, path: str) -> bool:

@@ -49,7 +49,8 @@ class Hold:
 
     @property
     def runner(self) -> str:
-        return self.settings.home.machine_name
+        """The name of the runner that holds the job. A worker is called `role@runner`."""
+        return self.ticket.worker.partition("@")[2]
 
     def query(self, action: Callable[[Connection], T]) -> T:
         def run() -> T:
@@ -95,6 +96,11 @@ class Job(Hold):
             settings = settings.with_base_urls(terms.origin.base_urls)
         times = (found.created_at, found.updated_at)
         return cls(hold.engine, hold.ticket, settings, hold.stopped, terms, found.state, *times)
+
+    @property
+    def at_origin(self) -> bool:
+        """Whether this is the machine that the task came from."""
+        return self.terms.origin.machine == self.settings.home.machine_id
 
     @cached_property
     def store(self) -> Store:

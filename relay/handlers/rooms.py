@@ -1,6 +1,7 @@
 """Furnishes a copy for a command: toolchains, dependencies, variables and what it may reach."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,26 @@ TAIL_LENGTH = 4000
 # Test runners would otherwise watch for ever, and `uv run` would reinstall into a read-only .venv.
 UNATTENDED = {"CI": "1", "UV_NO_SYNC": "1"}
 PROGRAM_FOLDERS = ("bin", ".bin")
+SPARE_PLACE = Path("/relay-workspace")
+
+
+def user_home(job: Job) -> Path:
+    """The home that toolchains and mounts are found in, and that is otherwise kept out of sight."""
+    return Path(job.terms.origin.user_home) if job.at_origin else Path.home().resolve()
+
+
+def workspace(job: Job) -> Path:
+    """Where the copy appears: at the workspace's path, unless this runner has a use for that."""
+    root = Path(job.terms.origin.root)
+    if job.at_origin:
+        return root
+    home = user_home(job)
+    folders = [Path(f) for f in os.environ.get("PATH", os.defpath).split(":") if os.path.isabs(f)]
+    programs = [Path(sys.executable), Path(job.settings.codex_bin), Path(job.settings.claude_bin)]
+    tools = toolchains.readable_for(folders, filter(Path.is_absolute, programs), home)
+    read_only = any(map(root.is_relative_to, (*toolchains.SYSTEM, *tools)))
+    covers = any(needed.is_relative_to(root) for needed in (home, *tools))
+    return SPARE_PLACE / root.name if read_only or covers else root
 
 
 @contextmanager
@@ -35,8 +56,7 @@ def furnish(
     installing: bool = False,
 ) -> Iterator[Room]:
     terms, settings = job.terms, job.settings
-    root, home = Path(terms.origin.root), Path(terms.origin.user_home)
-    local = terms.origin.machine == settings.home.machine_id
+    root, home, local = workspace(job), user_home(job), job.at_origin
     variables = {"LANG": "C.UTF-8", **(terms.origin.variables if local else {})}
     variables |= {} if installing else UNATTENDED
     path = [

@@ -1,5 +1,6 @@
 """What this machine can do as a runner."""
 
+from relay import __version__
 from relay.contracts.terms import Terms
 from relay.errors import Unavailable
 from relay.executors.programs import working_sandbox
@@ -11,7 +12,7 @@ from relay.sandbox.room import Sandbox
 from relay.settings import Settings
 
 
-def describe(settings: Settings, executors: Registry, queue: str | None = None) -> routing.Runner:
+def describe(settings: Settings, executors: Registry, name: str | None = None) -> routing.Runner:
     extra = settings.capabilities.replace(",", " ").split()
     digest = settings.home.variables_digest()  # first: a change while probing must not be missed
     settings = settings.current()
@@ -21,16 +22,17 @@ def describe(settings: Settings, executors: Registry, queue: str | None = None) 
         problem = None
     except Unavailable as error:
         problem = str(error)
-    runner = routing.Runner(
-        name=settings.home.machine_name,
-        queue="",
+    name = name or settings.home.machine_name
+    return routing.Runner(
+        name=name,
+        queue=routing.runner_queue(name),
+        version=__version__,
         slots=settings.slots,
         executors=tuple(o.but(capabilities=(*o.capabilities, *extra)) for o in offers),
         transports=tuple(providers.offers(settings)),
         sandbox_problem=problem,
         variables_digest=digest,
     )
-    return runner.but(queue=queue or routing.shared_queue(runner))
 
 
 def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:

@@ -23,7 +23,7 @@ def run(job: Job) -> None:
     verification = Verification(
         tree=work.tree,
         checks=tuple(checks),
-        runner=job.settings.home.machine_name,
+        runner=job.runner,
         sandbox=sandbox.name,
         doubt=doubt,
     )

@@ -1,21 +1,24 @@
 """Claims jobs and runs their handlers. Whatever a handler does, its workflow hears of it."""
 
 import logging
-from collections.abc import Callable, Collection
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 
+from relay import logs
 from relay.engine import Engine
 from relay.errors import Fenced, RelayError, TryLater
 from relay.executors.registry import EXECUTORS, Registry
 from relay.handlers import attempt, decide, deliver, review, turn, verify
 from relay.handlers.job import Hold, Job, persistently
+from relay.handlers.sweep import give_back
 from relay.jobs import outbox
 from relay.jobs.keeper import Keeper
 from relay.jobs.outbox import Ticket
 from relay.machines import events
 from relay.machines.conversation import TURN
 from relay.machines.state import Stage
-from relay.store.database import DatabaseDown
+from relay.store.database import DatabaseDown, NewerSchema, check_revision
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +32,22 @@ HANDLERS: dict[str, Callable[[Job], None]] = {
 
 class Worker:
     def __init__(
-        self, engine: Engine, role: str, offers: Collection[str], executors: Registry = EXECUTORS
+        self,
+        engine: Engine,
+        role: str,
+        offers: Collection[str],
+        executors: Registry = EXECUTORS,
+        runner: str | None = None,
     ) -> None:
         self.engine, self.offers, self.executors = engine, offers, executors
-        self.name = f"{role}@{engine.settings.home.machine_name}"
+        self.runner = runner or engine.settings.home.machine_name
+        self.name = f"{role}@{self.runner}"
+        self.draining = False
+        self.calls = 0
+        """How often it has looked for a job."""
+        self.busy = 0
+        """How many jobs it is claiming or running."""
+        self._counting = threading.Lock()
         self._keeper = Keeper(engine.database, engine.leases)
 
     def close(self) -> None:
@@ -40,42 +55,79 @@ class Worker:
 
     def work(self, kinds: Collection[str], run_id: str | None = None) -> bool:
         """Run the oldest due job that this worker can do. False means that there was none."""
-        try:
-            with self.engine.database.begin() as connection:
-                ticket = outbox.claim(connection, kinds, self.offers, self.name, run_id)
-        except DatabaseDown as error:  # if the claim did commit, it has no lease and is swept up
-            log.warning("%s", error)
-            return False
-        if ticket is None:
-            return False
-        log.info("%s job %s of %s: started", ticket.kind, ticket.job_id, ticket.owner)
-        with self._keeper.keeping(ticket) as stopped, suppress(Fenced):
-            if setback := self._run(ticket, stopped):
-                persistently(lambda: self.engine.report(ticket, setback), stopped)
+        with self._counted():  # first, so that a drain which finds none busy misses no claim
+            if self.draining or (ticket := self._claim(kinds, run_id)) is None:
+                return False
+            owner = "conversation" if ticket.kind == TURN else "workflow"
+            with (
+                logs.about(**{owner: ticket.owner}, job=ticket.job_id),
+                self._keeper.keeping(ticket) as stopped,
+                ExitStack() as ids,
+            ):
+                try:
+                    if setback := self._run(ticket, stopped, ids):
+                        persistently(lambda: self.engine.report(ticket, setback), stopped)
+                    log.info("The %s job ended.", ticket.kind)
+                except Fenced as error:
+                    log.info("The %s job was given up. %s", ticket.kind, error)
         return True
 
-    def _run(self, ticket: Ticket, stopped: Callable[[], bool]) -> events.Event | None:
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        with self._counting:
+            self.calls += 1
+            self.busy += 1
+        try:
+            yield
+        finally:
+            with self._counting:
+                self.busy -= 1
+
+    def _claim(self, kinds: Collection[str], run_id: str | None) -> Ticket | None:
+        try:
+            with self.engine.database.begin() as connection:
+                if ticket := outbox.claim(connection, kinds, self.offers, self.name, run_id):
+                    check_revision(connection)
+                return ticket
+        except (DatabaseDown, NewerSchema) as error:  # a claim that did commit is swept up
+            log.warning("%s", error)
+            return None
+
+    def _run(
+        self, ticket: Ticket, stopped: Callable[[], bool], ids: ExitStack
+    ) -> events.Event | None:
         try:
             settings = self.engine.settings.current()
             self.engine.redactor.learn_environment(settings.environment())
-            self._handle(Hold(self.engine, ticket, settings, stopped))
+            self._handle(Hold(self.engine, ticket, settings, stopped), ids)
         except Fenced:
             raise
         except TryLater as error:
+            log.info("The %s job is put off: %s", ticket.kind, error)
             return events.JobDeferred(reason=str(error), seconds=error.seconds)
         except RelayError as error:
-            return events.JobBlocked(reason=str(error))
+            log.warning("The %s job cannot go on: %s", ticket.kind, error)
+            return self._blocked(ticket, str(error))
         except Exception as error:
-            log.exception("%s job %s of %s: failed", ticket.kind, ticket.job_id, ticket.owner)
-            return events.JobBlocked(
-                reason=f"The {ticket.kind} job failed in {self.name}: {error!r}"
-            )
+            log.exception("The %s job failed.", ticket.kind)
+            return self._blocked(ticket, f"The {ticket.kind} job failed in {self.name}: {error!r}")
         return None
 
-    def _handle(self, hold: Hold) -> None:
+    def _blocked(self, ticket: Ticket, reason: str) -> events.Event | None:
+        """Ctrl-C also reaches a job's `git`. A fault that is real will show on the next runner."""
+        if not self.draining:
+            return events.JobBlocked(reason=reason)
+        give_back(self.engine, ticket)
+        return None
+
+    def _handle(self, hold: Hold, ids: ExitStack) -> None:
         if hold.ticket.kind == TURN:
+            log.info("The turn job started.")
             return turn.run(hold, self._keeper)
         job = Job.of(hold)
+        if last := job.state.last:
+            ids.enter_context(logs.about(attempt=last.attempt_id))
+        log.info("The %s job started.", hold.ticket.kind)
         if hold.ticket.kind == Stage.ATTEMPT:
             return attempt.run(job, self.executors)
         return HANDLERS[hold.ticket.kind](job)

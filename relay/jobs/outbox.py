@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, 
 
 from relay.errors import Fenced
 from relay.machines.state import Status
-from relay.store.tables import conversations, jobs, workflows
+from relay.store.tables import conversations, jobs, owners, workflows
 
 UNCLAIMED = jobs.c.worker.is_(None)
 DUE = UNCLAIMED & (jobs.c.due_at <= func.now())
@@ -124,9 +124,22 @@ def unnoticed(connection: Connection, needs: Sequence[str]) -> list[tuple[int, i
     return [(job_id, generation, owner) for job_id, generation, owner in connection.execute(query)]
 
 
+def unlocked(connection: Connection, tickets: Collection[Ticket]) -> list[Ticket]:
+    """Those whose owner is in nobody's transaction. A frozen holder may be in the midst of one."""
+    query = select(owners.c.id).where(owners.c.id.in_([ticket.owner for ticket in tickets]))
+    free = set(connection.scalars(query.with_for_update(key_share=True, skip_locked=True)))
+    return [ticket for ticket in tickets if ticket.owner in free]
+
+
 def is_waiting(connection: Connection, job_id: int) -> bool:
     query = select(1).where(jobs.c.job_id == job_id, UNCLAIMED).with_for_update()
     return connection.scalar(query) is not None
+
+
+def is_due(connection: Connection, offers: Collection[str]) -> bool:
+    """Whether a job that these offers cover is waiting to be claimed."""
+    covered = jobs.c.needs.contained_by(list(offers))
+    return bool(connection.scalar(select(exists().where(DUE, covered))))
 
 
 def under_way(connection: Connection, offers: Collection[str]) -> bool:

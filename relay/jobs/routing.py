@@ -1,6 +1,5 @@
 """Deterministic matching: what a job needs, what a runner offers, and whose doorbell to ring."""
 
-import hashlib
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
@@ -11,7 +10,7 @@ CONTROL = "control"
 RUNNER = "runner"
 SANDBOX = "sandbox"
 COMMAND = "command"
-NO_RUNNER = "No runner is up. Start one with `relay up`."
+NO_RUNNER = "No runner is up. Start one with `relay up` or `relay runner start`."
 
 
 class Offer(Value):
@@ -36,6 +35,16 @@ class Runner(Value):
     transports: tuple[Offer, ...] = ()
     sandbox_problem: str | None
     variables_digest: str = ""
+    version: str = ""
+    instance: str = ""
+    """Tells this process from any other that has used the name."""
+    draining: bool = False
+    problem: str | None = None
+    """Why it takes no work, although it is up."""
+
+    @property
+    def capabilities(self) -> list[str]:
+        return sorted({name for executor in self.executors for name in executor.capabilities})
 
     @property
     def offers(self) -> frozenset[str]:
@@ -49,9 +58,13 @@ class Runner(Value):
         return frozenset(offers)
 
 
-def shared_queue(runner: Runner) -> str:
-    """Equal runners arrive at the same name."""
-    return "runners." + hashlib.sha256("\0".join(sorted(runner.offers)).encode()).hexdigest()[:12]
+def runner_queue(name: str) -> str:
+    """Each runner has its own, so none can take a message that was meant for an abler one."""
+    return f"runner.{name}"
+
+
+def worker_name(runner: str) -> str:
+    return f"{RUNNER}@{runner}"
 
 
 def machine_queue(machine: str) -> str:

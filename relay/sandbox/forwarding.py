@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 
 MOST_PORTS = 250
 MOST_CONNECTIONS = 128
@@ -40,7 +41,7 @@ def accepting(listeners: Sequence[socket.socket], handle: Handler) -> Iterator[N
                         connection.close()
                         continue
                     connections.add(connection)
-                    threading.Thread(target=attend, args=(connection,), daemon=True).start()
+                    _spawn(attend, connection)
 
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.PollSelector())
@@ -48,8 +49,7 @@ def accepting(listeners: Sequence[socket.socket], handle: Handler) -> Iterator[N
         selector.register(alarm, selectors.EVENT_READ)
         for listener in listeners:
             selector.register(stack.enter_context(listener), selectors.EVENT_READ, listener)
-        acceptor = threading.Thread(target=accept, daemon=True)
-        acceptor.start()
+        acceptor = _spawn(accept)
         try:
             yield
         finally:
@@ -70,10 +70,17 @@ def on_loopback(handle: Handler) -> Iterator[int]:
 
 def splice(inside: socket.socket, outside: socket.socket) -> None:
     """Copy both ways until the outside has finished or the inside is gone."""
-    threading.Thread(target=_pump, args=(inside, outside), daemon=True).start()
+    _spawn(_pump, inside, outside)
     _pump(outside, inside)
     with suppress(OSError):
         inside.shutdown(socket.SHUT_RDWR)
+
+
+def _spawn(target: Callable[..., None], *sockets: socket.socket) -> threading.Thread:
+    """In the caller's context, so that what the thread logs carries the job's ids."""
+    thread = threading.Thread(target=copy_context().run, args=(target, *sockets), daemon=True)
+    thread.start()
+    return thread
 
 
 def _forward(inside: socket.socket) -> None:

@@ -124,8 +124,12 @@ def wait_until(condition: Callable[[], object], layout: Layout, problem: str) ->
 
 
 def worker_variables(settings: Settings) -> dict[str, str]:
-    """Import paths are made explicit, and one that means "the current folder" is left out."""
+    """Import paths are made explicit, and one that means "the current folder" is left out.
+
+    A stack's own runner has the machine's name, by which commands and the supervisor know it.
+    """
     variables = {**os.environ, **settings.variables()}
+    variables["RELAY_RUNNER_NAME"] = settings.home.machine_name
     folders = variables.pop("PYTHONPATH", "").split(os.pathsep)
     if absolute := [folder for folder in folders if os.path.isabs(folder)]:
         variables["PYTHONPATH"] = os.pathsep.join(absolute)

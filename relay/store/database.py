@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, create_engine, func, make_url, select, text
+from sqlalchemy import Connection, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import DataError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -15,9 +16,17 @@ MIGRATION_LOCK = 0x52454C4159
 CONNECTION = {
     "connect_timeout": 5,
     "tcp_user_timeout": 15_000,
+    "keepalives_idle": 5,  # or a query whose answer is cut off would wait for hours
+    "keepalives_interval": 5,
     "client_encoding": "utf8",
     "application_name": "relay",
 }
+# A runner that freezes or is cut off in a transaction would otherwise keep its workflow locked.
+IDLE_TRANSACTION = "15s"
+
+
+class NewerSchema(Unavailable):
+    """The database was migrated by a later release, whose rows this one could damage."""
 
 
 class DatabaseDown(Unavailable):
@@ -40,6 +49,7 @@ class Database:
             hide_parameters=True,
             connect_args=CONNECTION,
         )
+        event.listen(self._pool, "connect", _limit_idleness)
 
     @contextmanager
     def begin(self) -> Iterator[Connection]:
@@ -52,7 +62,9 @@ class Database:
             raise InvalidInput(
                 "the request", ["holds a NUL, or text that is not Unicode"]
             ) from error
-        except (OperationalError, InterfaceError, PoolTimeout) as error:
+        except (DBAPIError, PoolTimeout) as error:
+            if not _is_outage(error):
+                raise
             cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
             raise DatabaseDown(
                 f"Postgres at {self.name} does not answer ({cause}). Run `relay doctor`."
@@ -69,6 +81,7 @@ class Database:
 
     def migrate(self) -> None:
         with self.begin() as connection:
+            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
             connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
             if _revision(connection) == REVISION:
                 return
@@ -80,10 +93,26 @@ class Database:
             command.upgrade(settings, "head")
 
 
+def check_revision(connection: Connection) -> None:
+    """Raise NewerSchema if the database has been migrated past this code."""
+    _revision(connection)
+
+
+def _is_outage(error: DBAPIError | PoolTimeout) -> bool:
+    if isinstance(error, OperationalError | InterfaceError | PoolTimeout):
+        return True
+    return error.connection_invalidated
+
+
+def _limit_idleness(connection: Any, _record: object) -> None:
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION}'")
+    connection.commit()
+
+
 def _revision(connection: Connection) -> str | None:
     if connection.scalar(text("SELECT to_regclass('relay_version')")) is None:
         return None
     found: str | None = connection.scalar(text("SELECT version_num FROM relay_version"))
     if found and found > REVISION:
-        raise Unavailable(f"The database has schema {found}, from a newer Relay. Upgrade this one.")
+        raise NewerSchema(f"The database has schema {found}, from a newer Relay. Upgrade this one.")
     return found

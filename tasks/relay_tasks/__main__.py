@@ -1,34 +1,40 @@
 """`python -P -m relay_tasks control|runner|beat`, which is what Relay's supervisor starts."""
 
 import logging
+import os
 import sys
 import warnings
 
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
+from relay import logs
 from relay.engine import Engine
+from relay.errors import RelayError
 from relay.settings import Settings
 from relay_tasks import beat, workers
 from relay_tasks.app import create_app
 
+log = logging.getLogger("relay")
+
 ROLES = {"control": workers.run_control, "runner": workers.run_runner, "beat": beat.run}
 
 
-def main(role: str) -> None:
+def main(role: str) -> int:
     settings = Settings.load()
     engine = Engine(settings)
-
-    class Redacting(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return engine.redactor.text(super().format(record))
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Redacting(f"%(asctime)s {role} %(levelname)s %(message)s"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logs.configure(role, settings.log_format, engine.redactor.text)
     warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle; only JSON is accepted
-    logging.getLogger("relay").setLevel(logging.INFO)
-    ROLES[role](create_app(settings), engine)
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # about late acknowledgement
+    try:
+        ROLES[role](create_app(settings), engine)
+    except RelayError as error:
+        log.error("%s", error)
+        return 1
+    except Exception:
+        log.exception("The %s failed.", role)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    os._exit(main(sys.argv[1]))  # an ordinary exit would wait for threads that hang on a server

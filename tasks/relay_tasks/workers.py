@@ -1,14 +1,16 @@
 """The two kinds of Celery worker: control, which decides and delivers, and the runner."""
 
 import os
+import signal
 import threading
+from contextlib import ExitStack
 from typing import Any
 
 from celery import Celery
 
 from relay.engine import Engine
-from relay.handlers import runner
-from relay.handlers.announcer import keep_announcing
+from relay.errors import Unavailable
+from relay.handlers.shift import Shift
 from relay.handlers.worker import Worker
 from relay.jobs import routing
 from relay_tasks.app import register_tasks
@@ -18,20 +20,36 @@ CONTROL_THREADS = 16
 
 def run_control(app: "Celery[Any]", engine: Engine) -> None:
     queues = [routing.CONTROL, routing.machine_queue(engine.settings.home.machine_id)]
-    _consume(app, Worker(engine, "control", offers=queues), queues, CONTROL_THREADS)
+    _consumer(app, Worker(engine, "control", offers=queues), queues, CONTROL_THREADS).start()
 
 
 def run_runner(app: "Celery[Any]", engine: Engine) -> None:
-    worker = Worker(engine, "runner", offers=())
-    announced = runner.describe(engine.settings, worker.executors)
-    worker.offers = announced.offers
-    threading.Thread(target=keep_announcing, args=(worker, announced), daemon=True).start()
-    _consume(app, worker, [announced.queue], announced.slots)
+    """Celery's own shutdown has no deadline and tells nobody, so the signals are kept from it."""
+    with ExitStack() as stack:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is held yet
+        shift = Shift(engine, stack)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: shift.stop())
+        consumer = _consumer(app, shift.worker, [shift.runner.queue], shift.runner.slots)
+        consumer.install_platform_tweaks = lambda _: None
+        failed = threading.Event()
+
+        def consume() -> None:
+            try:
+                consumer.start()
+            finally:
+                failed.set()
+                shift.stop()
+
+        threading.Thread(target=consume, daemon=True).start()
+        shift.wait()
+        if failed.is_set():
+            raise Unavailable("The runner's consumer failed. Start the runner again.")
 
 
-def _consume(app: "Celery[Any]", worker: Worker, queues: list[str], threads: int) -> None:
+def _consumer(app: "Celery[Any]", worker: Worker, queues: list[str], threads: int) -> Any:
     register_tasks(app, worker)
-    app.Worker(
+    return app.Worker(
         hostname=f"{worker.name}.{os.getpid()}",  # two control workers may share a home
         queues=queues,
         pool_cls="threads",
@@ -39,4 +57,4 @@ def _consume(app: "Celery[Any]", worker: Worker, queues: list[str], threads: int
         without_gossip=True,
         without_mingle=True,
         quiet=True,
-    ).start()
+    )

@@ -105,7 +105,7 @@ def runner(name, *executors, sandbox_problem=None):
     made = routing.Runner(
         name=name, queue="", slots=1, executors=offers, sandbox_problem=sandbox_problem
     )
-    return made.but(queue=routing.shared_queue(made))
+    return made.but(queue=routing.runner_queue(name))
 
 
 def test_an_agent_is_matched_by_capabilities_then_priority_then_name():
@@ -119,8 +119,8 @@ def test_an_agent_is_matched_by_capabilities_then_priority_then_name():
         assert needs.able_agents(["tpu"], order) == ()
 
 
-def test_equal_runners_share_a_queue_and_one_without_a_sandbox_gets_no_agent_work():
+def test_every_able_runner_is_rung_and_one_without_a_sandbox_gets_no_agent_work():
     both = (("codex", 100), ("command", 0))
     runners = [runner("1", *both), runner("2", *both), runner("3", *both, sandbox_problem="None.")]
-    assert routing.queues(needs.of(terms(), State()), runners) == [runners[0].queue]
-    assert len(routing.queues(needs.of(terms(executor="command"), State()), runners)) == 2
+    assert routing.queues(needs.of(terms(), State()), runners) == ["runner.1", "runner.2"]
+    assert len(routing.queues(needs.of(terms(executor="command"), State()), runners)) == 3

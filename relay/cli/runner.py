@@ -1,0 +1,95 @@
+"""`relay runner`."""
+
+import re
+from collections.abc import Sequence
+
+import click
+
+from relay.cli import terminal
+from relay.cli.common import Call, with_call
+from relay.cli.stack import become
+from relay.errors import Refused
+from relay.jobs import runners
+from relay.jobs.routing import Offer
+from relay.jobs.runners import Health, Member
+from relay.settings import Settings
+from relay.stack.layout import Layout
+
+NAME = re.compile(r"\w[\w.-]{0,62}")
+CAPABILITY = re.compile(r"[^\s,]+")
+
+runner = click.Group("runner", help="Run agents on this machine; list the fleet.")
+
+
+@runner.command()
+@click.option("--name", metavar="NAME", help="Default: this machine's, with a number.")
+@click.option("--slots", type=click.IntRange(1, 1000), metavar="N", help="Jobs at once: 4.")
+@click.option(
+    "--capability", multiple=True, metavar="NAME", help="For tasks that --needs it. Repeats."
+)
+@with_call
+def start(call: Call, name: str | None, slots: int | None, capability: tuple[str, ...]) -> None:
+    """Take work in the foreground. SIGTERM or Ctrl-C drains; a second one stops at once."""
+    if name is not None and not NAME.fullmatch(name):
+        raise click.BadParameter("use up to 63 letters, digits and `_.-`.", param_hint="--name")
+    if not all(map(CAPABILITY.fullmatch, capability)):
+        raise click.BadParameter("give one word, and repeat the flag.", param_hint="--capability")
+    settings = call.settings(
+        RELAY_RUNNER_NAME=name,
+        RELAY_SLOTS=slots,
+        RELAY_CAPABILITIES=" ".join((call.settings().capabilities, *capability)).strip() or None,
+    )
+    _require_servers(settings)
+    become("runner", call, settings)
+
+
+@runner.command("list")
+@with_call
+def list_(call: Call) -> None:
+    """Show every runner: its state, its slots, and what it can do."""
+    with call.connect() as client:
+        client.await_runner()
+        with client.database.begin() as connection:
+            fleet = runners.fleet(connection, client.settings.lease_seconds)
+    if call.json or not fleet:
+        document = {"runners": [member.document() for member in fleet]}
+        return call.reply(document, "No runner is up. Start one with `relay runner start`.")
+    for member in fleet:
+        _show(member)
+    return None
+
+
+def _require_servers(settings: Settings) -> None:
+    """A new machine that lacks a URL must not end up as a fleet of its own."""
+    if (
+        not (settings.database_url and settings.redis_url)
+        and not Layout(settings.home).is_running()
+    ):
+        raise Refused(
+            "A runner needs servers. Set RELAY_DATABASE_URL and RELAY_REDIS_URL, "
+            "or start this machine's own with `relay up --no-runner`."
+        )
+
+
+def _show(member: Member) -> None:
+    found = member.runner
+    slots = f"{member.slots_in_use} of {found.slots} slots in use"
+    terminal.say(f"{found.name}  {member.state}, {slots}, Relay {found.version}", bold=True)
+    rows = [
+        *_offers("executor", found.executors),
+        *_offers("transport", found.transports),
+        ("capabilities", "", ", ".join(found.capabilities)),
+        ("sandbox", "", f"unavailable: {found.sandbox_problem}" if found.sandbox_problem else "ok"),
+    ]
+    if member.state is Health.GONE:
+        rows = [("last seen", "", f"{member.seen_at.astimezone():%Y-%m-%d %H:%M:%S %Z}")]
+    elif found.problem:
+        rows.insert(0, ("problem", "", found.problem))
+    terminal.table(rows)
+
+
+def _offers(kind: str, offers: Sequence[Offer]) -> list[tuple[str, str, str]]:
+    return [
+        (kind, offer.name, f"unavailable: {offer.problem}" if offer.problem else offer.version)
+        for offer in offers
+    ]
