@@ -19,6 +19,7 @@ check: .venv/check.done
 
 bench: .venv/test.done
 	$(BIN)/python -m tests.benchmarks.warm_run
+	$(BIN)/python -m tests.benchmarks.watch_history
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

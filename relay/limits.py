@@ -34,6 +34,10 @@ EVENT_PAYLOAD = 16 * KIB
 PACKET = 16 * KIB
 GUIDANCE = 32 * KIB
 
+STREAM_COUNT = 32
+SERVED_ARTIFACT = 4 * MIB
+SHOWN_PATCH = 1 * MIB
+
 
 def spell(size: int) -> str:
     return f"{size / MIB:,.0f} MiB" if size >= MIB else f"{size / KIB:,.0f} KiB"

@@ -99,6 +99,8 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
     timeline = Timeline(err=call.json)
     try:
         timeline.head(client.workflow(run_id, limit=1)["workflow"])
+        if client.stack and (link := client.stack.dashboard(f"ui/workflows/{run_id}")):
+            terminal.say(link, err=call.json, dim=True)
         cursor, asks = 0, follow and inline.is_attended()
         while True:
             for event in client.timeline(run_id, follow=follow, cursor=cursor):

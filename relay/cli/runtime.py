@@ -26,12 +26,15 @@ def status(call: Call, limit: int) -> None:
     with call.connect() as client:
         client.await_runner()
         found = client.status(limit)
+        found["dashboard"] = client.stack and client.stack.dashboard()
         with client.database.begin() as connection:
             fleet = runners.fleet(connection, client.settings.lease_seconds)
     found["runners"] = [each.document() for each in fleet if each.state is not Health.GONE]
     if call.json:
         return terminal.print_json(found)
     terminal.say(f"Home     {found['home']}")
+    if found["dashboard"]:
+        terminal.say(f"Watch    {found['dashboard']}")
     for runner in found["runners"]:
         ready = ", ".join(e["name"] for e in runner["executors"] if not e["problem"])
         sandbox = "no sandbox" if runner["sandbox_problem"] else "bubblewrap"

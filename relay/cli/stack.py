@@ -31,8 +31,10 @@ def up(call: Call, no_runner: bool) -> None:
     with call.connect(up=True, runner=not no_runner) as client:
         client.await_runner()
         home = str(client.settings.home.path)
+        link = client.stack and client.stack.dashboard()
         call.reply(
-            {"ok": True, "home": home, "database": client.database.name}, f"Relay is up in {home}"
+            {"ok": True, "home": home, "database": client.database.name, "dashboard": link},
+            f"Relay is up in {home}\nDashboard: {link}",
         )
 
 

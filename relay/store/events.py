@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, insert, select, update
 
 from relay import limits
 from relay.machines.events import CONTROL
-from relay.store import artifacts
+from relay.store import artifacts, totals
 from relay.store.tables import events, owners
 
 
@@ -49,6 +49,8 @@ def append(connection: Connection, owner: str, entries: Sequence[Entry]) -> None
         for cursor, entry in enumerate(entries, start=last - len(entries) + 1)
     ]
     connection.execute(insert(events), rows)
+    for entry in entries:
+        totals.count(connection, entry.type, entry.payload)
 
 
 def after(connection: Connection, owner: str, cursor: int, limit: int) -> Sequence[Row[Any]]:

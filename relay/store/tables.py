@@ -54,7 +54,8 @@ workflows = Table(
     Column("receipt", JSONB),
     _now("created_at"),
     _now("updated_at"),
-    Index("workflows_newest", "created_at"),
+    Index("workflows_newest", "created_at", "run_id"),
+    Index("workflows_by_status", "status", "created_at", "run_id"),
 )
 
 conversations = Table(
@@ -81,7 +82,7 @@ runs = Table(
     Column("completed_at", DateTime(timezone=True)),
     _now("created_at"),
     _now("updated_at"),
-    Index("runs_newest", "created_at"),
+    Index("runs_newest", "created_at", "id"),
     Index("runs_once", "idempotency_key", unique=True),
     Index("runs_of_conversation", "conversation_id"),
     Index("runs_of_workflow", "workflow_id"),
@@ -102,6 +103,7 @@ events = Table(
     Column("payload", JSONB, nullable=False),
     _now("created_at"),
     Index("events_once", "owner", "idempotency_key", unique=True),
+    Index("events_control", "owner", "cursor", postgresql_where=text("lane = 'control'")),
 )
 
 jobs = Table(
@@ -172,4 +174,12 @@ runners = Table(
     Column("name", Text, primary_key=True),
     Column("announcement", JSONB, nullable=False),
     _now("seen_at"),
+)
+
+totals = Table(
+    "totals",
+    metadata,
+    Column("id", Integer, Identity(), primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("amount", BigInteger, nullable=False),
 )

@@ -1,0 +1,176 @@
+"""The Watch API and its pages, through Flask's test client."""
+
+import html
+import re
+from contextlib import closing
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from relay import limits
+from relay.engine import Engine
+from relay.machines import events
+from relay.settings import Settings
+from relay.store import artifacts, totals
+from relay_web.watch.app import create
+from tests.support.model_server import finding, reviews
+from tests.support.things import write
+from tests.support.watch import note
+
+FIX = "echo new > value.txt"
+SECRET = "plain-words-9d1c7b"
+KEY_BLOCK = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEF\n-----END PRIVATE KEY-----\n"
+
+
+@pytest.fixture
+def watch(bench):
+    return create(bench.engine).test_client()
+
+
+def pages(watch, path, name, **query):
+    while True:
+        page = watch.get(path, query_string=query).json
+        yield page[name]
+        if not (page["next_cursor"] and page[name]):
+            return
+        query["after"] = page["next_cursor"]
+
+
+def test_lists_are_paged_without_gaps_or_repeats(bench, watch):
+    waiting = [bench.run(check=[])["workflow"]["run_id"] for _ in range(2)]
+    done = bench.run(FIX)["workflow"]["run_id"]
+    bench.sql("UPDATE workflows SET created_at = '2026-01-01'")  # ties must not confuse a cursor
+    listed = pages(watch, "/workflows", "workflows", limit=2)
+    first = next(listed)
+    bench.submit()
+    assert [w["run_id"] for w in first + next(listed)] == sorted([*waiting, done], reverse=True)
+    assert next(listed, None) is None
+    only = watch.get("/workflows?state=COMPLETED&state=FAILED").json["workflows"]
+    assert [(w["run_id"], w["attempt_count"]) for w in only] == [(done, 1)]
+    asked = [entry for page in pages(watch, "/attention", "attention", limit=1) for entry in page]
+    assert [entry["workflow_run_id"] for entry in asked] == waiting
+
+    view = watch.get(f"/workflows/{done}").json
+    assert view == bench.client.workflow(done) | {"workflow": view["workflow"]}
+    paged = pages(watch, f"/workflows/{done}/events", "events", limit=4)
+    assert [event for page in paged for event in page] == view["events"]
+    with bench.engine.database.begin() as connection:
+        note(connection, done, *map(str, range(600)))
+    assert len(watch.get(f"/workflows/{done}/events?limit=9999").json["events"]) == 500
+    assert [r["state"] for r in watch.get("/runners").json["runners"]] == ["ready"]
+
+
+def test_bad_requests_are_refused_by_name(bench, watch):
+    run_id = bench.submit()
+    for path, status, error in [
+        ("/nothing", 404, "not_found"),
+        ("/workflows/W-none", 404, "not_found"),
+        ("/workflows/W-none/events", 404, "not_found"),
+        ("/runs/run_none", 404, "not_found"),
+        ("/events/stream?workflow_run_id=W-none", 404, "not_found"),
+        ("/events/stream", 400, "invalid_workflow_run_id"),
+        ("/workflows/a%00b", 400, "bad_request"),
+        ("/workflows?after=yesterday", 400, "invalid_cursor"),
+        ("/workflows?state=DONE", 400, "invalid_state"),
+        ("/workflows?limit=0", 400, "invalid_limit"),
+        (f"/workflows/{run_id}/events?after=-1", 400, "invalid_cursor"),
+        (f"/events/stream?workflow_run_id={run_id}&after={10**30}", 400, "invalid_cursor"),
+    ]:
+        response = watch.get(path)
+        assert (response.status_code, response.json["error"]) == (status, error), path
+    for method in ("POST", "PUT", "DELETE", "OPTIONS"):
+        assert watch.open("/anything", method=method).status_code == 405
+    for host, status in {"a.example": 403, "localhost.example": 403, "[::1]:80": 200}.items():
+        assert watch.get("/workflows", headers={"Host": host}).status_code == status
+    missing = watch.get("/ui/workflows/W-none")
+    assert (missing.status_code, missing.mimetype) == (404, "text/html")
+
+
+@pytest.mark.parametrize("remote", [True, False])
+def test_a_token_guards_all_but_health_and_an_outage_is_503(tmp_path, remote):
+    variables = {
+        "RELAY_HOME": str(tmp_path),
+        "RELAY_DATABASE_URL": f"postgresql:///relay?host={tmp_path}",
+        "RELAY_REDIS_URL": f"unix://{tmp_path}/none",
+        "RELAY_WATCH_TOKEN": (token := f"{SECRET}=="),
+    }
+    with closing(Engine(Settings.load(variables))) as engine:
+        watch = create(engine, allow_remote=remote).test_client()
+        assert watch.get("/health").json["ok"] is True
+        assert (watch.get("/health", headers={"Host": "a.example"}).status_code == 200) is remote
+        for path in ("/", "/workflows", "/metrics", "/events/stream?workflow_run_id=W-a"):
+            assert watch.get(path).headers["WWW-Authenticate"].startswith("Basic")
+            for given, status in {token: 503, SECRET: 401, "": 401, "é": 401}.items():
+                bearer = {"Authorization": f"Bearer {given}"}
+                assert watch.get(path, headers=bearer).status_code == status
+                assert watch.get(path, auth=("anyone", given)).status_code == status
+
+
+def test_artifacts_are_inert_bounded_and_redacted_and_private_ones_stay_in(bench, watch):
+    bench.run(f"{FIX}; printf '%s\\n' {SECRET} '{KEY_BLOCK}last' > key.txt; seq 5000 > long.txt")
+    bench.settings.home.hand_over({"LATER_TOKEN": SECRET})
+    listed = watch.get(f"/workflows/{bench.run_id}/artifacts").json["artifacts"]
+    urls = {a["kind"]: a["artifact_ref"].replace("artifact://", "/artifacts/") for a in listed}
+    assert urls.keys() == {"patch", "check_output"}
+    patch, page = watch.get(urls["patch"]), watch.get(f"/ui/workflows/{bench.run_id}")
+    assert (patch.mimetype, patch.headers["X-Content-Type-Options"]) == ("text/plain", "nosniff")
+    assert "sandbox" in patch.headers["Content-Security-Policy"]
+    assert not re.search(f"{SECRET}|MIIE", patch.text + page.text)
+    assert "+5000" in patch.text
+    assert "<th>5</th><td>last</td>" in page.text
+    assert "4,401 more lines not shown" in page.text
+    unchanged = {"If-None-Match": page.headers["ETag"]}
+    assert watch.get(page.request.path, headers=unchanged).status_code == 304
+
+    private = bench.sql("SELECT owner, sha256 FROM artifacts WHERE private")
+    assert [watch.get(f"/artifacts/{o}/{s}").status_code for o, s in private] == [404, 404]
+    data = b"first\n" + b"x" * (limits.SERVED_ARTIFACT - 15) + SECRET.encode()
+    with bench.engine.database.begin() as connection:
+        large = artifacts.put(connection, bench.run_id, "patch", data)
+    assert watch.get(large.replace("artifact://", "/artifacts/")).text.startswith("first\n[Cut")
+
+
+def test_a_review_shows_the_lines_that_were_sent(bench, watch, model):
+    model(reviews(finding(lines=(3, 3)), finding(quote="made up", claim="Invented.")))
+    write(bench.project, {"pay.py": f"# {SECRET}\ndef add(a, b):\n    return a - b\n"})
+    run = bench.finish(bench.ask(files=["pay.py"]))
+    write(bench.project, {"pay.py": "edited"})
+    bench.engine.redactor.learn([SECRET])
+    (listed,) = watch.get("/runs").json["runs"]
+    assert (listed["verdict"], listed["finding_count"]) == ("request_changes", 2)
+    assert watch.get(f"/runs/{run.id}").json == {"run": run.document()}
+    page = html.unescape(watch.get(f"/ui/reviews/{run.id}").text)
+    assert re.findall('class="cited"><th>(.*?)</th><td>(.*?)<', page) == [("3", "    return a - b")]
+    assert "# [REDACTED]" in page
+    assert "the finding does not count" in page
+
+
+def test_metrics_count_what_happened(bench, watch, model):
+    def scrape():
+        families = text_string_to_metric_families(watch.get("/metrics").text)
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+    bench.run(check=[])
+    model(reviews())
+    bench.finish(bench.ask(files=["value.txt"]))
+    bench.submit()
+    ticket = bench.claim("frozen")
+    assert scrape()["relay_jobs_running", "attempt"] == 1
+    for _ in range(2):  # the second is a duplicate
+        bench.engine.report(ticket, events.Used(tokens=1000))
+    bench.sweep_until(lambda: "job.lost" in bench.types())
+    bench.sql("UPDATE jobs SET due_at = now() - interval '1 hour'")
+    found = scrape()
+    assert 3600 <= found["relay_queue_age_seconds", "attempt"] < 4000
+    assert {key: value for key, value in found.items() if value and "age" not in key[0]} == {
+        ("relay_queue_depth", "attempt"): 1,
+        ("relay_attempts_total",): 2,
+        ("relay_lease_losses_total",): 1,
+        ("relay_tokens_total",): 1110,
+        ("relay_attention_open", "DECISION"): 1,
+        ("relay_runners", "ready"): 1,
+    }
+    with bench.engine.database.begin() as one, bench.engine.database.begin() as other:
+        for connection in (one, other, one):  # neither waits for the other
+            totals.add(connection, "attempts", 1)
+    assert scrape()["relay_attempts_total",] == 5

@@ -1,0 +1,98 @@
+"""The JSON API."""
+
+from flask import Blueprint, Response, request
+
+from relay import limits, runs, views
+from relay.machines.state import Status
+from relay.store import artifacts, events, workflows
+from relay.views import Document
+from relay_web.watch import excerpts, lists
+from relay_web.watch.context import BadArgument, engine, event_cursor, limit, reading, redacted
+
+blueprint = Blueprint("api", __name__)
+
+
+@blueprint.get("/health")
+def health() -> Document:
+    """The server is up. That Postgres is not would be no reason to restart it."""
+    return {"ok": True, "service": "gpt-relay-watch"}
+
+
+@blueprint.get("/workflows")
+def list_workflows() -> Document:
+    states = [_state(name) for name in dict.fromkeys(request.args.getlist("state"))]
+    with reading() as connection:
+        page = lists.of_workflows(connection, request.args.get("after"), limit(), states)
+    return page.document("workflows")
+
+
+@blueprint.get("/workflows/<run_id>")
+def workflow(run_id: str) -> Document:
+    with reading() as connection:
+        view = views.workflow(connection, run_id, engine().redactor, limit())
+    return dict(redacted(view))
+
+
+@blueprint.get("/workflows/<run_id>/events")
+def list_events(run_id: str) -> Document:
+    cursor = event_cursor(request.args.get("after"))
+    with reading() as connection:
+        task_id = workflows.load(connection, run_id).terms.task_id
+        rows = events.after(connection, run_id, cursor, limit())
+    return {
+        "events": redacted([views.event(row, task_id) for row in rows]),
+        "next_cursor": str(rows[-1].cursor if rows else cursor),
+    }
+
+
+@blueprint.get("/workflows/<run_id>/artifacts")
+def list_artifacts(run_id: str) -> Document:
+    with reading() as connection:
+        workflows.load(connection, run_id)
+        page = lists.of_artifacts(connection, run_id, request.args.get("after"), limit())
+    return page.document("artifacts")
+
+
+@blueprint.get("/artifacts/<owner>/<sha256>")
+def artifact(owner: str, sha256: str) -> Response:
+    reference = artifacts.named(owner, sha256)
+    with reading() as connection:
+        start = excerpts.start_of(connection, reference, limits.SERVED_ARTIFACT)
+    text = engine().redactor.text("\n".join(start.lines))
+    headers = {"Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox"}
+    if start.cut:
+        text += f"\n[Cut here. For all of it: relay runtime artifact {reference}]\n"
+        headers["Relay-Truncated"] = "true"
+    return Response(text, mimetype="text/plain", headers=headers)
+
+
+@blueprint.get("/attention")
+def list_attention() -> Document:
+    with reading() as connection:
+        page = lists.of_attention(connection, request.args.get("after"), limit())
+    return page.document("attention")
+
+
+@blueprint.get("/runs")
+def list_runs() -> Document:
+    with reading() as connection:
+        return lists.of_runs(connection, request.args.get("after"), limit()).document("runs")
+
+
+@blueprint.get("/runs/<run_id>")
+def run(run_id: str) -> Document:
+    with reading() as connection:
+        found = runs.show(connection, run_id, engine().redactor)
+    return {"run": redacted(found.document())}
+
+
+@blueprint.get("/runners")
+def list_runners() -> Document:
+    with reading() as connection:
+        return {"runners": lists.of_runners(connection)}
+
+
+def _state(name: str) -> Status:
+    if name not in Status.__members__:
+        raise BadArgument("state", name, f"Give one of {', '.join(Status)}.")
+    return Status(name)

@@ -1,0 +1,73 @@
+"""Prometheus metrics. They read only what is open now, and totals that are kept as work goes on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from flask import Response
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+from sqlalchemy import Connection, func, select
+
+from relay.jobs import outbox
+from relay.machines.state import Concern
+from relay.store import totals
+from relay.store.tables import attention, jobs
+from relay.subjects import KINDS
+from relay_web.watch import lists
+from relay_web.watch.context import reading
+
+TOTALS = {
+    "attempts": "Attempts that were dispatched.",
+    "lease_losses": "Jobs that were requeued because their worker went silent.",
+    "tokens": "Tokens spent by agents, deciders and reviewers.",
+}
+
+
+@dataclass(frozen=True)
+class Scrape:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+def respond(streams: int) -> Response:
+    with reading() as connection:
+        found = [*_queues(connection), *_totals(connection), *_people_and_runners(connection)]
+    found.append(GaugeMetricFamily("relay_watch_streams", "Open event streams.", streams))
+    return Response(generate_latest(Scrape(found)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _queues(connection: Connection) -> Iterator[Metric]:
+    age = func.extract("epoch", func.now() - func.min(jobs.c.due_at))
+    for name, meaning, measure, which in (
+        ("queue_depth", "Jobs that are due and unclaimed.", func.count(), outbox.DUE),
+        ("queue_age_seconds", "How long the oldest of those has been due.", age, outbox.DUE),
+        ("jobs_running", "Jobs that a worker holds.", func.count(), jobs.c.worker.is_not(None)),
+    ):
+        rows = connection.execute(select(jobs.c.kind, measure).where(which).group_by(jobs.c.kind))
+        yield _gauge(name, meaning, "kind", dict.fromkeys(KINDS, 0) | {k: v for k, v in rows})
+
+
+def _totals(connection: Connection) -> Iterator[Metric]:
+    found = totals.read(connection)
+    for name, meaning in TOTALS.items():
+        yield CounterMetricFamily(f"relay_{name}", meaning, found.get(name, 0))
+
+
+def _people_and_runners(connection: Connection) -> Iterator[Metric]:
+    query = select(attention.c.type, func.count()).where(attention.c.resolved_at.is_(None))
+    waiting = {type: count for type, count in connection.execute(query.group_by(attention.c.type))}
+    counts = {str(concern): 0 for concern in Concern} | waiting
+    yield _gauge("attention_open", "Attention that waits for a person.", "type", counts)
+    states = [runner["state"] for runner in lists.of_runners(connection)]
+    counts = {str(state): states.count(state) for state in ("ready", *states)}
+    yield _gauge("runners", "Runners that were heard from within a day.", "state", counts)
+
+
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"relay_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        gauge.add_metric([str(key)], float(value))
+    return gauge

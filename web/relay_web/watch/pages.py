@@ -1,0 +1,123 @@
+"""The dashboard. A page is a row of sections, which live.js swaps as they change."""
+
+from contextlib import suppress
+
+from flask import Blueprint, Response, abort, make_response, render_template, request
+from sqlalchemy import Connection, select
+
+from relay import limits, runs, views
+from relay.contracts.review import Report
+from relay.errors import NotFound
+from relay.machines.state import Status
+from relay.reviews.evidence import lines_of
+from relay.store import conversations, workflows
+from relay.store.tables import owners
+from relay_web.watch import excerpts, lists, story
+from relay_web.watch.context import BadArgument, engine, reading, redacted
+
+blueprint = Blueprint("pages", __name__)
+
+GLANCE, PAGE = 10, 50
+FILTERS = {
+    "all": [],
+    "working": [status for status in Status if status.working],
+    "waiting": [status for status in Status if not (status.working or status.final)],
+    **{status.lower(): [status] for status in Status if status.final},
+}
+
+
+@blueprint.get("/")
+def overview() -> str:
+    with reading() as connection:
+        found = {
+            "attention": lists.of_attention(connection, None, GLANCE // 2),
+            "workflows": lists.of_workflows(connection, None, GLANCE),
+            "reviews": lists.of_runs(connection, None, GLANCE // 2),
+            "runners": lists.of_runners(connection),
+        }
+    return render_template("overview.html", **found)
+
+
+@blueprint.get("/ui/attention")
+def list_attention() -> str:
+    with reading() as connection:
+        page = lists.of_attention(connection, request.args.get("after"), PAGE)
+    return render_template("attention.html", attention=page)
+
+
+@blueprint.get("/ui/workflows")
+def list_workflows() -> str:
+    if (shown := request.args.get("show", "all")) not in FILTERS:
+        raise BadArgument("filter", shown, f"Give one of {', '.join(FILTERS)}.")
+    with reading() as connection:
+        page = lists.of_workflows(connection, request.args.get("after"), PAGE, FILTERS[shown])
+    return render_template("workflows.html", workflows=page, filters=FILTERS, shown=shown)
+
+
+@blueprint.get("/ui/reviews")
+def list_reviews() -> str:
+    with reading() as connection:
+        page = lists.of_runs(connection, request.args.get("after"), PAGE)
+    return render_template("reviews.html", reviews=page)
+
+
+@blueprint.get("/ui/workflows/<run_id>")
+def workflow(run_id: str) -> Response:
+    redactor, patch = engine().redactor, None
+    with reading() as connection:
+        version = _version(connection, run_id)
+        found = workflows.load(connection, run_id)
+        view = views.workflow(connection, run_id, redactor, 0)
+        view["story"] = story.tell(connection, found)
+        if work := found.state.work:
+            with suppress(NotFound):  # pruned
+                patch = excerpts.start_of(connection, work.patch, limits.SHOWN_PATCH)
+    files, cut = excerpts.diff(patch, redactor) if patch else ([], False)
+    diff = {"files": files, "cut": cut, "patch": work.patch if work and patch else None}
+    return _versioned(render_template("workflow.html", **redacted(view), diff=diff), version)
+
+
+@blueprint.get("/ui/reviews/<run_id>")
+def review(run_id: str) -> Response:
+    files: dict[str, bytes] = {}
+    with reading() as connection:
+        stored = conversations.load_run(connection, run_id)
+        version = _version(connection, stored.conversation_id)
+        run = runs.show(connection, run_id, engine().redactor)
+        if run.result and run.result.findings:
+            with suppress(NotFound):  # pruned
+                files = runs.citable(connection, stored)
+    page = render_template(
+        "review.html",
+        run=redacted(run.model_dump(mode="json")),
+        places=redacted([finding.place for finding in run.report.findings]),
+        cited=_cited(run.report, files),
+        workflow_id=stored.workflow_id,
+    )
+    return _versioned(page, version)
+
+
+def _cited(report: Report, files: dict[str, bytes]) -> list[list[excerpts.Line]]:
+    """For each finding, its lines as they were sent. An unsupported one has none."""
+    names = {finding.evidence.file for finding in report.findings if finding.supported}
+    lines = {n: list(excerpts.without_keys(lines_of(files[n]))) for n in names & files.keys()}
+    return [
+        excerpts.cited(lines.get(f.evidence.file, ()), f.evidence, engine().redactor)
+        if f.supported
+        else []
+        for f in report.findings
+    ]
+
+
+def _version(connection: Connection, owner: str) -> str:
+    """Nothing changes without an event. For a reader who has seen them all, the answer is 304."""
+    cursor = connection.scalar(select(owners.c.cursor).where(owners.c.id == owner))
+    if cursor is not None and request.if_none_match.contains_weak(str(cursor)):
+        abort(_versioned("", str(cursor), 304))
+    return str(cursor)
+
+
+def _versioned(page: str, version: str, status: int = 200) -> Response:
+    response = make_response(page, status)
+    response.set_etag(version, weak=True)
+    return response

@@ -1,0 +1,83 @@
+"""What a workflow's page tells: each attempt, with what was decided and answered after it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from relay.contracts.values import timestamp
+from relay.machines.events import CONTROL
+from relay.machines.state import Attempt
+from relay.store import events, workflows
+from relay.store.tables import events as table
+from relay.views import Document
+
+MOST_EVENTS, ACTIVITY_LINES = 500, 12
+# The rest is told by the attempts themselves.
+TOLD = (
+    *("decision.made", "decision.rejected", "review.requested", "delivery.completed"),
+    *("job.lost", "job.deferred", "human.input_required", "human.replied"),
+    *("approval.requested", "approval.granted", "approval.denied"),
+    *("workflow.paused", "workflow.cancelled", "task.resumed"),
+)
+STARTED = "executor.started"
+
+
+def tell(connection: Connection, found: workflows.Workflow) -> Document:
+    terms, state = found.terms, found.state
+    rows: dict[str | None, list[Row[Any]]] = defaultdict(list)
+    for row in _control_events(connection, terms.run_id):
+        rows[row.attempt_id].append(row)
+    happenings = {
+        attempt_id: [_happening(connection, row) for row in own if row.type in TOLD]
+        for attempt_id, own in rows.items()
+    }
+    attempts = [
+        _attempt(attempt, rows[attempt.attempt_id], happenings.get(attempt.attempt_id, []))
+        for attempt in state.attempts
+    ]
+    rulings = {r.criterion: r.model_dump() for r in (state.ending.rulings if state.ending else ())}
+    return {
+        "before": happenings.get(None, []),
+        "attempts": attempts,
+        "activity": _activity(connection, terms.run_id, state.last),
+        "criteria": [
+            {"text": text, "ruling": rulings.get(number)}
+            for number, text in enumerate(terms.criteria, start=1)
+        ],
+        "other_tokens": state.tokens - sum(attempt.tokens for attempt in state.attempts),
+        "seconds": (found.updated_at - found.created_at).total_seconds(),
+    }
+
+
+def _control_events(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
+    query = select(table).where(
+        table.c.owner == run_id, table.c.lane == CONTROL, table.c.type.in_([*TOLD, STARTED])
+    )
+    return connection.execute(query.order_by(table.c.cursor.desc()).limit(MOST_EVENTS)).all()[::-1]
+
+
+def _happening(connection: Connection, row: Row[Any]) -> Document:
+    payload = events.whole_payload(connection, row.payload)
+    return {"type": row.type, "at": timestamp(row.created_at), "payload": payload}
+
+
+def _attempt(attempt: Attempt, rows: list[Row[Any]], happenings: list[Document]) -> Document:
+    starts = [row.created_at for row in rows if row.type == STARTED]
+    return {
+        **attempt.model_dump(mode="json", exclude={"session", "resumes"}),
+        "continues": attempt.resumes is not None,
+        "verified": attempt.verification.status if attempt.verification else None,
+        "started_at": timestamp(starts[0]) if starts else None,
+        "happenings": happenings,
+    }
+
+
+def _activity(connection: Connection, run_id: str, last: Attempt | None) -> list[Document]:
+    """What the agent is doing now."""
+    if last is None or last.status != "RUNNING":
+        return []
+    rows = events.newest(connection, run_id, 4 * ACTIVITY_LINES)
+    own = [r for r in rows if r.type == "executor.progress" and r.attempt_id == last.attempt_id]
+    return [row.payload for row in own[-ACTIVITY_LINES:]]

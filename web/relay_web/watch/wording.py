@@ -1,0 +1,64 @@
+"""How values are spelled on a page."""
+
+from flask import url_for
+from markupsafe import Markup
+
+from relay.cli import terminal
+from relay.contracts.values import clip, tail
+from relay.store.artifacts import SCHEME
+
+TONES = {
+    "good": ("COMPLETED", "PASS", "approve", "completed", "verified", "ready", "COMPLETE"),
+    "bad": ("FAILED", "FAIL", "request_changes", "failed", "critical", "high", "unhealthy"),
+    "busy": ("RUNNING", "VERIFYING", "WAITING_FOR_EXECUTOR", "running", "queued", "QUEUED"),
+    "quiet": ("CANCELLED", "cancelled", "NOT RUN", "SKIP", "low", "info", "gone", "unsupported"),
+}
+LABELS = {
+    "WAITING_FOR_EXECUTOR": "Queued",
+    "WAITING_FOR_CAPABILITY": "Needs a runner",
+    "WAITING_FOR_APPROVAL": "Needs approval",
+    "WAITING_FOR_HUMAN": "Needs you",
+    "needs_user": "Needs you",
+    "request_changes": "Changes asked",
+    "approve": "Approved",
+}
+
+
+def finalize(value: object) -> object:
+    """Control codes and changes of text direction are shown as escapes, as in the terminal."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return terminal.plain(value)
+    return "" if value is None else value
+
+
+def tone(word: str) -> str:
+    return next((name for name, words in TONES.items() if word in words), "warn")
+
+
+def label(word: str) -> str:
+    return LABELS.get(word) or word.replace("_", " ").capitalize()
+
+
+def headline(text: str, length: int = 160) -> str:
+    return clip(text.strip().partition("\n")[0].rstrip(), length)
+
+
+def count(number: int | None, noun: str = "") -> str:
+    return f"{number or 0:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def artifact_url(reference: str) -> str:
+    owner, _, sha256 = reference.removeprefix(SCHEME).partition("/")
+    return url_for("api.artifact", owner=owner, sha256=sha256)
+
+
+FILTERS = {
+    f.__name__: f for f in (tone, label, headline, count, duration, artifact_url, clip, tail)
+}
