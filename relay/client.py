@@ -20,6 +20,7 @@ from relay.errors import LimitExceeded, Refused, Unavailable
 from relay.files import printable
 from relay.jobs import outbox, routing
 from relay.machines import events, outcome
+from relay.machines.errand import is_errand
 from relay.machines.outcome import Result
 from relay.machines.state import Attention, Stage, Status
 from relay.settings import Settings
@@ -269,8 +270,9 @@ class Client:
     def _request(self, run_id: str, request: events.Request, key: str | None) -> int | None:
         if len(request.text.encode()) > limits.REPLY:
             raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
-        terms = self._load(run_id).terms
-        self._hand_over_secrets(terms.origin.root, terms.config)
+        if not is_errand(run_id):
+            terms = self._load(run_id).terms
+            self._hand_over_secrets(terms.origin.root, terms.config)
         return self.engine.request(run_id, request, key)
 
     def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
@@ -284,6 +286,11 @@ class Client:
                 ticket and not self.engine.leases.lapsed([ticket]) and time.monotonic() < deadline
             ):
                 time.sleep(QUICKEST_POLL)
+
+    def hand_over(self, *names: str) -> None:
+        """Give the local stack these variables of this command, until it goes down."""
+        if self.stack:
+            self.settings.home.hand_over({n: os.environ[n] for n in names if os.environ.get(n)})
 
     def _hand_over_secrets(self, root: str, config: Config) -> None:
         names = config.secrets.names

@@ -17,9 +17,10 @@ from relay.jobs.doorbell import Doorbell
 from relay.jobs.leases import Leases, connect
 from relay.jobs.outbox import Ticket
 from relay.machines import events
-from relay.machines.state import Stage, State
+from relay.machines.errand import ErrandTerms, Started
+from relay.machines.state import State
 from relay.settings import Settings
-from relay.store import artifacts, owners, workflows
+from relay.store import artifacts, errands, owners, workflows
 from relay.store import events as log
 from relay.store.database import Database
 from relay.store.redaction import Redactor
@@ -56,24 +57,41 @@ class Engine:
         self.database.close()
 
     def create(
-        self, name: str, draft: Callable[[str], Terms], contract: bytes, *, once: bool = False
+        self,
+        name: str,
+        draft: Callable[[str], Terms],
+        contract: bytes,
+        *,
+        key: str | None = None,
+        event: type[events.TaskCreated] = events.TaskCreated,
     ) -> str:
-        """Start a workflow as `name`, or as `name-2`, `name-3`… when the task has run before."""
+        """Start a workflow as `name`, or as `name-2`, `name-3`… when the task has run before.
+
+        With a `key` that has been used, start nothing, and return that workflow.
+        """
         with self.database.begin() as connection:
+            if key and (earlier := workflows.launched(connection, key)):
+                return earlier
             terms, number = draft(name), 1
             while not owners.add(connection, terms.run_id):
-                if once:
-                    return name
                 number = max(number, workflows.count_runs(connection, name, terms.task_id)) + 1
                 terms = draft(f"{name}-{number}")
-            workflows.add(
-                connection, terms, clip(self.redactor.text(terms.objective), TITLE_LENGTH)
-            )
+            title = clip(self.redactor.text(terms.objective), TITLE_LENGTH)
+            workflows.add(connection, terms, title, key)
             artifacts.put(connection, terms.run_id, "contract", contract)
             transaction = Transaction(connection, WorkflowSubject(terms, State()))
-            self.advance(transaction, events.TaskCreated(), source="submission", key="created")
+            self.advance(transaction, event(), source="submission", key="created")
         self.ring(transaction)
         return terms.run_id
+
+    def commission(
+        self, connection: Connection, terms: ErrandTerms, event: events.Event | None = None
+    ) -> Transaction:
+        """Store an errand or its new terms, and start it or apply `event`. Ring once committed."""
+        errands.put(connection, terms)
+        transaction = Transaction(connection, subjects.load(connection, terms.id))
+        self.advance(transaction, event or Started(), "relay", uuid.uuid4().hex)
+        return transaction
 
     def request(self, owner: str, request: events.Request, key: str | None = None) -> int | None:
         """Apply what a person asks. Returns the id of the job that this starts, if any."""
@@ -161,8 +179,7 @@ class Engine:
         if effects.job:
             self._enqueue(transaction, effects.job, watched=generation is None)
         if effects.wakes:
-            outbox.wake(connection, effects.wakes, Stage.REVIEW)
-            transaction.rings.append((Stage.REVIEW, [routing.CONTROL]))
+            transaction.rings += outbox.wake(connection, subject.id)
 
     def live_runners(self, connection: Connection) -> list[routing.Runner]:
         return runners.live(connection, self.settings.lease_seconds)

@@ -1,4 +1,4 @@
-"""What the engine steps: a workflow or a conversation, each joined to its machine and its rows."""
+"""What the engine steps: a workflow, conversation or errand, with its machine and its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +9,14 @@ from sqlalchemy import Connection
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.terms import Terms
 from relay.jobs import needs, routing
-from relay.machines import conversation, outcome, workflow
+from relay.machines import conversation, errand, outcome, workflow
 from relay.machines.events import Event, Note
 from relay.machines.state import Stage, State
-from relay.store import conversations, workflows
+from relay.store import attention, conversations, errands, workflows
 from relay.store.events import Entry
 from relay.store.redaction import Redactor
 
-KINDS = (*Stage, conversation.TURN)
+KINDS = (*Stage, conversation.TURN, errand.ERRAND)
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,10 @@ class Effects:
     job: NewJob | None
     halt: bool
     notes: Sequence[Note] = ()
-    wakes: str | None = None
-    """The workflow whose review has just ended."""
+    wakes: bool = False
+    """It has come to rest, so the jobs that wait for it should look."""
+    news: str | None = None
+    """What a person should hear of: a new Attention, or a workflow that has ended, by its id."""
 
 
 class Subject(Protocol):
@@ -67,10 +69,14 @@ class WorkflowSubject:
             )
         receipt = outcome.receipt(self.terms, after).sealed() if after.status.final else None
         workflows.save(connection, self.id, after, receipt)
-        workflows.mirror_attention(connection, self.id, before, after, event)
+        raised = attention.mirror(connection, self.id, before.attention, after.attention, event)
         self.state = after
         job = NewJob(step.job, needs.of(self.terms, after), step.delay) if step.job else None
-        return Effects(job, step.halt, step.notes)
+        moved = after.status is not before.status and not after.status.working
+        news = self.id if moved and after.status.final else None
+        if raised and after.attention:
+            news = after.attention.attention_id
+        return Effects(job, step.halt, step.notes, moved, news)
 
     def place(self, entry: Entry) -> Entry:
         if (attempt := self.state.last) is None:
@@ -94,15 +100,14 @@ class ConversationSubject:
         return self.terms.id
 
     def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        step, wakes = conversation.step(self.terms, self.state, event), None
+        step = conversation.step(self.terms, self.state, event)
         self.state = step.state
         conversations.save(connection, self.id, step.state)
         for run in step.runs:
-            workflow_id = conversations.save_run(connection, run)
-            wakes = wakes or (workflow_id if run.status.final else None)
+            conversations.save_run(connection, run)
         wanted = routing.turn_needs(self.terms.transport, self.terms.machine)
         job = NewJob(conversation.TURN, wanted, step.delay) if step.job else None
-        return Effects(job, step.halt, wakes=wakes)
+        return Effects(job, step.halt, wakes=any(run.status.final for run in step.runs))
 
     def place(self, entry: Entry) -> Entry:
         return entry
@@ -111,7 +116,35 @@ class ConversationSubject:
         return routing.transport_problem(self.terms.transport, runners) or ""
 
 
+@dataclass
+class ErrandSubject:
+    terms: errand.ErrandTerms
+    state: errand.ErrandState
+
+    @property
+    def id(self) -> str:
+        return self.terms.id
+
+    def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
+        before, step = self.state, errand.step(self.terms, self.state, event)
+        self.state = after = step.state
+        errands.save(connection, self.id, after)
+        raised = attention.mirror(connection, self.id, before.attention, after.attention, event)
+        job = NewJob(errand.ERRAND, (self.terms.queue,), step.delay) if step.job else None
+        news = after.attention.attention_id if raised and after.attention else None
+        return Effects(job, step.halt, wakes=step.halt, news=news)
+
+    def place(self, entry: Entry) -> Entry:
+        return entry
+
+    def explain(self, runners: Sequence[routing.Runner]) -> str:
+        return "An errand needs no runner."
+
+
 def load(connection: Connection, owner: str) -> Subject:
+    if errand.is_errand(owner):
+        stored = errands.load(connection, owner)
+        return ErrandSubject(stored.terms, stored.state)
     if owner.startswith("conv_"):
         talk = conversations.load(connection, owner)
         return ConversationSubject(talk.terms, talk.state)

@@ -116,9 +116,8 @@ def submit(engine: Engine, draft: Draft, reviewers: Sequence[Transport]) -> str:
             delivery=options.deliver,
         )
 
-    return engine.create(
-        f"W-{slug(draft.policy.task_id)}", terms, draft.contract, once=bool(options.idempotency_key)
-    )
+    name = f"W-{slug(draft.policy.task_id)}"
+    return engine.create(name, terms, draft.contract, key=name if options.idempotency_key else None)
 
 
 def slug(task_id: str) -> str:

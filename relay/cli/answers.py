@@ -5,6 +5,7 @@ import click
 from relay.cli.common import Call, with_call
 from relay.client import Client
 from relay.machines import events
+from relay.machines.errand import is_errand
 from relay.machines.state import Status
 
 attention_argument = click.argument("attention_id", metavar="ATTENTION")
@@ -92,7 +93,9 @@ def _answer(
 ) -> None:
     with call.connect() as client:
         attention = client.answer(kind, attention_id, text, key)
-        _report(call, client, attention["workflow_run_id"], attention=attention)
+        if is_errand(owner := attention["workflow_run_id"]):
+            return call.reply({"attention": attention}, f"{attention_id} is answered.")
+        return _report(call, client, owner, attention=attention)
 
 
 def _report(call: Call, client: Client, run_id: str, **more: object) -> None:

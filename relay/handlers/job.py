@@ -1,82 +1,23 @@
-"""A claimed job, as its handler sees it."""
+"""A claimed job of a workflow, as its handler sees it."""
 
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from relay.contracts.terms import Terms
-from relay.engine import Engine
-from relay.errors import Fenced
 from relay.handlers.trace import Trace
+from relay.hold import Hold, persistently
 from relay.jobs import outbox
-from relay.jobs.outbox import Ticket
-from relay.machines.events import Event
 from relay.machines.state import State
-from relay.settings import Settings
-from relay.store import artifacts, workflows
-from relay.store.database import DatabaseDown
+from relay.store import workflows
 from relay.workspace import packs
 from relay.workspace.git import Store, store_of
-
-T = TypeVar("T")
-
-
-def persistently(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
-    """Outlast a Postgres restart. `action` must be safe to repeat."""
-    while True:
-        try:
-            return action()
-        except DatabaseDown:
-            if stopped():
-                raise Fenced("Neither server answers, so the job is given up.") from None
-            time.sleep(0.25)
-
-
-@dataclass
-class Hold:
-    """What every kind of job has."""
-
-    engine: Engine
-    ticket: Ticket
-    settings: Settings
-    """As they were when the job started."""
-    stopped: Callable[[], bool]
-
-    @property
-    def runner(self) -> str:
-        """The name of the runner that holds the job. A worker is called `role@runner`."""
-        return self.ticket.worker.partition("@")[2]
-
-    def query(self, action: Callable[[Connection], T]) -> T:
-        def run() -> T:
-            with self.engine.database.begin() as connection:
-                return action(connection)
-
-        return persistently(run, self.stopped)
-
-    def report(self, event: Event, key: str | None = None) -> None:
-        persistently(lambda: self.engine.report(self.ticket, event, key), self.stopped)
-
-    def put(self, kind: str, data: bytes) -> str:
-        def write() -> str:
-            with self.engine.fenced(self.ticket) as connection:
-                return artifacts.put(connection, self.ticket.owner, kind, data)
-
-        return persistently(write, self.stopped)
-
-    def get(self, reference: str) -> bytes:
-        return self.query(lambda connection: artifacts.get(connection, reference, private=True))
 
 
 @dataclass
 class Job(Hold):
-    """A job of a workflow."""
-
     terms: Terms
     state: State
     created_at: datetime

@@ -8,14 +8,12 @@ from relay import runs
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.review import Review
 from relay.contracts.values import clip
-from relay.handlers.job import Job, persistently
-from relay.jobs import outbox
+from relay.handlers.job import Job
+from relay.hold import persistently
 from relay.machines import events
 from relay.reviews import diffs
 from relay.reviews.attachments import Bundle, Guards
 from relay.store import conversations
-
-SLEEP_SECONDS = 3600  # the run wakes the job when it ends
 
 
 def run(job: Job) -> None:
@@ -29,15 +27,13 @@ def run(job: Job) -> None:
     found = job.query(lambda connection: conversations.run_with_key(connection, key))
     run_id = found.progress.id if found else _submit(job, key)
 
-    def result_or_sleep(connection: Connection) -> runs.Run | None:
-        outbox.fence(connection, job.ticket)  # first: from here on, the run's wake-up must wait
-        shown = runs.show(connection, run_id, job.engine.redactor)
-        if shown.status.final:
-            return shown
-        outbox.requeue(connection, job.ticket, SLEEP_SECONDS)
-        return None
+    talk = job.query(lambda connection: conversations.load_run(connection, run_id)).conversation_id
 
-    if ended := job.query(result_or_sleep):
+    def result(connection: Connection) -> runs.Run | None:
+        shown = runs.show(connection, run_id, job.engine.redactor)
+        return shown if shown.status.final else None
+
+    if ended := job.wait_for([talk], result):
         report = ended.report
         review = Review(
             run_id=run_id,

@@ -9,7 +9,7 @@ from relay import runs
 from relay.contracts.conversation import Mark, Thread
 from relay.contracts.values import clip
 from relay.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayError, TryLater
-from relay.handlers.job import Hold
+from relay.hold import Hold
 from relay.jobs import outbox
 from relay.jobs.keeper import Keeper
 from relay.machines import conversation as machine

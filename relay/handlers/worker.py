@@ -7,18 +7,22 @@ from contextlib import ExitStack, contextmanager
 
 from relay import logs
 from relay.engine import Engine
+from relay.errands import Errand
 from relay.errors import Fenced, RelayError, TryLater
 from relay.executors.registry import EXECUTORS, Registry
 from relay.handlers import attempt, decide, deliver, review, turn, verify
-from relay.handlers.job import Hold, Job, persistently
+from relay.handlers.job import Job
 from relay.handlers.sweep import give_back
+from relay.hold import Hold, persistently
 from relay.jobs import outbox
 from relay.jobs.keeper import Keeper
 from relay.jobs.outbox import Ticket
 from relay.machines import events
 from relay.machines.conversation import TURN
+from relay.machines.errand import ERRAND
 from relay.machines.state import Stage
 from relay.store.database import DatabaseDown, NewerSchema, check_revision
+from relay.triggers.kinds import ERRANDS
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +62,7 @@ class Worker:
         with self._counted():  # first, so that a drain which finds none busy misses no claim
             if self.draining or (ticket := self._claim(kinds, run_id)) is None:
                 return False
-            owner = "conversation" if ticket.kind == TURN else "workflow"
+            owner = {TURN: "conversation", ERRAND: "errand"}.get(ticket.kind, "workflow")
             with (
                 logs.about(**{owner: ticket.owner}, job=ticket.job_id),
                 self._keeper.keeping(ticket) as stopped,
@@ -67,7 +71,8 @@ class Worker:
                 try:
                     if setback := self._run(ticket, stopped, ids):
                         persistently(lambda: self.engine.report(ticket, setback), stopped)
-                    log.info("The %s job ended.", ticket.kind)
+                    if ticket.kind != ERRAND:  # a poll would fill the log
+                        log.info("The %s job ended.", ticket.kind)
                 except Fenced as error:
                     log.info("The %s job was given up. %s", ticket.kind, error)
         return True
@@ -121,6 +126,9 @@ class Worker:
         return None
 
     def _handle(self, hold: Hold, ids: ExitStack) -> None:
+        if hold.ticket.kind == ERRAND:
+            errand = Errand.of(hold)
+            return ERRANDS[errand.terms.kind](errand)
         if hold.ticket.kind == TURN:
             log.info("The turn job started.")
             return turn.run(hold, self._keeper)

@@ -75,17 +75,28 @@ def fence(connection: Connection, ticket: Ticket) -> None:
         raise Fenced(f"Job {ticket.job_id} is no longer generation {ticket.generation}'s.")
 
 
-def requeue(connection: Connection, ticket: Ticket, delay: float | None = None) -> None:
+def requeue(
+    connection: Connection,
+    ticket: Ticket,
+    delay: float | None = None,
+    waits_for: Sequence[str] = (),
+) -> None:
     """Give the job back. Without a delay it keeps its place in the queue."""
     due_at = jobs.c.due_at if delay is None else func.now() + timedelta(seconds=delay)
-    unclaimed = {"worker": None, "claimed_at": None, "due_at": due_at}
-    connection.execute(update(jobs).where(_held(ticket)).values(unclaimed))
+    values = {"worker": None, "claimed_at": None, "due_at": due_at}
+    connection.execute(
+        update(jobs).where(_held(ticket)).values(waits_for=list(waits_for) or None, **values)
+    )
 
 
-def wake(connection: Connection, owner: str, kind: str) -> None:
-    """Make a job that was put off due now. This is how a child tells its parent."""
-    waiting = update(jobs).where(jobs.c.owner == owner, jobs.c.kind == kind)
-    connection.execute(waiting.values(due_at=func.now()))
+def wake(connection: Connection, owner: str) -> list[tuple[str, list[str]]]:
+    """Make the jobs that wait for this owner due, and return their kinds and needs.
+
+    This is how a child tells its parent.
+    """
+    waiting = update(jobs).where(jobs.c.waits_for.contains([owner]))
+    woken = waiting.values(due_at=func.now(), waits_for=None).returning(jobs.c.kind, jobs.c.needs)
+    return [(kind, needs) for kind, needs in connection.execute(woken)]
 
 
 def held_by(connection: Connection, workers: Collection[str]) -> set[Ticket]:

@@ -37,6 +37,12 @@ class TaskCreated(Event):
     type = "task.created"
 
 
+class TaskResubmitted(TaskCreated):
+    """Its contract's `metadata.attempt` is above 1."""
+
+    type = "task.resumed"
+
+
 # What workers report.
 
 
@@ -169,6 +175,23 @@ class CapabilityMissing(Event):
     reason: str
 
 
+# What happens elsewhere.
+
+
+class Signal(Event):
+    """News for a workflow that waits for some. `text` is a stranger's, and grants nothing."""
+
+    text: str = ""
+
+
+class CiFailed(Signal):
+    type = "github.ci_failed"
+
+
+class PullRequestUpdated(Signal):
+    type = "github.pr_updated"
+
+
 # What people do.
 
 
@@ -185,6 +208,10 @@ class Answer(Request):
 
 class HumanReplied(Answer):
     type = "human.replied"
+
+    @property
+    def word(self) -> str:
+        return self.text.strip().rstrip(".!").lower()
 
 
 class ApprovalGranted(Answer):

@@ -86,6 +86,8 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
             return _lost(terms, state)
         case events.JobReleased():
             return _requeued(terms, state)
+        case events.Signal() if state.status is Status.PAUSED:
+            return _enter(terms, state, state.stage)
         case events.CapabilityMissing() if _any_agent_will_do(terms, state):
             return _enter(terms, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case events.CapabilityMissing(reason=reason) if state.attention is None:
@@ -375,7 +377,7 @@ def _requested(terms: Terms, state: State, request: events.Request) -> Step:
 
 
 def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
-    word = reply.text.strip().rstrip(".!").lower()
+    word = reply.word
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
             ending = Ending(status=Status.FAILED, reason=f"Delivery was given up by {reply.by}.")

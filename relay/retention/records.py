@@ -20,6 +20,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
 
 from relay.contracts.receipt import digest_of
+from relay.machines.errand import ErrandStatus
 from relay.machines.events import CONTROL, TRACE
 from relay.machines.state import Status
 from relay.retention.tally import Tally
@@ -29,6 +30,7 @@ from relay.store.database import Database
 from relay.store.tables import (
     artifacts,
     conversations,
+    errands,
     events,
     owners,
     packs,
@@ -51,6 +53,7 @@ def prune(database: Database, age: timedelta, tally: Tally, *, dry_run: bool = F
     pruning = Pruning(database, now - age, now - GRACE, tally, dry_run)
     pruning.workflows()
     pruning.conversations()
+    pruning.errands()
     pruning.trees()
 
 
@@ -92,6 +95,18 @@ class Pruning:
         for connection, conversation_id in self._each(due):
             self._strip(connection, conversation_id, _answers(connection, conversation_id))
             self.tally.conversations += 1
+
+    def errands(self) -> None:
+        """One that is done goes whole. One that goes on loses its old events."""
+        done = errands.c.state["status"].astext == ErrandStatus.DONE
+        due = select(errands.c.id).where(done, errands.c.updated_at < self.cutoff)
+        for connection, errand_id in self._each(due):
+            self.tally.errands += self._remove(connection, owners, owners.c.id == errand_id)
+        old = (events.c.created_at < self.cutoff) & events.c.owner.in_(
+            select(errands.c.id).where(~done)
+        )
+        with self.database.begin() as connection:
+            self.tally.trace_events += self._remove(connection, events, old)
 
     def trees(self) -> None:
         """Children first. A tree that is taken up meanwhile stays, and so do its ancestors."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Tally:
     workflows: int = 0
     conversations: int = 0
+    errands: int = 0
     trace_events: int = 0
     artifacts: int = 0
     trees: int = 0

@@ -26,6 +26,7 @@ from relay.settings import Settings
 from relay.stack import servers
 from relay.stack.control import worker_variables
 from relay.stack.layout import LOOPBACK, Layout, Ready
+from relay.store import registry
 from relay.store.database import Database, DatabaseDown
 
 log = logging.getLogger(__name__)
@@ -173,8 +174,10 @@ class Supervisor:
             locked(self.layout.using, wait=False),
             database.begin() as connection,
         ):
-            if not self.layout.stay.exists() and not outbox.has_work(
-                connection, self.settings.idle_seconds
+            if not (
+                self.layout.stay.exists()
+                or outbox.has_work(connection, self.settings.idle_seconds)
+                or registry.has_triggers(connection)
             ):
                 self.layout.ready_file.unlink()
                 return True

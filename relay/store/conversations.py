@@ -88,16 +88,13 @@ def add_run(
     )
 
 
-def save_run(connection: Connection, progress: Progress) -> str | None:
-    """Returns the workflow that waits for the run, if one does."""
+def save_run(connection: Connection, progress: Progress) -> None:
     values = {"progress": progress.model_dump(mode="json"), "updated_at": func.now()}
     if progress.status is RunStatus.RUNNING:
         values["started_at"] = func.coalesce(runs.c.started_at, func.now())
     if progress.status.final:
         values["completed_at"] = func.now()
-    change = update(runs).where(runs.c.id == progress.id).values(values)
-    workflow_id: str | None = connection.scalar(change.returning(runs.c.workflow_id))
-    return workflow_id
+    connection.execute(update(runs).where(runs.c.id == progress.id).values(values))
 
 
 def load_run(connection: Connection, run_id: str) -> StoredRun:

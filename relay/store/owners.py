@@ -1,4 +1,4 @@
-"""The row that a workflow or a conversation is locked by."""
+"""The row that a workflow, a conversation or an errand is locked by."""
 
 from sqlalchemy import Connection, select
 from sqlalchemy.dialects.postgresql import insert

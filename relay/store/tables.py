@@ -33,7 +33,7 @@ def _now(name: str) -> Column[Any]:
     return Column(name, DateTime(timezone=True), nullable=False, server_default=func.now())
 
 
-# A workflow or a conversation: what events, jobs and artifacts belong to, and what a step locks.
+# A workflow, conversation or errand: what events, jobs and artifacts belong to, and a step locks.
 owners = Table(
     "owners",
     metadata,
@@ -52,8 +52,11 @@ workflows = Table(
     Column("terms", JSONB, nullable=False),
     Column("state", JSONB, nullable=False),
     Column("receipt", JSONB),
+    Column("launch_key", Text),
     _now("created_at"),
     _now("updated_at"),
+    Index("workflows_once", "launch_key", unique=True),
+    Index("workflows_of_task", "task_id"),
     Index("workflows_newest", "created_at", "run_id"),
     Index("workflows_by_status", "status", "created_at", "run_id"),
 )
@@ -88,6 +91,28 @@ runs = Table(
     Index("runs_of_workflow", "workflow_id"),
 )
 
+errands = Table(
+    "errands",
+    metadata,
+    _owner("id", primary_key=True),
+    Column("terms", JSONB, nullable=False),
+    Column("state", JSONB, nullable=False),
+    _now("created_at"),
+    _now("updated_at"),
+)
+
+# What an operator has set up by name: schedules, sources, workspaces and channels.
+registry = Table(
+    "registry",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("config", JSONB, nullable=False),
+    Column("enabled", Boolean, nullable=False),
+    Column("revision", Integer, nullable=False),
+    _now("updated_at"),
+)
+
 events = Table(
     "events",
     metadata,
@@ -117,6 +142,8 @@ jobs = Table(
     Column("worker", Text),
     Column("claimed_at", DateTime(timezone=True)),
     _now("due_at"),
+    Column("waits_for", ARRAY(Text)),
+    Index("jobs_waiting", "waits_for", postgresql_using="gin", postgresql_with={"fastupdate": 0}),
     Index("jobs_due", "kind", "due_at", postgresql_where=text("worker IS NULL")),
     Index("jobs_of_owner", "owner", unique=True),
 )

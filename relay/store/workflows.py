@@ -1,4 +1,4 @@
-"""Workflow rows, and the Attention that mirrors their state."""
+"""Workflow rows."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,9 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from relay.contracts.terms import Terms
 from relay.errors import NotFound
-from relay.machines.events import Answer, Event
 from relay.machines.state import Stage, State, Status
-from relay.store.tables import attention, workflows
+from relay.store.tables import workflows
 
 
 @dataclass(frozen=True)
@@ -23,17 +22,26 @@ class Workflow:
     updated_at: datetime
 
 
-def add(connection: Connection, terms: Terms, title: str) -> None:
+def add(connection: Connection, terms: Terms, title: str, key: str | None = None) -> None:
     state = State()
     row = insert(workflows).values(
         run_id=terms.run_id,
         task_id=terms.task_id,
         title=title,
+        launch_key=key,
         status=state.status,
         terms=terms.model_dump(mode="json"),
         state=state.model_dump(mode="json"),
     )
     connection.execute(row)
+
+
+def launched(connection: Connection, key: str) -> str | None:
+    """The workflow with this key. Until the transaction ends, no other can make one."""
+    connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(key, 0))))
+    found = select(workflows.c.run_id).where(workflows.c.launch_key == key)
+    run_id: str | None = connection.scalar(found)
+    return run_id
 
 
 def count_runs(connection: Connection, run_id: str, task_id: str) -> int:
@@ -69,23 +77,3 @@ def save(connection: Connection, run_id: str, state: State, receipt: dict[str, A
     if receipt:
         values["receipt"] = receipt
     connection.execute(update(workflows).where(workflows.c.run_id == run_id).values(values))
-
-
-def mirror_attention(
-    connection: Connection, run_id: str, before: State, after: State, event: Event
-) -> None:
-    if before.attention == after.attention:
-        return
-    if before.attention:
-        answer = (
-            {"answer": event.text, "answered_by": event.by} if isinstance(event, Answer) else {}
-        )
-        connection.execute(
-            update(attention)
-            .where(attention.c.attention_id == before.attention.attention_id)
-            .values(resolved_at=func.now(), **answer)
-        )
-    if after.attention:
-        connection.execute(
-            insert(attention).values(run_id=run_id, **after.attention.model_dump(mode="json"))
-        )

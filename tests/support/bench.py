@@ -58,6 +58,12 @@ class Bench:
             pass
         return self.view()
 
+    def hurry(self):
+        """Run each errand once, now, however far off it was. Returns how many there were."""
+        waiting = self.sql("UPDATE jobs SET due_at = now() WHERE kind = 'errand' RETURNING owner")
+        self.announce()
+        return sum(self.worker.work(["errand"], owner) for (owner,) in waiting)
+
     def run(self, *steps, **options):
         self.agent.steps, self.agent.assignments = list(steps) or [":"], []
         self.submit(**options)

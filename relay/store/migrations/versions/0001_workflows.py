@@ -1,4 +1,4 @@
-"""Workflows and conversations, with their events, jobs, Attention and artifacts; trees; runners."""
+"""The first schema."""
 
 from alembic import op
 
@@ -20,9 +20,12 @@ CREATE TABLE workflows (
     terms jsonb NOT NULL,
     state jsonb NOT NULL,
     receipt jsonb,
+    launch_key text,
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now()
 );
+CREATE UNIQUE INDEX workflows_once ON workflows (launch_key);
+CREATE INDEX workflows_of_task ON workflows (task_id);
 CREATE INDEX workflows_newest ON workflows (created_at, run_id);
 CREATE INDEX workflows_by_status ON workflows (status, created_at, run_id);
 
@@ -52,6 +55,24 @@ CREATE UNIQUE INDEX runs_once ON runs (idempotency_key);
 CREATE INDEX runs_of_conversation ON runs (conversation_id);
 CREATE INDEX runs_of_workflow ON runs (workflow_id);
 
+CREATE TABLE errands (
+    id text PRIMARY KEY REFERENCES owners ON DELETE CASCADE,
+    terms jsonb NOT NULL,
+    state jsonb NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE registry (
+    kind text,
+    name text,
+    config jsonb NOT NULL,
+    enabled boolean NOT NULL,
+    revision integer NOT NULL,
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (kind, name)
+);
+
 CREATE TABLE events (
     owner text REFERENCES owners ON DELETE CASCADE,
     cursor bigint,
@@ -77,8 +98,10 @@ CREATE TABLE jobs (
     generation integer NOT NULL DEFAULT 0,
     worker text,
     claimed_at timestamptz,
-    due_at timestamptz NOT NULL DEFAULT now()
+    due_at timestamptz NOT NULL DEFAULT now(),
+    waits_for text[]
 );
+CREATE INDEX jobs_waiting ON jobs USING gin (waits_for) WITH (fastupdate = 0);
 CREATE INDEX jobs_due ON jobs (kind, due_at) WHERE worker IS NULL;
 CREATE UNIQUE INDEX jobs_of_owner ON jobs (owner);
 

@@ -1,0 +1,92 @@
+"""What an operator has set up by name: schedules, sources, workspaces and channels."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from relay.contracts.values import Value, clip
+from relay.errors import InvalidInput, NotFound
+from relay.store.tables import registry
+
+NAME = re.compile(r"(?=.{1,64}$)\w+([.-]\w+)*", re.ASCII)
+
+
+class Kind(StrEnum):
+    SCHEDULE = "schedule"
+    SOURCE = "source"
+    WORKSPACE = "workspace"
+    CHANNEL = "channel"
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    name: str
+    config: dict[str, Any]
+    enabled: bool
+    revision: int
+    updated_at: datetime
+
+
+def check_name(kind: Kind, name: str) -> None:
+    """A name goes into ids, URLs, branches and shell commands as it is."""
+    if not NAME.fullmatch(name):
+        problem = "must be up to 64 letters, digits and underscores, with single dots or hyphens"
+        raise InvalidInput(f"the {kind}'s name", [f"{clip(name, 80)!r} {problem} between them"])
+
+
+def put(connection: Connection, kind: Kind, name: str, config: Value) -> Entry:
+    """Add it, or replace the one of that name. Either way it is enabled."""
+    check_name(kind, name)
+    given = {"config": config.model_dump(mode="json"), "enabled": True}
+    row = insert(registry).values(kind=kind, name=name, revision=1, **given)
+    row = row.on_conflict_do_update(index_elements=["kind", "name"], set_=_revised(given))
+    return _entry(connection.execute(row.returning(registry)).one())
+
+
+def switch(connection: Connection, kind: Kind, name: str, *, enabled: bool) -> Entry:
+    change = update(registry).where(_is(kind, name)).values(_revised({"enabled": enabled}))
+    return _found(connection.execute(change.returning(registry)).first(), kind, name)
+
+
+def remove(connection: Connection, kind: Kind, name: str) -> Entry:
+    removal = delete(registry).where(_is(kind, name)).returning(registry)
+    return _found(connection.execute(removal).first(), kind, name)
+
+
+def get(connection: Connection, kind: Kind, name: str) -> Entry:
+    return _found(connection.execute(select(registry).where(_is(kind, name))).first(), kind, name)
+
+
+def listed(connection: Connection, kind: Kind) -> list[Entry]:
+    query = select(registry).where(registry.c.kind == kind).order_by(registry.c.name)
+    return [_entry(row) for row in connection.execute(query)]
+
+
+def has_triggers(connection: Connection) -> bool:
+    triggers = registry.c.kind.in_([Kind.SCHEDULE, Kind.SOURCE])
+    return bool(connection.scalar(select(exists().where(triggers, registry.c.enabled))))
+
+
+def _is(kind: Kind, name: str) -> ColumnElement[bool]:
+    return (registry.c.kind == kind) & (registry.c.name == name)
+
+
+def _revised(changes: dict[str, Any]) -> dict[str, Any]:
+    return {**changes, "revision": registry.c.revision + 1, "updated_at": func.now()}
+
+
+def _found(row: Row[Any] | None, kind: Kind, name: str) -> Entry:
+    if row is None:
+        command = "notify" if kind is Kind.CHANNEL else kind
+        raise NotFound(f"There is no {kind} {name}. `relay {command} list` shows them.")
+    return _entry(row)
+
+
+def _entry(row: Row[Any]) -> Entry:
+    return Entry(**row._asdict())

@@ -1,0 +1,1 @@
+"""What starts work by itself, and tells of it: one file for each kind of errand."""

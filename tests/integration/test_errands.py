@@ -1,0 +1,99 @@
+"""Errands: one job that is safe to repeat, with notes, backoff and a standing Attention."""
+
+from datetime import timedelta
+
+import pytest
+
+from relay.contracts.values import Value
+from relay.errors import Refused, TryLater, Unavailable
+from relay.jobs.routing import CONTROL
+from relay.machines import events
+from relay.machines.errand import ErrandTerms, Stopped
+from relay.retention import records
+from relay.retention.tally import Tally
+from relay.store import errands, workflows
+from relay.triggers.kinds import ERRANDS
+
+
+class Count(Value):
+    runs: int = 0
+
+
+@pytest.fixture
+def start(bench, monkeypatch):
+    def commission(function, event=None, **more):
+        monkeypatch.setitem(ERRANDS, "chore", function)
+        terms = ErrandTerms(id="chore:one", title="The chore", queue=CONTROL, **more)
+        with bench.engine.database.begin() as connection:
+            bench.engine.commission(connection, terms, event)
+
+    return commission
+
+
+def state(bench):
+    with bench.engine.database.begin() as connection:
+        return errands.load(connection, "chore:one").state
+
+
+def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, start):
+    def poll(errand):
+        errand.note(Count(runs=min(2, errand.notes(Count).runs + 1)))
+        errand.sleep(3600)
+
+    start(poll, standing=True)
+    for _ in range(5):
+        assert bench.hurry() == 1
+    assert state(bench).notes == {"runs": 2}
+    assert bench.sql("SELECT count(*) FROM events") == [(3,)]
+    start(poll, Stopped(), standing=True)
+    assert bench.hurry() == 0
+    start(poll, standing=True)
+    assert state(bench).notes == {"runs": 2}
+
+
+def test_complaints_are_one_attention_that_resolves_itself(bench, start):
+    complaints = ["half written", "half written", "no id", None]
+    start(lambda errand: errand.sleep(3600, complaint=complaints.pop(0)), standing=True)
+    for _ in range(3):
+        bench.hurry()
+    [attention] = bench.client.status(1)["attention"]
+    assert attention["message"] == "The chore: no id"
+    with pytest.raises(Refused, match="takes no such reply"):
+        bench.client.answer(events.HumanReplied, attention["attention_id"], "reject", None)
+    bench.hurry()
+    assert bench.client.status(1)["attention"] == []
+
+
+@pytest.mark.parametrize(("error", "quiet"), [(TryLater("Busy."), 4), (Unavailable("Gone."), 0)])
+def test_setbacks_back_off_then_park_until_a_person_answers(bench, start, error, quiet):
+    def fail(errand):
+        raise error
+
+    start(fail)
+    told = []
+    while bench.hurry():
+        told.append(bench.client.status(1)["open_attention"])
+    assert told == [0] * quiet + [1] * (9 - quiet)
+    bench.client.answer(events.HumanReplied, "ATT-chore:one-1", "retry", None)
+    ERRANDS["chore"] = lambda errand: errand.finish("Done.")
+    assert bench.hurry() == 1
+    assert (state(bench).outcome, state(bench).attention) == ("Done.", None)
+    records.prune(bench.engine.database, timedelta(0), tally := Tally())
+    assert (tally.errands, bench.sql("SELECT id FROM owners")) == (1, [])
+
+
+def test_an_errand_sleeps_until_the_workflow_it_waits_for_ends(bench, start):
+    run_id = bench.submit(command="echo new > value.txt")
+
+    def ending(connection):
+        return workflows.load(connection, run_id).state.ending
+
+    def follow(errand):
+        if found := errand.wait_for([run_id], ending):
+            errand.finish(found.status)
+
+    start(follow)
+    bench.work("errand")
+    assert state(bench).status == "ACTIVE"
+    bench.work()
+    assert state(bench).outcome == "COMPLETED"
