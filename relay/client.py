@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from redis import RedisError
 
-from relay import audit, limits, submission, views
+from relay import audit, limits, signals, submission, views
 from relay.contracts.config import Config
 from relay.contracts.terms import Options
+from relay.contracts.wording import Meaning
 from relay.engine import Engine
 from relay.errors import LimitExceeded, Refused, Unavailable
 from relay.files import printable
@@ -232,6 +233,15 @@ class Client:
         self._request(run_id, answer, f"{attention_id} {key or said}")
         with self.database.begin() as connection:
             return views.one_attention(connection, attention_id)
+
+    def signal(
+        self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
+    ) -> Meaning:
+        """Act on free text. Say that it is not `trusted` unless an operator wrote it."""
+        terms = self._load(run_id).terms
+        self._hand_over_secrets(terms.origin.root, terms.config)
+        by = _user() if trusted else f"a message relayed by {_user()}"
+        return signals.send(self.engine, run_id, text, by=by, trusted=trusted, key=key)
 
     def apply(self, run_id: str, folder: Path | str, *, unaccepted: bool = False) -> list[str]:
         """Write the workflow's change to the workspace at `folder`, and return its paths."""

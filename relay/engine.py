@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from relay import subjects
+from relay.contracts.channel import NOTICE, Channel, News
 from relay.contracts.terms import Terms
 from relay.contracts.values import clip
 from relay.jobs import outbox, routing, runners
@@ -17,10 +18,11 @@ from relay.jobs.doorbell import Doorbell
 from relay.jobs.leases import Leases, connect
 from relay.jobs.outbox import Ticket
 from relay.machines import events
-from relay.machines.errand import ErrandTerms, Started
+from relay.machines.errand import ErrandTerms, Started, errand_id
 from relay.machines.state import State
+from relay.machines.workflow import RETRY_DELAYS
 from relay.settings import Settings
-from relay.store import artifacts, errands, owners, workflows
+from relay.store import artifacts, errands, owners, registry, workflows
 from relay.store import events as log
 from relay.store.database import Database
 from relay.store.redaction import Redactor
@@ -180,6 +182,8 @@ class Engine:
             self._enqueue(transaction, effects.job, watched=generation is None)
         if effects.wakes:
             transaction.rings += outbox.wake(connection, subject.id)
+        if effects.news:
+            self._spread(transaction, effects.news)
 
     def live_runners(self, connection: Connection) -> list[routing.Runner]:
         return runners.live(connection, self.settings.lease_seconds)
@@ -187,6 +191,20 @@ class Engine:
     def ring(self, transaction: Transaction) -> None:
         for kind, queues in transaction.rings:
             self.doorbell.ring(kind, queues)
+
+    def _spread(self, transaction: Transaction, news: News) -> None:
+        """One errand for each channel, so that a broken one holds up no other."""
+        for entry in registry.listed(transaction.connection, registry.Kind.CHANNEL):
+            channel = Channel.model_validate(entry.config)
+            if news.occasion in channel.occasions:
+                terms = ErrandTerms(
+                    id=errand_id(NOTICE, f"{entry.name}:{news.about}"),
+                    title=f"The notice of {news.about}",
+                    queue=channel.queue,
+                    order=news.model_dump(mode="json"),
+                    patience=len(RETRY_DELAYS),  # the channel complains, once for all its notices
+                )
+                transaction.rings += self.commission(transaction.connection, terms).rings
 
     def _enqueue(self, transaction: Transaction, job: NewJob, *, watched: bool) -> None:
         """A person is told at once that no runner fits. Otherwise that is left to the sweep."""

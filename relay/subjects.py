@@ -6,17 +6,23 @@ from typing import Protocol
 
 from sqlalchemy import Connection
 
+from relay.contracts.channel import NOTICE, News, Occasion
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.terms import Terms
 from relay.jobs import needs, routing
 from relay.machines import conversation, errand, outcome, workflow
 from relay.machines.events import Event, Note
-from relay.machines.state import Stage, State
+from relay.machines.state import Attention, Stage, State, Status
 from relay.store import attention, conversations, errands, workflows
 from relay.store.events import Entry
 from relay.store.redaction import Redactor
 
 KINDS = (*Stage, conversation.TURN, errand.ERRAND)
+ENDINGS: dict[Status, Occasion] = {
+    Status.COMPLETED: "completed",
+    Status.FAILED: "failed",
+    Status.CANCELLED: "cancelled",
+}
 
 
 @dataclass(frozen=True)
@@ -33,8 +39,8 @@ class Effects:
     notes: Sequence[Note] = ()
     wakes: bool = False
     """It has come to rest, so the jobs that wait for it should look."""
-    news: str | None = None
-    """What a person should hear of: a new Attention, or a workflow that has ended, by its id."""
+    news: News | None = None
+    """What a person should hear of."""
 
 
 class Subject(Protocol):
@@ -69,13 +75,12 @@ class WorkflowSubject:
             )
         receipt = outcome.receipt(self.terms, after).sealed() if after.status.final else None
         workflows.save(connection, self.id, after, receipt)
-        raised = attention.mirror(connection, self.id, before.attention, after.attention, event)
+        news = _mirror(connection, self.id, before.attention, after.attention, event)
         self.state = after
         job = NewJob(step.job, needs.of(self.terms, after), step.delay) if step.job else None
         moved = after.status is not before.status and not after.status.working
-        news = self.id if moved and after.status.final else None
-        if raised and after.attention:
-            news = after.attention.attention_id
+        if moved and after.status.final:
+            news = News(occasion=ENDINGS[after.status], about=self.id)
         return Effects(job, step.halt, step.notes, moved, news)
 
     def place(self, entry: Entry) -> Entry:
@@ -129,10 +134,10 @@ class ErrandSubject:
         before, step = self.state, errand.step(self.terms, self.state, event)
         self.state = after = step.state
         errands.save(connection, self.id, after)
-        raised = attention.mirror(connection, self.id, before.attention, after.attention, event)
+        news = _mirror(connection, self.id, before.attention, after.attention, event)
         job = NewJob(errand.ERRAND, (self.terms.queue,), step.delay) if step.job else None
-        news = after.attention.attention_id if raised and after.attention else None
-        return Effects(job, step.halt, wakes=step.halt, news=news)
+        told = None if self.terms.kind == NOTICE else news  # or notices could breed
+        return Effects(job, step.halt, wakes=step.halt, news=told)
 
     def place(self, entry: Entry) -> Entry:
         return entry
@@ -150,3 +155,14 @@ def load(connection: Connection, owner: str) -> Subject:
         return ConversationSubject(talk.terms, talk.state)
     found = workflows.load(connection, owner)
     return WorkflowSubject(found.terms, found.state)
+
+
+def _mirror(
+    connection: Connection,
+    owner: str,
+    before: Attention | None,
+    after: Attention | None,
+    event: Event,
+) -> News | None:
+    raised = attention.mirror(connection, owner, before, after, event)
+    return News(occasion="attention", about=after.attention_id) if raised and after else None

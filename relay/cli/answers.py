@@ -1,8 +1,9 @@
-"""What a person does to a workflow: `relay human`, `relay approval` and `relay workflow`."""
+"""What a person does to a workflow: `relay human`, `approval`, `workflow` and `signal`."""
 
 import click
 
-from relay.cli.common import Call, with_call
+from relay.cli import terminal
+from relay.cli.common import Call, text_argument, with_call
 from relay.client import Client
 from relay.machines import events
 from relay.machines.errand import is_errand
@@ -86,6 +87,21 @@ def resume(call: Call, run_id: str, reason: str, key: str | None) -> None:
         _report(
             call, client, run_id, job={"job_id": job_id, "status": "QUEUED" if job_id else "NONE"}
         )
+
+
+@click.command()
+@workflow_argument
+@click.argument("text")
+@click.option("--untrusted", is_flag=True, help="Someone else wrote it, so it grants nothing.")
+@key_option
+@with_call
+def signal(call: Call, run_id: str, text: str, untrusted: bool, key: str | None) -> None:
+    """Wake, resume, grant or deny with free text, or with - for stdin. In doubt, do nothing."""
+    with call.connect() as client:
+        meant = client.signal(run_id, text_argument(text), trusted=not untrusted, key=key)
+        if not call.json:
+            terminal.say(f"Read as {meant}.")
+        _report(call, client, run_id, meaning=meant)
 
 
 def _answer(

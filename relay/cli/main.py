@@ -30,6 +30,8 @@ COMMANDS = {
     "human": ("answers", "Reply to an Attention."),
     "approval": ("answers", "Grant or deny a flag."),
     "workflow": ("answers", "Cancel, pause or resume a workflow."),
+    "signal": ("answers", "Wake, resume, grant or deny with free text."),
+    "notify": ("notify", "Be told of Attention and of finished workflows."),
     "init": ("init", "Write relay.toml, and try its checks in the sandbox."),
     "doctor": ("doctor", "Check this machine, and name each fix."),
     "up": ("stack", "Start the local stack."),

@@ -135,6 +135,8 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
                 "waiting",
                 f"{payload['attention']['attention_id']} ({payload['attention']['type']})",
             )
+        case "github.ci_failed" | "github.pr_updated":
+            yield "news", payload["text"] or type
         case _ if "by" in payload:
             yield (
                 type.partition(".")[2],

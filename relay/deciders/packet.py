@@ -44,6 +44,7 @@ def _facts(terms: Terms, state: State, history: Sequence[str], patch: str) -> di
         "attempts_left": state.attempts_left(terms),
         "attempt": _attempt(state.last, patch) if state.last else None,
         "reply_from_a_person": state.reply,
+        "news_from_outside": state.news,
         "your_last_answer_was_rejected": state.rejection,
         "recent_events": " ".join(history[-RECENT_EVENTS:]),
     }

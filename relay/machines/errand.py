@@ -16,7 +16,6 @@ from relay.machines.state import Attention, Concern
 from relay.machines.workflow import LONGEST_DELAY, MAX_LOSSES, REJECT, RETRY_DELAYS
 
 ERRAND = "errand"
-QUIET_DEFERRALS = 4
 BLOCKED_DELAY = 60
 
 
@@ -34,6 +33,8 @@ class ErrandTerms(Value):
     title: str
     queue: str
     order: dict[str, Any] = Field(default_factory=dict)
+    patience: int = 4
+    """How often its job may be put off before a person is told."""
     standing: bool = False
     """It goes on until it is stopped, so no number of setbacks parks it."""
 
@@ -119,8 +120,8 @@ def step(terms: ErrandTerms, state: ErrandState, event: events.Event) -> Step:
         case Finished(outcome=outcome):
             return Step(calm.but(status=ErrandStatus.DONE, outcome=outcome), halt=True)
         case events.JobDeferred(reason=reason, seconds=seconds):
-            told = _ask(terms, state, reason) if state.setbacks >= QUIET_DEFERRALS else state
-            return _set_back(terms, told, seconds or 0)
+            asks = state.setbacks >= terms.patience
+            return _set_back(terms, _ask(terms, state, reason) if asks else state, seconds or 0)
         case events.JobBlocked(reason=reason):
             return _set_back(terms, _ask(terms, state, reason), BLOCKED_DELAY)
         case events.JobLost() if state.setbacks + 1 >= MAX_LOSSES:

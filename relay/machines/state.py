@@ -146,6 +146,8 @@ class State(Value):
     attention: Attention | None = None
     attention_count: int = 0
     reply: str | None = None
+    news: str | None = None
+    """What woke it, until the next decision."""
     rejection: str | None = None
     # Spent over the whole life. Only a person's reply adds to what may be spent.
     decisions: int = 0

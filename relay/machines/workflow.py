@@ -87,7 +87,7 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
         case events.JobReleased():
             return _requeued(terms, state)
         case events.Signal() if state.status is Status.PAUSED:
-            return _enter(terms, state, state.stage)
+            return _enter(terms, state.but(news=event.text or event.type), state.stage)
         case events.CapabilityMissing() if _any_agent_will_do(terms, state):
             return _enter(terms, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case events.CapabilityMissing(reason=reason) if state.attention is None:
@@ -237,7 +237,9 @@ def _decided(terms: Terms, state: State, event: events.DecisionMade) -> Step:
     decision = event.decision
     problem = guards.objection(terms, state, decision) if decision else event.problem
     if decision and not problem:
-        return _act(terms, state.but(reply=None, rejection=None), decision, event.decider)
+        return _act(
+            terms, state.but(reply=None, news=None, rejection=None), decision, event.decider
+        )
     if state.rejection is None:
         following = _enter(terms, state.but(rejection=problem), Stage.DECIDE)
     else:

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+from relay.contracts.channel import NOTICE
 from relay.errands import Errand
+from relay.triggers import notice
 
-ERRANDS: dict[str, Callable[[Errand], None]] = {}
+ERRANDS: dict[str, Callable[[Errand], None]] = {
+    NOTICE: notice.run,
+}

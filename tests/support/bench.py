@@ -1,7 +1,10 @@
 """An engine, a client and a worker on real servers. Jobs run only when a test says so."""
 
+from click.testing import CliRunner
+
 from relay import submission
 from relay.broker import Ask
+from relay.cli.main import relay
 from relay.client import Client
 from relay.contracts.terms import Options
 from relay.engine import Engine
@@ -57,6 +60,12 @@ class Bench:
         while self.announce() and self.worker.work(stages or KINDS):
             pass
         return self.view()
+
+    def relay(self, *args, ok=True):
+        """Run a command in this process, and return what it printed or why it refused."""
+        result = CliRunner().invoke(relay, list(map(str, args)), env=self.settings.variables())
+        assert (result.exit_code == 0) == ok, result.output or result.exception
+        return result.output or str(result.exception)
 
     def hurry(self):
         """Run each errand once, now, however far off it was. Returns how many there were."""

@@ -1,0 +1,96 @@
+"""The errand that tells one channel of an Attention, or of a workflow's end."""
+
+from sqlalchemy import Connection
+
+from relay import views
+from relay.contracts.channel import Channel, News, Notice
+from relay.contracts.values import clip, timestamp
+from relay.engine import Engine
+from relay.errands import Errand
+from relay.errors import InvalidInput, NotFound, TryLater, Unavailable
+from relay.jobs.routing import CONTROL
+from relay.machines import events
+from relay.machines.errand import Complained, ErrandTerms, Recovered, errand_id, is_errand
+from relay.machines.state import Status
+from relay.machines.workflow import RETRY_DELAYS
+from relay.store import errands, registry, workflows
+from relay.triggers import channels
+
+TITLE_LENGTH, MESSAGE_LENGTH = 100, 1500
+QUIET_FAILURES = 3
+
+
+def run(errand: Errand) -> None:
+    name, news, engine = errand.terms.name.partition(":")[0], errand.order(News), errand.engine
+    try:
+        entry = errand.query(lambda c: registry.get(c, registry.Kind.CHANNEL, name))
+        notice = errand.query(lambda connection: _compose(connection, news, engine))
+    except NotFound as error:
+        return errand.finish(str(error))
+    if notice is None:
+        return errand.finish("It was answered before anyone was told.")
+    try:
+        channels.send(Channel.model_validate(entry.config), notice, errand.settings.environment())
+    except (Unavailable, InvalidInput) as error:
+        if errand.state.setbacks >= QUIET_FAILURES:
+            reason = f"{error} `relay notify test {name}` tries it."
+            errand.query(lambda c: mark(engine, c, name, Complained(reason=reason)))
+        if errand.state.setbacks >= len(RETRY_DELAYS):
+            return errand.finish(f"Not sent: {error}")
+        raise TryLater(str(error)) from None
+    errand.query(lambda connection: mark(engine, connection, name, Recovered()))
+    return errand.finish("Sent.")
+
+
+def mark(engine: Engine, connection: Connection, name: str, event: events.Event) -> None:
+    """A broken channel has one Attention, however many of its notices fail."""
+    terms = ErrandTerms(
+        id=errand_id(registry.Kind.CHANNEL, name),
+        title=f"The channel {name}",
+        queue=CONTROL,
+        standing=True,
+    )
+    found = errands.find(connection, terms.id)
+    if bool(found and found.state.attention) != isinstance(event, Complained):
+        engine.commission(connection, terms, event)
+
+
+def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:
+    def title(words: str, run_id: str) -> str:
+        objective = engine.redactor.text(workflows.load(connection, run_id).terms.objective)
+        return f"{run_id} {words}: {clip(' '.join(objective.split()), TITLE_LENGTH)}"
+
+    if news.occasion == "attention":
+        asked = views.one_attention(connection, news.about)
+        owner = asked["workflow_run_id"]
+        if asked["status"] != "OPEN":
+            return None
+        return Notice(
+            id=news.about,
+            occasion=news.occasion,
+            workflow_run_id=None if is_errand(owner) else owner,
+            title=f"{owner} needs you" if is_errand(owner) else title("needs you", owner),
+            message=clip(asked["message"], MESSAGE_LENGTH),
+            next=asked["next"],
+            timestamp=asked["created_at"],
+        )
+    found = workflows.load(connection, news.about)
+    assert found.state.ending
+    return Notice(
+        id=news.about,
+        occasion=news.occasion,
+        workflow_run_id=news.about,
+        title=title(news.occasion, news.about),
+        message=clip(engine.redactor.text(found.state.ending.reason), MESSAGE_LENGTH),
+        next=tuple(f"relay {command} {news.about}" for command in _commands(found)),
+        timestamp=timestamp(found.updated_at),
+    )
+
+
+def _commands(found: workflows.Workflow) -> list[str]:
+    state = found.state
+    diff = ["diff"] if state.work and state.work.changed else []
+    if state.status is not Status.COMPLETED:
+        return ["watch", *diff]
+    is_patch = state.delivered and state.delivered.mode == "patch"
+    return [*diff, *(["apply"] if diff and is_patch else []), "verify"]
