@@ -101,7 +101,7 @@ services:
   # The home's volume has no name, so each replica gets its own and is a machine of its own.
   runner:
     <<: [*sandbox, *settings, *relay]
-    command: [relay, service, start, --role, runner]
+    command: [relay, runner, start]
     volumes: [/var/lib/relay, "logins:/var/lib/logins"]
     stop_grace_period: 61m # RELAY_DRAIN_SECONDS, and a minute
     healthcheck:

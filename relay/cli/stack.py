@@ -63,7 +63,7 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @service.command()
 @click.option(
-    "--role", type=click.Choice(["control", "beat", "runner"]), help="Only this, on given servers."
+    "--role", type=click.Choice(["control", "beat"]), help="Only this, on given servers."
 )
 @service_options
 @with_call
