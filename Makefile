@@ -20,6 +20,8 @@ check: .venv/check.done
 bench: .venv/test.done
 	$(BIN)/python -m tests.benchmarks.warm_run
 	$(BIN)/python -m tests.benchmarks.watch_history
+	$(BIN)/python -m tests.benchmarks.waiting_attempts
+	$(BIN)/python -m tests.benchmarks.remote_snapshots
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

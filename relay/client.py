@@ -19,7 +19,7 @@ from relay.contracts.wording import Meaning
 from relay.engine import Engine
 from relay.errors import LimitExceeded, Refused, Unavailable
 from relay.files import printable
-from relay.jobs import outbox, routing
+from relay.jobs import outbox, routing, runners
 from relay.machines import events, outcome
 from relay.machines.errand import is_errand
 from relay.machines.outcome import Result
@@ -136,16 +136,13 @@ class Client:
 
     def status(self, limit: int) -> Document:
         with self.database.begin() as connection:
-            runners = self.engine.live_runners(connection)
+            fleet = runners.fleet(connection, self.settings.lease_seconds)
             return {
                 "database": self.database.name,
                 "home": str(self.settings.home.path),
                 **views.overview(connection, limit),
                 "attention": views.open_attention(connection),
-                "runners": [
-                    runner.model_dump(mode="json", exclude={"variables_digest"})
-                    for runner in runners
-                ],
+                "runners": [m.document() for m in fleet if m.state is not runners.Health.GONE],
             }
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
@@ -247,6 +244,8 @@ class Client:
         """Write the workflow's change to the workspace at `folder`, and return its paths."""
         found, home = self._load(run_id), self.settings.home
         terms, state, root = found.terms, found.state, submission.find_workspace(Path(folder))
+        with self.database.begin() as connection:
+            artifacts.check_kept(connection, run_id)
         if (work := state.work) is None:
             raise Refused(f"{run_id} has no change to apply.")
         if not (unaccepted or (state.ending and state.ending.status is Status.COMPLETED)):

@@ -28,6 +28,13 @@ def _url(example: str, *schemes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _absolute(path: str | Path) -> str:
+    """Workers run in another folder than the command that starts them."""
+    return os.path.abspath(os.path.expanduser(path))
+
+
+Folder = Annotated[Path, AfterValidator(lambda path: Path(_absolute(path)))]
+Program = Annotated[str, AfterValidator(lambda name: _absolute(name) if "/" in name else name)]
 PostgresUrl = Annotated[
     str,
     _url("postgresql://user:password@host/relay", "postgresql", "postgres", "postgresql+psycopg"),
@@ -62,17 +69,17 @@ class Settings(BaseSettings):
         None, alias="RELAY_DECIDER"
     )
     decision_model: str | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
-    codex_bin: str = Field("codex", alias="RELAY_CODEX_BIN")
-    bwrap_bin: str | None = Field(None, alias="RELAY_BWRAP_BIN")
+    codex_bin: Program = Field("codex", alias="RELAY_CODEX_BIN")
+    bwrap_bin: Program | None = Field(None, alias="RELAY_BWRAP_BIN")
     openai_api_key: str | None = Field(None, repr=False, alias="OPENAI_API_KEY")
     openai_base_url: HttpUrl = Field("https://api.openai.com/v1", alias="OPENAI_BASE_URL")
-    claude_bin: str = Field("claude", alias="RELAY_CLAUDE_BIN")
+    claude_bin: Program = Field("claude", alias="RELAY_CLAUDE_BIN")
     anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
     anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
     prefer_keys: bool = Field(False, alias="RELAY_PREFER_KEYS")
-    codex_home: Path = Field(Path("~/.codex"), alias="CODEX_HOME")
+    codex_home: Folder = Field(Path("~/.codex"), alias="CODEX_HOME")
     codex_login_origin: HttpUrl | None = Field(None, alias="RELAY_CODEX_LOGIN_ORIGIN")
-    claude_config_dir: Path = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
+    claude_config_dir: Folder = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
     claude_token: str | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
     claude_login_origin: HttpUrl | None = Field(None, alias="RELAY_CLAUDE_LOGIN_ORIGIN")
     responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
@@ -80,9 +87,9 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, overrides: Mapping[str, str] | None = None) -> "Settings":
-        """Read the environment. `overrides` are keyed by variable name, and win."""
+        """Read the environment. `overrides` win, and an empty value counts as none."""
         known = {field.alias for field in cls.model_fields.values()} | {"RELAY_HOME"}
-        given = {name: value for name, value in (overrides or {}).items() if name in known}
+        given = {k: v for k, v in (overrides or {}).items() if k in known and v != ""}
         return validate(cls, given, "the environment")
 
     @cached_property

@@ -45,7 +45,6 @@ def diff(call: Call, run_id: str) -> None:
 def apply(call: Call, run_id: str, unaccepted: bool) -> None:
     """Write a workflow's change to this working tree: all of it, or on a conflict none."""
     with call.connect() as client:
-        client.patch(run_id)  # says so if the workflow was pruned
         paths = client.apply(run_id, Path.cwd(), unaccepted=unaccepted)
     call.reply(
         {"run_id": run_id, "changed_files": paths}, f"Applied: {listing(paths, 20) or 'no changes'}"

@@ -10,8 +10,6 @@ from relay.cli import terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.timeline import show_attention
 from relay.contracts.values import clip
-from relay.jobs import runners
-from relay.jobs.runners import Health
 
 URL_VARIABLES = ("RELAY_DATABASE_URL", "RELAY_REDIS_URL")
 
@@ -27,9 +25,6 @@ def status(call: Call, limit: int) -> None:
         client.await_runner()
         found = client.status(limit)
         found["dashboard"] = client.stack and client.stack.dashboard()
-        with client.database.begin() as connection:
-            fleet = runners.fleet(connection, client.settings.lease_seconds)
-    found["runners"] = [each.document() for each in fleet if each.state is not Health.GONE]
     if call.json:
         return terminal.print_json(found)
     terminal.say(f"Home     {found['home']}")

@@ -62,9 +62,7 @@ def service_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @service.command()
-@click.option(
-    "--role", type=click.Choice(["control", "beat"]), help="Only this, on given servers."
-)
+@click.option("--role", type=click.Choice(["control", "beat"]), help="Only this, on given servers.")
 @service_options
 @with_call
 def start(call: Call, role: str | None, **options: Any) -> None:

@@ -70,12 +70,13 @@ REMOTE_FLAGS = {Flag.PUBLISH, Flag.DEPLOY_PRODUCTION}
 
 
 class Operation(Value):
-    """What an agent asks permission for: a command, or access to files."""
+    """What an agent asks permission for: a command, or access to files or to a host."""
 
     text: str
     reason: str = ""
     is_command: bool = False
     paths: tuple[str, ...] = ()
+    host: str | None = None
     workdir: str = "/"
     routine: bool = False
     """The agent asks before everything, and wants no more for this than for the rest."""
@@ -110,6 +111,9 @@ def flags_needed(operation: Operation, terms: Terms) -> tuple[list[Flag], bool]:
         plain = all(f or c[0] in LOCAL for f, c in zip(found, commands, strict=True))
         known |= operation.confined and (plain or operation.text in terms.checks)
         words = [word for command in commands for word in command[1:]]
+    elif operation.host is not None:
+        if operation.host.lower() not in _named_hosts(terms):
+            flags.add(Flag.NETWORK)
     else:
         known |= bool(words) and all(_inside(path, operation.workdir) for path in words)
     if any(CREDENTIAL_FILE.search(w) and not _inside(w, operation.workdir) for w in words):
@@ -189,8 +193,12 @@ def _flags(command: Sequence[str], workdir: str, terms: Terms) -> Iterator[Flag]
         yield Flag.NETWORK
 
 
+def _named_hosts(terms: Terms) -> set[str]:
+    return {host.partition(":")[0] for host in terms.config.hosts}
+
+
 def _reachable(operands: Sequence[str], terms: Terms) -> bool:
-    hosts = {"localhost", "127.0.0.1", *(host.partition(":")[0] for host in terms.config.hosts)}
+    hosts = {"localhost", "127.0.0.1", *_named_hosts(terms)}
     urls = [w for w in operands if "://" in w or w.startswith(("localhost", "127.0.0.1"))]
     try:
         named = {urlsplit(url if "://" in url else f"//{url}").hostname for url in urls}

@@ -42,13 +42,13 @@ class Access:
 
     @classmethod
     def for_codex(cls, settings: Settings) -> "Access":
-        login = Login("codex", settings.codex_home.expanduser(), settings.codex_login_origin)
+        login = Login("codex", settings.codex_home, settings.codex_login_origin)
         by_key = cls(OPENAI, settings.openai_base_url, settings.openai_api_key)
         return by_key._or_by(login, settings)
 
     @classmethod
     def for_claude(cls, settings: Settings) -> "Access":
-        folder, origin = settings.claude_config_dir.expanduser(), settings.claude_login_origin
+        folder, origin = settings.claude_config_dir, settings.claude_login_origin
         login = Login("claude", folder, origin, (settings.claude_token or "").strip() or None)
         by_key = cls(ANTHROPIC, settings.anthropic_base_url, settings.anthropic_api_key)
         return by_key._or_by(login, settings)

@@ -36,6 +36,7 @@ OWN_SANDBOX = {
     "autoAllowBashIfSandboxed": False,
     "allowUnsandboxedCommands": False,
 }
+SANDBOX_DISABLED = re.compile(r"Sandbox disabled: ([^·\n]{1,300})")
 VARIABLES = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
@@ -82,7 +83,13 @@ class Claude:
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
             assignment.salvage(transcript)
             self.access.blame_provider(gateway, ending.message)
-        return Exchange(turn.asked or ending, transcript, turn.model, turn.message_id, ())
+        warnings = tuple(
+            f"Claude Code ran its commands with no sandbox at all ({cause.strip()})."
+            for cause in SANDBOX_DISABLED.findall(process.stderr)[:1]
+        )
+        for warning in warnings:
+            assignment.progress("warning", warning)
+        return Exchange(turn.asked or ending, transcript, turn.model, turn.message_id, warnings)
 
     def _program(self) -> str:
         if (found := shutil.which(self.name)) is None:
@@ -107,7 +114,9 @@ class Claude:
 def _arguments(assignment: Assignment, schema: dict[str, Any] | None) -> list[str]:
     # Left to itself, it runs commands that it finds harmless without asking.
     settings: dict[str, Any] = {"permissions": {"ask": ["Bash"]}}
-    settings |= {} if assignment.sandbox.confines else {"sandbox": OWN_SANDBOX}
+    if not assignment.sandbox.confines:
+        home = str(assignment.sandbox.view(assignment.room).home)
+        settings["sandbox"] = {**OWN_SANDBOX, "filesystem": {"allowWrite": [home]}}
     return [
         *OPTIONS,
         *(READING if assignment.read_only else (*WORKING, "--settings", json.dumps(settings))),

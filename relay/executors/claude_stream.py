@@ -93,6 +93,8 @@ class Turn:
             case {"command": str(command)} if tool == "Bash":
                 reason = str(given.get("description") or "")
                 return place.but(text=command, reason=reason, is_command=True, routine=True)
+            case {"host": str(host)} if tool == "SandboxNetworkAccess":
+                return place.but(text=f"connect to {host}", host=host, routine=True)
             case {"file_path": str(path)} | {"path": str(path)} if tool in FILE_TOOLS:
                 return place.but(text=f"{tool} {path}", paths=(path,), routine=sandbox.confines)
         return place.but(routine=sandbox.confines and tool in FILE_TOOLS)

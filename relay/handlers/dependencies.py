@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from relay.contracts.result import Check
+from relay.contracts.values import listing
 from relay.errors import Fenced, Unavailable
 from relay.files import locked, write_atomically
 from relay.handlers import rooms
@@ -65,6 +66,12 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
                 found.lent[folder] = folder
                 found.paths.add(path)
                 found.from_workspace = True
+    elif not terms.config.setup and terms.origin.shared:
+        job.trace.add(
+            "warning",
+            f"{job.runner} runs this without {listing(terms.origin.shared)}, since `share` lends "
+            "only on the task's own machine. With `setup` in relay.toml, any runner installs them.",
+        )
     return found
 
 

@@ -3,11 +3,9 @@
 import logging
 import threading
 import time
-from contextlib import ExitStack
 
-from relay.engine import Engine
 from relay.errors import RelayError
-from relay.handlers.announcer import TICK, Announcer, NameTaken, reserve_name
+from relay.handlers.announcer import TICK, Announcer, NameTaken
 from relay.handlers.sweep import release
 from relay.handlers.worker import Worker
 from relay.jobs import runners
@@ -19,11 +17,10 @@ UNWIND_SECONDS = 3
 
 
 class Shift:
-    def __init__(self, engine: Engine, stack: ExitStack) -> None:
-        """Join the fleet. The name is this machine's for as long as `stack` is open."""
-        name, lock = reserve_name(stack, engine.settings)
-        self.worker = Worker(engine, "runner", offers=(), runner=name)
-        self._engine, self._announcer = engine, Announcer(engine, self.worker, name)
+    def __init__(self, worker: Worker, lock: int) -> None:
+        """Join the fleet. `lock` is the one that reserves the worker's name on this machine."""
+        self.worker, self._engine, name = worker, worker.engine, worker.runner
+        self._announcer = Announcer(worker.engine, worker, name)
         self._announcer.join(lock)
         self.runner = self._announcer.runner
         self._deadline = float("inf")

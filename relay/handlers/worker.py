@@ -42,6 +42,7 @@ class Worker:
         offers: Collection[str],
         executors: Registry = EXECUTORS,
         runner: str | None = None,
+        keeper: Keeper | None = None,
     ) -> None:
         self.engine, self.offers, self.executors = engine, offers, executors
         self.runner = runner or engine.settings.home.machine_name
@@ -52,7 +53,7 @@ class Worker:
         self.busy = 0
         """How many jobs it is claiming or running."""
         self._counting = threading.Lock()
-        self._keeper = Keeper(engine.database, engine.leases)
+        self._keeper = keeper or Keeper(engine.database, engine.leases)
 
     def close(self) -> None:
         self._keeper.close()

@@ -3,8 +3,9 @@
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from relay.sandbox.process import Process
@@ -20,11 +21,14 @@ class Bare:
     def view(self, room: Room) -> View:
         return View(room.copy, room.folder("home"), room.folder("state"))
 
-    def start(
-        self, room: Room, argv: Sequence[str], *, merge_stderr: bool
-    ) -> AbstractContextManager[Process]:
+    @contextmanager
+    def start(self, room: Room, argv: Sequence[str], *, merge_stderr: bool) -> Iterator[Process]:
         _link_lent(room)
-        return reaped(argv, room.copy, _variables(room), merge_stderr=merge_stderr)
+        # Not in the room's scratch: programs put sockets here, whose paths hold 107 bytes.
+        with tempfile.TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as short:
+            variables = {**_variables(room), "TMPDIR": short}
+            with reaped(argv, room.copy, variables, merge_stderr=merge_stderr) as process:
+                yield process
 
 
 @contextmanager
@@ -73,7 +77,6 @@ def _variables(room: Room) -> dict[str, str]:
         **room.variables,
         "PATH": os.pathsep.join(map(str, path)),
         "HOME": str(room.folder("home")),
-        "TMPDIR": str(room.folder("tmp")),
     }
     if any((source / "pyvenv.cfg").exists() for source in room.lent.values()):
         # An editable install names the original's path, and nothing is mounted over that here.

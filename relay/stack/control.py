@@ -76,7 +76,8 @@ def hand_over_secrets(settings: Settings, root: str, names: Sequence[str]) -> No
 
 
 def hand_over(settings: Settings) -> None:
-    given = {k: v for k, v in os.environ.items() if v and HANDED_OVER.fullmatch(k)}
+    variables = {**os.environ, **settings.variables()}
+    given = {k: v for k, v in variables.items() if v and HANDED_OVER.fullmatch(k)}
     base_urls = settings.base_urls()
     for vendor in VENDORS:
         if key := given.get(f"{vendor.upper()}_API_KEY"):

@@ -16,7 +16,8 @@ LITTER = (
 INERT = _any_of("*.egg-info _version.py .husky _ .yarn .pnp.* .pdm-python .eggs")
 CREDENTIALS = _any_of("""
     .env .env.* *.env .envrc .netrc .npmrc .pypirc .pgpass .git-credentials .htpasswd
-    credentials credentials.json auth.json service-account*.json kubeconfig *.tfstate *.tfvars
+    credentials credentials.json .credentials.json auth.json service-account*.json kubeconfig
+    *.tfstate *.tfvars
     id_rsa id_dsa id_ecdsa id_ed25519 *.pem *.key *.p12 *.pfx *.jks *.keystore *.kdbx
 """)
 CREDENTIAL_FOLDERS = {".ssh", ".aws", ".azure", ".gnupg", ".kube"}

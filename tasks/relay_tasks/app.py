@@ -10,7 +10,6 @@ from relay.jobs.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
 from relay.retention.schedule import keep_caches_pruned
 from relay.settings import Settings
 from relay.subjects import KINDS
-from relay_tasks.sightings import ReportingKeeper
 
 
 class Nudge(bootsteps.StartStopStep):
@@ -53,12 +52,7 @@ def pulse(settings: Settings, role: str) -> None:
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
     """One task for each kind of job. Any of them takes whichever job is the oldest."""
 
-    def on_start(sender: Any, **_: Any) -> None:
-        worker._keeper.close()
-        worker._keeper = ReportingKeeper(worker.engine, app, sender.hostname)
-        keep_caches_pruned(worker.engine)
-
-    signals.worker_init.connect(on_start, weak=False)
+    signals.worker_init.connect(lambda **_: keep_caches_pruned(worker.engine), weak=False)
     settings, role = worker.engine.settings, worker.name.partition("@")[0]
     signals.heartbeat_sent.connect(lambda **_: pulse(settings, role), weak=False)
     for kind in KINDS:

@@ -10,27 +10,35 @@ from celery import Celery
 
 from relay.engine import Engine
 from relay.errors import Unavailable
+from relay.handlers.announcer import reserve_name
 from relay.handlers.shift import Shift
 from relay.handlers.worker import Worker
 from relay.jobs import routing
 from relay_tasks.app import register_tasks
+from relay_tasks.sightings import ReportingKeeper
 
 CONTROL_THREADS = 16
 
 
 def run_control(app: "Celery[Any]", engine: Engine) -> None:
     queues = [routing.CONTROL, routing.machine_queue(engine.settings.home.machine_id)]
-    _consumer(app, Worker(engine, "control", offers=queues), queues, CONTROL_THREADS).start()
+    hostname = _hostname("control", engine.settings.home.machine_name)
+    worker = Worker(engine, "control", queues, keeper=ReportingKeeper(engine, app, hostname))
+    _consumer(app, worker, hostname, queues, CONTROL_THREADS).start()
 
 
 def run_runner(app: "Celery[Any]", engine: Engine) -> None:
     """Celery's own shutdown has no deadline and tells nobody, so the signals are kept from it."""
     with ExitStack() as stack:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is held yet
-        shift = Shift(engine, stack)
+        name, lock = reserve_name(stack, engine.settings)
+        hostname = _hostname(routing.RUNNER, name)
+        keeper = ReportingKeeper(engine, app, hostname)
+        worker = Worker(engine, routing.RUNNER, offers=(), runner=name, keeper=keeper)
+        shift = Shift(worker, lock)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: shift.stop())
-        consumer = _consumer(app, shift.worker, [shift.runner.queue], shift.runner.slots)
+        consumer = _consumer(app, worker, hostname, [shift.runner.queue], shift.runner.slots)
         consumer.install_platform_tweaks = lambda _: None
         failed = threading.Event()
 
@@ -47,10 +55,16 @@ def run_runner(app: "Celery[Any]", engine: Engine) -> None:
             raise Unavailable("The runner's consumer failed. Start the runner again.")
 
 
-def _consumer(app: "Celery[Any]", worker: Worker, queues: list[str], threads: int) -> Any:
+def _hostname(role: str, name: str) -> str:
+    return f"{role}@{name}.{os.getpid()}"  # two control workers may share a home
+
+
+def _consumer(
+    app: "Celery[Any]", worker: Worker, hostname: str, queues: list[str], threads: int
+) -> Any:
     register_tasks(app, worker)
     return app.Worker(
-        hostname=f"{worker.name}.{os.getpid()}",  # two control workers may share a home
+        hostname=hostname,
         queues=queues,
         pool_cls="threads",
         concurrency=threads,

@@ -14,13 +14,10 @@ from tests.support import cable
 from tests.support.fleet import Fleet, gate_in
 from tests.support.machine import Machine, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, claude_reviews, reviews, runs
+from tests.support.scripts import CLAUDE_SAYS
 from tests.support.things import KEY, PATH, eventually, processes_with, write
 
 APPEND = "echo added >> notes.txt"
-CLAUDE_PASSES = {
-    "tool": "StructuredOutput",
-    "input": {"status": "PASS", "summary": "Done.", "blockers": []},
-}
 
 
 @pytest.fixture(scope="module")
@@ -46,28 +43,27 @@ def gate(project):
         yield made
 
 
-def bash(command):
-    return {"tool": "Bash", "input": {"command": command}}
-
-
 def test_sessions_of_tasks_and_reviews_go_on_at_another_runner(fleet, project, gate):
     wrong, mend = "echo almost > value.txt", "sed -i s/almost/new/ value.txt"
     scripts = {
         "codex": [reviews(), runs(wrong), claims(), runs(mend), claims(), {"text": "Sure."}],
         "claude": [
-            *(claude_reviews(), bash(wrong), CLAUDE_PASSES),
-            *(bash(mend), CLAUDE_PASSES, {"text": "Sure."}),
+            *(claude_reviews(), CLAUDE_SAYS.runs(wrong), CLAUDE_SAYS.claims()),
+            *(CLAUDE_SAYS.runs(mend), CLAUDE_SAYS.claims(), {"text": "Sure."}),
         ],
     }
-    broker = fleet.client.reviews
 
     def ask(text, **more):
         run = broker.submit(Ask(text=text, workspace_root=project, **more))
-        return eventually(lambda: (now := broker.get(run.id)).status.final and now)
+        run = eventually(lambda: (now := broker.get(run.id)).status.final and now)
+        assert run.status == "completed", run
+        return run
 
     with ExitStack() as stack:
         servers = {name: stack.enter_context(ModelServer(s)) for name, s in scripts.items()}
         keys = {**with_model(servers["codex"]), **with_claude(servers["claude"])}
+        laptop = Settings.load(fleet.machine(**keys).variables)
+        broker = stack.enter_context(Client.connect(laptop)).reviews
         first = fleet.runner("first", **keys)
         fleet.await_states(first="ready")
         asked = {name: ask("Too old?", files=["value.txt"], transport=name) for name in scripts}

@@ -1,11 +1,14 @@
 """What both real agents must do alike, with the engine around them."""
 
 import json
+import shutil
+from contextlib import ExitStack
 
 import pytest
 
 from relay.executors.registry import EXECUTORS
 from relay.machines import events
+from relay.sandbox import forwarding
 from tests.support.scripts import CLAUDE_SAYS, CODEX_SAYS, SAYS
 
 FIX = "echo new > value.txt"
@@ -38,6 +41,78 @@ def test_only_what_a_person_must_decide_reaches_one(bench, model, project, agent
     assert (view["workflow"]["state"], view["attention"]) == ("COMPLETED", [])
     assert view["result"]["changed_files"] == ["fetched.txt", "value.txt"]
     assert view["receipt"]["executor"] == agent
+
+
+@both_agents
+def test_forward_hosts_and_secrets_give_what_they_name_and_no_more(
+    bench, model, project, monkeypatch, agent
+):
+    for name in ("FOR_AGENT", "FOR_CHECKS", "UNNAMED"):
+        monkeypatch.setenv(name, f"{name}-value")
+    with ExitStack() as stack:
+        database, index, other = (stack.enter_context(greeter()) for _ in range(3))
+        (project / "relay.toml").write_text(
+            f'forward = [{database}]\nhosts = ["localhost:{index}"]\n'
+            '[secrets]\nagent = ["FOR_AGENT"]\nchecks = ["FOR_CHECKS"]\n'
+        )
+        tunnel = 'curl -s --noproxy "" --proxytunnel --proxy "$HTTPS_PROXY"'
+        tries = [
+            *(f"curl -s http://127.0.0.1:{port}" for port in (database, index, other)),
+            *(f"{tunnel} http://localhost:{port}" for port in (database, index, other)),
+            *(f'test -n "${name}"' for name in ("FOR_AGENT", "FOR_CHECKS", "UNNAMED")),
+        ]
+        marks = "; ".join(f"{each} > /dev/null && printf + || printf -" for each in tries)
+        says = SAYS[agent]
+        for grant, secrets in (([], "---"), (["credentials"], "+--")):
+            model(agent=[says.runs(f"({marks}) > seen"), says.claims()], vendor=says.vendor)
+            view = bench.run(executor=agent, grant=grant, check=[marks])
+            assert (project / "seen").read_text() == f"+---+-{secrets}"
+            assert view["result"]["tests"][0]["evidence"].endswith("+---+--+-")
+
+
+def greeter():
+    def greet(connection):
+        connection.recv(1000)
+        connection.sendall(b"HTTP/1.0 200 OK\r\n\r\nhello")
+
+    return forwarding.on_loopback(greet)
+
+
+@both_agents
+def test_without_relays_sandbox_an_agents_own_confines_it(bench, model, project, agent):
+    if agent == "claude" and not shutil.which("socat"):
+        pytest.skip("Claude Code's own sandbox needs socat")
+    says = SAYS[agent]
+    script = [says.runs(f"touch {project}/stray; touch ~/cache $TMPDIR/t && {FIX}"), says.claims()]
+    model(agent=script, vendor=says.vendor)
+    view = bench.run(executor=agent, sandbox=False)
+    assert (view["workflow"]["state"], view["receipt"]["sandbox"]) == ("COMPLETED", "none")
+    assert (view["result"]["changed_files"], view["attempts"][0]["warnings"]) == (["value.txt"], [])
+    if agent == "claude":  # Codex's leaves all of /tmp writable, where this project lies
+        assert not (project / "stray").exists()
+
+
+def test_a_host_that_claudes_own_sandbox_asks_for_takes_network(bench, model, project):
+    if not shutil.which("socat"):
+        pytest.skip("Claude Code's own sandbox needs socat")
+    with greeter() as port:
+        fetch = CLAUDE_SAYS.runs(f'curl -s --noproxy "" http://127.0.0.1:{port} > fetched; {FIX}')
+        model(agent=[fetch, fetch, CLAUDE_SAYS.claims()], vendor="ANTHROPIC")
+        (asked,) = bench.run(executor="claude", sandbox=False)["attention"]
+        assert asked["required_authorization"] == "network"
+        model(agent=[fetch, CLAUDE_SAYS.claims()], vendor="ANTHROPIC")
+        bench.run(executor="claude", sandbox=False, grant=["network"])
+    assert (project / "fetched").read_text() == "hello"
+
+
+def test_claude_with_no_sandbox_at_all_says_so(bench, model, tmp_path, monkeypatch):
+    for program in ("bash", "git", "grep"):
+        (tmp_path / program).symlink_to(shutil.which(program))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    model(agent=[CLAUDE_SAYS.runs(FIX), CLAUDE_SAYS.claims()], vendor="ANTHROPIC")
+    view = bench.run(executor="claude", sandbox=False)
+    assert view["workflow"]["state"] == "COMPLETED"
+    assert "no sandbox at all" in view["attempts"][0]["warnings"][0]
 
 
 def test_an_unrecognised_operation_is_granted_alone(bench, model):

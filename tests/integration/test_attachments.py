@@ -75,6 +75,7 @@ def test_what_cannot_be_sent_is_refused_with_its_cause(project, tmp_path, file, 
     "name",
     [
         ".env.local",
+        ".claude/.credentials.json",
         ".netrc",
         ".npmrc",
         "id_ecdsa",

@@ -2,10 +2,13 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from relay.sandbox import forwarding
+from relay.settings import Settings
+from tests.support.bench import Bench
 from tests.support.things import PATH, contents, write
 
 FIX = "echo new > value.txt"
@@ -177,3 +180,15 @@ def test_forward_and_hosts_open_what_they_name_and_nothing_else(bench):
         ]
         view = bench.run(check=[*direct, tunnel(named), tunnel(other)])
     assert outputs(view) == ["hello", "shut", "hello", "403"]
+
+
+def test_a_runner_on_another_machine_says_that_it_is_lent_nothing(bench, tmp_path):
+    write(bench.project, {".gitignore": ".venv", ".venv/installed": ""})
+    bench.submit(command=FIX, check=["test ! -e .venv"], deliver="patch")
+    home = {"RELAY_HOME": str(tmp_path / "far")}
+    with closing(Bench(Settings.load(bench.settings.variables() | home), None)) as far:
+        far.run_id = bench.run_id
+        view = far.work()
+    assert view["attempts"][0]["verified"] == "PASS"
+    notices = [e for e in view["events"] if "without .venv, since `share`" in str(e["payload"])]
+    assert len(notices) == 2  # the attempt's, and the verification's

@@ -102,10 +102,15 @@ class Fleet:
 
     def completed(self, run_id):
         """The workflow's view, once it has completed with one result for each attempt."""
-        eventually(lambda: self.client.wait(run_id, 1).status.final, 120)
+
+        def rests():
+            status = self.client.wait(run_id, 1).status
+            return not status.working and status != "WAITING_FOR_CAPABILITY"
+
+        eventually(rests, 120)
         view = self.client.workflow(run_id, 10_000)
         view["types"] = [event["type"] for event in view["events"]]
-        assert view["workflow"]["state"] == "COMPLETED"
+        assert view["workflow"]["state"] == "COMPLETED", view["attention"]
         assert view["types"].count("executor.completed") == len(view["attempts"])
         return view
 

@@ -58,20 +58,7 @@ class Machine:
         return "\n".join(f.read_text()[-1000:] for f in self.home.glob("stack/logs/*.log"))
 
     def stack(self):
-        """The ids of the supervisor and of all that descends from it, with their arguments."""
-        parents, arguments = {}, {}
-        for folder in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                parents[int(folder.name)] = int(
-                    (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
-                )
-                arguments[int(folder.name)] = (
-                    (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
-                )
-        family = [int((self.home / "stack" / "supervisor.lock").read_text())]
-        for pid in family:
-            family += [child for child, parent in parents.items() if parent == pid]
-        return {pid: arguments[pid] for pid in family if arguments.get(pid)}
+        return family_of(int((self.home / "stack" / "supervisor.lock").read_text()))
 
     def pid_of(self, words):
         return next((pid for pid, arguments in self.stack().items() if words in arguments), None)
@@ -84,6 +71,23 @@ class Machine:
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
         eventually(lambda: not any(map(is_alive, pids)))
+
+
+def family_of(ancestor):
+    """The ids of a process and of all that descends from it, with their arguments."""
+    parents, arguments = {}, {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            parents[int(folder.name)] = int(
+                (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            )
+            arguments[int(folder.name)] = (
+                (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
+            )
+    family = [ancestor]
+    for pid in family:
+        family += [child for child, parent in parents.items() if parent == pid]
+    return {pid: arguments[pid] for pid in family if arguments.get(pid)}
 
 
 def is_alive(pid):

@@ -46,8 +46,9 @@ def _queues(connection: Connection) -> Iterator[Metric]:
         ("queue_age_seconds", "How long the oldest of those has been due.", age, outbox.DUE),
         ("jobs_running", "Jobs that a worker holds.", func.count(), jobs.c.worker.is_not(None)),
     ):
-        rows = connection.execute(select(jobs.c.kind, measure).where(which).group_by(jobs.c.kind))
-        yield _gauge(name, meaning, "kind", dict.fromkeys(KINDS, 0) | {k: v for k, v in rows})
+        query = select(jobs.c.kind, measure).where(which).group_by(jobs.c.kind)
+        found = dict(connection.execute(query).all())
+        yield _gauge(name, meaning, "kind", dict.fromkeys(KINDS, 0) | found)
 
 
 def _totals(connection: Connection) -> Iterator[Metric]:
@@ -58,7 +59,7 @@ def _totals(connection: Connection) -> Iterator[Metric]:
 
 def _people_and_runners(connection: Connection) -> Iterator[Metric]:
     query = select(attention.c.type, func.count()).where(attention.c.resolved_at.is_(None))
-    waiting = {type: count for type, count in connection.execute(query.group_by(attention.c.type))}
+    waiting = dict(connection.execute(query.group_by(attention.c.type)).all())
     counts = {str(concern): 0 for concern in Concern} | waiting
     yield _gauge("attention_open", "Attention that waits for a person.", "type", counts)
     states = [runner["state"] for runner in lists.of_runners(connection)]
