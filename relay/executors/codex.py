@@ -26,6 +26,7 @@ TOOLS = Path("/run/relay-tools")  # Codex passes over a bubblewrap that lies und
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
 OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
 MOST_WARNINGS = 10
+CAPABILITIES = {"experimentalApi": True}  # for runtimeWorkspaceRoots
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,8 @@ class _Turn:
 
     def take(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
         try:
-            server.call("initialize", {"clientInfo": {"name": "relay", "version": __version__}})
+            client = {"name": "relay", "version": __version__}
+            server.call("initialize", {"clientInfo": client, "capabilities": CAPABILITIES})
             server.notify("initialized")
             policy = self._sandbox_policy(server)
             if failure := self._open_session(server):
@@ -208,8 +210,12 @@ class _Turn:
         if resume is None:
             opened = server.call("thread/start", options)
         else:
+            # A session remembers where it may write. On this runner those folders may not exist,
+            # and then Codex's sandbox fails every command.
+            view = self.assignment.sandbox.view(self.assignment.room)
+            roots = {"runtimeWorkspaceRoots": [str(view.workdir), str(view.home)]}
             try:
-                wanted = {"threadId": resume.session_id, "excludeTurns": True}
+                wanted = {"threadId": resume.session_id, "excludeTurns": True, **roots}
                 opened = server.call("thread/resume", options | wanted)
             except Rejected:
                 return Failure(cause=Cause.SESSION_LOST, message="Codex does not know the session.")
