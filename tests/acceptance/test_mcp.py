@@ -11,7 +11,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp.types import ListRootsResult, Root
 
-from relay.executors.claude import QUIET
+from relay.executors.claude import VARIABLES
 from tests.support import fake_bridge
 from tests.support.machine import RELAY, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, finding, reviews, runs
@@ -275,7 +275,7 @@ def test_the_real_claude_code_consults_through_mcp(machine, project, tmp_path):
         }
         servers = json.dumps({"mcpServers": {"relay": {"command": SERVER}}})
         options = ["--mcp-config", servers, "--strict-mcp-config", "--allowedTools", call["tool"]]
-        own = {"CLAUDE_CONFIG_DIR": str(tmp_path / "claude"), **QUIET}
+        own = {"CLAUDE_CONFIG_DIR": str(tmp_path / "claude"), **VARIABLES}
         subprocess.run(
             [CLAUDE, "-p", *options],
             input=b"Review",

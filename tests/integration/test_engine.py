@@ -251,7 +251,7 @@ def test_work_queued_for_a_runner_that_has_gone_raises_one_attention(bench):
     eventually(lambda: sweep(bench.engine) or bench.state().attention)
     sweep(bench.engine)
     assert [entry["message"] for entry in bench.view()["attention"]] == [
-        "No runner is up. Start one with `relay up`."
+        "No runner is up. Start one with `relay up` or `relay runner start`."
     ]
 
 
