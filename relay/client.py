@@ -97,15 +97,8 @@ class Client:
         )
 
     def submit(self, draft: submission.Draft) -> str:
-        options = draft.options
-        self._hand_over_secrets(draft.origin.root, draft.config)
-        wanted = options.review or options.reviewer
-        reviewers = (
-            self.reviews.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
-            if wanted
-            else []
-        )
-        return submission.submit(self.engine, draft, reviewers)
+        self.hand_over_secrets(draft.origin.root, draft.config)
+        return submission.submit(self.engine, draft)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
         """The workflow once it has ended or needs a person, or as it stands when the time is up."""
@@ -236,7 +229,7 @@ class Client:
     ) -> Meaning:
         """Act on free text. Say that it is not `trusted` unless an operator wrote it."""
         terms = self._load(run_id).terms
-        self._hand_over_secrets(terms.origin.root, terms.config)
+        self.hand_over_secrets(terms.origin.root, terms.config)
         by = _user() if trusted else f"a message relayed by {_user()}"
         return signals.send(self.engine, run_id, text, by=by, trusted=trusted, key=key)
 
@@ -253,7 +246,7 @@ class Client:
                 f"{run_id} is {state.status}, so its change was not accepted. "
                 "--unaccepted writes it anyway."
             )
-        if terms.origin.machine == home.machine_id and root.is_relative_to(terms.origin.root):
+        if terms.origin.is_on(home.machine_id) and root.is_relative_to(terms.origin.root):
             root = Path(terms.origin.root)
         store, journal = store_of(home), apply.journal_of(home, root, f"by-hand-{work.tree}")
         for tree in (terms.origin.tree, work.tree):
@@ -268,7 +261,7 @@ class Client:
         ):
             if not state.status.working:
                 self.resume(run_id)
-            if terms.origin.machine == home.machine_id:
+            if terms.origin.is_on(home.machine_id):
                 self.wait(run_id)
         return list(work.changed)
 
@@ -281,7 +274,7 @@ class Client:
             raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
         if not is_errand(run_id):
             terms = self._load(run_id).terms
-            self._hand_over_secrets(terms.origin.root, terms.config)
+            self.hand_over_secrets(terms.origin.root, terms.config)
         return self.engine.request(run_id, request, key)
 
     def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
@@ -301,7 +294,7 @@ class Client:
         if self.stack:
             self.settings.home.hand_over({n: os.environ[n] for n in names if os.environ.get(n)})
 
-    def _hand_over_secrets(self, root: str, config: Config) -> None:
+    def hand_over_secrets(self, root: str, config: Config) -> None:
         names = config.secrets.names
         self.engine.redactor.learn(os.environ.get(name, "") for name in names)
         if self.stack and names:

@@ -1,19 +1,21 @@
 """From what a person typed to a stored workflow. Refusals come before anything starts."""
 
 import hashlib
-import os
 import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from relay import origins
 from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
+from relay.contracts.launch import TaskFile
+from relay.contracts.remote import Workspace
 from relay.contracts.task import Task
-from relay.contracts.terms import AGENTS, Objective, Options, Origin, Policy, Terms, resolve
+from relay.contracts.terms import AGENTS, Folder, Objective, Options, Origin, Policy, Terms, resolve
 from relay.contracts.values import listing
 from relay.deciders.choice import choose_decider
 from relay.engine import Engine
@@ -21,31 +23,35 @@ from relay.errors import InvalidInput, Refused
 from relay.files import printable
 from relay.home import PARTS
 from relay.jobs import needs, routing
+from relay.machines import events
 from relay.settings import Settings
 from relay.store import artifacts
-from relay.workspace import apply, branch, packs, result_file, snapshot
-from relay.workspace.git import repository, store_of
+from relay.workspace import packs, result_file
+from relay.workspace.git import store_of
 
 EXECUTOR_NAMES = (*AGENTS, routing.COMMAND)
-# All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
-TOOLCHAIN_VARIABLES = (
-    *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
-    *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
-)
+Place = Folder | Workspace
 
 
 @dataclass(frozen=True)
-class Draft:
-    """A task that has passed every check, with its snapshot in the local store."""
+class Checked:
+    """A task that has passed every check."""
 
     contract: bytes
     policy: Policy
     config: Config
     options: Options
+    decider: str
+    decision_model: str | None
+    resubmitted: bool
+
+
+@dataclass(frozen=True)
+class Draft(Checked):
+    """A checked task, with its snapshot in the local store."""
+
     origin: Origin
     earlier_tree: str | None
-    decider: str
     notices: tuple[str, ...]
 
 
@@ -62,36 +68,84 @@ def find_workspace(folder: Path) -> Path:
     return folder
 
 
-def prepare(task: Path | str, folder: Path, options: Options, settings: Settings) -> Draft:
-    """`task` is a contract's file, or an objective."""
+def folder_at(folder: Path, settings: Settings) -> Folder:
     root = find_workspace(folder)
     check_root(root, settings)
-    config = load_config(root)
-    source = str(task) if isinstance(task, Path) else "the task"
+    return origins.here(root, settings)
+
+
+def read(file: Path) -> TaskFile:
+    return TaskFile(name=printable(str(file)), data=documents.read(file))
+
+
+def prepare(task: Path | str, folder: Path, options: Options, settings: Settings) -> Draft:
+    """`task` is a contract's file, or an objective."""
+    place = folder_at(folder, settings)
+    checked = check(read(task) if isinstance(task, Path) else task, place, options, settings)
+    return take_snapshot(checked, place, settings)
+
+
+def check(
+    task: TaskFile | str, place: Place, options: Options, settings: Settings, name: str = ""
+) -> Checked:
+    """All that can be refused without a snapshot. `name` is the id for an objective."""
+    root = Path(place.root if isinstance(place, Folder) else place.remote.root)
+    config = load_config(root) if isinstance(place, Folder) else place.config
+    source = task.name if isinstance(task, TaskFile) else "the task"
     parsed, contract = (
-        _read_contract(task) if isinstance(task, Path) else _from_objective(task, options, root)
+        _read_contract(task)
+        if isinstance(task, TaskFile)
+        else _from_objective(task, options, root, name)
     )
     options = _with_executor(options, parsed, source)
     policy = resolve(config, options, parsed, source)
+    if isinstance(place, Workspace):  # it has no working tree for a change or a result file
+        if options.deliver == "apply":
+            commits = policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
+            options = options.but(deliver="branch" if commits else "patch")
+        policy = resolve(config, options, parsed, source).but(result_path=None)
     decider = choose_decider(settings)
     if decider == "rules" and not policy.gap:
         raise Refused(
             "The task needs only reasoning, which takes a model. "
             "Set OPENAI_API_KEY, or sign in to Codex or Claude Code."
         )
-    for mount in config.mounts:
+    for mount in config.mounts if isinstance(place, Folder) else ():
         if not Path(mount).expanduser().exists():
             problem = f"mounts has {mount}, which does not exist; correct or remove it"
             raise InvalidInput(str(root / CONFIG_FILE), [problem])
     if policy.result_path:
         result_file.check(root, policy.result_path, policy.task_id)
-    origin, earlier_tree = _snapshot(root, config, options, policy, settings)
+    resubmitted = isinstance(parsed, Task) and parsed.metadata.resubmitted
+    return Checked(contract, policy, config, options, decider, settings.decision_model, resubmitted)
+
+
+def take_snapshot(
+    checked: Checked,
+    place: Place,
+    settings: Settings,
+    *,
+    commit: str | None = None,
+    branch: str | None = None,
+) -> Draft:
+    """`commit` pins a mirror, and `branch` is delivered in place of `relay/<task id>`."""
+    policy, options = checked.policy, checked.options
+    name = (branch or f"relay/{slug(policy.task_id)}") if options.deliver == "branch" else None
+    if isinstance(place, Workspace):
+        origin, earlier = origins.of_mirror(place, settings, name, commit)
+    else:
+        pushes = Flag.GIT_PUSH in policy.flags
+        origin, earlier = origins.of_folder(place, checked.config, settings, name, pushes=pushes)
     notices = tuple(_notices(policy, options, origin))
-    return Draft(contract, policy, config, options, origin, earlier_tree, decider, notices)
+    return Draft(**vars(checked), origin=origin, earlier_tree=earlier, notices=notices)
 
 
-def submit(engine: Engine, draft: Draft, reviewers: Sequence[Transport]) -> str:
+def submit(
+    engine: Engine, draft: Draft, *, key: str | None = None, trigger: str | None = None
+) -> str:
+    """With a `key` that has been used, this starts nothing, and returns that workflow."""
     options, settings = draft.options, engine.settings
+    reviewers = reviewers_for(engine, options)
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
     with engine.database.begin() as connection:
         runners = engine.live_runners(connection)
@@ -112,12 +166,25 @@ def submit(engine: Engine, draft: Draft, reviewers: Sequence[Transport]) -> str:
             reviewers=tuple(reviewers),
             api_confirmed=options.api_confirmed,
             decider=_decider(draft, runners, settings),
-            decision_model=settings.decision_model,
+            decision_model=draft.decision_model,
             delivery=options.deliver,
+            trigger=trigger,
         )
 
     name = f"W-{slug(draft.policy.task_id)}"
-    return engine.create(name, terms, draft.contract, key=name if options.idempotency_key else None)
+    key = key or (name if options.idempotency_key else None)
+    event = events.TaskResubmitted if draft.resubmitted else events.TaskCreated
+    return engine.create(name, terms, draft.contract, key=key, event=event)
+
+
+def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
+    """Who can staff the review gate, if the task has one."""
+    if not (options.review or options.reviewer):
+        return []
+    from relay.broker import Broker  # loads every transport
+
+    broker = Broker(engine, "relay", await_runner=lambda: None)
+    return broker.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
 
 
 def slug(task_id: str) -> str:
@@ -151,16 +218,18 @@ def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings
     return draft.decider
 
 
-def _read_contract(file: Path) -> tuple[Task, bytes]:
-    data = documents.read(file)
-    return documents.validate(Task, documents.parse_json(data, str(file)), str(file)), data
+def _read_contract(file: TaskFile) -> tuple[Task, bytes]:
+    document = documents.parse_json(file.data, file.name)
+    return documents.validate(Task, document, file.name), file.data
 
 
-def _from_objective(objective: str, options: Options, root: Path) -> tuple[Objective, bytes]:
+def _from_objective(
+    objective: str, options: Options, root: Path, name: str
+) -> tuple[Objective, bytes]:
     """What stands in for a contract is the objective, with the flags that came with it."""
     same = hashlib.sha256(ascii((root, objective, options)).encode()).hexdigest()[:16]
     document = {
-        "id": same if options.idempotency_key else secrets.token_hex(4),
+        "id": name or (same if options.idempotency_key else secrets.token_hex(4)),
         "objective": objective,
     }
     task = documents.validate(Objective, document, "the task")
@@ -184,37 +253,6 @@ def _with_executor(options: Options, task: Task | Objective, source: str) -> Opt
         )
         raise InvalidInput(source, [problem])
     return options.but(executor=routing.COMMAND if command else executor, command=command)
-
-
-def _snapshot(
-    root: Path, config: Config, options: Options, policy: Policy, settings: Settings
-) -> tuple[Origin, str | None]:
-    home, store = settings.home, store_of(settings.home)
-    name = f"relay/{slug(policy.task_id)}" if options.deliver == "branch" else None
-    start = branch.start(root, name, pushes=Flag.GIT_PUSH in policy.flags) if name else None
-    with apply.exclusive(home, root):
-        found = snapshot.survey(store, root, config.share, skip=[home.path])
-        tree, earlier = (start.tree, None) if start else snapshot.take(store, found)
-    if start and not store.has(tree):
-        branch.copy_objects(repository(root), store.git, tree)
-    variables = {
-        name: printable(os.environ[name]) for name in TOOLCHAIN_VARIABLES if name in os.environ
-    }
-    origin = Origin(
-        machine=home.machine_id,
-        root=str(root),
-        user_home=str(Path.home().resolve()),
-        variables=variables,
-        base_urls=settings.base_urls(),
-        tree=tree,
-        ignore_rules=tuple(found.ignore_rules),
-        shared=tuple(found.shared),
-        left_out=() if start else tuple(found.left_out),
-        commit=start.commit if start else None,
-        branch=name,
-        branch_tip=start.tip if start else None,
-    )
-    return origin, earlier
 
 
 def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:

@@ -70,6 +70,8 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "objective": terms.objective,
         "task_id": terms.task_id,
         "workspace": terms.origin.root,
+        "trigger": terms.trigger,
+        "commit": terms.origin.commit,
         "left_out": terms.origin.left_out,
         "executor": state.executor(terms) if terms.gap else None,
         "decider": terms.decider,

@@ -32,6 +32,8 @@ COMMANDS = {
     "workflow": ("answers", "Cancel, pause or resume a workflow."),
     "signal": ("answers", "Wake, resume, grant or deny with free text."),
     "notify": ("notify", "Be told of Attention and of finished workflows."),
+    "source": ("source", "Start work from a file, a commit or GitHub."),
+    "workspace": ("workspace", "Register a Git repository for triggers to work on."),
     "init": ("init", "Write relay.toml, and try its checks in the sandbox."),
     "doctor": ("doctor", "Check this machine, and name each fix."),
     "up": ("stack", "Start the local stack."),

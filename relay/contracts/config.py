@@ -98,5 +98,9 @@ def load_config(workspace: Path) -> Config:
     file = workspace / CONFIG_FILE
     if not (file.exists() or file.is_symlink()):
         return Config()
+    return read_config(file)
+
+
+def read_config(file: Path) -> Config:
     document = documents.parse_toml(documents.read(file), str(file))
     return documents.validate(Config, document, str(file))

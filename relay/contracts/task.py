@@ -73,6 +73,11 @@ class Contract(Value):
 class Metadata(Value):
     command: Command | None = None
     executor: String | None = None
+    attempt: object = 1
+
+    @property
+    def resubmitted(self) -> bool:
+        return isinstance(self.attempt, int | float) and self.attempt > 1
 
 
 class Delegation(DelegatedScope):

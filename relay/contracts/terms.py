@@ -8,6 +8,7 @@ from relay import limits
 from relay.contracts.authorization import Flag, capability_gap, flags_for
 from relay.contracts.config import CONFIG_FILE, Budget, Config, Table, TypedScope
 from relay.contracts.conversation import Transport
+from relay.contracts.remote import Remote
 from relay.contracts.scopes import Boundary
 from relay.contracts.task import Task
 from relay.contracts.values import Command, Text, Value
@@ -74,14 +75,19 @@ class Policy(Value):
     max_seconds: float | None
 
 
-class Origin(Value):
-    """Where the task was submitted, and what stood there."""
+class Folder(Value):
+    """A workspace on one machine, and how its user finds toolchains and model servers there."""
 
     machine: str
     root: str
     user_home: str
     variables: dict[str, str]
     base_urls: dict[str, str] = Field(default_factory=dict)
+
+
+class Origin(Folder):
+    """Where the task was submitted, and what stood there."""
+
     tree: str
     ignore_rules: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
@@ -89,6 +95,12 @@ class Origin(Value):
     commit: str | None = None
     branch: str | None = None
     branch_tip: str | None = None
+    mirror: Remote | None = None
+    """With one there is no working tree, and `root` is only where the copies appear."""
+
+    def is_on(self, machine: str) -> bool:
+        """Whether that machine has the working tree."""
+        return self.mirror is None and self.machine == machine
 
 
 class Terms(Policy):
@@ -107,6 +119,8 @@ class Terms(Policy):
     decider: str
     decision_model: str | None = None
     delivery: Delivery = "apply"
+    trigger: str | None = None
+    """What started it, such as `schedule:nightly`, unless a person did."""
 
 
 def resolve(config: Config, options: Options, task: Task | Objective, source: str) -> Policy:

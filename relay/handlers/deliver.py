@@ -1,5 +1,7 @@
-"""Delivery, on the machine that the task came from. Every step is safe to repeat."""
+"""Delivery, on the task's own machine or from a mirror. Every step is safe to repeat."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from relay.errors import Conflict
 from relay.handlers.job import Job
 from relay.machines import events, outcome
 from relay.machines.state import Delivered, Status
-from relay.workspace import apply, branch, changes, result_file
+from relay.workspace import apply, branch, changes, mirror, result_file
+from relay.workspace.git import Git, repository
 
 
 def run(job: Job) -> None:
@@ -22,7 +25,7 @@ def run(job: Job) -> None:
     with apply.exclusive(home, root):
         job.report(events.DeliveryStarted())  # under the lock, so that a stale holder stops here
         try:
-            if not root.is_dir():
+            if not (terms.origin.mirror or root.is_dir()):
                 raise Conflict(f"The workspace {root} is gone.")
             if terms.result_path:
                 result_file.check(root, terms.result_path, terms.task_id)
@@ -53,7 +56,26 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
         )
         return Delivered(mode="apply")
     subject = clip(job.engine.redactor.text(terms.objective).strip().partition("\n")[0], 72)
-    commit = branch.commit(job.store, origin, work.tree, subject, terms.run_id, job.created_at)
-    if pushed := Flag.GIT_PUSH in job.state.flags(terms):
-        branch.push(origin, commit)
-    return Delivered(mode="branch", commit=commit, pushed=pushed)
+    with _repository(job) as git:
+        made = branch.commit(
+            git, job.store, origin, work.tree, subject, terms.run_id, job.created_at
+        )
+        if origin.mirror:
+            git.run("update-ref", f"refs/heads/{origin.branch}", made)
+        else:
+            branch.move(git, origin, made, terms.run_id)
+        if pushed := Flag.GIT_PUSH in job.state.flags(terms):
+            branch.push(git, origin, made)
+    return Delivered(mode="branch", commit=made, pushed=pushed)
+
+
+@contextmanager
+def _repository(job: Job) -> Iterator[Git]:
+    """The one that gets the branch. A machine without the mirror makes it first."""
+    origin = job.terms.origin
+    if origin.mirror is None:
+        yield repository(Path(origin.root))
+        return
+    with mirror.opened(origin.mirror, job.settings) as found:
+        found.fetch(origin.commit)
+        yield found.git

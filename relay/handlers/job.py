@@ -33,7 +33,7 @@ class Job(Hold):
         found, settings = hold.query(load), hold.settings
         terms, known = found.terms, settings.environment()
         hold.engine.redactor.learn(known.get(name, "") for name in terms.config.secrets.names)
-        if terms.origin.machine == settings.home.machine_id:
+        if terms.origin.is_on(settings.home.machine_id):
             settings = settings.with_base_urls(terms.origin.base_urls)
         times = (found.created_at, found.updated_at)
         return cls(hold.engine, hold.ticket, settings, hold.stopped, terms, found.state, *times)
@@ -41,7 +41,7 @@ class Job(Hold):
     @property
     def at_origin(self) -> bool:
         """Whether this is the machine that the task came from."""
-        return self.terms.origin.machine == self.settings.home.machine_id
+        return self.terms.origin.is_on(self.settings.home.machine_id)
 
     @cached_property
     def store(self) -> Store:

@@ -37,7 +37,7 @@ def of(terms: Terms, state: State) -> tuple[str, ...]:
         case Stage.DECIDE | Stage.REVIEW:
             return (CONTROL,)
         case Stage.DELIVER:
-            return (machine_queue(terms.origin.machine),)
+            return (CONTROL if terms.origin.mirror else machine_queue(terms.origin.machine),)
 
 
 def able_agents(gap: Sequence[str], runners: Sequence[Runner]) -> tuple[str, ...]:

@@ -6,8 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import ColumnElement, Connection, Row, cast, delete, exists, func, select, update
+from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, insert
 
 from relay.contracts.values import Value, clip
 from relay.errors import InvalidInput, NotFound
@@ -66,6 +66,14 @@ def get(connection: Connection, kind: Kind, name: str) -> Entry:
 def listed(connection: Connection, kind: Kind) -> list[Entry]:
     query = select(registry).where(registry.c.kind == kind).order_by(registry.c.name)
     return [_entry(row) for row in connection.execute(query)]
+
+
+def naming(connection: Connection, workspace: str) -> list[str]:
+    """The triggers that have this workspace as a `place` or a `workspace`, at any depth."""
+    path = cast("$.** ? (@.place == $name || @.workspace == $name)", JSONPATH)
+    names = func.jsonb_path_exists(registry.c.config, path, cast({"name": workspace}, JSONB))
+    rows = connection.execute(select(registry.c.kind, registry.c.name).where(names))
+    return sorted(f"the {kind} {name}" for kind, name in rows)
 
 
 def has_triggers(connection: Connection) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relay.contracts.terms import Origin
 from relay.errors import Conflict, Refused
-from relay.workspace.git import Git, GitFailed, Store, repository
+from relay.workspace.git import Git, GitFailed, Store
 from relay.workspace.snapshot import repository_at
 
 TRAILER = "Relay-Workflow"
@@ -25,7 +25,7 @@ class Start:
 def start(root: Path, branch: str, *, pushes: bool) -> Start:
     """Where a branch delivery begins: the commit that is checked out."""
     git = repository_at(root)
-    commit = _resolve(git, "HEAD") if git else None
+    commit = resolve(git, "HEAD") if git else None
     if git is None or commit is None or len(commit) != 40 or git.text("rev-parse", "--show-prefix"):
         raise Refused(
             "--deliver branch needs the top folder of a SHA-1 Git repository with a commit. "
@@ -35,7 +35,10 @@ def start(root: Path, branch: str, *, pushes: bool) -> Start:
         raise Refused(
             "With `git_push` the branch is pushed to `origin`, and there is no such remote."
         )
-    tip = _resolve(git, f"refs/heads/{branch}")
+    return start_at(git, commit, branch, resolve(git, f"refs/heads/{branch}"))
+
+
+def start_at(git: Git, commit: str, branch: str | None, tip: str | None) -> Start:
     if tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL:
         raise Refused(f"The branch {branch} ends in a commit that is not Relay's. Rename it first.")
     return Start(commit, git.text("rev-parse", f"{commit}^{{tree}}"), tip)
@@ -49,20 +52,25 @@ def copy_objects(source: Git, target: Git, tree: str, known: str | None = None) 
         target.run("index-pack", "--stdin", stdin=pack)
 
 
-def commit(store: Store, origin: Origin, tree: str, subject: str, run_id: str, at: datetime) -> str:
-    """Move the branch by compare-and-swap. The commit is the same each time, so a rerun is safe."""
+def commit(
+    git: Git, store: Store, origin: Origin, tree: str, subject: str, run_id: str, at: datetime
+) -> str:
+    """The commit is the same each time, so a rerun is safe."""
     assert origin.commit
-    git, ref = repository(Path(origin.root)), f"refs/heads/{origin.branch}"
     copy_objects(store.git, git, tree, known=origin.tree)
     identity = {"NAME": "Relay", "EMAIL": EMAIL, "DATE": f"{int(at.timestamp())} +0000"}
     author = {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()}
     message = f"{subject}\n\n{TRAILER}: {run_id}\n".encode()
-    made = git.with_variables(**author).text(
+    return git.with_variables(**author).text(
         "commit-tree", "--no-gpg-sign", "-p", origin.commit, tree, stdin=message
     )
-    tip = _resolve(git, ref)
+
+
+def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
+    """Move the user's branch by compare-and-swap."""
+    tip = resolve(git, ref := f"refs/heads/{origin.branch}")
     if tip and git.text("merge-base", made, tip, allow=(0, 1)) == made:
-        return made
+        return
     if f"branch {ref}" in git.text("worktree", "list", "--porcelain").split("\n"):
         raise Conflict(f"{origin.branch} is checked out. Switch to another branch.")
     try:
@@ -76,12 +84,11 @@ def commit(store: Store, origin: Origin, tree: str, subject: str, run_id: str, a
         )
     except GitFailed as error:
         raise Conflict(f"{origin.branch} has moved since the task was submitted. {error}") from None
-    return made
 
 
-def push(origin: Origin, made: str) -> None:
+def push(git: Git, origin: Origin, made: str) -> None:
     """Push to `origin`, replacing nothing but Relay's own earlier commit."""
-    git, ref = repository(Path(origin.root)), f"refs/heads/{origin.branch}"
+    ref = f"refs/heads/{origin.branch}"
     listed = git.run("ls-remote", "origin", ref, timeout=PUSH_SECONDS).decode().split()
     there = listed[0] if listed else ""
     if there == made:
@@ -93,5 +100,5 @@ def push(origin: Origin, made: str) -> None:
     )
 
 
-def _resolve(git: Git, name: str) -> str | None:
+def resolve(git: Git, name: str) -> str | None:
     return git.text("rev-parse", "--quiet", "--verify", name, allow=(0, 1)) or None

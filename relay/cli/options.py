@@ -1,0 +1,91 @@
+"""How a command names a task, and the flags that say how to run it."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from relay import submission
+from relay.cli.common import duration, parse_flags, text_argument
+from relay.contracts.authorization import Flag
+from relay.contracts.conversation import Transport
+from relay.contracts.terms import Options
+
+AMOUNT = click.IntRange(min=1)
+
+
+def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags of `relay run`, and pass them as `options`. Put it above `with_call`."""
+
+    @click.option("--allow", multiple=True, metavar="GLOB", help="Only these paths may change.")
+    @click.option("--forbid", multiple=True, metavar="GLOB", help="These paths may not change.")
+    @click.option("--check", multiple=True, metavar="CMD", help="A command that must pass.")
+    @click.option("--accept", multiple=True, metavar="TEXT", help="An acceptance criterion.")
+    @click.option(
+        "--grant",
+        multiple=True,
+        type=click.Choice([f.value for f in Flag]),
+        metavar="FLAG",
+        help="Turn an authorization flag on.",
+    )
+    @click.option("--needs", multiple=True, metavar="CAPABILITY", help="What the runner must have.")
+    @click.option(
+        "--executor", type=click.Choice(submission.EXECUTOR_NAMES), help="Who does the work."
+    )
+    @click.option("--command", metavar="CMD", help="Do the work with this command.")
+    @click.option("--model", help="The agent's model.")
+    @click.option("--review", is_flag=True, help="Have another model review the verified change.")
+    @click.option(
+        "--reviewer",
+        type=click.Choice([t.value for t in Transport if t is not Transport.ORACLE_BROWSER]),
+        metavar="TRANSPORT",
+        help="Review with this transport.",
+    )
+    @click.option("--api-confirmed", is_flag=True, help="Accept a paid reviewer's bills.")
+    @click.option(
+        "--deliver", type=click.Choice(["apply", "patch", "branch"]), help="Default: apply."
+    )
+    @click.option("--max-attempts", type=AMOUNT, metavar="N", help="Default: 3.")
+    @click.option(
+        "--max-tokens", type=AMOUNT, metavar="N", help="For the agent and the decider together."
+    )
+    @click.option(
+        "--timeout", type=duration, metavar="TIME", help="For all attempts and checks: 90, 30m, 2h."
+    )
+    @click.option("--no-sandbox", is_flag=True, help="Run without bubblewrap.")
+    @functools.wraps(command)
+    def wrapper(
+        max_attempts: int | None,
+        max_tokens: int | None,
+        timeout: float | None,
+        no_sandbox: bool,
+        **arguments: Any,
+    ) -> Any:
+        flags = {name: arguments.pop(name) for name in Options.model_fields if name in arguments}
+        if flags["command"] and flags["executor"] not in (None, "command"):
+            raise click.UsageError(
+                "--command is for the `command` executor. Leave out one or the other."
+            )
+        given = {name: value for name, value in flags.items() if value is not None}
+        budget = {"attempts": max_attempts, "tokens": max_tokens, "seconds": timeout}
+        options = parse_flags(Options, {**given, "budget": budget, "sandbox": not no_sandbox})
+        return command(options=options, **arguments)
+
+    return wrapper
+
+
+def task_argument(words: Sequence[str]) -> Path | str:
+    """A mistyped file name must not reach an agent as its objective."""
+    if len(words) > 1:
+        raise click.UsageError(f'Put the objective, and any glob, in quotes: "{" ".join(words)}"')
+    [argument] = words
+    looks_like_file = re.fullmatch(
+        r"\S+\.json|\.{0,2}/\S+|\.{0,2}/.+\.json", argument, re.IGNORECASE
+    )
+    return (
+        Path(argument) if looks_like_file or os.path.isfile(argument) else text_argument(argument)
+    )

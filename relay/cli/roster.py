@@ -1,0 +1,53 @@
+"""The commands that schedules and sources share: list, enable, disable and remove."""
+
+import click
+
+from relay.cli import terminal
+from relay.cli.common import Call, with_call
+from relay.client import Client
+from relay.store.registry import Entry, Kind
+from relay.triggers import roster
+
+
+def announce(call: Call, client: Client, entry: Entry, verb: str = "Added") -> None:
+    with client.database.begin() as connection:
+        document = roster.document(connection, entry)
+    call.reply({entry.kind: document}, f"{verb} the {entry.kind} {entry.name}.")
+
+
+def add_commands(group: click.Group, kind: Kind) -> None:
+    @group.command("list", help=f"Show each {kind}, and how it stands.")
+    @with_call
+    def list_(call: Call) -> None:
+        with call.connect() as client, client.database.begin() as connection:
+            found = roster.documents(connection, kind)
+        if call.json or not found:
+            call.reply({f"{kind}s": found}, f"No {kind}s. See `relay {kind} --help`.")
+            return
+        terminal.table(
+            [(d[f"{kind}_id"], d["type"], "enabled" if d["enabled"] else "disabled") for d in found]
+        )
+
+    @group.command(help=f"Let a disabled {kind} start work again.")
+    @click.argument("name", metavar="ID")
+    @with_call
+    def enable(call: Call, name: str) -> None:
+        with call.connect() as client:
+            announce(
+                call, client, roster.switch(client.engine, kind, name, enabled=True), "Enabled"
+            )
+
+    @group.command(help=f"Keep a {kind}, but let it start nothing.")
+    @click.argument("name", metavar="ID")
+    @with_call
+    def disable(call: Call, name: str) -> None:
+        with call.connect() as client:
+            entry = roster.switch(client.engine, kind, name, enabled=False)
+            announce(call, client, entry, "Disabled")
+
+    @group.command(help=f"Forget a {kind}. The workflows that it has started go on.")
+    @click.argument("name", metavar="ID")
+    @with_call
+    def remove(call: Call, name: str) -> None:
+        with call.connect() as client:
+            announce(call, client, roster.remove(client.engine, kind, name), "Removed")

@@ -1,0 +1,84 @@
+"""`relay workspace`."""
+
+from pathlib import Path
+
+import click
+
+from relay.cli import terminal
+from relay.cli.common import Call, parse_flags, with_call
+from relay.contracts.config import Config, read_config
+from relay.contracts.remote import Remote, Workspace
+from relay.contracts.values import listing, timestamp
+from relay.errors import Refused
+from relay.store import registry
+from relay.store.registry import Entry, Kind
+from relay.views import Document
+from relay.workspace import mirror
+
+
+@click.group()
+def workspace() -> None:
+    """Register Git repositories, so that triggers need no checkout."""
+
+
+@workspace.command()
+@click.argument("name")
+@click.option("--git", required=True, metavar="URL", help="The repository.")
+@click.option("--ref", default="HEAD", help="The branch or tag. Default: the repository's HEAD.")
+@click.option("--config", type=Path, metavar="FILE", help="Its relay.toml, which is read now.")
+@click.option("--token-env", metavar="NAME", help="The variable that holds a token for it.")
+@with_call
+def add(
+    call: Call, name: str, git: str, ref: str, config: Path | None, token_env: str | None
+) -> None:
+    """Mirror a repository as NAME, or replace the workspace of that name."""
+    registry.check_name(Kind.WORKSPACE, name)
+    url = str(Path(git).resolve()) if git and ":" not in git and Path(git).is_dir() else git
+    remote = parse_flags(Remote, {"name": name, "git": url, "ref": ref, "token_env": token_env})
+    added = Workspace(remote=remote, config=read_config(config) if config else Config())
+    with call.connect() as client:
+        client.hand_over(*filter(None, [token_env]))
+        with mirror.opened(remote, client.settings) as found:
+            commit = found.fetch()
+        client.hand_over_secrets(remote.root, added.config)
+        with client.database.begin() as connection:
+            entry = registry.put(connection, Kind.WORKSPACE, name, added)
+    call.reply(
+        {"workspace": {**_document(entry), "commit": commit}},
+        f"The workspace {name} mirrors {ref} of {url}, now at {commit[:12]}.",
+    )
+
+
+@workspace.command("list")
+@with_call
+def list_(call: Call) -> None:
+    """Show the registered workspaces."""
+    with call.connect() as client, client.database.begin() as connection:
+        found = [_document(entry) for entry in registry.listed(connection, Kind.WORKSPACE)]
+    if call.json or not found:
+        call.reply({"workspaces": found}, "No workspaces. See `relay workspace add --help`.")
+        return
+    terminal.table([(each["name"], each["ref"], each["git"]) for each in found])
+
+
+@workspace.command()
+@click.argument("name")
+@with_call
+def remove(call: Call, name: str) -> None:
+    """Forget a workspace that no trigger names, and delete this machine's mirror of it."""
+    with call.connect() as client:
+        with client.database.begin() as connection:
+            entry = registry.remove(connection, Kind.WORKSPACE, name)
+            if users := registry.naming(connection, name):
+                raise Refused(f"The workspace {name} is in use. First remove {listing(users)}.")
+        mirror.discard(client.settings.home, Workspace.model_validate(entry.config).remote)
+    call.reply({"workspace": _document(entry)}, f"Removed the workspace {name}.")
+
+
+def _document(entry: Entry) -> Document:
+    return {
+        **entry.config["remote"],
+        "config": entry.config["config"],
+        "revision": entry.revision,
+        "updated_at": timestamp(entry.updated_at),
+    }

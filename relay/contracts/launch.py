@@ -1,0 +1,44 @@
+"""A task that a trigger starts later."""
+
+import base64
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from relay.contracts.terms import Folder, Options
+from relay.contracts.values import Text, Value, clip
+
+Exact = Annotated[
+    bytes,
+    BeforeValidator(lambda data: base64.b64decode(data) if isinstance(data, str) else data),
+    PlainSerializer(lambda data: base64.b64encode(data).decode(), when_used="json"),
+]
+
+
+class TaskFile(Value):
+    """A contract's bytes, as they were when it was read."""
+
+    name: str
+    data: Exact
+
+
+class Launch(Value):
+    task: TaskFile | Text
+    """A contract, or an objective."""
+    options: Options = Options()
+    place: Folder | str
+    """A folder on one machine, or the name of a registered workspace."""
+    decider: str | None = None
+    decision_model: str | None = None
+    """Both as the command that added the trigger named them; else a worker's settings hold."""
+
+    @property
+    def workspace(self) -> str | None:
+        return self.place if isinstance(self.place, str) else None
+
+    @property
+    def summary(self) -> dict[str, str]:
+        """What a list shows of it."""
+        task = self.task.name if isinstance(self.task, TaskFile) else clip(self.task, 200)
+        place = self.place if isinstance(self.place, str) else self.place.root
+        return {"task": task, "workspace": place}

@@ -1,0 +1,135 @@
+"""A bare copy of a registered workspace. It is a cache, which any machine can make again."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay.contracts.remote import PROTOCOLS, Remote, check_ref
+from relay.errors import InvalidInput, Refused, Unavailable
+from relay.files import locked, remove
+from relay.home import Home
+from relay.settings import Settings
+from relay.workspace.git import Git, GitFailed, repository
+
+FETCH_SECONDS = 1800
+LOOK_SECONDS = 60
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Its `git` knows the remote as `origin`."""
+
+    remote: Remote
+    git: Git
+
+    def fetch(self, ref: str | None = None) -> str:
+        """Fetch a branch, a tag, a whole ref or a commit, and return the commit."""
+        wanted = _checked(ref or self.remote.ref)
+        kept = f"refs/fetched/{_digest(wanted)}"
+        if not (COMMIT.fullmatch(wanted) and self._reaches(wanted)):
+            options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+            self._ask(wanted, FETCH_SECONDS, "fetch", *options, "origin", f"+{wanted}:{kept}")
+            wanted = kept
+        return self.git.text("rev-parse", "--verify", f"{wanted}^{{commit}}")
+
+    def tip(self, branch: str) -> str | None:
+        """The commit that a branch of the remote ends in, fetched; None if there is none."""
+        ref = f"refs/heads/{_checked(branch)}"
+        return self.fetch(ref) if self.look(ref) else None
+
+    def look(self, ref: str | None = None) -> str:
+        """What the remote has under that name now. It changes when the ref does."""
+        wanted = _checked(ref or self.remote.ref)
+        return self._ask(wanted, LOOK_SECONDS, "ls-remote", "origin", wanted)
+
+    def _reaches(self, commit: str) -> bool:
+        """An interrupted fetch can leave a commit without its files, but never under a ref."""
+        holders = ("for-each-ref", "--count=1", f"--contains={commit}", "refs/fetched")
+        return bool(self.git.run(*holders, allow=(0, 129)))
+
+    def _ask(self, ref: str, seconds: float, *arguments: str) -> str:
+        try:
+            return self.git.run(*arguments, timeout=seconds).decode(errors="replace")
+        except GitFailed as error:
+            said = str(error).rpartition(f"{self.git.cwd}: ")[2]
+            where = f"the workspace {self.remote.name} ({self.remote.git})"
+            raise GitFailed(f"Cannot fetch {ref} of {where}: {said}") from None
+
+
+@contextmanager
+def opened(remote: Remote, settings: Settings) -> Iterator[Mirror]:
+    """This machine's mirror, made if need be, and locked."""
+    path = _path(settings.home, remote)
+    git = repository(path)
+    git = git.with_variables(GIT_DIR=str(path), GIT_ALLOW_PROTOCOL=":".join(PROTOCOLS))
+    git = _configured(git, _configuration(remote, settings))
+    with _lock(path):
+        if not (made := path / "made").exists():
+            remove(path)
+            path.mkdir()
+            git.run("init", "--quiet", "--bare", "--template=", "--object-format=sha1")
+            made.touch()
+        for stale in (*path.glob("*.lock"), *path.glob("refs/**/*.lock")):  # of a killed git
+            stale.unlink(missing_ok=True)
+        yield Mirror(remote, git)
+
+
+def discard(home: Home, remote: Remote) -> None:
+    with _lock(path := _path(home, remote)):
+        (path / "made").unlink(missing_ok=True)
+        remove(path)
+
+
+def _configuration(remote: Remote, settings: Settings) -> dict[str, str]:
+    configuration = {"remote.origin.url": remote.git, "gc.autoDetach": "false"}
+    if remote.token_env is None:
+        return configuration
+    if not (token := settings.environment().get(remote.token_env, "").strip()):
+        raise Unavailable(
+            f"The workspace {remote.name} needs a token in {remote.token_env}, which is not set. "
+            "Set it for the control worker, or for `relay up`."
+        )
+    if not token.isprintable():
+        raise Refused(f"{remote.token_env} holds a line break. Set it to the token alone.")
+    login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    return configuration | {
+        f"http.{remote.git}.extraHeader": f"Authorization: Basic {login}",
+        "http.followRedirects": "false",  # git would take the header along
+        "credential.helper": "",
+    }
+
+
+def _configured(git: Git, configuration: dict[str, str]) -> Git:
+    """Through the environment, which unlike arguments no other user can read."""
+    first = int(git.variables.get("GIT_CONFIG_COUNT") or 0)
+    variables = {"GIT_CONFIG_COUNT": str(first + len(configuration))}
+    for number, (key, value) in enumerate(configuration.items(), first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return git.with_variables(**variables)
+
+
+@contextmanager
+def _lock(path: Path) -> Iterator[None]:
+    path.parent.mkdir(exist_ok=True)
+    with locked(path.with_suffix(".lock")):
+        yield
+
+
+def _path(home: Home, remote: Remote) -> Path:
+    return home.cache / "mirrors" / f"{remote.name}-{_digest(remote.git)}.git"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _checked(ref: str) -> str:
+    try:
+        return check_ref(ref)
+    except ValueError as error:
+        raise InvalidInput("the ref", [str(error)]) from None
