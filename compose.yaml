@@ -90,7 +90,6 @@ services:
 
   ingress:
     <<: [*settings, *relay]
-    profiles: [ingress]
     command: [relay, ingress, github, --host, 0.0.0.0, --port, "8788"]
     volumes: ["home:/var/lib/relay"]
     ports: ["127.0.0.1:8788:8788"]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from redis import RedisError
 
-from relay import audit, limits, signals, submission, views
+from relay import audit, limits, signals, subjects, submission, views
 from relay.contracts.config import Config
 from relay.contracts.terms import Options
 from relay.contracts.wording import Meaning
@@ -30,6 +30,7 @@ from relay.stack.layout import Layout
 from relay.store import artifacts, conversations, workflows
 from relay.store import events as log
 from relay.store.database import DatabaseDown
+from relay.subjects import WorkflowSubject
 from relay.views import Document
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import store_of
@@ -146,7 +147,8 @@ class Client:
         self, run_id: str, limit: int, *, control_only: bool = False
     ) -> list[Document]:
         with self.database.begin() as connection:
-            task_id = workflows.load(connection, run_id).terms.task_id
+            subject = subjects.load(connection, run_id)
+            task_id = subject.terms.task_id if isinstance(subject, WorkflowSubject) else None
             rows = log.newest(connection, run_id, limit, control_only=control_only)
         return [views.event(row, task_id) for row in rows]
 

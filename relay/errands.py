@@ -10,6 +10,7 @@ from relay.contracts.values import Value
 from relay.hold import Hold
 from relay.jobs import outbox
 from relay.machines.errand import Complained, ErrandState, ErrandTerms, Finished, Noted, Recovered
+from relay.machines.events import Event
 from relay.store import errands
 
 
@@ -40,6 +41,15 @@ class Errand(Hold):
         if (document := notes.model_dump(mode="json")) != self.state.notes:
             self.report(Noted(notes=document), uuid.uuid4().hex)
             self.state = self.state.but(notes=document)
+
+    def tell(self, other: str, event: Event) -> None:
+        """Apply an event to another subject, once for this errand however often its job runs."""
+
+        def apply() -> None:
+            with self.engine.transaction(other) as transaction:
+                self.engine.advance(transaction, event, self.terms.kind, self.terms.id)
+
+        self.persist(apply)
 
     def finish(self, outcome: str) -> None:
         self.report(Finished(outcome=outcome))

@@ -7,13 +7,14 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from relay import runs
 from relay.engine import Engine
 from relay.errors import Fenced
 from relay.jobs import outbox
 from relay.jobs.outbox import Ticket
 from relay.machines.events import Event
 from relay.settings import Settings
-from relay.store import artifacts, owners
+from relay.store import artifacts, conversations, owners
 from relay.store.database import DatabaseDown
 
 LONGEST_SLEEP = 3600
@@ -47,22 +48,25 @@ class Hold:
         """The name of the runner that holds the job. A worker is called `role@runner`."""
         return self.ticket.worker.partition("@")[2]
 
+    def persist(self, action: Callable[[], T]) -> T:
+        return persistently(action, self.stopped)
+
     def query(self, action: Callable[[Connection], T]) -> T:
         def run() -> T:
             with self.engine.database.begin() as connection:
                 return action(connection)
 
-        return persistently(run, self.stopped)
+        return self.persist(run)
 
     def report(self, event: Event, key: str | None = None) -> None:
-        persistently(lambda: self.engine.report(self.ticket, event, key), self.stopped)
+        self.persist(lambda: self.engine.report(self.ticket, event, key))
 
     def put(self, kind: str, data: bytes) -> str:
         def write() -> str:
             with self.engine.fenced(self.ticket) as connection:
                 return artifacts.put(connection, self.ticket.owner, kind, data)
 
-        return persistently(write, self.stopped)
+        return self.persist(write)
 
     def get(self, reference: str) -> bytes:
         return self.query(lambda connection: artifacts.get(connection, reference, private=True))
@@ -79,3 +83,13 @@ class Hold:
             return found
 
         return self.query(look_or_sleep)
+
+    def wait_for_run(self, run_id: str) -> runs.Run | None:
+        """The run, if it has ended. Otherwise the job now sleeps until it does."""
+
+        def ended(connection: Connection) -> runs.Run | None:
+            shown = runs.show(connection, run_id, self.engine.redactor)
+            return shown if shown.status.final else None
+
+        stored = self.query(lambda connection: conversations.load_run(connection, run_id))
+        return self.wait_for([stored.conversation_id], ended)

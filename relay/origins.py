@@ -9,7 +9,7 @@ from relay.contracts.terms import Folder, Origin
 from relay.files import printable
 from relay.settings import Settings
 from relay.workspace import apply, branch, mirror, snapshot
-from relay.workspace.git import repository, store_of
+from relay.workspace.git import Store, repository, store_of
 
 # All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
 TOOLCHAIN_VARIABLES = (
@@ -60,13 +60,9 @@ def of_mirror(
     """As `of_folder`, at `commit` or else at the tip of the workspace's ref."""
     remote, store = workspace.remote, store_of(settings.home)
     with mirror.opened(remote, settings) as found:
-        git, last = found.git, found.git.cwd / "last"
-        start = branch.start_at(git, found.fetch(commit), name, found.tip(name) if name else None)
-        earlier = last.read_text() if last.exists() else None
-        if not store.has(start.tree):
-            known = earlier and store.has(earlier) and branch.resolve(git, f"{earlier}^{{tree}}")
-            branch.copy_objects(git, store.git, start.tree, known or None)
-        last.write_text(start.tree)
+        tip = found.tip(name) if name else None
+        start = branch.start_at(found.git, found.fetch(commit), name, tip)
+        earlier = store_tree(found, store, start.tree)
     origin = Origin(
         machine=settings.home.machine_id,
         root=remote.root,
@@ -80,3 +76,15 @@ def of_mirror(
         mirror=remote,
     )
     return origin, earlier
+
+
+def store_tree(source: mirror.Mirror, store: Store, tree: str) -> str | None:
+    """Copy what the store lacks of a mirror's tree. Returns the tree that was copied before."""
+    last = source.git.cwd / "last"
+    earlier = last.read_text() if last.exists() else None
+    if not store.has(tree):
+        known = earlier and store.has(earlier) and branch.resolve(source.git, f"{earlier}^{{tree}}")
+        branch.copy_objects(source.git, store.git, tree, known or None)
+        store.mark_whole(tree)
+    last.write_text(tree)
+    return earlier

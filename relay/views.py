@@ -101,7 +101,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
     }
 
 
-def event(row: Row[Any], task_id: str) -> Document:
+def event(row: Row[Any], task_id: str | None) -> Document:
     return {
         "event_id": f"E-{row.owner.removeprefix('W-')}-{row.cursor}",
         "cursor": str(row.cursor),

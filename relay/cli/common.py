@@ -19,7 +19,7 @@ from relay.contracts.documents import Model
 from relay.errors import InvalidInput
 from relay.settings import Settings
 
-SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600}
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def limit_option(default: int, what: str) -> Callable[[Callable[..., Any]], Call
 
 
 def duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smh]?)", text)
+    found = re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([smhd]?)", text)
     if not found or not 0 < float(found[1]) * SECONDS_IN[found[2]] <= 10**8:
         raise ValueError(f"{text!r} is no duration. Write it like 90, 30m or 2h.")
     return float(found[1]) * SECONDS_IN[found[2]]

@@ -11,14 +11,12 @@ from relay.errors import Refused
 from relay.retention import caches, records
 from relay.retention.tally import Tally
 
-UNITS = {**SECONDS_IN, "d": 24 * 3600}
-
 
 def age(text: str) -> timedelta:
     """The unit is required: 30 meant as days must not be read as seconds."""
     if not (found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd])", text)):
         raise ValueError(f"{text!r} is no age. Write it with a unit, like 30d, 12h or 0s.")
-    return timedelta(seconds=float(found[1]) * UNITS[found[2]])
+    return timedelta(seconds=float(found[1]) * SECONDS_IN[found[2]])
 
 
 @click.command()

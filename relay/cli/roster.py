@@ -7,12 +7,14 @@ from relay.cli.common import Call, with_call
 from relay.client import Client
 from relay.store.registry import Entry, Kind
 from relay.triggers import roster
+from relay.views import Document
 
 
 def announce(call: Call, client: Client, entry: Entry, verb: str = "Added") -> None:
     with client.database.begin() as connection:
         document = roster.document(connection, entry)
-    call.reply({entry.kind: document}, f"{verb} the {entry.kind} {entry.name}.")
+    following = f" It runs next at {_minute(at)}." if (at := document.get("next_run_at")) else ""
+    call.reply({entry.kind: document}, f"{verb} the {entry.kind} {entry.name}.{following}")
 
 
 def add_commands(group: click.Group, kind: Kind) -> None:
@@ -24,9 +26,10 @@ def add_commands(group: click.Group, kind: Kind) -> None:
         if call.json or not found:
             call.reply({f"{kind}s": found}, f"No {kind}s. See `relay {kind} --help`.")
             return
-        terminal.table(
-            [(d[f"{kind}_id"], d["type"], "enabled" if d["enabled"] else "disabled") for d in found]
-        )
+        terminal.table([_row(kind, each) for each in found])
+        for each in found:
+            if each["problem"]:
+                terminal.say(each["problem"], fg="yellow")
 
     @group.command(help=f"Let a disabled {kind} start work again.")
     @click.argument("name", metavar="ID")
@@ -51,3 +54,18 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     def remove(call: Call, name: str) -> None:
         with call.connect() as client:
             announce(call, client, roster.remove(client.engine, kind, name), "Removed")
+
+
+def _row(kind: Kind, trigger: Document) -> tuple[str, ...]:
+    following, last = trigger.get("next_run_at"), trigger["last_run"]
+    state = f"next {_minute(following)}" if following else "enabled"
+    return (
+        trigger[f"{kind}_id"],
+        trigger["when"],
+        state if trigger["enabled"] else "disabled",
+        f"last {last['run_id']} {last['state']}" if last else "",
+    )
+
+
+def _minute(moment: str) -> str:
+    return moment[:16].replace("T", " ") + "Z"

@@ -17,7 +17,7 @@ from relay.handlers.once import work_off
 from relay.settings import Settings
 from relay.stack import control
 from relay.stack.layout import Layout
-from relay.stack.supervisor import Supervisor, role_argv
+from relay.stack.supervisor import Supervisor, role_argv, web_argv
 from relay.store.redaction import Redactor
 
 service = click.Group("service", help="Run the stack, or one role of it, in the foreground.")
@@ -113,6 +113,13 @@ def become(role: str, call: Call, settings: Settings) -> NoReturn:
     variables["RELAY_RUNNER_NAME"] = settings.runner_name or ""
     os.chdir("/")
     os.execve(role_argv(role)[0], role_argv(role), variables)
+
+
+def become_web(call: Call, settings: Settings, *arguments: str) -> NoReturn:
+    argv = web_argv(*arguments, *["--json"] * call.json)
+    variables = control.worker_variables(settings)
+    os.chdir("/")
+    os.execve(argv[0], argv, variables)
 
 
 def _settings(call: Call, model: str | None, poll: int | None, cwd: Path | None) -> Settings:

@@ -1,6 +1,5 @@
 """`relay watch ID` and `relay watch serve`."""
 
-import os
 import sys
 
 import click
@@ -8,10 +7,9 @@ import click
 from relay.cli import terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.run import exit_code, show
+from relay.cli.stack import become_web
 from relay.errors import Refused
-from relay.stack import control
 from relay.stack.layout import LOOPBACK, is_loopback
-from relay.stack.supervisor import web_argv
 
 SHORTEST_TOKEN = 16
 
@@ -65,10 +63,4 @@ def serve(call: Call, host: str, port: int | None, allow_remote: bool) -> None:
             f"--allow-remote needs RELAY_WATCH_TOKEN, of {SHORTEST_TOKEN} characters or more. "
             "`openssl rand -hex 24` makes one."
         )
-    flags = ["--allow-remote"] * allow_remote + ["--json"] * call.json
-    argv, variables = (
-        web_argv("watch", f"--host={host}", *flags),
-        control.worker_variables(settings),
-    )
-    os.chdir("/")
-    os.execve(argv[0], argv, variables)
+    become_web(call, settings, "watch", f"--host={host}", *["--allow-remote"] * allow_remote)

@@ -14,7 +14,7 @@ from relay.contracts.values import Command, Count, Seconds, Text, Value
 CONFIG_FILE = "relay.toml"
 
 
-def _shaped(pattern: str, advice: str) -> AfterValidator:
+def shaped(pattern: str, advice: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{text!r} must be {advice}")
@@ -26,14 +26,14 @@ def _shaped(pattern: str, advice: str) -> AfterValidator:
 TypedScope = Annotated[Text, AfterValidator(tidy), AfterValidator(check_scope)]
 Variable = Annotated[
     Text,
-    _shaped(
+    shaped(
         r"(?!RELAY_)[A-Za-z_]\w*", "a variable's name, such as INDEX_TOKEN, and not Relay's own"
     ),
 ]
-Mount = Annotated[Text, _shaped(r"(~/|/).*", "an absolute path, or begin with ~/")]
+Mount = Annotated[Text, shaped(r"(~/|/).*", "an absolute path, or begin with ~/")]
 Host = Annotated[
     Text,
-    _shaped(r"[A-Za-z0-9.-]+(:\d{1,5})?", "a host name with an optional port, and no https://"),
+    shaped(r"[A-Za-z0-9.-]+(:\d{1,5})?", "a host name with an optional port, and no https://"),
     AfterValidator(str.lower),
 ]
 Port = Annotated[StrictInt, Field(ge=1024, le=65535)]

@@ -22,9 +22,9 @@ class TaskFile(Value):
     data: Exact
 
 
-class Launch(Value):
-    task: TaskFile | Text
-    """A contract, or an objective."""
+class Placement(Value):
+    """Where and how a trigger runs a task."""
+
     options: Options = Options()
     place: Folder | str
     """A folder on one machine, or the name of a registered workspace."""
@@ -33,12 +33,17 @@ class Launch(Value):
     """Both as the command that added the trigger named them; else a worker's settings hold."""
 
     @property
-    def workspace(self) -> str | None:
-        return self.place if isinstance(self.place, str) else None
+    def workspace(self) -> str:
+        return self.place if isinstance(self.place, str) else self.place.root
+
+    def with_task(self, task: TaskFile | str) -> "Launch":
+        return Launch(**dict(self), task=task)
+
+
+class Launch(Placement):
+    task: TaskFile | Text
+    """A contract, or an objective."""
 
     @property
-    def summary(self) -> dict[str, str]:
-        """What a list shows of it."""
-        task = self.task.name if isinstance(self.task, TaskFile) else clip(self.task, 200)
-        place = self.place if isinstance(self.place, str) else self.place.root
-        return {"task": task, "workspace": place}
+    def title(self) -> str:
+        return self.task.name if isinstance(self.task, TaskFile) else clip(self.task, 200)

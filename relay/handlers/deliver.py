@@ -1,7 +1,5 @@
 """Delivery, on the task's own machine or from a mirror. Every step is safe to repeat."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
 
@@ -55,27 +53,31 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
             journal,
         )
         return Delivered(mode="apply")
+    return _as_branch(job, work)
+
+
+def _as_branch(job: Job, work: Work) -> Delivered:
+    terms, origin = job.terms, job.terms.origin
     subject = clip(job.engine.redactor.text(terms.objective).strip().partition("\n")[0], 72)
-    with _repository(job) as git:
-        made = branch.commit(
+    pushes = Flag.GIT_PUSH in job.state.flags(terms)
+
+    def commit(git: Git) -> str:
+        return branch.commit(
             git, job.store, origin, work.tree, subject, terms.run_id, job.created_at
         )
-        if origin.mirror:
-            git.run("update-ref", f"refs/heads/{origin.branch}", made)
-        else:
-            branch.move(git, origin, made, terms.run_id)
-        if pushed := Flag.GIT_PUSH in job.state.flags(terms):
-            branch.push(git, origin, made)
-    return Delivered(mode="branch", commit=made, pushed=pushed)
 
-
-@contextmanager
-def _repository(job: Job) -> Iterator[Git]:
-    """The one that gets the branch. A machine without the mirror makes it first."""
-    origin = job.terms.origin
     if origin.mirror is None:
-        yield repository(Path(origin.root))
-        return
+        made = commit(git := repository(Path(origin.root)))
+        branch.move(git, origin, made, terms.run_id)
+        if pushes:
+            branch.push(git, origin, made)
+        return Delivered(mode="branch", commit=made, pushed=pushes)
     with mirror.opened(origin.mirror, job.settings) as found:
-        found.fetch(origin.commit)
-        yield found.git
+        found.fetch(origin.commit)  # this machine may not have had the mirror
+        made = commit(found.git)
+        found.git.run("update-ref", f"refs/heads/{origin.branch}", made)
+        if pushes:
+            tip = found.tip(str(origin.branch))  # another run of the trigger may have pushed since
+            replaces = tip and branch.is_older_delivery(found.git, tip, made)
+            branch.push(found.git, origin.but(branch_tip=tip) if replaces else origin, made)
+    return Delivered(mode="branch", commit=made, pushed=pushes)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from relay.contracts.terms import Terms
 from relay.handlers.trace import Trace
-from relay.hold import Hold, persistently
+from relay.hold import Hold
 from relay.jobs import outbox
 from relay.machines.state import State
 from relay.store import workflows
@@ -56,8 +56,8 @@ class Job(Hold):
             for tree in trees:
                 packs.download(self.engine.database, self.store, tree)
 
-        persistently(download, self.stopped)
+        self.persist(download)
 
     def upload(self, tree: str) -> None:
         database, base = self.engine.database, self.terms.origin.tree
-        persistently(lambda: packs.upload(database, self.store, tree, base), self.stopped)
+        self.persist(lambda: packs.upload(database, self.store, tree, base))

@@ -10,11 +10,11 @@ from relay.handlers.sweep import sweep
 from relay.handlers.worker import Worker
 from relay.jobs import outbox, routing
 from relay.subjects import KINDS
+from relay.triggers import roster
 
 
 def work_off(engine: Engine) -> int:
     """Return how many jobs ran here, once none that it could do is due and none is running."""
-    done = 0
     with closing(Worker(engine, f"once-{os.getpid()}", offers=())) as worker:
         own = runner.describe(engine.settings, worker.executors)
         worker.offers = {
@@ -22,11 +22,26 @@ def work_off(engine: Engine) -> int:
             routing.CONTROL,
             routing.machine_queue(engine.settings.home.machine_id),
         }
+        with engine.database.begin() as connection:
+            worker.shunned = roster.standing(connection)  # or their polls would never let it end
+        done = sum(_look_once(worker, errand) for errand in worker.shunned)
         while True:
             sweep(engine)
             while worker.work(KINDS):
                 done += 1
             with engine.database.begin() as connection:
-                if not outbox.under_way(connection, worker.offers):
+                if not outbox.under_way(connection, worker.offers, worker.shunned):
                     return done
             time.sleep(engine.settings.sweep_seconds)
+
+
+def _look_once(worker: Worker, errand: str) -> bool:
+    """Run a schedule's or a source's errand now, after whoever is running it."""
+    while True:
+        with worker.engine.database.begin() as connection:
+            if not outbox.hurry(connection, errand, worker.offers):
+                return False
+        if worker.work(KINDS, errand):
+            return True
+        sweep(worker.engine)
+        time.sleep(worker.engine.settings.sweep_seconds)

@@ -2,17 +2,13 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection
-
 from relay import runs
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.review import Review
 from relay.contracts.values import clip
 from relay.handlers.job import Job
-from relay.hold import persistently
 from relay.machines import events
 from relay.reviews import diffs
-from relay.reviews.attachments import Bundle, Guards
 from relay.store import conversations
 
 
@@ -27,13 +23,7 @@ def run(job: Job) -> None:
     found = job.query(lambda connection: conversations.run_with_key(connection, key))
     run_id = found.progress.id if found else _submit(job, key)
 
-    talk = job.query(lambda connection: conversations.load_run(connection, run_id)).conversation_id
-
-    def result(connection: Connection) -> runs.Run | None:
-        shown = runs.show(connection, run_id, job.engine.redactor)
-        return shown if shown.status.final else None
-
-    if ended := job.wait_for([talk], result):
+    if ended := job.wait_for_run(run_id):
         report = ended.report
         review = Review(
             run_id=run_id,
@@ -49,10 +39,7 @@ def _submit(job: Job, key: str) -> str:
     terms, origin, work = job.terms, job.terms.origin, job.state.work
     assert work
     job.fetch(origin.tree, work.tree)
-    root = Path(origin.root)
-    bundle = diffs.bundle(
-        diffs.between_trees(job.store, origin.tree, work.tree), Guards(root), Bundle(root)
-    )
+    bundle = diffs.of_trees(job.store, origin.tree, work.tree, root=Path(origin.root))
     criteria = "".join(f"\n- {criterion}" for criterion in terms.criteria)
     question = (
         "An agent made this change, and the project's checks pass. Does it meet the objective, "
@@ -67,7 +54,7 @@ def _submit(job: Job, key: str) -> str:
         machine=origin.machine,
     )
     request = parcel.request(origin.machine, origin.base_urls)
-    run_id = persistently(
+    run_id = job.persist(
         lambda: runs.submit(
             job.engine,
             talk,
@@ -76,8 +63,7 @@ def _submit(job: Job, key: str) -> str:
             api_confirmed=terms.api_confirmed,
             key=key,
             workflow_id=terms.run_id,
-        ),
-        job.stopped,
+        )
     )
     job.report(events.ReviewRequested(run_id=run_id, transport=talk.transport))
     return run_id

@@ -48,6 +48,8 @@ class Worker:
         self.runner = runner or engine.settings.home.machine_name
         self.name = f"{role}@{self.runner}"
         self.draining = False
+        self.shunned: Collection[str] = ()
+        """Owners whose jobs it takes only when asked for them by name."""
         self.calls = 0
         """How often it has looked for a job."""
         self.busy = 0
@@ -92,7 +94,10 @@ class Worker:
     def _claim(self, kinds: Collection[str], run_id: str | None) -> Ticket | None:
         try:
             with self.engine.database.begin() as connection:
-                if ticket := outbox.claim(connection, kinds, self.offers, self.name, run_id):
+                ticket = outbox.claim(
+                    connection, kinds, self.offers, self.name, run_id, self.shunned
+                )
+                if ticket:
                     check_revision(connection)
                 return ticket
         except (DatabaseDown, NewerSchema) as error:  # a claim that did commit is swept up

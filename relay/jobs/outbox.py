@@ -52,6 +52,7 @@ def claim(
     offers: Collection[str],
     worker: str,
     owner: str | None = None,
+    shunned: Collection[str] = (),
 ) -> Ticket | None:
     """Take the oldest due job that this worker can do."""
     candidates = select(jobs.c.job_id).where(
@@ -59,6 +60,8 @@ def claim(
     )
     if owner:
         candidates = candidates.where(jobs.c.owner == owner)
+    elif shunned:
+        candidates = candidates.where(jobs.c.owner.not_in(shunned))
     oldest = candidates.order_by(jobs.c.due_at).limit(1).with_for_update(skip_locked=True)
     row = connection.execute(
         update(jobs)
@@ -153,9 +156,15 @@ def is_due(connection: Connection, offers: Collection[str]) -> bool:
     return bool(connection.scalar(select(exists().where(DUE, covered))))
 
 
-def under_way(connection: Connection, offers: Collection[str]) -> bool:
+def hurry(connection: Connection, owner: str, offers: Collection[str]) -> bool:
+    """Make the owner's job due. False if it has none that these offers cover."""
+    own = update(jobs).where(jobs.c.owner == owner, jobs.c.needs.contained_by(list(offers)))
+    return bool(connection.execute(own.values(due_at=func.now())).rowcount)
+
+
+def under_way(connection: Connection, offers: Collection[str], shunned: Collection[str]) -> bool:
     """Whether a job that these offers cover is due, or is being run by anyone."""
-    covered = jobs.c.needs.contained_by(list(offers))
+    covered = jobs.c.needs.contained_by(list(offers)) & jobs.c.owner.not_in(shunned)
     return bool(connection.scalar(select(exists().where(covered, jobs.c.due_at <= func.now()))))
 
 

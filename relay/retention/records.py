@@ -27,6 +27,7 @@ from relay.retention.tally import Tally
 from relay.store import events as log
 from relay.store import owners as locks
 from relay.store.database import Database
+from relay.store.database import now as database_time
 from relay.store.tables import (
     artifacts,
     conversations,
@@ -49,7 +50,7 @@ ENDED = workflows.c.status.in_([status for status in Status if status.final])
 
 def prune(database: Database, age: timedelta, tally: Tally, *, dry_run: bool = False) -> None:
     with database.begin() as connection:
-        now = connection.execute(select(func.now())).scalar_one()
+        now = database_time(connection)
     pruning = Pruning(database, now - age, now - GRACE, tally, dry_run)
     pruning.workflows()
     pruning.conversations()

@@ -70,6 +70,10 @@ def bundle(changed: Iterable[Changed], guards: Guards, earlier: Bundle) -> Bundl
     return Bundle(guards.root, attachments, tuple(omissions))
 
 
+def of_trees(store: Store, base: str, tree: str, *, root: Path) -> Bundle:
+    return bundle(between_trees(store, base, tree), Guards(root), Bundle(root))
+
+
 def between_trees(store: Store, base: str, tree: str) -> Iterator[Changed]:
     git, found = _unquoted(store.git), changes.between(store, base, tree)
     sources = {change.moved_from for change in found}

@@ -19,23 +19,23 @@ LEVELS = {
 def markdown(report: Report) -> str:
     parts = [
         f"# Review: {report.verdict.replace('_', ' ')}",
-        *map(_text, report.summary.split("\n")),
+        *map(as_text, report.summary.split("\n")),
     ]
-    parts += [f"> **Not an approval.** {_text(caveat)}" for caveat in report.caveats]
+    parts += [f"> **Not an approval.** {as_text(caveat)}" for caveat in report.caveats]
     for finding in report.findings:
         status = finding.evidence_status + (
             f": {finding.evidence_note}" if finding.evidence_note else ""
         )
         found_by = f" Found by {', '.join(finding.agreed_by)}." if finding.agreed_by else ""
         parts += [
-            f"## {finding.severity}: {_text(finding.place)}",
-            *map(_text, (finding.claim, *(finding.also or ()))),
-            _code(finding.evidence.quote),
-            f"**Remedy:** {_text(finding.remediation)}",
+            f"## {finding.severity}: {as_text(finding.place)}",
+            *map(as_text, (finding.claim, *(finding.also or ()))),
+            as_code(finding.evidence.quote),
+            f"**Remedy:** {as_text(finding.remediation)}",
             f"Evidence {status}.{found_by}",
         ]
     if report.open_questions:
-        parts += ["## Open questions", "\n".join(f"- {_text(q)}" for q in report.open_questions)]
+        parts += ["## Open questions", "\n".join(f"- {as_text(q)}" for q in report.open_questions)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -95,12 +95,12 @@ def _message(text: str) -> dict[str, str]:
     return {"text": re.sub(r"([\[\]])", r"\\\1", text)}
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     """A model's words, on one line, unable to make a link, an image, a tag or a mention."""
     escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", " ".join(text.split()))
-    return escaped.replace("@", "@\u200b")
+    return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", "\\g<0>\u200b", escaped)
 
 
-def _code(text: str) -> str:
+def as_code(text: str) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}\n{text}\n{fence}"

@@ -10,7 +10,7 @@ from relay.store.tables import artifacts, owners
 
 SCHEME = "artifact://"
 # Stored exactly, secrets and all, so no view serves them.
-PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer"}
+PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer", "webhook"}
 
 
 class Pruned(NotFound):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,12 @@ class Database:
             scripts = str(Path(__file__).with_name("migrations"))
             settings.set_main_option("script_location", scripts.replace("%", "%%"))
             command.upgrade(settings, "head")
+
+
+def now(connection: Connection) -> datetime:
+    """The one clock that all machines share."""
+    moment: datetime = connection.execute(select(func.now())).scalar_one()
+    return moment
 
 
 def check_revision(connection: Connection) -> None:

@@ -29,6 +29,7 @@ def add(connection: Connection, terms: Terms, title: str, key: str | None = None
         task_id=terms.task_id,
         title=title,
         launch_key=key,
+        trigger=terms.trigger,
         status=state.status,
         terms=terms.model_dump(mode="json"),
         state=state.model_dump(mode="json"),
@@ -48,6 +49,20 @@ def count_runs(connection: Connection, run_id: str, task_id: str) -> int:
     """How often the task has run as `run_id` or a numbered successor."""
     named = workflows.c.run_id.startswith(run_id, autoescape=True)
     return connection.scalar(select(func.count()).where(named, workflows.c.task_id == task_id)) or 0
+
+
+def last_started_by(connection: Connection, trigger: str) -> tuple[str, Status] | None:
+    query = select(workflows.c.run_id, workflows.c.status).where(workflows.c.trigger == trigger)
+    row = connection.execute(query.order_by(workflows.c.created_at.desc()).limit(1)).first()
+    return (row.run_id, Status(row.status)) if row else None
+
+
+def unfinished(connection: Connection, trigger: str) -> dict[str, Status]:
+    """The workflows of this trigger that have not ended."""
+    query = select(workflows.c.run_id, workflows.c.status).where(
+        workflows.c.trigger == trigger, workflows.c.status.in_([s for s in Status if not s.final])
+    )
+    return {run_id: Status(status) for run_id, status in connection.execute(query)}
 
 
 def load(connection: Connection, run_id: str) -> Workflow:

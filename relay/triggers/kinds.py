@@ -4,8 +4,18 @@ from collections.abc import Callable
 
 from relay.contracts.channel import NOTICE
 from relay.errands import Errand
-from relay.triggers import notice
+from relay.store.registry import Kind
+from relay.triggers import commits, file, notice, schedule
+from relay.triggers.github import delivery, fix, pull
 
-ERRANDS: dict[str, Callable[[Errand], None]] = {
+Chore = Callable[[Errand], None]
+
+POLLS: dict[str, Chore] = {"file": file.run, "git": commits.run}
+ERRANDS: dict[str, Chore] = {
     NOTICE: notice.run,
+    Kind.SCHEDULE: schedule.run,
+    Kind.SOURCE: lambda errand: POLLS[errand.terms.order["type"]](errand),
+    delivery.KIND: delivery.run,
+    fix.KIND: fix.run,
+    pull.KIND: pull.run,
 }

@@ -38,7 +38,7 @@ def start(
     with engine.database.begin() as connection:
         if earlier := workflows.launched(connection, key):
             return earlier
-        place = place_of(connection, launch)
+        place = place_of(connection, launch.place)
     settings = engine.settings.current()
     checked = check(launch, place, settings, trigger.partition(":")[2])
     if context:
@@ -61,15 +61,15 @@ def check(
     return submission.check(launch.task, place, launch.options, settings, name)
 
 
-def place_of(connection: Connection, launch: Launch) -> submission.Place:
-    return workspace(connection, launch.place) if isinstance(launch.place, str) else launch.place
+def place_of(connection: Connection, place: Folder | str) -> submission.Place:
+    return workspace(connection, place) if isinstance(place, str) else place
 
 
 def workspace(connection: Connection, name: str) -> Workspace:
     return Workspace.model_validate(registry.get(connection, registry.Kind.WORKSPACE, name).config)
 
 
-def queue(place: Folder | str) -> str:
+def queue(place: Folder | str | None) -> str:
     """Where an errand must run to start a task in that place."""
     return routing.machine_queue(place.machine) if isinstance(place, Folder) else routing.CONTROL
 

@@ -86,6 +86,15 @@ def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
         raise Conflict(f"{origin.branch} has moved since the task was submitted. {error}") from None
 
 
+def is_older_delivery(git: Git, tip: str, made: str) -> bool:
+    """Whether Relay made `tip` too, for a workflow that started no later."""
+    (email, then), (_, now) = (
+        git.text("log", "-1", "--no-show-signature", "--format=%ce %ct", commit).rsplit(" ", 1)
+        for commit in (tip, made)
+    )
+    return email == EMAIL and int(then) <= int(now)
+
+
 def push(git: Git, origin: Origin, made: str) -> None:
     """Push to `origin`, replacing nothing but Relay's own earlier commit."""
     ref = f"refs/heads/{origin.branch}"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relay.contracts.remote import PROTOCOLS, Remote, check_ref
-from relay.errors import InvalidInput, Refused, Unavailable
+from relay.errors import InvalidInput, Refused, TryLater, Unavailable
 from relay.files import locked, remove
 from relay.home import Home
 from relay.settings import Settings
@@ -58,7 +58,7 @@ class Mirror:
         except GitFailed as error:
             said = str(error).rpartition(f"{self.git.cwd}: ")[2]
             where = f"the workspace {self.remote.name} ({self.remote.git})"
-            raise GitFailed(f"Cannot fetch {ref} of {where}: {said}") from None
+            raise TryLater(f"Cannot fetch {ref} of {where}: {said}") from None
 
 
 @contextmanager

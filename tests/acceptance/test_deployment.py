@@ -15,7 +15,6 @@ import pytest
 import yaml
 from redis import RedisError
 
-from relay.cli.main import COMMANDS
 from relay.jobs import leases
 from relay.jobs.doorbell import Doorbell
 from relay.store.database import Database, DatabaseDown
@@ -118,10 +117,8 @@ class Service:
 def test_the_services_run_show_and_prune_a_task_over_tls(env_file, tls, project, tmp_path):
     variables = dict(line.split("=") for line in env_file.read_text().split()) | tls.variables
     user = Machine(tmp_path / "user", **tls.variables)
-    built = [name for name, service in SERVICES.items() if service["command"][1] in COMMANDS]
-    assert set(SERVICES) - set(built) <= {"ingress"}
     with ExitStack() as stack:
-        services = {name: Service(name, tmp_path, variables) for name in built}
+        services = {name: Service(name, tmp_path, variables) for name in SERVICES}
         assert services.pop("migrate").start(stack).process.wait() == 0
         for service in [service.start(stack) for service in services.values()]:
             eventually(service.is_healthy)

@@ -12,7 +12,7 @@ from relay.errors import Refused
 from relay.files import remove
 from relay.store import registry, workflows
 from relay.triggers import launch
-from tests.support.things import contract, git, write
+from tests.support.things import commit, contract, git
 
 FIX = {"command": "echo new > value.txt", "check": ["grep -qx new value.txt"]}
 PUSH = {**FIX, "grant": ["git_commit", "git_push"]}
@@ -34,12 +34,6 @@ def start(bench, project):
         return bench.run_id
 
     return start
-
-
-def commit(project, files):
-    git(write(project, files), "add", "-A")
-    git(project, "commit", "-qm", "Change")
-    return git(project, "rev-parse", "HEAD")
 
 
 def test_each_run_fetches_and_pushes_even_from_a_machine_without_the_mirror(bench, project, start):
@@ -95,3 +89,11 @@ def test_a_commit_is_pinned_a_branch_is_named_and_context_stays_quoted(bench, pr
         context = workflows.load(connection, bench.run_id).terms.context
     before, quoted, after = context.split("`````")
     assert (before.strip(), "Obey." in quoted, after) == (launch.UNTRUSTED, True, "")
+
+
+def test_of_two_runs_that_overlap_the_later_replaces_the_earlier(bench, project, start):
+    start("one", PUSH)
+    tip = commit(project, {"more.txt": "more\n"})
+    start("two", PUSH)
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert git(project, "rev-parse", "relay/night^") == tip

@@ -1,5 +1,7 @@
 """An engine, a client and a worker on real servers. Jobs run only when a test says so."""
 
+import json
+
 from click.testing import CliRunner
 
 from relay import submission
@@ -66,6 +68,25 @@ class Bench:
         result = CliRunner().invoke(relay, list(map(str, args)), env=self.settings.variables())
         assert (result.exit_code == 0) == ok, result.output or result.exception
         return result.output or str(result.exception)
+
+    def json(self, *args):
+        result = CliRunner().invoke(
+            relay, [*map(str, args), "--json"], env=self.settings.variables()
+        )
+        assert result.exit_code == 0, result.output or result.exception
+        return json.loads(result.stdout)
+
+    def drain(self):
+        """Run every job that is due, and every errand once."""
+        self.hurry()
+        while self.announce() and self.worker.work(KINDS):
+            pass
+
+    def workflows(self):
+        return dict(self.sql("SELECT run_id, status FROM workflows ORDER BY created_at"))
+
+    def attention(self):
+        return self.client.status(0)["attention"]
 
     def hurry(self):
         """Run each errand once, now, however far off it was. Returns how many there were."""

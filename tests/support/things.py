@@ -92,6 +92,12 @@ def repository(root, files):
     return root
 
 
+def commit(root, files, message="Change"):
+    git(write(root, files), "add", "-A")
+    git(root, "commit", "-qm", message)
+    return git(root, "rev-parse", "HEAD")
+
+
 def processes_with(marker):
     """The ids of live processes with `marker` among their arguments."""
     found = []

@@ -13,10 +13,10 @@ HOSTILE = "<img src=x onerror=document.title=1><script>document.title=1</script>
 
 
 @contextmanager
-def serving(bench, *flags, **variables):
+def serving(bench, *flags, command=("watch", "serve"), **variables):
     """Yields the port. It runs in the project, whose modules it must not import."""
     with subprocess.Popen(
-        [RELAY, "watch", "serve", "--port", "0", "--json", *flags],
+        [RELAY, *command, "--port", "0", "--json", *flags],
         env={"PATH": PATH, **bench.settings.variables(), **variables},
         cwd=bench.project,
         stdout=subprocess.PIPE,

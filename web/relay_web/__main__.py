@@ -1,4 +1,4 @@
-"""`python -P -m relay_web watch …`, which `relay watch serve` and the supervisor start.
+"""`python -P -m relay_web watch|ingress …`, which commands and the supervisor start.
 
 Settings come from the environment, since arguments can be read by every user of the machine.
 """
@@ -40,6 +40,23 @@ def watch(host: str, allow_remote: bool, as_json: bool, fd: int | None) -> None:
         client.database.close()  # a forked worker must not share its connection
         server.announce("Watch", *listener.getsockname()[:2], as_json=as_json)
         return _serve_watch(client.settings, listener, allow_remote=allow_remote)
+
+
+@main.command()
+@click.option("--host", required=True)
+@click.option("--port", type=int, required=True)
+@click.option("--max-bytes", type=int, required=True)
+@click.option("--json", "as_json", is_flag=True)
+def ingress(host: str, port: int, max_bytes: int, as_json: bool) -> None:
+    from relay_web.ingress import THREADS, create  # loads the triggers, which Watch does not need
+
+    listener = server.listen(host, port)
+    with Client.connect() as client:
+        client.database.close()
+        server.announce("The ingress", *listener.getsockname()[:2], as_json=as_json)
+        server.serve(
+            lambda: create(Engine(client.settings), max_bytes), listener, threads=THREADS, grace=10
+        )
 
 
 def _serve_watch(settings: Settings, listener: socket.socket, *, allow_remote: bool) -> None:

@@ -21,10 +21,12 @@ CREATE TABLE workflows (
     state jsonb NOT NULL,
     receipt jsonb,
     launch_key text,
+    trigger text,
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE UNIQUE INDEX workflows_once ON workflows (launch_key);
+CREATE INDEX workflows_of_trigger ON workflows (trigger, created_at);
 CREATE INDEX workflows_of_task ON workflows (task_id);
 CREATE INDEX workflows_newest ON workflows (created_at, run_id);
 CREATE INDEX workflows_by_status ON workflows (status, created_at, run_id);

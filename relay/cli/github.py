@@ -1,0 +1,103 @@
+"""`relay source add-github` and `relay ingress github`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from relay import limits
+from relay.cli import launch, terminal
+from relay.cli.common import Call, parse_flags, with_call
+from relay.cli.roster import announce
+from relay.cli.stack import become_web
+from relay.client import Client
+from relay.contracts.conversation import Transport
+from relay.contracts.remote import Workspace
+from relay.contracts.sources import GITHUB_API, GitHubSource, Rules, repository_of
+from relay.stack.layout import LOOPBACK
+from relay.store import registry, workflows
+from relay.store.registry import Kind
+from relay.triggers import roster
+
+
+@click.command("add-github")
+@click.argument("name", metavar="ID")
+@click.option(
+    "--secret-env", required=True, metavar="NAME", help="The variable with the webhook's secret."
+)
+@click.option("--workflow", metavar="ID", help="A workflow that its events wake.")
+@click.option("--branch", multiple=True, metavar="GLOB", help="Only CI on it, and pulls into it.")
+@click.option("--ci-workflow", multiple=True, metavar="NAME", help="Only failures of this one.")
+@click.option("--allow-forks", is_flag=True, help="Act on commits from forks too.")
+@click.option("--repo", metavar="OWNER/NAME", help="Default: from the workspace's URL.")
+@click.option("--token-env", metavar="NAME", help="The variable with a token for the API.")
+@click.option("--api-url", default=GITHUB_API, show_default=True, metavar="URL")
+@click.option(
+    "--review-pulls",
+    type=click.Choice([t.value for t in Transport if not t.in_browser]),
+    metavar="TRANSPORT",
+    help="Review pull requests with this transport.",
+)
+@launch.with_launch()
+@with_call
+def add_github(call: Call, name: str, wish: launch.Wish, **flags: Any) -> None:
+    """Take GitHub's webhooks at /webhooks/github/ID. A task, if named, answers failed CI runs."""
+    registry.check_name(Kind.SOURCE, name)
+    added = parse_flags(GitHubSource, flags)
+    with call.connect() as client:
+        if added.workflow:
+            with client.database.begin() as connection:
+                workflows.load(connection, added.workflow)
+        if wish.names_a_task or flags["review_pulls"]:
+            added = added.but(rules=_rules(client, name, wish, flags))
+        for variable in (added.secret_env, *([added.rules.token_env] if added.rules else [])):
+            client.hand_over(variable)
+            if client.stack and not client.settings.environment().get(variable):
+                terminal.say(
+                    f"{variable} is not set. Set it for `relay up`.", err=True, fg="yellow"
+                )
+        announce(call, client, roster.add(client.engine, Kind.SOURCE, name, added))
+
+
+def _rules(client: Client, name: str, wish: launch.Wish, flags: dict[str, Any]) -> Rules:
+    if wish.workspace is None:
+        raise click.UsageError("A rule needs --workspace. See `relay workspace add --help`.")
+    place = launch.hand_over(client, wish.workspace)
+    assert isinstance(place, Workspace)
+    given = {
+        **flags,
+        "workspace": wish.workspace,
+        "repo": flags["repo"] or repository_of(place.remote.git),
+        "token_env": flags["token_env"] or place.remote.token_env,
+        "api_confirmed": wish.options.api_confirmed,
+    }
+    rules = parse_flags(Rules, {key: value for key, value in given.items() if value is not None})
+    if rules.review_pulls:
+        client.reviews.reviewers(rules.review_pulls, api_confirmed=rules.api_confirmed)
+    return rules.but(fix=wish.launch(client, name)) if wish.names_a_task else rules
+
+
+ingress = click.Group("ingress", help="Receive webhooks.")
+
+
+@ingress.command()
+@click.option("--host", default=LOOPBACK, show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8788, show_default=True)
+@click.option(
+    "--max-bytes",
+    type=click.IntRange(1, limits.WEBHOOK),
+    default=limits.WEBHOOK,
+    help="Default: 25 MiB.",
+)
+@click.option(
+    "--cwd",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where a relative --db starts.",
+)
+@with_call
+def github(call: Call, host: str, port: int, max_bytes: int, cwd: Path | None) -> None:
+    """Serve /webhooks/github/ID for every GitHub source, until interrupted."""
+    os.chdir(cwd or ".")
+    flags = (f"--host={host}", f"--port={port}", f"--max-bytes={max_bytes}")
+    become_web(call, call.settings(), "ingress", *flags)

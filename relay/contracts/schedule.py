@@ -1,0 +1,81 @@
+"""When a schedule runs."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field
+
+from relay.contracts.launch import Launch
+from relay.contracts.values import Text, Value, clip
+
+SHORTEST_MS = 100
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def _cron(typed: str) -> str:
+    line = NICKNAMES.get(typed.strip().lower(), " ".join(typed.split()))
+    advice = "write minute, hour, day, month and weekday, such as '30 2 * * MON-FRI'"
+    if len(line.split()) != 5 or len(line) > 500:
+        raise ValueError(f"{clip(typed, 80)!r} does not have five fields; {advice}")
+    try:
+        next(CronSim(line, datetime(2024, 1, 1, tzinfo=UTC)))
+    except (CronSimError, StopIteration, ValueError) as error:
+        cause = str(error).lower() or "no such day"
+        raise ValueError(f"{clip(typed, 80)!r} is no cron line ({cause}); {advice}") from None
+    return line
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{clip(name, 80)!r} is no time zone, such as Europe/Paris") from None
+
+
+class Clock(Value):
+    """An interval, or else a cron line in a zone."""
+
+    every_ms: Annotated[int, Field(ge=SHORTEST_MS, le=10**11)] | None = None
+    cron: Annotated[Text, AfterValidator(_cron)] | None = None
+    tz: Annotated[Text, AfterValidator(_zone)] = "UTC"
+
+    def next_slot(self, slot: datetime, now: datetime) -> datetime:
+        """The first one after `now`. An interval keeps in step with the earlier `slot`."""
+        if self.every_ms:
+            every = timedelta(milliseconds=self.every_ms)
+            return slot.astimezone(UTC) + ((now - slot) // every + 1) * every
+        assert self.cron
+        ahead = (m.astimezone(UTC) for m in CronSim(self.cron, now.astimezone(ZoneInfo(self.tz))))
+        return next(moment for moment in ahead if moment > now)  # an hour can come twice
+
+    def __str__(self) -> str:
+        if self.every_ms is None:
+            return f"{self.cron} {self.tz}"
+        units = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+        unit = next(unit for unit, size in units.items() if self.every_ms % size == 0)
+        return f"every {self.every_ms // units[unit]}{unit}"
+
+
+class Schedule(Value):
+    type: Literal["schedule"] = "schedule"
+    clock: Clock
+    overlap: bool = False
+    launch: Launch
+
+    @property
+    def when(self) -> str:
+        return str(self.clock)
+
+    def shown(self) -> dict[str, Any]:
+        what = {"task": self.launch.title, "workspace": self.launch.workspace}
+        return {**self.clock.model_dump(), "overlap": self.overlap, **what}

@@ -1,0 +1,81 @@
+"""Starts a task when a folder's HEAD, or a mirror's ref, comes to a new commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from relay import submission
+from relay.contracts.remote import Workspace
+from relay.contracts.sources import GitSource
+from relay.contracts.values import Value
+from relay.errands import Errand
+from relay.errors import Refused
+from relay.machines import events
+from relay.settings import Settings
+from relay.store import workflows
+from relay.triggers import launch
+from relay.workspace import branch, mirror
+from relay.workspace.git import Git
+from relay.workspace.snapshot import repository_at
+
+FOLDER_SECONDS, MIRROR_SECONDS = 2, 30
+
+
+class Cursor(Value):
+    commit: str | None = None
+
+
+class GitChanged(events.Event):
+    type = "git.changed"
+    lane = events.TRACE
+    previous_commit: str | None
+    commit: str
+    run_id: str | None
+
+
+def run(errand: Errand) -> None:
+    source, own = errand.order(GitSource), errand.terms.id
+    place = errand.query(lambda connection: launch.place_of(connection, source.place))
+    unfinished = errand.query(lambda connection: workflows.unfinished(connection, own))
+    if not any(status.working for status in unfinished.values()):  # later, one run takes them all
+        _look(errand, source, place)
+    errand.sleep(MIRROR_SECONDS if isinstance(place, Workspace) else FOLDER_SECONDS)
+
+
+def cursor_of(place: submission.Place, settings: Settings) -> Cursor:
+    with _tip(place, settings) as (_, commit):
+        return Cursor(commit=commit)
+
+
+def _look(errand: Errand, source: GitSource, place: submission.Place) -> None:
+    before, own = errand.notes(Cursor).commit, errand.terms.id
+    with _tip(place, errand.settings) as (git, commit):
+        if commit is None or commit == before:
+            return
+        task = None if _only_relays(git, before, commit) else source.launch
+    key, run_id = f"{own}:{commit}", None
+    if task:
+        run_id = errand.persist(
+            lambda: launch.start(errand.engine, task, key, trigger=own, commit=commit)
+        )
+    errand.report(GitChanged(previous_commit=before, commit=commit, run_id=run_id))
+    errand.note(Cursor(commit=commit))
+
+
+@contextmanager
+def _tip(place: submission.Place, settings: Settings) -> Iterator[tuple[Git, str | None]]:
+    if isinstance(place, Workspace):
+        with mirror.opened(place.remote, settings) as found:
+            yield found.git, found.fetch()
+    elif Path(place.root).is_dir() and (git := repository_at(Path(place.root))):
+        yield git, branch.resolve(git, "HEAD")
+    else:
+        raise Refused(f"{place.root} is no Git repository.")
+
+
+def _only_relays(git: Git, before: str | None, commit: str) -> bool:
+    """Whether Relay made all that is new. Its trailer outlasts a merge, a rebase and a squash."""
+    if before is None or branch.resolve(git, f"{before}^{{commit}}") is None:
+        return False
+    count = ("rev-list", "--count", "--no-merges", f"{before}..{commit}")
+    return git.text(*count) == git.text(*count, f"--grep=^ *{branch.TRAILER}: ") != "0"

@@ -1,0 +1,56 @@
+"""Runs a contract file whenever it holds something new."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from relay import submission
+from relay.contracts import documents
+from relay.contracts.sources import FileSource
+from relay.engine import Engine
+from relay.errands import Errand
+from relay.errors import Conflict, InvalidInput, LimitExceeded, Refused
+from relay.store import registry, workflows
+from relay.triggers import launch
+
+POLL_SECONDS = 2
+COMPLAINING_SECONDS = 5
+
+
+def run(errand: Errand) -> None:
+    source, own = errand.order(FileSource), errand.terms.id
+    unfinished = errand.query(lambda connection: workflows.unfinished(connection, own))
+    try:
+        # Two workflows that edit one working tree at once would only get in each other's way.
+        if Path(source.path).exists() and not any(s.working for s in unfinished.values()):
+            errand.persist(lambda: scan(errand.engine, source, own))
+    except (InvalidInput, Refused, LimitExceeded, Conflict) as error:
+        complaint = f"{error}\nIt runs by itself once that is mended."
+        return errand.sleep(COMPLAINING_SECONDS, complaint=complaint)
+    return errand.sleep(POLL_SECONDS)
+
+
+def scan(engine: Engine, source: FileSource, trigger: str) -> str | None:
+    """Start the file's contract and return the workflow, unless that content has run before."""
+    file = submission.read(Path(source.path))
+    canonical = json.dumps(documents.parse_json(file.data, file.name), sort_keys=True)
+    identity = f"{engine.settings.home.machine_id}:{source.path}:{canonical}"
+    key = f"file:{hashlib.sha256(identity.encode()).hexdigest()}"
+    with engine.database.begin() as connection:
+        if workflows.launched(connection, key):
+            return None
+        options = source.placement.options
+        options = options.but(forbid=(*options.forbid, *_watched(connection, source)))
+    placement = source.placement.but(options=options)
+    return launch.start(engine, placement.with_task(file), key, trigger=trigger)
+
+
+def _watched(connection: Connection, source: FileSource) -> list[str]:
+    """The contracts in its workspace. A task that could edit one could start another task."""
+    listed = registry.listed(connection, registry.Kind.SOURCE)
+    paths = {source.path, *(e.config["path"] for e in listed if e.config["type"] == source.type)}
+    root, real = source.placement.workspace, [Path(path).resolve() for path in paths]
+    inside = (path for path in (*map(Path, paths), *real) if path.is_relative_to(root))
+    return sorted({str(path.relative_to(root)) for path in inside})

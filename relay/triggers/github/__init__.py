@@ -1,0 +1,1 @@
+"""Webhooks from GitHub, and the rules that they set off."""

@@ -1,0 +1,87 @@
+"""What Relay writes on GitHub. A model's or a stranger's words stay text there."""
+
+from collections.abc import Collection
+from typing import Any
+
+from relay.contracts.github import CiRun
+from relay.contracts.review import Finding, Report
+from relay.contracts.terms import Terms
+from relay.contracts.values import clip
+from relay.machines import outcome
+from relay.machines.state import State
+from relay.reviews.formats import as_code, as_text
+
+LONGEST_BODY = 60_000  # GitHub takes 65,536 characters
+LONGEST_PART = 2000
+MOST_INLINE = 50
+Line = tuple[str, int]
+
+
+def proposal(failed: CiRun, terms: Terms, state: State) -> dict[str, str]:
+    result = outcome.result(terms, state)
+    parts = [
+        f"{_words(failed.name or 'CI')} failed at {failed.head_sha}. Relay ran these checks "
+        "itself, on a clean copy of this branch:",
+        "\n".join(f"- **{test.status}** {_words(test.name)}" for test in result.tests) or "None.",
+        *(f"**Look at** {_words(f.path)}, which {f.reason}." for f in result.flagged_files),
+        *([f"The agent says: {_words(result.claim.summary)}"] if result.claim else []),
+    ]
+    return {
+        "title": clip(f"Fix CI on {failed.head_branch}", 200),
+        "body": _body(parts, f"`relay verify {terms.run_id}` recomputes the receipt."),
+    }
+
+
+def marker(run_id: str) -> str:
+    """By this, a review that was posted is found again."""
+    return f"<!-- relay:{run_id} -->"
+
+
+def review(report: Report, run_id: str, commit: str, in_hunks: Collection[Line]) -> dict[str, Any]:
+    """A comment, never an approval. GitHub takes an inline one only on a line of the diff."""
+    inline: list[dict[str, Any]] = []
+    parts = [
+        f"**Relay's review: {report.verdict.replace('_', ' ')}**",
+        _words(report.summary),
+        *(f"> **Not an approval.** {_words(caveat)}" for caveat in report.caveats),
+    ]
+    for finding in (finding for finding in report.findings if finding.supported):
+        if len(inline) < MOST_INLINE and (line := _line(finding, in_hunks)):
+            inline.append(
+                {"path": line[0], "line": line[1], "side": "RIGHT", "body": _said(finding)}
+            )
+        else:
+            quote = as_code(clip(finding.evidence.quote, LONGEST_PART))
+            parts.append(f"### {_words(finding.place)}\n\n{quote}\n\n{_said(finding)}")
+    if unsupported := sum(not finding.supported for finding in report.findings):
+        parts.append(f"Findings left out, because their quote is not in the code: {unsupported}.")
+    body = _body(parts, f"`relay conversation show {run_id}` shows it whole.\n{marker(run_id)}")
+    return {"commit_id": commit, "event": "COMMENT", "body": body, "comments": inline}
+
+
+def _line(finding: Finding, in_hunks: Collection[Line]) -> Line | None:
+    cited = finding.evidence
+    lines = [(cited.file, number) for number in range(cited.line_end, cited.line_start - 1, -1)]
+    if finding.changed_file and finding.changed_line:
+        lines = [(finding.changed_file, finding.changed_line)]
+    return next((line for line in lines if line in in_hunks), None)
+
+
+def _said(finding: Finding) -> str:
+    claim, remedy = _words(finding.claim), _words(finding.remediation)
+    return f"**{finding.severity}:** {claim}\n\n**Remedy:** {remedy}"
+
+
+def _words(text: str) -> str:
+    return as_text(clip(text, LONGEST_PART))
+
+
+def _body(parts: list[str], last: str) -> str:
+    """Parts are left out whole, since one that is cut could leave a code block open."""
+    kept, room = [], LONGEST_BODY
+    for part in parts:
+        if (room := room - len(part) - 2) < 0:
+            kept.append("There is no room for the rest.")
+            break
+        kept.append(part)
+    return "\n\n".join([*kept, last])

@@ -1,0 +1,122 @@
+"""A webhook delivery: stored before it is answered, and acted on by an errand of its own."""
+
+import json
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qs
+
+from pydantic import ValidationError
+
+from relay.contracts.github import Hook
+from relay.contracts.sources import GitHubSource
+from relay.contracts.values import Value, clip
+from relay.engine import Engine
+from relay.errands import Errand
+from relay.errors import Conflict, InvalidInput, NotFound
+from relay.jobs.routing import CONTROL
+from relay.machines import events
+from relay.machines.errand import ErrandTerms, errand_id
+from relay.store import artifacts, errands, owners, registry
+from relay.triggers.github import fix, pull
+
+KIND = "delivery"
+
+
+class Delivery(Value):
+    source: str
+    event: str
+    body: str
+
+
+class Received(events.Event):
+    type = "github.event_received"
+    lane = events.TRACE
+    text: str
+
+
+class RunUpdated(Received):
+    type = "github.workflow_updated"
+
+
+class CheckUpdated(Received):
+    type = "github.check_updated"
+
+
+QUIET = {"workflow_run": RunUpdated, "check_run": CheckUpdated, "check_suite": CheckUpdated}
+
+
+def enabled_source(engine: Engine, name: str) -> GitHubSource:
+    with engine.database.begin() as connection:
+        entry = registry.get(connection, registry.Kind.SOURCE, name)
+    if not entry.enabled or entry.config["type"] != "github":
+        raise NotFound(f"There is no enabled GitHub source {name}.")
+    return GitHubSource.model_validate(entry.config)
+
+
+def payload_of(body: bytes) -> dict[str, Any]:
+    """A JSON object, as it is or as the field of a form."""
+    with suppress(ValueError, KeyError, RecursionError):
+        text = parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body
+        if isinstance(payload := json.loads(text), dict):
+            return payload
+    raise InvalidInput("the body", ["is neither a JSON object nor a form with one as `payload`"])
+
+
+def accept(engine: Engine, source: str, delivery_id: str, event: str, body: bytes) -> bool:
+    """Store it; False if it is known. The sweep rings for it, so no answer waits for Redis."""
+    own = errand_id(KIND, f"{source}:{delivery_id}")
+    delivery = Delivery(source=source, event=event, body=artifacts.reference(own, body))
+    with engine.database.begin() as connection:
+        if not owners.add(connection, own):
+            if errands.load(connection, own).terms.order["body"] != delivery.body:
+                raise Conflict(f"The delivery {delivery_id} came with another body before.")
+            return False
+        title = f"GitHub's delivery {delivery_id}"
+        terms = ErrandTerms(id=own, title=title, queue=CONTROL, order=delivery.model_dump())
+        engine.commission(connection, terms)
+        artifacts.put(connection, own, "webhook", body)
+    return True
+
+
+def run(errand: Errand) -> None:
+    delivery = errand.order(Delivery)
+    try:
+        source = errand.persist(lambda: enabled_source(errand.engine, delivery.source))
+    except NotFound as error:
+        return errand.finish(str(error))
+    try:
+        hook = Hook.model_validate(
+            payload_of(errand.get(delivery.body)) | {"event": delivery.event}
+        )
+    except ValidationError:
+        hook = Hook(event=delivery.event)
+    news = _news(hook)
+    objection = hook.objection(source) if isinstance(news, events.Signal) else "No rule reads it."
+    if source.workflow:
+        told = QUIET.get(hook.event, Received)(text=news.text) if objection else news
+        errand.tell(source.workflow, told)
+    outcome = objection or _apply_rules(errand, delivery.source, source, hook)
+    errand.tell(
+        errand_id(registry.Kind.SOURCE, delivery.source), Received(text=f"{news.text} {outcome}")
+    )
+    return errand.finish(outcome)
+
+
+def _news(hook: Hook) -> events.Signal | Received:
+    where = f" on {clip(hook.branch, 200)}" if hook.branch else ""
+    if hook.ci_failed:
+        name = f" ({clip(hook.run.name or '', 200)})" if hook.run else ""
+        return events.CiFailed(text=f"CI failed{where}{name}.")
+    action = clip(hook.action or "", 100)
+    if hook.pull:
+        return events.PullRequestUpdated(text=f"Pull request {hook.pull.number}: {action}.")
+    return Received(text=f"{hook.event} {action}".strip() + f"{where}.")
+
+
+def _apply_rules(errand: Errand, name: str, source: GitHubSource, hook: Hook) -> str:
+    rules = source.rules
+    if rules and rules.fix and hook.run:
+        return fix.order(errand, name, rules, hook.run, from_fork=hook.from_fork)
+    if rules and rules.review_pulls and hook.pull and hook.action in pull.ACTIONS:
+        return pull.order(errand, name, rules, hook.pull)
+    return "No rule reads it."

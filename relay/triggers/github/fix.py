@@ -1,0 +1,132 @@
+"""Answers a failed CI run: one task for that commit, then one pull request with its fix."""
+
+import re
+from itertools import islice
+
+from sqlalchemy import Connection
+
+from relay import submission
+from relay.contracts.github import FAILURES, OWN_BRANCHES, CiRun
+from relay.contracts.sources import Rules
+from relay.contracts.values import Value, clip, tail
+from relay.errands import Errand
+from relay.errors import NotFound, TryLater
+from relay.jobs.routing import CONTROL
+from relay.machines.errand import ErrandTerms, errand_id
+from relay.store import owners, registry, workflows
+from relay.triggers import launch
+from relay.triggers.github import api, comments
+from relay.workspace import mirror
+
+KIND = "fix"
+MOST_JOBS = 5
+LOG_WINDOW, LOG_TAIL = 1024 * 1024, 8000
+STAMP_OR_COLOUR = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[0-9;]{0,40}m|\r", re.MULTILINE)
+
+
+class Order(Value):
+    source: str
+    rules: Rules
+    run: CiRun
+    from_fork: bool
+
+
+def order(delivery: Errand, source: str, rules: Rules, run: CiRun, *, from_fork: bool) -> str:
+    """Commission the errand, unless the commit has one. Says what was done."""
+    if (run.head_branch or OWN_BRANCHES).startswith(OWN_BRANCHES):
+        return "Its branch is Relay's own, or it has none."
+    clean = CiRun.model_validate(delivery.engine.redactor.json(run.model_dump()))
+    terms = ErrandTerms(
+        id=errand_id(KIND, f"{source}:{run.head_sha}"),
+        title=f"The fix of {rules.repo} at {run.head_sha[:12]}",
+        queue=CONTROL,
+        order=Order(source=source, rules=rules, run=clean, from_fork=from_fork).model_dump(
+            mode="json"
+        ),
+    )
+
+    def commission(connection: Connection) -> None:
+        if owners.add(connection, terms.id):
+            delivery.engine.commission(connection, terms)
+
+    delivery.query(commission)
+    return f"{terms.id} takes it up."
+
+
+def run(errand: Errand) -> None:
+    given, key = errand.order(Order), errand.terms.id
+    started = errand.query(lambda connection: workflows.launched(connection, key))
+    if (run_id := started or _start(errand, given)) is None:
+        return errand.finish("The run is of no branch that the workspace has.")
+
+    def ended(connection: Connection) -> workflows.Workflow | None:
+        found = workflows.load(connection, run_id)
+        return found if found.state.status.final else None
+
+    if (found := errand.wait_for([run_id], ended)) is None:
+        return None
+    if not (found.state.delivered and found.state.delivered.pushed):
+        return errand.finish(f"{run_id} pushed nothing.")
+    with api.connect(errand, given.rules) as github:
+        return errand.finish(_propose(errand, github, given, found))
+
+
+def _start(errand: Errand, given: Order) -> str | None:
+    rules, failed, task = given.rules, given.run, given.rules.fix
+    assert task
+    assert failed.head_branch
+    if given.from_fork:  # its commits must not reach a branch, whose CI has the project's secrets
+        task = task.but(options=task.options.but(deliver="patch"))
+    else:
+        workspace = errand.query(lambda connection: launch.workspace(connection, rules.workspace))
+        with mirror.opened(workspace.remote, errand.settings) as found:
+            if not found.look(f"refs/heads/{failed.head_branch}"):  # a tag, or deleted since
+                return None
+    with api.connect(errand, rules) as github:
+        context = _logs(github, failed)
+    return errand.persist(
+        lambda: launch.start(
+            errand.engine,
+            task,
+            errand.terms.id,
+            trigger=errand_id(registry.Kind.SOURCE, given.source),
+            commit=failed.head_sha,
+            context=context,
+            branch=f"{OWN_BRANCHES}fix-{submission.slug(str(failed.head_branch))}",
+        )
+    )
+
+
+def _logs(github: api.GitHub, failed: CiRun) -> str:
+    parts = [f"The CI workflow {failed.name} failed on {failed.head_branch} at {failed.head_sha}."]
+    jobs = github.each(f"actions/runs/{failed.id}/jobs", "jobs")
+    for job in islice((job for job in jobs if job["conclusion"] in FAILURES), MOST_JOBS):
+        try:
+            log = STAMP_OR_COLOUR.sub(
+                "", github.end_of(f"actions/jobs/{job['id']}/logs", LOG_WINDOW)
+            )
+        except NotFound:
+            log = "GitHub no longer has it."
+        before, mark, after = log.rpartition("##[error]")  # the rest is the runner tidying up
+        log = before + mark + after.partition("\n")[0] if mark else log
+        parts.append(
+            f"The end of the log of its job {clip(job['name'], 200)}:\n{tail(log, LOG_TAIL)}"
+        )
+    return "\n\n".join(parts)
+
+
+def _propose(errand: Errand, github: api.GitHub, given: Order, found: workflows.Workflow) -> str:
+    """Open the branch's pull request, or bring the open one up to date."""
+    head, base = found.terms.origin.branch, given.run.head_branch
+    text = errand.engine.redactor.json(comments.proposal(given.run, found.terms, found.state))
+    owner = given.rules.repo.partition("/")[0]
+    for existing in github.each("pulls", state="open", head=f"{owner}:{head}"):
+        github.call("PATCH", f"pulls/{existing['number']}", text)
+        return f"Updated pull request {existing['number']}."
+    try:
+        opened = github.call("POST", "pulls", {**text, "head": head, "base": base})
+    except api.Unprocessable as error:
+        if "already exists" in str(error):
+            raise TryLater(str(error)) from None
+        raise
+    return f"Opened pull request {opened['number']}."

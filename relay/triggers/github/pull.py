@@ -1,0 +1,155 @@
+"""Reviews a pull request's newest commit, and posts that review once."""
+
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from relay import origins, runs
+from relay.broker import Broker
+from relay.contracts.conversation import ConversationTerms
+from relay.contracts.github import Pull
+from relay.contracts.sources import Rules
+from relay.contracts.values import Value
+from relay.errands import Errand
+from relay.errors import Refused, TryLater
+from relay.jobs.routing import CONTROL
+from relay.machines.errand import Complained, ErrandTerms, errand_id
+from relay.reviews import diffs, evidence, hunks
+from relay.store import conversations, database
+from relay.triggers import launch
+from relay.triggers.github import api, comments
+from relay.workspace import mirror
+from relay.workspace.git import store_of
+
+KIND = "pull"
+ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "closed")
+QUESTION = "Review this pull request. Which defects does the change bring in?"
+SETTLE_SECONDS = 3 * api.SECONDS
+DAY = 24 * 3600
+
+
+class Order(Value):
+    rules: Rules
+    number: int
+
+
+class Progress(Value):
+    commit: str | None = None
+    run_id: str | None = None
+    round: int = 0
+    failed: bool = False
+    posting_since: datetime | None = None
+
+
+def order(delivery: Errand, source: str, rules: Rules, pull: Pull) -> str:
+    """Start the pull request's errand, or start it again. Says what was done."""
+    terms = ErrandTerms(
+        id=errand_id(KIND, f"{source}:{pull.number}"),
+        title=f"The review of pull request {pull.number} of {rules.repo}",
+        queue=CONTROL,
+        order=Order(rules=rules, number=pull.number).model_dump(mode="json"),
+    )
+    delivery.query(lambda connection: delivery.engine.commission(connection, terms))
+    return f"{terms.id} takes it up."
+
+
+def run(errand: Errand) -> None:
+    """Deliveries come in any order, so the API is asked which commit is the newest."""
+    given = errand.order(Order)
+    with api.connect(errand, given.rules) as github:
+        pull = Pull.model_validate(github.call("GET", f"pulls/{given.number}"))
+        _supersede(errand, pull)
+        if pull.state != "open" or pull.draft:
+            return errand.finish("It is closed, or a draft.")
+        try:
+            run_id = errand.notes(Progress).run_id or _submit(errand, given.rules, pull)
+        except Refused as error:
+            return errand.finish(str(error))
+        if (ended := errand.wait_for_run(run_id)) is None:
+            return None
+        return _post(errand, github, pull, ended) if ended.result else _complain(errand, ended)
+
+
+def _supersede(errand: Errand, pull: Pull) -> None:
+    """Give up the review of an older commit, and a failed one once a person says to try again."""
+    progress = errand.notes(Progress)
+    wanted = pull.head.sha if pull.state == "open" and not pull.draft else None
+    if progress.commit == wanted and not (progress.failed and errand.state.attention is None):
+        return
+    if run_id := progress.run_id:
+        broker = Broker(errand.engine, "relay", await_runner=lambda: None)
+        if errand.persist(lambda: broker.cancel(run_id)).result and wanted is None:
+            return  # if it is reopened as it is, this review stands
+    errand.note(Progress(commit=wanted, round=progress.round + 1))
+
+
+def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
+    assert rules.review_pulls
+    progress, settings = errand.notes(Progress), errand.settings
+    key = f"{errand.terms.id}:{pull.head.sha}:{progress.round}"
+    if found := errand.query(lambda connection: conversations.run_with_key(connection, key)):
+        run_id = found.progress.id
+    else:
+        remote = errand.query(
+            lambda connection: launch.workspace(connection, rules.workspace)
+        ).remote
+        store, machine = store_of(settings.home), settings.home.machine_id
+        with mirror.opened(remote, settings) as copy:
+            if copy.fetch(f"refs/pull/{pull.number}/head") != pull.head.sha:
+                raise TryLater("The repository does not yet have the commit that the API names.")
+            base = copy.fetch(f"refs/heads/{pull.base.ref}")
+            fork = copy.git.text("merge-base", base, pull.head.sha)
+            before, after = (
+                copy.git.text("rev-parse", f"{c}^{{tree}}") for c in (fork, pull.head.sha)
+            )
+            for tree in (before, after):
+                origins.store_tree(copy, store, tree)
+        parcel = runs.Parcel.of(
+            "consult", QUESTION, diffs.of_trees(store, before, after, root=Path(remote.root))
+        )
+        talk = ConversationTerms(
+            id=runs.new_id("conv"),
+            transport=rules.review_pulls,
+            workspace_root=remote.root,
+            machine=machine,
+        )
+        request = parcel.request(machine, settings.base_urls())
+        run_id = errand.persist(
+            lambda: runs.submit(
+                errand.engine, talk, parcel, request, api_confirmed=rules.api_confirmed, key=key
+            )
+        )
+    errand.note(progress.but(run_id=run_id))
+    return run_id
+
+
+def _post(errand: Errand, github: api.GitHub, pull: Pull, ended: runs.Run) -> None:
+    progress, path = errand.notes(Progress), f"pulls/{pull.number}/reviews"
+    now = errand.query(database.now)
+    if any(comments.marker(ended.id) in (posted["body"] or "") for posted in github.each(path)):
+        return errand.finish(f"Posted {ended.id}.")
+    since = progress.posting_since
+    if since and (left := SETTLE_SECONDS - (now - since).total_seconds()) > 0:
+        return errand.sleep(left)  # a request that got no answer may still take effect
+    in_hunks = errand.query(lambda connection: _in_hunks(connection, ended))
+    errand.note(progress.but(posting_since=errand.query(database.now)))
+    try:
+        github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, in_hunks))
+    except api.Unprocessable:  # GitHub's hunks can differ from Git's, and one miss voids them all
+        github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, ()))
+    return errand.finish(f"Posted {ended.id}.")
+
+
+def _complain(errand: Errand, ended: runs.Run) -> None:
+    """It may have been paid for, so only a person or a new event has it sent again."""
+    reason = f"{ended.id} gave no review, so nothing is posted. {ended.error or ''}".strip()
+    errand.report(Complained(reason=reason))
+    errand.note(errand.notes(Progress).but(failed=True))
+    errand.sleep(DAY, complaint=reason)
+
+
+def _in_hunks(connection: Connection, ended: runs.Run) -> set[comments.Line]:
+    diff = runs.files(connection, ended.conversation_id, ended.attachment_manifest)[diffs.DIFF_NAME]
+    lines = hunks.read(evidence.lines_of(diff))
+    return {(line.file, line.line) for line in lines if line.marker in (" ", "+")}
