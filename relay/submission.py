@@ -4,10 +4,10 @@ import hashlib
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay import origins
+from relay import origins, takeover
 from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
@@ -44,6 +44,7 @@ class Checked:
     decider: str
     decision_model: str | None
     resubmitted: bool
+    notices: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,6 @@ class Draft(Checked):
 
     origin: Origin
     earlier_tree: str | None
-    notices: tuple[str, ...]
 
 
 def find_workspace(folder: Path) -> Path:
@@ -99,11 +99,14 @@ def check(
     )
     options = _with_executor(options, parsed, source)
     policy = resolve(config, options, parsed, source)
+    notices: list[str] = []
     if isinstance(place, Workspace):  # it has no working tree for a change or a result file
         if options.deliver == "apply":
             commits = policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
             options = options.but(deliver="branch" if commits else "patch")
-        policy = resolve(config, options, parsed, source).but(result_path=None)
+        policy = resolve(config, options, parsed, source).but(result_path=None, handoff=None)
+    elif isinstance(parsed, Task) and parsed.legacy:
+        policy, notices = takeover.settle(policy, parsed.legacy, Path(source), root)
     decider = choose_decider(settings)
     if decider == "rules" and not policy.gap:
         raise Refused(
@@ -116,8 +119,17 @@ def check(
             raise InvalidInput(str(root / CONFIG_FILE), [problem])
     if policy.result_path:
         result_file.check(root, policy.result_path, policy.task_id)
-    resubmitted = isinstance(parsed, Task) and parsed.metadata.resubmitted
-    return Checked(contract, policy, config, options, decider, settings.decision_model, resubmitted)
+    resubmitted = isinstance(parsed, Task) and parsed.metadata.attempt > 1
+    return Checked(
+        contract,
+        policy,
+        config,
+        options,
+        decider,
+        settings.decision_model,
+        resubmitted,
+        tuple(notices),
+    )
 
 
 def take_snapshot(
@@ -136,8 +148,8 @@ def take_snapshot(
     else:
         pushes = Flag.GIT_PUSH in policy.flags
         origin, earlier = origins.of_folder(place, checked.config, settings, name, pushes=pushes)
-    notices = tuple(_notices(policy, options, origin))
-    return Draft(**vars(checked), origin=origin, earlier_tree=earlier, notices=notices)
+    checked = replace(checked, notices=(*checked.notices, *_notices(policy, options, origin)))
+    return Draft(**vars(checked), origin=origin, earlier_tree=earlier)
 
 
 def submit(
@@ -147,6 +159,7 @@ def submit(
     options, settings = draft.options, engine.settings
     reviewers = reviewers_for(engine, options)
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
+    origin = takeover.continued(engine, draft.policy, draft.origin)
     with engine.database.begin() as connection:
         runners = engine.live_runners(connection)
     agents = needs.able_agents(draft.policy.gap, runners) or AGENTS[:1]
@@ -157,7 +170,7 @@ def submit(
             run_id=run_id,
             contract=artifacts.reference(run_id, draft.contract),
             config=draft.config,
-            origin=draft.origin,
+            origin=origin,
             executor=options.executor or agents[0],
             agents=() if options.executor or options.model else agents,
             command=options.command,

@@ -1,7 +1,8 @@
 """Capabilities say what work needs; flags say what a person has permitted. They stay apart."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
+from typing import Self
 
 from pydantic import StrictBool
 
@@ -49,6 +50,10 @@ class Authorization(Value):
     publish: StrictBool
     deploy_production: StrictBool
     destructive_operations: StrictBool
+
+    @classmethod
+    def of(cls, flags: Collection[Flag]) -> Self:
+        return cls.model_validate({flag.value: flag in flags for flag in Flag})
 
     @property
     def flags(self) -> frozenset[Flag]:

@@ -3,8 +3,9 @@
 import json
 import tomllib
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -40,11 +41,25 @@ def read(path: Path, limit: int = limits.DOCUMENT) -> bytes:
     return data
 
 
-def parse_json(data: bytes, source: str) -> Any:
+def parse_json(data: bytes, source: str, on_repeat: Callable[[str], None] | None = None) -> Any:
+    """A repeated key is an error, unless `on_repeat` takes the complaint; the last then wins."""
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                (on_repeat or _refuse)(
+                    f"the key {key!r} appears {count} times in one object; keep one"
+                )
+        return dict(pairs)
+
     if not data.strip():
         raise InvalidInput(source, ["is empty; it should hold a JSON object"])
     try:
-        return json.loads(data, object_pairs_hook=_unambiguous)
+        return json.loads(
+            data,
+            object_pairs_hook=as_object,
+            parse_constant=lambda word: _refuse(f"{word} is no JSON value"),
+        )
     except UnicodeDecodeError:
         raise InvalidInput(source, ["is not UTF-8; save it with that encoding"]) from None
     except (ValueError, RecursionError) as error:
@@ -68,11 +83,14 @@ def validate(model: type[Model], document: Any, source: str) -> Model:
         raise InvalidInput(source, problems) from None
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"the key {key!r} appears {count} times in one object; keep one")
-    return dict(pairs)
+def to_json(document: Any) -> bytes:
+    """As contracts are saved. Half a surrogate pair keeps the escape that it was read from."""
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise ValueError(problem)
 
 
 def _explain(detail: ErrorDetails) -> str:

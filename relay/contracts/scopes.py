@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from relay.contracts.values import Distinct, Text, Value
 
 EVERYTHING = "**"
+RESULTS_FOLDER = "docs/agent-results/"
 UNPORTABLE = re.compile(r"[\x00-\x1f\x7f:`;&|$()%^!<>?\[\]{}]")
 DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM[1-9]|LPT[1-9])(\.|$)", re.IGNORECASE)
 
@@ -29,6 +30,17 @@ def check_scope(scope: str) -> str:
         if segment.endswith((".", " ")) or DEVICE.match(segment):
             raise ValueError(f"{scope!r} has the unportable name {segment!r}; use * for part of it")
     return scope
+
+
+def check_path(path: str) -> str:
+    """As `check_scope`, for the name of one file."""
+    if "*" in path:
+        raise ValueError(f"{path!r} holds '*'; name one file")
+    return check_scope(path)
+
+
+def slashed(scopes: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(scope.replace("\\", "/") for scope in scopes))
 
 
 Scopes = Annotated[tuple[Annotated[Text, AfterValidator(check_scope)], ...], Distinct]

@@ -1,17 +1,19 @@
-"""The vNext Task Contract."""
+"""The Task Contract that Relay runs: a vNext one, or a 1.9 one with what it lacks derived."""
 
 import re
-from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from relay.contracts.authorization import Authorization
+from relay.contracts.authorization import Authorization, Flag, capability_gap
 from relay.contracts.config import Budget
-from relay.contracts.scopes import Scopes, contains
+from relay.contracts.delegation import DelegatedScope
+from relay.contracts.legacy_task import LegacyTask, attempt_of, is_prose
+from relay.contracts.scopes import RESULTS_FOLDER, Scopes, slashed
 from relay.contracts.values import Command, NotEmpty, String, Text, Texts, Value
 
-RESULTS_FOLDER = "docs/agent-results/"
+VNEXT_FIELDS = {"required_capabilities", "delegated_scope", "authorization"}
+LEGACY_FIELDS = {"mode", "source_branch", "source_commit", "completion_commit_contract"}
 
 
 def _result_path(path: str) -> str:
@@ -24,16 +26,6 @@ def _result_path(path: str) -> str:
             f"must be a plain path in {RESULTS_FOLDER}, such as {RESULTS_FOLDER}a.json"
         )
     return path
-
-
-class DelegatedScope(Value):
-    """The part of a task that an executor is given."""
-
-    objective: Text
-    required_capabilities: Annotated[Texts, NotEmpty]
-    allowed_changes: Scopes
-    forbidden_changes: Annotated[Texts, NotEmpty]
-    returns: Annotated[Texts, NotEmpty] = Field(alias="return")
 
 
 class Contract(Value):
@@ -50,34 +42,20 @@ class Contract(Value):
 
     @model_validator(mode="after")
     def _delegates_no_more_than_it_has(self) -> Self:
-        if problems := list(self._excesses()):
-            raise ValueError("\n".join(f"delegated_scope.{problem}" for problem in problems))
+        if self._delegation_is_written():
+            self.delegated_scope.check_within(
+                self.required_capabilities, self.allowed_changes, self.forbidden_changes
+            )
         return self
 
-    def _excesses(self) -> Iterator[str]:
-        part = self.delegated_scope
-        for capability in part.required_capabilities:
-            if capability not in self.required_capabilities:
-                yield f"required_capabilities has {capability!r}; add it to the task's own"
-        for scope in part.allowed_changes:
-            if not any(contains(outer, scope) for outer in self.allowed_changes):
-                yield f"allowed_changes has {scope!r}, which is beyond the task's own; narrow it"
-            for entry in part.forbidden_changes:
-                if contains(scope, entry) or contains(entry, scope):
-                    yield f"allowed_changes has {scope!r}, which overlaps {entry!r}; narrow it"
-        for entry in self.forbidden_changes:
-            if not any(contains(outer, entry) for outer in part.forbidden_changes):
-                yield f"forbidden_changes lacks the task's {entry!r}; add it"
+    def _delegation_is_written(self) -> bool:
+        return True
 
 
 class Metadata(Value):
     command: Command | None = None
     executor: String | None = None
-    attempt: object = 1
-
-    @property
-    def resubmitted(self) -> bool:
-        return isinstance(self.attempt, int | float) and self.attempt > 1
+    attempt: Annotated[int, BeforeValidator(attempt_of)] = 1
 
 
 class Delegation(DelegatedScope):
@@ -93,3 +71,50 @@ class Task(Contract):
     acceptance_criteria: tuple[Text, ...] = ()
     budget: Budget = Field(default_factory=Budget)
     metadata: Metadata = Field(default_factory=Metadata)
+    legacy: LegacyTask | None = Field(default=None, exclude=True)
+    """The contract as 1.9 reads it, if it is valid there."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_either_generation(cls, document: Any) -> Any:
+        if not isinstance(document, dict):
+            return document
+        legacy = _as_legacy(document)
+        return {**(_derived(document, legacy) if legacy else document), "legacy": legacy}
+
+    def _delegation_is_written(self) -> bool:
+        """1.9 may forbid a part of what it allows, which a written delegation may not."""
+        return self.legacy is None or self.legacy.delegated_scope is not None
+
+
+def _as_legacy(document: dict[str, Any]) -> LegacyTask | None:
+    """vNext does not examine the 1.9 fields, so a whole vNext contract may break their rules."""
+    if LEGACY_FIELDS.isdisjoint(document):
+        return None
+    try:
+        return LegacyTask.model_validate(document)
+    except ValidationError:
+        if VNEXT_FIELDS.issubset(document):
+            return None
+        raise
+
+
+def _derived(document: dict[str, Any], legacy: LegacyTask) -> dict[str, Any]:
+    """The whole task is delegated, with `shell` alone. Prose is ruled on, and not run."""
+    allowed = slashed(legacy.allowed_changes)
+    return {
+        "required_capabilities": legacy.capabilities,
+        "authorization": Authorization.of({Flag.SHELL}),
+        "delegated_scope": {
+            "objective": legacy.objective,
+            "required_capabilities": capability_gap(legacy.capabilities) or ["reasoning"],
+            "allowed_changes": allowed,
+            "forbidden_changes": legacy.forbidden_changes,
+            "return": ["what you did and found"],
+        },
+        **document,
+        "allowed_changes": allowed,
+        "result_contract": legacy.result_path,
+        "validation": [entry for entry in legacy.validation if not is_prose(entry)],
+        "acceptance_criteria": [*legacy.acceptance_criteria, *legacy.prose],
+    }

@@ -8,8 +8,9 @@ from relay import limits
 from relay.contracts.authorization import Flag, capability_gap, flags_for
 from relay.contracts.config import CONFIG_FILE, Budget, Config, Table, TypedScope
 from relay.contracts.conversation import Transport
+from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask, Mode
 from relay.contracts.remote import Remote
-from relay.contracts.scopes import Boundary
+from relay.contracts.scopes import Boundary, slashed
 from relay.contracts.task import Task
 from relay.contracts.values import Command, Text, Value
 from relay.errors import InvalidInput, Refused
@@ -50,6 +51,16 @@ class Objective(Value):
     objective: Text
 
 
+class Handoff(Value):
+    """What a 1.9 task adds: it is answered with a result that `validate handoff` accepts."""
+
+    source_commit: str
+    boundary: Boundary
+    read_only: bool
+    prose: tuple[str, ...]
+    resumed_from: str | None
+
+
 class Policy(Value):
     """What the work is, and what it may touch, do and spend."""
 
@@ -65,6 +76,7 @@ class Policy(Value):
     checks: tuple[str, ...]
     criteria: tuple[str, ...]
     result_path: str | None = None
+    handoff: Handoff | None = None
     flags: frozenset[Flag]
     needed_flags: frozenset[Flag]
     denied_flags: frozenset[Flag]
@@ -89,6 +101,8 @@ class Origin(Folder):
     """Where the task was submitted, and what stood there."""
 
     tree: str
+    carried_tree: str | None = None
+    """The snapshot with the work of the blocked workflow that this one continues."""
     ignore_rules: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
@@ -147,6 +161,7 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         checks=tuple(dict.fromkeys((*checks, *options.check))) or config.checks,
         criteria=tuple(dict.fromkeys((*criteria, *options.accept))),
         result_path=contract.result_contract if contract else None,
+        handoff=_handoff(contract.legacy) if contract and contract.legacy else None,
         flags=(asked & config.permitted) | set(options.grant),
         needed_flags=_needed_flags(gap, options),
         denied_flags=config.denied,
@@ -163,6 +178,16 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         )
     _check_sizes(policy, source)
     return policy
+
+
+def _handoff(task: LegacyTask) -> Handoff:
+    return Handoff(
+        source_commit=task.source_commit,
+        boundary=task.boundary,
+        read_only=task.mode is not Mode.IMPLEMENT,
+        prose=task.prose,
+        resumed_from=task.resumed_from,
+    )
 
 
 def _gap(options: Options, contract: Task | None, source: str) -> tuple[str, ...]:
@@ -199,6 +224,10 @@ def _boundary(
         boundary = boundary.narrowed(contract.delegated_scope.allowed_changes)
         forbidden += [*contract.forbidden_changes, *contract.delegated_scope.forbidden_changes]
         forbidden += [contract.result_contract] if contract.result_contract else []
+    if contract and (legacy := contract.legacy):
+        if not all(scope in legacy.completion_commit_contract for scope in legacy.allowed_changes):
+            boundary = boundary.narrowed(slashed(legacy.completion_commit_contract))
+        forbidden += filter(None, (ACTIVE_TASK, COMPANION, legacy.resumed_from))
     if CONFIG_FILE not in named:
         forbidden.append(f"**/{CONFIG_FILE}")
     return boundary.but(forbidden=tuple(dict.fromkeys(forbidden)))

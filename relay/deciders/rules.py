@@ -55,7 +55,8 @@ def _judge(terms: Terms, claim: Claim, work: Work, verification: Verification) -
         return _ask(f"Every change was dropped: {listing([entry.path for entry in work.dropped])}.")
     if verification.failures:
         failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
-        if terms.executor == COMMAND and terms.command is None:
+        only_checks = terms.executor == COMMAND and terms.command is None
+        if only_checks or (terms.handoff and terms.handoff.read_only):
             return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
         return Decision(decision=Action.FOLLOW_UP, reason=f"Make {failing} pass.")
     if claim.status is not Verdict.PASS:

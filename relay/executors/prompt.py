@@ -16,6 +16,9 @@ questions. Do not commit. Afterwards, changes outside the scope are discarded an
 run again on a clean copy, so do not weaken a test to make it pass. End with the JSON object \
 {"status", "summary", "blockers"}. If a command needs more than is authorized, such as the \
 network, ask permission for it and say why. Say BLOCKED if you cannot go on."""
+HANDOFF = """\
+Relay writes and stamps the result file. Leave out the steps of docs/agent-workflow.md, and put \
+your findings in the summary."""
 GO_ON = "Your changes within the scope are in place; running programs and all other files are gone."
 
 
@@ -25,6 +28,8 @@ def compose(terms: Terms, state: State, guidance: Mapping[str, str]) -> str:
     sections = [] if attempt.resumes else [*_task(terms, guidance)]
     if attempt.suspended:
         sections.append(_section("You were interrupted", f"{GO_ON}\n{_answer(terms, state)}"))
+    if attempt.start_tree == terms.origin.carried_tree != terms.origin.tree and not attempt.resumes:
+        sections.append(_section("Work so far", "The blocked attempt's changes are in place."))
     if attempt.narrowing:
         sections.append(_section("For this attempt", attempt.narrowing.objective))
     if len(state.attempts) > 1 and not (attempt.suspended and attempt.resumes):
@@ -57,6 +62,8 @@ def _answer(terms: Terms, state: State) -> str:
 def _task(terms: Terms, guidance: Mapping[str, str]) -> Iterator[str]:
     yield _section("Objective", terms.delegated_objective)
     yield _section("Context", terms.context)
+    if terms.handoff:
+        yield _section("The handoff", HANDOFF)
     yield _section("Checks that must pass", _bullets(terms.checks))
     yield _section("Acceptance criteria", _bullets(terms.criteria))
     yield _section("Report in the summary", _bullets(terms.returns))

@@ -1,16 +1,18 @@
 """Delivery, on the task's own machine or from a mirror. Every step is safe to repeat."""
 
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from relay.contracts.authorization import Flag
+from relay.contracts.legacy_result import stamped
 from relay.contracts.result import Timeline, Work
 from relay.contracts.values import clip
 from relay.errors import Conflict
 from relay.handlers.job import Job
-from relay.machines import events, outcome
+from relay.machines import events, handoff, outcome
 from relay.machines.state import Delivered, Status
-from relay.workspace import apply, branch, changes, mirror, result_file
+from relay.workspace import apply, branch, changes, history, mirror, result_file, snapshot
 from relay.workspace.git import Git, repository
 
 
@@ -29,15 +31,26 @@ def run(job: Job) -> None:
                 result_file.check(root, terms.result_path, terms.task_id)
             delivered = _deliver(job, work, journal) if work else None
             if terms.result_path:
-                timeline = Timeline(
-                    started_at=job.created_at.astimezone(UTC),
-                    completed_at=job.updated_at.astimezone(UTC),
-                )
-                result_file.publish(root, outcome.result_contract(terms, state, timeline))
+                result_file.publish(root, terms.result_path, terms.task_id, _result(job, root))
         except OSError as error:
             raise Conflict(f"Delivery stopped: {error}.") from None
         job.report(events.DeliveryCompleted(delivered=delivered))
         journal.unlink(missing_ok=True)
+
+
+def _result(job: Job, root: Path) -> dict[str, Any]:
+    terms, state, ended = job.terms, job.state, job.updated_at.astimezone(UTC)
+    timeline = Timeline(started_at=job.created_at.astimezone(UTC), completed_at=ended)
+    found = outcome.result_contract(terms, state, timeline)
+    if terms.handoff is None:
+        return found.model_dump(mode="json", exclude_none=True)
+    git = snapshot.repository_at(root)
+    if git and (source := history.commit_of(git, terms.handoff.source_commit)):
+        differing = history.since(git, source).paths
+    else:
+        differing = frozenset(entry.path for entry in found.artifacts if entry.path)
+    draft = handoff.result(terms, state, found, differing)
+    return stamped(draft, max(ended, datetime.now(UTC)), found.result_path)
 
 
 def _deliver(job: Job, work: Work, journal: Path) -> Delivered:

@@ -153,7 +153,7 @@ def _verdict(terms: Terms, state: State) -> Verdict:
     ended = state.ending.status if state.ending else None
     if ended is Status.COMPLETED:
         return found if terms.gap or terms.checks else Verdict.PASS
-    if last and last.claim and last.claim.status is Verdict.BLOCKED:
+    if state.is_blocked:
         return Verdict.BLOCKED
     claimed_failure = last and last.claim and last.claim.status is Verdict.FAIL
     if ended is Status.FAILED or claimed_failure or (last and last.failure):

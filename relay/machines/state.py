@@ -6,7 +6,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
-from relay.contracts.result import Claim, Verification, Work
+from relay.contracts.result import Claim, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.terms import Terms
@@ -171,6 +171,10 @@ class State(Value):
     def work(self) -> Work | None:
         """The newest work that an attempt left."""
         return next((a.work for a in reversed(self.attempts) if a.work), None)
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.last and self.last.claim and self.last.claim.status is Verdict.BLOCKED)
 
     def flags(self, terms: Terms) -> frozenset[Flag]:
         return terms.flags | self.granted

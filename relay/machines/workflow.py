@@ -33,6 +33,7 @@ RETRY_DELAYS = (1, 4, 15, 60, 240, 600, 1800, 3600)
 LONGEST_DELAY = 7 * 24 * 3600
 ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
 REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
+HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
 STATUS_DURING = {
     Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR,
     Stage.VERIFY: Status.VERIFYING,
@@ -146,12 +147,13 @@ def _dispatch(
         )
         return ask(terms, state, Concern.FAILURE, spent + failing)
     follows = action is Action.FOLLOW_UP
+    afresh = (None if state.attempts else terms.origin.carried_tree) or terms.origin.tree
     number = len(state.attempts) + 1
     attempt = Attempt(
         attempt_id=f"A-{terms.run_id.removeprefix('W-')}-{number}",
         number=number,
         executor=executor or state.executor(terms),
-        start_tree=state.work.tree if follows and state.work else terms.origin.tree,
+        start_tree=state.work.tree if follows and state.work else afresh,
         instructions=instructions,
         narrowing=narrowing,
         resumes=state.last.session if follows and state.last else None,
@@ -265,6 +267,8 @@ def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
             )
         case Action.FAIL:
             return _end(terms, state, Status.FAILED, reason)
+        case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if terms.handoff and state.is_blocked:
+            return _end(terms, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
         case Action.ASK_HUMAN:
             return ask(terms, state, Concern.DECISION, reason)
         case Action.REQUEST_APPROVAL:

@@ -79,6 +79,14 @@ def confine(
     return confined, kept, dropped
 
 
+def carry(store: Store, base: str, tree: str, onto: str) -> str:
+    """`onto` with the changes from `base` to `tree`, but for files that it has changed itself."""
+    theirs, ours = between(store, base, onto), between(store, base, tree)
+    left = {change.path: "has changed since" for change in theirs}
+    _spread(left, _bonds([*ours, *theirs]))
+    return _with(store, onto, [change for change in ours if change.path not in left])
+
+
 def flagged(
     changes: Sequence[Change], named: Sequence[str], checks: Sequence[str]
 ) -> list[Flagged]:

@@ -1,11 +1,18 @@
 """Publishes a Result Contract in the workspace."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from relay import limits
+from relay.contracts import documents
+from relay.contracts.legacy_result import LegacyResult
 from relay.contracts.result import ResultContract
-from relay.errors import Conflict
+from relay.errors import Conflict, InvalidInput
 from relay.files import write_atomically
+
+Published = ResultContract | LegacyResult
 
 
 def check(root: Path, path: str, task_id: str) -> None:
@@ -19,20 +26,24 @@ def check(root: Path, path: str, task_id: str) -> None:
         raise Conflict(f"{path} exists, and is no result of Relay's for this task. Move it away.")
 
 
-def publish(root: Path, contract: ResultContract) -> None:
-    check(root, contract.result_path, contract.task_id)
-    file = root / contract.result_path
-    data = (contract.model_dump_json(indent=2, exclude_none=True) + "\n").encode()
+def publish(root: Path, path: str, task_id: str, document: dict[str, Any]) -> None:
+    check(root, path, task_id)
+    file, data = root / path, documents.to_json(document)
     if not (file.exists() and file.read_bytes() == data):
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, data)
 
 
+def read(file: Path) -> Published | None:
+    """The result in the file, in either shape, if there is one."""
+    shapes: tuple[type[Published], ...] = (ResultContract, LegacyResult)
+    for shape in shapes if file.is_file() else ():
+        with suppress(InvalidInput):
+            document = documents.parse_json(documents.read(file, limits.HANDOFF_FILE), str(file))
+            return documents.validate(shape, document, str(file))
+    return None
+
+
 def _is_own(file: Path, task_id: str) -> bool:
-    try:
-        earlier = ResultContract.model_validate_json(
-            file.read_text("utf-8-sig") if file.is_file() else ""
-        )
-    except ValueError:
-        return False
-    return earlier.task_id == task_id and earlier.run_id is not None
+    earlier = read(file)
+    return earlier is not None and earlier.task_id == task_id and earlier.run_id is not None

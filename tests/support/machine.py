@@ -18,7 +18,7 @@ class Machine:
         self.folder, self.home = folder, folder / home
         self.user_home = folder / "user"
         self.user_home.mkdir(parents=True)
-        self.prefix = []
+        self.prefix, self.program = [], RELAY
         self.variables = {
             "HOME": str(self.user_home),
             "PATH": PATH,
@@ -33,7 +33,7 @@ class Machine:
 
     def start(self, *args, cwd=None, env=None):
         return subprocess.Popen(
-            [*self.prefix, RELAY, *map(str, args)],
+            [*self.prefix, self.program, *map(str, args)],
             cwd=cwd or self.folder,
             env={**self.variables, **(env or {})},
             stdin=subprocess.PIPE,

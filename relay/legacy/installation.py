@@ -1,0 +1,168 @@
+"""The managed files, and the manifest that lists them."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import resources
+from pathlib import PurePosixPath
+from typing import Any
+
+from pydantic import Field, StrictStr
+
+from relay.contracts import documents
+from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION
+from relay.contracts.values import Value, listing, timestamp
+from relay.errors import InvalidInput, Refused
+from relay.legacy import VERSION, facts
+from relay.legacy.project import Project, load
+from relay.workspace import history
+
+MANIFEST = "docs/.agent-workflow-install.json"
+GUIDE = "docs/agent-workflow.md"
+OWNERSHIP_MARK = "Ran-sh/chatgpt_workflow"
+KNOWN_VERSION = re.compile(r"1\.[89]\.\d+")
+TEMPLATES = {
+    GUIDE: "guide.md",
+    "docs/agent-short-triggers.md": "triggers.md",
+    "docs/agent-tasks/README.md": "tasks.md",
+    "docs/agent-tasks/TEMPLATE_TASK.json": "task.json",
+    "docs/agent-tasks/TEMPLATE_IMPLEMENT.md": "implement.md",
+    "docs/agent-tasks/TEMPLATE_TEST_ONLY.md": "test_only.md",
+    "docs/agent-tasks/TEMPLATE_REVIEW_ONLY.md": "review_only.md",
+    "docs/agent-results/README.md": "results.md",
+    ".agent-workflow/schema/task-contract.schema.json": "task.schema.json",
+    ".agent-workflow/schema/result-contract.schema.json": "result.schema.json",
+}
+NODE_FILES = (
+    ".agent-workflow/validator/validate-contract.mjs",
+    ".agent-workflow/lib/path-policy.mjs",
+)
+MANAGED = (*TEMPLATES, *NODE_FILES, MANIFEST)
+
+
+class Manifest(Value):
+    source_repository: Any = None
+    workflow_version: Any = None
+    generated_files: tuple[StrictStr, ...]
+    generated_dirs: tuple[StrictStr, ...] = ()
+    file_sha256: dict[str, StrictStr] = Field(default_factory=dict)
+    """Empty where the Node.js tool did the install."""
+
+    def flaw(self, project: Project) -> str | None:
+        """Why the installation is not valid."""
+        if self.source_repository != OWNERSHIP_MARK:
+            return f"{MANIFEST} is another tool's."
+        if not KNOWN_VERSION.fullmatch(str(self.workflow_version)):
+            return f"Version {self.workflow_version} is neither 1.8 nor 1.9."
+        if not self.generated_files:
+            return f"{MANIFEST} lists no files."
+        if missing := [p for p in self.generated_files if not (project.root / p).is_file()]:
+            return f"Missing: {listing(missing)}. Restore that, or uninstall and install again."
+        return None
+
+
+def read_manifest(project: Project) -> Manifest:
+    try:
+        return load(Manifest, project.file(MANIFEST))
+    except InvalidInput as error:  # it is no contract, so it gets no INVALID line
+        raise Refused(str(error)) from None
+
+
+def install(project: Project) -> int:
+    """Returns the number of managed files. Writes all of them or none."""
+    if project.has(MANIFEST):
+        raise Refused(f"Agent Workflow is already installed in {project.root}. Uninstall it first.")
+    if taken := [path for path in TEMPLATES if project.has(path)]:
+        raise Refused(f"Install would overwrite {listing(taken)}. Move that away first.")
+    detected, templates = facts.detect(project.root), resources.files(__package__) / "templates"
+    files = {path: (templates / name).read_bytes() for path, name in TEMPLATES.items()}
+    files[GUIDE] += b"\n" + detected.as_markdown().encode(errors="backslashreplace")
+    folders = [folder for folder in _folders(files) if not project.has(folder)]
+    manifest = {
+        "schema_version": 1,
+        "source_repository": OWNERSHIP_MARK,
+        "workflow_version": VERSION,
+        "project": project.root.name,
+        "installed_at": timestamp(datetime.now(UTC)),
+        "generated_files": [*files, MANIFEST],
+        "generated_dirs": folders,
+        "project_facts": detected.model_dump(),
+        "file_sha256": {path: _digest(data) for path, data in files.items()},
+    }
+    files[MANIFEST] = documents.to_json(manifest)
+    try:
+        for path, data in files.items():
+            project.write(path, data)
+    except OSError:
+        _remove(project, files, folders)
+        raise
+    return len(files)
+
+
+def uninstall(project: Project) -> list[str]:
+    """Returns the managed files that were edited, and so stay."""
+    if not project.has(MANIFEST):
+        raise Refused(f"Agent Workflow is not installed in {project.root}: it has no {MANIFEST}.")
+    manifest = read_manifest(project)
+    if active := [path for path in (ACTIVE_TASK, COMPANION) if project.has(path)]:
+        raise Refused(f"{active[0]} exists. Finish the task, or delete it, and then uninstall.")
+    if manifest.source_repository != OWNERSHIP_MARK:
+        raise Refused(f"{MANIFEST} is another tool's, so nothing was removed.")
+    foreign = [path for path in manifest.generated_files if path not in MANAGED]
+    foreign += [folder for folder in manifest.generated_dirs if folder not in _folders(MANAGED)]
+    if foreign:
+        raise Refused(f"{MANIFEST} lists {foreign[0]!r}, which is not managed. Take it out.")
+    present = [p for p in manifest.generated_files if p != MANIFEST and project.has(p)]
+    edited = [path for path in present if _is_edited(project, manifest, path)]
+    unedited = [path for path in present if path not in edited]
+    _remove(project, [*unedited, MANIFEST], manifest.generated_dirs)
+    return edited
+
+
+def _is_edited(project: Project, manifest: Manifest, path: str) -> bool:
+    """Without a hash, the commit that added the manifest tells; without that, the clock."""
+    file, git = project.file(path), project.git
+    if not file.is_file():
+        return True
+    if path in manifest.file_sha256:
+        return _digest(file.read_bytes()) != manifest.file_sha256[path]
+    if (
+        git
+        and (added := _installing_commit(project))
+        and (first := history.file_at(git, added, path))
+    ):
+        return _digest(file.read_bytes()) != _digest(first)
+    return file.stat().st_mtime_ns > project.file(MANIFEST).stat().st_mtime_ns
+
+
+def _installing_commit(project: Project) -> str | None:
+    """The first commit that has the manifest as it stands."""
+    git = project.git
+    if git is None or history.commit_of(git, "HEAD") is None:
+        return None
+    standing = _digest(project.file(MANIFEST).read_bytes())
+    commits = reversed(history.commits_touching(git, MANIFEST))
+    return next(
+        (c for c in commits if _digest(history.file_at(git, c, MANIFEST)) == standing), None
+    )
+
+
+def _digest(data: bytes) -> str:
+    """A checkout that converts line endings is no edit."""
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _folders(paths: Iterable[str]) -> list[str]:
+    """Shallowest first."""
+    above = (str(folder) for path in paths for folder in PurePosixPath(path).parents[:-1])
+    return sorted(dict.fromkeys(above), key=lambda folder: folder.count("/"))
+
+
+def _remove(project: Project, files: Iterable[str], folders: Iterable[str]) -> None:
+    for path in filter(project.has, files):
+        project.file(path).unlink()
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError):  # it holds something of the user's
+            project.file(folder).rmdir()

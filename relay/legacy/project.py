@@ -1,0 +1,67 @@
+"""The project that a command works on, and the contracts in it."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from relay import limits
+from relay.cli import terminal
+from relay.contracts import documents
+from relay.contracts.documents import Model
+from relay.errors import InvalidInput, Refused
+from relay.files import write_atomically
+from relay.workspace.git import Git
+from relay.workspace.snapshot import repository_at
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def at(cls, target: str) -> "Project":
+        root = Path(os.path.abspath(target))
+        if root.is_symlink():
+            raise Refused(f"{root} is a symbolic link. Name the folder that it leads to.")
+        if not root.is_dir():
+            raise Refused(f"{root} is not a directory. Name the project's folder.")
+        return cls(root)
+
+    @cached_property
+    def git(self) -> Git | None:
+        return repository_at(self.root)
+
+    def file(self, path: str) -> Path:
+        """Where `path` lies. No link is followed, so that nothing outside is touched."""
+        for step in (Path(path), *Path(path).parents[:-1]):
+            if (self.root / step).is_symlink():
+                raise Refused(f"{self.root / step} is a symbolic link. Remove the link.")
+        return self.root / path
+
+    def has(self, path: str) -> bool:
+        return self.file(path).exists()
+
+    def write(self, path: str, data: bytes) -> None:
+        file = self.file(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, data)
+
+
+def read(file: Path) -> Any:
+    """The JSON in a file. A repeated key is only a warning, because 1.9 accepts it."""
+    if not file.is_file():
+        raise Refused(f"There is no file {file}.")
+    try:
+        return documents.parse_json(documents.read(file, limits.HANDOFF_FILE), str(file), warn)
+    except InvalidInput as error:  # an INVALID line shows only the problem
+        raise InvalidInput(str(file), [f"the file {error.problems[0]}"]) from None
+
+
+def load(model: type[Model], file: Path) -> Model:
+    return documents.validate(model, read(file), str(file))
+
+
+def warn(message: str) -> None:
+    terminal.say(f"WARNING: {message}", err=True)
