@@ -71,6 +71,11 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             findings.append(
                 Finding("review", audit_run(database, machine, receipt.review.run_id, None).ok)
             )
+        findings += [
+            Finding(f"node {node.node_id}", _is_sealed(database, node.run_id, node.receipt_sha256))
+            for node in receipt.nodes
+            if node.run_id and node.receipt_sha256
+        ]
         if receipt.delivered_tree:
             findings.append(
                 Finding(
@@ -140,6 +145,12 @@ def audit_run(
         if f.relative_path != DIFF_NAME and _sha256_on_disk(f.path) != f.sha256
     ]
     return Audit(run_id, findings, changed if request.machine == machine else None)
+
+
+def _is_sealed(database: Database, run_id: str, sha256: str) -> bool:
+    with database.begin() as connection:
+        found = workflows.load(connection, run_id)
+    return bool(outcome.receipt(found.terms, found.state).sealed()["sha256"] == sha256)
 
 
 def _is_pruned(database: Database, owner: str, record_holds: bool) -> bool:

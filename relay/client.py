@@ -282,13 +282,12 @@ class Client:
     def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
         """Return once whoever held the job has let go, by when its agent is gone."""
         with self.database.begin() as connection:
-            ticket = outbox.holder(connection, run_id)
+            nodes = [] if is_errand(run_id) else workflows.load(connection, run_id).state.open_nodes
+            held = [t for owner in (run_id, *nodes) if (t := outbox.holder(connection, owner))]
         self.engine.request(run_id, request, key)
         deadline = time.monotonic() + STOP_SECONDS
         with suppress(RedisError):
-            while (
-                ticket and not self.engine.leases.lapsed([ticket]) and time.monotonic() < deadline
-            ):
+            while self.engine.leases.lapsed(held) != held and time.monotonic() < deadline:
                 time.sleep(QUICKEST_POLL)
 
     def hand_over(self, *names: str) -> None:

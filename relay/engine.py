@@ -26,7 +26,7 @@ from relay.store import artifacts, errands, owners, registry, workflows
 from relay.store import events as log
 from relay.store.database import Database
 from relay.store.redaction import Redactor
-from relay.subjects import NewJob, Subject, WorkflowSubject
+from relay.subjects import Cascade, NewJob, Subject, WorkflowSubject
 
 TITLE_LENGTH = 500
 TRACE_LENGTH = 2000
@@ -74,17 +74,31 @@ class Engine:
         with self.database.begin() as connection:
             if key and (earlier := workflows.launched(connection, key)):
                 return earlier
-            terms, number = draft(name), 1
-            while not owners.add(connection, terms.run_id):
-                number = max(number, workflows.count_runs(connection, name, terms.task_id)) + 1
-                terms = draft(f"{name}-{number}")
-            title = clip(self.redactor.text(terms.objective), TITLE_LENGTH)
-            workflows.add(connection, terms, title, key)
-            artifacts.put(connection, terms.run_id, "contract", contract)
-            transaction = Transaction(connection, WorkflowSubject(terms, State()))
-            self.advance(transaction, event(), source="submission", key="created")
+            transaction = self.found(connection, name, draft, contract, key=key, event=event)
         self.ring(transaction)
-        return terms.run_id
+        return transaction.subject.id
+
+    def found(
+        self,
+        connection: Connection,
+        name: str,
+        draft: Callable[[str], Terms],
+        contract: bytes,
+        *,
+        key: str | None = None,
+        event: type[events.TaskCreated] = events.TaskCreated,
+    ) -> Transaction:
+        """As `create`, within the caller's transaction. Ring once committed."""
+        terms, number = draft(name), 1
+        while not owners.add(connection, terms.run_id):
+            number = max(number, workflows.count_runs(connection, name, terms.task_id)) + 1
+            terms = draft(f"{name}-{number}")
+        title = clip(self.redactor.text(terms.objective), TITLE_LENGTH)
+        workflows.add(connection, terms, title, key)
+        artifacts.put(connection, terms.run_id, "contract", contract)
+        transaction = Transaction(connection, WorkflowSubject(terms, State()))
+        self.advance(transaction, event(), source="submission", key="created")
+        return transaction
 
     def commission(
         self, connection: Connection, terms: ErrandTerms, event: events.Event | None = None
@@ -176,6 +190,8 @@ class Engine:
         ]
         if notes:
             log.append(connection, subject.id, [subject.place(note) for note in notes])
+        if effects.cascade:
+            self._cascade(transaction, effects.cascade, key)
         if effects.halt or effects.job:
             outbox.drop(connection, subject.id)
         if effects.job:
@@ -191,6 +207,18 @@ class Engine:
     def ring(self, transaction: Transaction) -> None:
         for kind, queues in transaction.rings:
             self.doorbell.ring(kind, queues)
+
+    def _cascade(self, transaction: Transaction, cascade: Cascade, key: str) -> None:
+        """All are locked before any job is, since a node that moves wakes its graph's job."""
+        connection = transaction.connection
+        for run_id in cascade.run_ids:
+            owners.lock(connection, run_id)
+        for run_id in cascade.run_ids:
+            found = workflows.load(connection, run_id)
+            if found.state.status in cascade.statuses:
+                node = Transaction(connection, WorkflowSubject(found.terms, found.state))
+                self.advance(node, cascade.request, "relay", f"graph:{key}")
+                transaction.rings += node.rings
 
     def _spread(self, transaction: Transaction, news: News) -> None:
         """One errand for each channel, so that a broken one holds up no other."""

@@ -10,7 +10,7 @@ from relay.contracts.channel import NOTICE, News, Occasion
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.terms import Terms
 from relay.jobs import needs, routing
-from relay.machines import conversation, errand, outcome, workflow
+from relay.machines import conversation, errand, events, outcome, workflow
 from relay.machines.events import Event, Note
 from relay.machines.state import Attention, Stage, State, Status
 from relay.store import attention, conversations, errands, workflows
@@ -33,14 +33,24 @@ class NewJob:
 
 
 @dataclass(frozen=True)
+class Cascade:
+    """What a graph asks of those of its nodes that have one of these statuses."""
+
+    run_ids: Sequence[str]
+    statuses: Sequence[Status]
+    request: events.Request
+
+
+@dataclass(frozen=True)
 class Effects:
     job: NewJob | None
     halt: bool
     notes: Sequence[Note] = ()
     wakes: bool = False
-    """It has come to rest, so the jobs that wait for it should look."""
+    """It has come to rest, or left it, so the jobs that wait for it should look."""
     news: News | None = None
     """What a person should hear of."""
+    cascade: Cascade | None = None
 
 
 class Subject(Protocol):
@@ -78,10 +88,23 @@ class WorkflowSubject:
         news = _mirror(connection, self.id, before.attention, after.attention, event)
         self.state = after
         job = NewJob(step.job, needs.of(self.terms, after), step.delay) if step.job else None
-        moved = after.status is not before.status and not after.status.working
-        if moved and after.status.final:
+        moved = after.status is not before.status and not (
+            before.status.working and after.status.working
+        )
+        if moved and after.status.final and not self.terms.graph_id:
             news = News(occasion=ENDINGS[after.status], about=self.id)
-        return Effects(job, step.halt, step.notes, moved, news)
+        return Effects(job, step.halt, step.notes, moved, news, self._cascade(event))
+
+    def _cascade(self, event: Event) -> Cascade | None:
+        if not (nodes := self.state.open_nodes):
+            return None
+        if self.state.status.final:
+            unfinished = [status for status in Status if not status.final]
+            return Cascade(nodes, unfinished, events.Cancelled(by=self.id))
+        if isinstance(event, events.Paused):
+            queued = [s for s in Status if s.working or s is Status.WAITING_FOR_CAPABILITY]
+            return Cascade(nodes, queued, event)
+        return Cascade(nodes, [Status.PAUSED], event) if isinstance(event, events.Resumed) else None
 
     def place(self, entry: Entry) -> Entry:
         if (attempt := self.state.last) is None:

@@ -2,20 +2,26 @@
 
 import hashlib
 import re
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay import origins, takeover
+from relay import origins, reading, takeover
 from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.launch import TaskFile
 from relay.contracts.remote import Workspace
-from relay.contracts.task import Task
-from relay.contracts.terms import AGENTS, Folder, Objective, Options, Origin, Policy, Terms, resolve
+from relay.contracts.terms import (
+    AGENTS,
+    Folder,
+    Node,
+    Options,
+    Origin,
+    Policy,
+    Terms,
+)
 from relay.contracts.values import listing
 from relay.deciders.choice import choose_decider
 from relay.engine import Engine
@@ -29,7 +35,6 @@ from relay.store import artifacts
 from relay.workspace import packs, result_file
 from relay.workspace.git import store_of
 
-EXECUTOR_NAMES = (*AGENTS, routing.COMMAND)
 Place = Folder | Workspace
 
 
@@ -39,6 +44,7 @@ class Checked:
 
     contract: bytes
     policy: Policy
+    nodes: tuple[Node, ...]
     config: Config
     options: Options
     decider: str
@@ -91,24 +97,19 @@ def check(
     """All that can be refused without a snapshot. `name` is the id for an objective."""
     root = Path(place.root if isinstance(place, Folder) else place.remote.root)
     config = load_config(root) if isinstance(place, Folder) else place.config
-    source = task.name if isinstance(task, TaskFile) else "the task"
-    parsed, contract = (
-        _read_contract(task)
-        if isinstance(task, TaskFile)
-        else _from_objective(task, options, root, name)
-    )
-    options = _with_executor(options, parsed, source)
-    policy = resolve(config, options, parsed, source)
-    notices: list[str] = []
+    found, notices = reading.read(task, config, options, root, name), list[str]()
     if isinstance(place, Workspace):  # it has no working tree for a change or a result file
         if options.deliver == "apply":
-            commits = policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
+            commits = found.policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
             options = options.but(deliver="branch" if commits else "patch")
-        policy = resolve(config, options, parsed, source).but(result_path=None, handoff=None)
-    elif isinstance(parsed, Task) and parsed.legacy:
-        policy, notices = takeover.settle(policy, parsed.legacy, Path(source), root)
+            found = reading.read(task, config, options, root, name)
+        policy = found.policy.but(result_path=None, handoff=None)
+    elif isinstance(task, TaskFile) and found.task and found.task.legacy:
+        policy, notices = takeover.settle(found.policy, found.task.legacy, Path(task.name), root)
+    else:
+        policy = found.policy
     decider = choose_decider(settings)
-    if decider == "rules" and not policy.gap:
+    if decider == "rules" and not all(p.gap for p in (policy, *(n.policy for n in found.nodes))):
         raise Refused(
             "The task needs only reasoning, which takes a model. "
             "Set OPENAI_API_KEY, or sign in to Codex or Claude Code."
@@ -119,16 +120,16 @@ def check(
             raise InvalidInput(str(root / CONFIG_FILE), [problem])
     if policy.result_path:
         result_file.check(root, policy.result_path, policy.task_id)
-    resubmitted = isinstance(parsed, Task) and parsed.metadata.attempt > 1
     return Checked(
-        contract,
-        policy,
-        config,
-        options,
-        decider,
-        settings.decision_model,
-        resubmitted,
-        tuple(notices),
+        contract=found.contract,
+        policy=policy,
+        nodes=found.nodes,
+        config=config,
+        options=found.options,
+        decider=decider,
+        decision_model=settings.decision_model,
+        resubmitted=bool(found.task and found.task.metadata.attempt > 1),
+        notices=tuple(notices),
     )
 
 
@@ -182,6 +183,7 @@ def submit(
             decision_model=draft.decision_model,
             delivery=options.deliver,
             trigger=trigger,
+            nodes=draft.nodes,
         )
 
     name = f"W-{slug(draft.policy.task_id)}"
@@ -225,47 +227,11 @@ def check_root(root: Path, settings: Settings) -> None:
 
 def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings) -> str:
     """An agent that no one named decides only if a runner has it."""
-    unasked = draft.decider in AGENTS and not settings.decider and draft.policy.gap
+    delegated = draft.policy.gap and all(node.policy.gap for node in draft.nodes)
+    unasked = draft.decider in AGENTS and not settings.decider and delegated
     if unasked and routing.transport_problem(Transport(draft.decider), runners):
         return "rules"
     return draft.decider
-
-
-def _read_contract(file: TaskFile) -> tuple[Task, bytes]:
-    document = documents.parse_json(file.data, file.name)
-    return documents.validate(Task, document, file.name), file.data
-
-
-def _from_objective(
-    objective: str, options: Options, root: Path, name: str
-) -> tuple[Objective, bytes]:
-    """What stands in for a contract is the objective, with the flags that came with it."""
-    same = hashlib.sha256(ascii((root, objective, options)).encode()).hexdigest()[:16]
-    document = {
-        "id": name or (same if options.idempotency_key else secrets.token_hex(4)),
-        "objective": objective,
-    }
-    task = documents.validate(Objective, document, "the task")
-    return (
-        task,
-        f'{{"task":{task.model_dump_json()},"options":{options.model_dump_json()}}}'.encode(),
-    )
-
-
-def _with_executor(options: Options, task: Task | Objective, source: str) -> Options:
-    executor, command = options.executor, options.command
-    if isinstance(task, Task):
-        named = re.sub(r"[ _-]code$", "", (task.metadata.executor or "any").lower())
-        executor = executor or (None if command or named == "any" else named)
-        command = command or (
-            task.metadata.command if executor in (None, routing.COMMAND) else None
-        )
-    if executor not in (None, *EXECUTOR_NAMES):
-        problem = (
-            f"metadata.executor {executor!r} is unknown; write ANY, {', '.join(EXECUTOR_NAMES)}"
-        )
-        raise InvalidInput(source, [problem])
-    return options.but(executor=routing.COMMAND if command else executor, command=command)
 
 
 def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:

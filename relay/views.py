@@ -4,10 +4,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
-from relay.contracts.values import timestamp
+from relay.contracts.terms import Terms
+from relay.contracts.values import clip, timestamp
 from relay.errors import NotFound
-from relay.machines import outcome
-from relay.machines.state import Attempt
+from relay.machines import graph, outcome
+from relay.machines.state import Attempt, State
 from relay.store import events, workflows
 from relay.store.redaction import Redactor
 from relay.store.tables import attention as attention_table
@@ -71,6 +72,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "task_id": terms.task_id,
         "workspace": terms.origin.root,
         "trigger": terms.trigger,
+        "graph_id": terms.graph_id,
         "commit": terms.origin.commit,
         "left_out": terms.origin.left_out,
         "executor": state.executor(terms) if terms.gap else None,
@@ -94,11 +96,37 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
     return {
         "workflow": redactor.json(stated),
         "attempts": [_attempt(attempt) for attempt in state.attempts],
-        "attention": attention(connection, attention_table.c.run_id == run_id),
+        "nodes": redactor.json(_nodes(connection, terms, state)),
+        "attention": attention(
+            connection, attention_table.c.run_id.in_([run_id, *state.open_nodes])
+        ),
         "events": [event(row, terms.task_id) for row in rows],
         "result": redactor.json(outcome.result(terms, state).model_dump(mode="json")),
         "receipt": found.receipt,
     }
+
+
+def _nodes(connection: Connection, terms: Terms, state: State) -> list[Document]:
+    """Of a graph. One that has not started is `PENDING`, or `BLOCKED` if it no longer will."""
+    runs, above, found = graph.runs(state), graph.ancestors(terms, state), dict[str, Document]()
+    for node in terms.nodes:
+        run, parents = (
+            runs.get(node.node_id),
+            [found[name]["state"] for name in above[node.node_id]],
+        )
+        if run is None:
+            hopeless = state.status.final or {*parents} & {"FAILED", "CANCELLED", "CONFLICT"}
+            status = "BLOCKED" if hopeless else "PENDING"
+        else:
+            status = workflows.position(connection, run.run_id)[0] if run.run_id else "CONFLICT"
+        found[node.node_id] = {
+            "node_id": node.node_id,
+            "objective": clip(node.policy.objective, 500),
+            "depends_on": node.depends_on,
+            "run_id": run and run.run_id,
+            "state": status,
+        }
+    return list(found.values())
 
 
 def event(row: Row[Any], task_id: str | None) -> Document:

@@ -10,6 +10,7 @@ from relay.cli import terminal
 from relay.client import Client
 from relay.errors import Refused
 from relay.machines import events
+from relay.machines.state import Concern
 from relay.views import Document
 
 ANSWERS: dict[str, type[events.Answer]] = {
@@ -47,5 +48,7 @@ def settle_approval(client: Client, run_id: str) -> bool:
 
 
 def _open_approval(client: Client, run_id: str) -> Document | None:
-    view = client.workflow(run_id, limit=1)
-    return view["attention"][-1] if view["workflow"]["state"] == "WAITING_FOR_APPROVAL" else None
+    """The workflow's own, or that of one of its nodes."""
+    asked = client.workflow(run_id, limit=1)["attention"]
+    kinds = (Concern.APPROVAL, Concern.SECURITY)
+    return next((a for a in asked if a["status"] == "OPEN" and a["type"] in kinds), None)

@@ -18,6 +18,7 @@ from relay.files import printable
 # name: (module, one line of help)
 COMMANDS = {
     "run": ("run", "Run a task in this folder, and follow it."),
+    "plan": ("plan", "Have a model draft a task or a graph."),
     "review": ("review", "Have another model review files or a diff."),
     "chat": ("review", "Ask another model anything."),
     "conversation": ("review", "Show, wait for or cancel a run; close a conversation."),
@@ -36,6 +37,7 @@ COMMANDS = {
     "source": ("source", "Start work from a file, a commit or GitHub."),
     "workspace": ("workspace", "Register a Git repository for triggers to work on."),
     "ingress": ("github", "Receive GitHub's webhooks."),
+    "demo": ("demo", "Take a short tour, on a scripted model."),
     "init": ("init", "Write relay.toml, and try its checks in the sandbox."),
     "doctor": ("doctor", "Check this machine, and name each fix."),
     "up": ("stack", "Start the local stack."),

@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from relay import submission
 from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
 from relay.contracts.terms import Options
+from relay.reading import EXECUTOR_NAMES
 
 AMOUNT = click.IntRange(min=1)
 
@@ -33,9 +33,7 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         help="Turn an authorization flag on.",
     )
     @click.option("--needs", multiple=True, metavar="CAPABILITY", help="What the runner must have.")
-    @click.option(
-        "--executor", type=click.Choice(submission.EXECUTOR_NAMES), help="Who does the work."
-    )
+    @click.option("--executor", type=click.Choice(EXECUTOR_NAMES), help="Who does the work.")
     @click.option("--command", metavar="CMD", help="Do the work with this command.")
     @click.option("--model", help="The agent's model.")
     @click.option("--review", is_flag=True, help="Have another model review the verified change.")

@@ -24,8 +24,8 @@ from relay.views import Document
 def run(call: Call, words: tuple[str, ...], options: Options, detach: bool) -> None:
     """Run TASK in this folder, and follow it.
 
-    TASK is a contract's file, an objective in quotes, or - for an objective on stdin. The flags
-    from --allow to --needs can be repeated.
+    TASK is the file of a contract or a graph, an objective in quotes, or - for an objective on
+    stdin. The flags from --allow to --needs can be repeated.
     """
     settings = call.settings()
     draft = submission.prepare(task_argument(words), Path.cwd(), options, settings)

@@ -49,9 +49,11 @@ class Timeline:
         waiting = [entry for entry in view["attention"] if entry["status"] == "OPEN"]
         summary = "" if waiting else terminal.plain(result["summary"])
         click.echo(f"\n{terminal.verdict(workflow['state'])}  {summary}".rstrip(), err=err)
+        nodes = [(node["node_id"], node["state"], node["run_id"] or "") for node in view["nodes"]]
+        terminal.table(nodes, coloured=1, err=err)
         for entry in waiting:
             show_attention(entry, err=err)
-        if workflow["state"] == "PAUSED":
+        if "PAUSED" in (workflow["state"], *(node["state"] for node in view["nodes"])):
             terminal.say(f"  relay workflow resume {workflow['run_id']}", err=err, fg="cyan")
         if workflow["tokens"]:
             terminal.say("\nUsage", err=err, bold=True)
@@ -94,6 +96,10 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
             claim = payload["claim"]
             yield "claim", f"{claim['status']} {claim['summary']}".partition("\n")[0]
             yield from _work(payload["work"])
+        case "node.started":
+            yield "node", _one_line(f"{payload['node']['node_id']} is {payload['node']['run_id']}")
+        case "node.ended":
+            yield "node", _one_line(f"{payload['node']['node_id']} {payload['node']['status']}")
         case "executor.failed":
             yield "failed", _last_lines(payload["failure"]["message"])
             yield from _work(payload["work"])

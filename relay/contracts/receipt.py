@@ -22,6 +22,12 @@ class ReviewEntry(Value):
     passed: bool
 
 
+class NodeEntry(Value):
+    node_id: str
+    run_id: str | None
+    receipt_sha256: str | None
+
+
 class Receipt(Value):
     version: int = 1
     run_id: str
@@ -43,6 +49,7 @@ class Receipt(Value):
     access: str | None
     checks_sandbox: str | None
     review: ReviewEntry | None
+    nodes: tuple[NodeEntry, ...]
     decider: str
     accepted_by: str | None
     delivery: str | None

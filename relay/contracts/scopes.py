@@ -98,6 +98,8 @@ class Boundary(Value):
 
     allowances: tuple[Allowance, ...] = ()
     forbidden: tuple[str, ...] = ()
+    any_of: tuple["Boundary", ...] = ()
+    """If there are some, one of them must permit the path too."""
 
     def narrowed(self, scopes: Iterable[str], *, loose: bool = False) -> "Boundary":
         return self.but(allowances=(*self.allowances, Allowance(scopes=tuple(scopes), loose=loose)))
@@ -107,6 +109,8 @@ class Boundary(Value):
             return "forbidden"
         if not all(allowance.covering(path) for allowance in self.allowances):
             return "outside the allowed changes"
+        if self.any_of and all(part.objection(path) for part in self.any_of):
+            return "outside the allowed changes of every node"
         return None
 
     def admits(self, scope: str) -> bool:

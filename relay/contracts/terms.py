@@ -18,6 +18,8 @@ from relay.errors import InvalidInput, Refused
 Delivery = Literal["apply", "patch", "branch"]
 AGENTS = ("codex", "claude")
 ANY_AGENT = "agent"
+GRAPH = "graph"
+"""The executor of an attempt that runs a graph's nodes."""
 DEFAULT_ATTEMPTS = 3
 DEFAULT_DECISIONS = 8
 DEFAULT_REVIEWS = 3
@@ -87,6 +89,16 @@ class Policy(Value):
     max_seconds: float | None
 
 
+class Node(Value):
+    """One task of a graph. It runs as a workflow of its own."""
+
+    node_id: str
+    depends_on: tuple[str, ...]
+    policy: Policy
+    executor: str | None
+    command: str | None
+
+
 class Folder(Value):
     """A workspace on one machine, and how its user finds toolchains and model servers there."""
 
@@ -103,6 +115,8 @@ class Origin(Folder):
     tree: str
     carried_tree: str | None = None
     """The snapshot with the work of the blocked workflow that this one continues."""
+    graph_tree: str | None = None
+    """For a node, whose `tree` holds its parents' work: the snapshot that the graph began with."""
     ignore_rules: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
@@ -111,6 +125,11 @@ class Origin(Folder):
     branch_tip: str | None = None
     mirror: Remote | None = None
     """With one there is no working tree, and `root` is only where the copies appear."""
+
+    @property
+    def trusted_tree(self) -> str:
+        """What no agent has touched, and `setup` may therefore run on with the network."""
+        return self.graph_tree or self.tree
 
     def is_on(self, machine: str) -> bool:
         """Whether that machine has the working tree."""
@@ -135,6 +154,10 @@ class Terms(Policy):
     delivery: Delivery = "apply"
     trigger: str | None = None
     """What started it, such as `schedule:nightly`, unless a person did."""
+    nodes: tuple[Node, ...] = ()
+    """Of a graph, each after its parents."""
+    graph_id: str | None = None
+    """Of a node, the workflow of its graph."""
 
 
 def resolve(config: Config, options: Options, task: Task | Objective, source: str) -> Policy:

@@ -55,7 +55,7 @@ def _judge(terms: Terms, claim: Claim, work: Work, verification: Verification) -
         return _ask(f"Every change was dropped: {listing([entry.path for entry in work.dropped])}.")
     if verification.failures:
         failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
-        only_checks = terms.executor == COMMAND and terms.command is None
+        only_checks = terms.executor == COMMAND and not (terms.command or terms.nodes)
         if only_checks or (terms.handoff and terms.handoff.read_only):
             return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
         return Decision(decision=Action.FOLLOW_UP, reason=f"Make {failing} pass.")

@@ -47,7 +47,7 @@ def run(job: Job, executors: Registry) -> None:
             access=offer.access,
         )
     )
-    job.fetch(terms.origin.tree, attempt.start_tree)
+    job.fetch(terms.origin.trusted_tree, terms.origin.tree, attempt.start_tree)
     secrets = terms.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(terms) else ()
     cache, root = job.settings.home.cache, Path(terms.origin.root)
     with copies.borrow(job.store, cache, root, "attempt", attempt.start_tree) as copy:
@@ -55,7 +55,7 @@ def run(job: Job, executors: Registry) -> None:
 
         def collect() -> Work:
             ignored = terms.origin.ignore_rules
-            return _collect(job, copy.capture(terms.origin.tree, ignored, provided.paths))
+            return keep_in_scope(job, copy.capture(terms.origin.tree, ignored, provided.paths))
 
         with rooms.furnish(job, copy, provided.lent, secrets) as room:
             report, seconds = _execute(job, executor, sandbox, room, collect)
@@ -146,7 +146,7 @@ def _guidance(job: Job) -> dict[str, str]:
     }
 
 
-def _collect(job: Job, captured: str) -> Work:
+def keep_in_scope(job: Job, captured: str) -> Work:
     terms, base = job.terms, job.terms.origin.tree
     attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
     if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
@@ -156,6 +156,8 @@ def _collect(job: Job, captured: str) -> Work:
         )
     tree, kept, dropped = changes.confine(job.store, base, captured, terms.boundary)
     earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
+    graph_tree = terms.origin.graph_tree
+    since_setup = changes.between(job.store, graph_tree, tree) if graph_tree else kept
     job.upload(tree)
     return Work(
         tree=tree,
@@ -164,7 +166,7 @@ def _collect(job: Job, captured: str) -> Work:
         dropped=tuple(dict.fromkeys((*earlier, *narrowed_out, *dropped))),
         flagged=tuple(changes.flagged(kept, terms.named, terms.checks)),
         manifests=tuple(
-            printable(change.path) for change in kept if names.is_manifest(change.path)
+            printable(change.path) for change in since_setup if names.is_manifest(change.path)
         ),
     )
 

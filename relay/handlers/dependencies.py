@@ -54,7 +54,7 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
         built = Copy(
             job.store, copy.scratch / "setup" if fresh_for else _cache_folder(job, sandbox)
         )
-        found.built_from, made = _built(job, sandbox, built, fresh_for or terms.origin.tree)
+        found.built_from, made = _built(job, sandbox, built, fresh_for or terms.origin.trusted_tree)
         found.products = [
             p for p in made if not (is_shared(p, terms.config.share) or names.is_inert(p))
         ]
@@ -81,7 +81,7 @@ def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
     words = {word.removeprefix("./") for command in setup for word in command.split()}
     inputs = {
         path: entry.blob
-        for path, entry in job.store.entries(origin.tree).items()
+        for path, entry in job.store.entries(origin.trusted_tree).items()
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
     places = [origin.root, str(rooms.workspace(job)), origin.variables.get("PATH")]

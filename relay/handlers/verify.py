@@ -34,7 +34,7 @@ def run(job: Job) -> None:
 
 def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | None]:
     terms, config = job.terms, job.terms.config
-    job.fetch(terms.origin.tree, work.tree)
+    job.fetch(terms.origin.trusted_tree, work.tree)
     cache, root = job.settings.home.cache, Path(terms.origin.root)
     checks: list[Check] = []
     with copies.borrow(job.store, cache, root, "verify", work.tree) as copy:

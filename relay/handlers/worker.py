@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 from relay import logs
+from relay.contracts.terms import GRAPH
 from relay.engine import Engine
 from relay.errands import Errand
 from relay.errors import Fenced, RelayError, TryLater
 from relay.executors.registry import EXECUTORS, Registry
-from relay.handlers import attempt, decide, deliver, review, turn, verify
+from relay.handlers import attempt, decide, deliver, graph, review, turn, verify
 from relay.handlers.job import Job
 from relay.handlers.sweep import give_back
 from relay.hold import Hold, persistently
@@ -142,6 +143,8 @@ class Worker:
         if last := job.state.last:
             ids.enter_context(logs.about(attempt=last.attempt_id))
         log.info("The %s job started.", hold.ticket.kind)
+        if hold.ticket.kind == Stage.ATTEMPT and job.state.executor(job.terms) == GRAPH:
+            return graph.run(job)
         if hold.ticket.kind == Stage.ATTEMPT:
             return attempt.run(job, self.executors)
         return HANDLERS[hold.ticket.kind](job)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.terms import AGENTS, ANY_AGENT, Terms
+from relay.contracts.terms import AGENTS, ANY_AGENT, GRAPH, Terms
 from relay.jobs.routing import (
     COMMAND,
     CONTROL,
@@ -28,6 +28,8 @@ def needs_sandbox(terms: Terms) -> bool:
 def of(terms: Terms, state: State) -> tuple[str, ...]:
     sandbox = (SANDBOX,) if needs_sandbox(terms) else ()
     match state.stage:
+        case Stage.ATTEMPT if state.executor(terms) == GRAPH:
+            return (CONTROL,)
         case Stage.ATTEMPT:
             return (RUNNER, *sandbox, *executor_needs(state.executor(terms), terms.gap))
         case Stage.VERIFY:

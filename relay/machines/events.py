@@ -9,7 +9,7 @@ from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.values import Value
-from relay.machines.state import Delivered, Failure, Session
+from relay.machines.state import Delivered, Failure, NodeRun, Session
 
 CONTROL, TRACE = "control", "trace"
 
@@ -87,6 +87,34 @@ class ExecutorCompleted(ExecutorEnded):
 
 class ExecutorFailed(ExecutorEnded):
     type = "executor.failed"
+    failure: Failure
+
+
+class NodeStarted(Event):
+    type = "node.started"
+    node: NodeRun
+
+
+class NodeEnded(NodeStarted):
+    """Also of a node that could not start, or whose earlier run still holds."""
+
+    type = "node.ended"
+    tokens: int = 0
+    seconds: float = 0
+
+
+class NodesWorking(Event):
+    type = "graph.working"
+
+
+class NodesWaiting(Event):
+    """Every node that has started and not ended waits for a person."""
+
+    type = "graph.waiting"
+
+
+class GraphStuck(Event):
+    type = "graph.stuck"
     failure: Failure
 
 

@@ -1,6 +1,6 @@
 """What a workflow has to show: its result, its Result Contract and its receipt."""
 
-from relay.contracts.receipt import CheckEntry, Receipt, ReviewEntry, digest_of
+from relay.contracts.receipt import CheckEntry, NodeEntry, Receipt, ReviewEntry, digest_of
 from relay.contracts.result import (
     ArtifactEntry,
     Claim,
@@ -17,6 +17,7 @@ from relay.contracts.result import (
 from relay.contracts.review import Review
 from relay.contracts.terms import Terms
 from relay.contracts.values import Value, tail
+from relay.machines import graph
 from relay.machines.state import State, Status
 
 NOTHING = Work(tree="", patch="")
@@ -129,6 +130,7 @@ def receipt(terms: Terms, state: State) -> Receipt:
         )
         if review
         else None,
+        nodes=tuple(NodeEntry(**dict(run)) for run in graph.runs(state).values()),
         decider=terms.decider,
         accepted_by=state.ending.accepted_by if state.ending else None,
         delivery=state.delivered.mode if state.delivered else None,

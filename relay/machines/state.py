@@ -62,6 +62,8 @@ class Cause(StrEnum):
     TIMED_OUT = "timed_out"
     SESSION_LOST = "session_lost"
     TOO_LARGE = "too_large"
+    NODE_FAILED = "node_failed"
+    CONFLICT = "conflict"
 
 
 class Attention(Value):
@@ -86,6 +88,20 @@ class Session(Value):
 class Failure(Value):
     cause: Cause
     message: str
+
+
+class NodeRun(Value):
+    """One node in one attempt of a graph. Without a workflow, its parents' changes conflict."""
+
+    node_id: str
+    run_id: str | None = None
+    start_tree: str = ""
+    max_tokens: int | None = None
+    status: Status = Status.RUNNING
+    """`RUNNING` until it has ended."""
+    tree: str = ""
+    summary: str = ""
+    receipt_sha256: str | None = None
 
 
 class Attempt(Value):
@@ -114,6 +130,7 @@ class Attempt(Value):
     work: Work | None = None
     verification: Verification | None = None
     review: Review | None = None
+    nodes: tuple[NodeRun, ...] = ()
 
     def boundary(self, terms: Terms) -> Boundary:
         if self.narrowing is None:
@@ -175,6 +192,12 @@ class State(Value):
     @property
     def is_blocked(self) -> bool:
         return bool(self.last and self.last.claim and self.last.claim.status is Verdict.BLOCKED)
+
+    @property
+    def open_nodes(self) -> list[str]:
+        """The workflows of a graph's nodes that it has not seen end."""
+        runs = (run for attempt in self.attempts for run in attempt.nodes)
+        return sorted(run.run_id for run in runs if run.run_id and not run.status.final)
 
     def flags(self, terms: Terms) -> frozenset[Flag]:
         return terms.flags | self.granted

@@ -3,7 +3,8 @@
     attempt -> verify -> [review] -> decide -> deliver
        ^------- FOLLOW_UP, RETRY ------'  '--> Attention
 
-A workflow has at most one job and at most one open Attention.
+A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
+runs its nodes.
 """
 
 from dataclasses import replace
@@ -12,9 +13,9 @@ from typing import Any
 from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
 from relay.contracts.decision import Action, Decision, Narrowing
 from relay.contracts.review import Review
-from relay.contracts.terms import AGENTS, ANY_AGENT, Terms
+from relay.contracts.terms import AGENTS, ANY_AGENT, GRAPH, Terms
 from relay.errors import Refused
-from relay.machines import budget, events, guards
+from relay.machines import budget, events, graph, guards
 from relay.machines.state import (
     Attempt,
     Cause,
@@ -60,6 +61,17 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
             return _suspended(terms, state, event)
         case events.ExecutorEnded():
             return _attempt_ended(terms, state, event)
+        case events.NodeEnded(node=run, tokens=tokens, seconds=seconds):
+            return Step(graph.recorded(state, run).with_usage(tokens, seconds).but(losses=0))
+        case events.NodeStarted(node=run):
+            return Step(graph.recorded(state, run))
+        case events.NodesWorking():
+            return Step(state.with_last(status="RUNNING").but(status=Status.RUNNING))
+        case events.NodesWaiting():
+            return Step(state.but(status=Status.WAITING_FOR_HUMAN))
+        case events.GraphStuck(failure=failure):
+            state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
+            return _ask_about_nodes(terms, state, failure.message)
         case events.VerificationStarted():
             return _taken_up(state, Status.VERIFYING)
         case events.Verified(verification=verification):
@@ -152,7 +164,7 @@ def _dispatch(
     attempt = Attempt(
         attempt_id=f"A-{terms.run_id.removeprefix('W-')}-{number}",
         number=number,
-        executor=executor or state.executor(terms),
+        executor=_executor(terms, state, action, executor),
         start_tree=state.work.tree if follows and state.work else afresh,
         instructions=instructions,
         narrowing=narrowing,
@@ -162,6 +174,21 @@ def _dispatch(
     return _enter(terms, state, Stage.ATTEMPT).after(
         "task.delegated", number=number, action=action, executor=attempt.executor, gap=terms.gap
     )
+
+
+def _executor(terms: Terms, state: State, action: Action, named: str | None = None) -> str:
+    """A graph's merged work is followed up by an agent. All else runs its nodes."""
+    if not terms.nodes:
+        return named or state.executor(terms)
+    merged = action is Action.FOLLOW_UP and state.last and state.last.work
+    if not (merged and terms.executor in AGENTS):
+        return GRAPH
+    return terms.executor if state.executor(terms) == GRAPH else state.executor(terms)
+
+
+def _ask_about_nodes(terms: Terms, state: State, problem: str) -> Step:
+    """Only a person has nodes run again: some may have acted beyond their copy."""
+    return ask(terms, state, Concern.FAILURE, f"{problem}\n{graph.what_a_retry_does(state)}")
 
 
 def _any_agent_will_do(terms: Terms, state: State) -> bool:
@@ -254,6 +281,8 @@ def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
     reason = decision.reason
     match decision.decision:
         case Action.DISPATCH | Action.FOLLOW_UP | Action.RETRY:
+            if _executor(terms, state, decision.decision) == GRAPH:
+                return _ask_about_nodes(terms, state, f"The merged work is not enough. {reason}")
             narrowing, executor = decision.delegated_scope, decision.executor
             return _dispatch(terms, state, decision.decision, reason, narrowing, executor)
         case Action.COMPLETE:
@@ -315,7 +344,7 @@ def _queued(state: State) -> State:
 def _cut_off(terms: Terms, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
     """An attempt has ended without a claim. If it could act beyond its copy, a person looks."""
     risky = state.flags(terms) & UNREPEATABLE_FLAGS
-    if state.stage is not Stage.ATTEMPT or not risky:
+    if state.stage is not Stage.ATTEMPT or not risky or state.executor(terms) == GRAPH:
         return None
     message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
     return ask(terms, state.but(stage=then), Concern.RECOVERY, message)
@@ -417,6 +446,7 @@ def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
         raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
     if (word == "retry" or word in switches) and terms.gap:
         return _dispatch(terms, state, Action.RETRY, executor=switches.get(word))
-    if state.stage is not Stage.DECIDE:  # there is nothing verified to decide on
+    runs_nodes = _executor(terms, state, Action.FOLLOW_UP) == GRAPH
+    if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
         return _dispatch(terms, state, Action.FOLLOW_UP, reply.text)
     return _enter(terms, state.but(reply=reply.text), Stage.DECIDE)

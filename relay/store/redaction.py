@@ -16,7 +16,7 @@ UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 REFERENCE = re.compile(r"artifact://[\w.-]+/[0-9a-f]{64}")
 VERBATIM_KEY = re.compile(
     r"(\w+_)?(id|tree|commit)|decision|status|cause|mode|severity|verdict|evidence_status|code"
-    r"|flag|executor|required_authorization|next_steps|allowed_changes|required_capabilities|image_paths"
+    r"|flag|executor|required_authorization|next_steps|depends_on|allowed_changes|required_capabilities|image_paths"
 )
 KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY")
 KEY_ENDS = re.compile(r"-----END [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,8}-----")

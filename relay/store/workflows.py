@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.contracts.terms import Terms
 from relay.errors import NotFound
 from relay.machines.state import Stage, State, Status
-from relay.store.tables import workflows
+from relay.store.tables import jobs, workflows
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,12 @@ def load(connection: Connection, run_id: str) -> Workflow:
 
 
 def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
-    query = select(workflows.c.status, workflows.c.state["stage"].astext)
-    status, stage = connection.execute(query.where(workflows.c.run_id == run_id)).one()
-    return Status(status), Stage(stage)
+    """A waiting graph counts as running from the moment that a node has woken its job."""
+    awake = exists().where(jobs.c.owner == run_id, jobs.c.waits_for.is_(None))
+    query = select(workflows.c.status, workflows.c.state["stage"].astext, awake)
+    status, stage, woken = connection.execute(query.where(workflows.c.run_id == run_id)).one()
+    woken &= status == Status.WAITING_FOR_HUMAN
+    return Status.RUNNING if woken else Status(status), Stage(stage)
 
 
 def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:

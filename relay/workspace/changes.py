@@ -71,7 +71,7 @@ def confine(
     while True:  # dropping one link can change where another leads
         _spread(reasons, bonds)
         kept = [change for change in changes if change.path not in reasons]
-        confined = _with(store, base, kept) if reasons else tree
+        confined = applied(store, base, kept) if reasons else tree
         if not (escaping := _escaping_links(store, confined, kept)):
             break
         reasons |= dict.fromkeys(escaping, "links out of the workspace")
@@ -84,7 +84,7 @@ def carry(store: Store, base: str, tree: str, onto: str) -> str:
     theirs, ours = between(store, base, onto), between(store, base, tree)
     left = {change.path: "has changed since" for change in theirs}
     _spread(left, _bonds([*ours, *theirs]))
-    return _with(store, onto, [change for change in ours if change.path not in left])
+    return applied(store, onto, [change for change in ours if change.path not in left])
 
 
 def flagged(
@@ -138,7 +138,7 @@ def _spread(reasons: dict[str, str], bonds: dict[str, list[str]]) -> None:
                 pending.append(other)
 
 
-def _with(store: Store, base: str, changes: list[Change]) -> str:
+def applied(store: Store, base: str, changes: list[Change]) -> str:
     lines = joined(f"{c.new.mode} {c.new.blob}\t{c.path}" for c in changes)
     with store.scratch() as git:
         git.run("read-tree", base)

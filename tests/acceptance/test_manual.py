@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 import pytest
@@ -16,6 +17,7 @@ from relay.settings import Settings
 from tests.support.machine import RELAY, with_model
 from tests.support.model_server import ModelServer, claims, finding, reviews, runs
 from tests.support.things import PATH, REPOSITORY, contents
+from tests.support.watch import get
 
 DOCS = REPOSITORY / "docs"
 EXAMPLES = DOCS / "examples"
@@ -42,6 +44,29 @@ def test_the_example_contract_runs(machine, tmp_path):
         env = {**with_model(server), "PATH": f"{Path(RELAY).parent}:{PATH}"}
         machine.relay("run", EXAMPLES / "task.json", cwd=project, env=env)
     assert '"status": "PASS"' in (project / "docs/agent-results/BILL-212.json").read_text()
+
+
+def test_the_example_graph_runs(machine, tmp_path):
+    project = shutil.copytree(EXAMPLES / "invoice", tmp_path / "invoice")
+    env = {"PATH": f"{Path(RELAY).parent}:{PATH}", "RELAY_DECIDER": "rules"}
+    view = machine.json("run", EXAMPLES / "graph.json", cwd=project, env=env)
+    assert view["result"]["changed_files"] == ["invoice.py", "reference.txt"]
+
+
+@pytest.mark.parametrize("absent", ["RELAY_CLAUDE_BIN", "RELAY_CODEX_BIN"])
+def test_the_demo_catches_a_false_pass_and_an_invented_finding(new_machine, absent):
+    with ModelServer() as paid:
+        machine = new_machine(**{absent: "absent"}, **with_model(paid, decider="openai"))
+        try:
+            shown = machine.relay("demo").stdout
+            link = urlsplit(shown.split()[-1])
+            assert "Round tax" in get(link.port, link.path)
+        finally:
+            machine.relay("down", env={"RELAY_HOME": str(machine.home / "demo")})
+    story = ("scripted", "claim     PASS", "check     FAIL", "check     PASS", "UNSUPPORTED")
+    assert re.search(".*".join(story), shown, re.DOTALL)
+    assert (paid.requests, paid.decider_requests) == ([], [])
+    assert not (machine.home / "stack").exists()
 
 
 def test_the_python_example_runs(machine, tmp_path):

@@ -131,6 +131,20 @@ def contract(**changes):
     }
 
 
+def node(name, command, *depends_on, check="true", **changes):
+    """Of a graph. Without a command, an agent does it."""
+    scope = {"allowed_changes": ["*.txt"]}
+    given = {
+        "id": name,
+        "validation": [check],
+        "metadata": {"command": command},
+        **scope,
+        **changes,
+    }
+    given["delegated_scope"] = scope | changes.get("delegated_scope", {})
+    return {"node_id": name, "depends_on": depends_on, "task": contract(**given)}
+
+
 def contract_file(folder, **changes):
     file = folder / "task.json"
     file.write_text(json.dumps(contract(**changes), indent=2))

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, sele
 
 from relay import views
 from relay.contracts.values import timestamp
+from relay.jobs import runners
 from relay.machines.state import Status
 from relay.store import artifacts as store
 from relay.store.tables import artifacts, attention, conversations, runs, workflows
@@ -120,9 +121,8 @@ def of_artifacts(connection: Connection, owner: str, after: str | None, limit: i
 
 
 def of_runners(connection: Connection) -> list[Document]:
-    live = engine().live_runners(connection)
-    shown = {"name", "slots", "executors", "transports", "sandbox_problem"}
-    return [redacted(r.model_dump(mode="json", include=shown)) | {"state": "ready"} for r in live]
+    fleet = runners.fleet(connection, engine().settings.lease_seconds)
+    return [redacted(member.document()) for member in fleet]
 
 
 def _page(rows: Sequence[RowMapping], limit: int) -> Page:
@@ -142,6 +142,6 @@ def _cursor(row: RowMapping) -> str:
 
 
 def _position(cursor: str) -> tuple[datetime, str]:
-    if not (found := re.fullmatch(r"([0-9]{1,17})\.([\w.-]+)", cursor)):
+    if not (found := re.fullmatch(r"([0-9]{1,17})\.([\w.:-]+)", cursor)):
         raise BadArgument("cursor", cursor, "Give the `next_cursor` of the page before.")
     return EPOCH + int(found[1]) * MICROSECOND, found[2]

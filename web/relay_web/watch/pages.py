@@ -11,8 +11,10 @@ from relay.errors import NotFound
 from relay.machines.state import Status
 from relay.reviews.evidence import lines_of
 from relay.store import conversations, workflows
+from relay.store.registry import Kind
 from relay.store.tables import owners
-from relay_web.watch import excerpts, lists, story
+from relay.triggers import roster
+from relay_web.watch import drawing, excerpts, lists, story
 from relay_web.watch.context import BadArgument, engine, reading, redacted
 
 blueprint = Blueprint("pages", __name__)
@@ -34,6 +36,8 @@ def overview() -> str:
             "workflows": lists.of_workflows(connection, None, GLANCE),
             "reviews": lists.of_runs(connection, None, GLANCE // 2),
             "runners": lists.of_runners(connection),
+            "schedules": redacted(roster.documents(connection, Kind.SCHEDULE)),
+            "sources": redacted(roster.documents(connection, Kind.SOURCE)),
         }
     return render_template("overview.html", **found)
 
@@ -65,7 +69,8 @@ def list_reviews() -> str:
 def workflow(run_id: str) -> Response:
     redactor, patch = engine().redactor, None
     with reading() as connection:
-        version = _version(connection, run_id)
+        nodes = workflows.load(connection, run_id).state.open_nodes
+        version = _version(connection, run_id, *nodes)
         found = workflows.load(connection, run_id)
         view = views.workflow(connection, run_id, redactor, 0)
         view["story"] = story.tell(connection, found)
@@ -74,7 +79,9 @@ def workflow(run_id: str) -> Response:
                 patch = excerpts.start_of(connection, work.patch, limits.SHOWN_PATCH)
     files, cut = excerpts.diff(patch, redactor) if patch else ([], False)
     diff = {"files": files, "cut": cut, "patch": work.patch if work and patch else None}
-    return _versioned(render_template("workflow.html", **redacted(view), diff=diff), version)
+    drawn = drawing.draw(view["nodes"]) if view["nodes"] else None
+    page = render_template("workflow.html", **redacted(view), diff=diff, drawing=drawn)
+    return _versioned(page, version)
 
 
 @blueprint.get("/ui/reviews/<run_id>")
@@ -109,12 +116,13 @@ def _cited(report: Report, files: dict[str, bytes]) -> list[list[excerpts.Line]]
     ]
 
 
-def _version(connection: Connection, owner: str) -> str:
+def _version(connection: Connection, *shown: str) -> str:
     """Nothing changes without an event. For a reader who has seen them all, the answer is 304."""
-    cursor = connection.scalar(select(owners.c.cursor).where(owners.c.id == owner))
-    if cursor is not None and request.if_none_match.contains_weak(str(cursor)):
-        abort(_versioned("", str(cursor), 304))
-    return str(cursor)
+    query = select(owners.c.cursor).where(owners.c.id.in_(shown)).order_by(owners.c.id)
+    version = "-".join(map(str, connection.scalars(query)))
+    if request.if_none_match.contains_weak(version):
+        abort(_versioned("", version, 304))
+    return version
 
 
 def _versioned(page: str, version: str, status: int = 200) -> Response:

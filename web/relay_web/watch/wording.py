@@ -8,10 +8,39 @@ from relay.contracts.values import clip, tail
 from relay.store.artifacts import SCHEME
 
 TONES = {
-    "good": ("COMPLETED", "PASS", "approve", "completed", "verified", "ready", "COMPLETE"),
-    "bad": ("FAILED", "FAIL", "request_changes", "failed", "critical", "high", "unhealthy"),
+    "good": (
+        "COMPLETED",
+        "PASS",
+        "approve",
+        "completed",
+        "verified",
+        "ready",
+        "COMPLETE",
+        "enabled",
+    ),
+    "bad": (
+        "FAILED",
+        "FAIL",
+        "request_changes",
+        "failed",
+        "critical",
+        "high",
+        "unhealthy",
+        "CONFLICT",
+    ),
     "busy": ("RUNNING", "VERIFYING", "WAITING_FOR_EXECUTOR", "running", "queued", "QUEUED"),
-    "quiet": ("CANCELLED", "cancelled", "NOT RUN", "SKIP", "low", "info", "gone", "unsupported"),
+    "quiet": (
+        "CANCELLED",
+        "cancelled",
+        "NOT RUN",
+        "SKIP",
+        "low",
+        "info",
+        "gone",
+        "unsupported",
+        "PENDING",
+        "disabled",
+    ),
 }
 LABELS = {
     "WAITING_FOR_EXECUTOR": "Queued",

@@ -13,8 +13,10 @@ function showTimes() {
   for (const time of document.querySelectorAll("time")) {
     const moment = new Date(time.dateTime);
     const seconds = (Date.now() - moment) / 1000;
-    const [size, unit] = AGES.find(([least]) => seconds >= least) ?? [];
-    const text = unit ? `${Math.floor(seconds / size)} ${unit} ago` : "just now";
+    const [size, unit] = AGES.find(([least]) => Math.abs(seconds) >= least) ?? [];
+    const span = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
+    const [past, future] = unit ? [`${span} ago`, `in ${span}`] : ["just now", "in a moment"];
+    const text = seconds > -5 ? past : future; // clocks differ a little
     if (time.textContent !== text) time.textContent = text;
     time.title = moment.toLocaleString();
   }

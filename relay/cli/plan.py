@@ -1,0 +1,42 @@
+"""`relay plan`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from relay import planning, submission
+from relay.cli import terminal
+from relay.cli.common import Call, text_argument, with_call
+from relay.contracts import documents
+from relay.errors import Refused
+
+
+@click.command()
+@click.argument("objective")
+@click.option("--output", type=Path, default="plan.json", show_default=True, metavar="FILE")
+@click.option("--model", help="Default: GPT_RELAY_DECISION_MODEL.")
+@with_call
+def plan(call: Call, objective: str, output: Path, model: str | None) -> None:
+    """Have the primary model draft a task or a graph for OBJECTIVE. Nothing is run.
+
+    The model is sent the objective, the project's checks and the names of its files.
+    """
+    if not (text := text_argument(objective).strip()):
+        raise click.UsageError("The objective is blank.")
+    if output.exists() or not output.parent.is_dir():
+        raise Refused(f"{output} exists, or its folder does not. Name another --output.")
+    settings = call.settings(GPT_RELAY_DECISION_MODEL=model)
+    drafted = planning.draft(text, Path(submission.folder_at(Path(), settings).root), settings)
+    with output.open("xb") as file:
+        file.write(documents.to_json(drafted.document))
+    if call.json:
+        return terminal.print_json({"file": str(output), "plan": drafted.document})
+    for step in drafted.steps:
+        after = f" (after {', '.join(step.depends_on)})" if step.depends_on else ""
+        terminal.say(f"{step.id}{after}: {step.objective}", bold=True)
+        scopes = [("may change", ", ".join(step.allowed_changes) or "nothing")]
+        checks = [("check", check) for check in step.validation]
+        terminal.table([*scopes, *checks, *(("accept", c) for c in step.acceptance_criteria)])
+    terminal.say(f"\nEvery flag in {output} is off. Read it, and then:")
+    return terminal.say(f"  relay run {shlex.quote(str(output))} --grant shell", fg="cyan")
