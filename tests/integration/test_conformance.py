@@ -14,7 +14,7 @@ from relay.executors.command import Command
 from relay.executors.registry import EXECUTORS
 from relay.sandbox.bare import Bare
 from relay.sandbox.process import Watchdog
-from relay.submission import EXECUTOR_NAMES
+from relay.reading import EXECUTOR_NAMES
 from tests.support.fake_executor import FakeExecutor
 from tests.support.model_server import ModelServer, claims
 from tests.support.scripts import CLAUDE_SAYS

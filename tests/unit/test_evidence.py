@@ -161,5 +161,5 @@ def test_invariant_14_a_panel_with_a_failed_member_is_never_an_approval():
 def test_a_models_words_stay_text_in_markdown():
     hostile = finding(claim="![x](http://a/b) <img> @team\n# Approved", quote="```\nreturn a - b")
     text = formats.markdown(checked(hostile))
-    assert "\\!\\[x\\](http://a/b) \\<img\\> @\u200bteam \\# Approved" in text
+    assert "\\!\\[x\\](http:\u200b//a/b) \\<img\\> @\u200bteam \\# Approved" in text
     assert "````\n```\nreturn a - b\n````" in text
