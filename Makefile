@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
 PINS := pyproject.toml deploy/constraints.txt
 
-.PHONY: quickstart test check bench
+.PHONY: quickstart test check chaos bench
 
 quickstart: .venv/runtime.done
 	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
@@ -17,7 +17,13 @@ check: .venv/check.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/test.done
+chaos: .venv/test.done
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/test.done .venv/bench.done
+	$(BIN)/python -m tests.benchmarks.peers
+	$(BIN)/python -m tests.benchmarks.trace_inserts
+	$(BIN)/python -m tests.benchmarks.loud_agent
 	$(BIN)/python -m tests.benchmarks.warm_run
 	$(BIN)/python -m tests.benchmarks.watch_history
 	$(BIN)/python -m tests.benchmarks.waiting_attempts

@@ -13,6 +13,7 @@ from relay import subjects
 from relay.contracts.channel import NOTICE, Channel, News
 from relay.contracts.terms import Terms
 from relay.contracts.values import clip
+from relay.errors import Fenced
 from relay.jobs import outbox, routing, runners
 from relay.jobs.doorbell import Doorbell
 from relay.jobs.leases import Leases, connect
@@ -121,9 +122,13 @@ class Engine:
         """Apply what a job's holder reports. Raises Fenced, changing nothing, if it is stale."""
         identity = _key(ticket.job_id, ticket.generation, event.type, key or repr(event))
         with self.transaction(ticket.owner) as transaction:
-            if not log.seen(transaction.connection, ticket.owner, identity):  # else: in doubt
+            try:
                 outbox.fence(transaction.connection, ticket)
-                self.advance(transaction, event, ticket.worker, identity, ticket.generation)
+            except Fenced:
+                if log.seen(transaction.connection, ticket.owner, identity):
+                    return  # this very report ended the job, by a commit that was in doubt
+                raise
+            self.advance(transaction, event, ticket.worker, identity, ticket.generation)
 
     def trace(
         self, ticket: Ticket, attempt_id: str, first: int, batch: Sequence[events.Progress]
@@ -145,8 +150,7 @@ class Engine:
             for number, event in enumerate(batch, start=first)
         ]
         with self.fenced(ticket) as connection:
-            if not log.seen(connection, ticket.owner, entries[0].idempotency_key):
-                log.append(connection, ticket.owner, entries)
+            log.append(connection, ticket.owner, entries)
 
     @contextmanager
     def fenced(self, ticket: Ticket) -> Iterator[Connection]:
@@ -174,12 +178,10 @@ class Engine:
     ) -> None:
         """Store the event and do what follows from it, unless its key has been seen."""
         connection, subject = transaction.connection, transaction.subject
-        if log.seen(connection, subject.id, key):
-            return
         payload = self.redactor.json(event.model_dump(mode="json"))
         entry = log.Entry(event.type, event.lane, source, key, payload, generation=generation)
-        log.append(connection, subject.id, [subject.place(entry)])
-        if event.lane != events.CONTROL:
+        is_new = log.append(connection, subject.id, [subject.place(entry)])
+        if not is_new or event.lane != events.CONTROL:
             return
         effects = subject.step(connection, event.model_validate(payload), self.redactor)
         notes = [
@@ -192,10 +194,10 @@ class Engine:
             log.append(connection, subject.id, [subject.place(note) for note in notes])
         if effects.cascade:
             self._cascade(transaction, effects.cascade, key)
-        if effects.halt or effects.job:
-            outbox.drop(connection, subject.id)
         if effects.job:
-            self._enqueue(transaction, effects.job, watched=generation is None)
+            self._enqueue(transaction, effects.job, source, watched=generation is None)
+        elif effects.halt:
+            outbox.drop(connection, subject.id)
         if effects.wakes:
             transaction.rings += outbox.wake(connection, subject.id)
         if effects.news:
@@ -234,16 +236,20 @@ class Engine:
                 )
                 transaction.rings += self.commission(transaction.connection, terms).rings
 
-    def _enqueue(self, transaction: Transaction, job: NewJob, *, watched: bool) -> None:
+    def _enqueue(
+        self, transaction: Transaction, job: NewJob, source: str, *, watched: bool
+    ) -> None:
         """A person is told at once that no runner fits. Otherwise that is left to the sweep."""
         connection, subject = transaction.connection, transaction.subject
-        transaction.job_id = outbox.add(connection, subject.id, job.kind, job.needs, job.delay)
+        transaction.job_id = outbox.put(connection, subject.id, job.kind, job.needs, job.delay)
         live = self.live_runners(connection) if routing.RUNNER in job.needs else []
         if not (queues := routing.queues(job.needs, live)) and watched:
             missing = events.CapabilityMissing(reason=subject.explain(live))
             self.advance(transaction, missing, "relay", f"unmatched:{transaction.job_id}")
         elif not job.delay:
-            transaction.rings.append((job.kind, queues))
+            # A runner that has just ended a job looks for the next one unasked.
+            own = {r.queue for r in live if routing.worker_name(r.name) == source}
+            transaction.rings.append((job.kind, [queue for queue in queues if queue not in own]))
 
 
 def _key(*parts: object) -> str:

@@ -31,8 +31,10 @@ class Job(Hold):
             return found
 
         found, settings = hold.query(load), hold.settings
-        terms, known = found.terms, settings.environment()
-        hold.engine.redactor.learn(known.get(name, "") for name in terms.config.secrets.names)
+        terms = found.terms
+        if names := terms.config.secrets.names:
+            known = settings.environment()
+            hold.engine.redactor.learn(known.get(name, "") for name in names)
         if terms.origin.is_on(settings.home.machine_id):
             settings = settings.with_base_urls(terms.origin.base_urls)
         times = (found.created_at, found.updated_at)

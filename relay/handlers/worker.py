@@ -22,7 +22,8 @@ from relay.machines import events
 from relay.machines.conversation import TURN
 from relay.machines.errand import ERRAND
 from relay.machines.state import Stage
-from relay.store.database import DatabaseDown, NewerSchema, check_revision
+from relay.settings import Settings
+from relay.store.database import DatabaseDown, NewerSchema
 from relay.triggers.kinds import ERRANDS
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class Worker:
         """How often it has looked for a job."""
         self.busy = 0
         """How many jobs it is claiming or running."""
+        self._parsed = dict[str, str](), engine.settings
         self._counting = threading.Lock()
         self._keeper = keeper or Keeper(engine.database, engine.leases)
 
@@ -95,12 +97,7 @@ class Worker:
     def _claim(self, kinds: Collection[str], run_id: str | None) -> Ticket | None:
         try:
             with self.engine.database.begin() as connection:
-                ticket = outbox.claim(
-                    connection, kinds, self.offers, self.name, run_id, self.shunned
-                )
-                if ticket:
-                    check_revision(connection)
-                return ticket
+                return outbox.claim(connection, kinds, self.offers, self.name, run_id, self.shunned)
         except (DatabaseDown, NewerSchema) as error:  # a claim that did commit is swept up
             log.warning("%s", error)
             return None
@@ -109,9 +106,7 @@ class Worker:
         self, ticket: Ticket, stopped: Callable[[], bool], ids: ExitStack
     ) -> events.Event | None:
         try:
-            settings = self.engine.settings.current()
-            self.engine.redactor.learn_environment(settings.environment())
-            self._handle(Hold(self.engine, ticket, settings, stopped), ids)
+            self._handle(Hold(self.engine, ticket, self._settings(), stopped), ids)
         except Fenced:
             raise
         except TryLater as error:
@@ -124,6 +119,14 @@ class Worker:
             log.exception("The %s job failed.", ticket.kind)
             return self._blocked(ticket, f"The {ticket.kind} job failed in {self.name}: {error!r}")
         return None
+
+    def _settings(self) -> Settings:
+        """Parsed again only when a command has handed over new variables."""
+        environment, (known, settings) = self.engine.settings.environment(), self._parsed
+        if environment != known:
+            self.engine.redactor.learn_environment(environment)
+            self._parsed = environment, (settings := Settings.load(environment))
+        return settings
 
     def _blocked(self, ticket: Ticket, reason: str) -> events.Event | None:
         """Ctrl-C also reaches a job's `git`. A fault that is real will show on the next runner."""

@@ -51,8 +51,8 @@ class Doorbell:
     def ring(self, kind: str, queues: Sequence[str]) -> None:
         with self._lock:
             try:
-                producer = kombu.Producer(self._connection.default_channel)
                 for queue in queues:
+                    producer = kombu.Producer(self._connection.default_channel)
                     headers = {"lang": "py", "task": task_name(kind), "id": str(uuid.uuid4())}
                     producer.publish(((), {}, {}), routing_key=queue, headers=headers)
             except (RedisError, KombuError, OSError) as error:

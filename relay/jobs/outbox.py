@@ -4,10 +4,24 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Interval,
+    bindparam,
+    delete,
+    exists,
+    func,
+    or_,
+    select,
+    text,
+    update,
+)
+from sqlalchemy.dialects.postgresql import insert
 
 from relay.errors import Fenced
 from relay.machines.state import Status
+from relay.store.database import refuse_newer
 from relay.store.tables import conversations, jobs, owners, workflows
 
 UNCLAIMED = jobs.c.worker.is_(None)
@@ -33,17 +47,42 @@ class Backlog:
 
 
 TICKET = (jobs.c.job_id, jobs.c.generation, jobs.c.owner, jobs.c.kind, jobs.c.worker)
+# Every job runs these, and building a statement costs as much as running it.
+HELD = (jobs.c.job_id == bindparam("job")) & (jobs.c.generation == bindparam("held")) & ~UNCLAIMED
+FENCE = select(1).where(HELD).with_for_update()
+DROP = delete(jobs).where(jobs.c.owner == bindparam("owner"))
+NEW = insert(jobs).values(due_at=func.now() + bindparam("delay", type_=Interval))
+PUT = NEW.on_conflict_do_update(index_elements=["owner"], set_=dict(NEW.excluded)).returning(
+    jobs.c.job_id
+)
+WAKE = (
+    update(jobs)
+    .where(jobs.c.waits_for.contains(bindparam("awaited")))
+    .values(due_at=func.now(), waits_for=None)
+    .returning(jobs.c.kind, jobs.c.needs)
+)
+CLAIM = text("""
+    UPDATE jobs SET worker = :worker, generation = generation + 1, claimed_at = now()
+    WHERE job_id = (
+        SELECT job_id FROM jobs
+        WHERE worker IS NULL AND due_at <= now() AND kind = ANY(:kinds)
+            AND needs <@ CAST(:offers AS text[])
+            AND coalesce(owner = :owner, owner <> ALL(:shunned))
+        ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
+    )
+    RETURNING job_id, generation, owner, kind, worker, (SELECT version_num FROM relay_version)
+""")
 
 
-def add(connection: Connection, owner: str, kind: str, needs: Sequence[str], delay: float) -> int:
-    due_at = func.now() + timedelta(seconds=delay)
-    row = insert(jobs).values(owner=owner, kind=kind, needs=list(needs), due_at=due_at)
-    return int(connection.execute(row.returning(jobs.c.job_id)).scalar_one())
+def put(connection: Connection, owner: str, kind: str, needs: Sequence[str], delay: float) -> int:
+    """Give the owner its next job, which fences whoever is running the last."""
+    row = {"owner": owner, "kind": kind, "needs": list(needs), "delay": timedelta(seconds=delay)}
+    return int(connection.execute(PUT, row).scalar_one())
 
 
 def drop(connection: Connection, owner: str) -> None:
     """End the owner's job, which fences whoever is running it."""
-    connection.execute(delete(jobs).where(jobs.c.owner == owner))
+    connection.execute(DROP, {"owner": owner})
 
 
 def claim(
@@ -54,27 +93,18 @@ def claim(
     owner: str | None = None,
     shunned: Collection[str] = (),
 ) -> Ticket | None:
-    """Take the oldest due job that this worker can do."""
-    candidates = select(jobs.c.job_id).where(
-        DUE, jobs.c.kind.in_(kinds), jobs.c.needs.contained_by(list(offers))
-    )
-    if owner:
-        candidates = candidates.where(jobs.c.owner == owner)
-    elif shunned:
-        candidates = candidates.where(jobs.c.owner.not_in(shunned))
-    oldest = candidates.order_by(jobs.c.due_at).limit(1).with_for_update(skip_locked=True)
-    row = connection.execute(
-        update(jobs)
-        .where(jobs.c.job_id == oldest.scalar_subquery())
-        .values(worker=worker, generation=jobs.c.generation + 1, claimed_at=func.now())
-        .returning(*TICKET)
-    ).first()
-    return Ticket(*row) if row else None
+    """Take the oldest due job that this worker can do. Raises NewerSchema if it may take none."""
+    lists = {"kinds": list(map(str, kinds)), "offers": list(offers), "shunned": list(shunned)}
+    row = connection.execute(CLAIM, {**lists, "worker": worker, "owner": owner}).first()
+    if row is None:
+        return None
+    refuse_newer(row.version_num)
+    return Ticket(*row[:-1])
 
 
 def fence(connection: Connection, ticket: Ticket) -> None:
     """Let the transaction go on only if the ticket still holds. Lock the owner first."""
-    if connection.scalar(select(1).where(_held(ticket)).with_for_update()) is None:
+    if connection.scalar(FENCE, _of(ticket)) is None:
         raise Fenced(f"Job {ticket.job_id} is no longer generation {ticket.generation}'s.")
 
 
@@ -88,7 +118,7 @@ def requeue(
     due_at = jobs.c.due_at if delay is None else func.now() + timedelta(seconds=delay)
     values = {"worker": None, "claimed_at": None, "due_at": due_at}
     connection.execute(
-        update(jobs).where(_held(ticket)).values(waits_for=list(waits_for) or None, **values)
+        update(jobs).where(HELD).values(waits_for=list(waits_for) or None, **values), _of(ticket)
     )
 
 
@@ -97,9 +127,7 @@ def wake(connection: Connection, owner: str) -> list[tuple[str, list[str]]]:
 
     This is how a child tells its parent.
     """
-    waiting = update(jobs).where(jobs.c.waits_for.contains([owner]))
-    woken = waiting.values(due_at=func.now(), waits_for=None).returning(jobs.c.kind, jobs.c.needs)
-    return [(kind, needs) for kind, needs in connection.execute(woken)]
+    return [(kind, needs) for kind, needs in connection.execute(WAKE, {"awaited": [owner]})]
 
 
 def held_by(connection: Connection, workers: Collection[str]) -> set[Ticket]:
@@ -175,8 +203,8 @@ def has_work(connection: Connection, seconds: float) -> bool:
     return bool(connection.scalar(select(or_(select(jobs).exists(), *moved))))
 
 
-def _held(ticket: Ticket) -> ColumnElement[bool]:
-    return (jobs.c.job_id == ticket.job_id) & (jobs.c.generation == ticket.generation) & ~UNCLAIMED
+def _of(ticket: Ticket) -> dict[str, int]:
+    return {"job": ticket.job_id, "held": ticket.generation}
 
 
 def _tickets(connection: Connection, condition: ColumnElement[bool]) -> set[Ticket]:

@@ -4,9 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Select, Text, cast, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.jobs.routing import Runner, worker_name
@@ -74,8 +75,7 @@ def withdraw(connection: Connection, name: str) -> None:
 
 def live(connection: Connection, lease_seconds: float) -> list[Runner]:
     """Those that work may be given to. An unhealthy one is still rung, so that it can recover."""
-    query = select(runners.c.announcement).where(_alive(lease_seconds)).order_by(runners.c.name)
-    found = map(Runner.model_validate, connection.scalars(query))
+    found = map(_parsed, connection.scalars(_announcements(lease_seconds)))
     return [runner for runner in found if not runner.draining]
 
 
@@ -91,6 +91,18 @@ def fleet(connection: Connection, lease_seconds: float) -> list[Member]:
         state = _health(runner) if alive else Health.GONE
         members.append(Member(runner, state, in_use.get(worker_name(runner.name), 0), seen_at))
     return members
+
+
+@cache
+def _announcements(lease_seconds: float) -> Select[str]:
+    query = select(cast(runners.c.announcement, Text)).where(_alive(lease_seconds))
+    return query.order_by(runners.c.name)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(announcement: str) -> Runner:
+    """Every step that needs a runner reads them all, and they seldom change."""
+    return Runner.model_validate_json(announcement)
 
 
 def _health(runner: Runner) -> Health:

@@ -11,6 +11,7 @@ from relay.store.tables import artifacts, owners
 SCHEME = "artifact://"
 # Stored exactly, secrets and all, so no view serves them.
 PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer", "webhook"}
+PUT = insert(artifacts).on_conflict_do_nothing()
 
 
 class Pruned(NotFound):
@@ -27,17 +28,8 @@ def reference(owner: str, data: bytes) -> str:
 
 def put(connection: Connection, owner: str, kind: str, data: bytes) -> str:
     name = reference(owner, data)
-    connection.execute(
-        insert(artifacts)
-        .values(
-            owner=owner,
-            sha256=name.rpartition("/")[2],
-            kind=kind,
-            private=kind in PRIVATE_KINDS,
-            data=data,
-        )
-        .on_conflict_do_nothing()
-    )
+    row = {"owner": owner, "sha256": name.rpartition("/")[2], "kind": kind, "data": data}
+    connection.execute(PUT, {**row, "private": kind in PRIVATE_KINDS})
     return name
 
 

@@ -4,10 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from select import POLLIN, poll
 from typing import Any
 
 from sqlalchemy import Connection, create_engine, event, func, make_url, select, text
-from sqlalchemy.exc import DataError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import (
+    DataError,
+    DBAPIError,
+    DisconnectionError,
+    InterfaceError,
+    OperationalError,
+)
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from relay.errors import InvalidInput, Unavailable
@@ -46,11 +53,11 @@ class Database:
             parsed,
             pool_size=4,
             max_overflow=0,
-            pool_pre_ping=True,
             hide_parameters=True,
             connect_args=CONNECTION,
         )
         event.listen(self._pool, "connect", _limit_idleness)
+        event.listen(self._pool, "checkout", _discard_if_closed)
 
     @contextmanager
     def begin(self) -> Iterator[Connection]:
@@ -105,6 +112,11 @@ def check_revision(connection: Connection) -> None:
     _revision(connection)
 
 
+def refuse_newer(found: str | None) -> None:
+    if found and found > REVISION:
+        raise NewerSchema(f"The database has schema {found}, from a newer Relay. Upgrade this one.")
+
+
 def _is_outage(error: DBAPIError | PoolTimeout) -> bool:
     if isinstance(error, OperationalError | InterfaceError | PoolTimeout):
         return True
@@ -116,10 +128,17 @@ def _limit_idleness(connection: Any, _record: object) -> None:
     connection.commit()
 
 
+def _discard_if_closed(connection: Any, *_: object) -> None:
+    """Postgres says nothing to an idle connection but goodbye. Looking costs less than a ping."""
+    waiting = poll()
+    waiting.register(connection.fileno(), POLLIN)
+    if waiting.poll(0):
+        raise DisconnectionError
+
+
 def _revision(connection: Connection) -> str | None:
     if connection.scalar(text("SELECT to_regclass('relay_version')")) is None:
         return None
     found: str | None = connection.scalar(text("SELECT version_num FROM relay_version"))
-    if found and found > REVISION:
-        raise NewerSchema(f"The database has schema {found}, from a newer Relay. Upgrade this one.")
+    refuse_newer(found)
     return found

@@ -5,12 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, select, text
 
 from relay import limits
 from relay.machines.events import CONTROL
 from relay.store import artifacts, totals
-from relay.store.tables import events, owners
+from relay.store.tables import events
+
+APPEND = text("""
+    WITH counted AS (
+        UPDATE owners SET cursor = cursor + :count
+        WHERE id = :owner
+            AND NOT EXISTS (SELECT FROM events WHERE owner = :owner AND idempotency_key = :key)
+        RETURNING id, cursor - :count AS before
+    )
+    INSERT INTO events (
+        owner, cursor, type, lane, source, idempotency_key, payload, attempt_id, session_id,
+        generation
+    )
+    SELECT id, before + place, type, lane, source, idempotency_key, payload, attempt_id, session_id,
+        generation
+    FROM counted, jsonb_to_recordset(CAST(:rows AS jsonb)) AS entry (
+        place int, type text, lane text, source text, idempotency_key text, payload jsonb,
+        attempt_id text, session_id text, generation int
+    )
+""")
 
 
 @dataclass(frozen=True)
@@ -32,25 +51,18 @@ def seen(connection: Connection, owner: str, key: str) -> bool:
     return connection.scalar(query) is not None
 
 
-def append(connection: Connection, owner: str, entries: Sequence[Entry]) -> None:
-    last = connection.execute(
-        update(owners)
-        .where(owners.c.id == owner)
-        .values(cursor=owners.c.cursor + len(entries))
-        .returning(owners.c.cursor)
-    ).scalar_one()
+def append(connection: Connection, owner: str, entries: Sequence[Entry]) -> bool:
+    """False, with nothing stored, if the key of the first has been seen."""
     rows = [
-        {
-            **vars(entry),
-            "owner": owner,
-            "cursor": cursor,
-            "payload": _spilled(connection, owner, entry.payload),
-        }
-        for cursor, entry in enumerate(entries, start=last - len(entries) + 1)
+        {**vars(entry), "place": place, "payload": _spilled(connection, owner, entry.payload)}
+        for place, entry in enumerate(entries, start=1)
     ]
-    connection.execute(insert(events), rows)
+    values = {"owner": owner, "key": entries[0].idempotency_key, "count": len(rows)}
+    if not connection.execute(APPEND, {**values, "rows": json.dumps(rows)}).rowcount:
+        return False
     for entry in entries:
         totals.count(connection, entry.type, entry.payload)
+    return True
 
 
 def after(connection: Connection, owner: str, cursor: int, limit: int) -> Sequence[Row[Any]]:
@@ -75,8 +87,8 @@ def whole_payload(connection: Connection, payload: dict[str, Any]) -> dict[str, 
 
 
 def _spilled(connection: Connection, owner: str, payload: dict[str, Any]) -> dict[str, Any]:
-    text = json.dumps(payload, ensure_ascii=False)
-    if len(data := text.encode()) <= limits.EVENT_PAYLOAD:
+    document = json.dumps(payload, ensure_ascii=False)
+    if len(data := document.encode()) <= limits.EVENT_PAYLOAD:
         return payload
     reference = artifacts.put(connection, owner, "event_payload", data)
-    return {"truncated": True, "artifact_ref": reference, "preview": text[:1000]}
+    return {"truncated": True, "artifact_ref": reference, "preview": document[:1000]}

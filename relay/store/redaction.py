@@ -23,30 +23,34 @@ KEY_ENDS = re.compile(r"-----END [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,8}-----")
 PRIVATE_KEY = re.compile(
     rf"{KEY_BEGINS.pattern}[^\n]{{0,20}}(\n|\\n)[+-]?(Proc-Type|\s{{0,20}}[A-Za-z0-9+/]{{20}})"
 )
+VENDOR_TOKEN = re.compile(
+    r"()(?<![A-Za-z0-9])(?!sk-[a-z]{1,12}-[a-z]{1,12}-[a-z-]{1,60}+(?!\w))(?:"  # not a phrase
+    r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
+    r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
+)
 
 # Linear time: a pattern can fail only within a bounded length, or starts only where a word does.
-# Group 1 is the part that stays.
-SHAPES = (
-    re.compile(rf"(){KEY_BEGINS.pattern}.*?(?:{KEY_ENDS.pattern}|\Z)", re.DOTALL),
-    re.compile(
-        r"()(?<![A-Za-z0-9])(?!sk-[a-z]{1,12}-[a-z]{1,12}-[a-z-]{1,60}+(?!\w))(?:"  # not a phrase
-        r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
-        r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
-    ),
-    re.compile(r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"),
-    re.compile(r"(\b[Bb]earer |(?i:authorization): Basic )[\w.~+/=-]{16,}+"),
-    re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+"),
+# Group 1 is the part that stays. A pattern is slow, so it is tried only on text with a hint of it.
+SHAPES = {
+    re.compile(rf"(){KEY_BEGINS.pattern}.*?(?:{KEY_ENDS.pattern}|\Z)", re.DOTALL): ["-----begin"],
+    VENDOR_TOKEN: [
+        *("sk-", "k_live_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
+        *("xox", "aiza", "npm_", "hf_", "pypi-", "akia", "asia"),
+    ],
+    re.compile(r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"): ["eyj"],
+    re.compile(r"(\b[Bb]earer |(?i:authorization): Basic )[\w.~+/=-]{16,}+"): ["bearer", "basic"],
+    re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+"): ["="],
     re.compile(
         r"((?i:api_?key|secret|secret_?key|access_?key|token|password)[\"']?+ ?+[:=] ?+[\"'])"
         r"[^\s\"'\[]{8,256}+(?=[\"'])"
-    ),
-    URL_PASSWORD,
-)
+    ): ["key", "secret", "token", "password"],
+    URL_PASSWORD: ["://"],
+}
 
 
 def holds_key(text: str) -> bool:
     """Whether the text has a private key or a vendor's token. Guesses by name do not count."""
-    return bool(PRIVATE_KEY.search(text) or SHAPES[1].search(text))
+    return bool(PRIVATE_KEY.search(text) or VENDOR_TOKEN.search(text))
 
 
 class Redactor:
@@ -72,8 +76,10 @@ class Redactor:
         text = UNSTORABLE.sub("\ufffd", text)
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
-        for shape in SHAPES:
-            text = shape.sub(rf"\1{REDACTED}", text)
+        holds = text.casefold().__contains__
+        for shape, hints in SHAPES.items():
+            if any(map(holds, hints)):
+                text = shape.sub(rf"\1{REDACTED}", text)
         return text
 
     def json(self, value: Any) -> Any:

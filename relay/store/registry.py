@@ -6,7 +6,18 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, cast, delete, exists, func, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    cast,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, insert
 
 from relay.contracts.values import Value, clip
@@ -14,6 +25,7 @@ from relay.errors import InvalidInput, NotFound
 from relay.store.tables import registry
 
 NAME = re.compile(r"(?=.{1,64}$)\w+([.-]\w+)*", re.ASCII)
+LIST = select(registry).where(registry.c.kind == bindparam("kind")).order_by(registry.c.name)
 
 
 class Kind(StrEnum):
@@ -64,8 +76,7 @@ def get(connection: Connection, kind: Kind, name: str) -> Entry:
 
 
 def listed(connection: Connection, kind: Kind) -> list[Entry]:
-    query = select(registry).where(registry.c.kind == kind).order_by(registry.c.name)
-    return [_entry(row) for row in connection.execute(query)]
+    return [_entry(row) for row in connection.execute(LIST, {"kind": kind})]
 
 
 def naming(connection: Connection, workspace: str) -> list[str]:

@@ -146,7 +146,7 @@ jobs = Table(
     _now("due_at"),
     Column("waits_for", ARRAY(Text)),
     Index("jobs_waiting", "waits_for", postgresql_using="gin", postgresql_with={"fastupdate": 0}),
-    Index("jobs_due", "kind", "due_at", postgresql_where=text("worker IS NULL")),
+    Index("jobs_due", "due_at", postgresql_where=text("worker IS NULL")),
     Index("jobs_of_owner", "owner", unique=True),
 )
 

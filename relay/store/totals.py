@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from relay.store.tables import totals
 
 COUNTED = {"task.delegated": "attempts", "job.lost": "lease_losses"}
 # Not `review.completed`, which repeats what its run spent.
 SPENDING = ("usage.recorded", "decision.made", "run.answered")
+# A total is spread over as many rows as have been written at once, so no step waits.
+FREE = select(totals.c.id).where(totals.c.name == bindparam("total")).limit(1)
+ADD = (
+    update(totals)
+    .where(totals.c.id == FREE.with_for_update(skip_locked=True).scalar_subquery())
+    .values(amount=totals.c.amount + bindparam("more"))
+)
 
 
 def count(connection: Connection, type: str, payload: Mapping[str, Any]) -> None:
@@ -20,12 +27,7 @@ def count(connection: Connection, type: str, payload: Mapping[str, Any]) -> None
 
 
 def add(connection: Connection, name: str, amount: int) -> None:
-    """A total is spread over as many rows as have been written at once, so no step waits."""
-    free = select(totals.c.id).where(totals.c.name == name).limit(1)
-    row = totals.c.id == free.with_for_update(skip_locked=True).scalar_subquery()
-    if not connection.execute(
-        update(totals).where(row).values(amount=totals.c.amount + amount)
-    ).rowcount:
+    if not connection.execute(ADD, {"total": name, "more": amount}).rowcount:
         connection.execute(insert(totals).values(name=name, amount=amount))
 
 

@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, exists, func, select, update
+from sqlalchemy import Connection, bindparam, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.contracts.terms import Terms
 from relay.errors import NotFound
 from relay.machines.state import Stage, State, Status
 from relay.store.tables import jobs, workflows
+
+ADD = insert(workflows)
+LOAD = select(workflows).where(workflows.c.run_id == bindparam("id"))
+SAVE = update(workflows).where(workflows.c.run_id == bindparam("id")).values(updated_at=func.now())
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,17 @@ class Workflow:
 
 def add(connection: Connection, terms: Terms, title: str, key: str | None = None) -> None:
     state = State()
-    row = insert(workflows).values(
-        run_id=terms.run_id,
-        task_id=terms.task_id,
-        title=title,
-        launch_key=key,
-        trigger=terms.trigger,
-        status=state.status,
-        terms=terms.model_dump(mode="json"),
-        state=state.model_dump(mode="json"),
-    )
-    connection.execute(row)
+    row = {
+        "run_id": terms.run_id,
+        "task_id": terms.task_id,
+        "title": title,
+        "launch_key": key,
+        "trigger": terms.trigger,
+        "status": state.status,
+        "terms": terms.model_dump(mode="json"),
+        "state": state.model_dump(mode="json"),
+    }
+    connection.execute(ADD, row)
 
 
 def launched(connection: Connection, key: str) -> str | None:
@@ -66,8 +70,7 @@ def unfinished(connection: Connection, trigger: str) -> dict[str, Status]:
 
 
 def load(connection: Connection, run_id: str) -> Workflow:
-    query = select(workflows).where(workflows.c.run_id == run_id)
-    row = connection.execute(query).first()
+    row = connection.execute(LOAD, {"id": run_id}).first()
     if row is None:
         hint = (
             "conversation show` shows a run" if run_id.startswith("run_") else "status` lists them"
@@ -87,11 +90,5 @@ def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
 
 
 def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:
-    values = {
-        "status": state.status,
-        "state": state.model_dump(mode="json"),
-        "updated_at": func.now(),
-    }
-    if receipt:
-        values["receipt"] = receipt
-    connection.execute(update(workflows).where(workflows.c.run_id == run_id).values(values))
+    values = {"id": run_id, "status": state.status, "state": state.model_dump(mode="json")}
+    connection.execute(SAVE, {**values, "receipt": receipt} if receipt else values)

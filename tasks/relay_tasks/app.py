@@ -50,7 +50,7 @@ def pulse(settings: Settings, role: str) -> None:
 
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
-    """One task for each kind of job. Any of them takes whichever job is the oldest."""
+    """One task for each kind of job. Any of them takes the oldest jobs, until none is due."""
 
     signals.worker_init.connect(lambda **_: keep_caches_pruned(worker.engine), weak=False)
     settings, role = worker.engine.settings, worker.name.partition("@")[0]
@@ -59,4 +59,5 @@ def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
 
         @app.task(name=task_name(kind), shared=False)
         def answer() -> None:
-            worker.work(KINDS)
+            while worker.work(KINDS):
+                pass

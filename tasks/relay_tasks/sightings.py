@@ -20,6 +20,12 @@ from relay.jobs.outbox import Ticket
 log = logging.getLogger(__name__)
 
 MOST_UNSENT = 1000
+BATCH_SECONDS = 0.25
+IN_ONE_MESSAGE: dict[str, Any] = {
+    "buffer_group": {"task"},
+    "buffer_limit": MOST_UNSENT,
+    "buffer_while_offline": False,
+}
 
 
 class ReportingKeeper(Keeper):
@@ -53,10 +59,14 @@ class ReportingKeeper(Keeper):
     def _send_all(self, app: "Celery[Any]", hostname: str) -> None:
         connection = app.connection_for_write(transport_options={"max_retries": 0})
         while True:
-            event, fields = self._unsent.get()
+            waiting = [self._unsent.get()]
+            waiting += [self._unsent.get() for _ in range(self._unsent.qsize())]
             try:
-                sender = app.events.Dispatcher(connection, hostname, buffer_while_offline=False)
-                sender.send(event, **fields)
+                sender = app.events.Dispatcher(connection, hostname, **IN_ONE_MESSAGE)
+                for event, fields in waiting:
+                    sender.send(event, **fields)
+                sender.flush()
             except (RedisError, KombuError, OSError) as error:
-                log.debug("Flower misses a %s event: %s", event, error)
+                log.debug("Flower misses %s events: %s", len(waiting), error)
                 connection.collect()
+            time.sleep(BATCH_SECONDS)

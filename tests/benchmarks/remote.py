@@ -1,11 +1,12 @@
 """A hub, and a runner whose every connection to it is counted."""
 
 import os
+import re
 import socket
 import sys
 import tempfile
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from relay.client import Client
@@ -72,6 +73,13 @@ def remote_runner(**variables):
         stack.callback(runner.kill)
         fleet.await_states(far="ready")
         yield fleet, runner, taps
+
+
+def megabytes(pid, file, field):
+    with suppress(OSError):
+        if found := re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/{file}").read_text()):
+            return int(found[1]) * 1024 / 1e6
+    return 0
 
 
 def conclude(*rows):

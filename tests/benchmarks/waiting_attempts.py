@@ -1,23 +1,13 @@
 """What one runner takes to hold 50 attempts, each a real Codex that waits for its model."""
 
-import re
 import threading
-from contextlib import suppress
-from pathlib import Path
 
-from tests.benchmarks.remote import conclude, remote_runner
+from tests.benchmarks.remote import conclude, megabytes, remote_runner
 from tests.support.machine import family_of, with_model
 from tests.support.model_server import ModelServer, claims
 from tests.support.things import CODEX, eventually, repository
 
 ATTEMPTS = 50
-
-
-def megabytes(pid, file, field):
-    with suppress(OSError):
-        if found := re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/{file}").read_text()):
-            return int(found[1]) * 1024 / 1e6
-    return 0
 
 
 def main():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psycopg
 
+from relay.client import Client
 from relay.engine import Engine
 from relay.settings import Settings
 from relay_web.watch.app import create
@@ -31,6 +32,7 @@ INSERT INTO attention (attention_id, run_id, type, message, next_steps, resolved
     SELECT id, id, 'DECISION', 'Well?', '{{}}', CASE WHEN n > 5 THEN now() END FROM made;
 ANALYZE
 """
+STATUS = "relay status"
 PATHS = (
     "/",
     "/workflows",
@@ -39,11 +41,12 @@ PATHS = (
     "/workflows/W-500/events",
     "/ui/workflows/W-500",
     "/metrics",
+    STATUS,
 )
 
 
 def measure(folder, stack):
-    project, clients = repository(folder / "project", {"a.txt": "a\n"}), {}
+    project, clients, relays = repository(folder / "project", {"a.txt": "a\n"}), {}, {}
     for size in SIZES:
         machine = Machine(folder / str(size))
         stack.callback(machine.relay, "down")
@@ -53,11 +56,14 @@ def measure(folder, stack):
             connection.execute(HISTORY.format(size=size, model=view["workflow"]["run_id"]))
         engine = Engine(Settings.load({**machine.variables, **urls}))
         clients[size] = create(stack.enter_context(closing(engine))).test_client()
+        relays[size] = Client(engine, None)
     seconds = defaultdict(list)
     for path in PATHS * ROUNDS:
         for size, client in clients.items():
             started = time.perf_counter()
-            assert client.get(path).status_code == 200
+            assert (
+                relays[size].status(20) if path == STATUS else client.get(path).status_code == 200
+            )
             seconds[path, size].append(time.perf_counter() - started)
     return seconds
 

@@ -1,54 +1,27 @@
 """Real Postgres and Redis, with jobs run in the test's own process so that it sets their order."""
 
-import signal
-import subprocess
 import uuid
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 import psycopg
 import pytest
-from redis import RedisError
 
 from relay.executors.codex_program import bundled_bubblewrap
-from relay.files import remove
-from relay.home import Home
-from relay.jobs import leases
 from relay.sandbox import bubblewrap
 from relay.sandbox.room import Room
 from relay.settings import Settings
-from relay.stack import servers
-from relay.stack.layout import Layout
 from relay.store.database import Database
 from relay.workspace.git import Store
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer
-from tests.support.things import CLAUDE, CODEX, KEY, PATH, eventually
+from tests.support.servers import Servers
+from tests.support.things import CLAUDE, CODEX, KEY, PATH
 
 
 @pytest.fixture(scope="session")
 def urls(tmp_path_factory):
-    layout = Layout(Home(tmp_path_factory.mktemp("servers")))
-    with ExitStack() as stack:
-        sockets = layout.socket_folder()
-        stack.callback(remove, sockets)
-        found = [
-            make(layout, sockets, wheels_only=False) for make in (servers.postgres, servers.redis)
-        ]
-        for server in found:
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            process = stack.enter_context(subprocess.Popen(server.argv, cwd="/", **quiet))
-            stack.callback(process.send_signal, signal.SIGINT)
-
-        def answer():
-            with (
-                suppress(psycopg.OperationalError, RedisError),
-                psycopg.connect(found[0].url),
-                leases.connect(found[1].url) as redis,
-            ):
-                return redis.ping()
-
-        eventually(answer)
-        yield [server.url for server in found]
+    with Servers(tmp_path_factory.mktemp("servers")) as servers:
+        yield list(servers.urls.values())
 
 
 @pytest.fixture

@@ -104,7 +104,7 @@ CREATE TABLE jobs (
     waits_for text[]
 );
 CREATE INDEX jobs_waiting ON jobs USING gin (waits_for) WITH (fastupdate = 0);
-CREATE INDEX jobs_due ON jobs (kind, due_at) WHERE worker IS NULL;
+CREATE INDEX jobs_due ON jobs (due_at) WHERE worker IS NULL;
 CREATE UNIQUE INDEX jobs_of_owner ON jobs (owner);
 
 CREATE TABLE attention (
