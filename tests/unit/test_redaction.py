@@ -110,27 +110,12 @@ def test_long_output_keeps_its_ends_and_no_half_of_a_line():
     assert output.text().splitlines() == kept
 
 
-@pytest.mark.parametrize(
-    "prefix",
-    [
-        "sk-",
-        "sk_live_",
-        "rk_live_",
-        "ghp_",
-        "gho_",
-        "ghu_",
-        "ghs_",
-        "ghr_",
-        "github_pat_",
-        "glpat-",
-        "xoxb-",
-        "AIza",
-        "npm_",
-        "hf_",
-        "pypi-",
-        "AKIA",
-        "ASIA",
-    ],
-)
+PREFIXES = """
+sk- sk_live_ rk_live_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xoxb- AIza npm_ hf_ pypi-
+AKIA ASIA
+"""
+
+
+@pytest.mark.parametrize("prefix", PREFIXES.split())
 def test_each_vendors_token_is_redacted_with_no_other_hint_nearby(prefix):
     assert Redactor().text(prefix + "7Q" * 30).startswith("[REDACTED]")

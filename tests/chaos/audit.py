@@ -1,0 +1,84 @@
+"""Compares the ledger with what was submitted and with what Relay says. Each finding is a line."""
+
+from collections import Counter
+from contextlib import suppress
+
+from tests.chaos import ledger, workload
+from tests.support.machine import is_alive
+from tests.support.things import eventually, processes_with
+
+
+def audit(world):
+    world.settle()
+    checks = (_workflows, _strays, _reviews, _stale_writes, _orphans, _logs)
+    return [finding for check in checks for finding in check(world)]
+
+
+def _workflows(world):
+    rows = world.sql("SELECT task_id, run_id, status, state->'attention'->'message' FROM workflows")
+    runs, arrivals = Counter(row.task_id for row in rows), world.arrivals.update()
+    for number in world.submitted["workflow"]:
+        if runs[str(number)] != 1:
+            yield f"lost or doubled: task {number} has {runs[str(number)]} workflows"
+    for number, run_id, status, message in rows:
+        if status != "COMPLETED":
+            yield f"stuck: {run_id} is {status} ({message})"
+            continue
+        root = workload.workspace(world.folder, int(number))
+        files = [root / half / number for half in workload.HALVES]
+        if (counts := [arrivals[file] for file in files]) != [1, 1]:
+            yield f"not delivered once: the files of {run_id} arrived {counts} times"
+        elif any(b"+" + file.read_bytes() not in world.client.patch(run_id) for file in files):
+            yield f"not delivered as verified: {run_id}"
+
+
+def _strays(world):
+    for folder in world.arrivals.folders.values():
+        for file in folder.iterdir():
+            if not (file.name.isdigit() or file.name == ".keep"):
+                yield f"left behind: {file}"
+
+
+def _reviews(world):
+    billed, statuses = ledger.billed(world.model), {}
+    for key, progress in world.sql("SELECT idempotency_key, progress FROM runs"):
+        number, status = int(key.rpartition(":")[2]), progress["status"]
+        statuses[number] = status
+        world.tally[f"reviews {status}"] += 1
+        # A run may fail if it says so and cost nothing. One in doubt goes to a person.
+        allowed = {"completed": {1}, "needs_user": {0, 1}, "failed": {0}}.get(status)
+        if allowed is None:
+            yield f"stuck: review {number} is {status}"
+        elif billed[number] not in allowed:
+            yield f"billed wrongly: review {number} is {status}, sent {billed[number]} times"
+        elif status == "failed" and not progress["trouble"]["retryable"]:
+            yield f"lost: review {number} failed for good ({progress['trouble']['message']})"
+    for number in world.submitted["review"] - statuses.keys():
+        yield f"lost: review {number}"
+
+
+def _stale_writes(world):
+    for owner, type, source in world.sql("SELECT * FROM stale_writes"):
+        yield f"stale write: {type} of {owner}, by {source}"
+
+
+def _orphans(world):
+    def found():
+        return [*processes_with(world.marker), *filter(_is_still, world.bereaved)]
+
+    with suppress(AssertionError):
+        eventually(lambda: not found(), 10)
+    for process in found():
+        yield f"orphan: {process}"
+
+
+def _is_still(process):
+    pid, arguments = process
+    return is_alive(pid) and pid in processes_with(arguments.split()[0])
+
+
+def _logs(world):
+    for log in world.folder.glob("*.log"):
+        for line in log.read_text().splitlines():
+            if " ERROR " in line and line.endswith("failed."):
+                yield f"fault: {line}"

@@ -1,0 +1,115 @@
+"""Crashes a process at each commit, publish and file write of a task and of a review, in turn.
+
+Every crash has a task or review of its own. When all are done, a fleet starts and finds the mess.
+"""
+
+import itertools
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from relay.client import Client
+from relay.handlers import runner
+from relay.handlers.worker import Worker
+from relay.jobs import routing, runners
+from relay.jobs.doorbell import Doorbell
+from relay.store.database import Database, DatabaseDown
+from relay.subjects import KINDS
+from relay.workspace import apply
+from tests.chaos import afflicted
+from tests.chaos.workload import Workload
+from tests.chaos.world import MEMBERS
+
+WAYS = ("before", "after", "in doubt")
+UNSTRUCK = 3
+
+
+def crash_everywhere(world, positions=range(1000), kinds=("workflow", "review"), ways=WAYS):
+    plan = json.dumps([list(itertools.product(kinds, ways)), list(positions)])
+    with world.spawn("crashes", __name__, world.folder, world.marker, plan) as process:
+        assert process.wait() == 0, (world.folder / "crashes.log").read_text()
+    world.start(*MEMBERS)
+    for number, (kind, way, act) in enumerate(json.loads((world.folder / "points").read_text())):
+        world.submit(kind, number)  # as one would whose command died
+        if act:
+            world.tally[f"{act}, {way}"] += 1
+
+
+class Tripwire:
+    """Counts what this thread does to the outside, and strikes at one of those acts."""
+
+    def __init__(self, position, way, note):
+        self.position, self.way, self.note, self.acts = position, way, note, itertools.count()
+
+    @contextmanager
+    def act(self, name):
+        main = threading.current_thread() is threading.main_thread()
+        chosen = main and next(self.acts) == self.position
+        if chosen and (self.way != "in doubt" or name == "commit"):
+            self.note.write_text(name)
+        if chosen and self.way == "before":
+            os.kill(os.getpid(), signal.SIGKILL)
+        yield
+        if chosen and self.way == "after":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if chosen and name == "commit":
+            raise DatabaseDown("The answer to a commit was lost.")
+
+    def lay(self):
+        begin = Database.begin
+
+        @contextmanager
+        def tripping_begin(database):
+            with begin(database) as connection:
+                yield connection
+                with self.act("commit"):
+                    connection.commit()
+
+        Database.begin = tripping_begin
+        Doorbell.ring = self.act("publish")(Doorbell.ring)
+        apply._put = self.act("write")(apply._put)
+
+
+def live_one_life(folder, marker, kind, number, tripwire=None):
+    """Submit, and then be the runner and the control worker too."""
+    with Client.connect() as client, closing(Worker(client.engine, "doomed", ())) as worker:
+        own, home = runner.describe(client.settings, worker.executors), client.settings.home
+        worker.offers = {*own.offers, routing.CONTROL, routing.machine_queue(home.machine_id)}
+        with client.database.begin() as connection:
+            runners.announce(connection, own)
+        submit = getattr(Workload(client, folder, marker), kind)
+        if tripwire:
+            tripwire.lay()
+        with suppress(DatabaseDown):
+            owner = submit(number)
+            while worker.work(KINDS, owner):
+                pass
+
+
+def main(folder, marker, series, positions):
+    afflicted.sabotage()
+    points, note = [], folder / "struck"
+    for kind in ("workflow", "review"):  # unharmed, so that every fork finds all loaded
+        live_one_life(folder, marker, kind, len(points))
+        points.append((kind, None, ""))
+    for kind, way in series:
+        for position in positions:
+            note.write_text("")
+            if not (pid := os.fork()):
+                tripwire = Tripwire(position, way, note)
+                live_one_life(folder, marker, kind, len(points), tripwire)
+                os._exit(0 if next(tripwire.acts) > position else UNSTRUCK)
+            code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            assert code in (0, UNSTRUCK, -signal.SIGKILL), code
+            points.append((kind, way, note.read_text()))
+            if code == UNSTRUCK:
+                break
+    (folder / "points").write_text(json.dumps(points))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], *json.loads(sys.argv[3]))
