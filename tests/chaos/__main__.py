@@ -14,7 +14,7 @@ from tests.chaos.afflicted import SABOTAGES
 from tests.chaos.audit import audit
 from tests.chaos.crash_points import crash_everywhere
 from tests.chaos.storm import storm
-from tests.chaos.world import MEMBERS, world_in
+from tests.chaos.world import world_in
 from tests.support.things import PATH, eventually
 
 DEFAULT_LEASE, LONGEST_TAKEOVER = 15, 30
@@ -27,16 +27,11 @@ def takeover(world):
     def started():
         return world.sql("SELECT source FROM events WHERE type = 'executor.started'")
 
-    def struck_in_time(number):
-        world.submit("workflow", number)
-        holding = "SELECT worker FROM jobs WHERE kind = 'attempt' AND worker IS NOT NULL"
-        name = eventually(lambda: world.sql(holding))[0].worker.partition("@")[2]
-        world.processes[name].kill()
-        return name
-
-    world.start(*MEMBERS)
-    eventually(lambda: len(world.client.status(0)["runners"]) == 2)
-    dead = f"runner@{struck_in_time(0)}"
+    world.start_fleet()
+    world.submit("workflow", 0)
+    holding = "SELECT worker FROM jobs WHERE kind = 'attempt' AND worker IS NOT NULL"
+    [(dead,)] = eventually(lambda: world.sql(holding))
+    world.processes[dead.partition("@")[2]].kill()
     since = time.monotonic()
     eventually(lambda: any(source != dead for (source,) in started()), 120)
     world.tally["seconds until a dead runner's work restarted"] = round(time.monotonic() - since)

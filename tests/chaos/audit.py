@@ -43,16 +43,16 @@ def _reviews(world):
     billed, statuses = ledger.billed(world.model), {}
     for key, progress in world.sql("SELECT idempotency_key, progress FROM runs"):
         number, status = int(key.rpartition(":")[2]), progress["status"]
-        statuses[number] = status
-        world.tally[f"reviews {status}"] += 1
+        statuses[number], trouble = status, progress["trouble"]
+        world.tally[f"reviews {status}" + (f" ({trouble['code']})" if trouble else "")] += 1
         # A run may fail if it says so and cost nothing. One in doubt goes to a person.
         allowed = {"completed": {1}, "needs_user": {0, 1}, "failed": {0}}.get(status)
         if allowed is None:
             yield f"stuck: review {number} is {status}"
         elif billed[number] not in allowed:
             yield f"billed wrongly: review {number} is {status}, sent {billed[number]} times"
-        elif status == "failed" and not progress["trouble"]["retryable"]:
-            yield f"lost: review {number} failed for good ({progress['trouble']['message']})"
+        elif status == "failed" and not trouble["retryable"]:
+            yield f"lost: review {number} failed for good ({trouble['message']})"
     for number in world.submitted["review"] - statuses.keys():
         yield f"lost: review {number}"
 

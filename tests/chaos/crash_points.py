@@ -22,7 +22,6 @@ from relay.subjects import KINDS
 from relay.workspace import apply
 from tests.chaos import afflicted
 from tests.chaos.workload import Workload
-from tests.chaos.world import MEMBERS
 
 WAYS = ("before", "after", "in doubt")
 UNSTRUCK = 3
@@ -32,7 +31,7 @@ def crash_everywhere(world, positions=range(1000), kinds=("workflow", "review"),
     plan = json.dumps([list(itertools.product(kinds, ways)), list(positions)])
     with world.spawn("crashes", __name__, world.folder, world.marker, plan) as process:
         assert process.wait() == 0, (world.folder / "crashes.log").read_text()
-    world.start(*MEMBERS)
+    world.start_fleet()
     for number, (kind, way, act) in enumerate(json.loads((world.folder / "points").read_text())):
         world.submit(kind, number)  # as one would whose command died
         if act:

@@ -32,7 +32,7 @@ def storm(world, workflows, reviews, faults=None):
                 fault(world, victim, dice.uniform(0, 2 * world.lease))
             world.tally[f"{fault.__name__} {target}"] += 1
 
-    world.start(*MEMBERS)
+    world.start_fleet()
     with ThreadPoolExecutor() as pool:
         lanes = [pool.submit(strike, faults[n::2], random.Random(dice.random())) for n in (0, 1)]
         try:

@@ -59,6 +59,17 @@ class World:
         """Processes whose runner or worker was killed."""
         stack.callback(self.stop)
 
+    def start_fleet(self):
+        """Runners first: a review that finds none fails at once, which would test nothing."""
+
+        def announced():
+            self.attend()
+            return set(MEMBERS[:2]) <= {name for (name,) in self.sql("SELECT name FROM runners")}
+
+        self.start(*MEMBERS[:2])
+        eventually(announced)
+        self.start(*MEMBERS[2:])
+
     def start(self, *names):
         for name in names:
             role, self.tally["starts"] = name.partition("-")[0], self.tally["starts"] + 1

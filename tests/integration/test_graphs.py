@@ -219,3 +219,18 @@ def test_a_plan_is_a_draft_with_every_flag_off(bench, project, model, monkeypatc
     monkeypatch.setenv("RELAY_DECIDER", "rules")
     bench.submit(project / "plan.json", grant=["shell"])
     assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
+@pytest.mark.parametrize(("agent", "vendor"), [("codex", "OPENAI"), ("claude", "ANTHROPIC")])
+def test_an_agent_can_draft_the_plan(bench, project, model, monkeypatch, agent, vendor):
+    step = {"id": "a", "objective": "Do.", "allowed_changes": ["*.txt"], "validation": ["true"]}
+    plan = {"steps": [step | {"depends_on": [], "acceptance_criteria": []}]}
+    answers = {
+        "codex": {"text": json.dumps(plan)},
+        "claude": {"tool": "StructuredOutput", "input": plan},
+    }
+    model(agent=[answers[agent]], vendor=vendor)
+    monkeypatch.setenv("RELAY_DECIDER", agent)
+    monkeypatch.chdir(project)
+    bench.relay("plan", "Renew it.")
+    assert json.loads((project / "plan.json").read_text())["allowed_changes"] == ["*.txt"]

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from relay import limits
 from tests.support.model_server import finding, reviews
-from tests.support.things import eventually, write
+from tests.support.things import eventually, node, write
 from tests.support.watch import HOSTILE, get, note, request, serving
 
 
@@ -61,7 +61,11 @@ def test_field_case_26_idle_streams_starve_no_request_and_closed_ones_are_freed(
         assert outlasting.enter_context(request(port, path)).status == 200  # and holds up no stop
 
 
-def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench, model):
+def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench, model, tmp_path):
+    nodes = [node("a", "true"), node("b", "true", "a"), node("c", "true", "a", "b")]
+    nodes[2]["node_id"] = HOSTILE
+    (graph := tmp_path / "graph.json").write_text(json.dumps({"nodes": nodes}))
+    bench.run(task=graph)
     name, token = "<img src=x>\u202e.txt", "a-token-of-some-length"
     failing = f"echo '{HOSTILE}'; grep -qx new value.txt"
     bench.run(f"echo '{HOSTILE}' > '{name}'", task=HOSTILE, check=[failing], budget={"attempts": 1})
@@ -82,6 +86,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)
         for path, shown in {
+            "/ui/workflows/W-graph": HOSTILE[:10],
             "/ui/attention": HOSTILE,
             "/ui/workflows?show=waiting": HOSTILE,
             "/ui/reviews": "Changes asked",

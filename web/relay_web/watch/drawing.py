@@ -1,6 +1,7 @@
 """Lays a graph out: each node one row below the lowest of its parents."""
 
 from dataclasses import dataclass
+from statistics import fmean
 
 from relay.views import Document
 
@@ -25,28 +26,50 @@ class Drawing:
     box: tuple[int, int] = (WIDTH, HEIGHT)
 
 
+@dataclass(frozen=True)
+class Slot:
+    """A place in a row: a node's box or, with no width, the lane of its edges that pass the row."""
+
+    name: str
+    above: list[str]
+    width: int
+
+
 def draw(nodes: list[Document]) -> Drawing:
     """`nodes` come each after its parents."""
-    depths: dict[str, int] = {}
-    for node in nodes:
-        depths[node["node_id"]] = max((depths[p] + 1 for p in node["depends_on"]), default=0)
-    rows = [[n for n in nodes if depths[n["node_id"]] == d] for d in sorted({*depths.values()})]
-    widest, boxes = max(map(len, rows)), dict[str, Box]()
-
-    def centre_of_parents(node: Document) -> float:
-        return sum(boxes[parent].x for parent in node["depends_on"]) / (
-            len(node["depends_on"]) or 1
-        )
-
+    rows, named = _rows(nodes), {node["node_id"]: node for node in nodes}
+    width = max(map(_width, rows))
+    boxes, edges, upper = list[Box](), list[str](), dict[str, float]()
     for depth, row in enumerate(rows):
-        for place, node in enumerate(sorted(row, key=centre_of_parents)):
-            x = (place + (widest - len(row)) / 2) * (WIDTH + GAP_X)
-            boxes[node["node_id"]] = Box(node, x, depth * (HEIGHT + GAP_Y))
-    edges = [_edge(boxes[p], boxes[n["node_id"]]) for n in nodes for p in n["depends_on"]]
-    size = (widest * (WIDTH + GAP_X) - GAP_X, len(rows) * (HEIGHT + GAP_Y) - GAP_Y)
-    return Drawing(*size, list(boxes.values()), edges)
+        left, y, centres = (width - _width(row)) / 2, depth * (HEIGHT + GAP_Y), {}
+        for slot in sorted(row, key=lambda slot: fmean([upper[n] for n in slot.above] or [0])):
+            centres[slot.name] = x = left + slot.width / 2
+            edges += [_edge(upper[name], x, y) for name in slot.above]
+            if slot.width:
+                boxes.append(Box(named[slot.name], left, y))
+            else:
+                edges.append(f"M{x} {y}v{HEIGHT}")
+            left += slot.width + GAP_X
+        upper = centres
+    return Drawing(width, len(rows) * (HEIGHT + GAP_Y) - GAP_Y, boxes, edges)
 
 
-def _edge(parent: Box, child: Box) -> str:
-    x1, y1, x2, y2 = parent.x + WIDTH / 2, parent.y + HEIGHT, child.x + WIDTH / 2, child.y
-    return f"M{x1} {y1}C{x1} {y1 + BEND} {x2} {y2 - BEND} {x2} {y2}"
+def _rows(nodes: list[Document]) -> list[list[Slot]]:
+    depths: dict[str, int] = {}
+    rows: dict[int, dict[str, Slot]] = {}
+    for node in nodes:
+        name, parents = node["node_id"], node["depends_on"]
+        depths[name] = depth = max((depths[parent] + 1 for parent in parents), default=0)
+        rows.setdefault(depth, {})[name] = Slot(name, parents, WIDTH)
+        for parent in parents:
+            for passed in range(depths[parent] + 1, depth):
+                rows[passed][parent] = Slot(parent, [parent], 0)
+    return [list(row.values()) for row in rows.values()]
+
+
+def _width(row: list[Slot]) -> int:
+    return sum(slot.width + GAP_X for slot in row) - GAP_X
+
+
+def _edge(from_x: float, x: float, y: float) -> str:
+    return f"M{from_x} {y - GAP_Y}C{from_x} {y - BEND} {x} {y - BEND} {x} {y}"
