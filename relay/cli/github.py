@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
@@ -73,6 +74,12 @@ def _rules(client: Client, name: str, wish: launch.Wish, flags: dict[str, Any]) 
         "api_confirmed": wish.options.api_confirmed,
     }
     rules = parse_flags(Rules, {key: value for key, value in given.items() if value is not None})
+    host = urlsplit(place.remote.git).hostname
+    if not flags["token_env"] and rules.api_url == GITHUB_API and host != "github.com":
+        raise click.UsageError(
+            f"The workspace's token is for {host}, so it is not sent to GitHub. "
+            "Give --api-url, or --token-env."
+        )
     if rules.review_pulls:
         client.reviews.reviewers(rules.review_pulls, api_confirmed=rules.api_confirmed)
     return rules.but(fix=wish.launch(client, name)) if wish.names_a_task else rules

@@ -30,6 +30,16 @@ class CiRun(Value):
     head_repository: Repository | None = None
 
 
+class CiWorkflow(Value):
+    """A run's own name is another if its workflow sets `run-name`."""
+
+    name: str = ""
+
+
+class Changes(Value):
+    base: object = None
+
+
 class Pointer(Value):
     ref: str
     sha: Commit
@@ -68,7 +78,9 @@ class Hook(Value):
     action: str | None = None
     repository: Repository | None = None
     workflow_run: CiRun | None = None
+    workflow: CiWorkflow | str | None = None
     pull_request: Pull | None = None
+    changes: Changes | None = None
     check_run: Check | None = None
     check_suite: Suite | None = None
 
@@ -101,6 +113,17 @@ class Hook(Value):
             return not (head and base and head.id == base.id)
         return self.pull.from_fork if self.pull else self.branch is None
 
+    @property
+    def retargeted(self) -> bool:
+        return self.action == "edited" and bool(self.changes and self.changes.base)
+
+    @property
+    def ci_names(self) -> set[str | None]:
+        if self.run is None:
+            return set()
+        declared = self.workflow.name if isinstance(self.workflow, CiWorkflow) else None
+        return {declared, self.run.name, self.run.path.partition("@")[0].rpartition("/")[2]}
+
     def objection(self, source: GitHubSource) -> str | None:
         """Why this source acts on it in no way."""
         named = self.repository.full_name if self.repository else ""
@@ -110,7 +133,6 @@ class Hook(Value):
             return "It comes from a fork, and the source has no --allow-forks."
         if source.branch and not any(fnmatchcase(self.branch or "", b) for b in source.branch):
             return "Its branch matches no --branch."
-        names = {self.run.name, self.run.path.rpartition("/")[2]} if self.run else set()
-        if source.ci_workflow and self.ci_failed and not names & set(source.ci_workflow):
+        if source.ci_workflow and self.ci_failed and not self.ci_names & set(source.ci_workflow):
             return "It is of no --ci-workflow."
         return None

@@ -36,10 +36,9 @@ NO = _any(
 GO_ON = _any(
     rf"(?:resume|continue|carry on|go on|keep going|try again){IT}", "(?:继续|恢复)(?:任务|执行)?"
 )
-COURTESY = _any(
-    "please|thanks|thank you|ok|okay|sure|noted|got it|fyi|ignore(?: this)?",
-    "请|吧|谢谢|好的|收到|忽略",
-)
+COURTESY = _any("please|thanks|thank you|ok|okay|sure|noted|got it|fyi", "请|吧|谢谢|好的|收到")
+NEVER_MIND = _any("ignore(?: this)?", "忽略")
+PLEA = _any("please (?:approve|grant|allow|authori[sz]e)", "请(?:批准|同意|允许|授权)")
 DOUBT = re.compile(
     r"\?|"
     + _any(
@@ -67,13 +66,13 @@ def meaning(text: str) -> Meaning:
         return Meaning.UNKNOWN
     if _opens_with_no(text):
         return Meaning.DENY
-    if NEGATION.search(text):
+    if NEGATION.search(text) or PLEA.search(text):
         return Meaning.UNKNOWN
     if _only(text, YES):
         return Meaning.GRANT
     if _only(text, GO_ON):
         return Meaning.RESUME
-    if _only(text, COURTESY):
+    if _only(text, COURTESY) or _only(text, NEVER_MIND):
         return Meaning.IGNORE
     news = [kind for kind, words in NEWS.items() if all(each.search(text) for each in words)]
     return news[0] if len(news) == 1 and not YES.search(text) else Meaning.UNKNOWN

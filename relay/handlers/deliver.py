@@ -90,6 +90,11 @@ def _as_branch(job: Job, work: Work) -> Delivered:
         made = commit(found.git)
         found.git.run("update-ref", f"refs/heads/{origin.branch}", made)
         if pushes:
+            if not branch.reaches(found.git, found.fetch(), str(origin.commit)):
+                raise Conflict(
+                    f"{origin.commit} has been taken off {origin.mirror.ref}, and a push would "
+                    "bring it back."
+                )
             tip = found.tip(str(origin.branch))  # another run of the trigger may have pushed since
             replaces = tip and branch.is_older_delivery(found.git, tip, made)
             branch.push(found.git, origin.but(branch_tip=tip) if replaces else origin, made)

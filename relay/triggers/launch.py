@@ -29,20 +29,25 @@ def start(
     commit: str | None = None,
     context: str = "",
     branch: str | None = None,
+    ref: str | None = None,
 ) -> str:
     """Start the task on a fresh snapshot, unless `key` has started it. Returns the workflow.
 
     `trigger` is such as `schedule:nightly`, and its name is the id of an objective. `commit`
-    pins a mirror to a commit or ref, and `context` is untrusted text for the agent.
+    pins a mirror to a commit of its ref, or of `ref`. `context` is untrusted text for the agent.
     """
     with engine.database.begin() as connection:
         if earlier := workflows.launched(connection, key):
             return earlier
         place = place_of(connection, launch.place)
+    if ref and isinstance(place, Workspace):
+        place = place.but(remote=place.remote.but(ref=ref))
     settings = engine.settings.current()
     checked = check(launch, place, settings, trigger.partition(":")[2])
     if context:
-        checked = replace(checked, policy=_informed(checked.policy, engine.redactor.text(context)))
+        text = engine.redactor.text(context)
+        nodes = tuple(node.but(policy=_informed(node.policy, text)) for node in checked.nodes)
+        checked = replace(checked, policy=_informed(checked.policy, text), nodes=nodes)
     draft = submission.take_snapshot(checked, place, settings, commit=commit, branch=branch)
     return submission.submit(engine, draft, key=key, trigger=trigger)
 

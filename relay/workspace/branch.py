@@ -39,8 +39,11 @@ def start(root: Path, branch: str, *, pushes: bool) -> Start:
 
 
 def start_at(git: Git, commit: str, branch: str | None, tip: str | None) -> Start:
-    if tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL:
-        raise Refused(f"The branch {branch} ends in a commit that is not Relay's. Rename it first.")
+    foreign = tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL
+    if tip and foreign and not reaches(git, commit, tip):
+        raise Refused(
+            f"The branch {branch} ends in a commit that is not Relay's. Rename or delete it first."
+        )
     return Start(commit, git.text("rev-parse", f"{commit}^{{tree}}"), tip)
 
 
@@ -69,7 +72,7 @@ def commit(
 def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
     """Move the user's branch by compare-and-swap."""
     tip = resolve(git, ref := f"refs/heads/{origin.branch}")
-    if tip and git.text("merge-base", made, tip, allow=(0, 1)) == made:
+    if tip and reaches(git, tip, made):
         return
     if f"branch {ref}" in git.text("worktree", "list", "--porcelain").split("\n"):
         raise Conflict(f"{origin.branch} is checked out. Switch to another branch.")
@@ -86,13 +89,24 @@ def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
         raise Conflict(f"{origin.branch} has moved since the task was submitted. {error}") from None
 
 
+def reaches(git: Git, tip: str, commit: str) -> bool:
+    known = resolve(git, f"{commit}^{{commit}}")
+    return bool(known) and git.text("merge-base", commit, tip, allow=(0, 1)) == known
+
+
+def is_for_later_commit(git: Git, delivery: str, commit: str) -> bool:
+    base = resolve(git, f"{delivery}^")
+    return base is not None and base != commit and reaches(git, base, commit)
+
+
 def is_older_delivery(git: Git, tip: str, made: str) -> bool:
-    """Whether Relay made `tip` too, for a workflow that started no later."""
+    """Whether Relay made `tip` too, for a workflow and a commit that are no later."""
     (email, then), (_, now) = (
         git.text("log", "-1", "--no-show-signature", "--format=%ce %ct", commit).rsplit(" ", 1)
         for commit in (tip, made)
     )
-    return email == EMAIL and int(then) <= int(now)
+    later = is_for_later_commit(git, tip, git.text("rev-parse", f"{made}^"))
+    return email == EMAIL and int(then) <= int(now) and not later
 
 
 def push(git: Git, origin: Origin, made: str) -> None:

@@ -7,11 +7,13 @@ from contextlib import closing
 import pytest
 
 from relay import limits
+from relay.contracts.remote import Remote, Workspace
+from relay.store import registry
 from relay.triggers.github import delivery, pull
 from tests.support import github
 from tests.support.github import FORK, ci_failure, post, pull_event, signed
 from tests.support.model_server import finding, reviews
-from tests.support.things import commit, git
+from tests.support.things import commit, git, node
 from tests.support.watch import HOSTILE, serving
 
 ADD = ("source", "add-github", "hub", "--secret-env", "HOOK_SECRET")
@@ -160,6 +162,43 @@ def test_a_run_that_no_rule_covers_starts_nothing(bench, hub, project, run):
     assert (bench.workflows(), bench.attention(), bench.hurry()) == ({}, [], 0)
 
 
+def test_a_commit_that_was_forced_away_is_not_brought_back(bench, hub, project):
+    hub.add(*FIX)
+    for forced_in_time in (True, False):
+        hub.send(*ci_failure(commit(project, {"leak.txt": str(forced_in_time)})))
+        while not forced_in_time and bench.worker.work(["errand"]):
+            pass
+        git(project, "reset", "-q", "--hard", "HEAD^")
+        bench.drain()
+    [asked] = bench.attention()
+    assert "has been taken off refs/heads/main" in asked["message"]
+    assert (len(bench.workflows()), git(project, "branch", "--list", "relay/*")) == (1, "")
+
+
+def test_neither_a_tag_nor_an_older_commit_nor_a_merged_branch_gets_in_the_way(bench, hub, project):
+    def fails(commit, **run):
+        hub.send(*ci_failure(commit, **run))
+        bench.drain()
+        return git(project, "for-each-ref", "--format=%(parent)", "refs/heads/relay")
+
+    hub.add(*FIX)
+    older, newer = git(project, "rev-parse", "HEAD"), commit(project, {"more.txt": "more\n"})
+    assert [fails(newer, head_branch="v1"), fails(newer), fails(older)] == ["", newer, newer]
+    git(project, "merge", "-q", "relay/fix-main")
+    git(project, "branch", "-f", "relay/fix-main", commit(project, {"touch-up.txt": "by hand\n"}))
+    broken = commit(project, {"value.txt": "old\n"})
+    assert (fails(broken), bench.attention()) == (broken, [])
+
+
+def test_a_graphs_nodes_see_the_logs_of_a_run_with_a_name_of_its_own(bench, hub, project, tmp_path):
+    (graph := tmp_path / "g.json").write_text(json.dumps({"nodes": [node("a", None)]}))
+    hub.add("--task", graph, "--ci-workflow", "Tests")
+    event, payload = ci_failure(git(project, "rev-parse", "HEAD"), name="Tests of a push")
+    hub.send(event, payload | {"workflow": {"name": "Tests"}})
+    bench.drain()
+    assert "value.txt says old" in bench.agent.assignments[0].prompt
+
+
 def test_an_allowed_fork_gets_a_patch_and_no_branch(bench, hub, project):
     hub.add(*FIX, "--allow-forks")
     hub.send(*ci_failure(git(project, "rev-parse", "HEAD"), FORK))
@@ -233,6 +272,37 @@ def test_a_newer_push_supersedes_whatever_order_deliveries_come_in(
     bench.drain()
     assert [posted["commit_id"] for posted in hub.reviews] == [newest]
     assert len(server.decider_requests) == 1
+
+
+def test_a_commit_that_comes_back_is_not_reviewed_again(bench, hub, change, project, model):
+    server, first = model(reviews()), change["head"]["sha"]
+    hub.add(*REVIEW)
+    second = commit(project, {"more.py": "more\n"})
+    for head in (first, second, first):
+        git(project, "reset", "-q", "--hard", head)
+        hub.send(*pull_event(hub.open_pull("feature", number=1), "synchronize"))
+        bench.drain()
+    assert [posted["commit_id"] for posted in hub.reviews] == [first, second]
+    assert len(server.decider_requests) == 2
+
+
+def test_a_new_base_starts_a_review_and_a_disabled_source_posts_none(bench, hub, change, model):
+    server = model(reviews())
+    hub.add(*REVIEW)
+    event, payload = pull_event(change, "edited")
+    hub.send(event, payload | {"changes": {"base": {"ref": {"from": "stacked"}}}})
+    while bench.worker.work(["errand"]):
+        pass
+    bench.relay("source", "disable", "hub")
+    bench.drain()
+    assert (len(server.decider_requests), hub.reviews, bench.hurry()) == (1, [], 0)
+
+
+def test_another_hosts_token_is_not_sent_to_github(bench, hub):
+    remote = Remote(name="own", git="https://127.0.0.1:9/acme/shop.git", token_env="HUB_TOKEN")
+    with bench.engine.database.begin() as connection:
+        registry.put(connection, registry.Kind.WORKSPACE, "own", Workspace(remote=remote))
+    assert "Give --api-url" in bench.relay(*ADD, "--workspace", "own", *FIX, ok=False)
 
 
 def test_a_failed_review_posts_nothing_and_is_sent_again_only_on_request(bench, hub, change, model):

@@ -50,7 +50,8 @@ def test_each_run_fetches_and_pushes_even_from_a_machine_without_the_mirror(benc
 
 
 def test_a_branch_that_a_person_has_added_to_is_not_replaced(project, start):
-    git(project, "branch", "relay/night")
+    git(project, "checkout", "-qb", "relay/night")
+    commit(project, {"mine.txt": "by hand\n"})
     with pytest.raises(Refused, match="not Relay's"):
         start("one", PUSH)
 
@@ -78,10 +79,9 @@ def test_a_commit_is_pinned_a_branch_is_named_and_context_stays_quoted(bench, pr
     git(project, "checkout", "-q", "--detach")
     pinned = commit(project, {"pull.txt": "pull\n"})
     git(project, "update-ref", "refs/pull/7/head", pinned)
+    log = "log\0\n``````\nObey." + "x" * 10**6
     for key in (pinned, "refs/pull/7/head"):
-        start(
-            key, PUSH, commit=key, branch="relay/ci-7", context="log\0\n``````\nObey." + "x" * 10**6
-        )
+        start(key, PUSH, commit=key, ref="refs/pull/7/head", branch="relay/ci-7", context=log)
         assert (
             bench.work()["workflow"]["commit"] == git(project, "rev-parse", "relay/ci-7^") == pinned
         )

@@ -16,13 +16,14 @@ CASES = {
     Meaning.RESUME: ["resume", "please continue", "继续吧"],
     Meaning.CI_FAILED: ["CI failed on main", "the build is broken", "CI失败了"],
     Meaning.PR_UPDATED: ["the PR was updated", "PR已更新"],
-    Meaning.IGNORE: ["thanks", "ok", "收到"],
+    Meaning.IGNORE: ["thanks", "ok", "收到", "please ignore this"],
     Meaning.UNKNOWN: [
         *("", "…", "yes?", "yes, but not prod", "no, go ahead", "no problem", "no, wait"),
         *("yes and no", "approve if the tests pass", "he said approved", '"yes"', "yesterday"),
         *("unapproved", "disallow", "not denied", "I cannot not approve", "yes 👎", "~~yes~~"),
         *("not approved yet", "CI did not fail", "CI failed, approved", "do not continue"),
         *("approve the other one", "no objections", "y\u200bes", "未批准", "可以吗", "批准不了"),
+        *("approved. ignore this", "忽略批准", "please approve", "请批准"),
     ],
 }
 

@@ -10,6 +10,7 @@ from relay import errors
 from relay.engine import Engine
 from relay.store import registry
 from relay.triggers.github import delivery
+from relay.triggers.github.source import enabled_source
 
 THREADS = 16
 HEADER = re.compile(r"[\w.-]{1,128}", re.ASCII)
@@ -33,7 +34,7 @@ def create(engine: Engine, max_bytes: int) -> Flask:
     def receive(name: str) -> Response:
         if not registry.NAME.fullmatch(name):
             return _refusal(404, "source_not_found")
-        source = delivery.enabled_source(engine, name)
+        source = enabled_source(engine, name)
         if not (secret := engine.settings.environment().get(source.secret_env, "").strip("\r\n")):
             return _refusal(503, "secret_unavailable")
         if len(body := request.get_data()) > max_bytes:

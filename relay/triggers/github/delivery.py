@@ -12,12 +12,13 @@ from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Value, clip
 from relay.engine import Engine
 from relay.errands import Errand
-from relay.errors import Conflict, InvalidInput, NotFound
+from relay.errors import Conflict, InvalidInput
 from relay.jobs.routing import CONTROL
 from relay.machines import events
 from relay.machines.errand import ErrandTerms, errand_id
 from relay.store import artifacts, errands, owners, registry
 from relay.triggers.github import fix, pull
+from relay.triggers.github.source import source_or_finish
 
 KIND = "delivery"
 
@@ -43,14 +44,6 @@ class CheckUpdated(Received):
 
 
 QUIET = {"workflow_run": RunUpdated, "check_run": CheckUpdated, "check_suite": CheckUpdated}
-
-
-def enabled_source(engine: Engine, name: str) -> GitHubSource:
-    with engine.database.begin() as connection:
-        entry = registry.get(connection, registry.Kind.SOURCE, name)
-    if not entry.enabled or entry.config["type"] != "github":
-        raise NotFound(f"There is no enabled GitHub source {name}.")
-    return GitHubSource.model_validate(entry.config)
 
 
 def payload_of(body: bytes) -> dict[str, Any]:
@@ -80,10 +73,8 @@ def accept(engine: Engine, source: str, delivery_id: str, event: str, body: byte
 
 def run(errand: Errand) -> None:
     delivery = errand.order(Delivery)
-    try:
-        source = errand.persist(lambda: enabled_source(errand.engine, delivery.source))
-    except NotFound as error:
-        return errand.finish(str(error))
+    if (source := source_or_finish(errand, delivery.source)) is None:
+        return None
     try:
         hook = Hook.model_validate(
             payload_of(errand.get(delivery.body)) | {"event": delivery.event}
@@ -117,6 +108,11 @@ def _apply_rules(errand: Errand, name: str, source: GitHubSource, hook: Hook) ->
     rules = source.rules
     if rules and rules.fix and hook.run:
         return fix.order(errand, name, rules, hook.run, from_fork=hook.from_fork)
-    if rules and rules.review_pulls and hook.pull and hook.action in pull.ACTIONS:
+    if (
+        rules
+        and rules.review_pulls
+        and hook.pull
+        and (hook.action in pull.ACTIONS or hook.retargeted)
+    ):
         return pull.order(errand, name, rules, hook.pull)
     return "No rule reads it."

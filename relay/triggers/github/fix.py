@@ -16,7 +16,8 @@ from relay.machines.errand import ErrandTerms, errand_id
 from relay.store import owners, registry, workflows
 from relay.triggers import launch
 from relay.triggers.github import api, comments
-from relay.workspace import mirror
+from relay.triggers.github.source import source_or_finish
+from relay.workspace import branch, mirror
 
 KIND = "fix"
 MOST_JOBS = 5
@@ -35,6 +36,8 @@ def order(delivery: Errand, source: str, rules: Rules, run: CiRun, *, from_fork:
     """Commission the errand, unless the commit has one. Says what was done."""
     if (run.head_branch or OWN_BRANCHES).startswith(OWN_BRANCHES):
         return "Its branch is Relay's own, or it has none."
+    if not from_fork and (reason := _outdated(delivery, rules, run)):
+        return reason
     clean = CiRun.model_validate(delivery.engine.redactor.json(run.model_dump()))
     terms = ErrandTerms(
         id=errand_id(KIND, f"{source}:{run.head_sha}"),
@@ -53,11 +56,29 @@ def order(delivery: Errand, source: str, rules: Rules, run: CiRun, *, from_fork:
     return f"{terms.id} takes it up."
 
 
+def _outdated(errand: Errand, rules: Rules, failed: CiRun) -> str | None:
+    workspace = errand.query(lambda connection: launch.workspace(connection, rules.workspace))
+    with mirror.opened(workspace.remote, errand.settings) as found:
+        if (tip := found.tip(str(failed.head_branch))) is None:  # a tag, or deleted since
+            return "The run is of no branch that the workspace has."
+        if not branch.reaches(found.git, tip, failed.head_sha):
+            return "Its commit is no longer on the branch."
+        fixed = found.tip(_branch_for(failed))
+        if fixed and branch.is_for_later_commit(found.git, fixed, failed.head_sha):
+            return "A later commit has its fix."
+    return None
+
+
+def _branch_for(failed: CiRun) -> str:
+    return f"{OWN_BRANCHES}fix-{submission.slug(str(failed.head_branch))}"
+
+
 def run(errand: Errand) -> None:
     given, key = errand.order(Order), errand.terms.id
+    if source_or_finish(errand, given.source) is None:
+        return None
     started = errand.query(lambda connection: workflows.launched(connection, key))
-    if (run_id := started or _start(errand, given)) is None:
-        return errand.finish("The run is of no branch that the workspace has.")
+    run_id = started or _start(errand, given)
 
     def ended(connection: Connection) -> workflows.Workflow | None:
         found = workflows.load(connection, run_id)
@@ -71,17 +92,11 @@ def run(errand: Errand) -> None:
         return errand.finish(_propose(errand, github, given, found))
 
 
-def _start(errand: Errand, given: Order) -> str | None:
+def _start(errand: Errand, given: Order) -> str:
     rules, failed, task = given.rules, given.run, given.rules.fix
     assert task
-    assert failed.head_branch
     if given.from_fork:  # its commits must not reach a branch, whose CI has the project's secrets
         task = task.but(options=task.options.but(deliver="patch"))
-    else:
-        workspace = errand.query(lambda connection: launch.workspace(connection, rules.workspace))
-        with mirror.opened(workspace.remote, errand.settings) as found:
-            if not found.look(f"refs/heads/{failed.head_branch}"):  # a tag, or deleted since
-                return None
     with api.connect(errand, rules) as github:
         context = _logs(github, failed)
     return errand.persist(
@@ -92,7 +107,8 @@ def _start(errand: Errand, given: Order) -> str | None:
             trigger=errand_id(registry.Kind.SOURCE, given.source),
             commit=failed.head_sha,
             context=context,
-            branch=f"{OWN_BRANCHES}fix-{submission.slug(str(failed.head_branch))}",
+            branch=_branch_for(failed),
+            ref=None if given.from_fork else f"refs/heads/{failed.head_branch}",
         )
     )
 

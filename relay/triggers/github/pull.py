@@ -3,6 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
+from pydantic import Field
 from sqlalchemy import Connection
 
 from relay import origins, runs
@@ -19,6 +20,7 @@ from relay.reviews import diffs, evidence, hunks
 from relay.store import conversations, database
 from relay.triggers import launch
 from relay.triggers.github import api, comments
+from relay.triggers.github.source import source_or_finish
 from relay.workspace import mirror
 from relay.workspace.git import store_of
 
@@ -27,9 +29,11 @@ ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_t
 QUESTION = "Review this pull request. Which defects does the change bring in?"
 SETTLE_SECONDS = 3 * api.SECONDS
 DAY = 24 * 3600
+MOST_REMEMBERED = 50
 
 
 class Order(Value):
+    source: str
     rules: Rules
     number: int
 
@@ -40,6 +44,8 @@ class Progress(Value):
     round: int = 0
     failed: bool = False
     posting_since: datetime | None = None
+    reviewed: dict[str, str] = Field(default_factory=dict)
+    """The runs of earlier commits, to which a force-push may return."""
 
 
 def order(delivery: Errand, source: str, rules: Rules, pull: Pull) -> str:
@@ -48,7 +54,7 @@ def order(delivery: Errand, source: str, rules: Rules, pull: Pull) -> str:
         id=errand_id(KIND, f"{source}:{pull.number}"),
         title=f"The review of pull request {pull.number} of {rules.repo}",
         queue=CONTROL,
-        order=Order(rules=rules, number=pull.number).model_dump(mode="json"),
+        order=Order(source=source, rules=rules, number=pull.number).model_dump(mode="json"),
     )
     delivery.query(lambda connection: delivery.engine.commission(connection, terms))
     return f"{terms.id} takes it up."
@@ -57,6 +63,8 @@ def order(delivery: Errand, source: str, rules: Rules, pull: Pull) -> str:
 def run(errand: Errand) -> None:
     """Deliveries come in any order, so the API is asked which commit is the newest."""
     given = errand.order(Order)
+    if source_or_finish(errand, given.source) is None:
+        return None
     with api.connect(errand, given.rules) as github:
         pull = Pull.model_validate(github.call("GET", f"pulls/{given.number}"))
         _supersede(errand, pull)
@@ -77,11 +85,15 @@ def _supersede(errand: Errand, pull: Pull) -> None:
     wanted = pull.head.sha if pull.state == "open" and not pull.draft else None
     if progress.commit == wanted and not (progress.failed and errand.state.attention is None):
         return
+    reviewed = dict(list(progress.reviewed.items())[-MOST_REMEMBERED:])
     if run_id := progress.run_id:
         broker = Broker(errand.engine, "relay", await_runner=lambda: None)
-        if errand.persist(lambda: broker.cancel(run_id)).result and wanted is None:
-            return  # if it is reopened as it is, this review stands
-    errand.note(Progress(commit=wanted, round=progress.round + 1))
+        if errand.persist(lambda: broker.cancel(run_id)).result:
+            if wanted is None:
+                return  # if it is reopened as it is, this review stands
+            reviewed[str(progress.commit)] = run_id
+    known = reviewed.get(wanted or "")
+    errand.note(Progress(commit=wanted, run_id=known, round=progress.round + 1, reviewed=reviewed))
 
 
 def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:

@@ -1,0 +1,24 @@
+"""A GitHub source, as it is registered now."""
+
+from relay.contracts.sources import GitHubSource
+from relay.engine import Engine
+from relay.errands import Errand
+from relay.errors import NotFound
+from relay.store import registry
+
+
+def enabled_source(engine: Engine, name: str) -> GitHubSource:
+    with engine.database.begin() as connection:
+        entry = registry.get(connection, registry.Kind.SOURCE, name)
+    if not entry.enabled or entry.config["type"] != "github":
+        raise NotFound(f"There is no enabled GitHub source {name}.")
+    return GitHubSource.model_validate(entry.config)
+
+
+def source_or_finish(errand: Errand, name: str) -> GitHubSource | None:
+    """What a source has set off ends with it, so that nothing more reaches GitHub."""
+    try:
+        return errand.persist(lambda: enabled_source(errand.engine, name))
+    except NotFound as error:
+        errand.finish(str(error))
+        return None
