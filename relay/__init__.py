@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from relay.errors import RelayError
 
 if TYPE_CHECKING:
-    from relay.broker import Ask
+    from relay.asking import Ask
     from relay.client import Client, Workflow
     from relay.contracts.conversation import Transport
     from relay.contracts.terms import Options
@@ -17,7 +17,7 @@ __all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workfl
 
 # Loaded on first use, so that importing any part of Relay does not load all of it.
 _MODULES = {
-    "Ask": "broker",
+    "Ask": "asking",
     "Client": "client",
     "Options": "contracts.terms",
     "Run": "runs",

@@ -1,30 +1,24 @@
 """Asks another model: routes a request to a transport, and follows its run."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, ConfigDict, Field
 from redis import RedisError
 
-from relay import limits, runs
-from relay.contracts.config import TypedScope
-from relay.contracts.conversation import ConversationTerms, Kind, Record, Transport
-from relay.contracts.scopes import Boundary
-from relay.contracts.values import Text, Value, timestamp
+from relay import runs
+from relay.asking import Ask, output_dir_of, pack
+from relay.contracts.conversation import ConversationTerms, Record, Transport
+from relay.contracts.values import timestamp
 from relay.engine import Engine
-from relay.errors import LimitExceeded, Refused, RelayError, Unavailable
-from relay.files import printable
+from relay.errors import Refused, RelayError, Unavailable
 from relay.jobs import outbox, routing
 from relay.machines import conversation as machine
 from relay.providers import registry
 from relay.providers.chrome_bridge import ChromeBridge
-from relay.reviews import attachments, diffs
-from relay.reviews.attachments import Guards
 from relay.runs import Parcel, Run
 from relay.store import conversations
 from relay.store.database import DatabaseDown
@@ -32,7 +26,6 @@ from relay.workspace.snapshot import workspace_key
 
 POLL_SECONDS = 0.1
 OUTAGE_SECONDS = 120
-Name = Annotated[Text, Field(max_length=4096)]
 RETENTION = {
     Transport.CHROME_BRIDGE: "The chat and its uploads stay in your ChatGPT account.",
     Transport.ORACLE_BROWSER: "The chat stays in your ChatGPT account, and in Oracle.",
@@ -41,35 +34,6 @@ RETENTION = {
     Transport.CODEX: "OpenAI keeps the requests as long as its API data policy says.",
     Transport.CLAUDE: "Anthropic keeps the requests as long as its API data policy says.",
 }
-
-
-def _spelled(file: object) -> object:
-    return str(file) if isinstance(file, Path) else file
-
-
-class Ask(Value):
-    """A request to another model. `text` is the question of a review, or the prompt of a chat."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    text: Text
-    kind: Kind = "consult"
-    files: tuple[Annotated[Name, BeforeValidator(_spelled)], ...] = ()
-    diff: Name | None = None
-    staged: bool = False
-    exclude: tuple[TypedScope, ...] = ()
-    transport: Transport | None = None
-    model: Name | None = None
-    conversation_id: Name | None = None
-    workspace_root: Path = Path()
-    allow_outside_workspace: bool = False
-    allow_sensitive_files: bool = False
-    api_confirmed: bool = False
-    allow_focus_steal: bool = False
-    timeout: Annotated[float, Field(gt=0, le=10**8)] | None = None
-    idempotency_key: Annotated[Text, Field(max_length=200)] | None = None
-    output_dir: Name | None = None
-    allow_external_output: bool = False
 
 
 class Conversation(Record):
@@ -87,33 +51,6 @@ class Conversation(Record):
     """What stays behind once it is closed."""
 
 
-def pack(ask: Ask, confines: Sequence[Path] | None = None) -> Parcel:
-    """Read and hash what would be sent. This needs no server, and sends nothing."""
-    if len(ask.text.encode()) > limits.QUESTION:
-        raise LimitExceeded(
-            f"The text is over {limits.spell(limits.QUESTION)}. Attach long material as files."
-        )
-    root = Path() if "\0" in str(ask.workspace_root) else ask.workspace_root.resolve()
-    if not root.is_absolute() or printable(str(root)) != str(root):
-        raise Refused("The workspace root's path is not valid UTF-8. Rename the folder.")
-    guards = Guards(root, ask.allow_outside_workspace, ask.allow_sensitive_files, confines)
-    guards.confine(root)
-    if not root.is_dir():
-        raise Refused(f"The workspace root {root} is no folder.")
-    if (output_dir := _output_dir(ask)) and not Path(output_dir).is_relative_to(_images()):
-        guards.confine(Path(output_dir))
-    bundle = attachments.collect(ask.files, guards)
-    if ask.diff or ask.staged:
-        changed, excluded = (
-            diffs.in_repository(root, ask.diff, staged=ask.staged),
-            Boundary(forbidden=ask.exclude),
-        )
-        bundle = diffs.bundle(
-            (c for c in changed if not excluded.objection(c.path)), guards, bundle
-        )
-    return Parcel.of(ask.kind, ask.text, bundle)
-
-
 @dataclass
 class Broker:
     engine: Engine
@@ -128,7 +65,7 @@ class Broker:
             settings.base_urls(),
             model=ask.model,
             timeout=ask.timeout,
-            output_dir=_output_dir(ask),
+            output_dir=output_dir_of(ask),
             asked_of=(ask.transport, ask.conversation_id),
         )
         with self.engine.database.begin() as connection:
@@ -344,17 +281,3 @@ def _key(ask: Ask) -> str | None:
         ask.idempotency_key
         and f"{workspace_key(ask.workspace_root.resolve())}:{ask.idempotency_key}"
     )
-
-
-def _images() -> Path:
-    return (Path.home() / ".gpt-control" / "generated").resolve()
-
-
-def _output_dir(ask: Ask) -> str | None:
-    if ask.kind != "image":
-        return None
-    images = _images()
-    folder = (images / os.path.expanduser(ask.output_dir or "")).resolve()
-    if not (folder.is_relative_to(images) or ask.allow_external_output):
-        raise Refused(f"{folder} is outside {images}. allow_external_output writes there anyway.")
-    return str(folder)

@@ -107,9 +107,10 @@ class Client:
             pass
         found = self._load(run_id)
         result = self.engine.redactor.json(outcome.result(found.terms, found.state).model_dump())
-        state = found.state
+        with self.database.begin() as connection:
+            attention = workflows.waiting_on(connection, run_id, found.state)[1].attention
         return Workflow(
-            run_id, state.status, Result.model_validate(result), state.attention, found.receipt
+            run_id, found.state.status, Result.model_validate(result), attention, found.receipt
         )
 
     def await_runner(self) -> None:
@@ -174,9 +175,8 @@ class Client:
         while True:
             try:
                 with self.database.begin() as connection:
-                    status, stage = workflows.position(
-                        connection, run_id
-                    )  # first, so no event is missed
+                    # First, so that no event is missed.
+                    status, stage = workflows.position(connection, run_id)
                     rows = log.after(connection, run_id, cursor, PAGE)
                     page = [
                         {
@@ -186,6 +186,8 @@ class Client:
                         for row in rows
                     ]
             except DatabaseDown:
+                if time.monotonic() > deadline:
+                    raise
                 self._bear_outage(run_id, answered_at)
                 continue
             yield from page

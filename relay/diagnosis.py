@@ -17,7 +17,8 @@ from relay.contracts.terms import AGENTS
 from relay.deciders.choice import choose_decider
 from relay.errors import RelayError, Unavailable
 from relay.executors.base import Assignment
-from relay.executors.codex import OWN_SANDBOX_BROKEN, Codex
+from relay.executors.codex import Codex
+from relay.executors.codex_turn import OWN_SANDBOX_BROKEN
 from relay.executors.programs import working_sandbox
 from relay.jobs import leases, runners
 from relay.machines.state import Failure

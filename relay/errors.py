@@ -56,9 +56,11 @@ class NoAnswer(RelayError):
 
     code = "no_answer"
 
-    def __init__(self, message: str, *, text: str = "", retryable: bool = False) -> None:
+    def __init__(
+        self, message: str, *, text: str = "", tokens: int = 0, retryable: bool = False
+    ) -> None:
         super().__init__(message)
-        self.text, self.retryable = text, retryable
+        self.text, self.tokens, self.retryable = text, tokens, retryable
 
 
 class NeedsUser(NoAnswer):

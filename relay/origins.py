@@ -68,6 +68,7 @@ def of_mirror(
         root=remote.root,
         user_home=str(Path.home().resolve()),
         variables={},
+        base_urls=settings.base_urls(),
         tree=start.tree,
         ignore_rules=tuple(snapshot.share_rules(workspace.config.share)),
         commit=start.commit,

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from relay.contracts.documents import validate
 from relay.home import Home
 
 VENDORS = ("openai", "anthropic")
+KEY_VARIABLE = re.compile(r"RELAY_[A-Z]+_[0-9a-f]{12}_KEY")
 
 
 def _url(example: str, *schemes: str) -> AfterValidator:
@@ -126,13 +128,19 @@ class Settings(BaseSettings):
         }
 
     def with_base_urls(self, base_urls: Mapping[str, str]) -> "Settings":
-        """With these model servers, and the keys that came with them. No other is sent there."""
-        handed, changes = self.home.variables(), {}
-        for vendor, url in base_urls.items():
-            is_own = url == getattr(self, f"{vendor}_base_url")
-            own = getattr(self, f"{vendor}_api_key") if is_own else None
-            changes[f"{vendor}_api_key"] = handed.get(key_variable(vendor, url), own)
-            changes[f"{vendor}_base_url"] = url
+        """With these model servers, and the keys that came with them. No other is sent there.
+
+        Where none is named, it is this process's own, whatever later commands have handed over.
+        """
+        handed, changes = self.home.variables(), dict[str, str | None]()
+        for vendor in VENDORS:
+            field = Settings.model_fields[name := f"{vendor}_base_url"]
+            url = base_urls.get(vendor) or os.environ.get(str(field.alias)) or field.default
+            own = getattr(self, f"{vendor}_api_key")
+            bound = any(key == own and KEY_VARIABLE.fullmatch(n) for n, key in handed.items())
+            fits = url == getattr(self, name) and not bound
+            key = handed.get(key_variable(vendor, url), own if fits else None)
+            changes |= {name: url, f"{vendor}_api_key": key}
         return self.model_copy(update=changes)
 
 

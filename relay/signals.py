@@ -3,6 +3,8 @@
 import hashlib
 import uuid
 
+from sqlalchemy import Connection
+
 from relay import limits
 from relay.contracts.wording import Meaning, meaning
 from relay.engine import Engine
@@ -27,9 +29,20 @@ def send(
     with engine.transaction(run_id) as transaction:
         state = workflows.load(transaction.connection, run_id).state
         if meant is not Meaning.IGNORE and not log.seen(transaction.connection, run_id, identity):
+            _check_not_for_a_node(transaction.connection, meant, run_id, state)
             event = _event(meant, run_id, state, text, by, trusted=trusted)
             engine.advance(transaction, event, "person" if trusted else "signal", identity)
     return meant
+
+
+def _check_not_for_a_node(
+    connection: Connection, meant: Meaning, run_id: str, state: State
+) -> None:
+    """Several nodes may be asking, so a yes to their graph is never unambiguous."""
+    node, its = workflows.waiting_on(connection, run_id, state)
+    if node != run_id and its.attention and meant not in (*NEWS, Meaning.RESUME):
+        steps = "".join(f"\n  {step}" for step in its.attention.next_steps)
+        raise Refused(f"{run_id} waits for its node {node}, so nothing was done. Use:{steps}")
 
 
 def _event(

@@ -187,7 +187,9 @@ def submit(
         )
 
     name = f"W-{slug(draft.policy.task_id)}"
-    key = key or (name if options.idempotency_key else None)
+    if key is None and options.idempotency_key:
+        same = (draft.origin.root, draft.contract, options.idempotency_key)
+        key = hashlib.sha256(ascii(same).encode()).hexdigest()
     event = events.TaskResubmitted if draft.resubmitted else events.TaskCreated
     return engine.create(name, terms, draft.contract, key=key, event=event)
 

@@ -15,7 +15,7 @@ from relay.errors import Refused
 @click.command()
 @click.argument("objective")
 @click.option("--output", type=Path, default="plan.json", show_default=True, metavar="FILE")
-@click.option("--model", help="Default: GPT_RELAY_DECISION_MODEL.")
+@click.option("--model", help="Default: the decider's.")
 @with_call
 def plan(call: Call, objective: str, output: Path, model: str | None) -> None:
     """Have the primary model draft a task or a graph for OBJECTIVE. Nothing is run.
@@ -26,8 +26,9 @@ def plan(call: Call, objective: str, output: Path, model: str | None) -> None:
         raise click.UsageError("The objective is blank.")
     if output.exists() or not output.parent.is_dir():
         raise Refused(f"{output} exists, or its folder does not. Name another --output.")
-    settings = call.settings(GPT_RELAY_DECISION_MODEL=model)
-    drafted = planning.draft(text, Path(submission.folder_at(Path(), settings).root), settings)
+    settings = call.settings()
+    root = Path(submission.folder_at(Path(), settings).root)
+    drafted = planning.draft(text, root, settings, model)
     with output.open("xb") as file:
         file.write(documents.to_json(drafted.document))
     if call.json:

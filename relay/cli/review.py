@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from relay import broker
+from relay import asking
 from relay.cli import terminal
 from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
 from relay.cli.report import show_manifest, show_report
@@ -35,7 +35,7 @@ fail_on_option = click.option(
 )
 
 
-def asking(command: Command) -> Command:
+def shared_flags(command: Command) -> Command:
     """The flags that a review and a chat share."""
     for option in reversed(
         [
@@ -78,7 +78,7 @@ def asking(command: Command) -> Command:
 )
 @format_option
 @fail_on_option
-@asking
+@shared_flags
 @with_call
 def review(
     call: Call,
@@ -102,7 +102,7 @@ def review(
 @click.argument("prompt")
 @click.option("--file", "files", multiple=True, metavar="FILE", help="Attach it. Repeats.")
 @click.option("--transport", type=TRANSPORTS)
-@asking
+@shared_flags
 @with_call
 def chat(call: Call, prompt: str, transport: str | None, **flags: Any) -> None:
     """Ask another model anything. PROMPT can be - for stdin."""
@@ -159,9 +159,10 @@ def _ask(
     dry_run, detach = flags.pop("dry_run"), flags.pop("detach")
     if detach and fail_on:
         raise click.UsageError("--fail-on needs the result, so it cannot go with --detach.")
-    ask = parse_flags(broker.Ask, {"workspace_root": Path.cwd(), **flags})
-    parcel, members = broker.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
-    if dry_run and call.json:
+    ask = parse_flags(asking.Ask, {"workspace_root": Path.cwd(), **flags})
+    parcel, members = asking.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
+    as_json = call.json or style == "json"
+    if dry_run and as_json:
         return terminal.print_json(
             {"manifest": parcel.manifest.document(), "omitted": parcel.bundle.omissions}
         )
@@ -174,8 +175,10 @@ def _ask(
             runs = [
                 client.reviews.submit(ask.but(transport=members[0] if members else None), parcel)
             ]
+        if detach and as_json:
+            return terminal.print_json(_document(runs))
         if detach:
-            return call.reply(_document(runs), "\n".join(run.id for run in runs))
+            return terminal.say("\n".join(run.id for run in runs))
         for run in runs:
             terminal.say(
                 f"{run.id} on {run.receipt.provider}, in {run.conversation_id}", err=True, dim=True

@@ -90,6 +90,8 @@ class ConversationTerms(Value):
     transport: Transport
     workspace_root: str
     machine: str
+    single_run: bool = False
+    """Relay opened it, so no person will close it. It closes when its run ends."""
 
 
 class Request(Value):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from relay.contracts.scopes import Scopes, contains
+from relay.contracts.scopes import EVERYTHING, Scopes, contains
 from relay.contracts.values import NotEmpty, Text, Texts, Value
 
 
@@ -29,7 +29,7 @@ class DelegatedScope(Value):
             if capability not in capabilities:
                 yield f"required_capabilities has {capability!r}; add it to the task's own"
         for scope in self.allowed_changes:
-            if not any(contains(outer, scope) for outer in allowed):
+            if not any(outer == EVERYTHING or contains(outer, scope) for outer in allowed):
                 yield f"allowed_changes has {scope!r}, which is beyond the task's own; narrow it"
             for entry in self.forbidden_changes:
                 if contains(scope, entry) or contains(entry, scope):

@@ -69,7 +69,7 @@ def ask_agent(name: str, agent: Provider, packet: str, stopped: Callable[[], boo
     except NoAnswer as error:
         if error.retryable:
             raise TryLater(str(error)) from None
-        return DecisionMade(decider=name, problem=str(error)[:1000])
+        return DecisionMade(decider=name, problem=str(error)[:1000], tokens=error.tokens)
     facts = {"model": reply.model, "response_id": reply.provider_run_id, "tokens": reply.tokens}
     return _parsed(DecisionMade(decider=name, answer=reply.text).but(**facts))
 

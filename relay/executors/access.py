@@ -88,10 +88,6 @@ class Access:
         self.login.proof()  # a dead login should start no agent
         return Gateway(self.api, self.login.model_url, self.login, *counting)
 
-    def blame_provider(self, gateway: "Gateway", message: str) -> None:
-        """After a failed turn, raise if the fault was not the agent's."""
-        gateway.blame_provider(message)
-
     def claude_variables(self, token: str, port: int) -> dict[str, str]:
         """Told that its token is a login's, Claude Code calls as it does for a subscriber."""
         variables = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}"}

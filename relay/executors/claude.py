@@ -82,7 +82,7 @@ class Claude:
         transcript = programs.collect(state, SESSION_FILE, session_id) if session_id else None
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
             assignment.salvage(transcript)
-            self.access.blame_provider(gateway, ending.message)
+            gateway.blame_provider(ending.message)
         warnings = tuple(
             f"Claude Code ran its commands with no sandbox at all ({cause.strip()})."
             for cause in SANDBOX_DISABLED.findall(process.stderr)[:1]

@@ -78,8 +78,10 @@ class Turn:
         if isinstance(answer, Permission):
             self.asked = answer
             verdict = {"behavior": "deny", "message": PUT_TO_A_PERSON, "interrupt": True}
+        elif answer:
+            verdict = {"behavior": "allow", "updatedInput": request.get("input")}
         else:
-            verdict = {"behavior": "allow"} if answer else {"behavior": "deny", "message": DECLINED}
+            verdict = {"behavior": "deny", "message": DECLINED}
         return {"subtype": "success", "response": verdict}
 
     def _operation(self, request: dict[str, Any]) -> Operation:

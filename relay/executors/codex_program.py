@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 from relay.errors import Unavailable
-from relay.executors.access import Access
 from relay.executors.base import Transcript
 
 INSTALL = "Install Codex (`npm install -g @openai/codex`), or name it in RELAY_CODEX_BIN."
@@ -71,9 +70,7 @@ def bundled_bubblewrap(name: str) -> Path | None:
     return bundled if bundled.exists() else None
 
 
-def configure(
-    state: Path, workdir: Path, home: Path, access: Access, port: int, *, network: bool
-) -> None:
+def configure(state: Path, workdir: Path, home: Path, port: int, *, network: bool) -> None:
     config = CONFIG.format(
         token_variable=TOKEN_VARIABLE,
         network=json.dumps(network),

@@ -62,11 +62,7 @@ def _start(job: Job, node: Node) -> None:
     if earlier := graph.earlier_pass(job.state, node.node_id, tree):
         return job.report(events.NodeEnded(node=earlier))
     job.upload(tree)
-    terms, contract, engine = (
-        _terms(job, node, above, tree),
-        job.get(job.terms.contract),
-        job.engine,
-    )
+    terms, contract, engine = _terms(job, node, tree), job.get(job.terms.contract), job.engine
     name, ticket = f"{job.terms.run_id}.{submission.slug(node.node_id)}", job.ticket
 
     def named(run_id: str) -> Terms:
@@ -93,7 +89,7 @@ def _start(job: Job, node: Node) -> None:
     return job.persist(start)
 
 
-def _terms(job: Job, node: Node, above: Sequence[str], tree: str) -> Terms:
+def _terms(job: Job, node: Node, tree: str) -> Terms:
     """A node is checked and decided on, but neither reviewed nor delivered: the whole is."""
     terms, state = job.terms, job.state
     tokens, seconds = graph.allowance(terms, state, node)

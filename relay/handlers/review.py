@@ -52,6 +52,7 @@ def _submit(job: Job, key: str) -> str:
         transport=job.state.reviewer(terms),
         workspace_root=origin.root,
         machine=origin.machine,
+        single_run=True,
     )
     request = parcel.request(origin.machine, origin.base_urls)
     run_id = job.persist(

@@ -49,7 +49,7 @@ def run(hold: Hold, keeper: Keeper) -> None:
         hold.report(machine.RunStarted(version=provider.version()))
         reply = provider.ask(_turn(hold, talk, stored))
         if not (reply.text.strip() or reply.image_paths):
-            raise NoAnswer("The answer is empty.", retryable=True)
+            raise NoAnswer("The answer is empty.", tokens=reply.tokens, retryable=True)
     except Fenced:
         _abandon_if_cancelled(hold, provider, stored)
         raise
@@ -58,7 +58,8 @@ def run(hold: Hold, keeper: Keeper) -> None:
     except RelayError as error:
         said = _keep(hold, error.text) if isinstance(error, NoAnswer) and error.text else None
         trouble = machine.Trouble(message=str(error), code=error.code, retryable=error.retryable)
-        return hold.report(machine.RunFailed(trouble=trouble, answer=said))
+        tokens = error.tokens if isinstance(error, NoAnswer) else 0
+        return hold.report(machine.RunFailed(trouble=trouble, answer=said, tokens=tokens))
     return hold.report(_answered(hold, stored, reply))
 
 

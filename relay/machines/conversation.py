@@ -3,7 +3,7 @@
 queued -> running -> completed | failed | needs_user | cancelled
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -109,6 +109,7 @@ class RunFailed(events.Event):
     type = "run.failed"
     trouble: Trouble
     answer: str | None = None
+    tokens: int = 0
 
 
 class RunCancelled(events.Request):
@@ -132,6 +133,13 @@ class Step:
 
 
 def step(terms: ConversationTerms, state: ConversationState, event: events.Event) -> Step:
+    taken = _step(terms, state, event)
+    if terms.single_run and taken.state.submitted and not taken.state.queue:
+        return replace(taken, state=taken.state.but(closed=True))
+    return taken
+
+
+def _step(terms: ConversationTerms, state: ConversationState, event: events.Event) -> Step:
     match event:
         case RunSubmitted(run_id=run_id, api_confirmed=confirmed):
             admit(terms, state, api_confirmed=confirmed)
@@ -149,9 +157,10 @@ def step(terms: ConversationTerms, state: ConversationState, event: events.Event
             )
         case RunAnswered():
             return _answered(terms, state, event)
-        case RunFailed(trouble=trouble, answer=answer):
-            outcome = state.queue[0].outcome
-            return _fail(state, trouble, outcome=outcome.but(answer=answer or outcome.answer))
+        case RunFailed(trouble=trouble, answer=answer, tokens=tokens):
+            run = state.queue[0]
+            outcome = run.outcome.but(answer=answer or run.outcome.answer)
+            return _fail(state, trouble, outcome=outcome, tokens=run.tokens + tokens)
         case events.JobBlocked(reason=reason):
             return _fail(state, Trouble(message=reason, code="error"))
         case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:

@@ -135,7 +135,7 @@ class Attempt(Value):
     def boundary(self, terms: Terms) -> Boundary:
         if self.narrowing is None:
             return terms.boundary
-        return terms.boundary.narrowed(self.narrowing.allowed_changes)
+        return terms.boundary.narrowed(self.narrowing.allowed_changes, loose=True)
 
 
 class Ending(Value):

@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import CallToolResult, ImageContent, ToolAnnotations
 from pydantic import Field
 
-from relay import broker
+from relay import asking, broker
 from relay.client import Client
 from relay.contracts import documents
 from relay.contracts.conversation import Kind, Transport
@@ -72,10 +72,10 @@ def register(server: MCPServer, host: Host) -> None:
         fields["workspace_root"] = host.folder(more["workspace_root"])
 
         def action(client: Client, left: Callable[..., float]) -> Run:
-            request = documents.validate(broker.Ask, fields, "the call")
+            request = documents.validate(asking.Ask, fields, "the call")
             if request.conversation_id:
                 host.confine(client.reviews.workspace_of(request.conversation_id), declared)
-            run = client.reviews.submit(request, broker.pack(request, host.reach(declared)))
+            run = client.reviews.submit(request, asking.pack(request, host.reach(declared)))
             return client.reviews.wait(run.id, left()) if wait else run
 
         run = await host.call(context, action)

@@ -64,7 +64,7 @@ class AgentProvider:
             remove(folder)
         if isinstance(exchange.ending, Failure):
             passing = exchange.ending.cause in (Cause.STALLED, Cause.TIMED_OUT, Cause.NO_RESULT)
-            raise NoAnswer(exchange.ending.message, retryable=passing)
+            raise NoAnswer(exchange.ending.message, tokens=sum(used), retryable=passing)
         assert isinstance(exchange.ending, str), "a reviewer's requests are declined"
         if exchange.sandbox_error:
             caveats.append(

@@ -41,14 +41,15 @@ class Background:
                 response_id = response.id
                 self._accept(turn, Mark(accepted=True, provider_run_id=response_id))
             response = self._await(client, turn, response_id, response, time.monotonic() + seconds)
+        tokens = response.usage.total_tokens if response.usage else 0
         if problem := responses.problem(response):
-            raise NoAnswer(f"No answer: {problem}.", text=response.output_text)
+            raise NoAnswer(f"No answer: {problem}.", text=response.output_text, tokens=tokens)
         return Reply(
             text=response.output_text,
             thread=Thread(id=response.id),
             provider_run_id=response.id,
             model=response.model,
-            tokens=response.usage.total_tokens if response.usage else 0,
+            tokens=tokens,
         )
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:

@@ -13,8 +13,9 @@ from relay.contracts.conversation import Mark, Thread
 from relay.errors import NeedsUser, NoAnswer, Refused, RelayError, TryLater, Unavailable
 from relay.providers import bridge_client, images
 from relay.providers.base import Attachment, Reply, Turn, lay_out
-from relay.providers.bridge_client import INSTALL, Client, NotDone, OwnedTab, UnknownSession
+from relay.providers.bridge_client import INSTALL, Client, NotDone, UnknownSession
 from relay.providers.chat_page import Page
+from relay.providers.owned_tab import OwnedTab
 from relay.sandbox.process import TICK, Watchdog
 
 TIMEOUT_SECONDS = 600

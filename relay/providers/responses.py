@@ -7,6 +7,7 @@ import openai
 from openai.types.responses import Response
 
 from relay.errors import RelayError, TryLater, Unavailable
+from relay.sandbox.refusals import Refusal
 
 TIMEOUT_SECONDS = 300
 
@@ -76,7 +77,8 @@ def translate(error: openai.APIError, base_url: str, model_setting: str) -> Rela
     said = f"{base_url} answered {error.status_code}: {str(detail)[:1000].rstrip('.')}."
     busy = error.status_code in (408, 409, 429) or error.status_code >= 500
     if busy and error.code != "insufficient_quota":
-        return TryLater(said)
+        answer = error.response
+        return TryLater(said, Refusal.of_response(answer.status_code, answer.headers, b"").seconds)
     return Unavailable(f"{said} Check OPENAI_API_KEY and {model_setting}.")
 
 

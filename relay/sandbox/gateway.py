@@ -18,14 +18,12 @@ import httpx2
 from relay import limits
 from relay.errors import TryLater, Unavailable
 from relay.sandbox import forwarding
-from relay.sandbox.model_api import ANTHROPIC, OPENAI, Api, Credential, Meter, Proof
+from relay.sandbox.model_api import ANTHROPIC, OPENAI, Api, Credential, Meter, Proof, is_plain_call
 from relay.sandbox.process import LineSplitter
 from relay.sandbox.refusals import NOT_PAID_FOR, Refusal
 
 __all__ = ["ANTHROPIC", "OPENAI", "Gateway"]
 
-# With these the provider would reach the network on the agent's behalf.
-HOSTED_TOOLS = ("web_", "mcp", "code_", "file_search", "computer")
 BUDGET_SPENT = "The workflow's token budget is spent."
 LONGEST_WAIT_IN_A_SLOT = 10
 NOT_PASSED = {
@@ -129,7 +127,7 @@ class _Call(BaseHTTPRequestHandler):
             return self._refuse(413, f"A request may hold {limits.spell(limits.MODEL_REQUEST)}.")
         body = self.rfile.read(int(length))
         is_model_call = self.path.partition("?")[0] in gateway.api.model_calls
-        if not is_model_call or not _is_plain_model_call(body):
+        if not is_model_call or not is_plain_call(body):
             return self._refuse(400, "Relay's gateway passes only model calls.")
         if gateway.tokens_left <= 0:
             return self._refuse(400, BUDGET_SPENT)
@@ -210,12 +208,3 @@ class _Call(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """The agent chooses what these would say."""
-
-
-def _is_plain_model_call(body: bytes) -> bool:
-    try:
-        request = json.loads(body)
-        kinds = [tool.get("type", "") for tool in request.get("tools") or ()]
-        return not (request.get("mcp_servers") or any(k.startswith(HOSTED_TOOLS) for k in kinds))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return False

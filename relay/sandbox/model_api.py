@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 BYTES_A_TOKEN = 4
+HOSTED_TOOLS = ("web_", "mcp", "code_", "file_search", "computer", "image_generation", "shell")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,28 @@ def _anthropic_usage(event: Any) -> Usage:
 
 OPENAI = Api(("/responses", "/responses/compact"), "authorization", "Bearer {}", _openai_usage)
 ANTHROPIC = Api(("/v1/messages", "/v1/messages/count_tokens"), "x-api-key", "{}", _anthropic_usage)
+
+
+def is_plain_call(body: bytes) -> bool:
+    """False if the provider would reach the network for the agent, or work on uncounted."""
+
+    def inspected(part: dict[str, Any]) -> dict[str, Any]:
+        match part:
+            case {"type": "input_image", "image_url": str(url)} if not url.startswith("data:"):
+                raise ValueError(url)
+            case {"type": "input_file", "file_url": str(url)}:
+                raise ValueError(url)
+            case {"type": "image" | "document", "source": {"type": "url", "url": url}}:
+                raise ValueError(url)
+        return part
+
+    try:
+        request = json.loads(body, object_hook=inspected)
+        kinds = [tool.get("type", "") for tool in request.get("tools") or ()]
+        hosted = request.get("mcp_servers") or any(k.startswith(HOSTED_TOOLS) for k in kinds)
+        return not (hosted or request.get("background"))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False
 
 
 @dataclass(frozen=True)

@@ -92,3 +92,12 @@ def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
 def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:
     values = {"id": run_id, "status": state.status, "state": state.model_dump(mode="json")}
     connection.execute(SAVE, {**values, "receipt": receipt} if receipt else values)
+
+
+def waiting_on(connection: Connection, run_id: str, state: State) -> tuple[str, State]:
+    """The workflow whose Attention holds this one up: itself, or else a node of its graph."""
+    if state.status is Status.WAITING_FOR_HUMAN and state.attention is None:
+        for node in state.open_nodes:
+            if (found := load(connection, node).state).attention:
+                return node, found
+    return run_id, state

@@ -8,6 +8,7 @@ from pathlib import Path
 from relay.contracts.terms import Origin
 from relay.errors import Conflict, Refused
 from relay.workspace.git import Git, GitFailed, Store
+from relay.workspace.history import is_ancestor
 from relay.workspace.snapshot import repository_at
 
 TRAILER = "Relay-Workflow"
@@ -91,7 +92,7 @@ def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
 
 def reaches(git: Git, tip: str, commit: str) -> bool:
     known = resolve(git, f"{commit}^{{commit}}")
-    return bool(known) and git.text("merge-base", commit, tip, allow=(0, 1)) == known
+    return known is not None and is_ancestor(git, known, tip)
 
 
 def is_for_later_commit(git: Git, delivery: str, commit: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from relay.broker import Ask
+from relay.asking import Ask
 from relay.client import Client
 from relay.settings import Settings
 from tests.support import cable

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from relay import submission
-from relay.broker import Ask
+from relay.asking import Ask
 from relay.contracts.terms import Options
 from tests.support.things import repository
 

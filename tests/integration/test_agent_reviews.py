@@ -214,3 +214,4 @@ def test_the_reviewer_is_of_another_vendor_where_there_is_one(bench, model):
     assert bench.run(FIX, review=True, deliver="patch")["receipt"]["review"]["transport"] == "codex"
     model(agent=[claude_reviews()], vendor="ANTHROPIC")
     assert bench.run(FIX, review=True)["receipt"]["review"]["transport"] == "claude"
+    assert bench.sql("SELECT closed_at IS NOT NULL FROM conversations") == [(True,), (True,)]

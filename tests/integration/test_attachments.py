@@ -6,7 +6,7 @@ import os
 import pytest
 
 from relay import limits
-from relay.broker import Ask, pack
+from relay.asking import Ask, pack
 from relay.contracts.terms import Options
 from relay.errors import LimitExceeded, Refused
 from relay.reviews.diffs import DIFF_NAME

@@ -1,13 +1,14 @@
 """Conversations and runs, on the `responses` transport through the real `openai` client."""
 
 import hashlib
+import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from relay.broker import Ask
+from relay.asking import Ask
 from relay.contracts.review import Severity
 from relay.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
 from relay.handlers.sweep import sweep
@@ -254,6 +255,23 @@ def test_invariant_14_a_failure_names_its_cause_pays_no_more_and_is_no_approval(
     assert words in run.error
     assert run.brief()["retryable"] is (words == "is empty")
     assert run.report.fails(Severity.CRITICAL)
+    assert run.receipt.tokens == (110 if step.keys() & {"text", "refusal"} else 0)
+
+
+def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(bench, model):
+    model({"status": 429, "headers": {"retry-after": "200"}})
+    bench.ask()
+    bench.drain()
+    assert bench.sql("SELECT due_at > now() + interval '100 s' FROM jobs") == [(True,)]
+
+
+def test_the_json_format_holds_without_an_answer_too(bench, model, monkeypatch):
+    model(reviews())
+    bench.announce()
+    monkeypatch.chdir(bench.project)
+    review = ("review", "pay.py", "--format=json", "--transport=responses", "--api-confirmed")
+    for flag in ("--dry-run", "--detach"):
+        assert "manifest" in json.loads(bench.relay(*review, flag))
 
 
 def test_a_request_that_was_turned_away_is_sent_again(bench, model):

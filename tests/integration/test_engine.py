@@ -159,6 +159,16 @@ def test_a_holder_restores_its_lease_after_a_wipe(bench):
     assert leases.lapsed([ticket]) == [ticket]
 
 
+def test_a_wait_keeps_its_deadline_in_an_outage(bench, monkeypatch):
+    def down(*_):
+        raise DatabaseDown("Postgres is down.")
+
+    run_id = bench.submit()
+    monkeypatch.setattr("relay.store.workflows.position", down)
+    with pytest.raises(DatabaseDown):
+        bench.client.wait(run_id, 0)
+
+
 def test_a_holder_that_reaches_neither_server_stops(bench, tmp_path):
     bench.submit()
     nowhere = {

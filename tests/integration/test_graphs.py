@@ -122,6 +122,8 @@ def test_a_nodes_approval_is_the_graphs_and_grants_nothing_to_its_siblings(bench
     needs = {"required_capabilities": online, "delegated_scope": {"required_capabilities": online}}
     submit(node("a", "true", **needs), node("b", "true", "a"))
     [asked] = bench.work()["attention"]
+    assert bench.client.wait("W-g").attention.attention_id == asked["attention_id"]
+    assert asked["attention_id"] in bench.relay("signal", "W-g", "yes", ok=False)
     bench.client.answer(events.ApprovalGranted, asked["attention_id"], "", None)
     assert bench.work()["workflow"]["state"] == "COMPLETED"
     assert bench.client.workflow("W-g.b")["workflow"]["authorization"] == ["shell"]
@@ -138,6 +140,11 @@ def test_nodes_share_the_graphs_tokens_and_each_is_counted_once(bench, submit):
     assert [assignment.tokens_left for assignment in bench.agent.assignments] == [500, 500, 800]
     assert "a reported: Use port 8123." in bench.agent.assignments[-1].prompt
     assert bench.sql("SELECT sum(amount) FROM totals WHERE name = 'tokens'") == [(300,)]
+
+
+def test_a_key_returns_the_same_workflow_and_another_key_starts_another(submit):
+    started = [submit(node("a", "true"), idempotency_key=key) for key in ("one", "one", "two")]
+    assert started == ["W-g", "W-g", "W-g-2"]
 
 
 def test_setup_never_runs_on_what_a_parent_wrote(bench, project, submit):
@@ -229,8 +236,9 @@ def test_an_agent_can_draft_the_plan(bench, project, model, monkeypatch, agent, 
         "codex": {"text": json.dumps(plan)},
         "claude": {"tool": "StructuredOutput", "input": plan},
     }
-    model(agent=[answers[agent]], vendor=vendor)
+    server = model(agent=[answers[agent]], vendor=vendor)
     monkeypatch.setenv("RELAY_DECIDER", agent)
     monkeypatch.chdir(project)
-    bench.relay("plan", "Renew it.")
+    bench.relay("plan", "Renew it.", "--model", "planner")
     assert json.loads((project / "plan.json").read_text())["allowed_changes"] == ["*.txt"]
+    assert server.requests[0]["body"]["model"] == "planner"

@@ -54,6 +54,14 @@ def test_a_narrowed_follow_up_keeps_the_earlier_work(bench, model):
     assert (bench.project / "notes.txt").read_text() == "first\n"
 
 
+def test_a_narrowing_to_a_folder_covers_what_it_holds(bench, project, model):
+    scope = {"objective": "More.", "required_capabilities": ["local.shell"]}
+    narrow = decides("FOLLOW_UP", delegated_scope=scope | {"allowed_changes": ["src"]})
+    model(narrow, decides("COMPLETE"))
+    bench.run(FIX, "mkdir -p src; echo a > src/a.txt", allow=["value.txt", "src"])
+    assert (project / "src/a.txt").read_text() == "a\n"
+
+
 @pytest.mark.parametrize("schema", [SCHEMA, prompt.SCHEMA], ids=["decision", "review"])
 def test_the_schema_meets_the_rules_of_strict_mode(schema):
     def objects(schema):

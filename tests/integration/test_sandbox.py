@@ -166,7 +166,17 @@ def test_the_gateway_adds_the_key_and_counts_tokens_until_the_budget_is_spent():
         ("POST", "/responses", {"json": {}, "headers": {"authorization": "Bearer guess"}}, 401),
         ("POST", "/files", {"json": {}}, 400),
         ("GET", "/responses", {}, 501),
-        ("POST", "/responses", {"json": {"tools": [{"type": "web_search"}]}}, 400),
+        *(
+            ("POST", "/responses", {"json": body}, 400)
+            for body in [
+                {"tools": [{"type": "web_search"}]},
+                {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]},
+                {"background": True},
+                {"input": [{"content": [{"type": "input_image", "image_url": "https://a.test"}]}]},
+                {"input": [{"content": [{"type": "input_file", "file_url": "https://a.test"}]}]},
+                {"messages": [{"type": "image", "source": {"type": "url", "url": "a.test"}}]},
+            ]
+        ),
         ("POST", "/responses", {"content": b"not json"}, 400),
     ],
 )

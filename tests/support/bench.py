@@ -5,7 +5,7 @@ import json
 from click.testing import CliRunner
 
 from relay import submission
-from relay.broker import Ask
+from relay.asking import Ask
 from relay.cli.main import relay
 from relay.client import Client
 from relay.contracts.terms import Options

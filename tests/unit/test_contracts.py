@@ -169,3 +169,8 @@ def test_the_workspaces_checks_stand_in_for_a_task_that_has_none():
 def test_more_criteria_than_a_packet_can_hold_are_refused():
     with pytest.raises(InvalidInput, match="cut to 6,144"):
         policy(accept=["x" * 7000])
+
+
+def test_a_task_that_may_change_everything_may_delegate_a_folder():
+    wide = contract(allowed_changes=["**"], delegated_scope={"allowed_changes": ["src/**"]})
+    assert Task.model_validate(wide).delegated_scope.allowed_changes == ("src/**",)

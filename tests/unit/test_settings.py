@@ -22,3 +22,17 @@ def test_relative_paths_reach_workers_as_absolute_ones(tmp_path, monkeypatch):
     expected = [tmp_path / "login", Path.home() / "c", tmp_path / "bin/codex"]
     for variables in (settings.home.variables(), control.worker_variables(settings)):
         assert [Path(variables[name]) for name in given] == expected
+
+
+def test_a_later_server_gets_neither_an_earlier_key_nor_an_earlier_workflow(tmp_path):
+    home, local = {"RELAY_HOME": str(tmp_path)}, "http://127.0.0.1:9/v1"
+    first = Settings.load({**home, "OPENAI_API_KEY": "dummy"})
+    control.hand_over(first)
+    submitted = first.base_urls()
+    control.hand_over(second := Settings.load({**home, "OPENAI_BASE_URL": local}))
+    worker = Settings.load(home).current()
+    used = [worker.with_base_urls(urls) for urls in (submitted, second.base_urls())]
+    assert [(each.openai_base_url, each.openai_api_key) for each in used] == [
+        (first.openai_base_url, "dummy"),
+        (local, None),
+    ]

@@ -125,6 +125,7 @@ def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
             transport=rules.review_pulls,
             workspace_root=remote.root,
             machine=machine,
+            single_run=True,
         )
         request = parcel.request(machine, settings.base_urls())
         run_id = errand.persist(
