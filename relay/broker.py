@@ -248,7 +248,7 @@ class Broker:
         if problem := routing.transport_problem(Transport.CODEX, self._runners()):
             raise Unavailable(
                 f"No transport is chosen by itself here. {problem} Or install Chrome Bridge, or "
-                "name a transport: claude, responses, oracle_api or oracle_browser."
+                "name a --transport: claude, responses, oracle_api or oracle_browser."
             )
         return Transport.CODEX
 

@@ -15,9 +15,10 @@ from redis import RedisError
 from relay import audit, limits, signals, subjects, submission, views
 from relay.contracts.config import Config
 from relay.contracts.terms import Options
+from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
 from relay.engine import Engine
-from relay.errors import LimitExceeded, Refused, Unavailable
+from relay.errors import Conflict, LimitExceeded, Refused, Unavailable
 from relay.files import printable
 from relay.jobs import outbox, routing, runners
 from relay.machines import events, outcome
@@ -34,6 +35,7 @@ from relay.subjects import WorkflowSubject
 from relay.views import Document
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import store_of
+from relay.workspace.merge import with_edits
 
 if TYPE_CHECKING:
     from relay.broker import Broker
@@ -237,8 +239,13 @@ class Client:
         by = _user() if trusted else f"a message relayed by {_user()}"
         return signals.send(self.engine, run_id, text, by=by, trusted=trusted, key=key)
 
-    def apply(self, run_id: str, folder: Path | str, *, unaccepted: bool = False) -> list[str]:
-        """Write the workflow's change to the workspace at `folder`, and return its paths."""
+    def apply(
+        self, run_id: str, folder: Path | str, *, unaccepted: bool = False, merge: bool = False
+    ) -> list[str]:
+        """Write the workflow's change to the workspace at `folder`, and return its paths.
+
+        `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
+        """
         found, home = self._load(run_id), self.settings.home
         terms, state, root = found.terms, found.state, submission.find_workspace(Path(folder))
         with self.database.begin() as connection:
@@ -255,19 +262,28 @@ class Client:
         store, journal = store_of(home), apply.journal_of(home, root, f"by-hand-{work.tree}")
         for tree in (terms.origin.tree, work.tree):
             packs.download(self.database, store, tree)
+        exact = changes.between(store, terms.origin.tree, work.tree)
         with apply.exclusive(home, root):
-            apply.apply(store, root, changes.between(store, terms.origin.tree, work.tree), journal)
+            written, marked = with_edits(store, root, exact) if merge else (exact, [])
+            apply.apply(store, root, written, journal)
             journal.unlink()
-        if (
-            state.stage is Stage.DELIVER
-            and not state.status.final
-            and str(root) == terms.origin.root
-        ):
-            if not state.status.working:
-                self.resume(run_id)
-            if terms.origin.is_on(home.machine_id):
-                self.wait(run_id)
+        if str(root) == terms.origin.root:
+            self._end_delivery(found, as_verified=written == exact)
+        if marked:
+            raise Conflict(f"Written, with conflict markers to resolve in: {listing(marked, 20)}.")
         return list(work.changed)
+
+    def _end_delivery(self, found: workflows.Workflow, *, as_verified: bool) -> None:
+        """No check has seen a merge, so the receipt does not count one as delivered."""
+        run_id, state = found.terms.run_id, found.state
+        if state.stage is not Stage.DELIVER or state.status.final:
+            return
+        if state.attention and not as_verified:
+            self.answer(events.HumanReplied, state.attention.attention_id, "accept", None)
+        elif not state.status.working:
+            self.resume(run_id)
+        if found.terms.origin.is_on(self.settings.home.machine_id):
+            self.wait(run_id)
 
     def _load(self, run_id: str) -> workflows.Workflow:
         with self.database.begin() as connection:

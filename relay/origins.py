@@ -61,7 +61,7 @@ def of_mirror(
     remote, store = workspace.remote, store_of(settings.home)
     with mirror.opened(remote, settings) as found:
         tip = found.tip(name) if name else None
-        start = branch.start_at(found.git, found.fetch(commit), name, tip)
+        start = branch.start_at(found.git, found.fetch(commit), name, tip, reuse_merged=True)
         earlier = store_tree(found, store, start.tree)
     origin = Origin(
         machine=settings.home.machine_id,

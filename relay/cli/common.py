@@ -1,6 +1,7 @@
 """The flags that every command takes, and the connection that they lead to."""
 
 import functools
+import json
 import re
 import sys
 from collections.abc import Callable
@@ -39,7 +40,7 @@ class Call:
         self, settings: Settings | None = None, **options: Any
     ) -> AbstractContextManager[Client]:
         settings = settings or self.settings()
-        notice = f"Starting Postgres, Redis and the workers in {settings.home.path}"
+        notice = f"Starting the local stack in {settings.home.path}"
         return Client.connect(
             settings, on_start=lambda: terminal.say(notice, err=True, dim=True), **options
         )
@@ -95,9 +96,11 @@ def text_argument(argument: str) -> str:
     """`-` stands for stdin. Just enough is read to tell that a text is too long."""
     if argument != "-":
         return argument
-    return sys.stdin.buffer.read(4 * limits.PROMPT_CHARACTERS + 4).decode(
-        "utf-8-sig", "surrogateescape"
-    )
+    data = sys.stdin.buffer.read(4 * limits.PROMPT_CHARACTERS + 4)
+    try:
+        return data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeDecodeError:
+        raise InvalidInput("stdin", ["is not UTF-8; save it with that encoding"]) from None
 
 
 def _flag(field: str) -> str:

@@ -59,6 +59,8 @@ def init(call: Call) -> None:
         advice = "No checks were found. Add yours to `checks`, and run `relay init` again."
     elif ok:
         advice = 'The checks pass in the sandbox. Next: relay run "what to do"'
+    elif all(test["status"] != "FAIL" for test in result["tests"]):
+        advice = result["summary"]
     else:
         advice = (
             f"{result['summary']}\nIf the checks pass outside the sandbox, they need something "

@@ -41,11 +41,12 @@ def diff(call: Call, run_id: str) -> None:
 @click.command()
 @click.argument("run_id", metavar="ID")
 @click.option("--unaccepted", is_flag=True, help="Even if the workflow did not complete.")
+@click.option("--merge", is_flag=True, help="Keep your later edits, with markers where they clash.")
 @with_call
-def apply(call: Call, run_id: str, unaccepted: bool) -> None:
+def apply(call: Call, run_id: str, unaccepted: bool, merge: bool) -> None:
     """Write a workflow's change to this working tree: all of it, or on a conflict none."""
     with call.connect() as client:
-        paths = client.apply(run_id, Path.cwd(), unaccepted=unaccepted)
+        paths = client.apply(run_id, Path.cwd(), unaccepted=unaccepted, merge=merge)
     call.reply(
         {"run_id": run_id, "changed_files": paths}, f"Applied: {listing(paths, 20) or 'no changes'}"
     )

@@ -7,6 +7,7 @@ import click
 
 from relay.cli import terminal
 from relay.contracts import documents
+from relay.contracts.graph import Graph, is_graph
 from relay.contracts.task import Contract
 from relay.errors import InvalidInput
 
@@ -18,11 +19,11 @@ task = click.Group("task", help="Validate a Task Contract.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 @click.option("--db", hidden=True, expose_value=False)
 def validate_vnext(file: Path, as_json: bool) -> None:
-    """Say whether FILE is a valid vNext Task Contract."""
+    """Say whether FILE is a valid vNext Task Contract, or a valid graph."""
     try:
-        documents.validate(
-            Contract, documents.parse_json(documents.read(file), str(file)), str(file)
-        )
+        document = documents.parse_json(documents.read(file), str(file))
+        whole = isinstance(document, dict) and is_graph(document)
+        documents.validate(Graph if whole else Contract, document, str(file))
         problems = []
     except InvalidInput as error:
         problems = [f"{file}: {problem}" for problem in error.problems]

@@ -61,7 +61,7 @@ class Timeline:
         if receipt := view["receipt"]:
             terminal.say("\nReceipt", err=err, bold=True)
             terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
-            if receipt["delivery"] == "patch" and result["changed_files"]:
+            if workflow["delivery"] == receipt["delivery"] == "patch" and result["changed_files"]:
                 terminal.say(
                     f"\nTo write the change here: relay apply {workflow['run_id']}", err=err
                 )

@@ -68,7 +68,7 @@ def parse_json(data: bytes, source: str, on_repeat: Callable[[str], None] | None
 
 def parse_toml(data: bytes, source: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
         raise InvalidInput(source, ["is not UTF-8; save it with that encoding"]) from None
     except (ValueError, RecursionError) as error:

@@ -17,7 +17,7 @@ def next_steps(terms: Terms, state: State, attention: Attention) -> tuple[str, .
     if state.stage is Stage.DELIVER:
         return (
             *diff,
-            f"relay apply {run_id}" if terms.delivery == "apply" and diff else resume,
+            f"relay apply {run_id} --merge" if terms.delivery == "apply" and diff else resume,
             f"{reply} accept  # finish without delivering",
         )
     if state.stage is Stage.REVIEW:

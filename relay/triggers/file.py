@@ -25,7 +25,9 @@ def run(errand: Errand) -> None:
     try:
         # Two workflows that edit one working tree at once would only get in each other's way.
         if Path(source.path).exists() and not any(s.working for s in unfinished.values()):
-            errand.persist(lambda: scan(errand.engine, source, own))
+            run_id = errand.persist(lambda: scan(errand.engine, source, own))
+            if run_id:
+                errand.report(launch.Launched(run_id=run_id))
     except (InvalidInput, Refused, LimitExceeded, Conflict) as error:
         complaint = f"{error}\nIt runs by itself once that is mended."
         return errand.sleep(COMPLAINING_SECONDS, complaint=complaint)

@@ -35,9 +35,10 @@ def run(errand: Errand) -> None:
             if unfinished and not schedule.overlap:
                 errand.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
             else:
-                errand.persist(
+                run_id = errand.persist(
                     lambda: launch.start(errand.engine, schedule.launch, key, trigger=own)
                 )
+                errand.report(launch.Launched(run_id=run_id))
         slot = schedule.clock.next_slot(slot, errand.query(database.now))  # one run for all missed
         errand.note(Cursor(slot=slot))
     errand.sleep((slot - errand.query(database.now)).total_seconds())

@@ -51,7 +51,8 @@ def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) ->
     if edited := [printable(c.path) for c in pending if not _untouched(root, c, leaving)]:
         raise Conflict(
             f"{written} These have changed in the workspace since the task began: "
-            f"{listing(edited)}. Set your edits aside, as with `git stash`, and apply it again."
+            f"{listing(edited)}. `relay apply --merge` keeps your edits to a text file. "
+            "Put anything else back as it was."
         )
     done: list[Change] = []
     try:

@@ -39,9 +39,12 @@ def start(root: Path, branch: str, *, pushes: bool) -> Start:
     return start_at(git, commit, branch, resolve(git, f"refs/heads/{branch}"))
 
 
-def start_at(git: Git, commit: str, branch: str | None, tip: str | None) -> Start:
+def start_at(
+    git: Git, commit: str, branch: str | None, tip: str | None, *, reuse_merged: bool = False
+) -> Start:
+    """With `reuse_merged`, a person's commit on the branch is no obstacle once it is merged."""
     foreign = tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL
-    if tip and foreign and not reaches(git, commit, tip):
+    if tip and foreign and not (reuse_merged and reaches(git, commit, tip)):
         raise Refused(
             f"The branch {branch} ends in a commit that is not Relay's. Rename or delete it first."
         )

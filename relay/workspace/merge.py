@@ -1,13 +1,17 @@
 """Merges two lines of work on one tree. It never guesses: what is not plain is a conflict."""
 
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 
 from relay.contracts.values import listing
 from relay.errors import Conflict
 from relay.files import printable
-from relay.workspace import changes
+from relay.workspace import apply, changes
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store
+
+STORE = ("hash-object", "-w", "--no-filters")
+CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
 
 
 def merge(store: Store, base: str, ours: str, theirs: str) -> str:
@@ -29,17 +33,40 @@ def merge(store: Store, base: str, ours: str, theirs: str) -> str:
     return changes.applied(store, ours, merged)
 
 
-def _blend(store: Store, change: Change, own: Entry) -> Entry | None:
+def with_edits(
+    store: Store, root: Path, wanted: Sequence[Change]
+) -> tuple[list[Change], list[str]]:
+    """The changes, redone on top of the user's edits, and the paths that got conflict markers."""
+    merged, marked = [], []
+    for change in wanted:
+        own = apply.standing(root, change.path)
+        if own in (change.old, change.new) or not _are_files(own, change.old, change.new):
+            merged.append(change)
+            continue
+        data = (root / change.path).read_bytes()
+        own = Entry(own.mode, store.git.run(*STORE, "--stdin", stdin=data).decode().strip())
+        clean = _blend(store, change, own)
+        entry = clean or _blend(store, change, own, markers=True)
+        merged.append(Change(change.path, own, entry) if entry else change)
+        marked += [] if clean else [printable(change.path)]
+    return merged, marked
+
+
+def _are_files(*entries: Entry) -> bool:
+    return all(entry.mode in (FILE, EXECUTABLE) for entry in entries)
+
+
+def _blend(store: Store, change: Change, own: Entry, *, markers: bool = False) -> Entry | None:
     """Both sides have edited the file, which is fine if they kept to different lines."""
-    versions = {"ours": own, "base": change.old, "theirs": change.new}
-    if any(entry.mode not in (FILE, EXECUTABLE) for entry in versions.values()):
+    versions = {"yours": own, "base": change.old, "relay": change.new}
+    if not _are_files(*versions.values()):
         return None
     mode = change.new.mode if own.mode == change.old.mode else own.mode
     with store.scratch() as git:
         for name, entry in versions.items():
             (git.cwd / name).write_bytes(store.read(entry.blob))
         try:
-            git.run("merge-file", "--quiet", *versions)
+            git.run("merge-file", "--quiet", *versions, allow=CONFLICT_COUNTS if markers else (0,))
         except GitFailed:  # the same lines, or no text
             return None
-        return Entry(mode, git.text("hash-object", "-w", "--no-filters", "ours"))
+        return Entry(mode, git.text(*STORE, "yours"))

@@ -49,6 +49,7 @@ def test_the_example_contract_runs(machine, tmp_path):
 def test_the_example_graph_runs(machine, tmp_path):
     project = shutil.copytree(EXAMPLES / "invoice", tmp_path / "invoice")
     env = {"PATH": f"{Path(RELAY).parent}:{PATH}", "RELAY_DECIDER": "rules"}
+    assert machine.relay("task", "validate-vnext", EXAMPLES / "graph.json").stdout == "VALID\n"
     view = machine.json("run", EXAMPLES / "graph.json", cwd=project, env=env)
     assert view["result"]["changed_files"] == ["invoice.py", "reference.txt"]
 

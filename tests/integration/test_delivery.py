@@ -78,6 +78,41 @@ def test_a_conflict_writes_nothing_and_offers_the_patch(bench, tmp_path, meanwhi
     assert (bench.project / "new/file").read_text() == "b\n"
 
 
+@pytest.mark.parametrize(
+    ("mine", "merged"),
+    [
+        ("a\r\nb\r\nmine\r\n", "A\r\nb\r\nmine\r\n"),
+        (
+            "mine\r\nb\r\nc\r\n",
+            "<<<<<<< yours\r\nmine\r\n=======\r\nA\r\n>>>>>>> relay\r\nb\r\nc\r\n",
+        ),
+    ],
+    ids=["other lines", "the same line"],
+)
+def test_a_merge_keeps_edits_to_a_file_that_was_never_committed(bench, monkeypatch, mine, merged):
+    write(bench.project, {"list.txt": b"a\r\nb\r\nc\r\n"})
+    ready_to_deliver(bench, f"{FIX}; sed -i s/a/A/ list.txt")
+    write(bench.project, {"list.txt": mine.encode()})
+    assert f"relay apply {bench.run_id} --merge" in bench.work()["attention"][0]["next"]
+    monkeypatch.chdir(bench.project)
+    assert "list.txt" in bench.relay("apply", bench.run_id, "--merge", ok="<" not in merged)
+    assert (bench.project / "list.txt").read_bytes() == merged.encode()
+    assert (bench.project / "value.txt").read_text() == "new\n"
+    view = bench.view()
+    assert (view["workflow"]["state"], view["receipt"]["delivery"]) == ("COMPLETED", "patch")
+
+
+def test_what_cannot_be_merged_stops_the_whole_merge(bench):
+    write(bench.project, {"image": b"\0old"})
+    ready_to_deliver(bench, f"{FIX}; echo more >> image")
+    write(bench.project, {"image": b"\0mine", "value.txt": "mine\n"})
+    before = contents(bench.project)
+    bench.work()
+    with pytest.raises(Conflict, match="began: image"):
+        bench.client.apply(bench.run_id, bench.project, merge=True)
+    assert contents(bench.project) == before
+
+
 def test_a_blocked_delivery_can_be_left_as_a_patch(bench):
     ready_to_deliver(bench, FIX)
     write(bench.project, {"value.txt": "mine\n"})

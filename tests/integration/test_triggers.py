@@ -147,3 +147,13 @@ def test_new_commits_start_one_run_and_relays_own_start_none(bench, project, pla
     events = bench.client.recent_events("source:repo", 100)
     started = [e["payload"]["run_id"] for e in events if e["type"] == "git.changed"]
     assert started == ["W-repo", None]
+
+
+def test_a_trigger_says_which_workflow_it_started(bench, project):
+    (project / "task.json").write_text(json.dumps(contract(metadata=FIX)))
+    bench.relay("source", "add-file", "inbox", "task.json")
+    bench.drain()
+    events = bench.client.recent_events("source:inbox", 10)
+    assert [e["payload"] for e in events if e["type"] == "trigger.launched"] == [
+        {"run_id": "W-T-1"}
+    ]

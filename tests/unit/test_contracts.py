@@ -174,3 +174,9 @@ def test_more_criteria_than_a_packet_can_hold_are_refused():
 def test_a_task_that_may_change_everything_may_delegate_a_folder():
     wide = contract(allowed_changes=["**"], delegated_scope={"allowed_changes": ["src/**"]})
     assert Task.model_validate(wide).delegated_scope.allowed_changes == ("src/**",)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_relay_toml_may_be_saved_by_powershell(tmp_path, encoding):
+    write(tmp_path, {"relay.toml": 'checks = ["echo é"]\r\n'.encode(encoding)})
+    assert load_config(tmp_path).checks == ("echo é",)

@@ -79,6 +79,8 @@ def run(errand: Errand) -> None:
         return None
     started = errand.query(lambda connection: workflows.launched(connection, key))
     run_id = started or _start(errand, given)
+    if not started:
+        errand.report(launch.Launched(run_id=run_id))
 
     def ended(connection: Connection) -> workflows.Workflow | None:
         found = workflows.load(connection, run_id)
