@@ -29,6 +29,13 @@ ISOLATION = (
     *("--unshare-all", "--unshare-user", "--uid", str(UID), "--gid", str(GID)),
     *("--die-with-parent", "--new-session", "--cap-drop", "ALL"),
 )
+# --die-with-parent misses a runner that dies while the sandbox is being built. This waits inside
+# for the end of a pipe that only the runner holds. Being process 2 shows that `kill` stays inside.
+LIFELINE = """
+([ $$ = 2 ] && { read -r _ < "/proc/self/fd/$1" || kill -9 -1; } &) > /dev/null 2>&1
+shift
+exec "$@"
+"""
 # Programs insist on a writable cache inside node_modules.
 NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 
@@ -49,24 +56,29 @@ class Bubblewrap:
         with ExitStack() as stack:
             info, their_info = map(stack.enter_context, socket.socketpair())
             channel, their_channel = map(stack.enter_context, socket.socketpair())
+            lifeline, held = os.pipe()
+            stack.callback(os.close, lifeline)
+            stack.callback(os.close, held)
+            passed = [info.fileno(), their_info.fileno(), lifeline]
             if forwards:
                 ports = ",".join(map(str, sorted(set(room.ports))))
                 argv = [str(PYTHON), "-ISc", LISTENER, str(their_channel.fileno()), ports, *argv]
+                passed.append(their_channel.fileno())
             child = subprocess.Popen(
                 [
                     self.program,
-                    "--json-status-fd",
-                    str(their_info.fileno()),
+                    *("--json-status-fd", str(their_info.fileno())),
+                    # With no reader of its status, bubblewrap would exit and strand its child.
+                    *("--sync-fd", str(info.fileno())),
                     *_options(room),
-                    "--",
-                    *argv,
+                    *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), *argv),
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
                 env={**room.variables, "HOME": str(room.user_home), "TMPDIR": "/tmp"},
                 cwd="/",
-                pass_fds=[their_info.fileno(), *([their_channel.fileno()] if forwards else [])],
+                pass_fds=passed,
                 start_new_session=True,
             )
             their_info.close()

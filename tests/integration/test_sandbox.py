@@ -1,3 +1,6 @@
+import pickle
+import subprocess
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -8,11 +11,12 @@ from relay.errors import Fenced, Unavailable
 from relay.executors.access import Key
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.bare import Bare
+from relay.sandbox.bubblewrap import Bubblewrap
 from relay.sandbox.gateway import OPENAI, Gateway
 from relay.sandbox.process import Watchdog
 from relay.sandbox.room import shell
 from tests.support.model_server import ModelServer, claims
-from tests.support.things import KEY, processes_with, write
+from tests.support.things import KEY, eventually, processes_with, write
 
 
 def run(sandbox, room, script, watchdog=None):
@@ -49,7 +53,8 @@ def test_it_has_its_own_processes_and_only_the_variables_that_it_is_given(
     monkeypatch.setenv("RELAY_DATABASE_URL", "secret")
     names = {line.partition("=")[0] for line in run(sandbox, room, "env").split("\n")}
     assert names == {"PATH", "HOME", "TMPDIR", "PWD", "SHLVL", "_"}
-    assert run(sandbox, room, "echo /proc/[0-9]*") == "/proc/1 /proc/2"
+    assert run(sandbox, room, "echo /proc/[0-9]*") == "/proc/1 /proc/2 /proc/4"  # 4: the lifeline
+    assert "socket" not in run(sandbox, room, "ls -l /proc/$$/fd")
 
 
 def test_relays_home_stays_hidden_inside_a_mount(sandbox, room, tmp_path):
@@ -189,3 +194,20 @@ def test_the_gateway_passes_only_model_calls(method, path, options, status):
 def test_a_key_that_the_provider_quotes_does_not_get_back_in():
     with ModelServer([{"status": 401, "code": KEY}]) as server, gateway_to(server) as (client, _):
         assert client.post("/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
+
+
+def test_a_sandbox_whose_runner_dies_as_it_starts_leaves_nothing(sandbox, room, marker, tmp_path):
+    late, ended = tmp_path / "late", tmp_path / "ended"
+    late.write_text(f"""#!/bin/sh
+        kill -9 $PPID
+        while [ -e /proc/$PPID ]; do sleep 0.01; done
+        {sandbox.program} "$@"
+        : > {ended}""")
+    late.chmod(0o755)
+    runner = """if True:
+        import pickle, sys
+        sandbox, room, argv = pickle.load(sys.stdin.buffer)
+        sandbox.start(room, argv, merge_stderr=True).__enter__()"""
+    given = pickle.dumps((Bubblewrap(str(late)), room, ["sleep", marker]))
+    assert subprocess.run([sys.executable, "-c", runner], input=given).returncode == -9
+    eventually(lambda: ended.exists() and not processes_with(marker), 20)
