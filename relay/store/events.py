@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import Connection, Row, select, text
 
 from relay import limits
@@ -23,16 +24,18 @@ APPEND = text("""
         owner, cursor, type, lane, source, idempotency_key, payload, attempt_id, session_id,
         generation
     )
-    SELECT id, before + place, type, lane, source, idempotency_key, payload, attempt_id, session_id,
-        generation
-    FROM counted, jsonb_to_recordset(CAST(:rows AS jsonb)) AS entry (
-        place int, type text, lane text, source text, idempotency_key text, payload jsonb,
-        attempt_id text, session_id text, generation int
-    )
+    SELECT id, before + ordinality, type, lane, source, idempotency_key, payload, attempt_id,
+        session_id, generation
+    FROM counted, ROWS FROM (
+        jsonb_to_recordset(CAST(:rows AS jsonb)) AS (
+            type text, lane text, source text, idempotency_key text, payload jsonb,
+            attempt_id text, session_id text, generation int
+        )
+    ) WITH ORDINALITY AS entry
 """)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     """An event as it is stored. The payload has been redacted."""
 
@@ -53,12 +56,9 @@ def seen(connection: Connection, owner: str, key: str) -> bool:
 
 def append(connection: Connection, owner: str, entries: Sequence[Entry]) -> bool:
     """False, with nothing stored, if the key of the first has been seen."""
-    rows = [
-        {**vars(entry), "place": place, "payload": _spilled(connection, owner, entry.payload)}
-        for place, entry in enumerate(entries, start=1)
-    ]
+    rows = [vars(_spilled(connection, owner, entry)) for entry in entries]
     values = {"owner": owner, "key": entries[0].idempotency_key, "count": len(rows)}
-    if not connection.execute(APPEND, {**values, "rows": json.dumps(rows)}).rowcount:
+    if not connection.execute(APPEND, {**values, "rows": to_json(rows).decode()}).rowcount:
         return False
     for entry in entries:
         totals.count(connection, entry.type, entry.payload)
@@ -86,9 +86,9 @@ def whole_payload(connection: Connection, payload: dict[str, Any]) -> dict[str, 
     return dict(json.loads(artifacts.get(connection, payload["artifact_ref"])))
 
 
-def _spilled(connection: Connection, owner: str, payload: dict[str, Any]) -> dict[str, Any]:
-    document = json.dumps(payload, ensure_ascii=False)
-    if len(data := document.encode()) <= limits.EVENT_PAYLOAD:
-        return payload
+def _spilled(connection: Connection, owner: str, entry: Entry) -> Entry:
+    if len(data := to_json(entry.payload)) <= limits.EVENT_PAYLOAD:
+        return entry
     reference = artifacts.put(connection, owner, "event_payload", data)
-    return {"truncated": True, "artifact_ref": reference, "preview": document[:1000]}
+    stub = {"truncated": True, "artifact_ref": reference, "preview": data.decode()[:1000]}
+    return replace(entry, payload=stub)

@@ -9,7 +9,7 @@ from relay.store.tables import totals
 
 COUNTED = {"task.delegated": "attempts", "job.lost": "lease_losses"}
 # Not `review.completed`, which repeats what its run spent.
-SPENDING = ("usage.recorded", "decision.made", "run.answered")
+SPENDING = ("usage.recorded", "decision.made", "run.answered", "run.failed")
 # A total is spread over as many rows as have been written at once, so no step waits.
 FREE = select(totals.c.id).where(totals.c.name == bindparam("total")).limit(1)
 ADD = (
