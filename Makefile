@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint deploy/constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt --editable
 PINS := pyproject.toml deploy/constraints.txt
 
-.PHONY: quickstart test check chaos bench
+.PHONY: quickstart test test-long check chaos bench
 
 quickstart: .venv/runtime.done
 	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
 
 test: .venv/test.done
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 -m 'not long' $(ARGS)
+
+test-long: .venv/test.done
+	$(BIN)/pytest --numprocesses 2 -m long $(ARGS)
 
 check: .venv/check.done
 	$(BIN)/ruff check

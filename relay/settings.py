@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -116,7 +116,7 @@ class Settings(BaseSettings):
         return {**os.environ, **self.variables(), **self.home.variables()}
 
     def current(self) -> "Settings":
-        return self.load(self.environment())
+        return _loaded(frozenset(self.environment().items()))
 
     def base_urls(self) -> dict[str, str]:
         """By vendor, the model servers that this command names or the stack last heard of."""
@@ -142,6 +142,12 @@ class Settings(BaseSettings):
             key = handed.get(key_variable(vendor, url), own if fits else None)
             changes |= {name: url, f"{vendor}_api_key": key}
         return self.model_copy(update=changes)
+
+
+@lru_cache(maxsize=8)
+def _loaded(environment: frozenset[tuple[str, str]]) -> Settings:
+    """Every job asks, and parsing costs more than a step of the engine."""
+    return Settings.load(dict(environment))
 
 
 def secret_variable(root: str, name: str) -> str:

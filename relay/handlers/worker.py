@@ -22,7 +22,6 @@ from relay.machines import events
 from relay.machines.conversation import TURN
 from relay.machines.errand import ERRAND
 from relay.machines.state import Stage
-from relay.settings import Settings
 from relay.store.database import DatabaseDown, NewerSchema
 from relay.triggers.kinds import ERRANDS
 
@@ -56,7 +55,6 @@ class Worker:
         """How often it has looked for a job."""
         self.busy = 0
         """How many jobs it is claiming or running."""
-        self._parsed = dict[str, str](), engine.settings
         self._counting = threading.Lock()
         self._keeper = keeper or Keeper(engine.database, engine.leases)
 
@@ -106,7 +104,7 @@ class Worker:
         self, ticket: Ticket, stopped: Callable[[], bool], ids: ExitStack
     ) -> events.Event | None:
         try:
-            self._handle(Hold(self.engine, ticket, self._settings(), stopped), ids)
+            self._handle(Hold(self.engine, ticket, self.engine.settings.current(), stopped), ids)
         except Fenced:
             raise
         except TryLater as error:
@@ -119,14 +117,6 @@ class Worker:
             log.exception("The %s job failed.", ticket.kind)
             return self._blocked(ticket, f"The {ticket.kind} job failed in {self.name}: {error!r}")
         return None
-
-    def _settings(self) -> Settings:
-        """Parsed again only when a command has handed over new variables."""
-        environment, (known, settings) = self.engine.settings.environment(), self._parsed
-        if environment != known:
-            self.engine.redactor.learn_environment(environment)
-            self._parsed = environment, (settings := Settings.load(environment))
-        return settings
 
     def _blocked(self, ticket: Ticket, reason: str) -> events.Event | None:
         """Ctrl-C also reaches a job's `git`. A fault that is real will show on the next runner."""

@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.machine import Machine
 
+Machine.forks = True
+
 
 @pytest.fixture(scope="session")
 def machine(tmp_path_factory):

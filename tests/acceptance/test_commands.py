@@ -16,7 +16,8 @@ CHECK = ("--check", "grep -qx new value.txt")
 
 
 def test_help_loads_no_heavy_library(new_machine):
-    shown = new_machine().relay("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    (machine := new_machine()).forks = False
+    shown = machine.relay("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
     assert "click" in loaded
     assert not loaded & {"celery", "kombu", "sqlalchemy", "openai", "pydantic"}

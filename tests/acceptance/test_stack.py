@@ -100,6 +100,7 @@ def test_after_kill_9_of_everything_mid_attempt_up_finishes_the_workflow(
     machine.relay("verify", run_id)
 
 
+@pytest.mark.long
 def test_nothing_outlives_the_supervisor(new_machine, project, gate):
     machine = new_machine()
     run_id = held_at(gate, machine, project)
@@ -110,6 +111,7 @@ def test_nothing_outlives_the_supervisor(new_machine, project, gate):
     finished_once(machine, project, run_id)
 
 
+@pytest.mark.long
 def test_down_gives_a_running_attempt_back_and_forgets_the_key(new_machine, project, gate):
     machine = new_machine(OPENAI_API_KEY="dummy-key-to-forget", RELAY_DECIDER="rules")
     run_id = held_at(gate, machine, project)
@@ -128,6 +130,7 @@ def test_a_killed_runner_is_restarted_and_its_attempt_runs_again(machine, projec
     assert "job.lost" in finished_once(machine, project, run_id)
 
 
+@pytest.mark.long
 def test_killing_both_servers_stops_no_agent(new_machine, project, gate):
     machine = new_machine()
     run_id = held_at(gate, machine, project)
@@ -160,6 +163,7 @@ def test_field_case_5_a_message_delivered_twice_starts_one_agent(machine, projec
     assert gate.arrivals == 1
 
 
+@pytest.mark.long
 def test_a_stack_that_started_by_itself_stops_when_idle(new_machine, project, gate):
     machine = new_machine(RELAY_IDLE_SECONDS="1")
     run_id = held_at(gate, machine, project)
@@ -183,6 +187,7 @@ def test_the_servers_from_wheels(new_machine, project):
     assert len(machine.json("status")["workflows"]) == 1
 
 
+@pytest.mark.long
 def test_given_servers_are_used_and_service_once_works_off_what_is_due(new_machine, project):
     server = new_machine()
     server.relay("up", "--no-runner")

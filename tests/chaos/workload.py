@@ -40,7 +40,7 @@ class Workload:
 
     def workflow(self, number):
         if (root := workspace(self.folder, number)) not in self.drafts:
-            options = Options(command="true", check=["true"])
+            options = Options(command="true", check=["true"], idempotency_key="draft")
             self.drafts[root] = submission.prepare("Write.", root, options, self.client.settings)
         draft = self.drafts[root]
         policy = draft.policy.but(task_id=str(number), checks=(f"cmp a/{number} b/{number}",))

@@ -8,12 +8,17 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from tests.support import forks
 from tests.support.things import CLAUDE, CODEX, KEY, PATH, eventually
 
 RELAY = str(Path(sys.executable).with_name("relay"))
+PATIENCE = 150
 
 
 class Machine:
+    forks = False
+    """Whether a command that is awaited skips the start of Python. `start` never does."""
+
     def __init__(self, folder, home="relay home", **variables):
         self.folder, self.home = folder, folder / home
         self.user_home = folder / "user"
@@ -42,13 +47,18 @@ class Machine:
             text=True,
         )
 
-    def relay(self, *args, code=0, stdin="", **options):
-        with self.start(*args, **options) as process:
-            try:
-                stdout, stderr = process.communicate(stdin, timeout=150)
-            finally:
-                process.kill()
-        assert process.returncode == code, f"{stdout}\n{stderr}\n{self.logs()}"
+    def relay(self, *args, code=0, stdin="", cwd=None, env=None):
+        if self.forks and not self.prefix:
+            argv, variables = list(map(str, (self.program, *args))), self.variables | (env or {})
+            ended, stdout, stderr = forks.run(argv, cwd or self.folder, variables, stdin, PATIENCE)
+        else:
+            with self.start(*args, cwd=cwd, env=env) as process:
+                try:
+                    stdout, stderr = process.communicate(stdin, timeout=PATIENCE)
+                finally:
+                    process.kill()
+            ended = process.returncode
+        assert ended == code, f"{stdout}\n{stderr}\n{self.logs()}"
         return subprocess.CompletedProcess(args, code, stdout, stderr)
 
     def json(self, *args, **options):
