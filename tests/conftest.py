@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import uuid
@@ -15,6 +16,10 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, and commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection goes through all that has been imported
 
 
 @pytest.fixture(scope="session", autouse=True)

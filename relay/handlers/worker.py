@@ -22,6 +22,7 @@ from relay.machines import events
 from relay.machines.conversation import TURN
 from relay.machines.errand import ERRAND
 from relay.machines.state import Stage
+from relay.settings import Settings
 from relay.store.database import DatabaseDown, NewerSchema
 from relay.triggers.kinds import ERRANDS
 
@@ -47,6 +48,7 @@ class Worker:
     ) -> None:
         self.engine, self.offers, self.executors = engine, offers, executors
         self.runner = runner or engine.settings.home.machine_name
+        self._learned: Settings | None = None
         self.name = f"{role}@{self.runner}"
         self.draining = False
         self.shunned: Collection[str] = ()
@@ -104,7 +106,7 @@ class Worker:
         self, ticket: Ticket, stopped: Callable[[], bool], ids: ExitStack
     ) -> events.Event | None:
         try:
-            self._handle(Hold(self.engine, ticket, self.engine.settings.current(), stopped), ids)
+            self._handle(Hold(self.engine, ticket, self._settings(), stopped), ids)
         except Fenced:
             raise
         except TryLater as error:
@@ -117,6 +119,13 @@ class Worker:
             log.exception("The %s job failed.", ticket.kind)
             return self._blocked(ticket, f"The {ticket.kind} job failed in {self.name}: {error!r}")
         return None
+
+    def _settings(self) -> Settings:
+        """With what commands have handed over, whose secrets the redactor then knows."""
+        if (settings := self.engine.settings.current()) is not self._learned:
+            self.engine.redactor.learn_environment(self.engine.settings.environment())
+            self._learned = settings
+        return settings
 
     def _blocked(self, ticket: Ticket, reason: str) -> events.Event | None:
         """Ctrl-C also reaches a job's `git`. A fault that is real will show on the next runner."""

@@ -1,7 +1,7 @@
 """Real Postgres and Redis, with jobs run in the test's own process so that it sets their order."""
 
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import psycopg
 import pytest
@@ -24,22 +24,40 @@ def urls(tmp_path_factory):
         yield list(servers.urls.values())
 
 
-@pytest.fixture
-def empty_database(urls):
+@contextmanager
+def database_like(template, server):
     name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(urls[0], autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-        yield urls[0].replace("/postgres?", f"/{name}?")
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        yield name, server.replace("/postgres?", f"/{name}?")
         connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture
-def bench(urls, empty_database, project, tmp_path):
-    with closing(Database(empty_database)) as database:
-        database.migrate()
+def empty_database(urls):
+    with database_like("template1", urls[0]) as (_, url):
+        yield url
+
+
+@pytest.fixture(scope="session")
+def template(urls):
+    with database_like("template1", urls[0]) as (name, url):
+        with closing(Database(url)) as database:
+            database.migrate()
+        yield name
+
+
+@pytest.fixture
+def migrated_database(urls, template):
+    with database_like(template, urls[0]) as (_, url):
+        yield url
+
+
+@pytest.fixture
+def bench(urls, migrated_database, project, tmp_path):
     variables = {
         "RELAY_HOME": str(tmp_path / "home"),
-        "RELAY_DATABASE_URL": empty_database,
+        "RELAY_DATABASE_URL": migrated_database,
         "RELAY_REDIS_URL": urls[1],
         "RELAY_CODEX_BIN": CODEX,
         "RELAY_CLAUDE_BIN": CLAUDE,

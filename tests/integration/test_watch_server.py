@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from relay import limits
@@ -61,6 +62,7 @@ def test_field_case_26_idle_streams_starve_no_request_and_closed_ones_are_freed(
         assert outlasting.enter_context(request(port, path)).status == 200  # and holds up no stop
 
 
+@pytest.mark.long
 def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench, model, tmp_path):
     nodes = [node("a", "true"), node("b", "true", "a"), node("c", "true", "a", "b")]
     nodes[2]["node_id"] = HOSTILE
