@@ -121,8 +121,7 @@ def _ask(decider: str, model: str | None, question: str, settings: Settings) -> 
         agent = registry.provider(Transport(decider), settings)
         agent.version()
         prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer.\n\n{question}"
-        turn = Turn("", "", "chat", prompt, (), lambda: False, lambda *_: None, SCHEMA, model)
-        return agent.ask(turn).text
+        return agent.ask(Turn.alone(prompt, SCHEMA, model=model)).text
     from relay.providers import responses  # loads `openai`
 
     if not (key := settings.openai_api_key):

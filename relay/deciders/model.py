@@ -62,7 +62,7 @@ def ask_api(api_key: str, base_url: str, model: str, packet: str) -> DecisionMad
 def ask_agent(name: str, agent: Provider, packet: str, stopped: Callable[[], bool]) -> DecisionMade:
     """The agent gets the packet, no files, and a session that is not kept."""
     prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer. The packet:\n\n{packet}"
-    turn = Turn("", "", "chat", prompt, (), stopped, lambda *_: None, SCHEMA)
+    turn = Turn.alone(prompt, SCHEMA, stopped)
     agent.version()
     try:
         reply = agent.ask(turn)

@@ -40,6 +40,17 @@ class Turn:
     """An accepted mark from before a crash: fetch that answer, and send nothing."""
     output_dir: Path | None = None
 
+    @classmethod
+    def alone(
+        cls,
+        prompt: str,
+        schema: dict[str, Any],
+        stopped: Callable[[], bool] = lambda: False,
+        model: str | None = None,
+    ) -> "Turn":
+        """One of no conversation, with no files and nothing on record."""
+        return cls("", "", "chat", prompt, (), stopped, lambda *_: None, schema, model)
+
 
 @dataclass(frozen=True)
 class Reply:
