@@ -1,4 +1,4 @@
-# Opens Postgres and Redis to runners on other machines, over TLS only. See docs/fleet.md.
+# Opens Postgres and Redis to runners on other machines, over TLS only. See docs/how-to/fleet.md.
 #   deploy/make-certificates.sh deploy/tls relay.example.com
 #   RELAY_BIND=10.0.0.5 docker compose -f compose.yaml -f compose.tls.yaml up --detach
 

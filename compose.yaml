@@ -1,4 +1,4 @@
-# A whole fleet on one host, with every port on loopback. See docs/fleet.md.
+# A whole fleet on one host, with every port on loopback. See docs/how-to/fleet.md.
 # The passwords come from .env, which `deploy/make-env.sh` writes.
 name: relay
 

@@ -1,4 +1,4 @@
-"""Size limits, in bytes unless named otherwise. docs/limits.md says what happens past each."""
+"""Size limits, in bytes unless named otherwise. See docs/reference/limits.md."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -105,7 +105,7 @@ def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
             return Bubblewrap(program)
         problem = (
             f"bubblewrap cannot run here ({failure}). It needs Linux with user namespaces; "
-            "docs/security.md says how to allow them."
+            "docs/explanation/security.md says how to allow them."
         )
     raise Unavailable(problem)
 

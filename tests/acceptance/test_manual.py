@@ -21,7 +21,7 @@ from tests.support.watch import get
 
 DOCS = REPOSITORY / "docs"
 EXAMPLES = DOCS / "examples"
-PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*/*.md"))]
 
 
 @pytest.mark.long
@@ -75,7 +75,9 @@ def test_the_demo_catches_a_false_pass_and_an_invented_finding(new_machine, abse
 
 def test_the_python_example_runs(machine, tmp_path):
     project = shutil.copytree(EXAMPLES / "invoice", tmp_path / "invoice")
-    script = re.search(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)[1]
+    script = re.search(
+        r"```python\n(.*?)```", (DOCS / "reference/python.md").read_text(), re.DOTALL
+    )[1]
     fix = runs("sed -i 's|// 100|// 100 + 1|' invoice.py")
     with ModelServer(
         [fix, claims(), reviews(finding("invoice.py", (6, 6), "// 100 + 1"))]
@@ -88,7 +90,7 @@ def test_the_python_example_runs(machine, tmp_path):
 
 
 def test_the_configuration_page_shows_every_key_and_variable():
-    page = (DOCS / "configuration.md").read_text()
+    page = (DOCS / "reference/configuration.md").read_text()
     example = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert Config.model_validate(example).model_fields_set == set(Config.model_fields)
     variables = [field.alias for field in Settings.model_fields.values() if field.alias]
@@ -102,7 +104,7 @@ def test_the_command_line_page_names_every_command_and_flag():
         for inner in getattr(command, "commands", {}).items():
             yield from words(*inner)
 
-    page = (DOCS / "command-line.md").read_text()
+    page = (DOCS / "reference/command-line.md").read_text()
     every = [word for name in COMMANDS for word in words(name, relay.get_command(None, name))]
     assert [word for word in every if word not in page] == []
 

@@ -48,7 +48,7 @@ SCRIPTS = distribution("gpt-relay").entry_points.select(group="console_scripts")
 LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength")
 LIMITS += ("minItems", "maxItems", "pattern")
 INTERNAL_VARIABLES = {"RELAY_START", "RELAY_GATEWAY_TOKEN"}
-# From docs/python.md. What other methods of the client return is Relay's own business.
+# From docs/reference/python.md. What other methods of the client return is Relay's own business.
 DOCUMENTED_RESULTS = {"wait", "verify", "submit", "submit_panel", "get", "cancel"}
 DOCUMENTED_REVIEW_CALLS = ("submit", "submit_panel", "get", "wait", "cancel", "close")
 PATIENCE = 120
