@@ -19,7 +19,7 @@ from relay.reviews.diffs import DIFF_NAME
 from relay.store import artifacts, conversations, workflows
 from relay.store.database import Database
 from relay.store.redaction import Redactor
-from relay.workspace import apply, changes, packs
+from relay.workspace import changes, packs, working_tree
 from relay.workspace.git import GitFailed, Store
 
 
@@ -92,7 +92,7 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             delivered = changes.between(store, origin.tree, work.tree)
             root = Path(origin.root)
             changed_since = [
-                printable(c.path) for c in delivered if apply.standing(root, c.path) != c.new
+                printable(c.path) for c in delivered if working_tree.standing(root, c.path) != c.new
             ]
     if _is_pruned(database, run_id, record_holds):  # while it was being read
         return Audit(run_id, findings[:2], None)

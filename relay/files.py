@@ -2,10 +2,11 @@
 
 import fcntl
 import os
+import secrets
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 
@@ -34,6 +35,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to, which then takes the place of `path` in one durable step.
 
     The name is fixed, so a rerun clears what a crash left. Writers to one folder take turns.
+    It overwrites both names unseen: for a user's files, use `create` or `replace_unchanged`.
     """
     draft = path.with_name(".relay-draft")
     draft.unlink(missing_ok=True)
@@ -53,6 +55,79 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file,
     ):
         file.write(data)
+
+
+def move_to_free_name(source: Path, target: Path) -> None:
+    """Rename, but raise FileExistsError where rename(2) would overwrite a file.
+
+    This takes link(2), because NFS and 9p refuse RENAME_NOREPLACE.
+    """
+    if stat.S_ISDIR(source.lstat().st_mode):
+        source.rename(target)  # a folder can only replace an empty folder
+        return
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except FileExistsError:  # a crash, or a lost NFS reply, can leave the link made
+        if not os.path.samestat(source.lstat(), target.lstat()):
+            raise
+    source.unlink()
+
+
+def create(path: Path, data: bytes) -> None:
+    """Write a new file, whole or not at all. Raises FileExistsError if the name is taken."""
+    with _drafted(path, data, 0o666) as draft:
+        move_to_free_name(draft, path)
+    sync(path.parent)
+
+
+def replace_unchanged(path: Path, old: bytes, new: bytes | None) -> None:
+    """Replace the file that was read as `old`, or delete it if `new` is None.
+
+    If it has been saved since, the edit is kept and FileExistsError says where.
+    """
+    mode = stat.S_IMODE(path.stat().st_mode)
+    with nullcontext() if new is None else _drafted(path, new, mode) as draft:
+        aside = move_aside(path)
+        try:
+            unchanged = _holds(aside, old)
+            if draft and unchanged:
+                move_to_free_name(draft, path)
+            if not (unchanged and _holds(aside, old)):
+                raise FileExistsError(f"{path} was edited meanwhile, and is left as it is.")
+        except OSError:
+            try:
+                move_to_free_name(aside, path)
+            except OSError as error:
+                raise FileExistsError(
+                    f"{path} was edited meanwhile. What stood there before is in {aside}."
+                ) from error
+            raise
+    aside.unlink()
+    sync(path.parent)
+
+
+def move_aside(path: Path) -> Path:
+    """Rename a file to a new name beside it, which nothing in Relay clears."""
+    return path.rename(path.with_name(f"{path.name[:50]}.{secrets.token_hex(4)}.kept"))
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    return stat.S_ISREG(path.lstat().st_mode) and path.read_bytes() == data
+
+
+@contextmanager
+def _drafted(beside: Path, data: bytes, mode: int) -> Iterator[Path]:
+    """A draft under a name of its own, already linked once to show that the folder allows it."""
+    first, draft = (beside.with_name(f".relay-draft-{secrets.token_hex(8)}") for _ in range(2))
+    try:
+        with open(os.open(first, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        sync(first)
+        move_to_free_name(first, draft)
+        yield draft
+    finally:
+        first.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

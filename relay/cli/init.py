@@ -12,7 +12,7 @@ from relay.cli.common import Call, with_call
 from relay.cli.timeline import Timeline
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.terms import Options
-from relay.files import write_atomically
+from relay.files import create
 from relay.machines.state import Status
 from relay.views import Document
 from relay.workspace import detect
@@ -50,7 +50,7 @@ def init(call: Call) -> None:
     submission.check_root(root, call.settings())
     file = root / CONFIG_FILE
     if written := not file.exists():
-        write_atomically(file, TEMPLATE.format(checks=json.dumps(detect.checks(root))).encode())
+        create(file, TEMPLATE.format(checks=json.dumps(detect.checks(root))).encode())
     checks = load_config(root).checks
     terminal.say(f"{'Wrote' if written else 'Kept'} {file}", err=call.json)
     result = _try_checks(call, root) if checks else None

@@ -31,7 +31,8 @@ def run(job: Job) -> None:
                 result_file.check(root, terms.result_path, terms.task_id)
             delivered = _deliver(job, work, journal) if work else None
             if terms.result_path:
-                result_file.publish(root, terms.result_path, terms.task_id, _result(job, root))
+                result = _result(job, root)
+                result_file.publish(root, terms.result_path, terms.task_id, result, journal)
         except OSError as error:
             raise Conflict(f"Delivery stopped: {error}.") from None
         job.report(events.DeliveryCompleted(delivered=delivered))

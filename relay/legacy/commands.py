@@ -1,7 +1,6 @@
 """One function for each command. It prints, and returns whether all is well."""
 
 import os
-import stat
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,11 +10,11 @@ from relay.contracts import documents
 from relay.contracts.legacy_result import LegacyResult, stamped
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask
 from relay.errors import InvalidInput
-from relay.files import write_atomically
+from relay.files import replace_unchanged
 from relay.legacy import VERSION, handoff, installation, tasks
 from relay.legacy.arguments import Arguments, WrongUsage
 from relay.legacy.health import Examination
-from relay.legacy.project import Project, load, read, warn
+from relay.legacy.project import Project, load, read_with_bytes, warn
 
 
 def install(words: list[str]) -> bool:
@@ -65,12 +64,13 @@ def validate_task(words: list[str]) -> bool:
 
 def validate_result(words: list[str]) -> bool:
     file, stamps = _file([word for word in words if word != "--stamp"]), "--stamp" in words
-    document = stamped(read(file), datetime.now(UTC), str(file)) if stamps else read(file)
+    document, before = read_with_bytes(file)
+    if stamps:
+        document = stamped(document, datetime.now(UTC), str(file))
     for warning in documents.validate(LegacyResult, document, str(file)).warnings():
         warn(warning)
     if stamps:
-        mode = stat.S_IMODE(file.stat().st_mode)
-        write_atomically(file.resolve(), documents.to_json(document), mode)
+        replace_unchanged(file.resolve(), before, documents.to_json(document))
     say(f"VALID RESULT CONTRACT: {file}")
     if stamps:
         say(f"STAMPED RESULT VALIDATION: {document['result_validation']['validated_at']}")

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import resources
@@ -15,8 +15,9 @@ from relay.contracts import documents
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION
 from relay.contracts.values import Value, listing, timestamp
 from relay.errors import InvalidInput, Refused
+from relay.files import replace_unchanged
 from relay.legacy import VERSION, facts
-from relay.legacy.project import Project, load
+from relay.legacy.project import Project, load, warn
 from relay.workspace import history
 
 MANIFEST = "docs/.agent-workflow-install.json"
@@ -94,7 +95,7 @@ def install(project: Project) -> int:
     files[MANIFEST] = documents.to_json(manifest)
     try:
         for path, data in files.items():
-            project.write(path, data)
+            project.create(path, data)
     except OSError:
         _remove(project, files, folders)
         raise
@@ -115,10 +116,13 @@ def uninstall(project: Project) -> list[str]:
     if foreign:
         raise Refused(f"{MANIFEST} lists {foreign[0]!r}, which is not managed. Take it out.")
     present = [p for p in manifest.generated_files if p != MANIFEST and project.has(p)]
+    # Read before they are judged, so that a save after the verdict is noticed.
+    files = {
+        p: project.file(p).read_bytes() for p in (*present, MANIFEST) if project.file(p).is_file()
+    }
     edited = [path for path in present if _is_edited(project, manifest, path)]
-    unedited = [path for path in present if path not in edited]
-    _remove(project, [*unedited, MANIFEST], manifest.generated_dirs)
-    return edited
+    unedited = {path: data for path, data in files.items() if path not in edited}
+    return edited + _remove(project, unedited, manifest.generated_dirs)
 
 
 def _is_edited(project: Project, manifest: Manifest, path: str) -> bool:
@@ -160,9 +164,16 @@ def _folders(paths: Iterable[str]) -> list[str]:
     return sorted(dict.fromkeys(above), key=lambda folder: folder.count("/"))
 
 
-def _remove(project: Project, files: Iterable[str], folders: Iterable[str]) -> None:
+def _remove(project: Project, files: Mapping[str, bytes], folders: Iterable[str]) -> list[str]:
+    """Delete each file that still holds these bytes. Returns the others."""
+    edited = []
     for path in filter(project.has, files):
-        project.file(path).unlink()
+        try:
+            replace_unchanged(project.file(path), files[path], None)
+        except FileExistsError as error:
+            warn(str(error))
+            edited.append(path)
     for folder in sorted(folders, reverse=True):
         with suppress(OSError):  # it holds something of the user's
             project.file(folder).rmdir()
+    return edited

@@ -11,7 +11,7 @@ from relay.cli import terminal
 from relay.contracts import documents
 from relay.contracts.documents import Model
 from relay.errors import InvalidInput, Refused
-from relay.files import write_atomically
+from relay.files import create
 from relay.workspace.git import Git
 from relay.workspace.snapshot import repository_at
 
@@ -43,18 +43,24 @@ class Project:
     def has(self, path: str) -> bool:
         return self.file(path).exists()
 
-    def write(self, path: str, data: bytes) -> None:
+    def create(self, path: str, data: bytes) -> None:
+        """Raises FileExistsError rather than overwrite."""
         file = self.file(path)
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, data)
+        create(file, data)
 
 
 def read(file: Path) -> Any:
-    """The JSON in a file. A repeated key is only a warning, because 1.9 accepts it."""
+    return read_with_bytes(file)[0]
+
+
+def read_with_bytes(file: Path) -> tuple[Any, bytes]:
+    """The JSON in a file, and its bytes. A repeated key is only a warning, as 1.9 accepts it."""
     if not file.is_file():
         raise Refused(f"There is no file {file}.")
     try:
-        return documents.parse_json(documents.read(file, limits.HANDOFF_FILE), str(file), warn)
+        data = documents.read(file, limits.HANDOFF_FILE)
+        return documents.parse_json(data, str(file), warn), data
     except InvalidInput as error:  # an INVALID line shows only the problem
         raise InvalidInput(str(file), [f"the file {error.problems[0]}"]) from None
 

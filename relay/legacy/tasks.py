@@ -11,10 +11,11 @@ from relay.contracts.result import Verdict
 from relay.contracts.scopes import RESULTS_FOLDER, slashed
 from relay.contracts.values import timestamp
 from relay.errors import InvalidInput, Refused
+from relay.files import move_aside, replace_unchanged
 from relay.legacy import VERSION, handoff
 from relay.legacy.arguments import Arguments, WrongUsage
 from relay.legacy.installation import GUIDE
-from relay.legacy.project import Project, load, read
+from relay.legacy.project import Project, load, read_with_bytes, warn
 from relay.workspace import history
 
 CREATE_OPTIONS = (
@@ -84,7 +85,7 @@ def create(project: Project, given: Arguments) -> LegacyTask:
 def resume(project: Project, source_commit: str) -> LegacyTask:
     if not project.has(ACTIVE_TASK):
         raise Refused(f"There is no active task to resume: {ACTIVE_TASK} is missing.")
-    document = read(project.file(ACTIVE_TASK))
+    document, before = read_with_bytes(project.file(ACTIVE_TASK))
     task = documents.validate(LegacyTask, document, ACTIVE_TASK)
     if not project.has(task.result_path):
         raise Refused(f"{task.id} has no result at {task.result_path}, so it is not blocked.")
@@ -114,7 +115,20 @@ def resume(project: Project, source_commit: str) -> LegacyTask:
     }
     if project.has(documents.validate(LegacyTask, document, ACTIVE_TASK).result_path):
         raise Refused(f"{new} already exists. Move it away.")
-    return _activate(project, document)
+    if task.metadata.get("companion") is True and project.has(COMPANION):
+        _remove_companion(project, task)
+    return _activate(project, document, before)
+
+
+def _remove_companion(project: Project, task: LegacyTask) -> None:
+    """One that is neither as it was generated nor committed holds someone's notes, and is kept."""
+    file, git = project.file(COMPANION), project.git
+    data = file.read_bytes()
+    generated = _companion(task).encode(errors="backslashreplace")
+    if data == generated or (git and data == history.file_at(git, "HEAD", COMPANION)):
+        replace_unchanged(file, data, None)
+    else:
+        warn(f"{COMPANION} was edited, and is kept as {move_aside(file)}.")
 
 
 def _mode(given: Arguments) -> Mode:
@@ -130,12 +144,17 @@ def _branch(project: Project) -> str:
     raise Refused("No branch with a commit is checked out here. Give --source-branch.")
 
 
-def _activate(project: Project, document: dict[str, Any]) -> LegacyTask:
+def _activate(
+    project: Project, document: dict[str, Any], before: bytes | None = None
+) -> LegacyTask:
     """The task is written last: a source that watches it must find its companion in place."""
     task = documents.validate(LegacyTask, document, "The task would not be valid")
     if task.metadata.get("companion") is True:
-        project.write(COMPANION, _companion(task).encode(errors="backslashreplace"))
-    project.write(ACTIVE_TASK, documents.to_json(document))
+        project.create(COMPANION, _companion(task).encode(errors="backslashreplace"))
+    if before is None:
+        project.create(ACTIVE_TASK, documents.to_json(document))
+    else:
+        replace_unchanged(project.file(ACTIVE_TASK), before, documents.to_json(document))
     return task
 
 

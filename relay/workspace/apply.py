@@ -1,27 +1,59 @@
-"""Writes a change into a working tree: all of it or none, and forward after a crash."""
+"""Delivers a change to a working tree, also after a crash, and says what stands where if not."""
 
-import hashlib
 import os
-import stat
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from relay.contracts.values import listing
 from relay.errors import Conflict
-from relay.files import locked, printable, replacing
+from relay.files import locked, printable
 from relay.home import Home
 from relay.workspace.changes import NO_ENTRY, Change
-from relay.workspace.git import EXECUTABLE, FILE, LINK, Entry, Store
+from relay.workspace.git import Entry, Store
 from relay.workspace.snapshot import workspace_key
+from relay.workspace.transaction import Phase, Transaction
+from relay.workspace.working_tree import blocker, is_folder, standing
 
-OBSTACLE = Entry("other", "")
+KEEP_DISPLACED = timedelta(days=30)
+EDITED = (
+    "These have changed in the workspace since the task began: {}. `relay apply --merge` keeps "
+    "your edits to a text file. Put anything else back as it was."
+)
+
+
+@dataclass
+class Stopped(Exception):
+    """Writing met an edit or an error, and was undone but for the paths in `left`."""
+
+    edited: Sequence[str] = ()
+    error: OSError | None = None
+    left: Sequence[str] = ()
+
+    def details(self, root: Path, journal: Path) -> Iterator[str]:
+        """Sentences on the error, and on each file of this delivery that is out of its place."""
+        if self.error:
+            yield f"Writing failed: {self.error}."
+        for tried in _tries(root, journal):
+            if tried.phase is not Phase.WRITTEN and (paths := tried.displaced()):
+                folder = printable(str(tried.folder / "old"))
+                yield f"What stood at {_named(paths)} could not be put back, and is in {folder}."
+            if files := [printable(str(file)) for file in tried.displaced_edits()]:
+                yield (
+                    f"Edits that were saved during the delivery are in {listing(files, 20)}. "
+                    "Take what you need from there, and delete that before you try again."
+                )
 
 
 @contextmanager
 def exclusive(home: Home, root: Path) -> Iterator[None]:
-    """Only one delivery at a time writes to a workspace, and no snapshot sees half of one."""
+    """Only one delivery at a time writes to a workspace, and no snapshot runs during one."""
     with locked(home.machine / f"workspace-{workspace_key(root)}.lock"):
+        for transaction in _transactions(home.machine, root):
+            _recover(transaction, home.machine / transaction.delivery)
         yield
 
 
@@ -31,7 +63,7 @@ def journal_of(home: Home, root: Path, name: str) -> Path:
 
 
 def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) -> None:
-    """Raises Conflict, writing nothing, if a file is neither as it was nor as it should become."""
+    """Raises Conflict if a file is neither as it was nor as it should become. Hold `exclusive`."""
     begun = set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
     found = {change.path: standing(root, change.path) for change in changes}
     # A file that was written before a crash, and edited since, has been delivered.
@@ -41,99 +73,98 @@ def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) ->
         if found[change.path] != change.new
         and (change.path not in begun or found[change.path] == change.old)
     ]
-    earlier = sorted(map(printable, begun.difference(change.path for change in pending)))
-    written = (
-        f"Only this was written, before a crash: {listing(earlier)}."
-        if earlier
-        else "Nothing was written."
-    )
     leaving = {change.path for change in changes if change.new == NO_ENTRY}
-    if edited := [printable(c.path) for c in pending if not _untouched(root, c, leaving)]:
-        raise Conflict(
-            f"{written} These have changed in the workspace since the task began: "
-            f"{listing(edited)}. `relay apply --merge` keeps your edits to a text file. "
-            "Put anything else back as it was."
-        )
-    done: list[Change] = []
     try:
-        with journal.open("ab", buffering=0) as log:
-            for change in sorted(pending, key=lambda change: change.new != NO_ENTRY):
-                _put(store, root, change.path, change.new)
-                done.append(change)
-                log.write(os.fsencode(change.path) + b"\0")
+        if edited := [change.path for change in pending if not _untouched(root, change, leaving)]:
+            raise Stopped(edited)
+        write(root, pending, lambda entry: store.read(entry.blob), journal)
+    except Stopped as stop:
+        tried = {change.path for earlier in _tries(root, journal) for change in earlier.changes}
+        left = sorted((begun | tried).difference(c.path for c in pending).union(stop.left))
+        written = f"Only this was written: {_named(left)}." if left else "Nothing was written."
+        edits = [EDITED.format(_named(stop.edited))] if stop.edited else []
+        raise Conflict(" ".join([written, *edits, *stop.details(root, journal)])) from None
+    _note(journal, [change.path for change in pending])
+
+
+def write(
+    root: Path,
+    changes: Sequence[Change],
+    read: Callable[[Entry], bytes],
+    journal: Path,
+    *,
+    expires: bool = True,
+) -> None:
+    """Make all the changes, or undo them and raise Stopped. Hold `exclusive`.
+
+    Unless `expires`, the files that they replace are kept for good.
+    """
+    if any(earlier.displaced_edits() for earlier in _tries(root, journal)):
+        raise Stopped()
+    if not changes:
+        return
+    try:
+        records = _records(journal.parent, root)
+        transaction = Transaction.begin(root, records, journal.name, changes, expires=expires)
     except OSError as error:
-        raise Conflict(f"{_undo(store, root, done) or written} Writing failed: {error}.") from None
+        raise Stopped(error=error) from None
+    try:
+        if not (edited := transaction.write(read)):
+            return
+        stop = Stopped(edited)
+    except OSError as error:
+        stop = Stopped(error=error)
+    stop.left = transaction.undo()
+    raise stop
 
 
-def _undo(store: Store, root: Path, done: list[Change]) -> str | None:
-    """Put back what was written. If that fails too, say what is left."""
-    with suppress(OSError):
-        while done:
-            _put(store, root, done[-1].path, done[-1].old)
-            done.pop()
-    return f"Only this was written: {listing([printable(c.path) for c in done])}." if done else None
+def _recover(transaction: Transaction, journal: Path) -> None:
+    """Close what a crash cut short, so that its delivery can go on. Drop what has expired."""
+    with suppress(OSError):  # it is tried again, and must not block the workspace until then
+        if not transaction.folder.exists():
+            transaction.record.unlink()
+        elif transaction.phase not in (Phase.WRITTEN, Phase.UNDONE):
+            _note(journal, transaction.recover())
+        elif _has_expired(transaction):
+            transaction.discard()
 
 
-def _put(store: Store, root: Path, path: str, entry: Entry) -> None:
-    _delete(root, path) if entry == NO_ENTRY else _write(store, root / path, entry)
+def _has_expired(transaction: Transaction) -> bool:
+    age = timedelta(seconds=time.time() - transaction.record.stat().st_mtime)
+    if age < KEEP_DISPLACED or not transaction.expires:
+        return False
+    not_put_back = transaction.phase is Phase.UNDONE and transaction.displaced()
+    return not (not_put_back or transaction.displaced_edits())
 
 
-def standing(root: Path, path: str) -> Entry:
-    """What is at `path`, in Git's terms. A folder there, or a non-folder above, is no entry."""
-    file = root / path
-    if _blocker(root, path) or not os.path.lexists(file):
-        return NO_ENTRY
-    mode = file.lstat().st_mode
-    if stat.S_ISLNK(mode):
-        kind, data = LINK, os.fsencode(os.readlink(file))
-    elif stat.S_ISREG(mode):
-        kind, data = EXECUTABLE if mode & stat.S_IXUSR else FILE, file.read_bytes()
-    else:
-        return NO_ENTRY if stat.S_ISDIR(mode) else OBSTACLE
-    return Entry(kind, hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest())
+def _records(machine: Path, root: Path) -> Path:
+    return machine / f"displaced-{workspace_key(root)}"
+
+
+def _transactions(machine: Path, root: Path) -> list[Transaction]:
+    return [Transaction.load(root, file) for file in sorted(_records(machine, root).glob("*.json"))]
+
+
+def _tries(root: Path, journal: Path) -> list[Transaction]:
+    return [
+        found for found in _transactions(journal.parent, root) if found.delivery == journal.name
+    ]
+
+
+def _note(journal: Path, paths: Sequence[str]) -> None:
+    with journal.open("ab") as log:
+        log.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
+
+
+def _named(paths: Sequence[str]) -> str:
+    return listing([printable(path) for path in paths])
 
 
 def _untouched(root: Path, change: Change, leaving: set[str]) -> bool:
     if standing(root, change.path) != change.old:
         return False
-    if blocker := _blocker(root, change.path):
-        return blocker in leaving
+    if above := blocker(root, change.path):
+        return above in leaving
     place = root / change.path
-    inside = place.rglob("*") if place.is_dir() and not place.is_symlink() else ()
-    files = (path for path in inside if path.is_symlink() or not path.is_dir())
-    return all(str(file.relative_to(root)) in leaving for file in files)
-
-
-def _blocker(root: Path, path: str) -> str | None:
-    """A file or link where `path` needs a folder."""
-    for above in reversed(Path(path).parents[:-1]):
-        if (root / above).is_symlink() or ((root / above).exists() and not (root / above).is_dir()):
-            return str(above)
-    return None
-
-
-def _delete(root: Path, path: str) -> None:
-    (root / path).unlink()
-    with suppress(OSError):  # stops at the first folder that holds something else
-        for above in Path(path).parents[:-1]:
-            (root / above).rmdir()
-
-
-def _write(store: Store, file: Path, entry: Entry) -> None:
-    data = store.read(entry.blob)
-    if file.is_dir() and not file.is_symlink():
-        for folder in sorted([file, *file.rglob("*")], reverse=True):
-            folder.rmdir()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(file) as draft:
-        if entry.mode == LINK:
-            draft.symlink_to(os.fsdecode(data))
-            return
-        draft.touch(exist_ok=False)
-        # A file keeps its permissions, but for the one bit that Git knows.
-        mode = stat.S_IMODE(
-            (file if file.is_file() and not file.is_symlink() else draft).stat().st_mode
-        )
-        draft.chmod(0o600)
-        draft.write_bytes(data)
-        draft.chmod(mode | (mode & 0o444) >> 2 if entry.mode == EXECUTABLE else mode & ~0o111)
+    inside = place.rglob("*") if is_folder(place) else ()
+    return all(is_folder(path) or str(path.relative_to(root)) in leaving for path in inside)

@@ -6,9 +6,10 @@ from pathlib import Path, PurePosixPath
 from relay.contracts.values import listing
 from relay.errors import Conflict
 from relay.files import printable
-from relay.workspace import apply, changes
+from relay.workspace import changes
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store
+from relay.workspace.working_tree import standing
 
 STORE = ("hash-object", "-w", "--no-filters")
 CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
@@ -36,10 +37,13 @@ def merge(store: Store, base: str, ours: str, theirs: str) -> str:
 def with_edits(
     store: Store, root: Path, wanted: Sequence[Change]
 ) -> tuple[list[Change], list[str]]:
-    """The changes, redone on top of the user's edits, and the paths that got conflict markers."""
+    """The changes, redone on top of the user's edits, and the paths that got conflict markers.
+
+    Each starts from the very bytes that were merged, so that `apply` notices a later save.
+    """
     merged, marked = [], []
     for change in wanted:
-        own = apply.standing(root, change.path)
+        own = standing(root, change.path)
         if own in (change.old, change.new) or not _are_files(own, change.old, change.new):
             merged.append(change)
             continue

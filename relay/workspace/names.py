@@ -11,7 +11,7 @@ def _any_of(patterns: str) -> re.Pattern[str]:
 # Tool droppings, which are neither snapshotted when untracked nor taken for an agent's work.
 LITTER = (
     *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
-    *(".tox/", ".coverage", ".relay-draft"),
+    *(".tox/", ".coverage", ".relay-draft*", ".relay-displaced/"),
 )
 INERT = _any_of("*.egg-info _version.py .husky _ .yarn .pnp.* .pdm-python .eggs")
 CREDENTIALS = _any_of("""

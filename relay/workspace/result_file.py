@@ -10,7 +10,10 @@ from relay.contracts import documents
 from relay.contracts.legacy_result import LegacyResult
 from relay.contracts.result import ResultContract
 from relay.errors import Conflict, InvalidInput
-from relay.files import write_atomically
+from relay.workspace import apply
+from relay.workspace.changes import Change
+from relay.workspace.git import FILE
+from relay.workspace.working_tree import entry_of, standing
 
 Published = ResultContract | LegacyResult
 
@@ -26,12 +29,18 @@ def check(root: Path, path: str, task_id: str) -> None:
         raise Conflict(f"{path} exists, and is no result of Relay's for this task. Move it away.")
 
 
-def publish(root: Path, path: str, task_id: str, document: dict[str, Any]) -> None:
-    check(root, path, task_id)
-    file, data = root / path, documents.to_json(document)
-    if not (file.exists() and file.read_bytes() == data):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, data)
+def publish(root: Path, path: str, task_id: str, document: dict[str, Any], journal: Path) -> None:
+    """An earlier result is kept for good, as nothing shows whether a person has added to it."""
+    data = documents.to_json(document)
+    change = Change(path, standing(root, path), entry_of(FILE, data))
+    check(root, path, task_id)  # after the look, so that it vouches for what gets replaced
+    pending = [change] if change.old != change.new else []
+    try:
+        apply.write(root, pending, lambda _: data, journal, expires=False)
+    except apply.Stopped as stop:
+        why = ", because it was edited meanwhile" if stop.edited else ""
+        summary = f"The result {path} was not published{why}."
+        raise Conflict(" ".join([summary, *stop.details(root, journal)])) from None
 
 
 def read(file: Path) -> Published | None:

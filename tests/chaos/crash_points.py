@@ -19,7 +19,7 @@ from relay.jobs import routing, runners
 from relay.jobs.doorbell import Doorbell
 from relay.store.database import Database, DatabaseDown
 from relay.subjects import KINDS
-from relay.workspace import apply
+from relay.workspace.transaction import Transaction
 from tests.chaos import afflicted
 from tests.chaos.workload import Workload
 
@@ -70,7 +70,7 @@ class Tripwire:
 
         Database.begin = tripping_begin
         Doorbell.ring = self.act("publish")(Doorbell.ring)
-        apply._put = self.act("write")(apply._put)
+        Transaction._put = self.act("write")(Transaction._put)
 
 
 def live_one_life(folder, marker, kind, number, tripwire=None):

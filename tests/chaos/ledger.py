@@ -7,7 +7,7 @@ import struct
 from collections import Counter
 from contextlib import suppress
 
-IN_CLOSE_WRITE, IN_MOVED_TO, IN_Q_OVERFLOW = 0x8, 0x80, 0x4000
+IN_CLOSE_WRITE, IN_MOVED_TO, IN_CREATE, IN_Q_OVERFLOW = 0x8, 0x80, 0x100, 0x4000
 HEADER = struct.Struct("iIII")
 # Notes every event that a worker stores without holding that generation of its owner's job.
 STALE_WRITES = """
@@ -29,7 +29,7 @@ class Arrivals:
     def __init__(self, folders):
         libc, self.counts = ctypes.CDLL(None), Counter()
         self.descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        mask = IN_CLOSE_WRITE | IN_MOVED_TO
+        mask = IN_CLOSE_WRITE | IN_MOVED_TO | IN_CREATE
         self.folders = {libc.inotify_add_watch(self.descriptor, bytes(f), mask): f for f in folders}
         assert -1 not in self.folders, "inotify refused a watch"
 

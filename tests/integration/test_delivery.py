@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from relay.errors import Conflict, Refused
-from relay.workspace import apply
+from relay.workspace.transaction import Transaction
 from tests.support.things import contents, contract_file, git, write
 
 FIX = "echo new > value.txt"
@@ -17,13 +17,13 @@ class Crash(BaseException):
     """Passes through every handler, as kill -9 would."""
 
 
-def failing_at(name, error, real=apply._write):
-    def write(store, file, entry):
-        if file.name == name:
+def failing_at(name, error, real=Transaction._put):
+    def put(transaction, change):
+        if change.path == name:
             raise error
-        real(store, file, entry)
+        return real(transaction, change)
 
-    return write
+    return put
 
 
 def ready_to_deliver(bench, script, **options):
@@ -132,15 +132,16 @@ def test_a_delivery_rolls_forward_after_a_crash_and_writes_nothing_twice(
     bench, monkeypatch, written
 ):
     ready_to_deliver(bench, f"{FIX}; echo a > a; echo b > b")
-    real, calls = apply._write, []
+    real, calls = Transaction._put, []
 
     def crashing(*arguments):
-        real(*arguments)
-        calls.append(arguments[1].name)
+        assert real(*arguments)
+        calls.append(arguments[1].path)
         if len(calls) == written:
             raise Crash
+        return True
 
-    monkeypatch.setattr(apply, "_write", crashing)
+    monkeypatch.setattr(Transaction, "_put", crashing)
     with pytest.raises(Crash):
         bench.work()
     if written > 1:
@@ -154,7 +155,7 @@ def test_a_delivery_rolls_forward_after_a_crash_and_writes_nothing_twice(
 def test_what_was_reverted_after_a_crash_is_written_again(bench, monkeypatch):
     ready_to_deliver(bench, f"{FIX}; echo more >> notes.txt")
     with monkeypatch.context() as patch:
-        patch.setattr(apply, "_write", failing_at("value.txt", Crash()))
+        patch.setattr(Transaction, "_put", failing_at("value.txt", Crash()))
         with pytest.raises(Crash):
             bench.work()
     git(bench.project, "checkout", ".")
@@ -166,7 +167,7 @@ def test_what_was_reverted_after_a_crash_is_written_again(bench, monkeypatch):
 def test_a_write_that_fails_takes_back_the_others(bench, monkeypatch):
     before = contents(bench.project)
     ready_to_deliver(bench, f"{FIX}; rm notes.txt; mkdir a; touch a/new")
-    monkeypatch.setattr(apply, "_write", failing_at("value.txt", OSError("No space left")))
+    monkeypatch.setattr(Transaction, "_put", failing_at("value.txt", OSError("No space left")))
     assert "Nothing was written. Writing failed: No space left" in bench.work()["result"]["summary"]
     assert contents(bench.project) == before
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from relay.contracts.legacy_task import ACTIVE_TASK
+from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION
 from relay.legacy.installation import GUIDE, MANIFEST, NODE_FILES
 from relay.legacy.main import run
 from tests.support.things import commit, contents, git, write
@@ -108,6 +108,18 @@ def test_an_executor_cannot_widen_its_own_scope(tool, project, source, commits):
     assert "in the committed task" in tool(
         *answer(tool, source, "lib/old.txt", ACTIVE_TASK), code=1
     )
+
+
+@pytest.mark.parametrize("notes", [[], ["My notes."]])
+def test_a_resume_keeps_notes_in_the_companion(tool, project, notes):
+    tool("install")
+    tool(*CREATE, *SCOPE, "--companion")
+    answer(tool, commit(project, {}), status="BLOCKED")
+    commit(project, {})
+    write(project, dict.fromkeys([COMPANION] if notes else [], "My notes."))
+    tool("task", "resume")
+    assert "attempt-2" in (project / COMPANION).read_text()
+    assert [file.read_text() for file in project.rglob("*.kept")] == notes
 
 
 def test_a_blocked_result_that_was_committed_can_be_resumed(tool, project, source):
