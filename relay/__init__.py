@@ -3,24 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from relay.errors import RelayError
+from relay.base.errors import RelayError
 
 if TYPE_CHECKING:
-    from relay.asking import Ask
     from relay.client import Client, Workflow
     from relay.contracts.conversation import Transport
     from relay.contracts.terms import Options
-    from relay.runs import Run
+    from relay.reviews.asking import Ask
+    from relay.reviews.runs import Run
 
 __version__ = "0.1.0"
 __all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workflow"]
 
 # Loaded on first use, so that importing any part of Relay does not load all of it.
 _MODULES = {
-    "Ask": "asking",
+    "Ask": "reviews.asking",
     "Client": "client",
     "Options": "contracts.terms",
-    "Run": "runs",
+    "Run": "reviews.runs",
     "Transport": "contracts.conversation",
     "Workflow": "client",
 }

@@ -12,33 +12,36 @@ from typing import TYPE_CHECKING, Any
 
 from redis import RedisError
 
-from relay import audit, limits, signals, subjects, submission, views
+from relay.base import limits
+from relay.base.errors import Conflict, LimitExceeded, Refused, Unavailable
+from relay.base.files import printable
+from relay.base.settings import Settings
 from relay.contracts.config import Config
 from relay.contracts.terms import Options
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
-from relay.engine import Engine
-from relay.errors import Conflict, LimitExceeded, Refused, Unavailable
-from relay.files import printable
-from relay.jobs import outbox, routing, runners
-from relay.machines import events, outcome
-from relay.machines.errand import is_errand
-from relay.machines.outcome import Result
-from relay.machines.state import Attention, Stage, Status
-from relay.settings import Settings
-from relay.stack import control
-from relay.stack.layout import Layout
-from relay.store import artifacts, conversations, workflows
+from relay.engine import outbox, routing, runners, subjects
+from relay.engine.steps import Engine
+from relay.engine.subjects import WorkflowSubject
+from relay.ops.stack import control
+from relay.ops.stack.layout import Layout
+from relay.reviews import store as review_store
+from relay.store import artifacts
 from relay.store import events as log
 from relay.store.database import DatabaseDown
-from relay.subjects import WorkflowSubject
-from relay.views import Document
+from relay.triggers.machine import is_errand
+from relay.workflows import audit, events, outcome, signals, views
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import submission
+from relay.workflows.outcome import Result
+from relay.workflows.state import Attention, Stage, Status
+from relay.workflows.views import Document
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import store_of
 from relay.workspace.merge import with_edits
 
 if TYPE_CHECKING:
-    from relay.broker import Broker
+    from relay.reviews.service import Broker
 
 PAGE = 500
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
@@ -87,7 +90,7 @@ class Client:
 
     @cached_property
     def reviews(self) -> "Broker":
-        from relay.broker import Broker  # loads every transport
+        from relay.reviews.service import Broker  # loads every transport
 
         return Broker(self.engine, _user(), self.await_runner)
 
@@ -110,7 +113,7 @@ class Client:
         found = self._load(run_id)
         result = self.engine.redactor.json(outcome.result(found.terms, found.state).model_dump())
         with self.database.begin() as connection:
-            attention = workflows.waiting_on(connection, run_id, found.state)[1].attention
+            attention = workflow_store.waiting_on(connection, run_id, found.state)[1].attention
         return Workflow(
             run_id, found.state.status, Result.model_validate(result), attention, found.receipt
         )
@@ -178,7 +181,7 @@ class Client:
             try:
                 with self.database.begin() as connection:
                     # First, so that no event is missed.
-                    status, stage = workflows.position(connection, run_id)
+                    status, stage = workflow_store.position(connection, run_id)
                     rows = log.after(connection, run_id, cursor, PAGE)
                     page = [
                         {
@@ -208,7 +211,7 @@ class Client:
     def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         self._stop(run_id, events.Cancelled(by=_user(), text=reason), key)
         with self.database.begin() as connection:
-            reviews = conversations.runs_for(connection, run_id)
+            reviews = review_store.runs_for(connection, run_id)
         for review in reviews:
             self.reviews.cancel(review.progress.id)
 
@@ -273,7 +276,7 @@ class Client:
             raise Conflict(f"Written, with conflict markers to resolve in: {listing(marked, 20)}.")
         return list(work.changed)
 
-    def _end_delivery(self, found: workflows.Workflow, *, as_verified: bool) -> None:
+    def _end_delivery(self, found: workflow_store.Workflow, *, as_verified: bool) -> None:
         """No check has seen a merge, so the receipt does not count one as delivered."""
         run_id, state = found.terms.run_id, found.state
         if state.stage is not Stage.DELIVER or state.status.final:
@@ -285,9 +288,9 @@ class Client:
         if found.terms.origin.is_on(self.settings.home.machine_id):
             self.wait(run_id)
 
-    def _load(self, run_id: str) -> workflows.Workflow:
+    def _load(self, run_id: str) -> workflow_store.Workflow:
         with self.database.begin() as connection:
-            return workflows.load(connection, run_id)
+            return workflow_store.load(connection, run_id)
 
     def _request(self, run_id: str, request: events.Request, key: str | None) -> int | None:
         if len(request.text.encode()) > limits.REPLY:
@@ -300,7 +303,11 @@ class Client:
     def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
         """Return once whoever held the job has let go, by when its agent is gone."""
         with self.database.begin() as connection:
-            nodes = [] if is_errand(run_id) else workflows.load(connection, run_id).state.open_nodes
+            nodes = (
+                []
+                if is_errand(run_id)
+                else workflow_store.load(connection, run_id).state.open_nodes
+            )
             held = [t for owner in (run_id, *nodes) if (t := outbox.holder(connection, owner))]
         self.engine.request(run_id, request, key)
         deadline = time.monotonic() + STOP_SECONDS
@@ -331,7 +338,7 @@ class Client:
 
     def _deliver_here(self, run_id: str) -> None:
         """With no worker on this machine, the command that follows a task delivers it."""
-        from relay.handlers.worker import Worker  # loads every handler
+        from relay.worker.worker import Worker  # loads every handler
 
         offers = [routing.machine_queue(self.settings.home.machine_id)]
         with closing(Worker(self.engine, f"command-{os.getpid()}", offers)) as worker:

@@ -5,9 +5,9 @@ import click
 from relay.cli import terminal
 from relay.cli.common import Call, text_argument, with_call
 from relay.client import Client
-from relay.machines import events
-from relay.machines.errand import is_errand
-from relay.machines.state import Status
+from relay.triggers.machine import is_errand
+from relay.workflows import events
+from relay.workflows.state import Status
 
 attention_argument = click.argument("attention_id", metavar="ATTENTION")
 workflow_argument = click.argument("run_id", metavar="ID")

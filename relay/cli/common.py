@@ -12,13 +12,12 @@ from typing import Any
 
 import click
 
-from relay import limits
+from relay.base import documents, limits
+from relay.base.documents import Model
+from relay.base.errors import InvalidInput
+from relay.base.settings import Settings
 from relay.cli import terminal
 from relay.client import Client
-from relay.contracts import documents
-from relay.contracts.documents import Model
-from relay.errors import InvalidInput
-from relay.settings import Settings
 
 SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 

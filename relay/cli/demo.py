@@ -10,14 +10,14 @@ from pathlib import Path
 
 import click
 
+from relay.base.errors import Unavailable
+from relay.base.files import remove
+from relay.base.settings import Settings
 from relay.cli import terminal
-from relay.demo import model, story
-from relay.errors import Unavailable
 from relay.executors.programs import working_sandbox
-from relay.files import remove
-from relay.settings import Settings
-from relay.stack import control
-from relay.stack.layout import Layout
+from relay.ops.demo import model, story
+from relay.ops.stack import control
+from relay.ops.stack.layout import Layout
 
 KEPT_VARIABLES = ("LANG", "TERM", "TMPDIR", "RELAY_SERVERS", "RELAY_BWRAP_BIN", "NO_COLOR")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from relay import diagnosis
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
-from relay.executors.codex import Codex
+from relay.executors.codex.executor import Codex
+from relay.ops import doctor as diagnosis
 
 
 @click.group(invoke_without_command=True)

@@ -6,10 +6,10 @@ import sys
 
 import click
 
+from relay.base.errors import Refused
 from relay.cli.common import Call
-from relay.errors import Refused
-from relay.stack.control import worker_variables
-from relay.stack.layout import LOOPBACK, is_loopback
+from relay.ops.stack.control import worker_variables
+from relay.ops.stack.layout import LOOPBACK, is_loopback
 
 LOGIN = re.compile(r"[!-9;-~]+:[ -~]+")
 

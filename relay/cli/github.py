@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from relay import limits
+from relay.base import limits
 from relay.cli import launch, terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.cli.roster import announce
@@ -16,10 +16,11 @@ from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.remote import Workspace
 from relay.contracts.sources import GITHUB_API, GitHubSource, Rules, repository_of
-from relay.stack.layout import LOOPBACK
-from relay.store import registry, workflows
+from relay.ops.stack.layout import LOOPBACK
+from relay.store import registry
 from relay.store.registry import Kind
-from relay.triggers import roster
+from relay.triggers import service as trigger_service
+from relay.workflows import store as workflow_store
 
 
 @click.command("add-github")
@@ -49,7 +50,7 @@ def add_github(call: Call, name: str, wish: launch.Wish, **flags: Any) -> None:
     with call.connect() as client:
         if added.workflow:
             with client.database.begin() as connection:
-                workflows.load(connection, added.workflow)
+                workflow_store.load(connection, added.workflow)
         if wish.names_a_task or flags["review_pulls"]:
             added = added.but(rules=_rules(client, name, wish, flags))
         for variable in (added.secret_env, *([added.rules.token_env] if added.rules else [])):
@@ -58,7 +59,7 @@ def add_github(call: Call, name: str, wish: launch.Wish, **flags: Any) -> None:
                 terminal.say(
                     f"{variable} is not set. Set it for `relay up`.", err=True, fg="yellow"
                 )
-        announce(call, client, roster.add(client.engine, Kind.SOURCE, name, added))
+        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added))
 
 
 def _rules(client: Client, name: str, wish: launch.Wish, flags: dict[str, Any]) -> Rules:

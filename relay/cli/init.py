@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
-from relay import submission
+from relay.base.files import create
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.cli.timeline import Timeline
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.terms import Options
-from relay.files import create
-from relay.machines.state import Status
-from relay.views import Document
+from relay.workflows.intake import submission
+from relay.workflows.state import Status
+from relay.workflows.views import Document
 from relay.workspace import detect
 
 TEMPLATE = """\

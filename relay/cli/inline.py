@@ -6,12 +6,12 @@ import termios
 
 import click
 
+from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.client import Client
-from relay.errors import Refused
-from relay.machines import events
-from relay.machines.state import Concern
-from relay.views import Document
+from relay.workflows import events
+from relay.workflows.state import Concern
+from relay.workflows.views import Document
 
 ANSWERS: dict[str, type[events.Answer]] = {
     **dict.fromkeys(("y", "yes", "g", "grant"), events.ApprovalGranted),

@@ -8,17 +8,17 @@ from typing import Any
 
 import click
 
-from relay import submission
+from relay.base import documents
 from relay.cli import terminal
 from relay.cli.options import task_argument, with_options
 from relay.client import Client
-from relay.contracts import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.config import load_config
 from relay.contracts.launch import Launch, Placement, TaskFile
 from relay.contracts.remote import Workspace
 from relay.contracts.terms import Folder, Options
 from relay.triggers import launch as launching
+from relay.workflows.intake import submission
 from relay.workspace import branch
 
 Command = Callable[..., Any]

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 import click
 
 from relay import __version__
+from relay.base.errors import InvalidInput, RelayError
+from relay.base.files import printable
 from relay.cli import terminal
-from relay.errors import InvalidInput, RelayError
-from relay.files import printable
 
 # name: (module, one line of help)
 COMMANDS = {

@@ -13,7 +13,7 @@ from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
 from relay.contracts.terms import Options
-from relay.reading import EXECUTOR_NAMES
+from relay.workflows.intake.reading import EXECUTOR_NAMES
 
 AMOUNT = click.IntRange(min=1)
 

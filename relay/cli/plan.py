@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from relay import planning, submission
+from relay.base import documents
+from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.cli.common import Call, text_argument, with_call
-from relay.contracts import documents
-from relay.errors import Refused
+from relay.workflows.intake import planning, submission
 
 
 @click.command()

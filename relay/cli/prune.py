@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import click
 
-from relay import limits
+from relay.base import limits
+from relay.base.errors import Refused
 from relay.cli.common import SECONDS_IN, Call, with_call
-from relay.errors import Refused
-from relay.retention import caches, records
-from relay.retention.tally import Tally
+from relay.ops.retention import caches, records
+from relay.ops.retention.tally import Tally
 
 
 def age(text: str) -> timedelta:

@@ -9,12 +9,11 @@ from typing import Any
 
 import click
 
-from relay import limits
+from relay.base import documents, limits
+from relay.base.errors import InvalidInput
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
-from relay.contracts import documents
 from relay.contracts.values import listing
-from relay.errors import InvalidInput
 
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 RECEIPT_FILE = 64 * limits.MIB

@@ -8,17 +8,16 @@ from typing import Any
 
 import click
 
-from relay import asking
 from relay.cli import terminal
 from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
 from relay.cli.report import show_manifest, show_report
 from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.review import Report, Severity
-from relay.machines.conversation import RunStatus
-from relay.reviews import diffs, formats, panel
+from relay.reviews import asking, diffs, formats, panel
+from relay.reviews.machine import RunStatus
 from relay.reviews.prompt import DEFAULT_QUESTION
-from relay.runs import Run
+from relay.reviews.runs import Run
 
 Command = Callable[..., Any]
 TRANSPORTS = click.Choice([transport.value for transport in Transport])

@@ -6,13 +6,13 @@ from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.client import Client
 from relay.store.registry import Entry, Kind
-from relay.triggers import roster
-from relay.views import Document
+from relay.triggers import service as trigger_service
+from relay.workflows.views import Document
 
 
 def announce(call: Call, client: Client, entry: Entry, verb: str = "Added") -> None:
     with client.database.begin() as connection:
-        document = roster.document(connection, entry)
+        document = trigger_service.document(connection, entry)
     following = f" It runs next at {_minute(at)}." if (at := document.get("next_run_at")) else ""
     call.reply({entry.kind: document}, f"{verb} the {entry.kind} {entry.name}.{following}")
 
@@ -22,7 +22,7 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     @with_call
     def list_(call: Call) -> None:
         with call.connect() as client, client.database.begin() as connection:
-            found = roster.documents(connection, kind)
+            found = trigger_service.documents(connection, kind)
         if call.json or not found:
             call.reply({f"{kind}s": found}, f"No {kind}s. See `relay {kind} --help`.")
             return
@@ -37,7 +37,10 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     def enable(call: Call, name: str) -> None:
         with call.connect() as client:
             announce(
-                call, client, roster.switch(client.engine, kind, name, enabled=True), "Enabled"
+                call,
+                client,
+                trigger_service.switch(client.engine, kind, name, enabled=True),
+                "Enabled",
             )
 
     @group.command(help=f"Keep a {kind}, but let it start nothing.")
@@ -45,7 +48,7 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     @with_call
     def disable(call: Call, name: str) -> None:
         with call.connect() as client:
-            entry = roster.switch(client.engine, kind, name, enabled=False)
+            entry = trigger_service.switch(client.engine, kind, name, enabled=False)
             announce(call, client, entry, "Disabled")
 
     @group.command(help=f"Forget a {kind}. The workflows that it has started go on.")
@@ -53,7 +56,7 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     @with_call
     def remove(call: Call, name: str) -> None:
         with call.connect() as client:
-            announce(call, client, roster.remove(client.engine, kind, name), "Removed")
+            announce(call, client, trigger_service.remove(client.engine, kind, name), "Removed")
 
 
 def _row(kind: Kind, trigger: Document) -> tuple[str, ...]:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
-from relay import submission
 from relay.cli import inline, terminal
 from relay.cli.common import Call, with_call
 from relay.cli.options import task_argument, with_options
 from relay.cli.timeline import Timeline
 from relay.client import Client
 from relay.contracts.terms import Options
-from relay.machines.state import Status
-from relay.views import Document
+from relay.workflows.intake import submission
+from relay.workflows.state import Status
+from relay.workflows.views import Document
 
 
 @click.command()

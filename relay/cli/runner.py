@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import click
 
+from relay.base.errors import Refused
+from relay.base.settings import Settings
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.cli.stack import become
-from relay.errors import Refused
-from relay.jobs import runners
-from relay.jobs.routing import Offer
-from relay.jobs.runners import Health, Member
-from relay.settings import Settings
-from relay.stack.layout import Layout
+from relay.engine import runners
+from relay.engine.routing import Offer
+from relay.engine.runners import Health, Member
+from relay.ops.stack.layout import Layout
 
 NAME = re.compile(r"\w[\w.-]{0,62}")
 CAPABILITY = re.compile(r"[^\s,]+")

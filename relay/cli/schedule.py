@@ -8,7 +8,7 @@ from relay.cli.roster import add_commands, announce
 from relay.contracts.schedule import Clock, Schedule
 from relay.store import registry
 from relay.store.registry import Kind
-from relay.triggers import roster
+from relay.triggers import service as trigger_service
 from relay.triggers.schedule import run_now
 
 
@@ -48,7 +48,7 @@ def add(
     )
     with call.connect() as client:
         added = Schedule(clock=clock, overlap=overlap, launch=wish.launch(client, name))
-        announce(call, client, roster.add(client.engine, Kind.SCHEDULE, name, added))
+        announce(call, client, trigger_service.add(client.engine, Kind.SCHEDULE, name, added))
 
 
 @schedule.command()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from relay.base.errors import InvalidInput
 from relay.cli import launch
 from relay.cli.common import Call, with_call
 from relay.cli.github import add_github
@@ -14,10 +15,10 @@ from relay.cli.roster import add_commands, announce
 from relay.client import Client
 from relay.contracts.sources import FileSource, GitSource
 from relay.contracts.terms import Options
-from relay.errors import InvalidInput
 from relay.store import registry
 from relay.store.registry import Kind
-from relay.triggers import commits, file, roster
+from relay.triggers import commits, file
+from relay.triggers import service as trigger_service
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 with_cwd = click.option(
@@ -56,7 +57,7 @@ def add_file(call: Call, name: str, path: Path, cwd: Path, options: Options) -> 
     registry.check_name(Kind.SOURCE, name)
     with call.connect() as client:
         added = _file_source(client, path, cwd, options)
-        announce(call, client, roster.add(client.engine, Kind.SOURCE, name, added))
+        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added))
 
 
 @source.command("add-git")
@@ -78,7 +79,7 @@ def add_git(call: Call, name: str, wish: launch.Wish) -> None:
         task = wish.launch(client, name, folder) if wish.names_a_task else None
         added = GitSource(place=wish.placement(client, folder).place, launch=task)
         cursor = commits.cursor_of(launch.hand_over(client, added.place), client.settings)
-        announce(call, client, roster.add(client.engine, Kind.SOURCE, name, added, cursor))
+        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added, cursor))
 
 
 def _file_source(client: Client, path: Path, cwd: Path, options: Options) -> FileSource:

@@ -9,16 +9,16 @@ from typing import Any, NoReturn
 import click
 from redis import RedisError
 
-from relay import logs
+from relay.base import logs
+from relay.base.errors import Refused, Unavailable
+from relay.base.files import locked
+from relay.base.settings import Settings
 from relay.cli.common import Call, with_call
-from relay.errors import Refused, Unavailable
-from relay.files import locked
-from relay.handlers.once import work_off
-from relay.settings import Settings
-from relay.stack import control
-from relay.stack.layout import Layout
-from relay.stack.supervisor import Supervisor, role_argv, web_argv
+from relay.ops.stack import control
+from relay.ops.stack.layout import Layout
+from relay.ops.stack.supervisor import Supervisor, role_argv, web_argv
 from relay.store.redaction import Redactor
+from relay.worker.once import work_off
 
 service = click.Group("service", help="Run the stack, or one role of it, in the foreground.")
 

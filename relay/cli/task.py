@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
+from relay.base import documents
+from relay.base.errors import InvalidInput
 from relay.cli import terminal
-from relay.contracts import documents
 from relay.contracts.graph import Graph, is_graph
 from relay.contracts.task import Contract
-from relay.errors import InvalidInput
 
 task = click.Group("task", help="Validate a Task Contract.")
 

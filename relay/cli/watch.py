@@ -4,12 +4,12 @@ import sys
 
 import click
 
+from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.run import exit_code, show
 from relay.cli.stack import become_web
-from relay.errors import Refused
-from relay.stack.layout import LOOPBACK, is_loopback
+from relay.ops.stack.layout import LOOPBACK, is_loopback
 
 SHORTEST_TOKEN = 16
 

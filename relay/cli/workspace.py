@@ -4,15 +4,15 @@ from pathlib import Path
 
 import click
 
+from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.contracts.config import Config, read_config
 from relay.contracts.remote import Remote, Workspace
 from relay.contracts.values import listing, timestamp
-from relay.errors import Refused
 from relay.store import registry
 from relay.store.registry import Entry, Kind
-from relay.views import Document
+from relay.workflows.views import Document
 from relay.workspace import mirror
 
 

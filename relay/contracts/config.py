@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
 
-from relay.contracts import documents
+from relay.base import documents
 from relay.contracts.authorization import Flag
 from relay.contracts.scopes import check_scope, tidy
 from relay.contracts.values import Command, Count, Seconds, Text, Value

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from relay import limits
+from relay.base import limits
 from relay.contracts.authorization import FLAG_OF_CAPABILITY, Flag
 from relay.contracts.config import Budget, Table
 from relay.contracts.scopes import Allowance, Boundary

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import StrictStr, ValidationInfo, field_validator, model_validator
 
-from relay.contracts import documents
+from relay.base import documents
 from relay.contracts.config import Table
 from relay.contracts.legacy_fields import (
     Entries,

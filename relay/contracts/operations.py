@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from relay import limits
+from relay.base import limits
 from relay.contracts.authorization import Flag
 from relay.contracts.terms import Terms
 from relay.contracts.values import Value

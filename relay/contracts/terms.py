@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from relay import limits
+from relay.base import limits
+from relay.base.errors import InvalidInput, Refused
 from relay.contracts.authorization import Flag, capability_gap, flags_for
 from relay.contracts.config import CONFIG_FILE, Budget, Config, Table, TypedScope
 from relay.contracts.conversation import Transport
@@ -13,7 +14,6 @@ from relay.contracts.remote import Remote
 from relay.contracts.scopes import Boundary, slashed
 from relay.contracts.task import Task
 from relay.contracts.values import Command, Text, Value
-from relay.errors import InvalidInput, Refused
 
 Delivery = Literal["apply", "patch", "branch"]
 AGENTS = ("codex", "claude")

@@ -4,17 +4,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relay.errors import Unavailable
+from relay.base.errors import Unavailable
+from relay.base.settings import Settings
 from relay.executors.login import Login
 from relay.executors.login_files import FIT_FOR_A_HEADER, FORMATS
+from relay.gateway.model_api import ANTHROPIC, OPENAI, Api, Proof
 from relay.sandbox import toolchains
-from relay.sandbox.model_api import ANTHROPIC, OPENAI, Api, Proof
-from relay.settings import Settings
 
 if TYPE_CHECKING:
     from relay.executors.base import Assignment
-    from relay.sandbox.gateway import Gateway
-    from relay.sandbox.room import Room
+    from relay.gateway.server import Gateway
+    from relay.sandbox.spec import Room
 
 VENDORS_OWN = {OPENAI: "https://api.openai.com/v1", ANTHROPIC: "https://api.anthropic.com"}
 
@@ -75,7 +75,7 @@ class Access:
         )
 
     def gateway(self, assignment: "Assignment") -> "Gateway":
-        from relay.sandbox.gateway import Gateway  # loads the HTTP client
+        from relay.gateway.server import Gateway  # loads the HTTP client
 
         if self.problem:
             raise Unavailable(self.problem)

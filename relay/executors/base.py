@@ -7,13 +7,13 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
-from relay import limits
+from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Claim
-from relay.jobs.routing import Offer
-from relay.machines.state import Cause, Failure
+from relay.engine.routing import Offer
 from relay.sandbox.process import Stalled, TimedOut, Watchdog
-from relay.sandbox.room import Room, Sandbox
+from relay.sandbox.spec import Room, Sandbox
+from relay.workflows.state import Cause, Failure
 
 LOCAL_CAPABILITIES = (
     *("local.shell", "local.test", "local.build", f"platform.{sys.platform}", "cancel"),

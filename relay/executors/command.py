@@ -1,11 +1,12 @@
 """Runs the user's own command. It gets the prompt on stdin, and its exit code is its claim."""
 
-from relay import __version__, limits
+from relay import __version__
+from relay.base import limits
 from relay.contracts.result import Claim, Verdict
+from relay.engine.routing import COMMAND, Offer
 from relay.executors.base import LOCAL_CAPABILITIES, Assignment, Report, cut_short
-from relay.jobs.routing import COMMAND, Offer
 from relay.sandbox.process import LineSplitter, Output, Stalled, TimedOut
-from relay.sandbox.room import shell
+from relay.sandbox.spec import shell
 
 LINE = 8 * limits.KIB
 

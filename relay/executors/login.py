@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from relay.errors import TryLater, Unavailable
+from relay.base.errors import TryLater, Unavailable
+from relay.base.files import locked
 from relay.executors.login_files import FORMATS, Format, Tokens, read
-from relay.files import locked
-from relay.sandbox.model_api import Proof
+from relay.gateway.model_api import Proof
 
 # The programs refresh five minutes ahead. Being later lets one that is running go first.
 SECONDS_AHEAD = 60

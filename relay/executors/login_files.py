@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from relay.errors import TryLater
-from relay.files import locked
+from relay.base.errors import TryLater
+from relay.base.files import locked
 
 FIT_FOR_A_HEADER = re.compile(r"[!-~]+")
 LOCK_PATIENCE = 75

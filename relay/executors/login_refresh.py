@@ -13,9 +13,9 @@ from pathlib import Path
 
 import httpx2
 
-from relay.errors import TryLater, Unavailable
+from relay.base.errors import TryLater, Unavailable
+from relay.base.files import write_atomically
 from relay.executors.login_files import FORMATS, Document, Format, read
-from relay.files import write_atomically
 
 SECONDS_FOR_A_RIVAL = 2
 

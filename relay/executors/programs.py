@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from relay import limits
-from relay.errors import Unavailable
+from relay.base import limits
+from relay.base.errors import Unavailable
+from relay.base.settings import Settings
 from relay.executors.base import Transcript
-from relay.executors.codex_program import bundled_bubblewrap
+from relay.executors.codex.program import bundled_bubblewrap
 from relay.sandbox import bubblewrap, toolchains
-from relay.sandbox.room import Sandbox
-from relay.settings import Settings
+from relay.sandbox.spec import Sandbox
 
 SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 # A success is remembered, so that a passing fault cannot send a command out of the sandbox.

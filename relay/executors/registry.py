@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
+from relay.base.settings import Settings
 from relay.executors.base import Executor
-from relay.executors.claude import Claude
-from relay.executors.codex import Codex
+from relay.executors.claude.executor import Claude
+from relay.executors.codex.executor import Codex
 from relay.executors.command import Command
-from relay.settings import Settings
 
 Registry = Mapping[str, Callable[[Settings], Executor]]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from relay.errors import RelayError
+from relay.base.errors import RelayError
 
 
 class WrongUsage(RelayError):

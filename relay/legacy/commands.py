@@ -5,12 +5,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from relay.base import documents
+from relay.base.errors import InvalidInput
+from relay.base.files import replace_unchanged
 from relay.cli.terminal import print_json, say
-from relay.contracts import documents
 from relay.contracts.legacy_result import LegacyResult, stamped
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask
-from relay.errors import InvalidInput
-from relay.files import replace_unchanged
 from relay.legacy import VERSION, handoff, installation, tasks
 from relay.legacy.arguments import Arguments, WrongUsage
 from relay.legacy.health import Examination

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import InvalidInput
+from relay.base.files import printable
 from relay.contracts.values import Value
-from relay.errors import InvalidInput
-from relay.files import printable
 
 LANGUAGES = {
     "TypeScript": ("tsconfig.json",),

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from relay.contracts import documents
-from relay.contracts.documents import Model
+from relay.base import documents
+from relay.base.documents import Model
+from relay.base.errors import InvalidInput, RelayError
 from relay.contracts.legacy_result import LegacyResult
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LATEST, LegacyTask
 from relay.contracts.result import Verdict
 from relay.contracts.scopes import RESULTS_FOLDER, matches, slashed
 from relay.contracts.values import listing
-from relay.errors import InvalidInput, RelayError
 from relay.legacy.project import Project, read, warn
 from relay.workspace import history, result_file
 from relay.workspace.git import Git, GitFailed

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from relay.contracts.documents import Model
+from relay.base.documents import Model
+from relay.base.errors import RelayError
 from relay.contracts.legacy_result import LegacyResult
 from relay.contracts.legacy_task import ACTIVE_TASK, LegacyTask
 from relay.contracts.result import Verdict
-from relay.errors import RelayError
 from relay.legacy.installation import MANIFEST, read_manifest
 from relay.legacy.project import Project, load
 from relay.workspace import history

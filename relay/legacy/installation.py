@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import Field, StrictStr
 
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import InvalidInput, Refused
+from relay.base.files import replace_unchanged
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION
 from relay.contracts.values import Value, listing, timestamp
-from relay.errors import InvalidInput, Refused
-from relay.files import replace_unchanged
 from relay.legacy import VERSION, facts
 from relay.legacy.project import Project, load, warn
 from relay.workspace import history

@@ -2,9 +2,9 @@
 
 import sys
 
+from relay.base.errors import InvalidInput, RelayError
+from relay.base.files import printable
 from relay.cli import terminal
-from relay.errors import InvalidInput, RelayError
-from relay.files import printable
 from relay.legacy import VERSION
 
 USAGE = """\

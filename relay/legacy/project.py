@@ -6,12 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from relay import limits
+from relay.base import documents, limits
+from relay.base.documents import Model
+from relay.base.errors import InvalidInput, Refused
+from relay.base.files import create
 from relay.cli import terminal
-from relay.contracts import documents
-from relay.contracts.documents import Model
-from relay.errors import InvalidInput, Refused
-from relay.files import create
 from relay.workspace.git import Git
 from relay.workspace.snapshot import repository_at
 

@@ -4,14 +4,14 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import InvalidInput, Refused
+from relay.base.files import move_aside, replace_unchanged
 from relay.contracts.legacy_result import LegacyResult
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LATEST, LegacyTask, Mode
 from relay.contracts.result import Verdict
 from relay.contracts.scopes import RESULTS_FOLDER, slashed
 from relay.contracts.values import timestamp
-from relay.errors import InvalidInput, Refused
-from relay.files import move_aside, replace_unchanged
 from relay.legacy import VERSION, handoff
 from relay.legacy.arguments import Arguments, WrongUsage
 from relay.legacy.installation import GUIDE

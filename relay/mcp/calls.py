@@ -13,10 +13,10 @@ from mcp.server.mcpserver import Context, ListRoots, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, ListRootsResult, TextContent
 
+from relay.base.errors import RelayError
+from relay.base.settings import Settings
 from relay.client import Client
-from relay.errors import RelayError
 from relay.reviews.attachments import Guards
-from relay.settings import Settings
 
 T = TypeVar("T")
 PROGRESS_SECONDS = 2

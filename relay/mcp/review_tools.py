@@ -11,12 +11,12 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import CallToolResult, ImageContent, ToolAnnotations
 from pydantic import Field
 
-from relay import asking, broker
+from relay.base import documents
 from relay.client import Client
-from relay.contracts import documents
 from relay.contracts.conversation import Kind, Transport
 from relay.mcp.calls import DeclaredRoots, Host, result
-from relay.runs import Run
+from relay.reviews import asking, service
+from relay.reviews.runs import Run
 
 Milliseconds = Annotated[int, Field(gt=0)]
 READ_ONLY = ToolAnnotations(read_only_hint=True)
@@ -81,7 +81,7 @@ def register(server: MCPServer, host: Host) -> None:
         run = await host.call(context, action)
         return _answer(run, run.brief())
 
-    def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> broker.Broker:
+    def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> service.Broker:
         host.confine(client.reviews.workspace_of(name), declared)
         return client.reviews
 

@@ -8,9 +8,9 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from relay import __version__
+from relay.base.settings import Settings
 from relay.mcp import review_tools, task_tools
 from relay.mcp.calls import Host
-from relay.settings import Settings
 
 INSTRUCTIONS = """\
 gpt_consult gets another model's review, with each finding's quote checked against the files. \

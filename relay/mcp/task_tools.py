@@ -10,14 +10,14 @@ from mcp.types import CallToolResult
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
-from relay import submission
+from relay.base import documents
+from relay.base.errors import Refused
 from relay.client import Client, Workflow
-from relay.contracts import documents
 from relay.contracts.terms import Options
 from relay.contracts.values import clip
-from relay.errors import Refused
 from relay.mcp.calls import DeclaredRoots, Host, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
+from relay.workflows.intake import submission
 
 LONGEST_PATCH = 200_000
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from relay import limits
+from relay.base import limits
+from relay.base.errors import LimitExceeded, Refused
+from relay.base.files import printable
 from relay.contracts.conversation import Manifest, ManifestFile
-from relay.errors import LimitExceeded, Refused
-from relay.files import printable
-from relay.providers.base import Attachment
 from relay.store.redaction import holds_key
+from relay.transports.base import Attachment
 from relay.workspace import names
 
 PRIVATE_NAMES = {

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from relay import limits
+from relay.base import limits
+from relay.base.errors import Refused
+from relay.base.files import printable
 from relay.contracts.values import listing
-from relay.errors import Refused
-from relay.files import printable
-from relay.providers.base import Attachment
 from relay.reviews.attachments import Bundle, Guards, sensitivity, unreadability
+from relay.transports.base import Attachment
 from relay.workspace import changes, names
 from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, GitFailed, Store
 from relay.workspace.snapshot import repository_at

@@ -9,10 +9,9 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from relay import limits
-from relay.contracts import documents
+from relay.base import documents, limits
+from relay.base.errors import InvalidInput
 from relay.contracts.review import Answer, Claimed, EvidenceStatus, Finding, Report, Severity
-from relay.errors import InvalidInput
 from relay.reviews import hunks
 from relay.reviews.diffs import DIFF_NAME
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from relay.sandbox.process import Process
-from relay.sandbox.room import Room, View
+from relay.sandbox.spec import Room, View
 
 REAPER = Path(__file__).with_name("reaper.py")
 

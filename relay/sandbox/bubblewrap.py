@@ -15,10 +15,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from relay.errors import Unavailable
+from relay.base.errors import Unavailable
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.process import Process, TimedOut, Watchdog
-from relay.sandbox.room import SHELL, Room, View
+from relay.sandbox.spec import SHELL, Room, View
 
 STATE = Path("/run/relay")
 PYTHON = Path(sys.executable).resolve()

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from relay import limits
-from relay.errors import Fenced
+from relay.base import limits
+from relay.base.errors import Fenced
 
 TICK = 0.05
 GRACE_SECONDS = 3

@@ -5,7 +5,7 @@ import hashlib
 from sqlalchemy import Connection, select
 from sqlalchemy.dialects.postgresql import insert
 
-from relay.errors import NotFound
+from relay.base.errors import NotFound
 from relay.store.tables import artifacts, owners
 
 SCHEME = "artifact://"

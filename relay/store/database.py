@@ -17,7 +17,7 @@ from sqlalchemy.exc import (
 )
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from relay.errors import InvalidInput, Unavailable
+from relay.base.errors import InvalidInput, Unavailable
 from relay.store.tables import REVISION
 
 MIGRATION_LOCK = 0x52454C4159

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import Connection, Row, select, text
 
-from relay import limits
-from relay.machines.events import CONTROL
+from relay.base import limits
 from relay.store import artifacts, totals
 from relay.store.tables import events
+from relay.workflows.events import CONTROL
 
 APPEND = text("""
     WITH counted AS (

@@ -20,8 +20,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, insert
 
+from relay.base.errors import InvalidInput, NotFound
 from relay.contracts.values import Value, clip
-from relay.errors import InvalidInput, NotFound
 from relay.store.tables import registry
 
 NAME = re.compile(r"(?=.{1,64}$)\w+([.-]\w+)*", re.ASCII)

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from relay.base.errors import InvalidInput, Unavailable
+from relay.base.logs import CONTROL_CODES
 from relay.contracts.channel import Channel, Notice
-from relay.errors import InvalidInput, Unavailable
-from relay.logs import CONTROL_CODES
 
 if TYPE_CHECKING:
     from apprise import Apprise

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from relay import submission
+from relay.base.errors import Refused
+from relay.base.settings import Settings
 from relay.contracts.remote import Workspace
 from relay.contracts.sources import GitSource
 from relay.contracts.values import Value
-from relay.errands import Errand
-from relay.errors import Refused
-from relay.machines import events
-from relay.settings import Settings
-from relay.store import workflows
 from relay.triggers import launch
+from relay.triggers.context import Errand
+from relay.workflows import events
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import submission
 from relay.workspace import branch, mirror
 from relay.workspace.git import Git
 from relay.workspace.snapshot import repository_at
@@ -36,7 +36,7 @@ class GitChanged(events.Event):
 def run(errand: Errand) -> None:
     source, own = errand.order(GitSource), errand.terms.id
     place = errand.query(lambda connection: launch.place_of(connection, source.place))
-    unfinished = errand.query(lambda connection: workflows.unfinished(connection, own))
+    unfinished = errand.query(lambda connection: workflow_store.unfinished(connection, own))
     if not any(status.working for status in unfinished.values()):  # later, one run takes them all
         _look(errand, source, place)
     errand.sleep(MIRROR_SECONDS if isinstance(place, Workspace) else FOLDER_SECONDS)

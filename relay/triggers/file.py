@@ -6,14 +6,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from relay import submission
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import Conflict, InvalidInput, LimitExceeded, Refused
 from relay.contracts.sources import FileSource
-from relay.engine import Engine
-from relay.errands import Errand
-from relay.errors import Conflict, InvalidInput, LimitExceeded, Refused
-from relay.store import registry, workflows
+from relay.engine.steps import Engine
+from relay.store import registry
 from relay.triggers import launch
+from relay.triggers.context import Errand
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import submission
 
 POLL_SECONDS = 2
 COMPLAINING_SECONDS = 5
@@ -21,7 +22,7 @@ COMPLAINING_SECONDS = 5
 
 def run(errand: Errand) -> None:
     source, own = errand.order(FileSource), errand.terms.id
-    unfinished = errand.query(lambda connection: workflows.unfinished(connection, own))
+    unfinished = errand.query(lambda connection: workflow_store.unfinished(connection, own))
     try:
         # Two workflows that edit one working tree at once would only get in each other's way.
         if Path(source.path).exists() and not any(s.working for s in unfinished.values()):
@@ -41,7 +42,7 @@ def scan(engine: Engine, source: FileSource, trigger: str) -> str | None:
     identity = f"{engine.settings.home.machine_id}:{source.path}:{canonical}"
     key = f"file:{hashlib.sha256(identity.encode()).hexdigest()}"
     with engine.database.begin() as connection:
-        if workflows.launched(connection, key):
+        if workflow_store.launched(connection, key):
             return None
         options = source.placement.options
         options = options.but(forbid=(*options.forbid, *_watched(connection, source)))

@@ -2,19 +2,20 @@
 
 from sqlalchemy import Connection
 
-from relay import views
+from relay.base.errors import InvalidInput, NotFound, TryLater, Unavailable
 from relay.contracts.channel import Channel, News, Notice
 from relay.contracts.values import clip, timestamp
-from relay.engine import Engine
-from relay.errands import Errand
-from relay.errors import InvalidInput, NotFound, TryLater, Unavailable
-from relay.jobs.routing import CONTROL
-from relay.machines import events
-from relay.machines.errand import Complained, ErrandTerms, Recovered, errand_id, is_errand
-from relay.machines.state import Status
-from relay.machines.workflow import RETRY_DELAYS
-from relay.store import errands, registry, workflows
+from relay.engine.routing import CONTROL
+from relay.engine.steps import Engine
+from relay.store import registry
 from relay.triggers import channels
+from relay.triggers import store as trigger_store
+from relay.triggers.context import Errand
+from relay.triggers.machine import Complained, ErrandTerms, Recovered, errand_id, is_errand
+from relay.workflows import events, views
+from relay.workflows import store as workflow_store
+from relay.workflows.machine import RETRY_DELAYS
+from relay.workflows.state import Status
 
 TITLE_LENGTH, MESSAGE_LENGTH = 100, 1500
 QUIET_FAILURES = 3
@@ -50,14 +51,14 @@ def mark(engine: Engine, connection: Connection, name: str, event: events.Event)
         queue=CONTROL,
         standing=True,
     )
-    found = errands.find(connection, terms.id)
+    found = trigger_store.find(connection, terms.id)
     if bool(found and found.state.attention) != isinstance(event, Complained):
         engine.commission(connection, terms, event)
 
 
 def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:
     def title(words: str, run_id: str) -> str:
-        objective = engine.redactor.text(workflows.load(connection, run_id).terms.objective)
+        objective = engine.redactor.text(workflow_store.load(connection, run_id).terms.objective)
         return f"{run_id} {words}: {clip(' '.join(objective.split()), TITLE_LENGTH)}"
 
     if news.occasion == "attention":
@@ -74,7 +75,7 @@ def _compose(connection: Connection, news: News, engine: Engine) -> Notice | Non
             next=asked["next"],
             timestamp=asked["created_at"],
         )
-    found = workflows.load(connection, news.about)
+    found = workflow_store.load(connection, news.about)
     assert found.state.ending
     return Notice(
         id=news.about,
@@ -87,7 +88,7 @@ def _compose(connection: Connection, news: News, engine: Engine) -> Notice | Non
     )
 
 
-def _commands(found: workflows.Workflow) -> list[str]:
+def _commands(found: workflow_store.Workflow) -> list[str]:
     state = found.state
     diff = ["diff"] if state.work and state.work.changed else []
     if state.status is not Status.COMPLETED:

@@ -3,15 +3,16 @@
 import uuid
 from datetime import datetime
 
+from relay.base.errors import Refused
 from relay.contracts.schedule import Schedule
 from relay.contracts.values import Value, timestamp
-from relay.engine import Engine
-from relay.errands import Errand
-from relay.errors import Refused
-from relay.machines import events
-from relay.machines.errand import errand_id
-from relay.store import database, registry, workflows
+from relay.engine.steps import Engine
+from relay.store import database, registry
 from relay.triggers import launch
+from relay.triggers.context import Errand
+from relay.triggers.machine import errand_id
+from relay.workflows import events
+from relay.workflows import store as workflow_store
 
 
 class Cursor(Value):
@@ -30,8 +31,8 @@ def run(errand: Errand) -> None:
     schedule, slot, own = errand.order(Schedule), errand.notes(Cursor).slot, errand.terms.id
     if slot <= errand.query(database.now):
         key = f"{own}:{timestamp(slot)}"
-        if not errand.query(lambda connection: workflows.launched(connection, key)):
-            unfinished = errand.query(lambda connection: workflows.unfinished(connection, own))
+        if not errand.query(lambda connection: workflow_store.launched(connection, key)):
+            unfinished = errand.query(lambda connection: workflow_store.unfinished(connection, own))
             if unfinished and not schedule.overlap:
                 errand.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
             else:
@@ -49,7 +50,7 @@ def run_now(engine: Engine, name: str) -> str:
     own = errand_id(registry.Kind.SCHEDULE, name)
     with engine.database.begin() as connection:
         entry = registry.get(connection, registry.Kind.SCHEDULE, name)
-        unfinished = workflows.unfinished(connection, own)
+        unfinished = workflow_store.unfinished(connection, own)
     schedule = Schedule.model_validate(entry.config)
     if unfinished and not schedule.overlap:
         raise Refused(

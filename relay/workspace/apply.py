@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from relay.base.errors import Conflict
+from relay.base.files import locked, printable
+from relay.base.home import Home
 from relay.contracts.values import listing
-from relay.errors import Conflict
-from relay.files import locked, printable
-from relay.home import Home
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import Entry, Store
 from relay.workspace.snapshot import workspace_key

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from relay.base.errors import Conflict, Refused
 from relay.contracts.terms import Origin
-from relay.errors import Conflict, Refused
 from relay.workspace.git import Git, GitFailed, Store
 from relay.workspace.history import is_ancestor
 from relay.workspace.snapshot import repository_at

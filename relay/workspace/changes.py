@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from relay.base.files import printable
 from relay.contracts.result import Dropped, Flagged
 from relay.contracts.scopes import Boundary, matches
-from relay.files import printable
 from relay.workspace import names
 from relay.workspace.git import ABSENT, LINK, Entry, Store, joined
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay import limits
-from relay.errors import LimitExceeded
-from relay.files import locked, printable, remove
+from relay.base import limits
+from relay.base.errors import LimitExceeded
+from relay.base.files import locked, printable, remove
 from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, joined, record
 from relay.workspace.snapshot import workspace_key
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from relay.contracts import documents
+from relay.base import documents
 
 NODE_MANAGERS = {
     "pnpm-lock.yaml": "pnpm",

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from relay.errors import Unavailable
-from relay.files import locked, printable
-from relay.home import Home
+from relay.base.errors import Unavailable
+from relay.base.files import locked, printable
+from relay.base.home import Home
 
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
 STORE_CONFIG = """\

@@ -3,7 +3,7 @@
 import posixpath
 from dataclasses import dataclass
 
-from relay.files import printable
+from relay.base.files import printable
 from relay.workspace.git import Git
 
 

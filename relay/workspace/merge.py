@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from relay.base.errors import Conflict
+from relay.base.files import printable
 from relay.contracts.values import listing
-from relay.errors import Conflict
-from relay.files import printable
 from relay.workspace import changes
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from relay.base.errors import InvalidInput, Refused, TryLater, Unavailable
+from relay.base.files import locked, remove
+from relay.base.home import Home
+from relay.base.settings import Settings
 from relay.contracts.remote import PROTOCOLS, Remote, check_ref
-from relay.errors import InvalidInput, Refused, TryLater, Unavailable
-from relay.files import locked, remove
-from relay.home import Home
-from relay.settings import Settings
 from relay.workspace.git import Git, GitFailed, repository
 
 FETCH_SECONDS = 1800

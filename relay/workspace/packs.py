@@ -5,8 +5,8 @@ import tempfile
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from relay import limits
-from relay.errors import NotFound
+from relay.base import limits
+from relay.base.errors import NotFound
 from relay.store.database import Database
 from relay.store.tables import packs, trees
 from relay.workspace.git import Store

@@ -5,11 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from relay import limits
-from relay.contracts import documents
+from relay.base import documents, limits
+from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.legacy_result import LegacyResult
 from relay.contracts.result import ResultContract
-from relay.errors import Conflict, InvalidInput
 from relay.workspace import apply
 from relay.workspace.changes import Change
 from relay.workspace.git import FILE

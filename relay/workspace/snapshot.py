@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from relay import limits
+from relay.base import limits
+from relay.base.errors import LimitExceeded, Refused
+from relay.base.files import locked, printable
 from relay.contracts.scopes import matches
-from relay.errors import LimitExceeded, Refused
-from relay.files import locked, printable
 from relay.workspace import names
 from relay.workspace.git import Git, GitFailed, Store, record, repository
 

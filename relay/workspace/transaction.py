@@ -15,7 +15,7 @@ from dataclasses import astuple, dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from relay.files import create, move_to_free_name, remove, sync, write_atomically
+from relay.base.files import create, move_to_free_name, remove, sync, write_atomically
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, LINK, Entry
 from relay.workspace.working_tree import blocker, entry_at, is_folder, standing

@@ -7,10 +7,10 @@ import warnings
 
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
-from relay import logs
-from relay.engine import Engine
-from relay.errors import RelayError
-from relay.settings import Settings
+from relay.base import logs
+from relay.base.errors import RelayError
+from relay.base.settings import Settings
+from relay.engine.steps import Engine
 from relay_tasks import beat, workers
 from relay_tasks.app import create_app
 

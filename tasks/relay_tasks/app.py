@@ -5,11 +5,11 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 
-from relay.handlers.worker import Worker
-from relay.jobs.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
-from relay.retention.schedule import keep_caches_pruned
-from relay.settings import Settings
-from relay.subjects import KINDS
+from relay.base.settings import Settings
+from relay.engine.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
+from relay.engine.subjects import KINDS
+from relay.ops.retention.schedule import keep_caches_pruned
+from relay.worker.worker import Worker
 
 
 class Nudge(bootsteps.StartStopStep):

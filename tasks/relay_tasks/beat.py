@@ -7,9 +7,9 @@ from celery import Celery
 from celery.beat import ScheduleEntry, Scheduler, Service
 from redis import RedisError
 
-from relay.engine import Engine
-from relay.handlers.sweep import sweep
-from relay.retention.schedule import keep_records_pruned
+from relay.engine.steps import Engine
+from relay.engine.sweep import sweep
+from relay.ops.retention.schedule import keep_records_pruned
 from relay.store.database import DatabaseDown
 from relay_tasks.app import pulse
 

@@ -14,10 +14,10 @@ from flower.urls import settings as page_settings  # type: ignore[import-untyped
 from tornado.httputil import HTTPServerRequest
 from tornado.web import ErrorHandler, RedirectHandler, RequestHandler
 
+from relay.base.errors import RelayError
+from relay.base.settings import Settings
 from relay.client import Client
-from relay.errors import RelayError
-from relay.settings import Settings
-from relay.stack.layout import is_loopback
+from relay.ops.stack.layout import is_loopback
 from relay_tasks.app import create_app
 
 FORGET_WORKERS_SECONDS = 3600

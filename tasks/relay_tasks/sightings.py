@@ -12,10 +12,10 @@ from celery import Celery
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from relay.engine import Engine
-from relay.jobs.doorbell import task_name
-from relay.jobs.keeper import Keeper
-from relay.jobs.outbox import Ticket
+from relay.engine.doorbell import task_name
+from relay.engine.heartbeat import Keeper
+from relay.engine.outbox import Ticket
+from relay.engine.steps import Engine
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from celery import Celery
 
-from relay.engine import Engine
-from relay.errors import Unavailable
-from relay.handlers.announcer import reserve_name
-from relay.handlers.shift import Shift
-from relay.handlers.worker import Worker
-from relay.jobs import routing
+from relay.base.errors import Unavailable
+from relay.engine import routing
+from relay.engine.steps import Engine
+from relay.worker.announcer import reserve_name
+from relay.worker.lifecycle import Shift
+from relay.worker.worker import Worker
 from relay_tasks.app import register_tasks
 from relay_tasks.sightings import ReportingKeeper
 

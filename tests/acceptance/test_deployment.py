@@ -15,8 +15,8 @@ import pytest
 import yaml
 from redis import RedisError
 
-from relay.jobs import leases
-from relay.jobs.doorbell import Doorbell
+from relay.engine import leases
+from relay.engine.doorbell import Doorbell
 from relay.store.database import Database, DatabaseDown
 from tests.support.machine import RELAY, Machine
 from tests.support.things import REPOSITORY, eventually

@@ -13,10 +13,10 @@ import click
 import pytest
 from pydantic import AliasChoices, BaseModel
 
+from relay.base.settings import Settings
 from relay.cli.main import COMMANDS, relay
 from relay.cli.watch import serve
 from relay.contracts.config import Config
-from relay.settings import Settings
 from tests.support.machine import RELAY, with_model
 from tests.support.model_server import ModelServer, claims, finding, reviews, runs
 from tests.support.things import PATH, REPOSITORY, contents

@@ -11,7 +11,7 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp.types import ListRootsResult, Root
 
-from relay.executors.claude import VARIABLES
+from relay.executors.claude.executor import VARIABLES
 from tests.support import fake_bridge
 from tests.support.machine import RELAY, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, finding, reviews, runs

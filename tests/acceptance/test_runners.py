@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from relay.asking import Ask
+from relay.base.settings import Settings
 from relay.client import Client
-from relay.settings import Settings
+from relay.reviews.asking import Ask
 from tests.support import cable
 from tests.support.fleet import Fleet, gate_in
 from tests.support.machine import Machine, with_claude, with_model

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from redis import RedisError
 
-from relay.jobs import leases
-from relay.jobs.doorbell import Doorbell
+from relay.engine import leases
+from relay.engine.doorbell import Doorbell
 from relay.sandbox import forwarding
 from tests.support.machine import is_alive, with_model
 from tests.support.model_server import ModelServer, claims, runs

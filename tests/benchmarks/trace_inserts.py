@@ -10,10 +10,10 @@ from pathlib import Path
 import psycopg
 from psycopg.types.json import Jsonb
 
-from relay.engine import Engine
-from relay.handlers.trace import Trace
-from relay.jobs import outbox
-from relay.settings import Settings
+from relay.base.settings import Settings
+from relay.engine import outbox
+from relay.engine.steps import Engine
+from relay.engine.trace import Trace
 from tests.support.servers import Servers
 from tests.support.things import KEY, terms
 

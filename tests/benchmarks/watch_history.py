@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psycopg
 
+from relay.base.settings import Settings
 from relay.client import Client
-from relay.engine import Engine
-from relay.settings import Settings
+from relay.engine.steps import Engine
 from relay_web.watch.app import create
 from tests.support.machine import Machine
 from tests.support.things import repository

@@ -8,10 +8,10 @@ import random
 import sys
 from contextlib import contextmanager
 
-from relay.engine import Engine
-from relay.jobs import outbox
-from relay.jobs.doorbell import Doorbell
-from relay.jobs.keeper import Keeper
+from relay.engine import outbox
+from relay.engine.doorbell import Doorbell
+from relay.engine.heartbeat import Keeper
+from relay.engine.steps import Engine
 from relay.store.database import Database, DatabaseDown
 
 DROPPED = DOUBLED = 0.05

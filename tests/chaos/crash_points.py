@@ -13,12 +13,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from relay.client import Client
-from relay.handlers import runner
-from relay.handlers.worker import Worker
-from relay.jobs import routing, runners
-from relay.jobs.doorbell import Doorbell
+from relay.engine import routing, runners
+from relay.engine.doorbell import Doorbell
+from relay.engine.subjects import KINDS
 from relay.store.database import Database, DatabaseDown
-from relay.subjects import KINDS
+from relay.worker import runner
+from relay.worker.worker import Worker
 from relay.workspace.transaction import Transaction
 from tests.chaos import afflicted
 from tests.chaos.workload import Workload

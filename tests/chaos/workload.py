@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from relay import submission
-from relay.asking import Ask
 from relay.contracts.terms import Options
+from relay.reviews.asking import Ask
+from relay.workflows.intake import submission
 from tests.support.things import repository
 
 WORKSPACES = 4

@@ -8,10 +8,10 @@ import uuid
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing, contextmanager, suppress
 
+from relay.base.errors import Refused, Unavailable
+from relay.base.settings import Settings
 from relay.client import Client
-from relay.errors import Refused, Unavailable
-from relay.hold import persistently
-from relay.settings import Settings
+from relay.engine.context import persistently
 from tests.chaos import ledger, workload
 from tests.support.model_server import ModelServer, finding, reviews
 from tests.support.servers import Servers

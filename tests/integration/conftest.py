@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 import psycopg
 import pytest
 
-from relay.executors.codex_program import bundled_bubblewrap
+from relay.base.settings import Settings
+from relay.executors.codex.program import bundled_bubblewrap
 from relay.sandbox import bubblewrap
-from relay.sandbox.room import Room
-from relay.settings import Settings
+from relay.sandbox.spec import Room
 from relay.store.database import Database
 from relay.workspace.git import Store
 from tests.support.bench import Bench

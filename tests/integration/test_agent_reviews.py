@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from relay import diagnosis
-from relay.errors import Unavailable
-from relay.executors.codex import Codex
-from relay.machines import events
+from relay.base.errors import Unavailable
+from relay.executors.codex.executor import Codex
+from relay.ops import doctor
+from relay.workflows import events
 from tests.support.model_server import claude_reviews, finding, reviews, runs
 from tests.support.things import FAKE_CODEX, codex, write
 
@@ -119,9 +119,7 @@ def test_field_case_10_doctor_flags_a_runner_where_the_agents_sandbox_cannot_sta
     bench, model, monkeypatch
 ):
     def codex():
-        return next(
-            f for f in diagnosis.examine(bench.settings, bench.project) if f.name == "codex"
-        )
+        return next(f for f in doctor.examine(bench.settings, bench.project) if f.name == "codex")
 
     server = model(agent=[reviews()])
     assert (codex().status, server.requests) == ("ok", [])

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from relay.executors.registry import EXECUTORS
-from relay.machines import events
 from relay.sandbox import forwarding
+from relay.workflows import events
 from tests.support.scripts import CLAUDE_SAYS, CODEX_SAYS, SAYS
 
 FIX = "echo new > value.txt"

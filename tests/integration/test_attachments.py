@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from relay import limits
-from relay.asking import Ask, pack
+from relay.base import limits
+from relay.base.errors import LimitExceeded, Refused
 from relay.contracts.terms import Options
-from relay.errors import LimitExceeded, Refused
+from relay.reviews.asking import Ask, pack
 from relay.reviews.diffs import DIFF_NAME
 from tests.support.things import git, repository, write
 

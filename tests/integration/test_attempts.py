@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from relay.errors import Unavailable
-from relay.handlers import runner
+from relay.base.errors import Unavailable
+from relay.worker import runner
 from tests.support.things import FAKE_CODEX, codex, contents, git, write
 
 FIX = "echo new > value.txt"

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from relay.errors import Fenced, Refused, TryLater
+from relay.base.errors import Fenced, Refused, TryLater
 from relay.executors.base import Report
-from relay.machines.state import Failure
+from relay.workflows.state import Failure
 from tests.support.bench import Bench
 from tests.support.things import eventually
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import httpx2
 import pytest
 
+from relay.base.errors import Fenced, NeedsUser, NoAnswer, Refused, TryLater, Unavailable
 from relay.contracts.conversation import Mark
-from relay.errors import Fenced, NeedsUser, NoAnswer, Refused, TryLater, Unavailable
-from relay.providers import chat_page, images
-from relay.providers.base import Attachment, Turn
-from relay.providers.chrome_bridge import ChromeBridge
+from relay.transports.base import Attachment, Turn
+from relay.transports.chrome_bridge import chat_page, images
+from relay.transports.chrome_bridge.transport import ChromeBridge
 from tests.support.fake_bridge import PNG, SITE, Frame, stand_in, writing, written
 from tests.support.things import write
 

@@ -15,9 +15,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from relay import files
-from relay.errors import Conflict
-from relay.home import Home
+from relay.base import files
+from relay.base.errors import Conflict
+from relay.base.home import Home
 from relay.legacy import installation
 from relay.legacy.project import Project
 from relay.workspace import apply, merge, result_file

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import pytest
 
+from relay.base.errors import Fenced, TryLater, Unavailable
 from relay.contracts.result import Claim
-from relay.errors import Fenced, TryLater, Unavailable
 from relay.executors.base import Assignment, Transcript
 from relay.executors.command import Command
 from relay.executors.registry import EXECUTORS
-from relay.reading import EXECUTOR_NAMES
 from relay.sandbox.bare import Bare
 from relay.sandbox.process import Watchdog
+from relay.workflows.intake.reading import EXECUTOR_NAMES
 from tests.support.fake_executor import FakeExecutor
 from tests.support.model_server import ModelServer, claims
 from tests.support.scripts import CLAUDE_SAYS

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from relay.asking import Ask
+from relay.base.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
 from relay.contracts.review import Severity
-from relay.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
-from relay.handlers.sweep import sweep
-from relay.machines.conversation import Outcome, RunAnswered
-from relay.providers.background import Background
-from relay.subjects import KINDS
+from relay.engine.subjects import KINDS
+from relay.engine.sweep import sweep
+from relay.reviews.asking import Ask
+from relay.reviews.machine import Outcome, RunAnswered
+from relay.transports.responses.transport import Background
 from tests.support.model_server import finding, reviews
 from tests.support.things import eventually, write
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from relay.errors import Conflict, Refused
+from relay.base.errors import Conflict, Refused
 from relay.workspace.transaction import Transaction
 from tests.support.things import contents, contract_file, git, write
 

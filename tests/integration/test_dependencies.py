@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from relay.base.settings import Settings
 from relay.sandbox import forwarding
-from relay.settings import Settings
 from tests.support.bench import Bench
 from tests.support.things import PATH, contents, write
 

@@ -5,15 +5,15 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from relay.engine import Engine
-from relay.errors import Fenced, NotFound, Refused, Unavailable
-from relay.handlers.sweep import sweep
-from relay.jobs import outbox
-from relay.jobs.keeper import Keeper
-from relay.machines import events
-from relay.settings import Settings
+from relay.base.errors import Fenced, NotFound, Refused, Unavailable
+from relay.base.settings import Settings
+from relay.engine import outbox
+from relay.engine.heartbeat import Keeper
+from relay.engine.steps import Engine
+from relay.engine.sweep import sweep
 from relay.store import tables
 from relay.store.database import Database, DatabaseDown
+from relay.workflows import events
 from tests.support.story import completed, started
 from tests.support.things import contract_file, eventually, processes_with
 
@@ -164,7 +164,7 @@ def test_a_wait_keeps_its_deadline_in_an_outage(bench, monkeypatch):
         raise DatabaseDown("Postgres is down.")
 
     run_id = bench.submit()
-    monkeypatch.setattr("relay.store.workflows.position", down)
+    monkeypatch.setattr("relay.workflows.store.position", down)
     with pytest.raises(DatabaseDown):
         bench.client.wait(run_id, 0)
 

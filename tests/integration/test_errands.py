@@ -4,15 +4,16 @@ from datetime import timedelta
 
 import pytest
 
+from relay.base.errors import Refused, TryLater, Unavailable
 from relay.contracts.values import Value
-from relay.errors import Refused, TryLater, Unavailable
-from relay.jobs.routing import CONTROL
-from relay.machines import events
-from relay.machines.errand import ErrandTerms, Stopped
-from relay.retention import records
-from relay.retention.tally import Tally
-from relay.store import errands, workflows
-from relay.triggers.kinds import ERRANDS
+from relay.engine.routing import CONTROL
+from relay.ops.retention import records
+from relay.ops.retention.tally import Tally
+from relay.triggers import store as trigger_store
+from relay.triggers.jobs import ERRANDS
+from relay.triggers.machine import ErrandTerms, Stopped
+from relay.workflows import events
+from relay.workflows import store as workflow_store
 
 
 class Count(Value):
@@ -32,7 +33,7 @@ def start(bench, monkeypatch):
 
 def state(bench):
     with bench.engine.database.begin() as connection:
-        return errands.load(connection, "chore:one").state
+        return trigger_store.load(connection, "chore:one").state
 
 
 def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, start):
@@ -86,7 +87,7 @@ def test_an_errand_sleeps_until_the_workflow_it_waits_for_ends(bench, start):
     run_id = bench.submit(command="echo new > value.txt")
 
     def ending(connection):
-        return workflows.load(connection, run_id).state.ending
+        return workflow_store.load(connection, run_id).state.ending
 
     def follow(errand):
         if found := errand.wait_for([run_id], ending):

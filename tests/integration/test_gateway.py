@@ -7,11 +7,11 @@ from email.utils import formatdate
 import httpx2
 import pytest
 
-from relay.errors import TryLater, Unavailable
+from relay.base.errors import TryLater, Unavailable
 from relay.executors.access import Key
-from relay.sandbox.gateway import Gateway
-from relay.sandbox.model_api import ANTHROPIC, OPENAI
-from relay.sandbox.refusals import Refusal
+from relay.gateway.model_api import ANTHROPIC, OPENAI
+from relay.gateway.refusals import Refusal
+from relay.gateway.server import Gateway
 from tests.support.model_server import ModelServer
 from tests.support.things import KEY
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from relay import limits
+from relay.base import limits
 from relay.contracts.remote import Remote, Workspace
 from relay.store import registry
 from relay.triggers.github import delivery, pull

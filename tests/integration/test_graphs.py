@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.result import Claim
-from relay.errors import Conflict, InvalidInput
 from relay.executors.base import Report
-from relay.machines import events
+from relay.workflows import events
 from relay.workspace.git import record
 from relay.workspace.merge import merge
 from tests.support.things import contents, contract, node, write

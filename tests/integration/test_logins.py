@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pytest
 
-from relay.errors import TryLater, Unavailable
+from relay.base.errors import TryLater, Unavailable
+from relay.base.settings import Settings
 from relay.executors.access import Access, signed_in
 from relay.executors.base import Assignment
-from relay.executors.claude import Claude
-from relay.executors.codex import Codex
-from relay.executors.codex_program import bundled_bubblewrap
+from relay.executors.claude.executor import Claude
+from relay.executors.codex.executor import Codex
+from relay.executors.codex.program import bundled_bubblewrap
 from relay.sandbox.process import Watchdog
-from relay.settings import Settings
 from tests.support.logins import ACCOUNT, Vendor
 from tests.support.model_server import ModelServer, runs
 from tests.support.things import CLAUDE, CODEX, KEY, PATH, contents, eventually, write

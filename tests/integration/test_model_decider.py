@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from relay.deciders.model import SCHEMA
 from relay.reviews import prompt
+from relay.workflows.deciders.model import SCHEMA
 from tests.support.model_server import decides
 from tests.support.things import KEY
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from relay.errors import LimitExceeded, Refused
+from relay.base.errors import LimitExceeded, Refused
 
 FIX = "echo new > value.txt"
 

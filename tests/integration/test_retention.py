@@ -8,10 +8,10 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
+from relay.base.files import remove
 from relay.cli.main import relay
-from relay.files import remove
-from relay.retention import caches, records
-from relay.retention.tally import Tally
+from relay.ops.retention import caches, records
+from relay.ops.retention.tally import Tally
 from relay.store import artifacts
 from relay.store.artifacts import Pruned
 from relay.workspace import copies, packs, snapshot

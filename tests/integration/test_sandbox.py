@@ -7,14 +7,14 @@ from dataclasses import replace
 import httpx2
 import pytest
 
-from relay.errors import Fenced, Unavailable
+from relay.base.errors import Fenced, Unavailable
 from relay.executors.access import Key
+from relay.gateway.server import OPENAI, Gateway
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.bare import Bare
 from relay.sandbox.bubblewrap import Bubblewrap
-from relay.sandbox.gateway import OPENAI, Gateway
 from relay.sandbox.process import Watchdog
-from relay.sandbox.room import shell
+from relay.sandbox.spec import shell
 from tests.support.model_server import ModelServer, claims
 from tests.support.things import KEY, eventually, processes_with, write
 

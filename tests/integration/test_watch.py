@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from relay import limits
-from relay.engine import Engine
-from relay.machines import events
-from relay.settings import Settings
+from relay.base import limits
+from relay.base.settings import Settings
+from relay.engine.steps import Engine
 from relay.store import artifacts, totals
+from relay.workflows import events
 from relay_web.watch.app import create
 from tests.support.model_server import finding, reviews
 from tests.support.things import write

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from relay import limits
+from relay.base import limits
 from tests.support.model_server import finding, reviews
 from tests.support.things import eventually, node, write
 from tests.support.watch import HOSTILE, get, note, request, serving

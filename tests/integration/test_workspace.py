@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from relay import limits
+from relay.base import limits
+from relay.base.errors import LimitExceeded
 from relay.contracts.scopes import Boundary
-from relay.errors import LimitExceeded
 from relay.workspace import changes, copies, detect, packs, snapshot
 from relay.workspace.git import Store
 from tests.support.things import contents, git, repository, write

@@ -4,20 +4,20 @@ import json
 
 from click.testing import CliRunner
 
-from relay import submission
-from relay.asking import Ask
 from relay.cli.main import relay
 from relay.client import Client
 from relay.contracts.terms import Options
-from relay.engine import Engine
+from relay.engine import outbox, routing, runners
+from relay.engine.steps import Engine
+from relay.engine.subjects import KINDS
+from relay.engine.sweep import sweep
 from relay.executors.registry import EXECUTORS
-from relay.handlers import runner
-from relay.handlers.sweep import sweep
-from relay.handlers.worker import Worker
-from relay.jobs import outbox, routing, runners
-from relay.machines import events
-from relay.store import workflows
-from relay.subjects import KINDS
+from relay.reviews.asking import Ask
+from relay.worker import runner
+from relay.worker.worker import Worker
+from relay.workflows import events
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import submission
 from tests.support.fake_executor import FakeExecutor
 from tests.support.things import eventually
 
@@ -124,7 +124,7 @@ class Bench:
 
     def state(self):
         with self.engine.database.begin() as connection:
-            return workflows.load(connection, self.run_id).state
+            return workflow_store.load(connection, self.run_id).state
 
     def types(self):
         return [event["type"] for event in self.view()["events"]]

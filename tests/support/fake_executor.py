@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from relay.contracts.result import Claim, Verdict
+from relay.engine.routing import Offer
 from relay.executors.base import LOCAL_CAPABILITIES, Report, Transcript, cut_short
-from relay.jobs.routing import Offer
 from relay.sandbox.process import Stalled, TimedOut
-from relay.sandbox.room import shell
+from relay.sandbox.spec import shell
 
 
 @dataclass

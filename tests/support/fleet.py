@@ -7,7 +7,7 @@ import threading
 from contextlib import contextmanager
 
 from relay.contracts.terms import Options
-from relay.jobs import runners
+from relay.engine import runners
 from relay.sandbox import forwarding
 from tests.support.machine import RELAY, Machine
 from tests.support.things import eventually, write

@@ -7,11 +7,11 @@ from contextlib import suppress
 import psycopg
 from redis import RedisError
 
-from relay.files import remove
-from relay.home import Home
-from relay.jobs import leases
-from relay.stack import servers
-from relay.stack.layout import Layout
+from relay.base.files import remove
+from relay.base.home import Home
+from relay.engine import leases
+from relay.ops.stack import servers
+from relay.ops.stack.layout import Layout
 from tests.support.things import eventually
 
 MAKERS = {"postgres": servers.postgres, "redis": servers.redis}

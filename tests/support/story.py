@@ -2,9 +2,9 @@
 
 from relay.contracts.decision import Decision
 from relay.contracts.result import Check, Claim, Verification, Work
-from relay.machines import events
-from relay.machines.state import Failure, Session, State
-from relay.machines.workflow import step
+from relay.workflows import events
+from relay.workflows.machine import step
+from relay.workflows.state import Failure, Session, State
 from tests.support.things import terms
 
 SESSION = Session(id="session-0001", file="artifact://W-t/s")

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import codex_cli_bin
 
+from relay.base.settings import Settings
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.terms import Objective, Options, Origin, Terms, resolve
 from relay.executors.access import Access
-from relay.executors.claude import Claude
-from relay.executors.codex import Codex
-from relay.settings import Settings
+from relay.executors.claude.executor import Claude
+from relay.executors.codex.executor import Codex
 
 REPOSITORY = Path(__file__).parents[2]
 # RELAY_TEST_CODEX runs the suite against another release.

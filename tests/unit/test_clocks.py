@@ -4,10 +4,10 @@ from datetime import datetime
 
 import pytest
 
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import InvalidInput
 from relay.contracts.schedule import Clock
 from relay.contracts.sources import repository_of
-from relay.errors import InvalidInput
 
 
 def slots(cron, start, count):

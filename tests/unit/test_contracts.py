@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import InvalidInput, Refused
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config, load_config
 from relay.contracts.task import Contract, Task
 from relay.contracts.terms import Objective, Options, resolve
-from relay.errors import InvalidInput, Refused
 from tests.support.things import REPOSITORY, contract, write
 
 CORPUS = [

@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from relay.deciders import packet, rules
-from relay.jobs import needs, routing
-from relay.machines.state import State
+from relay.engine import routing
 from relay.store.redaction import Redactor
+from relay.workflows import needs
+from relay.workflows.deciders import packet, rules
+from relay.workflows.state import State
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 from tests.support.things import terms
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relay.base.errors import InvalidInput
 from relay.contracts.review import Report, Severity
-from relay.errors import InvalidInput
 from relay.reviews import evidence, formats, panel
 from relay.reviews.diffs import DIFF_NAME
 from tests.support.model_server import finding, review

@@ -6,13 +6,13 @@ from importlib import resources
 import jsonschema
 import pytest
 
-from relay.contracts import documents
+from relay.base import documents
+from relay.base.errors import InvalidInput
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.legacy_task import LegacyTask, is_prose
 from relay.contracts.task import Contract, Task
 from relay.contracts.terms import Options, resolve
-from relay.errors import InvalidInput
 from relay.legacy.main import run
 from tests.support.things import REPOSITORY, contract
 

@@ -2,12 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relay.base.errors import Refused
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import ConversationTerms, Mark
 from relay.contracts.review import Finding, Review
-from relay.errors import Refused
-from relay.machines import conversation, events, outcome
-from relay.machines.state import Delivered, Stage, State, Status
+from relay.reviews import machine
+from relay.workflows import events, outcome
+from relay.workflows.state import Delivered, Stage, State, Status
 from tests.support.model_server import finding
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 
@@ -122,15 +123,13 @@ def test_invariant_14_no_decider_completes_past_a_review_that_objects():
 
 def test_invariant_12_the_successor_of_a_lost_turn_must_wait_for_the_lock():
     terms = ConversationTerms(id="conv_1", transport="responses", workspace_root="/", machine="m")
-    state = conversation.ConversationState(
-        queue=[conversation.Progress(id="run_1", mark=Mark(accepted=True))]
+    state = machine.ConversationState(
+        queue=[machine.Progress(id="run_1", mark=Mark(accepted=True))]
     )
     steps = []
     for _ in range(3):
         steps.append(
-            conversation.step(
-                terms, steps[-1].state if steps else state, events.JobLost(worker="w")
-            )
+            machine.step(terms, steps[-1].state if steps else state, events.JobLost(worker="w"))
         )
     assert steps[0].state.contested
     assert (steps[2].runs[0].status, steps[2].runs[0].trouble.retryable) == ("needs_user", False)

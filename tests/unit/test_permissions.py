@@ -1,10 +1,10 @@
 import pytest
 
+from relay.base.errors import Refused
 from relay.contracts.operations import Operation, Permission, unwrapped
-from relay.errors import Refused
-from relay.machines import events
-from relay.machines.permissions import judge
-from relay.machines.state import Stage, State
+from relay.workflows import events
+from relay.workflows.rules.permissions import judge
+from relay.workflows.state import Stage, State
 from tests.support.story import SESSION, Story, completed, started
 from tests.support.things import terms
 

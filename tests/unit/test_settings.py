@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from relay.settings import Settings
-from relay.stack import control
+from relay.base.settings import Settings
+from relay.ops.stack import control
 
 
 def test_an_empty_variable_counts_as_none(tmp_path, monkeypatch):

@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import click
 
+from relay.base.settings import Settings
 from relay.cli.main import report_errors
 from relay.client import Client
-from relay.engine import Engine
-from relay.settings import Settings
-from relay.stack.layout import LOOPBACK, Layout
+from relay.engine.steps import Engine
+from relay.ops.stack.layout import LOOPBACK, Layout
 from relay_web import server
 from relay_web.watch import app as watch_app
 

@@ -6,8 +6,8 @@ import re
 from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from relay import errors
-from relay.engine import Engine
+from relay.base import errors
+from relay.engine.steps import Engine
 from relay.store import registry
 from relay.triggers.github import delivery
 from relay.triggers.github.source import enabled_source

@@ -10,8 +10,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from gunicorn.app.base import BaseApplication
 
-from relay.errors import Unavailable
-from relay.stack.layout import http_url
+from relay.base.errors import Unavailable
+from relay.ops.stack.layout import http_url
 
 SEND_SECONDS = 30
 

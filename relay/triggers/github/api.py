@@ -9,10 +9,10 @@ from typing import Any
 import httpx2
 
 from relay import __version__
+from relay.base.errors import NotFound, TryLater, Unavailable
 from relay.contracts.sources import Rules
 from relay.contracts.values import clip
-from relay.errands import Errand
-from relay.errors import NotFound, TryLater, Unavailable
+from relay.triggers.context import Errand
 
 PAGE = 100
 SECONDS = 20

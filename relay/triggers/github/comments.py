@@ -7,9 +7,9 @@ from relay.contracts.github import CiRun
 from relay.contracts.review import Finding, Report
 from relay.contracts.terms import Terms
 from relay.contracts.values import clip
-from relay.machines import outcome
-from relay.machines.state import State
 from relay.reviews.formats import as_code, as_text
+from relay.workflows import outcome
+from relay.workflows.state import State
 
 LONGEST_BODY = 60_000  # GitHub takes 65,536 characters
 LONGEST_PART = 2000

@@ -7,18 +7,19 @@ from urllib.parse import parse_qs
 
 from pydantic import ValidationError
 
+from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.github import Hook
 from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Value, clip
-from relay.engine import Engine
-from relay.errands import Errand
-from relay.errors import Conflict, InvalidInput
-from relay.jobs.routing import CONTROL
-from relay.machines import events
-from relay.machines.errand import ErrandTerms, errand_id
-from relay.store import artifacts, errands, owners, registry
+from relay.engine.routing import CONTROL
+from relay.engine.steps import Engine
+from relay.store import artifacts, owners, registry
+from relay.triggers import store as trigger_store
+from relay.triggers.context import Errand
 from relay.triggers.github import fix, pull
 from relay.triggers.github.source import source_or_finish
+from relay.triggers.machine import ErrandTerms, errand_id
+from relay.workflows import events
 
 KIND = "delivery"
 
@@ -61,7 +62,7 @@ def accept(engine: Engine, source: str, delivery_id: str, event: str, body: byte
     delivery = Delivery(source=source, event=event, body=artifacts.reference(own, body))
     with engine.database.begin() as connection:
         if not owners.add(connection, own):
-            if errands.load(connection, own).terms.order["body"] != delivery.body:
+            if trigger_store.load(connection, own).terms.order["body"] != delivery.body:
                 raise Conflict(f"The delivery {delivery_id} came with another body before.")
             return False
         title = f"GitHub's delivery {delivery_id}"

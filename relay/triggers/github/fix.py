@@ -5,18 +5,19 @@ from itertools import islice
 
 from sqlalchemy import Connection
 
-from relay import submission
+from relay.base.errors import NotFound, TryLater
 from relay.contracts.github import FAILURES, OWN_BRANCHES, CiRun
 from relay.contracts.sources import Rules
 from relay.contracts.values import Value, clip, tail
-from relay.errands import Errand
-from relay.errors import NotFound, TryLater
-from relay.jobs.routing import CONTROL
-from relay.machines.errand import ErrandTerms, errand_id
-from relay.store import owners, registry, workflows
+from relay.engine.routing import CONTROL
+from relay.store import owners, registry
 from relay.triggers import launch
+from relay.triggers.context import Errand
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
+from relay.triggers.machine import ErrandTerms, errand_id
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import submission
 from relay.workspace import branch, mirror
 
 KIND = "fix"
@@ -77,13 +78,13 @@ def run(errand: Errand) -> None:
     given, key = errand.order(Order), errand.terms.id
     if source_or_finish(errand, given.source) is None:
         return None
-    started = errand.query(lambda connection: workflows.launched(connection, key))
+    started = errand.query(lambda connection: workflow_store.launched(connection, key))
     run_id = started or _start(errand, given)
     if not started:
         errand.report(launch.Launched(run_id=run_id))
 
-    def ended(connection: Connection) -> workflows.Workflow | None:
-        found = workflows.load(connection, run_id)
+    def ended(connection: Connection) -> workflow_store.Workflow | None:
+        found = workflow_store.load(connection, run_id)
         return found if found.state.status.final else None
 
     if (found := errand.wait_for([run_id], ended)) is None:
@@ -133,7 +134,9 @@ def _logs(github: api.GitHub, failed: CiRun) -> str:
     return "\n\n".join(parts)
 
 
-def _propose(errand: Errand, github: api.GitHub, given: Order, found: workflows.Workflow) -> str:
+def _propose(
+    errand: Errand, github: api.GitHub, given: Order, found: workflow_store.Workflow
+) -> str:
     """Open the branch's pull request, or bring the open one up to date."""
     head, base = found.terms.origin.branch, given.run.head_branch
     text = errand.engine.redactor.json(comments.proposal(given.run, found.terms, found.state))

@@ -6,21 +6,22 @@ from pathlib import Path
 from pydantic import Field
 from sqlalchemy import Connection
 
-from relay import origins, runs
-from relay.broker import Broker
+from relay.base.errors import Refused, TryLater
 from relay.contracts.conversation import ConversationTerms
 from relay.contracts.github import Pull
 from relay.contracts.sources import Rules
 from relay.contracts.values import Value
-from relay.errands import Errand
-from relay.errors import Refused, TryLater
-from relay.jobs.routing import CONTROL
-from relay.machines.errand import Complained, ErrandTerms, errand_id
-from relay.reviews import diffs, evidence, hunks
-from relay.store import conversations, database
+from relay.engine.routing import CONTROL
+from relay.reviews import diffs, evidence, hunks, runs
+from relay.reviews import store as review_store
+from relay.reviews.service import Broker
+from relay.store import database
 from relay.triggers import launch
+from relay.triggers.context import Errand
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
+from relay.triggers.machine import Complained, ErrandTerms, errand_id
+from relay.workflows.intake import origins
 from relay.workspace import mirror
 from relay.workspace.git import store_of
 
@@ -100,7 +101,7 @@ def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
     assert rules.review_pulls
     progress, settings = errand.notes(Progress), errand.settings
     key = f"{errand.terms.id}:{pull.head.sha}:{progress.round}"
-    if found := errand.query(lambda connection: conversations.run_with_key(connection, key)):
+    if found := errand.query(lambda connection: review_store.run_with_key(connection, key)):
         run_id = found.progress.id
     else:
         remote = errand.query(

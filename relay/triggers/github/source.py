@@ -1,10 +1,10 @@
 """A GitHub source, as it is registered now."""
 
+from relay.base.errors import NotFound
 from relay.contracts.sources import GitHubSource
-from relay.engine import Engine
-from relay.errands import Errand
-from relay.errors import NotFound
+from relay.engine.steps import Engine
 from relay.store import registry
+from relay.triggers.context import Errand
 
 
 def enabled_source(engine: Engine, name: str) -> GitHubSource:

@@ -5,12 +5,13 @@ import os
 import sys
 from contextlib import closing
 
+from relay.base.settings import Settings
 from relay.contracts.result import Check, Claim, Verification, Work
-from relay.engine import Engine
-from relay.handlers import attempt, decide, worker
-from relay.machines import events
-from relay.machines.state import Stage
-from relay.settings import Settings
+from relay.engine.steps import Engine
+from relay.worker import worker
+from relay.workflows import events
+from relay.workflows.jobs import attempt, decide
+from relay.workflows.state import Stage
 from relay_tasks.__main__ import main
 from tests.benchmarks.peers import finish
 from tests.support.things import eventually, terms

@@ -2,10 +2,13 @@
 
 from flask import Blueprint, Response, request
 
-from relay import limits, runs, views
-from relay.machines.state import Status
-from relay.store import artifacts, events, workflows
-from relay.views import Document
+from relay.base import limits
+from relay.reviews import runs
+from relay.store import artifacts, events
+from relay.workflows import store as workflow_store
+from relay.workflows import views
+from relay.workflows.state import Status
+from relay.workflows.views import Document
 from relay_web.watch import excerpts, lists
 from relay_web.watch.context import BadArgument, engine, event_cursor, limit, reading, redacted
 
@@ -37,7 +40,7 @@ def workflow(run_id: str) -> Document:
 def list_events(run_id: str) -> Document:
     cursor = event_cursor(request.args.get("after"))
     with reading() as connection:
-        task_id = workflows.load(connection, run_id).terms.task_id
+        task_id = workflow_store.load(connection, run_id).terms.task_id
         rows = events.after(connection, run_id, cursor, limit())
     return {
         "events": redacted([views.event(row, task_id) for row in rows]),
@@ -48,7 +51,7 @@ def list_events(run_id: str) -> Document:
 @blueprint.get("/workflows/<run_id>/artifacts")
 def list_artifacts(run_id: str) -> Document:
     with reading() as connection:
-        workflows.load(connection, run_id)
+        workflow_store.load(connection, run_id)
         page = lists.of_artifacts(connection, run_id, request.args.get("after"), limit())
     return page.document("artifacts")
 

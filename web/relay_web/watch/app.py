@@ -4,8 +4,8 @@ from flask import Flask, Response, jsonify, make_response, render_template, requ
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import BadRequest, HTTPException, NotFound, ServiceUnavailable
 
-from relay import errors, limits
-from relay.engine import Engine
+from relay.base import errors, limits
+from relay.engine.steps import Engine
 from relay_web.watch import access, api, metrics, pages, wording
 from relay_web.watch.context import redacted
 from relay_web.watch.streams import Streams

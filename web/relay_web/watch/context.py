@@ -8,7 +8,7 @@ from flask import current_app, request
 from sqlalchemy import Connection
 from werkzeug.exceptions import BadRequest
 
-from relay.engine import Engine
+from relay.engine.steps import Engine
 
 PAGE, LARGEST_PAGE = 100, 500
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, LargeBinary, func, select
 
+from relay.base.errors import NotFound
 from relay.contracts.review import Citation
 from relay.contracts.values import clip
-from relay.errors import NotFound
 from relay.reviews import hunks
 from relay.store.artifacts import SCHEME
 from relay.store.redaction import KEY_BEGINS, KEY_ENDS, REDACTED, Redactor

@@ -8,13 +8,13 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, select, tuple_
 
-from relay import views
 from relay.contracts.values import timestamp
-from relay.jobs import runners
-from relay.machines.state import Status
+from relay.engine import runners
 from relay.store import artifacts as store
 from relay.store.tables import artifacts, attention, conversations, runs, workflows
-from relay.views import Document
+from relay.workflows import views
+from relay.workflows.state import Status
+from relay.workflows.views import Document
 from relay_web.watch.context import BadArgument, engine, redacted
 
 EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)

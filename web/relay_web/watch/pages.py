@@ -5,15 +5,18 @@ from contextlib import suppress
 from flask import Blueprint, Response, abort, make_response, render_template, request
 from sqlalchemy import Connection, select
 
-from relay import limits, runs, views
+from relay.base import limits
+from relay.base.errors import NotFound
 from relay.contracts.review import Report
-from relay.errors import NotFound
-from relay.machines.state import Status
+from relay.reviews import runs
+from relay.reviews import store as review_store
 from relay.reviews.evidence import lines_of
-from relay.store import conversations, workflows
 from relay.store.registry import Kind
 from relay.store.tables import owners
-from relay.triggers import roster
+from relay.triggers import service as trigger_service
+from relay.workflows import store as workflow_store
+from relay.workflows import views
+from relay.workflows.state import Status
 from relay_web.watch import drawing, excerpts, lists, story
 from relay_web.watch.context import BadArgument, engine, reading, redacted
 
@@ -36,8 +39,8 @@ def overview() -> str:
             "workflows": lists.of_workflows(connection, None, GLANCE),
             "reviews": lists.of_runs(connection, None, GLANCE // 2),
             "runners": lists.of_runners(connection),
-            "schedules": redacted(roster.documents(connection, Kind.SCHEDULE)),
-            "sources": redacted(roster.documents(connection, Kind.SOURCE)),
+            "schedules": redacted(trigger_service.documents(connection, Kind.SCHEDULE)),
+            "sources": redacted(trigger_service.documents(connection, Kind.SOURCE)),
         }
     return render_template("overview.html", **found)
 
@@ -69,9 +72,9 @@ def list_reviews() -> str:
 def workflow(run_id: str) -> Response:
     redactor, patch = engine().redactor, None
     with reading() as connection:
-        nodes = workflows.load(connection, run_id).state.open_nodes
+        nodes = workflow_store.load(connection, run_id).state.open_nodes
         version = _version(connection, run_id, *nodes)
-        found = workflows.load(connection, run_id)
+        found = workflow_store.load(connection, run_id)
         view = views.workflow(connection, run_id, redactor, 0)
         view["story"] = story.tell(connection, found)
         if work := found.state.work:
@@ -88,7 +91,7 @@ def workflow(run_id: str) -> Response:
 def review(run_id: str) -> Response:
     files: dict[str, bytes] = {}
     with reading() as connection:
-        stored = conversations.load_run(connection, run_id)
+        stored = review_store.load_run(connection, run_id)
         version = _version(connection, stored.conversation_id)
         run = runs.show(connection, run_id, engine().redactor)
         if run.result and run.result.findings:

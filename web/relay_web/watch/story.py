@@ -7,11 +7,12 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from relay.contracts.values import timestamp
-from relay.machines.events import CONTROL
-from relay.machines.state import Attempt
-from relay.store import events, workflows
+from relay.store import events
 from relay.store.tables import events as table
-from relay.views import Document
+from relay.workflows import store as workflow_store
+from relay.workflows.events import CONTROL
+from relay.workflows.state import Attempt
+from relay.workflows.views import Document
 
 MOST_EVENTS, ACTIVITY_LINES = 500, 12
 # The rest is told by the attempts themselves.
@@ -24,7 +25,7 @@ TOLD = (
 STARTED = "executor.started"
 
 
-def tell(connection: Connection, found: workflows.Workflow) -> Document:
+def tell(connection: Connection, found: workflow_store.Workflow) -> Document:
     terms, state = found.terms, found.state
     rows: dict[str | None, list[Row[Any]]] = defaultdict(list)
     for row in _control_events(connection, terms.run_id):

@@ -12,11 +12,13 @@ from flask import Response, request
 from sqlalchemy import select
 from werkzeug.exceptions import ServiceUnavailable
 
-from relay import limits, views
-from relay.engine import Engine
-from relay.store import events, workflows
+from relay.base import limits
+from relay.engine.steps import Engine
+from relay.store import events
 from relay.store.database import DatabaseDown
 from relay.store.tables import owners
+from relay.workflows import store as workflow_store
+from relay.workflows import views
 from relay_web import server
 from relay_web.watch.context import LARGEST_PAGE, BadArgument, event_cursor
 
@@ -47,7 +49,7 @@ class Streams:
             raise BadArgument("workflow_run_id", run_id, "Name the workflow to follow.")
         cursor = event_cursor(request.headers.get("Last-Event-ID") or request.args.get("after"))
         with self._engine.database.begin() as connection:
-            task_id = workflows.load(connection, run_id).terms.task_id
+            task_id = workflow_store.load(connection, run_id).terms.task_id
         response = Response(
             self._follow(request.environ, run_id, task_id, cursor),
             mimetype="text/event-stream",

@@ -1,0 +1,77 @@
+"""Relay's home: the local stack's data, this machine's identity, and caches."""
+
+import hashlib
+import json
+import re
+import secrets
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from relay.base.files import locked, write_atomically
+
+PARTS = ("stack", "machine", "cache")
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @cached_property
+    def stack(self) -> Path:
+        """The embedded servers' data, locks and logs."""
+        return self._private("stack")
+
+    @cached_property
+    def machine(self) -> Path:
+        """What only this machine knows: its id, and the journals of deliveries under way."""
+        return self._private("machine")
+
+    @property
+    def cache(self) -> Path:
+        """Object stores and copies. Everything here can be rebuilt from Postgres."""
+        return self._private("cache")
+
+    @cached_property
+    def machine_id(self) -> str:
+        file = self.machine / "id"
+        with locked(self.machine / "id.lock"):
+            if not file.exists():
+                write_atomically(file, secrets.token_hex(8).encode())
+            return file.read_text()
+
+    @property
+    def machine_name(self) -> str:
+        host = re.sub(r"[^\w.-]", "", socket.gethostname()).lstrip(".-")[:50] or "host"
+        return f"{host}-{self.machine_id[:6]}"
+
+    @property
+    def variables_file(self) -> Path:
+        return self.path / "stack" / "variables.json"
+
+    def variables(self) -> dict[str, str]:
+        """Variables that commands have handed to the running stack."""
+        try:
+            return dict(json.loads(self.variables_file.read_bytes()))
+        except FileNotFoundError:
+            return {}
+
+    def variables_digest(self) -> str:
+        """A runner announces this, so that a command can tell when its variables have arrived."""
+        return hashlib.sha256(json.dumps(self.variables(), sort_keys=True).encode()).hexdigest()
+
+    def hand_over(self, variables: Mapping[str, str]) -> None:
+        """Add to what the stack knows. A variable that is absent clears nothing."""
+        with locked(self.stack / "files.lock"):
+            known = self.variables()
+            if (merged := {**known, **variables}) != known:
+                write_atomically(self.variables_file, json.dumps(merged).encode(), 0o600)
+
+    def _private(self, name: str) -> Path:
+        folder = self.path / name
+        if not (folder / ".gitignore").exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")  # a home may lie inside a repository
+        return folder

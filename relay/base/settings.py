@@ -1,0 +1,159 @@
+"""Settings, read from the environment."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, AliasChoices, Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from relay.base.documents import validate
+from relay.base.home import Home
+
+VENDORS = ("openai", "anthropic")
+KEY_VARIABLE = re.compile(r"RELAY_[A-Z]+_[0-9a-f]{12}_KEY")
+
+
+def _url(example: str, *schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in schemes or parts.port == 0:
+            raise ValueError(f"must be a URL such as {example}")
+        return url
+
+    return AfterValidator(check)
+
+
+def _absolute(path: str | Path) -> str:
+    """Workers run in another folder than the command that starts them."""
+    return os.path.abspath(os.path.expanduser(path))
+
+
+Folder = Annotated[Path, AfterValidator(lambda path: Path(_absolute(path)))]
+Program = Annotated[str, AfterValidator(lambda name: _absolute(name) if "/" in name else name)]
+PostgresUrl = Annotated[
+    str,
+    _url("postgresql://user:password@host/relay", "postgresql", "postgres", "postgresql+psycopg"),
+]
+RedisUrl = Annotated[str, _url("redis://:password@host:6379/0", "redis", "rediss", "unix")]
+HttpUrl = Annotated[str, _url("https://api.openai.com/v1", "http", "https")]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(frozen=True, env_ignore_empty=True, case_sensitive=True)
+
+    home_path: Path = Field(
+        default_factory=lambda: platformdirs.user_data_path("gpt-relay"),
+        validation_alias=AliasChoices("RELAY_HOME", "GPT_CONTROL_HOME"),
+    )
+    database_url: PostgresUrl | None = Field(None, alias="RELAY_DATABASE_URL")
+    redis_url: RedisUrl | None = Field(None, alias="RELAY_REDIS_URL")
+    servers: Literal["auto", "wheels"] = Field("auto", alias="RELAY_SERVERS")
+    lease_seconds: float = Field(15, ge=1, le=3600, alias="RELAY_LEASE_SECONDS")
+    sweep_ms: int = Field(1000, ge=10, alias="RELAY_SWEEP_MS")
+    idle_seconds: float = Field(1800, gt=0, alias="RELAY_IDLE_SECONDS")
+    slots: int = Field(4, ge=1, le=1000, alias="RELAY_SLOTS")
+    capabilities: str = Field("", alias="RELAY_CAPABILITIES")
+    runner_name: str | None = Field(None, pattern=r"^\w[\w.-]{0,62}$", alias="RELAY_RUNNER_NAME")
+    drain_seconds: float = Field(3600, ge=0, alias="RELAY_DRAIN_SECONDS")
+    keep_days: float = Field(30, ge=0, le=36500, alias="RELAY_KEEP_DAYS")
+    log_format: Literal["text", "json"] = Field("text", alias="RELAY_LOG_FORMAT")
+    flower_login: str | None = Field(None, repr=False, alias="RELAY_FLOWER_LOGIN")
+    watch_port: int = Field(8787, ge=0, le=65535, alias="RELAY_WATCH_PORT")
+    watch_token: str | None = Field(None, repr=False, alias="RELAY_WATCH_TOKEN")
+    decider: Literal["openai", "codex", "claude", "rules"] | None = Field(
+        None, alias="RELAY_DECIDER"
+    )
+    decision_model: str | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
+    codex_bin: Program = Field("codex", alias="RELAY_CODEX_BIN")
+    bwrap_bin: Program | None = Field(None, alias="RELAY_BWRAP_BIN")
+    openai_api_key: str | None = Field(None, repr=False, alias="OPENAI_API_KEY")
+    openai_base_url: HttpUrl = Field("https://api.openai.com/v1", alias="OPENAI_BASE_URL")
+    claude_bin: Program = Field("claude", alias="RELAY_CLAUDE_BIN")
+    anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
+    anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
+    prefer_keys: bool = Field(False, alias="RELAY_PREFER_KEYS")
+    codex_home: Folder = Field(Path("~/.codex"), alias="CODEX_HOME")
+    codex_login_origin: HttpUrl | None = Field(None, alias="RELAY_CODEX_LOGIN_ORIGIN")
+    claude_config_dir: Folder = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
+    claude_token: str | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
+    claude_login_origin: HttpUrl | None = Field(None, alias="RELAY_CLAUDE_LOGIN_ORIGIN")
+    responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
+    mcp_wait_seconds: float = Field(25, gt=0, alias="RELAY_MCP_WAIT_SECONDS")
+
+    @classmethod
+    def load(cls, overrides: Mapping[str, str] | None = None) -> "Settings":
+        """Read the environment. `overrides` win, and an empty value counts as none."""
+        known = {field.alias for field in cls.model_fields.values()} | {"RELAY_HOME"}
+        given = {k: v for k, v in (overrides or {}).items() if k in known and v != ""}
+        return validate(cls, given, "the environment")
+
+    @cached_property
+    def home(self) -> Home:
+        return Home(self.home_path.expanduser().resolve())
+
+    @property
+    def sweep_seconds(self) -> float:
+        return min(self.sweep_ms / 1000, self.lease_seconds / 6)
+
+    def variables(self) -> dict[str, str]:
+        """The settings that were given, as the variables that would give them again."""
+        given = {
+            alias: str(getattr(self, name))
+            for name, field in type(self).model_fields.items()
+            if (alias := field.alias) and name in self.model_fields_set
+        }
+        return {**given, "RELAY_HOME": str(self.home.path)}
+
+    def environment(self) -> dict[str, str]:
+        """What a worker knows now: its own variables, and those that later commands handed over."""
+        return {**os.environ, **self.variables(), **self.home.variables()}
+
+    def current(self) -> "Settings":
+        return _loaded(frozenset(self.environment().items()))
+
+    def base_urls(self) -> dict[str, str]:
+        """By vendor, the model servers that this command names or the stack last heard of."""
+        return {
+            vendor: getattr(settings, f"{vendor}_base_url")
+            for settings in (self.current(), self)
+            for vendor in VENDORS
+            if f"{vendor}_base_url" in settings.model_fields_set
+        }
+
+    def with_base_urls(self, base_urls: Mapping[str, str]) -> "Settings":
+        """With these model servers, and the keys that came with them. No other is sent there.
+
+        Where none is named, it is this process's own, whatever later commands have handed over.
+        """
+        handed, changes = self.home.variables(), dict[str, str | None]()
+        for vendor in VENDORS:
+            field = Settings.model_fields[name := f"{vendor}_base_url"]
+            url = base_urls.get(vendor) or os.environ.get(str(field.alias)) or field.default
+            own = getattr(self, f"{vendor}_api_key")
+            bound = any(key == own and KEY_VARIABLE.fullmatch(n) for n, key in handed.items())
+            fits = url == getattr(self, name) and not bound
+            key = handed.get(key_variable(vendor, url), own if fits else None)
+            changes |= {name: url, f"{vendor}_api_key": key}
+        return self.model_copy(update=changes)
+
+
+@lru_cache(maxsize=8)
+def _loaded(environment: frozenset[tuple[str, str]]) -> Settings:
+    """Every job asks, and parsing costs more than a step of the engine."""
+    return Settings.load(dict(environment))
+
+
+def secret_variable(root: str, name: str) -> str:
+    """The name under which a command hands over one workspace's secret."""
+    return f"RELAY_{hashlib.sha256(root.encode()).hexdigest()[:12]}_{name}_SECRET"
+
+
+def key_variable(vendor: str, base_url: str) -> str:
+    return f"RELAY_{vendor.upper()}_{hashlib.sha256(base_url.encode()).hexdigest()[:12]}_KEY"

@@ -1,0 +1,1 @@
+"""Steps state machines and runs their jobs durably. It knows no feature."""

@@ -1,0 +1,96 @@
+"""A claimed job of any kind, as the code that does it sees it."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from relay.base.errors import Fenced
+from relay.base.settings import Settings
+from relay.engine import outbox
+from relay.engine.outbox import Ticket
+from relay.engine.steps import Engine
+from relay.reviews import runs
+from relay.reviews import store as review_store
+from relay.store import artifacts, owners
+from relay.store.database import DatabaseDown
+from relay.workflows.events import Event
+
+LONGEST_SLEEP = 3600
+
+T = TypeVar("T")
+
+
+def persistently(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
+    """Outlast a Postgres restart. `action` must be safe to repeat."""
+    while True:
+        try:
+            return action()
+        except DatabaseDown:
+            if stopped():
+                raise Fenced("Neither server answers, so the job is given up.") from None
+            time.sleep(0.25)
+
+
+@dataclass
+class Hold:
+    """What every kind of job has."""
+
+    engine: Engine
+    ticket: Ticket
+    settings: Settings
+    """As they were when the job started."""
+    stopped: Callable[[], bool]
+
+    @property
+    def runner(self) -> str:
+        """The name of the runner that holds the job. A worker is called `role@runner`."""
+        return self.ticket.worker.partition("@")[2]
+
+    def persist(self, action: Callable[[], T]) -> T:
+        return persistently(action, self.stopped)
+
+    def query(self, action: Callable[[Connection], T]) -> T:
+        def run() -> T:
+            with self.engine.database.begin() as connection:
+                return action(connection)
+
+        return self.persist(run)
+
+    def report(self, event: Event, key: str | None = None) -> None:
+        self.persist(lambda: self.engine.report(self.ticket, event, key))
+
+    def put(self, kind: str, data: bytes) -> str:
+        def write() -> str:
+            with self.engine.fenced(self.ticket) as connection:
+                return artifacts.put(connection, self.ticket.owner, kind, data)
+
+        return self.persist(write)
+
+    def get(self, reference: str) -> bytes:
+        return self.query(lambda connection: artifacts.get(connection, reference, private=True))
+
+    def wait_for(self, others: Sequence[str], look: Callable[[Connection], T | None]) -> T | None:
+        """What `look` finds. If that is None, the job now sleeps until one of `others` rests."""
+
+        def look_or_sleep(connection: Connection) -> T | None:
+            for other in sorted(others):  # first, so that none ends between the look and the sleep
+                owners.lock(connection, other)
+            outbox.fence(connection, self.ticket)
+            if (found := look(connection)) is None:
+                outbox.requeue(connection, self.ticket, LONGEST_SLEEP, others)
+            return found
+
+        return self.query(look_or_sleep)
+
+    def wait_for_run(self, run_id: str) -> runs.Run | None:
+        """The run, if it has ended. Otherwise the job now sleeps until it does."""
+
+        def ended(connection: Connection) -> runs.Run | None:
+            shown = runs.show(connection, run_id, self.engine.redactor)
+            return shown if shown.status.final else None
+
+        stored = self.query(lambda connection: review_store.load_run(connection, run_id))
+        return self.wait_for([stored.conversation_id], ended)

@@ -1,0 +1,99 @@
+"""Keeps a worker's leases alive, and tells each job when it must stop."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from redis import RedisError
+
+from relay.engine import outbox
+from relay.engine.leases import Leases
+from relay.engine.outbox import Ticket
+from relay.store.database import Database, DatabaseDown
+
+ISOLATED_LEASES = 4
+LONGEST_TICK = 0.5  # bounds how long an agent outlives a cancel
+
+
+class Keeper:
+    """One thread for each server, so that a hang in one costs nothing in the other."""
+
+    def __init__(self, database: Database, leases: Leases) -> None:
+        self._database, self._leases = database, leases
+        self._fenced: dict[Ticket, bool] = {}
+        self._locking: set[Ticket] = set()
+        self._lock = threading.Lock()
+        self._renewing = threading.Lock()  # so that nothing is renewed after it was released
+        self._last_contact = time.monotonic()
+        self._closed = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(chore,), daemon=True)
+            for chore in (self._renew, self._check_fences)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @contextmanager
+    def keeping(self, ticket: Ticket) -> Iterator[Callable[[], bool]]:
+        """Yield a function that says whether the job must stop."""
+        with self._lock:
+            self._fenced[ticket] = False
+        self._last_contact = time.monotonic()
+        with suppress(RedisError):
+            self._leases.renew([ticket])
+        try:
+            yield lambda: self._fenced[ticket] or self._isolated()
+        finally:
+            with self._lock:
+                del self._fenced[ticket]
+            with self._renewing, suppress(RedisError):
+                if ticket in self._locking:
+                    self._locking.remove(ticket)
+                    self._leases.unlock(ticket)
+                self._leases.release(ticket)
+
+    def lock(self, ticket: Ticket, *, contested: bool) -> bool:
+        """Hold the conversation's lock until the job ends. False means: try again later.
+
+        `contested` says that an earlier holder may still be running. Then a free lock proves
+        nothing until Redis has been whole for a lease. Otherwise Postgres's order is enough.
+        """
+        with self._renewing:
+            try:
+                if (contested and not self._leases.settled()) or not self._leases.lock(ticket):
+                    return False
+            except RedisError:
+                if contested:
+                    return False
+            self._locking.add(ticket)
+            return True
+
+    def close(self) -> None:
+        self._closed.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _isolated(self) -> bool:
+        return time.monotonic() - self._last_contact > ISOLATED_LEASES * self._leases.seconds
+
+    def _repeat(self, chore: Callable[[list[Ticket]], None]) -> None:
+        while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
+            with self._lock:
+                tickets = list(self._fenced)
+            if tickets:
+                with suppress(RedisError, DatabaseDown):
+                    chore(tickets)
+                    self._last_contact = time.monotonic()
+
+    def _renew(self, tickets: list[Ticket]) -> None:
+        with self._renewing:
+            self._leases.renew([ticket for ticket in tickets if ticket in self._fenced])
+            for ticket in self._locking:
+                self._leases.lock(ticket)
+
+    def _check_fences(self, tickets: list[Ticket]) -> None:
+        with self._database.begin() as connection:
+            held = outbox.held(connection, [ticket.job_id for ticket in tickets])
+        with self._lock:
+            self._fenced.update({t: True for t in tickets if t in self._fenced and t not in held})

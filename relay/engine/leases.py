@@ -1,0 +1,75 @@
+"""A running job's sign of life, in Redis."""
+
+from collections.abc import Collection
+
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from relay.engine.doorbell import KEY_PREFIX
+from relay.engine.outbox import Ticket
+
+WATCHED_SINCE = f"{KEY_PREFIX}watched-since"
+TAKE_OR_KEEP = """
+local holder = redis.call('get', KEYS[1])
+if holder and holder ~= ARGV[1] then return 0 end
+redis.call('set', KEYS[1], ARGV[1], 'px', ARGV[2])
+return 1
+"""
+LET_GO = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
+
+
+def connect(url: str) -> Redis:
+    return Redis.from_url(
+        url, socket_connect_timeout=2, socket_timeout=5, retry=Retry(NoBackoff(), 1)
+    )
+
+
+class Leases:
+    def __init__(self, redis: Redis, seconds: float) -> None:
+        self.redis, self.seconds = redis, seconds
+
+    def renew(self, tickets: Collection[Ticket]) -> None:
+        """Also restores a lease that a wipe took. Postgres, not Redis, says whose job it is."""
+        with self.redis.pipeline(transaction=False) as pipeline:
+            for ticket in tickets:
+                pipeline.set(_key(ticket), ticket.worker, px=int(self.seconds * 1000))
+            pipeline.execute()
+
+    def release(self, ticket: Ticket) -> None:
+        self.redis.delete(_key(ticket))
+
+    def lock(self, ticket: Ticket) -> bool:
+        """Take or renew the lock of the ticket's conversation. False if another has it."""
+        milliseconds = int(self.seconds * 1000)
+        return bool(self.redis.eval(TAKE_OR_KEEP, 1, _lock(ticket), _key(ticket), milliseconds))
+
+    def unlock(self, ticket: Ticket) -> None:
+        self.redis.eval(LET_GO, 1, _lock(ticket), _key(ticket))
+
+    def lapsed(self, tickets: Collection[Ticket]) -> list[Ticket]:
+        holders = self.redis.mget([_key(ticket) for ticket in tickets]) if tickets else []
+        return [ticket for ticket, holder in zip(tickets, holders, strict=True) if holder is None]
+
+    def settled(self) -> bool:
+        """Whether sweeps have seen Redis without a break for one lease.
+
+        The marker vanishes with a wipe, and expires in an outage long enough to cost a lease.
+        Until it is old again, a missing lease proves nothing.
+        """
+        seconds, microseconds = self.redis.time()
+        now, keep = seconds + microseconds / 1e6, int(self.seconds * 1000 * 2 / 3)
+        with self.redis.pipeline() as pipeline:
+            pipeline.set(WATCHED_SINCE, now, nx=True)
+            pipeline.pexpire(WATCHED_SINCE, keep)
+            pipeline.get(WATCHED_SINCE)
+            since = pipeline.execute()[-1]
+        return bool(now - float(since) >= self.seconds)
+
+
+def _lock(ticket: Ticket) -> str:
+    return f"{KEY_PREFIX}lock:{ticket.owner}"
+
+
+def _key(ticket: Ticket) -> str:
+    return f"{KEY_PREFIX}lease:{ticket.job_id}:{ticket.generation}"

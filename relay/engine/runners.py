@@ -1,0 +1,119 @@
+"""The runners that have announced themselves. One process at a time holds a name."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from functools import cache, lru_cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, Text, cast, delete, func, select
+from sqlalchemy.dialects.postgresql import insert
+
+from relay.engine.routing import Runner, worker_name
+from relay.store.tables import jobs, runners
+
+MISSED_LEASES = 3
+REMEMBERED = timedelta(days=1)
+INSTANCE = runners.c.announcement["instance"].astext
+
+
+class Health(StrEnum):
+    READY = "ready"
+    DRAINING = "draining"
+    UNHEALTHY = "unhealthy"
+    GONE = "gone"
+
+
+@dataclass(frozen=True)
+class Member:
+    """A runner as the rest of the fleet sees it."""
+
+    runner: Runner
+    state: Health
+    slots_in_use: int
+    seen_at: datetime
+
+    def document(self) -> dict[str, Any]:
+        private = {"variables_digest", "instance", "draining"}
+        return {
+            **self.runner.model_dump(mode="json", exclude=private),
+            "state": self.state.value,
+            "slots_in_use": self.slots_in_use,
+            "capabilities": self.runner.capabilities,
+            "seen_at": self.seen_at.astimezone(UTC).isoformat(),
+        }
+
+
+def announce(connection: Connection, runner: Runner) -> bool:
+    """False means that another process holds the name."""
+    values = {"announcement": runner.model_dump(mode="json"), "seen_at": func.now()}
+    row = insert(runners).values(name=runner.name, **values)
+    own = row.on_conflict_do_update(
+        index_elements=["name"], set_=values, where=INSTANCE.in_([runner.instance])
+    )
+    return connection.scalar(own.returning(runners.c.name)) is not None
+
+
+def evict(connection: Connection, name: str, dead: Collection[str], lease_seconds: float) -> None:
+    """Free a name whose holder is known to be dead, or has been silent for a lease."""
+    lapsed = INSTANCE.in_(dead) | ~_seen_within(timedelta(seconds=lease_seconds))
+    forgotten = ~_seen_within(REMEMBERED)
+    connection.execute(delete(runners).where(((runners.c.name == name) & lapsed) | forgotten))
+
+
+def last_seen(connection: Connection, name: str) -> datetime | None:
+    seen: datetime | None = connection.scalar(
+        select(runners.c.seen_at).where(runners.c.name == name)
+    )
+    return seen
+
+
+def withdraw(connection: Connection, name: str) -> None:
+    connection.execute(delete(runners).where(runners.c.name == name))
+
+
+def live(connection: Connection, lease_seconds: float) -> list[Runner]:
+    """Those that work may be given to. An unhealthy one is still rung, so that it can recover."""
+    found = map(_parsed, connection.scalars(_announcements(lease_seconds)))
+    return [runner for runner in found if not runner.draining]
+
+
+def fleet(connection: Connection, lease_seconds: float) -> list[Member]:
+    """Every runner, including those that went silent within the last day."""
+    held = select(jobs.c.worker, func.count()).group_by(jobs.c.worker)
+    in_use = dict(connection.execute(held).all())
+    query = select(runners.c.announcement, runners.c.seen_at, _alive(lease_seconds))
+    rows = connection.execute(query.where(_seen_within(REMEMBERED)).order_by(runners.c.name))
+    members = []
+    for announcement, seen_at, alive in rows:
+        runner = Runner.model_validate(announcement)
+        state = _health(runner) if alive else Health.GONE
+        members.append(Member(runner, state, in_use.get(worker_name(runner.name), 0), seen_at))
+    return members
+
+
+@cache
+def _announcements(lease_seconds: float) -> Select[str]:
+    query = select(cast(runners.c.announcement, Text)).where(_alive(lease_seconds))
+    return query.order_by(runners.c.name)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(announcement: str) -> Runner:
+    """Every step that needs a runner reads them all, and they seldom change."""
+    return Runner.model_validate_json(announcement)
+
+
+def _health(runner: Runner) -> Health:
+    if runner.draining:
+        return Health.DRAINING
+    return Health.UNHEALTHY if runner.problem else Health.READY
+
+
+def _alive(lease_seconds: float) -> ColumnElement[bool]:
+    return _seen_within(timedelta(seconds=MISSED_LEASES * lease_seconds))
+
+
+def _seen_within(time: timedelta) -> ColumnElement[bool]:
+    return runners.c.seen_at > func.now() - time

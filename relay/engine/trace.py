@@ -1,0 +1,51 @@
+"""Collects what an agent does, and stores it in batches."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from relay.base import limits
+from relay.engine.outbox import Ticket
+from relay.engine.steps import Engine
+from relay.store.database import DatabaseDown
+from relay.store.redaction import KEY_BEGINS, KEY_ENDS
+from relay.workflows.events import Progress
+
+INTERVAL = 0.2
+
+
+class Trace:
+    def __init__(self, engine: Engine, ticket: Ticket, attempt_id: str) -> None:
+        self._store = partial(engine.trace, ticket, attempt_id)
+        self._batch: list[Progress] = []
+        self._sealed: list[Progress] = []
+        self._stored = self._count = 0
+        self._due = 0.0
+        self._inside_key = False
+
+    def add(self, kind: str, text: str) -> None:
+        if self._inside_key:  # redaction sees one line at a time, and a private key has many
+            self._inside_key = not KEY_ENDS.search(text)
+            return
+        self._inside_key = kind == "output" and bool(
+            KEY_BEGINS.search(text) and not KEY_ENDS.search(text)
+        )
+        self._count += 1
+        if self._count < limits.TRACE_EVENT_COUNT:
+            self._batch.append(Progress(kind=kind, text=text))
+        elif self._count == limits.TRACE_EVENT_COUNT:
+            self._batch.append(Progress(kind="warning", text="The rest of this trace is not kept."))
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        """An outage stops no agent. A batch that may have been stored is sent again unchanged."""
+        with suppress(DatabaseDown):
+            while self._sealed or self._batch:
+                if not self._sealed:
+                    self._sealed, self._batch = self._batch, []
+                self._store(self._stored, self._sealed)
+                self._stored, self._sealed = self._stored + len(self._sealed), []
+        self._due = time.monotonic() + INTERVAL

@@ -1,0 +1,119 @@
+"""One turn of Claude Code's stream, from the prompt to the result."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from relay.base import limits
+from relay.contracts.operations import Operation, Permission
+from relay.executors.base import TEXT, Assignment
+from relay.executors.programs import SESSION_ID
+from relay.sandbox.process import LineSplitter, Process
+from relay.workflows.state import Cause, Failure
+
+FILE_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write")
+DECLINED = "This project does not allow that. Find another way, or say that you are blocked."
+PUT_TO_A_PERSON = "A person is being asked. You will be told the answer."
+LOST = Failure(cause=Cause.SESSION_LOST, message="Claude Code does not know the session.")
+
+
+@dataclass
+class Turn:
+    assignment: Assignment
+    session_id: str | None = None
+    model: str | None = None
+    message_id: str | None = None
+    asked: Permission | None = None
+
+    def take(self, process: Process) -> str | Failure:
+        watchdog = self.assignment.watchdog
+        # `client_composed` keeps it from reading a file, or running a command, that the text names.
+        message = {"role": "user", "content": self.assignment.prompt}
+        _send(process, type="user", message=message, client_composed=True)
+        for line in LineSplitter(limits.PROTOCOL_LINE).lines(process.chunks(watchdog)):
+            try:
+                event = json.loads(line)
+            except (ValueError, RecursionError):
+                self.assignment.progress("output", line[:TEXT].decode(errors="replace"))
+                continue
+            if (ending := self._observe(process, event)) is not None:
+                if ending is not LOST:
+                    process.finish(watchdog)
+                return ending
+        said = f"Claude Code exited with {process.exit_code} and no result. {process.stderr}"
+        return Failure(cause=Cause.NO_RESULT, message=said.strip())
+
+    def _observe(self, process: Process, event: Any) -> str | Failure | None:
+        resume = self.assignment.resume
+        match event:
+            case {"subtype": "init", "session_id": str(session_id), "model": str(model)}:
+                if resume and session_id != resume.session_id:
+                    return LOST
+                if SESSION_ID.fullmatch(session_id):
+                    self.session_id, self.model = session_id, model[:100]
+            case {"type": "assistant", "message": {"id": str(message_id), "content": list(blocks)}}:
+                self.message_id = message_id[:100]
+                for block in blocks:
+                    self._show(block)
+            case {"type": "control_request", "request_id": number, "request": dict(request)}:
+                response = {"request_id": number, **self._respond(request)}
+                _send(process, type="control_response", response=response)
+            case {"type": "result"}:
+                return LOST if resume and self.session_id is None else _answer(event)
+        return None
+
+    def _show(self, block: Any) -> None:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                self.assignment.progress("message", text[:TEXT])
+            case {"name": "Bash", "input": {"command": str(command)}}:
+                self.assignment.progress("command", command[:TEXT])
+            case {"name": "Edit" | "Write", "input": {"file_path": str(path)}}:
+                self.assignment.progress("edit", path[:TEXT])
+
+    def _respond(self, request: dict[str, Any]) -> dict[str, Any]:
+        if request.get("subtype") != "can_use_tool":
+            return {"subtype": "error", "error": "No one is here to answer."}
+        answer = self.asked or self.assignment.permit(self._operation(request))
+        if isinstance(answer, Permission):
+            self.asked = answer
+            verdict = {"behavior": "deny", "message": PUT_TO_A_PERSON, "interrupt": True}
+        elif answer:
+            verdict = {"behavior": "allow", "updatedInput": request.get("input")}
+        else:
+            verdict = {"behavior": "deny", "message": DECLINED}
+        return {"subtype": "success", "response": verdict}
+
+    def _operation(self, request: dict[str, Any]) -> Operation:
+        sandbox, tool = self.assignment.sandbox, request.get("tool_name")
+        place = Operation(
+            text=f"{tool} {json.dumps(request.get('input'), sort_keys=True)}",
+            workdir=str(sandbox.view(self.assignment.room).workdir),
+            confined=sandbox.confines,
+        )
+        match given := request.get("input", {}):
+            case {"command": str(command)} if tool == "Bash":
+                reason = str(given.get("description") or "")
+                return place.but(text=command, reason=reason, is_command=True, routine=True)
+            case {"host": str(host)} if tool == "SandboxNetworkAccess":
+                return place.but(text=f"connect to {host}", host=host, routine=True)
+            case {"file_path": str(path)} | {"path": str(path)} if tool in FILE_TOOLS:
+                return place.but(text=f"{tool} {path}", paths=(path,), routine=sandbox.confines)
+        return place.but(routine=sandbox.confines and tool in FILE_TOOLS)
+
+
+def _send(process: Process, **message: Any) -> None:
+    process.send(json.dumps(message).encode() + b"\n")
+
+
+def _answer(result: dict[str, Any]) -> str | Failure:
+    """A failed model call is a `success` too, but with `is_error`."""
+    match result:
+        case {"stop_reason": "refusal" | "max_tokens" as reason}:
+            return Failure(cause=Cause.ERROR, message=f"The model stopped for `{reason}`.")
+        case {"subtype": "success", "is_error": False, "structured_output": dict(answer)}:
+            return json.dumps(answer, ensure_ascii=False)
+        case {"subtype": "success", "is_error": False, "result": str(text)}:
+            return text
+    said = result.get("result") or result.get("errors") or result.get("subtype")
+    return Failure(cause=Cause.ERROR, message=f"Claude Code failed: {said}"[:2000])

@@ -1,0 +1,171 @@
+"""One turn of Codex: what Relay asks of its app-server, and what it makes of the answers."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from relay import __version__
+from relay.base.errors import Unavailable
+from relay.contracts.operations import Operation, Permission, unwrapped
+from relay.contracts.values import clip
+from relay.executors import programs
+from relay.executors.base import TEXT, Assignment
+from relay.executors.codex.app_server import AppServer, Rejected
+from relay.sandbox.spec import SHELL
+from relay.workflows.state import Cause, Failure
+
+SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
+OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
+MOST_WARNINGS = 10
+CAPABILITIES = {"experimentalApi": True}  # for runtimeWorkspaceRoots
+
+
+@dataclass
+class Turn:
+    """One prompt, from the handshake to the terminal event."""
+
+    assignment: Assignment
+    session_id: str | None = None
+    model: str | None = None
+    answer: str = ""
+    message_id: str | None = None
+    command_errors: list[str | None] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    edits: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    asked: Permission | None = None
+
+    def take(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
+        try:
+            client = {"name": "relay", "version": __version__}
+            server.call("initialize", {"clientInfo": client, "capabilities": CAPABILITIES})
+            server.notify("initialized")
+            policy = self._sandbox_policy(server)
+            if failure := self._open_session(server):
+                return failure
+            prompt = [{"type": "text", "text": self.assignment.prompt}]
+            turn = {"threadId": self.session_id, "input": prompt, "outputSchema": schema}
+            server.call("turn/start", {**turn, "sandboxPolicy": policy})
+        except Rejected as error:
+            return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:TEXT])
+        return next(e for e in map(self._observe, server.notifications()) if e is not None)
+
+    def noise(self, text: str) -> None:
+        self.assignment.progress("output", text)
+
+    def approve(self, request: dict[str, Any]) -> str:
+        """Codex asks only for what its own sandbox rules out, or what it finds dangerous."""
+        if self.asked:
+            return "cancel"
+        operation = Operation(
+            text="", reason=str(request.get("reason") or ""), workdir=self._workdir
+        )
+        if isinstance(command := request.get("command"), str):
+            operation = operation.but(text=unwrapped(command), is_command=True)
+        else:
+            paths = self.edits.get(str(request.get("itemId")), ())
+            operation = operation.but(text=f"edit {', '.join(paths)}", paths=paths)
+        answer = self.assignment.permit(operation.but(confined=self.assignment.sandbox.confines))
+        if isinstance(answer, Permission):
+            self.asked = answer
+            return "cancel"
+        return "accept" if answer else "decline"
+
+    @property
+    def _workdir(self) -> str:
+        return str(self.assignment.sandbox.view(self.assignment.room).workdir)
+
+    def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
+        """Try Codex's own sandbox. If it is broken, every command fails and Codex says nothing."""
+        probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "readOnly"}}
+        try:
+            result = server.call("command/exec", probe)
+        except Rejected as error:
+            result = {"exitCode": 1, "stderr": error}
+        match result:
+            case {"exitCode": int(code), "stderr": said} if code:
+                problem = f"{OWN_SANDBOX_BROKEN} ({str(said).strip()[:500]})."
+            case _:
+                return None
+        if not self.assignment.sandbox.confines:
+            raise Unavailable(f"{problem} With no sandbox at all, Relay runs no agent.")
+        self._warn(f"{problem} Relay's alone confines it.")
+        network = "enabled" if self.assignment.room.network else "restricted"
+        return {"type": "externalSandbox", "networkAccess": network}
+
+    def _warn(self, text: str) -> None:
+        self.warnings = [*self.warnings, text[:TEXT]][-MOST_WARNINGS:]
+        self.assignment.progress("warning", text[:TEXT])
+
+    def _open_session(self, server: AppServer) -> Failure | None:
+        resume = self.assignment.resume
+        options = {
+            "cwd": self._workdir,
+            "sandbox": "read-only" if self.assignment.read_only else "workspace-write",
+            "approvalPolicy": "never" if self.assignment.read_only else "on-request",
+            "approvalsReviewer": "user",
+            "model": self.assignment.model,
+        }
+        if resume is None:
+            opened = server.call("thread/start", options)
+        else:
+            # A session remembers where it may write. On this runner those folders may not exist,
+            # and then Codex's sandbox fails every command.
+            view = self.assignment.sandbox.view(self.assignment.room)
+            roots = {"runtimeWorkspaceRoots": [str(view.workdir), str(view.home)]}
+            try:
+                wanted = {"threadId": resume.session_id, "excludeTurns": True, **roots}
+                opened = server.call("thread/resume", options | wanted)
+            except Rejected:
+                return Failure(cause=Cause.SESSION_LOST, message="Codex does not know the session.")
+        match opened:
+            case {"thread": {"id": str(session_id)}} if programs.SESSION_ID.fullmatch(session_id):
+                if resume and session_id != resume.session_id:
+                    return Failure(
+                        cause=Cause.SESSION_LOST, message="Codex resumed another session."
+                    )
+                self.session_id, self.model = (
+                    session_id,
+                    clip(str(opened.get("model") or ""), 100) or None,
+                )
+                return None
+        return Failure(cause=Cause.ERROR, message="Codex opened no session.")
+
+    def _observe(self, message: dict[str, Any]) -> str | Failure | None:
+        progress = self.assignment.progress
+        match message.get("method"), message.get("params"):
+            case _, {"threadId": thread} if thread != self.session_id:
+                pass  # a sub-agent's
+            case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
+                progress("command", unwrapped(command)[:TEXT])
+            case "item/completed", {"item": {"type": "commandExecution"} as item}:
+                said = SANDBOX_ERROR.search(str(item.get("aggregatedOutput"))[:TEXT])
+                self.command_errors.append(said[0] if said and item.get("exitCode") != 0 else None)
+            case "item/started", {"item": {"type": "fileChange", "changes": list(changes)} as item}:
+                self.edits[str(item.get("id"))] = _paths(changes)
+            case "item/completed", {
+                "item": {"type": "fileChange", "changes": list(changes)} as item
+            }:
+                self.edits.pop(str(item.get("id")), None)
+                if item.get("status") != "declined":
+                    progress("edit", ", ".join(_paths(changes))[:TEXT])
+            case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
+                self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
+                progress("message", text[:TEXT])
+            case "error", {"error": {"message": str(text)}}:  # not final: reconnects use it too
+                self._warn(text)
+            case "turn/completed", {"turn": {"status": "completed"}}:
+                return self.answer
+            case "turn/completed", {"turn": {"error": {"message": str(text)}}}:
+                return Failure(cause=Cause.ERROR, message=text[:TEXT])
+            case "turn/completed", _:
+                return Failure(cause=Cause.ERROR, message="The turn was interrupted.")
+        return None
+
+
+def _paths(changes: list[Any]) -> tuple[str, ...]:
+    """Where files stand, and where any are moved to."""
+    found = []
+    for change in filter(lambda change: isinstance(change, dict), changes):
+        kind = change.get("kind")
+        found += [change.get("path"), kind.get("move_path") if isinstance(kind, dict) else None]
+    return tuple(str(path) for path in found if path)

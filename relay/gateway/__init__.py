@@ -1,0 +1,1 @@
+"""Carries an agent's model calls out of the sandbox, adding the key and counting tokens."""

@@ -1,1 +1,0 @@
-"""Jobs: rows in Postgres, announced and leased through Redis."""

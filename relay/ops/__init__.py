@@ -1,0 +1,1 @@
+"""Running Relay itself: the embedded stack, retention, `relay doctor` and the demo."""

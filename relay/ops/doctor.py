@@ -1,0 +1,164 @@
+"""Checks what Relay needs on a machine, without starting the stack."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from redis import RedisError
+
+from relay.base.errors import RelayError, Unavailable
+from relay.base.settings import Settings
+from relay.contracts.config import CONFIG_FILE, load_config
+from relay.contracts.conversation import Transport
+from relay.contracts.terms import AGENTS
+from relay.engine import leases, runners
+from relay.executors.base import Assignment
+from relay.executors.codex.executor import Codex
+from relay.executors.codex.turn import OWN_SANDBOX_BROKEN
+from relay.executors.programs import working_sandbox
+from relay.gateway.server import BUDGET_SPENT
+from relay.ops.stack import servers
+from relay.ops.stack.layout import Layout
+from relay.sandbox.process import Watchdog
+from relay.sandbox.spec import Room
+from relay.store.database import Database
+from relay.store.redaction import Redactor
+from relay.transports import registry
+from relay.workflows.deciders.choice import choose_decider
+from relay.workflows.intake import submission
+from relay.workflows.state import Failure
+from relay.workspace.git import repository
+
+OPTIONAL_TRANSPORTS = (Transport.CLAUDE, Transport.CHROME_BRIDGE, Transport.ORACLE_API)
+LIVE_PROMPT = 'Run nothing. Answer {"status": "PASS", "summary": "ready", "blockers": []}.'
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: str
+    """`ok`; `warn` where some work can still be done; `FAIL` where none can."""
+    detail: str
+
+
+def examine(settings: Settings, folder: Path) -> list[Finding]:
+    def finding(name: str, check: Callable[[], str], otherwise: str = "FAIL") -> Finding:
+        try:
+            return Finding(name, "ok", check())
+        except (RelayError, OSError) as error:
+            return Finding(name, otherwise, str(error))
+
+    return [
+        finding("home", lambda: _home(settings)),
+        finding("git", lambda: repository(Path("/")).text("version")),
+        finding("postgres", lambda: _postgres(_with_stack(settings))),
+        finding("redis", lambda: _redis(_with_stack(settings))),
+        finding("runners", lambda: _runners(_with_stack(settings)), "warn"),
+        finding("sandbox", lambda: working_sandbox(settings).name, "warn"),
+        finding("codex", lambda: _codex(settings), "warn"),
+        *(finding(t, partial(_transport, t, settings), "warn") for t in OPTIONAL_TRANSPORTS),
+        finding("decider", lambda: _decider(settings)),
+        finding(CONFIG_FILE, lambda: _config(folder)),
+    ]
+
+
+def try_codex(codex: Codex, settings: Settings, live_seconds: float | None) -> str | None:
+    """Why Codex cannot work here, if it cannot. With `live_seconds`, the model is asked too."""
+    if problem := codex.offer().problem:
+        return problem
+    quiet = lambda *_: None  # noqa: E731
+    try:
+        with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
+            (copy := Path(name, "copy")).mkdir()
+            room = Room(
+                copy, Path("/workspace"), Path(name), Path("/home/relay"), {"PATH": os.defpath}
+            )
+            # With no tokens to spend, the gateway keeps the turn from the model.
+            tokens = 0 if live_seconds is None else float("inf")
+            watchdog = Watchdog(live_seconds or 30)
+            report = codex.run(
+                Assignment(
+                    LIVE_PROMPT, working_sandbox(settings), room, watchdog, quiet, quiet, tokens
+                )
+            )
+    except RelayError as error:
+        return str(error)
+    if isinstance(report.ending, Failure) and BUDGET_SPENT not in report.ending.message:
+        return Redactor().text(report.ending.message)
+    return next(
+        (warning for warning in report.warnings if warning.startswith(OWN_SANDBOX_BROKEN)), None
+    )
+
+
+def _with_stack(settings: Settings) -> Settings:
+    if (ready := Layout(settings.home).ready()) and ready.serves(settings):
+        return ready.applied_to(settings)
+    return settings
+
+
+def _home(settings: Settings) -> str:
+    running = Layout(settings.home).is_running()
+    return f"{settings.home.path} (the stack is {'up' if running else 'down'})"
+
+
+def _postgres(settings: Settings) -> str:
+    if settings.database_url is None:
+        major = servers.major_of_data(Layout(settings.home))
+        return str(servers.find_postgres(major, wheels_only=settings.servers == "wheels"))
+    with closing(Database(settings.database_url)) as database:
+        database.check_schema()
+        return database.name
+
+
+def _redis(settings: Settings) -> str:
+    if settings.redis_url is None:
+        return str(servers.find_redis(wheels_only=settings.servers == "wheels"))
+    try:
+        with leases.connect(settings.redis_url) as redis:
+            redis.ping()
+    except RedisError as error:
+        raise Unavailable(f"Redis does not answer ({error}). Check RELAY_REDIS_URL.") from None
+    return Redactor().text(settings.redis_url)
+
+
+def _runners(settings: Settings) -> str:
+    if settings.database_url is None:
+        return "one starts with the stack"
+    with closing(Database(settings.database_url)) as database:
+        database.check_schema()
+        with database.begin() as connection:
+            live = runners.live(connection, settings.lease_seconds)
+    if not live:
+        raise Unavailable("None is up. Start one with `relay up`.")
+    return ", ".join(runner.name for runner in live)
+
+
+def _codex(settings: Settings) -> str:
+    codex = Codex.from_settings(settings.current())
+    if problem := try_codex(codex, settings, live_seconds=None):
+        raise Unavailable(problem)
+    return codex.offer().version
+
+
+def _transport(transport: Transport, settings: Settings) -> str:
+    return registry.provider(transport, settings.current()).version()
+
+
+def _decider(settings: Settings) -> str:
+    decider = choose_decider(settings)
+    if decider == "openai" and not settings.current().openai_api_key:
+        raise Unavailable("RELAY_DECIDER=openai needs a key. Set OPENAI_API_KEY.")
+    if settings.decider in AGENTS:
+        _transport(Transport(decider), settings)
+    return decider
+
+
+def _config(folder: Path) -> str:
+    root = submission.find_workspace(folder)
+    if not (root / CONFIG_FILE).exists():
+        return "none here; `relay init` writes one"
+    return f"checks: {', '.join(load_config(root).checks) or 'none'}"

@@ -1,0 +1,185 @@
+"""Prunes the database, with one short transaction for each workflow, conversation and tree."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    cast,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
+from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
+
+from relay.contracts.receipt import digest_of
+from relay.ops.retention.tally import Tally
+from relay.store import events as log
+from relay.store import owners as locks
+from relay.store.database import Database
+from relay.store.database import now as database_time
+from relay.store.tables import (
+    artifacts,
+    conversations,
+    errands,
+    events,
+    owners,
+    packs,
+    runs,
+    trees,
+    workflows,
+)
+from relay.triggers.machine import ErrandStatus
+from relay.workflows.events import CONTROL, TRACE
+from relay.workflows.state import Status
+
+PAGE = 200
+# A tree is stored a moment before the row that names it. This covers that moment amply.
+GRACE = timedelta(hours=1)
+PRUNED = "record.pruned"
+NOTICE = {"by": "retention", "text": "its trace and files have been removed"}
+ENDED = workflows.c.status.in_([status for status in Status if status.final])
+
+
+def prune(database: Database, age: timedelta, tally: Tally, *, dry_run: bool = False) -> None:
+    with database.begin() as connection:
+        now = database_time(connection)
+    pruning = Pruning(database, now - age, now - GRACE, tally, dry_run)
+    pruning.workflows()
+    pruning.conversations()
+    pruning.errands()
+    pruning.trees()
+
+
+def trees_named(database: Database, condition: ColumnElement[bool]) -> set[str]:
+    """Every tree in the terms or the state of these workflows."""
+    both = func.jsonb_build_array(workflows.c.terms["origin"], workflows.c.state)
+    path = cast('strict $.** ? (@ like_regex "^[0-9a-f]{40}$")', JSONPATH)
+    query = select(func.jsonb_path_query(both, path, type_=JSONB)).select_from(workflows)
+    with database.begin() as connection:
+        return set(connection.scalars(query.where(condition).distinct()))
+
+
+@dataclass(frozen=True)
+class Pruning:
+    database: Database
+    cutoff: datetime
+    unused_since: datetime
+    tally: Tally
+    dry_run: bool
+
+    @property
+    def _kept(self) -> ColumnElement[bool]:
+        """Workflows that still have their files afterwards."""
+        return ~(ENDED & (workflows.c.updated_at < self.cutoff)) & _is_whole(workflows.c.run_id)
+
+    def workflows(self) -> None:
+        due = select(workflows.c.run_id).where(ENDED, workflows.c.updated_at < self.cutoff)
+        for connection, run_id in self._each(due.where(_is_whole(workflows.c.run_id))):
+            self._strip(connection, run_id, keep=[])
+            self.tally.workflows += 1
+
+    def conversations(self) -> None:
+        """An open one may be continued, and a workflow's receipt rests on its review."""
+        talk = conversations.c
+        needed = exists().where(
+            runs.c.conversation_id == talk.id, runs.c.workflow_id == workflows.c.run_id, self._kept
+        )
+        due = select(talk.id).where(talk.closed_at < self.cutoff, _is_whole(talk.id), ~needed)
+        for connection, conversation_id in self._each(due):
+            self._strip(connection, conversation_id, _answers(connection, conversation_id))
+            self.tally.conversations += 1
+
+    def errands(self) -> None:
+        """One that is done goes whole. One that goes on loses its old events."""
+        done = errands.c.state["status"].astext == ErrandStatus.DONE
+        due = select(errands.c.id).where(done, errands.c.updated_at < self.cutoff)
+        for connection, errand_id in self._each(due):
+            self.tally.errands += self._remove(connection, owners, owners.c.id == errand_id)
+        old = (events.c.created_at < self.cutoff) & events.c.owner.in_(
+            select(errands.c.id).where(~done)
+        )
+        with self.database.begin() as connection:
+            self.tally.trace_events += self._remove(connection, events, old)
+
+    def trees(self) -> None:
+        """Children first. A tree that is taken up meanwhile stays, and so do its ancestors."""
+        child = trees.alias()
+        size = select(func.coalesce(func.sum(func.octet_length(packs.c.data)), 0))
+        for tree in self._unneeded_trees():
+            removal = delete(trees).where(
+                trees.c.tree == tree,
+                trees.c.used_at < self.unused_since,
+                ~exists().where(child.c.parent == tree),
+            )
+            with self.database.begin() as connection:
+                freed = connection.execute(size.where(packs.c.tree == tree)).scalar_one()
+                if self.dry_run or connection.execute(removal).rowcount:
+                    self.tally.trees += 1
+                    self.tally.database_bytes += freed
+
+    def _unneeded_trees(self) -> Iterator[str]:
+        needed = trees_named(self.database, self._kept)
+        with self.database.begin() as connection:
+            rows = connection.execute(select(trees).order_by(trees.c.depth.desc())).all()
+        for row in rows:
+            if row.tree in needed or row.used_at >= self.unused_since:
+                needed.add(row.parent)
+            else:
+                yield row.tree
+
+    def _each(self, due: "Select[str]") -> Iterator[tuple[Connection, str]]:
+        """The owners that are still due once locked, each in a transaction of its own."""
+        key, last = due.selected_columns[0], ""
+        while True:
+            with self.database.begin() as connection:
+                page = connection.scalars(due.where(key > last).order_by(key).limit(PAGE)).all()
+            if not page:
+                return
+            for last in page:
+                with self.database.begin() as connection:
+                    locks.lock(connection, last)
+                    if connection.scalar(due.where(key == last)):
+                        yield connection, last
+
+    def _strip(self, connection: Connection, owner: str, keep: list[str]) -> None:
+        trace = (events.c.owner == owner) & (events.c.lane == TRACE)
+        files = (
+            (artifacts.c.owner == owner)
+            & (artifacts.c.kind != "event_payload")  # part of a control event
+            & artifacts.c.sha256.not_in(keep)
+        )
+        size = select(func.sum(func.octet_length(artifacts.c.data))).where(files)
+        self.tally.database_bytes += connection.scalar(size) or 0
+        self.tally.trace_events += self._remove(connection, events, trace)
+        self.tally.artifacts += self._remove(connection, artifacts, files)
+        if not self.dry_run:
+            mark = update(owners).where(owners.c.id == owner).values(pruned_at=func.now())
+            connection.execute(mark)
+            log.append(connection, owner, [log.Entry(PRUNED, CONTROL, "relay", PRUNED, NOTICE)])
+
+    def _remove(self, connection: Connection, table: Table, rows: ColumnElement[bool]) -> int:
+        if self.dry_run:
+            return connection.scalar(select(func.count()).where(rows)) or 0
+        return connection.execute(delete(table).where(rows)).rowcount
+
+
+def _is_whole(owner: ColumnElement[Any]) -> ColumnElement[bool]:
+    return (
+        exists().where(owners.c.id == owner, owners.c.pruned_at.is_(None)).correlate_except(owners)
+    )
+
+
+def _answers(connection: Connection, conversation_id: str) -> list[str]:
+    """These stay, since a run is shown with its answer."""
+    progress = runs.c.progress
+    query = select(progress["outcome"]["answer"].astext, progress["unparsable"].astext)
+    rows = connection.execute(query.where(runs.c.conversation_id == conversation_id))
+    return [digest_of(reference) for row in rows for reference in row if reference]

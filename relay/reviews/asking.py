@@ -1,0 +1,91 @@
+"""A request to another model, and the parcel that is packed for it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from relay.base import limits
+from relay.base.errors import LimitExceeded, Refused
+from relay.base.files import printable
+from relay.contracts.config import TypedScope
+from relay.contracts.conversation import Kind, Transport
+from relay.contracts.scopes import Boundary
+from relay.contracts.values import Text, Value
+from relay.reviews import attachments, diffs
+from relay.reviews.attachments import Guards
+from relay.reviews.runs import Parcel
+
+Name = Annotated[Text, Field(max_length=4096)]
+
+
+def _spelled(file: object) -> object:
+    return str(file) if isinstance(file, Path) else file
+
+
+class Ask(Value):
+    """A request to another model. `text` is the question of a review, or the prompt of a chat."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    text: Text
+    kind: Kind = "consult"
+    files: tuple[Annotated[Name, BeforeValidator(_spelled)], ...] = ()
+    diff: Name | None = None
+    staged: bool = False
+    exclude: tuple[TypedScope, ...] = ()
+    transport: Transport | None = None
+    model: Name | None = None
+    conversation_id: Name | None = None
+    workspace_root: Path = Path()
+    allow_outside_workspace: bool = False
+    allow_sensitive_files: bool = False
+    api_confirmed: bool = False
+    allow_focus_steal: bool = False
+    timeout: Annotated[float, Field(gt=0, le=10**8)] | None = None
+    idempotency_key: Annotated[Text, Field(max_length=200)] | None = None
+    output_dir: Name | None = None
+    allow_external_output: bool = False
+
+
+def pack(ask: Ask, confines: Sequence[Path] | None = None) -> Parcel:
+    """Read and hash what would be sent. This needs no server, and sends nothing."""
+    if len(ask.text.encode()) > limits.QUESTION:
+        raise LimitExceeded(
+            f"The text is over {limits.spell(limits.QUESTION)}. Attach long material as files."
+        )
+    root = Path() if "\0" in str(ask.workspace_root) else ask.workspace_root.resolve()
+    if not root.is_absolute() or printable(str(root)) != str(root):
+        raise Refused("The workspace root's path is not valid UTF-8. Rename the folder.")
+    guards = Guards(root, ask.allow_outside_workspace, ask.allow_sensitive_files, confines)
+    guards.confine(root)
+    if not root.is_dir():
+        raise Refused(f"The workspace root {root} is no folder.")
+    if (output_dir := output_dir_of(ask)) and not Path(output_dir).is_relative_to(_images()):
+        guards.confine(Path(output_dir))
+    bundle = attachments.collect(ask.files, guards)
+    if ask.diff or ask.staged:
+        changed, excluded = (
+            diffs.in_repository(root, ask.diff, staged=ask.staged),
+            Boundary(forbidden=ask.exclude),
+        )
+        bundle = diffs.bundle(
+            (c for c in changed if not excluded.objection(c.path)), guards, bundle
+        )
+    return Parcel.of(ask.kind, ask.text, bundle)
+
+
+def _images() -> Path:
+    return (Path.home() / ".gpt-control" / "generated").resolve()
+
+
+def output_dir_of(ask: Ask) -> str | None:
+    if ask.kind != "image":
+        return None
+    images = _images()
+    folder = (images / os.path.expanduser(ask.output_dir or "")).resolve()
+    if not (folder.is_relative_to(images) or ask.allow_external_output):
+        raise Refused(f"{folder} is outside {images}. allow_external_output writes there anyway.")
+    return str(folder)

@@ -1,0 +1,251 @@
+"""The life of a conversation: a queue of runs, of which only the first has a job.
+
+queued -> running -> completed | failed | needs_user | cancelled
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from relay.base.errors import Refused
+from relay.contracts.conversation import ConversationTerms, Mark, Thread
+from relay.contracts.review import Report
+from relay.contracts.values import Value
+from relay.workflows import events
+from relay.workflows.machine import MAX_LOSSES
+
+TURN = "turn"
+RETRY_DELAYS = (1, 4, 15)
+LONGEST_DELAY = 300  # someone is waiting for the answer
+MOST_QUEUED = 100
+
+
+class RunStatus(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    NEEDS_USER = "needs_user"
+
+    @property
+    def final(self) -> bool:
+        return self not in (RunStatus.QUEUED, RunStatus.RUNNING)
+
+
+class Outcome(Value):
+    """What came back from a provider. `answer` names an artifact."""
+
+    answer: str | None = None
+    report: Report | None = None
+    caveats: tuple[str, ...] = ()
+    provider_conversation_id: str | None = None
+    provider_run_id: str | None = None
+    model: str | None = None
+    image_urls: tuple[str, ...] = ()
+    image_paths: tuple[str, ...] = ()
+
+
+class Trouble(Value):
+    message: str
+    code: str
+    retryable: bool = False
+
+
+class Progress(Value):
+    id: str
+    status: RunStatus = RunStatus.QUEUED
+    version: str | None = None
+    mark: Mark | None = None
+    outcome: Outcome = Outcome()
+    unparsable: str | None = None
+    """The first answer, once it has proved unparsable and a repair is under way."""
+    problem: str | None = None
+    trouble: Trouble | None = None
+    tokens: int = 0
+    losses: int = 0
+    deferrals: int = 0
+
+
+class ConversationState(Value):
+    queue: tuple[Progress, ...] = ()
+    submitted: int = 0
+    thread: Thread | None = None
+    session_file: str | None = None
+    contested: bool = False
+    """A turn was taken from a worker that may still be in it."""
+    closed: bool = False
+
+
+class RunSubmitted(events.Event):
+    type = "run.submitted"
+    run_id: str
+    api_confirmed: bool
+
+
+class RunStarted(events.Event):
+    type = "run.started"
+    version: str
+
+
+class RunMarked(events.Event):
+    type = "run.marked"
+    thread: Thread | None
+    mark: Mark | None
+
+
+class RunAnswered(events.Event):
+    """`problem` says why the answer is no review."""
+
+    type = "run.answered"
+    outcome: Outcome
+    problem: str | None = None
+    thread: Thread | None = None
+    session_file: str | None = None
+    tokens: int = 0
+
+
+class RunFailed(events.Event):
+    type = "run.failed"
+    trouble: Trouble
+    answer: str | None = None
+    tokens: int = 0
+
+
+class RunCancelled(events.Request):
+    type = "run.cancelled"
+    run_id: str
+
+
+class Closed(events.Request):
+    type = "conversation.closed"
+
+
+@dataclass(frozen=True)
+class Step:
+    """`runs` have changed. `job` and `halt` mean what they do for a workflow."""
+
+    state: ConversationState
+    runs: tuple[Progress, ...] = ()
+    job: bool = False
+    delay: float = 0
+    halt: bool = False
+
+
+def step(terms: ConversationTerms, state: ConversationState, event: events.Event) -> Step:
+    taken = _step(terms, state, event)
+    if terms.single_run and taken.state.submitted and not taken.state.queue:
+        return replace(taken, state=taken.state.but(closed=True))
+    return taken
+
+
+def _step(terms: ConversationTerms, state: ConversationState, event: events.Event) -> Step:
+    match event:
+        case RunSubmitted(run_id=run_id, api_confirmed=confirmed):
+            admit(terms, state, api_confirmed=confirmed)
+            queue = (*state.queue, Progress(id=run_id))
+            return Step(state.but(queue=queue, submitted=state.submitted + 1), job=len(queue) == 1)
+        case RunCancelled(run_id=run_id):
+            return _cancel(state, {run_id})
+        case Closed():
+            return _cancel(state.but(closed=True), {run.id for run in state.queue})
+        case RunStarted(version=version):
+            return _go_on(state.but(contested=False), status=RunStatus.RUNNING, version=version)
+        case RunMarked(thread=thread, mark=mark):
+            return _go_on(
+                state.but(thread=thread or state.thread), mark=mark or state.queue[0].mark
+            )
+        case RunAnswered():
+            return _answered(terms, state, event)
+        case RunFailed(trouble=trouble, answer=answer, tokens=tokens):
+            run = state.queue[0]
+            outcome = run.outcome.but(answer=answer or run.outcome.answer)
+            return _fail(state, trouble, outcome=outcome, tokens=run.tokens + tokens)
+        case events.JobBlocked(reason=reason):
+            return _fail(state, Trouble(message=reason, code="error"))
+        case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:
+            return _fail(state, Trouble(message=reason, code="unavailable", retryable=True))
+        case events.JobDeferred(reason=reason, seconds=seconds):
+            return _deferred(state, reason, seconds or 0)
+        case events.JobLost():
+            return _lost(state.but(contested=True))
+    return Step(state)
+
+
+def admit(terms: ConversationTerms, state: ConversationState, *, api_confirmed: bool) -> None:
+    """Raise Refused unless the conversation can take one more run."""
+    if state.closed:
+        raise Refused(f"The conversation {terms.id} is closed. Leave it out to open a new one.")
+    if state.submitted and not terms.transport.continues:
+        raise Refused(f"An `{terms.transport}` conversation cannot be continued. Open a new one.")
+    if terms.transport.paid and not api_confirmed:
+        raise Refused(
+            f"`{terms.transport}` is billed for each request. Confirm this one with "
+            "--api-confirmed (api_confirmed)."
+        )
+    if len(state.queue) >= MOST_QUEUED:
+        raise Refused(f"{terms.id} has {MOST_QUEUED} runs waiting. Wait for some, or cancel them.")
+
+
+def _answered(terms: ConversationTerms, state: ConversationState, event: RunAnswered) -> Step:
+    run = state.queue[0]
+    state = state.but(thread=event.thread or state.thread, session_file=event.session_file)
+    changes = {"outcome": event.outcome, "tokens": run.tokens + event.tokens}
+    if event.problem is None:
+        return _end(state, status=RunStatus.COMPLETED, **changes)
+    if run.unparsable is None and terms.transport.continues:  # one repair, free or confirmed
+        repairing = _go_on(
+            state, unparsable=event.outcome.answer, problem=event.problem, mark=None, **changes
+        )
+        return Step(repairing.state, repairing.runs, job=True)
+    message = f"The answer is no review. It is kept as it came. ({event.problem})"
+    return _fail(state, Trouble(message=message, code="unparsable"), **changes)
+
+
+def _deferred(state: ConversationState, reason: str, seconds: float) -> Step:
+    """The provider took nothing, so an intent that was recorded is void."""
+    run = state.queue[0]
+    if run.deferrals >= len(RETRY_DELAYS) or seconds > LONGEST_DELAY:
+        return _fail(state, Trouble(message=reason, code="try_later", retryable=True))
+    mark = run.mark if run.mark and run.mark.accepted else None
+    waiting = _go_on(state, deferrals=run.deferrals + 1, mark=mark)
+    delay = max(RETRY_DELAYS[run.deferrals], seconds)
+    return Step(waiting.state, waiting.runs, job=True, delay=delay)
+
+
+def _lost(state: ConversationState) -> Step:
+    losses = state.queue[0].losses + 1
+    if losses >= MAX_LOSSES:
+        message = f"The run lost its worker {losses} times."
+        if state.queue[0].mark:
+            message += " Its request was sent, so look for the answer at the provider."
+            return _fail(state, Trouble(message=message, code="needs_user"))
+        return _fail(state, Trouble(message=message, code="lost", retryable=True))
+    return _go_on(state, losses=losses)
+
+
+def _cancel(state: ConversationState, run_ids: set[str]) -> Step:
+    """Cancelling a run that has ended changes nothing."""
+    cancelled = tuple(
+        run.but(status=RunStatus.CANCELLED) for run in state.queue if run.id in run_ids
+    )
+    queue = tuple(run for run in state.queue if run.id not in run_ids)
+    if not state.queue or state.queue[0].id not in run_ids:
+        return Step(state.but(queue=queue), cancelled)
+    contested = state.contested or state.queue[0].status is RunStatus.RUNNING
+    return Step(state.but(queue=queue, contested=contested), cancelled, job=bool(queue), halt=True)
+
+
+def _go_on(state: ConversationState, **changes: Any) -> Step:
+    run = state.queue[0].but(**changes)
+    return Step(state.but(queue=(run, *state.queue[1:])), (run,))
+
+
+def _fail(state: ConversationState, trouble: Trouble, **changes: Any) -> Step:
+    status = RunStatus.NEEDS_USER if trouble.code == "needs_user" else RunStatus.FAILED
+    return _end(state, status=status, trouble=trouble, **changes)
+
+
+def _end(state: ConversationState, **changes: Any) -> Step:
+    run, *rest = state.queue
+    return Step(state.but(queue=tuple(rest)), (run.but(**changes),), job=bool(rest), halt=True)

@@ -1,0 +1,132 @@
+"""Rows of conversations and of their runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
+
+from relay.base.errors import NotFound
+from relay.contracts.conversation import ConversationTerms, Request
+from relay.reviews.machine import ConversationState, Progress, RunStatus
+from relay.store import owners
+from relay.store.tables import conversations, runs
+
+
+@dataclass(frozen=True)
+class Conversation:
+    terms: ConversationTerms
+    state: ConversationState
+    created_at: datetime
+    updated_at: datetime
+    closed_at: datetime | None
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    conversation_id: str
+    workflow_id: str | None
+    request: Request
+    progress: Progress
+    created_at: datetime
+    updated_at: datetime
+    started_at: datetime | None
+    completed_at: datetime | None
+
+
+def add(connection: Connection, terms: ConversationTerms) -> None:
+    if owners.add(connection, terms.id):
+        values = {
+            "terms": terms.model_dump(mode="json"),
+            "state": ConversationState().model_dump(mode="json"),
+        }
+        connection.execute(insert(conversations).values(id=terms.id, **values))
+
+
+def load(connection: Connection, conversation_id: str) -> Conversation:
+    row = connection.execute(
+        select(conversations).where(conversations.c.id == conversation_id)
+    ).first()
+    if row is None:
+        raise NotFound(
+            f"There is no conversation {conversation_id}. `relay status` lists the latest."
+        )
+    terms, state = (
+        ConversationTerms.model_validate(row.terms),
+        ConversationState.model_validate(row.state),
+    )
+    return Conversation(terms, state, row.created_at, row.updated_at, row.closed_at)
+
+
+def save(connection: Connection, conversation_id: str, state: ConversationState) -> None:
+    values = {"state": state.model_dump(mode="json"), "updated_at": func.now()}
+    if state.closed:
+        values["closed_at"] = func.coalesce(conversations.c.closed_at, func.now())
+    connection.execute(
+        update(conversations).where(conversations.c.id == conversation_id).values(values)
+    )
+
+
+def add_run(
+    connection: Connection,
+    conversation_id: str,
+    run_id: str,
+    request: Request,
+    key: str | None,
+    workflow_id: str | None,
+) -> None:
+    connection.execute(
+        insert(runs).values(
+            id=run_id,
+            created_at=func.clock_timestamp(),  # under the lock, so it is the order of the queue
+            conversation_id=conversation_id,
+            workflow_id=workflow_id,
+            idempotency_key=key,
+            request=request.model_dump(mode="json"),
+            progress=Progress(id=run_id).model_dump(mode="json"),
+        )
+    )
+
+
+def save_run(connection: Connection, progress: Progress) -> None:
+    values = {"progress": progress.model_dump(mode="json"), "updated_at": func.now()}
+    if progress.status is RunStatus.RUNNING:
+        values["started_at"] = func.coalesce(runs.c.started_at, func.now())
+    if progress.status.final:
+        values["completed_at"] = func.now()
+    connection.execute(update(runs).where(runs.c.id == progress.id).values(values))
+
+
+def load_run(connection: Connection, run_id: str) -> StoredRun:
+    for run in _runs(connection, runs.c.id == run_id):
+        return run
+    raise NotFound(f"There is no run {run_id}. `relay status` lists the latest.")
+
+
+def run_with_key(connection: Connection, key: str) -> StoredRun | None:
+    """Until the transaction ends, no other can submit under the same key."""
+    connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(key, 0))))
+    return next(iter(_runs(connection, runs.c.idempotency_key == key)), None)
+
+
+def runs_for(connection: Connection, workflow_id: str) -> list[StoredRun]:
+    return _runs(connection, runs.c.workflow_id == workflow_id)
+
+
+def runs_until(connection: Connection, last: StoredRun) -> list[StoredRun]:
+    """The conversation's runs up to this one, in order."""
+    until = runs.c.created_at <= last.created_at
+    return _runs(connection, (runs.c.conversation_id == last.conversation_id) & until)
+
+
+def _runs(connection: Connection, condition: ColumnElement[bool]) -> list[StoredRun]:
+    return [
+        _run(row)
+        for row in connection.execute(select(runs).where(condition).order_by(runs.c.created_at))
+    ]
+
+
+def _run(row: Row[Any]) -> StoredRun:
+    request, progress = Request.model_validate(row.request), Progress.model_validate(row.progress)
+    times = (row.created_at, row.updated_at, row.started_at, row.completed_at)
+    return StoredRun(row.conversation_id, row.workflow_id, request, progress, *times)

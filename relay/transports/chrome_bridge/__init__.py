@@ -1,0 +1,1 @@
+"""The `chrome_bridge` transport: ChatGPT in the user's own Chrome."""

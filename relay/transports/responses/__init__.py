@@ -1,0 +1,1 @@
+"""The `responses` transport: OpenAI's Responses API."""

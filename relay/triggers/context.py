@@ -1,0 +1,67 @@
+"""An errand's job, as its code sees it. It ends with `finish`, `sleep` or `wait_for`."""
+
+import uuid
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from relay.base.documents import Model
+from relay.contracts.values import Value
+from relay.engine import outbox
+from relay.engine.context import Hold
+from relay.triggers import store as trigger_store
+from relay.triggers.machine import Complained, ErrandState, ErrandTerms, Finished, Noted, Recovered
+from relay.workflows.events import Event
+
+
+@dataclass
+class Errand(Hold):
+    terms: ErrandTerms
+    state: ErrandState
+
+    @classmethod
+    def of(cls, hold: Hold) -> "Errand":
+        def load(connection: Connection) -> trigger_store.StoredErrand:
+            found = trigger_store.load(connection, hold.ticket.owner)
+            outbox.fence(connection, hold.ticket)  # after: the state is then that of this job
+            return found
+
+        found = hold.query(load)
+        return cls(hold.engine, hold.ticket, hold.settings, hold.stopped, found.terms, found.state)
+
+    def order(self, model: type[Model]) -> Model:
+        """What it was given to do, exactly as it was given."""
+        return model.model_validate(self.terms.order)
+
+    def notes(self, model: type[Model]) -> Model:
+        return model.model_validate(self.state.notes)
+
+    def note(self, notes: Value) -> None:
+        """Commit a cursor, or the intent to act outside Relay. Notes are redacted."""
+        if (document := notes.model_dump(mode="json")) != self.state.notes:
+            self.report(Noted(notes=document), uuid.uuid4().hex)
+            self.state = self.state.but(notes=document)
+
+    def tell(self, other: str, event: Event) -> None:
+        """Apply an event to another subject, once for this errand however often its job runs."""
+
+        def apply() -> None:
+            with self.engine.transaction(other) as transaction:
+                self.engine.advance(transaction, event, self.terms.kind, self.terms.id)
+
+        self.persist(apply)
+
+    def finish(self, outcome: str) -> None:
+        self.report(Finished(outcome=outcome))
+
+    def sleep(self, seconds: float, *, complaint: str | None = None) -> None:
+        """Run again later. A complaint is one Attention, which a sleep without any resolves.
+
+        When nothing has changed no event is stored, so polling does not grow the log.
+        """
+        attention, redacted = self.state.attention, self.engine.redactor.text(complaint or "")
+        if complaint and not (attention and attention.message.endswith(redacted)):
+            self.report(Complained(reason=complaint))
+        elif not complaint and (attention or self.state.setbacks):
+            self.report(Recovered())
+        self.query(lambda connection: outbox.requeue(connection, self.ticket, max(0, seconds)))

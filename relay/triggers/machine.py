@@ -1,0 +1,171 @@
+"""The life of an errand: work that is neither a task nor a review, such as a poll or a notice.
+
+An errand has one job, which is safe to repeat. What it must remember, it keeps in its notes.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from pydantic import Field
+
+from relay.base.errors import Refused
+from relay.contracts.values import Value
+from relay.workflows import events
+from relay.workflows.machine import LONGEST_DELAY, MAX_LOSSES, REJECT, RETRY_DELAYS
+from relay.workflows.state import Attention, Concern
+
+ERRAND = "errand"
+BLOCKED_DELAY = 60
+
+
+def errand_id(kind: str, name: str) -> str:
+    """No workflow or conversation has a colon in its id."""
+    return f"{kind}:{name}"
+
+
+def is_errand(owner: str) -> bool:
+    return ":" in owner
+
+
+class ErrandTerms(Value):
+    id: str
+    title: str
+    queue: str
+    order: dict[str, Any] = Field(default_factory=dict)
+    patience: int = 4
+    """How often its job may be put off before a person is told."""
+    standing: bool = False
+    """It goes on until it is stopped, so no number of setbacks parks it."""
+
+    @property
+    def kind(self) -> str:
+        return self.id.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.id.partition(":")[2]
+
+
+class ErrandStatus(StrEnum):
+    ACTIVE = "ACTIVE"
+    STOPPED = "STOPPED"
+    """It may be started again, so it is never pruned."""
+    DONE = "DONE"
+
+
+class ErrandState(Value):
+    status: ErrandStatus = ErrandStatus.STOPPED
+    notes: dict[str, Any] = Field(default_factory=dict)
+    outcome: str = ""
+    setbacks: int = 0
+    attention: Attention | None = None
+    attention_count: int = 0
+
+
+class Started(events.Event):
+    """Also of one that is under way, whose holder is then fenced. `notes` replace its own."""
+
+    type = "errand.started"
+    notes: dict[str, Any] | None = None
+
+
+class Noted(events.Event):
+    type = "errand.noted"
+    notes: dict[str, Any]
+
+
+class Complained(events.Event):
+    """A person should look, but the job goes on. A second complaint raises no second Attention."""
+
+    type = "errand.complained"
+    reason: str
+
+
+class Recovered(events.Event):
+    type = "errand.recovered"
+
+
+class Stopped(events.Event):
+    type = "errand.stopped"
+
+
+class Finished(events.Event):
+    type = "errand.finished"
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Step:
+    state: ErrandState
+    job: bool = False
+    delay: float = 0
+    halt: bool = False
+
+
+def step(terms: ErrandTerms, state: ErrandState, event: events.Event) -> Step:
+    calm = state.but(setbacks=0, attention=None)
+    match event:
+        case Started(notes=notes):
+            kept = state.notes if notes is None else notes
+            return Step(calm.but(status=ErrandStatus.ACTIVE, notes=kept, outcome=""), job=True)
+        case Noted(notes=notes):
+            return Step(state.but(notes=notes))
+        case Complained(reason=reason):
+            return Step(_ask(terms, state, reason))
+        case Recovered():
+            return Step(calm)
+        case Stopped():
+            return Step(calm.but(status=ErrandStatus.STOPPED), halt=True)
+        case Finished(outcome=outcome):
+            return Step(calm.but(status=ErrandStatus.DONE, outcome=outcome), halt=True)
+        case events.JobDeferred(reason=reason, seconds=seconds):
+            asks = state.setbacks >= terms.patience
+            return _set_back(terms, _ask(terms, state, reason) if asks else state, seconds or 0)
+        case events.JobBlocked(reason=reason):
+            return _set_back(terms, _ask(terms, state, reason), BLOCKED_DELAY)
+        case events.JobLost() if state.setbacks + 1 >= MAX_LOSSES:
+            return _set_back(terms, _ask(terms, state, "Its job keeps losing its worker."), 0)
+        case events.JobLost():
+            return Step(state.but(setbacks=state.setbacks + 1))
+        case events.Request():
+            return _answered(terms, state, event)
+    return Step(state)
+
+
+def _set_back(terms: ErrandTerms, state: ErrandState, seconds: float) -> Step:
+    later = Step(state.but(setbacks=state.setbacks + 1))
+    if state.setbacks >= len(RETRY_DELAYS) and not terms.standing:
+        return replace(later, halt=True)
+    delay = RETRY_DELAYS[min(state.setbacks, len(RETRY_DELAYS) - 1)]
+    return replace(later, job=True, delay=max(delay, min(seconds, LONGEST_DELAY)))
+
+
+def _ask(terms: ErrandTerms, state: ErrandState, reason: str) -> ErrandState:
+    message = f"{terms.title}: {reason}"
+    if state.attention:
+        return state.but(attention=state.attention.but(message=message))
+    count = state.attention_count + 1
+    attention_id = f"ATT-{terms.id}-{count}"
+    reply = f"relay human reply {attention_id} --text"
+    give_up = [] if terms.standing else [f"{reply} reject  # give it up"]
+    attention = Attention(
+        attention_id=attention_id,
+        type=Concern.FAILURE,
+        message=message,
+        next_steps=(f"{reply} retry  # once that is seen to", *give_up),
+    )
+    return state.but(attention=attention, attention_count=count)
+
+
+def _answered(terms: ErrandTerms, state: ErrandState, answer: events.Request) -> Step:
+    if not isinstance(answer, events.HumanReplied):
+        raise Refused(f"{terms.id} is no workflow and no approval. Use `relay human reply`.")
+    if state.attention is None or state.attention.attention_id != answer.attention_id:
+        raise Refused(f"{answer.attention_id} is no longer open.")
+    if answer.word == "retry":
+        active = state.status is ErrandStatus.ACTIVE
+        return step(terms, state, Started() if active else Recovered())
+    if answer.word in REJECT and not terms.standing:
+        return step(terms, state, Finished(outcome=f"Given up by {answer.by}."))
+    raise Refused(f"{terms.title} takes no such reply. Use `{state.attention.next_steps[0]}`.")

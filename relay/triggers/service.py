@@ -1,0 +1,124 @@
+"""The schedules and sources that an operator has set up, each with the errand that serves it."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from relay.contracts.schedule import Schedule
+from relay.contracts.sources import FileSource, GitHubSource, GitSource
+from relay.contracts.terms import Folder
+from relay.contracts.values import Value, timestamp
+from relay.engine.steps import Engine, Transaction
+from relay.store import database, registry
+from relay.store.registry import Entry, Kind
+from relay.triggers import launch, schedule
+from relay.triggers import store as trigger_store
+from relay.triggers.machine import ErrandTerms, Started, Stopped, errand_id
+from relay.workflows import store as workflow_store
+from relay.workflows.views import Document
+
+Trigger = Schedule | FileSource | GitSource | GitHubSource
+TYPES: dict[str, type[Trigger]] = {
+    "schedule": Schedule,
+    "file": FileSource,
+    "git": GitSource,
+    "github": GitHubSource,
+}
+
+
+def add(
+    engine: Engine, kind: Kind, name: str, config: Trigger, cursor: Value | None = None
+) -> Entry:
+    """Add it, or replace the one of that name."""
+    with engine.database.begin() as connection:
+        entry = registry.put(connection, kind, name, config)
+        transaction = _serve(engine, connection, entry, cursor or Value())
+    engine.ring(transaction)
+    return entry
+
+
+def switch(engine: Engine, kind: Kind, name: str, *, enabled: bool) -> Entry:
+    with engine.database.begin() as connection:
+        if (entry := registry.get(connection, kind, name)).enabled == enabled:
+            return entry
+        entry = registry.switch(connection, kind, name, enabled=enabled)
+        transaction = _serve(engine, connection, entry)
+    engine.ring(transaction)
+    return entry
+
+
+def remove(engine: Engine, kind: Kind, name: str) -> Entry:
+    with engine.database.begin() as connection:
+        entry = registry.remove(connection, kind, name)
+        engine.commission(connection, _terms(entry), Stopped())
+    return replace(entry, enabled=False)
+
+
+def parse(entry: Entry) -> Trigger:
+    return TYPES[entry.config["type"]].model_validate(entry.config)
+
+
+def standing(connection: Connection) -> list[str]:
+    """The errands of all schedules and sources."""
+    kinds = (Kind.SCHEDULE, Kind.SOURCE)
+    return [errand_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
+
+
+def document(connection: Connection, entry: Entry) -> Document:
+    trigger, owner = parse(entry), errand_id(entry.kind, entry.name)
+    state = trigger_store.load(connection, owner).state
+    last = workflow_store.last_started_by(connection, owner)
+    shown = {
+        f"{entry.kind}_id": entry.name,
+        "type": trigger.type,
+        "enabled": entry.enabled,
+        "revision": entry.revision,
+        "config": trigger.shown(),
+        "when": trigger.when,
+        "last_run": last and {"run_id": last[0], "state": last[1]},
+        "problem": state.attention and state.attention.message,
+        "updated_at": timestamp(entry.updated_at),
+    }
+    if isinstance(trigger, Schedule):
+        slot = schedule.Cursor.model_validate(state.notes).slot
+        shown["next_run_at"] = timestamp(slot) if entry.enabled else None
+    return shown
+
+
+def documents(connection: Connection, kind: Kind) -> list[Document]:
+    return [document(connection, entry) for entry in registry.listed(connection, kind)]
+
+
+def _serve(
+    engine: Engine, connection: Connection, entry: Entry, cursor: Value | None = None
+) -> Transaction:
+    """Start or stop its errand. A schedule owes no run for the time in which it was disabled."""
+    trigger = parse(entry)
+    if not entry.enabled or isinstance(trigger, GitHubSource):  # which is called, and polls nothing
+        return engine.commission(connection, _terms(entry), Stopped())
+    if isinstance(trigger, Schedule):
+        now = database.now(connection)
+        cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
+    started = Started(notes=None if cursor is None else cursor.model_dump(mode="json"))
+    return engine.commission(connection, _terms(entry), started)
+
+
+def _terms(entry: Entry) -> ErrandTerms:
+    return ErrandTerms(
+        id=errand_id(entry.kind, entry.name),
+        title=f"The {entry.kind} {entry.name}",
+        queue=launch.queue(_place(parse(entry))),
+        order=entry.config,
+        standing=True,
+    )
+
+
+def _place(trigger: Trigger) -> Folder | str | None:
+    match trigger:
+        case Schedule():
+            return trigger.launch.place
+        case FileSource():
+            return trigger.placement.place
+        case GitSource():
+            return trigger.place
+    return None

@@ -1,0 +1,1 @@
+"""The process that claims and runs jobs, as a runner or as a control worker."""

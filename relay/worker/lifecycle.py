@@ -1,0 +1,79 @@
+"""A runner's time in the fleet, from its first announcement to the end of its drain."""
+
+import logging
+import threading
+import time
+
+from relay.base.errors import RelayError
+from relay.engine import runners
+from relay.engine.sweep import release
+from relay.store.database import DatabaseDown, NewerSchema
+from relay.worker.announcer import TICK, Announcer, NameTaken
+from relay.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+UNWIND_SECONDS = 3
+
+
+class Shift:
+    def __init__(self, worker: Worker, lock: int) -> None:
+        """Join the fleet. `lock` is the one that reserves the worker's name on this machine."""
+        self.worker, self._engine, name = worker, worker.engine, worker.runner
+        self._announcer = Announcer(worker.engine, worker, name)
+        self._announcer.join(lock)
+        self.runner = self._announcer.runner
+        self._deadline = float("inf")
+        self._dismissal: RelayError | None = None
+        self._leaving = threading.Event()
+        self._announcing = threading.Thread(target=self._keep_announcing, daemon=True)
+        self._announcing.start()
+        log.info("Runner %s is up, with %s slots.", name, self.runner.slots)
+
+    def stop(self) -> None:
+        """The first call drains, and a second cuts that short. Safe in a signal handler."""
+        seconds = 0 if self.worker.draining else self._engine.settings.drain_seconds
+        self._deadline = time.monotonic() + seconds
+        self.worker.draining = True
+
+    def wait(self) -> None:
+        """Return once the runner has drained and withdrawn. Raises if it may not stay."""
+        while not self.worker.draining:
+            self._pause()
+        log.info("Draining, with %s jobs in hand. A second signal stops them.", self.worker.busy)
+        while self.worker.busy and time.monotonic() < self._deadline:
+            self._pause()
+        try:
+            self._leave()
+        except DatabaseDown as error:
+            log.warning("The runner leaves unannounced, and its jobs will lapse: %s", error)
+        log.info("Runner %s has stopped.", self.runner.name)
+
+    def _pause(self) -> None:
+        """A dismissed runner writes nothing more: the rows are no longer its own to change."""
+        if self._dismissal:
+            raise self._dismissal
+        time.sleep(TICK)
+
+    def _leave(self) -> None:
+        """Releasing a job fences its handler, which then stops its agent and lets its lock go."""
+        self._leaving.set()
+        deadline = time.monotonic() + UNWIND_SECONDS
+        release(self._engine, [self.worker.name], dead=False)
+        while self.worker.busy and time.monotonic() < deadline:
+            time.sleep(TICK)
+            release(self._engine, [self.worker.name], dead=False)  # a claim may have been under way
+        self._announcing.join(UNWIND_SECONDS)
+        with self._engine.database.begin() as connection:
+            runners.withdraw(connection, self.runner.name)
+
+    def _keep_announcing(self) -> None:
+        while not self._leaving.wait(TICK):
+            try:
+                self._announcer.refresh()
+            except (NameTaken, NewerSchema) as error:
+                self._dismissal = error
+                return
+            except Exception as error:  # noqa: BLE001 (a runner that falls silent gets no more work)
+                log.warning("The runner could not announce itself: %s", error)
+                self._leaving.wait(1)

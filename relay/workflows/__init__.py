@@ -1,0 +1,1 @@
+"""Tasks and graphs, from submission to receipt. Start reading at `machine.py`."""

@@ -1,0 +1,93 @@
+"""The packet: all that a deciding model is told, within a fixed size."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from relay.base import limits
+from relay.contracts.terms import Terms
+from relay.contracts.values import clip, tail
+from relay.store.redaction import Redactor
+from relay.workflows.state import Attempt, State
+
+RECENT_EVENTS = 12
+# Characters of a text and entries of a list, from generous to as few as still say something.
+ALLOWANCES = ((4000, 50), (2500, 30), (1500, 20), (800, 10), (400, 5), (150, 3), (40, 1), (10, 0))
+
+
+def build(
+    terms: Terms, state: State, history: Sequence[str], patch: str, redactor: Redactor
+) -> str:
+    """Texts are redacted before they are cut, since half a secret would not be recognised."""
+    sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
+    references = Redactor(name for session in sessions for name in (session.id, session.file))
+    facts = references.json(redactor.json(_facts(terms, state, history, patch)))
+    criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
+    for length, count in ALLOWANCES:
+        packet = {"acceptance_criteria": criteria, **_cut(facts, length, count)}
+        text = json.dumps(packet, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode()) <= limits.PACKET:
+            break
+    return text
+
+
+def _facts(terms: Terms, state: State, history: Sequence[str], patch: str) -> dict[str, Any]:
+    return {
+        "objective": terms.objective,
+        "context": terms.context,
+        "acceptance_criteria": {str(n): text for n, text in enumerate(terms.criteria, start=1)},
+        "capability_gap": terms.gap,
+        "allowed_changes": [allowance.scopes for allowance in terms.boundary.allowances] or "all",
+        "forbidden_changes": terms.boundary.forbidden,
+        "authorized": sorted(state.flags(terms)),
+        "executors": terms.agents or [terms.executor],
+        "attempts_left": state.attempts_left(terms),
+        "attempt": _attempt(state.last, patch) if state.last else None,
+        "reply_from_a_person": state.reply,
+        "news_from_outside": state.news,
+        "your_last_answer_was_rejected": state.rejection,
+        "recent_events": " ".join(history[-RECENT_EVENTS:]),
+    }
+
+
+def _attempt(attempt: Attempt, patch: str) -> dict[str, Any]:
+    work, verification = attempt.work, attempt.verification
+    facts: dict[str, Any] = {
+        "number": attempt.number,
+        "executor": attempt.executor,
+        "failure": attempt.failure.model_dump(mode="json") if attempt.failure else None,
+        "agent_claim": attempt.claim.model_dump(mode="json") if attempt.claim else None,
+    }
+    if verification:
+        facts["verified"] = {
+            "status": verification.status,
+            "doubt": verification.doubt,
+            "failed": [
+                {"command": check.command, "ending": check.ending, "output_tail": check.tail}
+                for check in verification.failures
+            ],
+            "passed": [check.command for check in verification.checks if check.exit_code == 0],
+        }
+    if review := attempt.review:
+        supported = [finding for finding in review.findings if finding.supported]
+        facts["review"] = {
+            "summary": review.summary,
+            "findings": [f"{f.severity}, {f.place}: {f.claim}" for f in supported],
+        }
+    if work:
+        facts["changed_files"] = work.changed
+        facts["flagged_files"] = [entry.model_dump() for entry in work.flagged]
+        facts["dropped_files"] = [entry.model_dump() for entry in work.dropped]
+        facts["patch_head"] = patch
+    return facts
+
+
+def _cut(value: Any, length: int, count: int, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _cut(item, length, count, name) for name, item in value.items()}
+    if isinstance(value, list):
+        rest = [f"… and {len(value) - count} more"] if len(value) > count else []
+        return [*(_cut(item, length, count) for item in value[:count]), *rest]
+    if isinstance(value, str):
+        return tail(value, length) if key == "output_tail" else clip(value, length)
+    return value

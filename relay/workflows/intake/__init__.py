@@ -1,0 +1,1 @@
+"""Turns what a person typed into a checked task with a snapshot."""

@@ -1,0 +1,91 @@
+"""Where a task starts from: a snapshot of a folder, or a commit of a mirror."""
+
+import os
+from pathlib import Path
+
+from relay.base.files import printable
+from relay.base.settings import Settings
+from relay.contracts.config import Config
+from relay.contracts.remote import Workspace
+from relay.contracts.terms import Folder, Origin
+from relay.workspace import apply, branch, mirror, snapshot
+from relay.workspace.git import Store, repository, store_of
+
+# All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
+TOOLCHAIN_VARIABLES = (
+    *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
+    *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+)
+
+
+def here(root: Path, settings: Settings) -> Folder:
+    """A workspace as this command sees it."""
+    return Folder(
+        machine=settings.home.machine_id,
+        root=str(root),
+        user_home=str(Path.home().resolve()),
+        variables={n: printable(os.environ[n]) for n in TOOLCHAIN_VARIABLES if n in os.environ},
+        base_urls=settings.base_urls(),
+    )
+
+
+def of_folder(
+    folder: Folder, config: Config, settings: Settings, name: str | None, *, pushes: bool
+) -> tuple[Origin, str | None]:
+    """Also returns the tree before it from the same place. `name` is the branch to deliver."""
+    root, home, store = Path(folder.root), settings.home, store_of(settings.home)
+    start = branch.start(root, name, pushes=pushes) if name else None
+    with apply.exclusive(home, root):
+        found = snapshot.survey(store, root, config.share, skip=[home.path])
+        tree, earlier = (start.tree, None) if start else snapshot.take(store, found)
+    if start and not store.has(tree):
+        branch.copy_objects(repository(root), store.git, tree)
+    origin = Origin(
+        **dict(folder),
+        tree=tree,
+        ignore_rules=tuple(found.ignore_rules),
+        shared=tuple(found.shared),
+        left_out=() if start else tuple(found.left_out),
+        commit=start.commit if start else None,
+        branch=name,
+        branch_tip=start.tip if start else None,
+    )
+    return origin, earlier
+
+
+def of_mirror(
+    workspace: Workspace, settings: Settings, name: str | None, commit: str | None
+) -> tuple[Origin, str | None]:
+    """As `of_folder`, at `commit` or else at the tip of the workspace's ref."""
+    remote, store = workspace.remote, store_of(settings.home)
+    with mirror.opened(remote, settings) as found:
+        tip = found.tip(name) if name else None
+        start = branch.start_at(found.git, found.fetch(commit), name, tip, reuse_merged=True)
+        earlier = store_tree(found, store, start.tree)
+    origin = Origin(
+        machine=settings.home.machine_id,
+        root=remote.root,
+        user_home=str(Path.home().resolve()),
+        variables={},
+        base_urls=settings.base_urls(),
+        tree=start.tree,
+        ignore_rules=tuple(snapshot.share_rules(workspace.config.share)),
+        commit=start.commit,
+        branch=name,
+        branch_tip=start.tip,
+        mirror=remote,
+    )
+    return origin, earlier
+
+
+def store_tree(source: mirror.Mirror, store: Store, tree: str) -> str | None:
+    """Copy what the store lacks of a mirror's tree. Returns the tree that was copied before."""
+    last = source.git.cwd / "last"
+    earlier = last.read_text() if last.exists() else None
+    if not store.has(tree):
+        known = earlier and store.has(earlier) and branch.resolve(source.git, f"{earlier}^{{tree}}")
+        branch.copy_objects(source.git, store.git, tree, known or None)
+        store.mark_whole(tree)
+    last.write_text(tree)
+    return earlier

@@ -1,0 +1,103 @@
+"""Reads what was submitted, be it an objective, a contract or a graph, into a policy."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from relay.base import documents
+from relay.base.errors import InvalidInput
+from relay.contracts.config import Budget, Config
+from relay.contracts.graph import Graph, is_graph, of_the_whole
+from relay.contracts.launch import TaskFile
+from relay.contracts.task import Task
+from relay.contracts.terms import AGENTS, Node, Objective, Options, Policy, resolve
+from relay.engine.routing import COMMAND
+
+EXECUTOR_NAMES = (*AGENTS, COMMAND)
+
+
+@dataclass(frozen=True)
+class Reading:
+    contract: bytes
+    options: Options
+    policy: Policy
+    task: Task | None = None
+    nodes: tuple[Node, ...] = ()
+
+
+def read(task: TaskFile | str, config: Config, options: Options, root: Path, name: str) -> Reading:
+    """`name` is the id for an objective."""
+    if isinstance(task, str):
+        return _objective(task, config, options, root, name)
+    document = documents.parse_json(task.data, task.name)
+    if is_graph(document):
+        return _graph(task, document, config, options)
+    parsed = documents.validate(Task, document, task.name)
+    options = _with_executor(options, parsed, task.name)
+    return Reading(task.data, options, resolve(config, options, parsed, task.name), parsed)
+
+
+def _objective(text: str, config: Config, options: Options, root: Path, name: str) -> Reading:
+    """What stands in for a contract is the objective, with the flags that came with it."""
+    same = hashlib.sha256(ascii((root, text, options)).encode()).hexdigest()[:16]
+    document = {
+        "id": name or (same if options.idempotency_key else secrets.token_hex(4)),
+        "objective": text,
+    }
+    task = documents.validate(Objective, document, "the task")
+    contract = f'{{"task":{task.model_dump_json()},"options":{options.model_dump_json()}}}'
+    options = _with_executor(options, None, "the task")
+    return Reading(contract.encode(), options, resolve(config, options, task, "the task"))
+
+
+def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> Reading:
+    """Checks, criteria and delivery are for the whole. Other flags hold for each node too."""
+    graph = documents.validate(
+        Graph, {"nodes": document} if isinstance(document, list) else document, file.name
+    )
+    shared, nodes = options.but(check=(), accept=(), deliver="patch"), []
+    for written in graph.in_order():
+        source = f"{file.name}, node {written.node_id}"
+        own = _with_executor(shared, written.task, source)
+        policy = resolve(config, own, written.task, source).but(result_path=None, handoff=None)
+        nodes.append(
+            Node(
+                node_id=written.node_id,
+                depends_on=written.depends_on,
+                policy=policy,
+                executor=own.executor,
+                command=own.command,
+            )
+        )
+    caps = zip(dict(options.budget).items(), dict(graph.budget).values(), strict=True)
+    named = {node.executor for node in nodes if node.policy.gap}
+    agents = named - {COMMAND}  # one of them follows up on the merged work
+    options = options.but(
+        check=(*graph.validation, *options.check),
+        accept=(*graph.acceptance_criteria, *options.accept),
+        budget=Budget(**{k: min(filter(None, (a, b)), default=None) for (k, a), b in caps}),
+        executor=None if None in agents else min(filter(None, agents), default=COMMAND),
+        command=None,
+    )
+    objective = graph.objective or f"Do {', '.join(node.node_id for node in nodes)}."
+    task = Objective(id=graph.id or Path(file.name).stem, objective=objective)
+    policy = resolve(config, options, task, file.name)
+    whole = of_the_whole(policy, tuple(nodes), has_checks=bool(options.check))
+    return Reading(file.data, options, whole, nodes=tuple(nodes))
+
+
+def _with_executor(options: Options, task: Task | None, source: str) -> Options:
+    executor, command = options.executor, options.command
+    if task:
+        named = re.sub(r"[ _-]code$", "", (task.metadata.executor or "any").lower())
+        executor = executor or (None if command or named == "any" else named)
+        command = command or (task.metadata.command if executor in (None, COMMAND) else None)
+    if executor not in (None, *EXECUTOR_NAMES):
+        problem = (
+            f"metadata.executor {executor!r} is unknown; write ANY, {', '.join(EXECUTOR_NAMES)}"
+        )
+        raise InvalidInput(source, [problem])
+    return options.but(executor=COMMAND if command else executor, command=command)

@@ -1,0 +1,255 @@
+"""From what a person typed to a stored workflow. Refusals come before anything starts."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from relay.base import documents
+from relay.base.errors import InvalidInput, Refused
+from relay.base.files import printable
+from relay.base.home import PARTS
+from relay.base.settings import Settings
+from relay.contracts.authorization import Flag
+from relay.contracts.config import CONFIG_FILE, Config, load_config
+from relay.contracts.conversation import Transport
+from relay.contracts.launch import TaskFile
+from relay.contracts.remote import Workspace
+from relay.contracts.terms import (
+    AGENTS,
+    Folder,
+    Node,
+    Options,
+    Origin,
+    Policy,
+    Terms,
+)
+from relay.contracts.values import listing
+from relay.engine import routing
+from relay.engine.steps import Engine
+from relay.store import artifacts
+from relay.workflows import events, needs
+from relay.workflows.deciders.choice import choose_decider
+from relay.workflows.intake import origins, reading, takeover
+from relay.workspace import packs, result_file
+from relay.workspace.git import store_of
+
+Place = Folder | Workspace
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A task that has passed every check."""
+
+    contract: bytes
+    policy: Policy
+    nodes: tuple[Node, ...]
+    config: Config
+    options: Options
+    decider: str
+    decision_model: str | None
+    resubmitted: bool
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Draft(Checked):
+    """A checked task, with its snapshot in the local store."""
+
+    origin: Origin
+    earlier_tree: str | None
+
+
+def find_workspace(folder: Path) -> Path:
+    """The nearest folder with a relay.toml, up to the repository's top; else `folder` itself."""
+    folder = folder.resolve()
+    for above in (folder, *folder.parents):
+        if Path.home().resolve().is_relative_to(above):
+            break
+        if (above / CONFIG_FILE).exists():
+            return above
+        if (above / ".git").exists():
+            break
+    return folder
+
+
+def folder_at(folder: Path, settings: Settings) -> Folder:
+    root = find_workspace(folder)
+    check_root(root, settings)
+    return origins.here(root, settings)
+
+
+def read(file: Path) -> TaskFile:
+    return TaskFile(name=printable(str(file)), data=documents.read(file))
+
+
+def prepare(task: Path | str, folder: Path, options: Options, settings: Settings) -> Draft:
+    """`task` is a contract's file, or an objective."""
+    place = folder_at(folder, settings)
+    checked = check(read(task) if isinstance(task, Path) else task, place, options, settings)
+    return take_snapshot(checked, place, settings)
+
+
+def check(
+    task: TaskFile | str, place: Place, options: Options, settings: Settings, name: str = ""
+) -> Checked:
+    """All that can be refused without a snapshot. `name` is the id for an objective."""
+    root = Path(place.root if isinstance(place, Folder) else place.remote.root)
+    config = load_config(root) if isinstance(place, Folder) else place.config
+    found, notices = reading.read(task, config, options, root, name), list[str]()
+    if isinstance(place, Workspace):  # it has no working tree for a change or a result file
+        if options.deliver == "apply":
+            commits = found.policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
+            options = options.but(deliver="branch" if commits else "patch")
+            found = reading.read(task, config, options, root, name)
+        policy = found.policy.but(result_path=None, handoff=None)
+    elif isinstance(task, TaskFile) and found.task and found.task.legacy:
+        policy, notices = takeover.settle(found.policy, found.task.legacy, Path(task.name), root)
+    else:
+        policy = found.policy
+    decider = choose_decider(settings)
+    if decider == "rules" and not all(p.gap for p in (policy, *(n.policy for n in found.nodes))):
+        raise Refused(
+            "The task needs only reasoning, which takes a model. "
+            "Set OPENAI_API_KEY, or sign in to Codex or Claude Code."
+        )
+    for mount in config.mounts if isinstance(place, Folder) else ():
+        if not Path(mount).expanduser().exists():
+            problem = f"mounts has {mount}, which does not exist; correct or remove it"
+            raise InvalidInput(str(root / CONFIG_FILE), [problem])
+    if policy.result_path:
+        result_file.check(root, policy.result_path, policy.task_id)
+    return Checked(
+        contract=found.contract,
+        policy=policy,
+        nodes=found.nodes,
+        config=config,
+        options=found.options,
+        decider=decider,
+        decision_model=settings.decision_model,
+        resubmitted=bool(found.task and found.task.metadata.attempt > 1),
+        notices=tuple(notices),
+    )
+
+
+def take_snapshot(
+    checked: Checked,
+    place: Place,
+    settings: Settings,
+    *,
+    commit: str | None = None,
+    branch: str | None = None,
+) -> Draft:
+    """`commit` pins a mirror, and `branch` is delivered in place of `relay/<task id>`."""
+    policy, options = checked.policy, checked.options
+    name = (branch or f"relay/{slug(policy.task_id)}") if options.deliver == "branch" else None
+    if isinstance(place, Workspace):
+        origin, earlier = origins.of_mirror(place, settings, name, commit)
+    else:
+        pushes = Flag.GIT_PUSH in policy.flags
+        origin, earlier = origins.of_folder(place, checked.config, settings, name, pushes=pushes)
+    checked = replace(checked, notices=(*checked.notices, *_notices(policy, options, origin)))
+    return Draft(**vars(checked), origin=origin, earlier_tree=earlier)
+
+
+def submit(
+    engine: Engine, draft: Draft, *, key: str | None = None, trigger: str | None = None
+) -> str:
+    """With a `key` that has been used, this starts nothing, and returns that workflow."""
+    options, settings = draft.options, engine.settings
+    reviewers = reviewers_for(engine, options)
+    packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
+    origin = takeover.continued(engine, draft.policy, draft.origin)
+    with engine.database.begin() as connection:
+        runners = engine.live_runners(connection)
+    agents = needs.able_agents(draft.policy.gap, runners) or AGENTS[:1]
+
+    def terms(run_id: str) -> Terms:
+        return Terms(
+            **dict(draft.policy),
+            run_id=run_id,
+            contract=artifacts.reference(run_id, draft.contract),
+            config=draft.config,
+            origin=origin,
+            executor=options.executor or agents[0],
+            agents=() if options.executor or options.model else agents,
+            command=options.command,
+            model=options.model,
+            sandbox=options.sandbox,
+            reviewers=tuple(reviewers),
+            api_confirmed=options.api_confirmed,
+            decider=_decider(draft, runners, settings),
+            decision_model=draft.decision_model,
+            delivery=options.deliver,
+            trigger=trigger,
+            nodes=draft.nodes,
+        )
+
+    name = f"W-{slug(draft.policy.task_id)}"
+    if key is None and options.idempotency_key:
+        same = (draft.origin.root, draft.contract, options.idempotency_key)
+        key = hashlib.sha256(ascii(same).encode()).hexdigest()
+    event = events.TaskResubmitted if draft.resubmitted else events.TaskCreated
+    return engine.create(name, terms, draft.contract, key=key, event=event)
+
+
+def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
+    """Who can staff the review gate, if the task has one."""
+    if not (options.review or options.reviewer):
+        return []
+    from relay.reviews.service import Broker  # loads every transport
+
+    broker = Broker(engine, "relay", await_runner=lambda: None)
+    return broker.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
+
+
+def slug(task_id: str) -> str:
+    """The id itself if it is safe in a shell, a URL and a branch name; else a unique stand-in."""
+    if (
+        re.fullmatch(r"\w+([.-]\w+)*", task_id, re.ASCII)
+        and len(task_id) <= 80
+        and not task_id.endswith(".lock")
+    ):
+        return task_id
+    words = re.findall(r"[A-Za-z0-9]+", task_id[:60])
+    return "-".join([*words, hashlib.sha256(task_id.encode()).hexdigest()[:6]])
+
+
+def check_root(root: Path, settings: Settings) -> None:
+    if Path.home().resolve().is_relative_to(root):
+        raise Refused(f"{root} holds your whole home folder. Run Relay in a project's folder.")
+    if root == settings.home.path or any(
+        root.is_relative_to(settings.home.path / p) for p in PARTS
+    ):
+        raise Refused(f"{root} is Relay's own home. Give RELAY_HOME or --db a folder of its own.")
+    if printable(str(root)) != str(root):
+        raise Refused(f"The path {printable(str(root))} is not UTF-8. Rename the folder.")
+
+
+def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings) -> str:
+    """An agent that no one named decides only if a runner has it."""
+    delegated = draft.policy.gap and all(node.policy.gap for node in draft.nodes)
+    unasked = draft.decider in AGENTS and not settings.decider and delegated
+    if unasked and routing.transport_problem(Transport(draft.decider), runners):
+        return "rules"
+    return draft.decider
+
+
+def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:
+    notices = []
+    if origin.left_out:
+        notices.append(f"Left out as untracked credentials: {listing(origin.left_out, 10)}")
+    if origin.commit:
+        notices.append(f"Starting from commit {origin.commit[:12]}, without uncommitted changes.")
+    caps = {
+        "attempts": policy.max_attempts,
+        "tokens": policy.max_tokens,
+        "seconds": policy.max_seconds,
+    }
+    for name, cap in caps.items():
+        if (asked := getattr(options.budget, name)) and asked != cap:
+            notices.append(
+                f"budget.{name} of {CONFIG_FILE} or the contract holds this to {cap:,.15g}."
+            )
+    return notices

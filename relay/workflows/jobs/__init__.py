@@ -1,0 +1,1 @@
+"""The job handlers of a workflow, one for each stage."""

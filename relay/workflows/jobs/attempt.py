@@ -1,0 +1,182 @@
+"""An attempt: an executor works on a copy, and Relay keeps what is in scope."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from relay.base import limits
+from relay.base.errors import LimitExceeded, TryLater, Unavailable
+from relay.base.files import printable
+from relay.contracts.authorization import Flag
+from relay.contracts.operations import Operation, Permission
+from relay.contracts.result import Claim, Dropped, Work
+from relay.contracts.terms import ANY_AGENT
+from relay.contracts.values import clip
+from relay.executors.base import Assignment, Executor, Report, Transcript
+from relay.executors.registry import Registry
+from relay.sandbox.process import Watchdog
+from relay.sandbox.spec import Room, Sandbox
+from relay.worker.runner import sandbox_for
+from relay.workflows import events, needs
+from relay.workflows.jobs import dependencies, prompt, sandbox_spec
+from relay.workflows.jobs.context import Job
+from relay.workflows.jobs.meter import Meter
+from relay.workflows.rules import permissions
+from relay.workflows.state import Cause, Failure, Session
+from relay.workspace import changes, copies, names
+from relay.workspace.git import EXECUTABLE, FILE
+
+GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md")
+SUMMARY_LENGTH = 8000
+MOST_BLOCKERS = 20
+
+
+def run(job: Job, executors: Registry) -> None:
+    terms, attempt = job.terms, job.state.attempts[-1]
+    sandbox, executor = sandbox_for(terms, job.settings), _choose(job, executors)
+    if (offer := executor.offer()).problem:
+        raise Unavailable(offer.problem)
+    job.report(
+        events.ExecutorStarted(
+            executor=offer.name,
+            version=offer.version,
+            runner=job.runner,
+            sandbox=sandbox.name,
+            access=offer.access,
+        )
+    )
+    job.fetch(terms.origin.trusted_tree, terms.origin.tree, attempt.start_tree)
+    secrets = terms.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(terms) else ()
+    cache, root = job.settings.home.cache, Path(terms.origin.root)
+    with copies.borrow(job.store, cache, root, "attempt", attempt.start_tree) as copy:
+        provided = dependencies.provide(job, sandbox, copy)
+
+        def collect() -> Work:
+            ignored = terms.origin.ignore_rules
+            return keep_in_scope(job, copy.capture(terms.origin.tree, ignored, provided.paths))
+
+        with sandbox_spec.furnish(job, copy, provided.lent, secrets) as room:
+            report, seconds = _execute(job, executor, sandbox, room, collect)
+        try:
+            work = collect()
+        except LimitExceeded as error:
+            failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
+            work, report = None, replace(report, ending=failure)
+    _conclude(job, report, work, seconds)
+
+
+def _choose(job: Job, executors: Registry) -> Executor:
+    if (name := job.state.executor(job.terms)) == ANY_AGENT:
+        offers = [make(job.settings).offer() for make in executors.values()]
+        able = needs.ranked(job.terms.gap, offers) or needs.ranked((), offers)
+        name = able[0].name if able else job.terms.executor
+    return executors[name](job.settings)
+
+
+def _execute(
+    job: Job, executor: Executor, sandbox: Sandbox, room: Room, collect: Callable[[], Work]
+) -> tuple[Report, float]:
+    """Returns the report, and the time that is not yet on record."""
+    terms, state, trace, meter = job.terms, job.state, job.trace, Meter(job)
+    session, salvaged = state.attempts[-1].resumes, list[Transcript | None]()
+
+    def tick() -> None:
+        trace.tick()
+        meter.tick()
+
+    def permit(operation: Operation) -> bool | Permission:
+        answer = permissions.judge(terms, state, operation)
+        if answer is False:
+            trace.add("warning", f"Declined, as no one can grant it: {operation.text}")
+        return answer
+
+    timeouts = terms.config.timeouts
+    seconds = min(timeouts.attempt, state.seconds_left(terms))
+    assignment = Assignment(
+        prompt=prompt.compose(terms, state, _guidance(job)),
+        sandbox=sandbox,
+        room=room,
+        watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
+        progress=trace.add,
+        on_tokens=meter.count,
+        tokens_left=state.tokens_left(terms),
+        command=terms.command,
+        model=terms.model,
+        resume=Transcript(session.id, job.get(session.file)) if session else None,
+        permit=permit,
+        salvage=salvaged.append,
+    )
+    try:
+        return executor.run(assignment), meter.take_seconds()
+    except (TryLater, Unavailable):
+        job.report(events.Used(seconds=meter.take_seconds()))
+        if meter.tokens and any(salvaged):  # what was paid for is not done twice
+            with suppress(LimitExceeded):
+                job.report(
+                    events.ExecutorSuspended(work=collect(), session=_keep(job, salvaged[0]))
+                )
+        raise
+    finally:
+        trace.flush()
+
+
+def _conclude(job: Job, report: Report, work: Work | None, seconds: float) -> None:
+    ending, session = report.ending, _keep(job, report.transcript)
+    if isinstance(ending, Permission):
+        assert work
+        job.report(events.Used(seconds=seconds))
+        return job.report(events.ExecutorSuspended(work=work, session=session, asked=ending))
+    ended = events.ExecutorEnded(
+        work=work, session=session, model=report.model, warnings=report.warnings, seconds=seconds
+    )
+    if isinstance(ending, Failure):
+        return job.report(events.ExecutorFailed(**dict(ended), failure=ending))
+    return job.report(events.ExecutorCompleted(**dict(ended), claim=_bounded(job, ending)))
+
+
+def _guidance(job: Job) -> dict[str, str]:
+    """The agent is told not to trust the repository, so its notes travel in the prompt."""
+    entries = job.store.entries(job.terms.origin.tree, *GUIDANCE_FILES)
+    return {
+        name: job.store.read(entry.blob)[: limits.GUIDANCE].decode("utf-8-sig", errors="replace")
+        for name, entry in entries.items()
+        if name in GUIDANCE_FILES and entry.mode in (FILE, EXECUTABLE)
+    }
+
+
+def keep_in_scope(job: Job, captured: str) -> Work:
+    terms, base = job.terms, job.terms.origin.tree
+    attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
+    if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
+        boundary = attempt.boundary(terms)
+        captured, _, narrowed_out = changes.confine(
+            job.store, attempt.start_tree, captured, boundary
+        )
+    tree, kept, dropped = changes.confine(job.store, base, captured, terms.boundary)
+    earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
+    graph_tree = terms.origin.graph_tree
+    since_setup = changes.between(job.store, graph_tree, tree) if graph_tree else kept
+    job.upload(tree)
+    return Work(
+        tree=tree,
+        patch=job.put("patch", changes.patch(job.store, base, tree)),
+        changed=tuple(printable(change.path) for change in kept),
+        dropped=tuple(dict.fromkeys((*earlier, *narrowed_out, *dropped))),
+        flagged=tuple(changes.flagged(kept, terms.named, terms.checks)),
+        manifests=tuple(
+            printable(change.path) for change in since_setup if names.is_manifest(change.path)
+        ),
+    )
+
+
+def _keep(job: Job, transcript: Transcript | None) -> Session | None:
+    if transcript is None:
+        return None
+    return Session(id=transcript.session_id, file=job.put("session", transcript.data))
+
+
+def _bounded(job: Job, claim: Claim) -> Claim:
+    redact = job.engine.redactor.text
+    blockers = tuple(clip(redact(blocker), 1000) for blocker in claim.blockers[:MOST_BLOCKERS])
+    return claim.but(summary=clip(redact(claim.summary), SUMMARY_LENGTH), blockers=blockers)

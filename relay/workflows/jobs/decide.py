@@ -1,0 +1,42 @@
+"""A decision. The packet is stored before a model sees it, and the answer before it is acted on."""
+
+from relay.base import limits
+from relay.base.errors import Unavailable
+from relay.contracts.conversation import Transport
+from relay.contracts.terms import AGENTS
+from relay.store import events as log
+from relay.transports import registry
+from relay.workflows import events
+from relay.workflows.deciders import model, packet, rules
+from relay.workflows.jobs.context import Job
+
+
+def run(job: Job) -> None:
+    terms, settings = job.terms, job.settings
+    if terms.decider == "rules":
+        made = events.DecisionMade(decider="rules", decision=rules.decide(terms, job.state))
+    elif terms.decider in AGENTS:
+        agent = registry.provider(Transport(terms.decider), settings)
+        made = model.ask_agent(terms.decider, agent, _request(job, terms.decider), job.stopped)
+    elif key := settings.openai_api_key:
+        name = terms.decision_model or settings.decision_model or model.DEFAULT_MODEL
+        made = model.ask_api(key, settings.openai_base_url, name, _request(job, name))
+    else:
+        raise Unavailable("The `openai` decider needs a key. Set OPENAI_API_KEY.")
+    job.report(made)
+
+
+def _request(job: Job, name: str) -> str:
+    """Commit the intent to ask, and return the packet."""
+    work = job.state.last.work if job.state.last else None
+    patch = job.get(work.patch)[: 2 * limits.PACKET].decode(errors="replace") if work else ""
+    text = packet.build(job.terms, job.state, _history(job), patch, job.engine.redactor)
+    job.report(events.DecisionRequested(model=name, packet=job.put("packet", text.encode())))
+    return text
+
+
+def _history(job: Job) -> list[str]:
+    rows = job.query(
+        lambda connection: log.newest(connection, job.terms.run_id, 200, control_only=True)
+    )
+    return [row.type for row in rows if row.type != events.Used.type]

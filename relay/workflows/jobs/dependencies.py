@@ -1,0 +1,151 @@
+"""Gives a copy its dependencies: the folders that `setup` builds, or those that `share` lends."""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from relay.base.errors import Fenced, Unavailable
+from relay.base.files import locked, write_atomically
+from relay.contracts.result import Check
+from relay.contracts.values import listing
+from relay.sandbox.spec import Sandbox
+from relay.workflows.jobs import sandbox_spec
+from relay.workflows.jobs.context import Job
+from relay.workspace import names
+from relay.workspace.copies import Copy
+from relay.workspace.snapshot import is_shared
+
+# Where package managers install to, outside the project.
+HOME_STORES = (
+    *(".m2/repository", "go/pkg/mod", ".cargo/registry", ".cargo/git", ".gem", ".nuget/packages"),
+    *(".local/share/uv/python", ".local/share/virtualenvs", ".cache/pypoetry/virtualenvs"),
+)
+
+
+@dataclass
+class Dependencies:
+    lent: dict[Path, Path] = field(default_factory=dict)
+    paths: set[str] = field(default_factory=set)
+    """What now stands in the copy without being anyone's work."""
+    from_workspace: bool = False
+    products: list[str] = field(default_factory=list)
+    """What `setup` built from the sources of `built_from`, such as dist/."""
+    built_from: str | None = None
+
+
+class SetupFailed(Unavailable):
+    def __init__(self, check: Check) -> None:
+        super().__init__(
+            f"The setup command `{check.command}` failed ({check.ending}):\n{check.tail}"
+        )
+        self.check = check
+
+
+def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None) -> Dependencies:
+    """With `fresh_for`, `setup` runs on that tree, and nothing older is used or kept."""
+    terms, found = job.terms, Dependencies()
+    if terms.config.setup:
+        built = Copy(
+            job.store, copy.scratch / "setup" if fresh_for else _cache_folder(job, sandbox)
+        )
+        found.built_from, made = _built(job, sandbox, built, fresh_for or terms.origin.trusted_tree)
+        found.products = [
+            p for p in made if not (is_shared(p, terms.config.share) or names.is_inert(p))
+        ]
+        _take_from_setup(job, built, made, copy, found)
+    if not fresh_for and job.at_origin:
+        for path in terms.origin.shared:
+            folder = Path(terms.origin.root, path)
+            if path not in found.paths and folder.is_dir() and _has_room(copy, path):
+                found.lent[folder] = folder
+                found.paths.add(path)
+                found.from_workspace = True
+    elif not terms.config.setup and terms.origin.shared:
+        job.trace.add(
+            "warning",
+            f"{job.runner} runs this without {listing(terms.origin.shared)}, since `share` lends "
+            "only on the task's own machine. With `setup` in relay.toml, any runner installs them.",
+        )
+    return found
+
+
+def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
+    """Named for all that `setup` is expected to depend on."""
+    origin, setup = job.terms.origin, job.terms.config.setup
+    words = {word.removeprefix("./") for command in setup for word in command.split()}
+    inputs = {
+        path: entry.blob
+        for path, entry in job.store.entries(origin.trusted_tree).items()
+        if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
+    }
+    places = [origin.root, str(sandbox_spec.workspace(job)), origin.variables.get("PATH")]
+    key = json.dumps([places, setup, inputs, sandbox.name])
+    return job.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list[str]]:
+    """Run `setup` unless it has run. Return the tree that it ran on, and the paths it made."""
+    done = copy.folder / "made.json"
+    copy.folder.mkdir(parents=True, exist_ok=True)
+    with _turn(job, copy.folder / "lock"):
+        if not done.exists():
+            copy.reset(tree)
+            with sandbox_spec.furnish(
+                job, copy, {}, job.terms.config.secrets.setup, installing=True
+            ) as room:
+                for command in job.terms.config.setup:
+                    ran = sandbox_spec.run_command(
+                        job, sandbox, room, command, job.terms.config.timeouts.setup
+                    )
+                    if ran.exit_code != 0:
+                        raise SetupFailed(ran)
+            made = [path for path in copy.strays() if not names.is_litter(path)]
+            write_atomically(done, json.dumps([tree, made]).encode())
+        tree, made = json.loads(done.read_bytes())
+    return tree, made
+
+
+def _take_from_setup(
+    job: Job, built: Copy, made: list[str], copy: Copy, found: Dependencies
+) -> None:
+    root = sandbox_spec.workspace(job)
+    for path in filter(lambda path: _has_room(copy, path), made):
+        source = built.path / path
+        found.paths.add(path)
+        if source.is_symlink() or source.is_file():
+            shutil.copy2(source, copy.path / path, follow_symlinks=False)
+        elif source.is_dir() and is_shared(path, job.terms.config.share):
+            found.lent[root / path] = source
+        elif source.is_dir():  # build products, which a check may want to rebuild
+            shutil.copytree(source, copy.path / path, symlinks=True)
+    home = built.scratch / "home"
+    for store in HOME_STORES:
+        if os.path.realpath(home / store) == str(home / store) and any((home / store).glob("*")):
+            found.lent[sandbox_spec.user_home(job) / store] = home / store
+
+
+def _has_room(copy: Copy, path: str) -> bool:
+    """The place is free, and is reached through no link that an agent could have planted."""
+    place = copy.path / path
+    real = os.path.realpath(place.parent) == str(place.parent)
+    return real and place.parent.is_dir() and not os.path.lexists(place)
+
+
+@contextmanager
+def _turn(job: Job, lock: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(locked(lock, wait=False))
+                break
+            except BlockingIOError:
+                if job.stopped():
+                    raise Fenced("The job was stopped.") from None
+                time.sleep(0.1)
+        yield

@@ -1,0 +1,160 @@
+"""A graph's attempt. It starts the nodes that are ready, and sleeps until one of them moves."""
+
+import uuid
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from relay.base.errors import Conflict
+from relay.contracts.result import Claim, Verdict
+from relay.contracts.terms import Node, Terms
+from relay.contracts.values import clip
+from relay.engine import outbox
+from relay.store import artifacts
+from relay.workflows import events
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import submission
+from relay.workflows.jobs.attempt import keep_in_scope
+from relay.workflows.jobs.context import Job
+from relay.workflows.rules import graph
+from relay.workflows.state import Cause, Failure, NodeRun, Status
+from relay.workspace.merge import merge
+
+SUMMARY_LENGTH = 2000
+
+
+def run(job: Job) -> None:
+    while _advance(job):
+        job = Job.of(job)
+
+
+def _advance(job: Job) -> bool:
+    """Take one step. False once the job has ended or sleeps."""
+    terms, state = job.terms, job.state
+    started = {run.run_id: run for run in graph.runs(state).values()}
+    seen = job.query(lambda connection: _statuses(connection, state.open_nodes))
+    if ended := [run_id for run_id, status in seen.items() if status.final]:
+        job.report(_ended(job, started[ended[0]]))
+        return True
+    ready = graph.ready(terms, state)
+    working = ready or not seen or any(status.working for status in seen.values())
+    if state.status is not (Status.RUNNING if working else Status.WAITING_FOR_HUMAN):
+        job.report(events.NodesWorking() if working else events.NodesWaiting(), uuid.uuid4().hex)
+        return True
+    if ready:
+        _start(job, ready[0])
+        return True
+    if seen:
+        return bool(job.wait_for(list(seen), lambda c: _statuses(c, list(seen)) != seen or None))
+    job.report(_conclusion(job))
+    return False
+
+
+def _statuses(connection: Connection, run_ids: Sequence[str]) -> dict[str, Status]:
+    return {run_id: workflow_store.position(connection, run_id)[0] for run_id in run_ids}
+
+
+def _start(job: Job, node: Node) -> None:
+    above = graph.ancestors(job.terms, job.state)[node.node_id]
+    try:
+        tree = _merged(job, above)
+    except Conflict as error:
+        run = NodeRun(node_id=node.node_id, status=Status.FAILED, summary=str(error))
+        return job.report(events.NodeEnded(node=run))
+    if earlier := graph.earlier_pass(job.state, node.node_id, tree):
+        return job.report(events.NodeEnded(node=earlier))
+    job.upload(tree)
+    terms, contract, engine = _terms(job, node, tree), job.get(job.terms.contract), job.engine
+    name, ticket = f"{job.terms.run_id}.{submission.slug(node.node_id)}", job.ticket
+
+    def named(run_id: str) -> Terms:
+        return terms.but(run_id=run_id, contract=artifacts.reference(run_id, contract))
+
+    def start() -> None:
+        """In the graph's own transaction, so that no node runs unknown to it."""
+        with engine.transaction(ticket.owner) as transaction:
+            connection = transaction.connection
+            outbox.fence(connection, ticket)
+            if node.node_id not in graph.runs(workflow_store.load(connection, ticket.owner).state):
+                child = engine.found(connection, name, named, contract)
+                run = NodeRun(
+                    node_id=node.node_id,
+                    run_id=child.subject.id,
+                    start_tree=tree,
+                    max_tokens=terms.max_tokens,
+                )
+                engine.advance(
+                    transaction, events.NodeStarted(node=run), ticket.worker, child.subject.id
+                )
+                transaction.rings += child.rings
+
+    return job.persist(start)
+
+
+def _terms(job: Job, node: Node, tree: str) -> Terms:
+    """A node is checked and decided on, but neither reviewed nor delivered: the whole is."""
+    terms, state = job.terms, job.state
+    tokens, seconds = graph.allowance(terms, state, node)
+    done = graph.runs(state)
+    told = [
+        node.policy.context,
+        *(f"The earlier part {name} reported: {done[name].summary}" for name in node.depends_on),
+        state.attempts[-1].instructions,
+    ]
+    policy = node.policy.but(
+        context="\n\n".join(filter(None, told)), max_tokens=tokens, max_seconds=seconds
+    )
+    start = {"tree": tree, "graph_tree": terms.origin.tree, "commit": None, "branch": None}
+    return terms.but(
+        **dict(policy),
+        origin=terms.origin.but(**start),
+        executor=node.executor or terms.executor,
+        agents=() if node.executor else terms.agents,
+        command=node.command,
+        reviewers=(),
+        delivery="patch",
+        trigger=None,
+        nodes=(),
+        graph_id=terms.run_id,
+    )
+
+
+def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
+    found = job.query(lambda connection: workflow_store.load(connection, str(run.run_id)))
+    state, claim = found.state, found.state.last.claim if found.state.last else None
+    assert state.ending
+    assert found.receipt
+    summary = claim.summary if claim and state.status is Status.COMPLETED else state.ending.reason
+    run = run.but(
+        status=state.status,
+        tree=state.work.tree if state.work else run.start_tree,
+        summary=clip(summary, SUMMARY_LENGTH),
+        receipt_sha256=found.receipt["sha256"],
+    )
+    return events.NodeEnded(node=run, tokens=state.tokens, seconds=state.seconds)
+
+
+def _conclusion(job: Job) -> events.Event:
+    if failure := graph.failure(job.terms, job.state):
+        return events.GraphStuck(failure=failure)
+    try:
+        tree = _merged(job, [node.node_id for node in job.terms.nodes])
+    except Conflict as error:
+        return events.GraphStuck(failure=Failure(cause=Cause.CONFLICT, message=str(error)))
+    claim = Claim(status=Verdict.PASS, summary="Every node has completed, and their work merges.")
+    return events.ExecutorCompleted(work=keep_in_scope(job, tree), claim=claim)
+
+
+def _merged(job: Job, names: Sequence[str]) -> str:
+    """The graph's snapshot, with what these nodes changed."""
+    tree, done = job.terms.origin.tree, graph.runs(job.state)
+    job.fetch(tree)
+    for run in (done[name] for name in names):
+        job.fetch(run.start_tree, run.tree)
+        try:
+            tree = merge(job.store, run.start_tree, tree, run.tree)
+        except Conflict as paths:
+            raise Conflict(
+                f"The changes of {run.node_id} conflict with those of another node in: {paths}."
+            ) from None
+    return tree

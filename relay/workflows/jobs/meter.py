@@ -1,0 +1,41 @@
+"""Puts what an attempt spends on record as it goes, so that no crash gives it back."""
+
+import itertools
+import time
+from contextlib import suppress
+
+from relay.base.errors import Fenced
+from relay.store.database import DatabaseDown
+from relay.workflows import events
+from relay.workflows.jobs.context import Job
+
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 1, 60
+READINGS_IN_A_BUDGET = 50
+
+
+class Meter:
+    def __init__(self, job: Job) -> None:
+        self._job, self._numbers = job, itertools.count()
+        self.tokens = 0
+        share = (job.terms.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
+        self._interval = min(max(share, SHORTEST_INTERVAL), LONGEST_INTERVAL)
+        self._since = self._tried = time.monotonic()
+
+    def count(self, tokens: int) -> None:
+        self.tokens += tokens
+        with suppress(Fenced):  # called on the gateway's thread; the watchdog ends the attempt
+            self._job.report(events.Used(tokens=tokens), key=str(next(self._numbers)))
+
+    def tick(self) -> None:
+        """An outage stops no agent: the time is then put on record with the next reading."""
+        if (now := time.monotonic()) - self._tried < self._interval:
+            return
+        with suppress(DatabaseDown):
+            used = events.Used(seconds=round(now - self._since, 3))
+            self._job.engine.report(self._job.ticket, used, key=f"since {self._since}")
+            self._since = now
+        self._tried = time.monotonic()
+
+    def take_seconds(self) -> float:
+        """The time since the last reading, which the caller reports."""
+        return round(time.monotonic() - self._since, 3)

@@ -1,0 +1,96 @@
+"""What an executor is told."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from relay.contracts.schema import TEXT, TEXTS, one_of, strict
+from relay.contracts.terms import Terms
+from relay.contracts.values import listing
+from relay.workflows.state import Attempt, State
+
+CLAIM_SCHEMA = strict(
+    status=one_of(["PASS", "FAIL", "PARTIAL", "BLOCKED"]), summary=TEXT, blockers=TEXTS
+)
+RULES = """\
+You are in an isolated copy of the project, without its Git history, and no one can answer \
+questions. Do not commit. Afterwards, changes outside the scope are discarded and the checks are \
+run again on a clean copy, so do not weaken a test to make it pass. End with the JSON object \
+{"status", "summary", "blockers"}. If a command needs more than is authorized, such as the \
+network, ask permission for it and say why. Say BLOCKED if you cannot go on."""
+HANDOFF = """\
+Relay writes and stamps the result file. Leave out the steps of docs/agent-workflow.md, and put \
+your findings in the summary."""
+GO_ON = "Your changes within the scope are in place; running programs and all other files are gone."
+
+
+def compose(terms: Terms, state: State, guidance: Mapping[str, str]) -> str:
+    """A resumed session already knows the task, and gets only what has happened since."""
+    attempt = state.attempts[-1]
+    sections = [] if attempt.resumes else [*_task(terms, guidance)]
+    if attempt.suspended:
+        sections.append(_section("You were interrupted", f"{GO_ON}\n{_answer(terms, state)}"))
+    if attempt.start_tree == terms.origin.carried_tree != terms.origin.tree and not attempt.resumes:
+        sections.append(_section("Work so far", "The blocked attempt's changes are in place."))
+    if attempt.narrowing:
+        sections.append(_section("For this attempt", attempt.narrowing.objective))
+    if len(state.attempts) > 1 and not (attempt.suspended and attempt.resumes):
+        sections += _findings(state.attempts[-2])
+        kept = attempt.start_tree != terms.origin.tree
+        start = (
+            "The changes that were kept are in place."
+            if kept
+            else "The files are as they first were."
+        )
+        sections.append(_section("What to do now", f"{start}\n{attempt.instructions}"))
+    boundary = attempt.boundary(terms)
+    scope = [f"Change only: {', '.join(a.scopes) or 'nothing'}" for a in boundary.allowances]
+    scope += [f"Never change: {', '.join(boundary.forbidden)}"] if boundary.forbidden else []
+    scope.append(f"Authorized: {', '.join(sorted(state.flags(terms)))}; nothing else")
+    return "\n".join(
+        filter(None, [*sections, _section("Scope", _bullets(scope)), _section("Rules", RULES)])
+    )
+
+
+def _answer(terms: Terms, state: State) -> str:
+    asked = state.attempts[-1].asked
+    if asked and (asked.flag in state.flags(terms) or asked.operation_id in state.allowed):
+        return (
+            f"A person has granted this, which has not run yet. Issue it again:\n{asked.operation}"
+        )
+    return "Go on from where you were."
+
+
+def _task(terms: Terms, guidance: Mapping[str, str]) -> Iterator[str]:
+    yield _section("Objective", terms.delegated_objective)
+    yield _section("Context", terms.context)
+    if terms.handoff:
+        yield _section("The handoff", HANDOFF)
+    yield _section("Checks that must pass", _bullets(terms.checks))
+    yield _section("Acceptance criteria", _bullets(terms.criteria))
+    yield _section("Report in the summary", _bullets(terms.returns))
+    for name, text in guidance.items():
+        yield _section(f"The project's {name}", text)
+
+
+def _findings(previous: Attempt) -> Iterator[str]:
+    if previous.failure:
+        yield _section("The last attempt failed", previous.failure.message)
+    for check in previous.verification.failures if previous.verification else ():
+        yield _section(
+            "A check failed on a clean copy", f"$ {check.command}\n{check.tail}\n({check.ending})"
+        )
+    for finding in previous.review.blocking if previous.review else ():
+        where = f"{finding.place} ({finding.severity})"
+        yield _section(
+            "A reviewer found", f"{where}: {finding.claim}\nSuggested: {finding.remediation}"
+        )
+    if previous.work:
+        dropped = [f"{entry.path} ({entry.reason})" for entry in previous.work.dropped]
+        yield _section("Changes that were discarded", listing(dropped, 50))
+
+
+def _section(title: str, body: str) -> str:
+    return f"# {title}\n\n{body}\n" if body else ""
+
+
+def _bullets(entries: Iterable[str]) -> str:
+    return "\n".join(f"- {entry}" for entry in entries)

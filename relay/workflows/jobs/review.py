@@ -1,0 +1,69 @@
+"""The review gate. The review is a run of its own; this job starts it, and sleeps until it ends."""
+
+from pathlib import Path
+
+from relay.contracts.conversation import ConversationTerms
+from relay.contracts.review import Review
+from relay.contracts.values import clip
+from relay.reviews import diffs, runs
+from relay.reviews import store as review_store
+from relay.workflows import events
+from relay.workflows.jobs.context import Job
+
+
+def run(job: Job) -> None:
+    asked = (
+        job.terms.run_id,
+        job.created_at.timestamp(),
+        len(job.state.attempts),
+        job.state.reviews,
+    )
+    key = ":".join(map(str, asked))
+    found = job.query(lambda connection: review_store.run_with_key(connection, key))
+    run_id = found.progress.id if found else _submit(job, key)
+
+    if ended := job.wait_for_run(run_id):
+        report = ended.report
+        review = Review(
+            run_id=run_id,
+            transport=job.state.reviewer(job.terms),
+            summary=report.summary,
+            findings=report.findings,
+            doubt=report.doubt,
+        )
+        job.report(events.Reviewed(review=review, tokens=ended.receipt.tokens))
+
+
+def _submit(job: Job, key: str) -> str:
+    terms, origin, work = job.terms, job.terms.origin, job.state.work
+    assert work
+    job.fetch(origin.tree, work.tree)
+    bundle = diffs.of_trees(job.store, origin.tree, work.tree, root=Path(origin.root))
+    criteria = "".join(f"\n- {criterion}" for criterion in terms.criteria)
+    question = (
+        "An agent made this change, and the project's checks pass. Does it meet the objective, "
+        f"without defects and without weakening the checks?\n\n"
+        f"Objective: {clip(terms.objective, 20_000)}{criteria}"
+    )
+    parcel = runs.Parcel.of("consult", job.engine.redactor.text(question), bundle)
+    talk = ConversationTerms(
+        id=runs.new_id("conv"),
+        transport=job.state.reviewer(terms),
+        workspace_root=origin.root,
+        machine=origin.machine,
+        single_run=True,
+    )
+    request = parcel.request(origin.machine, origin.base_urls)
+    run_id = job.persist(
+        lambda: runs.submit(
+            job.engine,
+            talk,
+            parcel,
+            request,
+            api_confirmed=terms.api_confirmed,
+            key=key,
+            workflow_id=terms.run_id,
+        )
+    )
+    job.report(events.ReviewRequested(run_id=run_id, transport=talk.transport))
+    return run_id

@@ -1,0 +1,141 @@
+"""Furnishes a copy for a command: toolchains, dependencies, variables and what it may reach."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from relay.base.errors import Unavailable
+from relay.base.home import PARTS
+from relay.base.settings import secret_variable
+from relay.contracts.authorization import Flag
+from relay.contracts.result import Check
+from relay.contracts.values import tail
+from relay.sandbox import proxy, toolchains
+from relay.sandbox.process import Output, TimedOut, Watchdog
+from relay.sandbox.spec import Room, Sandbox, shell
+from relay.workflows.jobs.context import Job
+from relay.workspace.copies import Copy
+
+TAIL_LENGTH = 4000
+# Test runners would otherwise watch for ever, and `uv run` would reinstall into a read-only .venv.
+UNATTENDED = {"CI": "1", "UV_NO_SYNC": "1"}
+PROGRAM_FOLDERS = ("bin", ".bin")
+SPARE_PLACE = Path("/relay-workspace")
+
+
+def user_home(job: Job) -> Path:
+    """The home that toolchains and mounts are found in, and that is otherwise kept out of sight."""
+    return Path(job.terms.origin.user_home) if job.at_origin else Path.home().resolve()
+
+
+def workspace(job: Job) -> Path:
+    """Where the copy appears: at the workspace's path, unless this runner has a use for that."""
+    root = Path(job.terms.origin.root)
+    if job.at_origin:
+        return root
+    home = user_home(job)
+    folders = [Path(f) for f in os.environ.get("PATH", os.defpath).split(":") if os.path.isabs(f)]
+    programs = [Path(sys.executable), Path(job.settings.codex_bin), Path(job.settings.claude_bin)]
+    tools = toolchains.readable_for(folders, filter(Path.is_absolute, programs), home)
+    read_only = any(map(root.is_relative_to, (*toolchains.SYSTEM, *tools)))
+    covers = any(needed.is_relative_to(root) for needed in (home, *tools))
+    return SPARE_PLACE / root.name if read_only or covers else root
+
+
+@contextmanager
+def furnish(
+    job: Job,
+    copy: Copy,
+    lent: Mapping[Path, Path],
+    secrets: Sequence[str],
+    *,
+    installing: bool = False,
+) -> Iterator[Room]:
+    terms, settings = job.terms, job.settings
+    root, home, local = workspace(job), user_home(job), job.at_origin
+    variables = {"LANG": "C.UTF-8", **(terms.origin.variables if local else {})}
+    variables |= {} if installing else UNATTENDED
+    path = [
+        Path(entry)
+        for entry in (variables if local else os.environ).get("PATH", os.defpath).split(":")
+    ]
+    path = [folder for folder in path if folder.is_absolute()]
+    # As under `uv run` or `npm run`, the project's own programs come first.
+    own = [
+        place / name
+        for place, source in lent.items()
+        for name in PROGRAM_FOLDERS
+        if place.parent == root and (source / name).is_dir()
+    ]
+    interpreters = [f for source in lent.values() for f in toolchains.interpreter_folders(source)]
+    outside = [folder for folder in (*path, *interpreters) if not folder.is_relative_to(root)]
+    room = Room(
+        copy=copy.path,
+        workspace=root,
+        scratch=copy.scratch,
+        user_home=home,
+        variables={
+            **variables,
+            "PATH": ":".join(map(str, (*own, *path))),
+            **_secrets(job, secrets),
+        },
+        readable=[
+            *toolchains.readable_for(outside, [], home),
+            *_mounts(terms.config.mounts, home),
+            *(source.resolve() for source in lent.values() if source.is_symlink()),
+        ],
+        lent=lent,
+        hidden=[settings.home.path / part for part in PARTS],
+        network=installing or Flag.NETWORK in job.state.flags(terms),
+        ports=terms.config.forward,
+    )
+    if room.network or not terms.config.hosts:
+        yield room
+        return
+    with proxy.serving(terms.config.hosts) as (port, pointers):
+        yield replace(room, ports=[*room.ports, port], variables={**room.variables, **pointers})
+
+
+def run_command(job: Job, sandbox: Sandbox, room: Room, command: str, seconds: float) -> Check:
+    job.trace.add("command", command)
+    job.trace.flush()
+    output, started = Output(), time.monotonic()
+    try:
+        with sandbox.start(room, shell(command), merge_stderr=True) as process:
+            process.send(b"", last=True)
+            for chunk in process.chunks(Watchdog(seconds, stopped=job.stopped)):
+                output.add(chunk)
+        exit_code = process.exit_code
+    except TimedOut:
+        exit_code = None
+    text = job.engine.redactor.text(output.text())
+    return Check(
+        command=command,
+        exit_code=exit_code,
+        seconds=round(time.monotonic() - started, 3),
+        output=job.put("check_output", text.encode()),
+        tail=tail(text.strip(), TAIL_LENGTH),
+    )
+
+
+def _secrets(job: Job, names: Sequence[str]) -> dict[str, str]:
+    variables, root = job.settings.environment(), job.terms.origin.root
+    handed = {n: variables[key] for n in names if (key := secret_variable(root, n)) in variables}
+    known = {**variables, **handed}
+    if missing := [name for name in names if name not in known]:
+        raise Unavailable(
+            f"relay.toml names the secret {missing[0]}, which the runner lacks. Set that variable."
+        )
+    return {name: known[name] for name in names}
+
+
+def _mounts(mounts: Sequence[str], home: Path) -> list[Path]:
+    paths = [Path(os.path.normpath(home / mount.removeprefix("~/"))) for mount in mounts]
+    for path in paths:
+        if not path.exists():
+            raise Unavailable(f"relay.toml mounts {path}, which does not exist on the runner.")
+    return paths

@@ -1,0 +1,85 @@
+"""Verification: Relay runs the checks itself, on a clean copy of the tree that it would deliver."""
+
+from pathlib import Path
+
+from relay.contracts.authorization import Flag
+from relay.contracts.result import Check, Verification, Work
+from relay.contracts.values import listing
+from relay.sandbox.spec import Room, Sandbox
+from relay.worker.runner import sandbox_for
+from relay.workflows import events
+from relay.workflows.jobs import dependencies, sandbox_spec
+from relay.workflows.jobs.context import Job
+from relay.workflows.jobs.dependencies import Dependencies
+from relay.workspace import copies, names
+
+
+def run(job: Job) -> None:
+    terms, work = job.terms, job.state.attempts[-1].work
+    assert work
+    sandbox = sandbox_for(terms, job.settings)
+    job.report(events.VerificationStarted())
+    checks, doubt = _check(job, sandbox, work) if terms.checks else ([], None)
+    verification = Verification(
+        tree=work.tree,
+        checks=tuple(checks),
+        runner=job.runner,
+        sandbox=sandbox.name,
+        doubt=doubt,
+    )
+    job.report(
+        (events.Refuted if verification.failures else events.Verified)(verification=verification)
+    )
+
+
+def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | None]:
+    terms, config = job.terms, job.terms.config
+    job.fetch(terms.origin.trusted_tree, work.tree)
+    cache, root = job.settings.home.cache, Path(terms.origin.root)
+    checks: list[Check] = []
+    with copies.borrow(job.store, cache, root, "verify", work.tree) as copy:
+        provided = (
+            None if work.manifests and config.setup else dependencies.provide(job, sandbox, copy)
+        )
+        if provided is None or (_stale(provided, work) and Flag.NETWORK in job.state.flags(terms)):
+            try:
+                copy.reset(work.tree)
+                provided = dependencies.provide(job, sandbox, copy, fresh_for=work.tree)
+            except dependencies.SetupFailed as error:  # it worked before, so the change is at fault
+                return [error.check], None
+        with sandbox_spec.furnish(job, copy, provided.lent, config.secrets.checks) as room:
+            for command in terms.checks:
+                if checks:
+                    copy.restore(work.tree)  # or one check could mend the files for the next
+                left = job.state.seconds_left(terms) - sum(check.seconds for check in checks)
+                seconds = min(config.timeouts.check, max(left, 1))
+                checks.append(sandbox_spec.run_command(job, sandbox, room, command, seconds))
+        return checks, _doubt(work, provided, room, has_setup=bool(config.setup))
+
+
+def _stale(provided: Dependencies, work: Work) -> bool:
+    return bool(provided.products) and provided.built_from != work.tree
+
+
+def _doubt(work: Work, provided: Dependencies, room: Room, *, has_setup: bool) -> str | None:
+    """Why the checks may have exercised something older than this tree."""
+    active = [Path(room.variables["VIRTUAL_ENV"])] if "VIRTUAL_ENV" in room.variables else []
+    if work.manifests and not has_setup and (provided.from_workspace or active):
+        return (
+            f"They ran on dependencies from before {listing(work.manifests)} changed. "
+            "With `setup` in relay.toml, Relay installs them afresh."
+        )
+    if _stale(provided, work):
+        return (
+            f"`setup` built {listing(provided.products)} from older sources. "
+            "With `network` granted, "
+            "Relay builds afresh. Name in `share` what does not depend on the sources."
+        )
+    environments = (*provided.lent.values(), *active)
+    installed = [f for place in environments for f in place.glob("lib/python*/site-packages")]
+    for path in work.changed if provided.built_from != work.tree else ():
+        module = path.removeprefix("src/")
+        is_source = module.endswith(".py") and not names.is_test(module)
+        if is_source and any((folder / module).exists() for folder in installed):
+            return f"The virtualenv has its own copy of {path}. Install the project with `-e`."
+    return None

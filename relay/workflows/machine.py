@@ -1,0 +1,453 @@
+"""The life of a task, with no I/O in sight.
+
+    attempt -> verify -> [review] -> decide -> deliver
+       ^------- FOLLOW_UP, RETRY ------'  '--> Attention
+
+A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
+runs its nodes.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from relay.base.errors import Refused
+from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
+from relay.contracts.decision import Action, Decision, Narrowing
+from relay.contracts.review import Review
+from relay.contracts.terms import AGENTS, ANY_AGENT, GRAPH, Terms
+from relay.workflows import events
+from relay.workflows.rules import budget, graph, guards
+from relay.workflows.rules.waiting import Step, ask, ask_approval, ask_permission, at_rest, pause
+from relay.workflows.state import (
+    Attempt,
+    Cause,
+    Concern,
+    Delivered,
+    Ending,
+    Failure,
+    Stage,
+    State,
+    Status,
+)
+
+MAX_LOSSES = 3
+RETRY_DELAYS = (1, 4, 15, 60, 240, 600, 1800, 3600)
+LONGEST_DELAY = 7 * 24 * 3600
+ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
+REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
+HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
+STATUS_DURING = {
+    Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR,
+    Stage.VERIFY: Status.VERIFYING,
+    Stage.REVIEW: Status.VERIFYING,
+}
+
+
+def step(terms: Terms, state: State, event: events.Event) -> Step:
+    """Apply one event. A person's request that makes no sense now raises Refused."""
+    if isinstance(event, events.Request):
+        return _requested(terms, state, event)
+    if state.status.final:
+        return Step(state)
+    match event:
+        case events.TaskCreated() if terms.gap:
+            return _dispatch(terms, state, Action.DISPATCH)
+        case events.TaskCreated():
+            return _enter(terms, state, Stage.DECIDE)
+        case events.ExecutorStarted():
+            return _taken_up(_started(state, event), Status.RUNNING)
+        case events.Used(tokens=tokens, seconds=seconds):
+            return Step(state.with_usage(tokens, seconds))
+        case events.ExecutorSuspended():
+            return _suspended(terms, state, event)
+        case events.ExecutorEnded():
+            return _attempt_ended(terms, state, event)
+        case events.NodeEnded(node=run, tokens=tokens, seconds=seconds):
+            return Step(graph.recorded(state, run).with_usage(tokens, seconds).but(losses=0))
+        case events.NodeStarted(node=run):
+            return Step(graph.recorded(state, run))
+        case events.NodesWorking():
+            return Step(state.with_last(status="RUNNING").but(status=Status.RUNNING))
+        case events.NodesWaiting():
+            return Step(state.but(status=Status.WAITING_FOR_HUMAN))
+        case events.GraphStuck(failure=failure):
+            state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
+            return _ask_about_nodes(terms, state, failure.message)
+        case events.VerificationStarted():
+            return _taken_up(state, Status.VERIFYING)
+        case events.Verified(verification=verification):
+            seconds = state.seconds + sum(check.seconds for check in verification.checks)
+            state = state.with_last(verification=verification).but(seconds=seconds)
+            return _enter(
+                terms, state, Stage.REVIEW if _due_for_review(terms, state) else Stage.DECIDE
+            )
+        case events.Reviewed(review=review, tokens=tokens):
+            state = state.but(reviews=state.reviews + 1, tokens=state.tokens + tokens)
+            return _reviewed(terms, state.with_last(review=review), review)
+        case events.DecisionRequested():
+            return Step(state.but(decisions=state.decisions + 1))
+        case events.DecisionMade():
+            return _decided(terms, state.but(tokens=state.tokens + event.tokens), event)
+        case events.DeliveryStarted():
+            return Step(state.but(delivering=True))
+        case events.DeliveryCompleted(delivered=delivered):
+            return _finish(state.but(delivered=delivered))
+        case events.JobBlocked(reason=reason):
+            return ask(terms, state, Concern.FAILURE, reason)
+        case events.JobDeferred(reason=reason, seconds=seconds):
+            return _deferred(terms, state, reason, seconds or 0)
+        case events.JobLost():
+            return _lost(terms, state)
+        case events.JobReleased():
+            return _requeued(terms, state)
+        case events.Signal() if state.status is Status.PAUSED:
+            return _enter(terms, state.but(news=event.text or event.type), state.stage)
+        case events.CapabilityMissing() if _any_agent_will_do(terms, state):
+            return _enter(terms, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
+        case events.CapabilityMissing(reason=reason) if state.attention is None:
+            # The job stays queued, so the workflow goes on by itself when a runner appears.
+            return replace(ask(terms, state, Concern.CAPABILITY, reason), halt=False)
+    return Step(state)
+
+
+# Starting a job.
+
+
+def _enter(terms: Terms, state: State, stage: Stage) -> Step:
+    """Start the stage's job, unless it needs a flag that is off or a budget that is spent."""
+    state = state.but(stage=stage, attention=None, losses=0, deferrals=0)
+    for flag, purpose in _flags_needed(terms, state):
+        if flag in terms.denied_flags:
+            return _end(terms, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
+        if flag not in state.flags(terms):
+            return ask_approval(terms, state, flag, f"{purpose}.")
+    if over := _over_budget(terms, state):
+        return over
+    return Step(state.but(status=STATUS_DURING.get(stage, Status.RUNNING)), job=stage)
+
+
+def _over_budget(terms: Terms, state: State) -> Step | None:
+    if (spent := budget.against_job(terms, state)) is None:
+        return None
+    if state.stage is Stage.ATTEMPT:
+        failure = Failure(cause=Cause.ERROR, message=spent)
+        state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
+    return ask(terms, state, Concern.FAILURE, spent)
+
+
+def _flags_needed(terms: Terms, state: State) -> list[tuple[Flag, str]]:
+    if state.stage is Stage.ATTEMPT:
+        return [(flag, f"The task needs `{flag}`") for flag in sorted(terms.needed_flags)]
+    if state.stage is Stage.VERIFY and terms.config.setup and state.work and state.work.manifests:
+        manifest = state.work.manifests[0]
+        return [(Flag.NETWORK, f"{manifest} changed, and running `setup` afresh needs `network`")]
+    return []
+
+
+def _dispatch(
+    terms: Terms,
+    state: State,
+    action: Action,
+    instructions: str = "",
+    narrowing: Narrowing | None = None,
+    executor: str | None = None,
+) -> Step:
+    """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
+    if spent := budget.against_attempt(terms, state):
+        checked = state.last.verification if state.last else None
+        failing = (
+            f" `{checked.failures[0].command}` still fails." if checked and checked.failures else ""
+        )
+        return ask(terms, state, Concern.FAILURE, spent + failing)
+    follows = action is Action.FOLLOW_UP
+    afresh = (None if state.attempts else terms.origin.carried_tree) or terms.origin.tree
+    number = len(state.attempts) + 1
+    attempt = Attempt(
+        attempt_id=f"A-{terms.run_id.removeprefix('W-')}-{number}",
+        number=number,
+        executor=_executor(terms, state, action, executor),
+        start_tree=state.work.tree if follows and state.work else afresh,
+        instructions=instructions,
+        narrowing=narrowing,
+        resumes=state.last.session if follows and state.last else None,
+    )
+    state = state.but(attempts=(*state.attempts, attempt))
+    return _enter(terms, state, Stage.ATTEMPT).after(
+        "task.delegated", number=number, action=action, executor=attempt.executor, gap=terms.gap
+    )
+
+
+def _executor(terms: Terms, state: State, action: Action, named: str | None = None) -> str:
+    """A graph's merged work is followed up by an agent. All else runs its nodes."""
+    if not terms.nodes:
+        return named or state.executor(terms)
+    merged = action is Action.FOLLOW_UP and state.last and state.last.work
+    if not (merged and terms.executor in AGENTS):
+        return GRAPH
+    return terms.executor if state.executor(terms) == GRAPH else state.executor(terms)
+
+
+def _ask_about_nodes(terms: Terms, state: State, problem: str) -> Step:
+    """Only a person has nodes run again: some may have acted beyond their copy."""
+    return ask(terms, state, Concern.FAILURE, f"{problem}\n{graph.what_a_retry_does(state)}")
+
+
+def _any_agent_will_do(terms: Terms, state: State) -> bool:
+    """No one named the agent, and it has no session to go on with."""
+    if state.stage is not Stage.ATTEMPT or not terms.agents or state.attention:
+        return False
+    return state.attempts[-1].executor != ANY_AGENT and not state.attempts[-1].resumes
+
+
+def _started(state: State, event: events.ExecutorStarted) -> State:
+    facts = event.model_dump(include={"executor", "runner", "sandbox", "access"})
+    return state.with_last(status="RUNNING", executor_version=event.version, **facts)
+
+
+def _taken_up(state: State, status: Status) -> Step:
+    running = Step(state.but(status=status, attention=None))
+    return running.after("capability.became_ready") if state.attention else running
+
+
+# How jobs end.
+
+
+def _suspended(terms: Terms, state: State, event: events.ExecutorSuspended) -> Step:
+    """The attempt keeps its work and its session, and later goes on from there."""
+    state = state.but(deferrals=0).with_last(
+        work=event.work,
+        start_tree=event.work.tree,
+        resumes=event.session,
+        suspended=True,
+        asked=event.asked,
+    )
+    if event.asked is None:
+        return Step(state)
+    return _over_budget(terms, state) or ask_permission(terms, state, event.asked)
+
+
+def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> Step:
+    resumed = state.attempts[-1].resumes
+    state = state.with_usage(0, event.seconds).with_last(
+        work=event.work, session=event.session, model=event.model, warnings=event.warnings
+    )
+    if isinstance(event, events.ExecutorFailed):
+        state = state.with_last(status="FAILED", failure=event.failure)
+        if event.failure.cause is Cause.SESSION_LOST:
+            return _enter(terms, state.with_last(session=None), Stage.DECIDE).after("session.lost")
+        following = _cut_off(terms, state, Stage.DECIDE) or _enter(terms, state, Stage.DECIDE)
+    else:
+        assert isinstance(event, events.ExecutorCompleted)
+        state = state.with_last(status="COMPLETED", claim=event.claim)
+        following = _enter(terms, state, Stage.VERIFY).after("result.created")
+    if event.session is None:
+        return following
+    return following.after("session.resumed" if resumed else "session.created")
+
+
+def _due_for_review(terms: Terms, state: State) -> bool:
+    return guards.needs_review(terms, state) and guards.unacceptable(state) is None
+
+
+def _reviewed(terms: Terms, state: State, review: Review) -> Step:
+    """Serious findings go back to the agent. A review that proves nothing goes to a person."""
+    if not review.blocking:
+        if review.doubt:
+            return ask(terms, state, Concern.FAILURE, f"The review is no approval. {review.doubt}")
+        return _enter(terms, state, Stage.DECIDE)
+    state = state.but(stage=Stage.DECIDE)
+    rounds = sum(bool(attempt.review and attempt.review.blocking) for attempt in state.attempts)
+    if rounds >= terms.max_reviews:
+        message = f"The reviewer still objects after {rounds} rounds: {review.blocking[0].claim}"
+        return ask(terms, state, Concern.DECISION, message)
+    return _dispatch(terms, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
+
+
+def _decided(terms: Terms, state: State, event: events.DecisionMade) -> Step:
+    decision = event.decision
+    problem = guards.objection(terms, state, decision) if decision else event.problem
+    if decision and not problem:
+        return _act(
+            terms, state.but(reply=None, news=None, rejection=None), decision, event.decider
+        )
+    if state.rejection is None:
+        following = _enter(terms, state.but(rejection=problem), Stage.DECIDE)
+    else:
+        message = f"The decider's answer was rejected twice: {problem}."
+        following = ask(terms, state.but(rejection=None), Concern.DECISION, message)
+    return following.after("decision.rejected", problem=problem)
+
+
+def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
+    reason = decision.reason
+    match decision.decision:
+        case Action.DISPATCH | Action.FOLLOW_UP | Action.RETRY:
+            if _executor(terms, state, decision.decision) == GRAPH:
+                return _ask_about_nodes(terms, state, f"The merged work is not enough. {reason}")
+            narrowing, executor = decision.delegated_scope, decision.executor
+            return _dispatch(terms, state, decision.decision, reason, narrowing, executor)
+        case Action.COMPLETE:
+            return _end(
+                terms,
+                state,
+                Status.COMPLETED,
+                reason,
+                accepted_by=decider,
+                rulings=decision.rulings,
+            )
+        case Action.FAIL:
+            return _end(terms, state, Status.FAILED, reason)
+        case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if terms.handoff and state.is_blocked:
+            return _end(terms, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
+        case Action.ASK_HUMAN:
+            return ask(terms, state, Concern.DECISION, reason)
+        case Action.REQUEST_APPROVAL:
+            assert decision.required_authorization
+            return ask_approval(terms, state, decision.required_authorization, reason)
+        case Action.WAIT | Action.PAUSE:
+            return pause(state).after("workflow.paused", by=decider, text=reason)
+
+
+def _deferred(terms: Terms, state: State, reason: str, seconds: float) -> Step:
+    if held := _cut_off(terms, state):
+        return held
+    if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
+        state = state.but(decisions=max(0, state.decisions - 1))
+    if state.deferrals >= len(RETRY_DELAYS):
+        return ask(
+            terms, state, Concern.FAILURE, f"{reason} Relay tried {state.deferrals + 1} times."
+        )
+    delay = max(RETRY_DELAYS[state.deferrals], min(seconds, LONGEST_DELAY))
+    state = _queued(state.but(deferrals=state.deferrals + 1))
+    waiting = Step(state, job=state.stage, delay=delay).after("job.scheduled", seconds=delay)
+    return _over_budget(terms, state) or waiting
+
+
+def _lost(terms: Terms, state: State) -> Step:
+    """The job is back in its queue. It touched only a copy, so it may simply run again."""
+    state = state.but(losses=state.losses + 1)
+    if state.losses >= MAX_LOSSES:
+        message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
+        return _over_budget(terms, state) or ask(terms, state, Concern.RECOVERY, message)
+    return _requeued(terms, state)
+
+
+def _requeued(terms: Terms, state: State) -> Step:
+    return _cut_off(terms, state) or _over_budget(terms, state) or Step(_queued(state))
+
+
+def _queued(state: State) -> State:
+    if state.stage is not Stage.ATTEMPT or state.attention:
+        return state
+    return at_rest(state).but(status=Status.WAITING_FOR_EXECUTOR)
+
+
+def _cut_off(terms: Terms, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
+    """An attempt has ended without a claim. If it could act beyond its copy, a person looks."""
+    risky = state.flags(terms) & UNREPEATABLE_FLAGS
+    if state.stage is not Stage.ATTEMPT or not risky or state.executor(terms) == GRAPH:
+        return None
+    message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
+    return ask(terms, state.but(stage=then), Concern.RECOVERY, message)
+
+
+# How workflows end.
+
+
+def _end(terms: Terms, state: State, status: Status, reason: str, **acceptance: Any) -> Step:
+    """Settle the outcome. The workflow is over only once the workspace has what it is owed."""
+    state = state.but(ending=Ending(status=status, reason=reason, **acceptance))
+    has_work = status is Status.COMPLETED and state.work is not None
+    if terms.result_path or (has_work and terms.delivery != "patch"):
+        return _enter(terms, state, Stage.DELIVER)
+    return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+
+
+def _finish(state: State) -> Step:
+    assert state.ending
+    status, reason = state.ending.status, state.ending.reason
+    if state.last and state.last.status in ("QUEUED", "RUNNING"):
+        state = state.with_last(status="CANCELLED")
+    final = Step(state.but(status=status, attention=None, delivering=False), halt=True)
+    return (
+        final
+        if status is Status.CANCELLED
+        else final.after(f"workflow.{status.lower()}", reason=reason)
+    )
+
+
+# What people do.
+
+
+def _requested(terms: Terms, state: State, request: events.Request) -> Step:
+    if state.status.final:
+        raise Refused(f"{terms.run_id} is already {state.status}.")
+    if state.delivering:
+        raise Refused(f"{terms.run_id} is being delivered, which cannot stop halfway.")
+    match request:
+        case events.Cancelled():
+            reason = request.text or f"Cancelled by {request.by}."
+            return _finish(state.but(ending=Ending(status=Status.CANCELLED, reason=reason)))
+        case events.Paused():
+            return pause(state)
+        case events.Resumed() if state.status.working:
+            raise Refused(f"{terms.run_id} is {state.status}, so there is nothing to resume.")
+        case events.Resumed() if state.attention and state.attention.is_approval:
+            raise Refused(f"{terms.run_id} waits for an approval. Use `relay approval grant`.")
+        case events.Resumed():
+            return _enter(terms, state, state.stage)
+    assert isinstance(request, events.Answer)
+    if state.attention is None or state.attention.attention_id != request.attention_id:
+        raise Refused(f"{request.attention_id} is no longer open.")
+    flag = state.attention.required_authorization
+    if not state.attention.is_approval:
+        if not isinstance(request, events.HumanReplied):
+            raise Refused(f"{request.attention_id} is no approval. Use `relay human reply`.")
+        return _replied(terms, state, request)
+    if isinstance(request, events.ApprovalGranted):
+        return _enter(terms, state.with_grant(flag), state.stage)
+    if isinstance(request, events.ApprovalDenied):
+        denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
+        return _end(terms, state, Status.FAILED, denied.strip())
+    raise Refused(f"{request.attention_id} is an approval. Use `relay approval grant` or `deny`.")
+
+
+def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
+    word = reply.word
+    if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
+        if word in REJECT:
+            ending = Ending(status=Status.FAILED, reason=f"Delivery was given up by {reply.by}.")
+            return _finish(state.but(ending=ending))
+        has_work = state.ending.status is Status.COMPLETED and state.work
+        return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+    if word in REJECT:
+        return _end(terms, state, Status.FAILED, f"Rejected by {reply.by}.")
+    if word in ACCEPT:
+        if problem := guards.unacceptable(state):
+            raise Refused(
+                f"The work cannot be accepted: {problem}. Reply with instructions instead."
+            )
+        return _end(
+            terms, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by
+        )
+    if state.stage in (Stage.ATTEMPT, Stage.DELIVER):
+        if word != "retry":
+            raise Refused(
+                f"No one can take instructions now. Use `relay workflow resume {terms.run_id}`."
+            )
+        return _enter(terms, state, state.stage)
+    state = state.but(
+        extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(terms)),
+        extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(terms)),
+    )
+    if spent := budget.against_attempt(terms, state):
+        raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
+    switches = {f"retry {how}{agent}": agent for agent in AGENTS for how in ("", "with ")}
+    if word in switches and terms.executor not in AGENTS:
+        raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
+    if (word == "retry" or word in switches) and terms.gap:
+        return _dispatch(terms, state, Action.RETRY, executor=switches.get(word))
+    runs_nodes = _executor(terms, state, Action.FOLLOW_UP) == GRAPH
+    if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
+        return _dispatch(terms, state, Action.FOLLOW_UP, reply.text)
+    return _enter(terms, state.but(reply=reply.text), Stage.DECIDE)

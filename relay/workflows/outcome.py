@@ -1,0 +1,182 @@
+"""What a workflow has to show: its result, its Result Contract and its receipt."""
+
+from relay.contracts.receipt import CheckEntry, NodeEntry, Receipt, ReviewEntry, digest_of
+from relay.contracts.result import (
+    ArtifactEntry,
+    Claim,
+    Dropped,
+    Evidence,
+    Flagged,
+    Outcome,
+    ResultContract,
+    Timeline,
+    Verdict,
+    Verification,
+    Work,
+)
+from relay.contracts.review import Review
+from relay.contracts.terms import Terms
+from relay.contracts.values import Value, tail
+from relay.workflows.rules import graph
+from relay.workflows.state import State, Status
+
+NOTHING = Work(tree="", patch="")
+
+
+class Result(Value):
+    status: Verdict
+    summary: str
+    claim: Claim | None
+    changed_files: tuple[str, ...]
+    dropped_files: tuple[str, ...]
+    dropped: tuple[Dropped, ...]
+    flagged_files: tuple[Flagged, ...]
+    tests: tuple[Outcome, ...]
+    review: Review | None
+
+
+def result(terms: Terms, state: State) -> Result:
+    work = state.work or NOTHING
+    return Result(
+        status=_verdict(terms, state),
+        summary=_summary(state),
+        claim=state.last.claim if state.last else None,
+        changed_files=work.changed,
+        dropped_files=tuple(entry.path for entry in work.dropped),
+        dropped=work.dropped,
+        flagged_files=work.flagged,
+        tests=_tests(terms, state),
+        review=_review(state),
+    )
+
+
+def result_contract(terms: Terms, state: State, timeline: Timeline) -> ResultContract:
+    assert terms.result_path
+    assert state.ending
+    found = result(terms, state)
+    completed = state.ending.status is Status.COMPLETED
+    work = state.work or NOTHING
+    files = [ArtifactEntry(path=path, kind="change") for path in work.changed if completed]
+    stored = [(work.patch, "patch")] if work.changed else []
+    verification = _verification(state)
+    stored += [
+        (check.output, "check_output") for check in (verification.checks if verification else ())
+    ]
+    evidence = [Evidence(kind="workflow", summary="`relay verify` checks it", ref=terms.run_id)]
+    if found.claim:
+        evidence.append(
+            Evidence(kind="claim", summary=f"{found.claim.status}: {found.claim.summary}")
+        )
+    evidence += [Evidence(kind="dropped", summary=e.reason, ref=e.path) for e in work.dropped]
+    evidence += [Evidence(kind="flagged", summary=e.reason, ref=e.path) for e in work.flagged]
+    evidence += [
+        Evidence(
+            kind="acceptance", summary=f"{terms.criteria[r.criterion - 1]} {r.evidence}".strip()
+        )
+        for r in state.ending.rulings
+        if 1 <= r.criterion <= len(terms.criteria)
+    ]
+    blockers = found.claim.blockers if found.claim else ()
+    return ResultContract(
+        task_id=terms.task_id,
+        status=found.status,
+        summary=found.summary,
+        result_path=terms.result_path,
+        timeline=timeline,
+        tests=found.tests,
+        blockers=() if completed else blockers or (state.ending.reason,),
+        artifacts=(
+            *files,
+            *(ArtifactEntry(artifact_ref=r, kind=kind, sha256=digest_of(r)) for r, kind in stored),
+        ),
+        evidence=tuple(evidence),
+    )
+
+
+def receipt(terms: Terms, state: State) -> Receipt:
+    work, verification, review = state.work, _verification(state), _review(state)
+    ran = next((attempt for attempt in reversed(state.attempts) if attempt.runner), None)
+    return Receipt(
+        run_id=terms.run_id,
+        task_id=terms.task_id,
+        state=state.status,
+        status=_verdict(terms, state),
+        contract_sha256=digest_of(terms.contract),
+        base_tree=terms.origin.tree,
+        verified_tree=verification.tree if verification else None,
+        delivered_tree=work.tree if work and state.delivered else None,
+        patch_sha256=digest_of(work.patch) if work else None,
+        checks=tuple(
+            CheckEntry(
+                command=check.command,
+                status=check.status,
+                exit_code=check.exit_code,
+                output_sha256=digest_of(check.output),
+            )
+            for check in (verification.checks if verification else ())
+        ),
+        flagged_files=work.flagged if work else (),
+        executor=ran.executor if ran else None,
+        executor_version=ran.executor_version if ran else None,
+        model=ran.model if ran else None,
+        runner=ran.runner if ran else None,
+        sandbox=ran.sandbox if ran else None,
+        access=ran.access if ran else None,
+        checks_sandbox=verification.sandbox if verification else None,
+        review=ReviewEntry(
+            run_id=review.run_id,
+            transport=review.transport,
+            passed=not (review.blocking or review.doubt),
+        )
+        if review
+        else None,
+        nodes=tuple(NodeEntry(**dict(run)) for run in graph.runs(state).values()),
+        decider=terms.decider,
+        accepted_by=state.ending.accepted_by if state.ending else None,
+        delivery=state.delivered.mode if state.delivered else None,
+        commit=state.delivered.commit if state.delivered else None,
+        attempts=len(state.attempts),
+        tokens=state.tokens,
+    )
+
+
+def _verification(state: State) -> Verification | None:
+    """Relay's findings on the newest work, if it was checked."""
+    return next((a.verification for a in reversed(state.attempts) if a.work), None)
+
+
+def _review(state: State) -> Review | None:
+    return next((attempt.review for attempt in reversed(state.attempts) if attempt.work), None)
+
+
+def _verdict(terms: Terms, state: State) -> Verdict:
+    verification, last = _verification(state), state.last
+    found = verification.status if verification else Verdict.NOT_RUN
+    ended = state.ending.status if state.ending else None
+    if ended is Status.COMPLETED:
+        return found if terms.gap or terms.checks else Verdict.PASS
+    if state.is_blocked:
+        return Verdict.BLOCKED
+    claimed_failure = last and last.claim and last.claim.status is Verdict.FAIL
+    if ended is Status.FAILED or claimed_failure or (last and last.failure):
+        return Verdict.FAIL
+    return Verdict.PARTIAL if found is Verdict.PASS else found  # checked, but not accepted
+
+
+def _summary(state: State) -> str:
+    if state.attention:
+        return state.attention.message
+    return state.ending.reason if state.ending else f"The workflow is {state.status}."
+
+
+def _tests(terms: Terms, state: State) -> tuple[Outcome, ...]:
+    if (verification := _verification(state)) is None:
+        return tuple(Outcome(name=command, status=Verdict.NOT_RUN) for command in terms.checks)
+    return tuple(
+        Outcome(
+            name=check.command,
+            status=check.status,
+            evidence=f"{check.ending}\n{tail(check.tail, 1000)}".strip(),
+        )
+        for check in verification.checks
+    )

@@ -1,0 +1,90 @@
+"""A graph's attempt: which nodes may start, from what, and when it is over.
+
+Each node is a workflow of its own. Once their work is merged, the attempt goes on as any other.
+"""
+
+from relay.contracts.terms import GRAPH, Node, Terms
+from relay.contracts.values import clip, listing
+from relay.workflows.state import Cause, Failure, NodeRun, State, Status
+
+
+def runs(state: State) -> dict[str, NodeRun]:
+    """Those of the newest attempt that ran the nodes."""
+    found = next((a.nodes for a in reversed(state.attempts) if a.executor == GRAPH), ())
+    return {run.node_id: run for run in found}
+
+
+def recorded(state: State, run: NodeRun) -> State:
+    return state.with_last(nodes=tuple((runs(state) | {run.node_id: run}).values()))
+
+
+def ancestors(terms: Terms, state: State) -> dict[str, list[str]]:
+    """For each node, those whose work it starts from, in the order in which that is merged."""
+    order = [node.node_id for node in terms.nodes]
+    if _is_serial(state):
+        return {name: order[:at] for at, name in enumerate(order)}
+    found: dict[str, list[str]] = {}
+    for node in terms.nodes:
+        above = {name for parent in node.depends_on for name in (parent, *found[parent])}
+        found[node.node_id] = [name for name in order if name in above]
+    return found
+
+
+def ready(terms: Terms, state: State) -> list[Node]:
+    started, above = runs(state), ancestors(terms, state)
+    passed = {name for name, run in started.items() if run.status is Status.COMPLETED}
+    return [n for n in terms.nodes if n.node_id not in started and passed >= {*above[n.node_id]}]
+
+
+def earlier_pass(state: State, node_id: str, start_tree: str) -> NodeRun | None:
+    """A node that passed is not run again on the same files."""
+    wanted = (node_id, start_tree, Status.COMPLETED)
+    earlier = (run for attempt in state.attempts for run in attempt.nodes)
+    return next((r for r in earlier if (r.node_id, r.start_tree, r.status) == wanted), None)
+
+
+def allowance(terms: Terms, state: State, node: Node) -> tuple[int | None, float | None]:
+    """The node's tokens and seconds. Those that start together share the tokens that are left."""
+    own, tokens, seconds = node.policy, node.policy.max_tokens, node.policy.max_seconds
+    if terms.max_tokens:
+        lent = sum(run.max_tokens or 0 for run in runs(state).values() if not run.status.final)
+        share = int(state.tokens_left(terms) - lent) // len(ready(terms, state))
+        tokens = max(1, min(share, own.max_tokens or share))
+    if terms.max_seconds:
+        seconds = max(1, min(state.seconds_left(terms), own.max_seconds or terms.max_seconds))
+    return tokens, seconds
+
+
+def failure(terms: Terms, state: State) -> Failure | None:
+    """Why the graph cannot be finished, once no node is running or ready."""
+    started = runs(state)
+    if not (failed := [run for run in started.values() if run.status is not Status.COMPLETED]):
+        return None
+    lines = [
+        f"The node {run.node_id} ({run.run_id}) is {run.status}: {clip(run.summary, 300)}"
+        if run.run_id
+        else f"The node {run.node_id} cannot start. {run.summary}"
+        for run in failed[:10]
+    ]
+    if blocked := [node.node_id for node in terms.nodes if node.node_id not in started]:
+        lines.append(f"That blocks {listing(blocked, 10)}.")
+    cause = Cause.NODE_FAILED if all(run.run_id for run in failed) else Cause.CONFLICT
+    return Failure(cause=cause, message="\n".join(lines))
+
+
+def what_a_retry_does(state: State) -> str:
+    if any(_clashed(state, number) for number in range(len(state.attempts))):
+        return "`retry` runs the nodes one after another, each on the work of those before it."
+    return "`retry` runs the nodes that have not passed."
+
+
+def _is_serial(state: State) -> bool:
+    """Branches that have clashed once would do so again."""
+    return any(_clashed(state, number) for number in range(len(state.attempts) - 1))
+
+
+def _clashed(state: State, number: int) -> bool:
+    """The nodes' changes conflict, or they merged and were still not enough."""
+    attempt = state.attempts[number]
+    conflict = attempt.failure and attempt.failure.cause is Cause.CONFLICT
+    return attempt.executor == GRAPH and bool(conflict or attempt.work)

@@ -1,0 +1,64 @@
+"""A step of a workflow, and the steps that bring it to rest."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from relay.contracts.authorization import SECURITY_FLAGS, Flag
+from relay.contracts.operations import Permission
+from relay.contracts.terms import Terms
+from relay.workflows.events import Note
+from relay.workflows.rules import advice
+from relay.workflows.state import Attention, Concern, Stage, State, Status
+
+
+@dataclass(frozen=True)
+class Step:
+    """The next state, and what follows from it. A new job or `halt` ends the present job."""
+
+    state: State
+    job: Stage | None = None
+    delay: float = 0
+    halt: bool = False
+    notes: tuple[Note, ...] = ()
+
+    def after(self, type: str, **payload: Any) -> "Step":
+        return replace(self, notes=(Note(type=type, payload=payload), *self.notes))
+
+
+def ask(terms: Terms, state: State, concern: Concern, message: str, **subject: Any) -> Step:
+    count = state.attention_count + 1
+    attention = Attention(
+        attention_id=f"ATT-{terms.run_id.removeprefix('W-')}-{count}",
+        type=concern,
+        message=message,
+        **subject,
+    )
+    attention = attention.but(next_steps=advice.next_steps(terms, state, attention))
+    status = Status.WAITING_FOR_APPROVAL if attention.is_approval else Status.WAITING_FOR_HUMAN
+    if concern is Concern.CAPABILITY:
+        status = Status.WAITING_FOR_CAPABILITY
+    state = at_rest(state).but(status=status, attention=attention, attention_count=count)
+    note = "approval.requested" if attention.is_approval else "human.input_required"
+    return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))
+
+
+def ask_approval(terms: Terms, state: State, flag: Flag | None, message: str) -> Step:
+    concern = Concern.SECURITY if flag is None or flag in SECURITY_FLAGS else Concern.APPROVAL
+    return ask(terms, state, concern, message, required_authorization=flag)
+
+
+def ask_permission(terms: Terms, state: State, asked: Permission) -> Step:
+    need = f"needs `{asked.flag}`" if asked.flag else "wants what Relay does not recognise"
+    reason = f"\nIts reason: {asked.reason}" if asked.reason else ""
+    return ask_approval(terms, state, asked.flag, f"The agent {need}: {asked.operation}{reason}")
+
+
+def pause(state: State) -> Step:
+    return Step(at_rest(state).but(status=Status.PAUSED, attention=None), halt=True)
+
+
+def at_rest(state: State) -> State:
+    """An attempt that is interrupted waits to run again, and is not spent."""
+    if state.last and state.last.status == "RUNNING":
+        state = state.with_last(status="QUEUED")
+    return state.but(delivering=False)

@@ -1,0 +1,67 @@
+"""Free text for a workflow. It may wake, resume or deny; only an operator's plain yes grants."""
+
+import hashlib
+import uuid
+
+from sqlalchemy import Connection
+
+from relay.base import limits
+from relay.base.errors import LimitExceeded, Refused
+from relay.contracts.wording import Meaning, meaning
+from relay.engine.steps import Engine
+from relay.store import events as log
+from relay.workflows import events
+from relay.workflows import store as workflow_store
+from relay.workflows.state import State, Status
+
+NEWS = {Meaning.CI_FAILED: events.CiFailed, Meaning.PR_UPDATED: events.PullRequestUpdated}
+
+
+def send(
+    engine: Engine, run_id: str, text: str, *, by: str, trusted: bool, key: str | None = None
+) -> Meaning:
+    if len(text) > limits.SIGNAL_CHARACTERS:
+        raise LimitExceeded(
+            f"The text is over {limits.SIGNAL_CHARACTERS:,} characters. Shorten it."
+        )
+    meant = meaning(text)
+    identity = f"signal:{hashlib.sha256(key.encode()).hexdigest() if key else uuid.uuid4().hex}"
+    with engine.transaction(run_id) as transaction:
+        state = workflow_store.load(transaction.connection, run_id).state
+        if meant is not Meaning.IGNORE and not log.seen(transaction.connection, run_id, identity):
+            _check_not_for_a_node(transaction.connection, meant, run_id, state)
+            event = _event(meant, run_id, state, text, by, trusted=trusted)
+            engine.advance(transaction, event, "person" if trusted else "signal", identity)
+    return meant
+
+
+def _check_not_for_a_node(
+    connection: Connection, meant: Meaning, run_id: str, state: State
+) -> None:
+    """Several nodes may be asking, so a yes to their graph is never unambiguous."""
+    node, its = workflow_store.waiting_on(connection, run_id, state)
+    if node != run_id and its.attention and meant not in (*NEWS, Meaning.RESUME):
+        steps = "".join(f"\n  {step}" for step in its.attention.next_steps)
+        raise Refused(f"{run_id} waits for its node {node}, so nothing was done. Use:{steps}")
+
+
+def _event(
+    meant: Meaning, run_id: str, state: State, text: str, by: str, *, trusted: bool
+) -> events.Event:
+    attention = state.attention
+    instead = "".join(f"\n  {step}" for step in attention.next_steps) if attention else ""
+    if meant in NEWS:
+        return NEWS[meant](text=text)
+    if meant is Meaning.UNKNOWN:
+        hint = instead or f"\n  relay watch {run_id}"
+        raise Refused(f"The text has no one plain meaning, so nothing was done. Use:{hint}")
+    if meant is Meaning.RESUME:
+        if not trusted and state.status is not Status.PAUSED:
+            raise Refused(f"{run_id} is {state.status}. Untrusted text resumes only a pause.")
+        return events.Resumed(by=by, text=text)
+    if not (attention and attention.is_approval):
+        raise Refused(f"{run_id} waits for no approval, so nothing was done.{instead}")
+    if meant is Meaning.GRANT and not trusted:
+        raise Refused(f"Untrusted text grants nothing. An operator can use:{instead}")
+    answer = events.ApprovalGranted if meant is Meaning.GRANT else events.ApprovalDenied
+    return answer(by=by, attention_id=attention.attention_id, text=text)

@@ -1,0 +1,195 @@
+"""Workflows, events and Attention as JSON documents, for people and programs. All are redacted."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+
+from relay.base.errors import NotFound
+from relay.contracts.terms import Terms
+from relay.contracts.values import clip, timestamp
+from relay.store import events
+from relay.store.redaction import Redactor
+from relay.store.tables import attention as attention_table
+from relay.store.tables import conversations, runs
+from relay.store.tables import workflows as workflows_table
+from relay.workflows import outcome
+from relay.workflows import store as workflow_store
+from relay.workflows.rules import graph
+from relay.workflows.state import Attempt, State
+
+Document = dict[str, Any]
+
+
+def overview(connection: Connection, limit: int) -> Document:
+    table = workflows_table.c
+    columns = (
+        table.run_id,
+        table.task_id,
+        table.title,
+        table.status,
+        table.created_at,
+        table.updated_at,
+    )
+    rows = connection.execute(select(*columns).order_by(table.created_at.desc()).limit(limit))
+    listed = [
+        {
+            "run_id": row.run_id,
+            "state": row.status,
+            "objective": row.title,
+            "task_id": row.task_id,
+            "created_at": timestamp(row.created_at),
+            "updated_at": timestamp(row.updated_at),
+        }
+        for row in rows
+    ]
+    waiting = select(func.count()).where(attention_table.c.resolved_at.is_(None))
+    return {
+        "workflows": listed,
+        "runs": _latest_runs(connection, limit),
+        "open_attention": connection.scalar(waiting),
+    }
+
+
+def _latest_runs(connection: Connection, limit: int) -> list[Document]:
+    query = select(
+        runs.c.id.label("run_id"),
+        runs.c.conversation_id,
+        runs.c.request["kind"].astext.label("kind"),
+        conversations.c.terms["transport"].astext.label("transport"),
+        runs.c.progress["status"].astext.label("status"),
+        runs.c.progress["outcome"]["report"]["verdict"].astext.label("verdict"),
+        runs.c.updated_at,
+    ).join(conversations, conversations.c.id == runs.c.conversation_id)
+    rows = connection.execute(query.order_by(runs.c.created_at.desc()).limit(limit)).mappings()
+    return [{**row, "updated_at": timestamp(row["updated_at"])} for row in rows]
+
+
+def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int) -> Document:
+    found = workflow_store.load(connection, run_id)
+    terms, state = found.terms, found.state
+    stated = {
+        "run_id": run_id,
+        "state": state.status,
+        "objective": terms.objective,
+        "task_id": terms.task_id,
+        "workspace": terms.origin.root,
+        "trigger": terms.trigger,
+        "graph_id": terms.graph_id,
+        "commit": terms.origin.commit,
+        "left_out": terms.origin.left_out,
+        "executor": state.executor(terms) if terms.gap else None,
+        "decider": terms.decider,
+        "delivery": terms.delivery,
+        "branch": terms.origin.branch,
+        "authorization": sorted(state.flags(terms)),
+        "tokens": state.tokens,
+        "seconds": round(state.seconds, 3),
+        "decisions": state.decisions,
+        "budget": {
+            "attempts": terms.max_attempts + state.extra_attempts,
+            "decisions": terms.max_decisions + state.extra_decisions,
+            "tokens": terms.max_tokens,
+            "seconds": terms.max_seconds,
+        },
+        "created_at": timestamp(found.created_at),
+        "updated_at": timestamp(found.updated_at),
+    }
+    rows = events.newest(connection, run_id, limit)
+    return {
+        "workflow": redactor.json(stated),
+        "attempts": [_attempt(attempt) for attempt in state.attempts],
+        "nodes": redactor.json(_nodes(connection, terms, state)),
+        "attention": attention(
+            connection, attention_table.c.run_id.in_([run_id, *state.open_nodes])
+        ),
+        "events": [event(row, terms.task_id) for row in rows],
+        "result": redactor.json(outcome.result(terms, state).model_dump(mode="json")),
+        "receipt": found.receipt,
+    }
+
+
+def _nodes(connection: Connection, terms: Terms, state: State) -> list[Document]:
+    """Of a graph. One that has not started is `PENDING`, or `BLOCKED` if it no longer will."""
+    runs, above, found = graph.runs(state), graph.ancestors(terms, state), dict[str, Document]()
+    for node in terms.nodes:
+        run, parents = (
+            runs.get(node.node_id),
+            [found[name]["state"] for name in above[node.node_id]],
+        )
+        if run is None:
+            hopeless = state.status.final or {*parents} & {"FAILED", "CANCELLED", "CONFLICT"}
+            status = "BLOCKED" if hopeless else "PENDING"
+        else:
+            status = (
+                workflow_store.position(connection, run.run_id)[0] if run.run_id else "CONFLICT"
+            )
+        found[node.node_id] = {
+            "node_id": node.node_id,
+            "objective": clip(node.policy.objective, 500),
+            "depends_on": node.depends_on,
+            "run_id": run and run.run_id,
+            "state": status,
+        }
+    return list(found.values())
+
+
+def event(row: Row[Any], task_id: str | None) -> Document:
+    return {
+        "event_id": f"E-{row.owner.removeprefix('W-')}-{row.cursor}",
+        "cursor": str(row.cursor),
+        "workflow_run_id": row.owner,
+        "task_id": task_id,
+        "attempt_id": row.attempt_id,
+        "source": row.source,
+        "type": row.type,
+        "timestamp": timestamp(row.created_at),
+        "payload": row.payload,
+        "idempotency_key": row.idempotency_key,
+        "lane": row.lane,
+        "session_id": row.session_id,
+        "generation": row.generation,
+    }
+
+
+def open_attention(connection: Connection) -> list[Document]:
+    return attention(connection, attention_table.c.resolved_at.is_(None))
+
+
+def one_attention(connection: Connection, attention_id: str) -> Document:
+    for found in attention(connection, attention_table.c.attention_id == attention_id):
+        return found
+    raise NotFound(
+        f"There is no Attention {attention_id}. `relay runtime attention` lists the open ones."
+    )
+
+
+def attention(connection: Connection, condition: ColumnElement[bool]) -> list[Document]:
+    query = select(attention_table).where(condition).order_by(attention_table.c.created_at)
+    return [
+        {
+            "attention_id": row.attention_id,
+            "workflow_run_id": row.run_id,
+            "type": row.type,
+            "message": row.message,
+            "status": "RESOLVED" if row.resolved_at else "OPEN",
+            "required_authorization": row.required_authorization,
+            "answer": row.answer,
+            "answered_by": row.answered_by,
+            "created_at": timestamp(row.created_at),
+            "next": [] if row.resolved_at else row.next_steps,
+        }
+        for row in connection.execute(query)
+    ]
+
+
+def _attempt(attempt: Attempt) -> Document:
+    session = attempt.session or attempt.resumes
+    shown = {
+        *("attempt_id", "number", "status", "executor_version", "model", "runner", "sandbox"),
+        *("executor", "access", "tokens", "seconds", "warnings", "claim", "failure"),
+    }
+    return {
+        **attempt.model_dump(mode="json", include=shown),
+        "session_id": session.id if session else None,
+        "verified": attempt.verification.status if attempt.verification else None,
+    }
