@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from relay.contracts.conversation import Transport
     from relay.contracts.terms import Options
     from relay.reviews.asking import Ask
-    from relay.reviews.runs import Run
+    from relay.reviews.views import Run
 
 __version__ = "0.1.0"
 __all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workflow"]
@@ -20,7 +20,7 @@ _MODULES = {
     "Ask": "reviews.asking",
     "Client": "client",
     "Options": "contracts.terms",
-    "Run": "reviews.runs",
+    "Run": "reviews.views",
     "Transport": "contracts.conversation",
     "Workflow": "client",
 }

@@ -16,26 +16,30 @@ from relay.base import limits
 from relay.base.errors import Conflict, LimitExceeded, Refused, Unavailable
 from relay.base.files import printable
 from relay.base.settings import Settings
+from relay.contracts.attention import Attention
 from relay.contracts.config import Config
+from relay.contracts.events import Answer, HumanReplied, Request
 from relay.contracts.terms import Options
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
 from relay.engine import outbox, routing, runners, subjects
 from relay.engine.steps import Engine
 from relay.engine.subjects import WorkflowSubject
+from relay.engine.views import Document, event, one_attention, open_attention
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
 from relay.reviews import store as review_store
+from relay.reviews.audit import audit_run
 from relay.store import artifacts
 from relay.store import events as log
+from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_errand
 from relay.workflows import audit, events, outcome, signals, views
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workflows.outcome import Result
-from relay.workflows.state import Attention, Stage, Status
-from relay.workflows.views import Document
+from relay.workflows.state import Stage, Status
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import store_of
 from relay.workspace.merge import with_edits
@@ -141,7 +145,7 @@ class Client:
                 "database": self.database.name,
                 "home": str(self.settings.home.path),
                 **views.overview(connection, limit),
-                "attention": views.open_attention(connection),
+                "attention": open_attention(connection),
                 "runners": [m.document() for m in fleet if m.state is not runners.Health.GONE],
             }
 
@@ -156,7 +160,7 @@ class Client:
             subject = subjects.load(connection, run_id)
             task_id = subject.terms.task_id if isinstance(subject, WorkflowSubject) else None
             rows = log.newest(connection, run_id, limit, control_only=control_only)
-        return [views.event(row, task_id) for row in rows]
+        return [event(row, task_id) for row in rows]
 
     def artifact(self, reference: str) -> bytes:
         with self.database.begin() as connection:
@@ -166,8 +170,8 @@ class Client:
         work = self._load(run_id).state.work
         return self.artifact(work.patch) if work else b""
 
-    def verify(self, run_id: str, receipt: Mapping[str, Any] | None = None) -> audit.Audit:
-        check = audit.audit_run if run_id.startswith("run_") else audit.audit
+    def verify(self, run_id: str, receipt: Mapping[str, Any] | None = None) -> Audit:
+        check = audit_run if run_id.startswith("run_") else audit.audit
         return check(self.database, self.settings.home.machine_id, run_id, receipt)
 
     def timeline(
@@ -185,7 +189,7 @@ class Client:
                     rows = log.after(connection, run_id, cursor, PAGE)
                     page = [
                         {
-                            **views.event(row, task_id),
+                            **event(row, task_id),
                             "payload": log.whole_payload(connection, row.payload),
                         }
                         for row in rows
@@ -221,17 +225,15 @@ class Client:
     def resume(self, run_id: str, reason: str = "", key: str | None = None) -> int | None:
         return self._request(run_id, events.Resumed(by=_user(), text=reason), key)
 
-    def answer(
-        self, kind: type[events.Answer], attention_id: str, text: str, key: str | None
-    ) -> Document:
+    def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
         """Giving the same answer twice changes nothing."""
         with self.database.begin() as connection:
-            run_id = views.one_attention(connection, attention_id)["workflow_run_id"]
+            run_id = one_attention(connection, attention_id)["workflow_run_id"]
         answer = kind(by=_user(), attention_id=attention_id, text=text)
-        said = text if kind is events.HumanReplied else ""  # a reason makes no other answer
+        said = text if kind is HumanReplied else ""  # a reason makes no other answer
         self._request(run_id, answer, f"{attention_id} {key or said}")
         with self.database.begin() as connection:
-            return views.one_attention(connection, attention_id)
+            return one_attention(connection, attention_id)
 
     def signal(
         self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
@@ -282,7 +284,7 @@ class Client:
         if state.stage is not Stage.DELIVER or state.status.final:
             return
         if state.attention and not as_verified:
-            self.answer(events.HumanReplied, state.attention.attention_id, "accept", None)
+            self.answer(HumanReplied, state.attention.attention_id, "accept", None)
         elif not state.status.working:
             self.resume(run_id)
         if found.terms.origin.is_on(self.settings.home.machine_id):
@@ -292,7 +294,7 @@ class Client:
         with self.database.begin() as connection:
             return workflow_store.load(connection, run_id)
 
-    def _request(self, run_id: str, request: events.Request, key: str | None) -> int | None:
+    def _request(self, run_id: str, request: Request, key: str | None) -> int | None:
         if len(request.text.encode()) > limits.REPLY:
             raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
         if not is_errand(run_id):
@@ -300,7 +302,7 @@ class Client:
             self.hand_over_secrets(terms.origin.root, terms.config)
         return self.engine.request(run_id, request, key)
 
-    def _stop(self, run_id: str, request: events.Request, key: str | None) -> None:
+    def _stop(self, run_id: str, request: Request, key: str | None) -> None:
         """Return once whoever held the job has let go, by when its agent is gone."""
         with self.database.begin() as connection:
             nodes = (

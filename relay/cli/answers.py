@@ -5,6 +5,7 @@ import click
 from relay.cli import terminal
 from relay.cli.common import Call, text_argument, with_call
 from relay.client import Client
+from relay.contracts.events import Answer, HumanReplied
 from relay.triggers.machine import is_errand
 from relay.workflows import events
 from relay.workflows.state import Status
@@ -28,7 +29,7 @@ def reply(call: Call, attention_id: str, text: str, key: str | None) -> None:
     """Reply to an Attention."""
     if not text.strip():
         raise click.UsageError("--text is blank. Write accept, reject, retry, or what to do next.")
-    _answer(call, events.HumanReplied, attention_id, text, key)
+    _answer(call, HumanReplied, attention_id, text, key)
 
 
 @approval.command()
@@ -104,9 +105,7 @@ def signal(call: Call, run_id: str, text: str, untrusted: bool, key: str | None)
         _report(call, client, run_id, meaning=meant)
 
 
-def _answer(
-    call: Call, kind: type[events.Answer], attention_id: str, text: str, key: str | None
-) -> None:
+def _answer(call: Call, kind: type[Answer], attention_id: str, text: str, key: str | None) -> None:
     with call.connect() as client:
         attention = client.answer(kind, attention_id, text, key)
         if is_errand(owner := attention["workflow_run_id"]):

@@ -12,9 +12,9 @@ from relay.cli.common import Call, with_call
 from relay.cli.timeline import Timeline
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.terms import Options
+from relay.engine.views import Document
 from relay.workflows.intake import submission
 from relay.workflows.state import Status
-from relay.workflows.views import Document
 from relay.workspace import detect
 
 TEMPLATE = """\

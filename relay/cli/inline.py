@@ -9,11 +9,12 @@ import click
 from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.client import Client
+from relay.contracts.attention import Concern
+from relay.contracts.events import Answer
+from relay.engine.views import Document
 from relay.workflows import events
-from relay.workflows.state import Concern
-from relay.workflows.views import Document
 
-ANSWERS: dict[str, type[events.Answer]] = {
+ANSWERS: dict[str, type[Answer]] = {
     **dict.fromkeys(("y", "yes", "g", "grant"), events.ApprovalGranted),
     **dict.fromkeys(("n", "no", "d", "deny"), events.ApprovalDenied),
 }

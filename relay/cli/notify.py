@@ -12,11 +12,11 @@ from relay.cli.common import Call, with_call
 from relay.contracts.channel import Channel, Notice, Occasion
 from relay.contracts.values import timestamp
 from relay.engine import routing
+from relay.engine.views import Document
 from relay.store import registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import channels, notice
 from relay.triggers.machine import Recovered
-from relay.workflows.views import Document
 
 notify = click.Group("notify", help="Be told of Attention and of finished workflows.")
 name_argument = click.argument("name", metavar="NAME")

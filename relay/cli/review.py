@@ -17,7 +17,7 @@ from relay.contracts.review import Report, Severity
 from relay.reviews import asking, diffs, formats, panel
 from relay.reviews.machine import RunStatus
 from relay.reviews.prompt import DEFAULT_QUESTION
-from relay.reviews.runs import Run
+from relay.reviews.views import Run
 
 Command = Callable[..., Any]
 TRANSPORTS = click.Choice([transport.value for transport in Transport])

@@ -5,14 +5,15 @@ import click
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.client import Client
+from relay.engine.views import Document
 from relay.store.registry import Entry, Kind
 from relay.triggers import service as trigger_service
-from relay.workflows.views import Document
+from relay.triggers import views as trigger_views
 
 
 def announce(call: Call, client: Client, entry: Entry, verb: str = "Added") -> None:
     with client.database.begin() as connection:
-        document = trigger_service.document(connection, entry)
+        document = trigger_views.document(connection, entry)
     following = f" It runs next at {_minute(at)}." if (at := document.get("next_run_at")) else ""
     call.reply({entry.kind: document}, f"{verb} the {entry.kind} {entry.name}.{following}")
 
@@ -22,7 +23,7 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     @with_call
     def list_(call: Call) -> None:
         with call.connect() as client, client.database.begin() as connection:
-            found = trigger_service.documents(connection, kind)
+            found = trigger_views.documents(connection, kind)
         if call.json or not found:
             call.reply({f"{kind}s": found}, f"No {kind}s. See `relay {kind} --help`.")
             return

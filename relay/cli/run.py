@@ -11,9 +11,9 @@ from relay.cli.options import task_argument, with_options
 from relay.cli.timeline import Timeline
 from relay.client import Client
 from relay.contracts.terms import Options
+from relay.engine.views import Document
 from relay.workflows.intake import submission
 from relay.workflows.state import Status
-from relay.workflows.views import Document
 
 
 @click.command()

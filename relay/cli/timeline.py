@@ -9,7 +9,7 @@ import click
 from relay.cli import terminal
 from relay.contracts.review import Review
 from relay.contracts.values import clip, listing
-from relay.workflows.views import Document
+from relay.engine.views import Document
 
 OUTPUT_LINES = 15
 INDENT = " " * 20

@@ -10,9 +10,9 @@ from relay.cli.common import Call, parse_flags, with_call
 from relay.contracts.config import Config, read_config
 from relay.contracts.remote import Remote, Workspace
 from relay.contracts.values import listing, timestamp
+from relay.engine.views import Document
 from relay.store import registry
 from relay.store.registry import Entry, Kind
-from relay.workflows.views import Document
 from relay.workspace import mirror
 
 

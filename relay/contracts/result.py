@@ -127,3 +127,21 @@ class ResultContract(Value):
     def run_id(self) -> str | None:
         """The workflow that published it, if one did."""
         return next((entry.ref for entry in self.evidence if entry.kind == "workflow"), None)
+
+
+class Cause(StrEnum):
+    """Why an attempt ended without a claim."""
+
+    ERROR = "error"
+    NO_RESULT = "no_result"
+    STALLED = "stalled"
+    TIMED_OUT = "timed_out"
+    SESSION_LOST = "session_lost"
+    TOO_LARGE = "too_large"
+    NODE_FAILED = "node_failed"
+    CONFLICT = "conflict"
+
+
+class Failure(Value):
+    cause: Cause
+    message: str

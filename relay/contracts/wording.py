@@ -90,3 +90,7 @@ def _opens_with_no(text: str) -> bool:
     reason = "".join(rest)
     takes_back = YES.search(NO.sub(" ", reason)) or GO_ON.search(reason)
     return bool(NO.fullmatch(COURTESY.sub("", first).strip())) and not takes_back
+
+
+ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
+REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}

@@ -2,9 +2,9 @@
 
 from sqlalchemy import Connection, func, insert, update
 
+from relay.contracts.attention import Attention
+from relay.contracts.events import Answer, Event
 from relay.store.tables import attention
-from relay.workflows.events import Answer, Event
-from relay.workflows.state import Attention
 
 
 def mirror(

@@ -9,14 +9,14 @@ from sqlalchemy import Connection
 
 from relay.base.errors import Fenced
 from relay.base.settings import Settings
+from relay.contracts.events import Event
 from relay.engine import outbox
 from relay.engine.outbox import Ticket
 from relay.engine.steps import Engine
-from relay.reviews import runs
 from relay.reviews import store as review_store
+from relay.reviews import views as review_views
 from relay.store import artifacts, owners
 from relay.store.database import DatabaseDown
-from relay.workflows.events import Event
 
 LONGEST_SLEEP = 3600
 
@@ -85,11 +85,11 @@ class Hold:
 
         return self.query(look_or_sleep)
 
-    def wait_for_run(self, run_id: str) -> runs.Run | None:
+    def wait_for_run(self, run_id: str) -> review_views.Run | None:
         """The run, if it has ended. Otherwise the job now sleeps until it does."""
 
-        def ended(connection: Connection) -> runs.Run | None:
-            shown = runs.show(connection, run_id, self.engine.redactor)
+        def ended(connection: Connection) -> review_views.Run | None:
+            shown = review_views.show(connection, run_id, self.engine.redactor)
             return shown if shown.status.final else None
 
         stored = self.query(lambda connection: review_store.load_run(connection, run_id))

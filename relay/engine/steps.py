@@ -12,12 +12,14 @@ from sqlalchemy import Connection
 from relay.base.errors import Fenced
 from relay.base.settings import Settings
 from relay.contracts.channel import NOTICE, Channel, News
+from relay.contracts.events import CONTROL, CapabilityMissing, Event, Progress, Request
 from relay.contracts.terms import Terms
 from relay.contracts.values import clip
 from relay.engine import outbox, routing, runners, subjects
 from relay.engine.doorbell import Doorbell
 from relay.engine.leases import Leases, connect
 from relay.engine.outbox import Ticket
+from relay.engine.retries import RETRY_DELAYS
 from relay.engine.subjects import Cascade, NewJob, Subject, WorkflowSubject
 from relay.store import artifacts, owners, registry
 from relay.store import events as log
@@ -27,7 +29,6 @@ from relay.triggers import store as trigger_store
 from relay.triggers.machine import ErrandTerms, Started, errand_id
 from relay.workflows import events
 from relay.workflows import store as workflow_store
-from relay.workflows.machine import RETRY_DELAYS
 from relay.workflows.state import State
 
 TITLE_LENGTH = 500
@@ -103,7 +104,7 @@ class Engine:
         return transaction
 
     def commission(
-        self, connection: Connection, terms: ErrandTerms, event: events.Event | None = None
+        self, connection: Connection, terms: ErrandTerms, event: Event | None = None
     ) -> Transaction:
         """Store an errand or its new terms, and start it or apply `event`. Ring once committed."""
         trigger_store.put(connection, terms)
@@ -111,7 +112,7 @@ class Engine:
         self.advance(transaction, event or Started(), "relay", uuid.uuid4().hex)
         return transaction
 
-    def request(self, owner: str, request: events.Request, key: str | None = None) -> int | None:
+    def request(self, owner: str, request: Request, key: str | None = None) -> int | None:
         """Apply what a person asks. Returns the id of the job that this starts, if any."""
         with self.transaction(owner) as transaction:
             self.advance(
@@ -119,7 +120,7 @@ class Engine:
             )
         return transaction.job_id
 
-    def report(self, ticket: Ticket, event: events.Event, key: str | None = None) -> None:
+    def report(self, ticket: Ticket, event: Event, key: str | None = None) -> None:
         """Apply what a job's holder reports. Raises Fenced, changing nothing, if it is stale."""
         identity = _key(ticket.job_id, ticket.generation, event.type, key or repr(event))
         with self.transaction(ticket.owner) as transaction:
@@ -131,9 +132,7 @@ class Engine:
                 raise
             self.advance(transaction, event, ticket.worker, identity, ticket.generation)
 
-    def trace(
-        self, ticket: Ticket, attempt_id: str, first: int, batch: Sequence[events.Progress]
-    ) -> None:
+    def trace(self, ticket: Ticket, attempt_id: str, first: int, batch: Sequence[Progress]) -> None:
         """Store progress, numbered from `first`. The machine never sees it."""
         entries = [
             log.Entry(
@@ -172,7 +171,7 @@ class Engine:
     def advance(
         self,
         transaction: Transaction,
-        event: events.Event,
+        event: Event,
         source: str,
         key: str,
         generation: int | None = None,
@@ -182,13 +181,11 @@ class Engine:
         payload = self.redactor.json(event.model_dump(mode="json"))
         entry = log.Entry(event.type, event.lane, source, key, payload, generation=generation)
         is_new = log.append(connection, subject.id, [subject.place(entry)])
-        if not is_new or event.lane != events.CONTROL:
+        if not is_new or event.lane != CONTROL:
             return
         effects = subject.step(connection, event.model_validate(payload), self.redactor)
         notes = [
-            log.Entry(
-                note.type, events.CONTROL, "relay", f"{key}:{n}", self.redactor.json(note.payload)
-            )
+            log.Entry(note.type, CONTROL, "relay", f"{key}:{n}", self.redactor.json(note.payload))
             for n, note in enumerate(effects.notes)
         ]
         if notes:
@@ -245,7 +242,7 @@ class Engine:
         transaction.job_id = outbox.put(connection, subject.id, job.kind, job.needs, job.delay)
         live = self.live_runners(connection) if routing.RUNNER in job.needs else []
         if not (queues := routing.queues(job.needs, live)) and watched:
-            missing = events.CapabilityMissing(reason=subject.explain(live))
+            missing = CapabilityMissing(reason=subject.explain(live))
             self.advance(transaction, missing, "relay", f"unmatched:{transaction.job_id}")
         elif not job.delay:
             # A runner that has just ended a job looks for the next one unasked.

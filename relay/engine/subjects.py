@@ -6,8 +6,10 @@ from typing import Protocol
 
 from sqlalchemy import Connection
 
+from relay.contracts.attention import Attention
 from relay.contracts.channel import NOTICE, News, Occasion
 from relay.contracts.conversation import ConversationTerms
+from relay.contracts.events import Event, Note, Request
 from relay.contracts.terms import Terms
 from relay.engine import attention, routing
 from relay.reviews import machine
@@ -19,8 +21,7 @@ from relay.triggers import store as trigger_store
 from relay.workflows import events, needs, outcome
 from relay.workflows import machine as workflow
 from relay.workflows import store as workflow_store
-from relay.workflows.events import Event, Note
-from relay.workflows.state import Attention, Stage, State, Status
+from relay.workflows.state import Stage, State, Status
 
 KINDS = (*Stage, machine.TURN, errand.ERRAND)
 ENDINGS: dict[Status, Occasion] = {
@@ -43,7 +44,7 @@ class Cascade:
 
     run_ids: Sequence[str]
     statuses: Sequence[Status]
-    request: events.Request
+    request: Request
 
 
 @dataclass(frozen=True)

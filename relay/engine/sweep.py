@@ -7,11 +7,11 @@ from contextlib import suppress
 from redis import RedisError
 
 from relay.base.errors import Fenced
+from relay.contracts import events
 from relay.engine import outbox, routing
 from relay.engine.doorbell import KEY_PREFIX
 from relay.engine.steps import Engine
 from relay.store.database import check_revision
-from relay.workflows import events
 
 MOST_RINGS = 1000
 RINGS_PER_SLOT = 16

@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 
 from relay.base import limits
+from relay.contracts.events import Progress
 from relay.engine.outbox import Ticket
 from relay.engine.steps import Engine
 from relay.store.database import DatabaseDown
 from relay.store.redaction import KEY_BEGINS, KEY_ENDS
-from relay.workflows.events import Progress
 
 INTERVAL = 0.2
 

@@ -9,11 +9,10 @@ from pydantic import ValidationError
 
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
-from relay.contracts.result import Claim
+from relay.contracts.result import Cause, Claim, Failure
 from relay.engine.routing import Offer
 from relay.sandbox.process import Stalled, TimedOut, Watchdog
 from relay.sandbox.spec import Room, Sandbox
-from relay.workflows.state import Cause, Failure
 
 LOCAL_CAPABILITIES = (
     *("local.shell", "local.test", "local.build", f"platform.{sys.platform}", "cancel"),

@@ -16,7 +16,7 @@ from relay.client import Client
 from relay.contracts.conversation import Kind, Transport
 from relay.mcp.calls import DeclaredRoots, Host, result
 from relay.reviews import asking, service
-from relay.reviews.runs import Run
+from relay.reviews.views import Run
 
 Milliseconds = Annotated[int, Field(gt=0)]
 READ_ONLY = ToolAnnotations(read_only_hint=True)

@@ -14,6 +14,7 @@ from relay.base.errors import RelayError, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.conversation import Transport
+from relay.contracts.result import Failure
 from relay.contracts.terms import AGENTS
 from relay.engine import leases, runners
 from relay.executors.base import Assignment
@@ -30,7 +31,6 @@ from relay.store.redaction import Redactor
 from relay.transports import registry
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import submission
-from relay.workflows.state import Failure
 from relay.workspace.git import repository
 
 OPTIONAL_TRANSPORTS = (Transport.CLAUDE, Transport.CHROME_BRIDGE, Transport.ORACLE_API)

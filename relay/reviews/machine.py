@@ -8,11 +8,11 @@ from enum import StrEnum
 from typing import Any
 
 from relay.base.errors import Refused
+from relay.contracts import events
 from relay.contracts.conversation import ConversationTerms, Mark, Thread
 from relay.contracts.review import Report
 from relay.contracts.values import Value
-from relay.workflows import events
-from relay.workflows.machine import MAX_LOSSES
+from relay.engine.retries import MAX_LOSSES
 
 TURN = "turn"
 RETRY_DELAYS = (1, 4, 15)

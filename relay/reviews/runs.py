@@ -3,7 +3,6 @@
 import hashlib
 import uuid
 from dataclasses import dataclass
-from datetime import datetime
 
 from sqlalchemy import Connection
 
@@ -12,22 +11,16 @@ from relay.contracts.conversation import (
     ConversationTerms,
     Kind,
     Manifest,
-    ManifestFile,
-    Record,
     Request,
-    Transport,
 )
-from relay.contracts.receipt import digest_of
-from relay.contracts.review import Report
-from relay.contracts.values import listing, timestamp
+from relay.contracts.values import listing
 from relay.engine import subjects
 from relay.engine.steps import Engine, Transaction
 from relay.reviews import prompt
 from relay.reviews import store as review_store
 from relay.reviews.attachments import Bundle
-from relay.reviews.machine import RunStatus, RunSubmitted
+from relay.reviews.machine import RunSubmitted
 from relay.store import artifacts, owners
-from relay.store.redaction import Redactor
 
 
 @dataclass(frozen=True)
@@ -55,69 +48,6 @@ class Parcel:
             machine=machine,
             base_urls=base_urls,
         ).but(**options)
-
-
-class RunReceipt(Record):
-    provider: Transport
-    model: str | None
-    transport_version: str | None
-    prompt_sha256: str
-    attachments: tuple[ManifestFile, ...]
-    result_sha256: str | None
-    started_at: str
-    completed_at: str | None
-    conversation_id: str
-    run_id: str
-    provider_conversation_id: str | None
-    provider_run_id: str | None
-    tokens: int
-
-
-class Run(Record):
-    """One turn of a conversation."""
-
-    version: int = 1
-    id: str
-    conversation_id: str
-    kind: Kind
-    status: RunStatus
-    prompt_sha256: str
-    attachment_manifest: Manifest
-    baseline_message_count: int | None
-    provider_run_id: str | None
-    result_text: str | None
-    unparsable_text: str | None
-    result: Report | None
-    artifact_urls: tuple[str, ...] | None
-    artifact_paths: tuple[str, ...] | None
-    receipt: RunReceipt
-    error: str | None
-    error_code: str | None
-    retryable: bool | None
-    created_at: str
-    updated_at: str
-    completed_at: str | None
-
-    @property
-    def report(self) -> Report:
-        """The review; or, if there is none, an inconclusive one that says why."""
-        cause = f"The run's status is `{self.status}`. {self.error or ''}".strip()
-        return self.result or Report(
-            verdict="inconclusive", summary="No review was given.", caveats=(cause,)
-        )
-
-    def brief(self) -> dict[str, object]:
-        """What `gpt_consult` and `gpt_chat` return."""
-        whole = self.document()
-        names = {
-            "id": "runId",
-            "result": "report",
-            "attachmentManifest": "manifest",
-            "artifactPaths": "artifacts",
-        }
-        kept = ("conversationId", "status", "receipt", "error", "errorCode", "retryable", *names)
-        text = () if self.result else ("resultText",)
-        return {names.get(key, key): whole[key] for key in (*kept, *text) if key in whole}
 
 
 def new_id(prefix: str) -> str:
@@ -166,59 +96,6 @@ def submit(
         )
     engine.ring(transaction)
     return run_id
-
-
-def show(connection: Connection, run_id: str, redactor: Redactor) -> Run:
-    stored = review_store.load_run(connection, run_id)
-    request, progress, outcome = stored.request, stored.progress, stored.progress.outcome
-    trouble, mark = progress.trouble, progress.mark
-
-    def text(reference: str | None) -> str | None:
-        return reference and redactor.text(
-            artifacts.get(connection, reference, private=True).decode()
-        )
-
-    def time(moment: datetime | None) -> str | None:
-        return timestamp(moment) if moment else None
-
-    provider_run_id = outcome.provider_run_id or (mark.provider_run_id if mark else None)
-    receipt = RunReceipt(
-        provider=review_store.load(connection, stored.conversation_id).terms.transport,
-        model=outcome.model,
-        transport_version=progress.version,
-        prompt_sha256=request.prompt_sha256,
-        attachments=request.manifest.files,
-        result_sha256=outcome.answer and digest_of(outcome.answer),
-        started_at=timestamp(stored.started_at or stored.created_at),
-        completed_at=time(stored.completed_at),
-        conversation_id=stored.conversation_id,
-        run_id=run_id,
-        provider_conversation_id=outcome.provider_conversation_id,
-        provider_run_id=provider_run_id,
-        tokens=progress.tokens,
-    )
-    return Run(
-        id=run_id,
-        conversation_id=stored.conversation_id,
-        kind=request.kind,
-        status=progress.status,
-        prompt_sha256=request.prompt_sha256,
-        attachment_manifest=request.manifest,
-        baseline_message_count=mark.baseline_message_count if mark else None,
-        provider_run_id=provider_run_id,
-        result_text=text(outcome.answer),
-        unparsable_text=text(progress.unparsable),
-        result=outcome.report,
-        artifact_urls=outcome.image_urls or None,
-        artifact_paths=outcome.image_paths or None,
-        receipt=receipt,
-        error=trouble.message if trouble else None,
-        error_code=trouble.code if trouble else None,
-        retryable=trouble.retryable if trouble else None,
-        created_at=timestamp(stored.created_at),
-        updated_at=timestamp(stored.updated_at),
-        completed_at=receipt.completed_at,
-    )
 
 
 def files(connection: Connection, conversation_id: str, manifest: Manifest) -> dict[str, bytes]:

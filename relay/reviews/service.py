@@ -17,7 +17,8 @@ from relay.engine.steps import Engine
 from relay.reviews import machine, runs
 from relay.reviews import store as review_store
 from relay.reviews.asking import Ask, output_dir_of, pack
-from relay.reviews.runs import Parcel, Run
+from relay.reviews.runs import Parcel
+from relay.reviews.views import Run, show
 from relay.store.database import DatabaseDown
 from relay.transports import registry
 from relay.transports.chrome_bridge.transport import ChromeBridge
@@ -100,7 +101,7 @@ class Broker:
 
     def get(self, run_id: str) -> Run:
         with self.engine.database.begin() as connection:
-            return runs.show(connection, run_id, self.engine.redactor)
+            return show(connection, run_id, self.engine.redactor)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Run:
         """The run once it has ended, or as it stands when the time is up."""

@@ -9,9 +9,9 @@ from pydantic_core import to_json
 from sqlalchemy import Connection, Row, select, text
 
 from relay.base import limits
+from relay.contracts.events import CONTROL
 from relay.store import artifacts, totals
 from relay.store.tables import events
-from relay.workflows.events import CONTROL
 
 APPEND = text("""
     WITH counted AS (

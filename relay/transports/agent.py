@@ -10,12 +10,12 @@ from relay.base import limits
 from relay.base.errors import NoAnswer, Unavailable
 from relay.base.files import remove
 from relay.contracts.conversation import Mark, Thread
+from relay.contracts.result import Cause, Failure
 from relay.contracts.values import listing
 from relay.executors.base import Agent, Assignment, Transcript
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import Room, Sandbox
 from relay.transports.base import Reply, Turn, lay_out, quoted
-from relay.workflows.state import Cause, Failure
 
 FOLDER = Path("/review")
 DEFAULT_TIMEOUT = 1200

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from relay.base.errors import Refused
 from relay.base.settings import Settings
+from relay.contracts import events
 from relay.contracts.remote import Workspace
 from relay.contracts.sources import GitSource
 from relay.contracts.values import Value
 from relay.triggers import launch
 from relay.triggers.context import Errand
-from relay.workflows import events
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workspace import branch, mirror

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from relay.base.documents import Model
+from relay.contracts.events import Event
 from relay.contracts.values import Value
 from relay.engine import outbox
 from relay.engine.context import Hold
 from relay.triggers import store as trigger_store
 from relay.triggers.machine import Complained, ErrandState, ErrandTerms, Finished, Noted, Recovered
-from relay.workflows.events import Event
 
 
 @dataclass

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
+from relay.contracts import events
 from relay.contracts.launch import Launch
 from relay.contracts.remote import Workspace
 from relay.contracts.terms import Folder, Policy
@@ -16,7 +17,6 @@ from relay.contracts.values import clip
 from relay.engine import routing
 from relay.engine.steps import Engine
 from relay.store import registry
-from relay.workflows import events
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 

@@ -10,10 +10,11 @@ from typing import Any
 from pydantic import Field
 
 from relay.base.errors import Refused
+from relay.contracts import events
+from relay.contracts.attention import Attention, Concern
 from relay.contracts.values import Value
-from relay.workflows import events
-from relay.workflows.machine import LONGEST_DELAY, MAX_LOSSES, REJECT, RETRY_DELAYS
-from relay.workflows.state import Attention, Concern
+from relay.contracts.wording import REJECT
+from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 
 ERRAND = "errand"
 BLOCKED_DELAY = 60

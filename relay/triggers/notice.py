@@ -3,8 +3,11 @@
 from sqlalchemy import Connection
 
 from relay.base.errors import InvalidInput, NotFound, TryLater, Unavailable
+from relay.contracts import events
 from relay.contracts.channel import Channel, News, Notice
 from relay.contracts.values import clip, timestamp
+from relay.engine import views as engine_views
+from relay.engine.retries import RETRY_DELAYS
 from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import registry
@@ -12,9 +15,7 @@ from relay.triggers import channels
 from relay.triggers import store as trigger_store
 from relay.triggers.context import Errand
 from relay.triggers.machine import Complained, ErrandTerms, Recovered, errand_id, is_errand
-from relay.workflows import events, views
 from relay.workflows import store as workflow_store
-from relay.workflows.machine import RETRY_DELAYS
 from relay.workflows.state import Status
 
 TITLE_LENGTH, MESSAGE_LENGTH = 100, 1500
@@ -62,7 +63,7 @@ def _compose(connection: Connection, news: News, engine: Engine) -> Notice | Non
         return f"{run_id} {words}: {clip(' '.join(objective.split()), TITLE_LENGTH)}"
 
     if news.occasion == "attention":
-        asked = views.one_attention(connection, news.about)
+        asked = engine_views.one_attention(connection, news.about)
         owner = asked["workflow_run_id"]
         if asked["status"] != "OPEN":
             return None

@@ -4,6 +4,7 @@ import uuid
 from datetime import datetime
 
 from relay.base.errors import Refused
+from relay.contracts import events
 from relay.contracts.schedule import Schedule
 from relay.contracts.values import Value, timestamp
 from relay.engine.steps import Engine
@@ -11,7 +12,6 @@ from relay.store import database, registry
 from relay.triggers import launch
 from relay.triggers.context import Errand
 from relay.triggers.machine import errand_id
-from relay.workflows import events
 from relay.workflows import store as workflow_store
 
 

@@ -7,15 +7,12 @@ from sqlalchemy import Connection
 from relay.contracts.schedule import Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
 from relay.contracts.terms import Folder
-from relay.contracts.values import Value, timestamp
+from relay.contracts.values import Value
 from relay.engine.steps import Engine, Transaction
 from relay.store import database, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import launch, schedule
-from relay.triggers import store as trigger_store
 from relay.triggers.machine import ErrandTerms, Started, Stopped, errand_id
-from relay.workflows import store as workflow_store
-from relay.workflows.views import Document
 
 Trigger = Schedule | FileSource | GitSource | GitHubSource
 TYPES: dict[str, type[Trigger]] = {
@@ -62,31 +59,6 @@ def standing(connection: Connection) -> list[str]:
     """The errands of all schedules and sources."""
     kinds = (Kind.SCHEDULE, Kind.SOURCE)
     return [errand_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
-
-
-def document(connection: Connection, entry: Entry) -> Document:
-    trigger, owner = parse(entry), errand_id(entry.kind, entry.name)
-    state = trigger_store.load(connection, owner).state
-    last = workflow_store.last_started_by(connection, owner)
-    shown = {
-        f"{entry.kind}_id": entry.name,
-        "type": trigger.type,
-        "enabled": entry.enabled,
-        "revision": entry.revision,
-        "config": trigger.shown(),
-        "when": trigger.when,
-        "last_run": last and {"run_id": last[0], "state": last[1]},
-        "problem": state.attention and state.attention.message,
-        "updated_at": timestamp(entry.updated_at),
-    }
-    if isinstance(trigger, Schedule):
-        slot = schedule.Cursor.model_validate(state.notes).slot
-        shown["next_run_at"] = timestamp(slot) if entry.enabled else None
-    return shown
-
-
-def documents(connection: Connection, kind: Kind) -> list[Document]:
-    return [document(connection, entry) for entry in registry.listed(connection, kind)]
 
 
 def _serve(

@@ -3,14 +3,10 @@
 from relay import __version__
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
-from relay.contracts.terms import Terms
 from relay.engine import routing
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import Registry
-from relay.sandbox.bare import Bare
-from relay.sandbox.spec import Sandbox
 from relay.transports import registry as providers
-from relay.workflows import needs
 
 
 def describe(settings: Settings, executors: Registry, name: str | None = None) -> routing.Runner:
@@ -34,15 +30,3 @@ def describe(settings: Settings, executors: Registry, name: str | None = None) -
         sandbox_problem=problem,
         variables_digest=digest,
     )
-
-
-def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:
-    """Fails closed, unless the user chose otherwise or the work is their own command."""
-    if not terms.sandbox:
-        return Bare()
-    try:
-        return working_sandbox(settings)
-    except Unavailable as error:
-        if needs.needs_sandbox(terms):
-            raise Unavailable(f"{error} Or run the task with --no-sandbox.") from None
-        return Bare()

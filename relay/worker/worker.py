@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from relay.base import logs
 from relay.base.errors import Fenced, RelayError, TryLater
 from relay.base.settings import Settings
+from relay.contracts import events
 from relay.contracts.terms import GRAPH
 from relay.engine import outbox
 from relay.engine.context import Hold, persistently
@@ -22,7 +23,6 @@ from relay.store.database import DatabaseDown, NewerSchema
 from relay.triggers.context import Errand
 from relay.triggers.jobs import ERRANDS
 from relay.triggers.machine import ERRAND
-from relay.workflows import events
 from relay.workflows.jobs import attempt, decide, deliver, graph, review, verify
 from relay.workflows.jobs.context import Job
 from relay.workflows.state import Stage

@@ -1,36 +1,11 @@
 """The events of a workflow. Control events move it; trace events only tell what an agent does."""
 
-from typing import Any, ClassVar
-
-from pydantic import Field
-
 from relay.contracts.decision import Decision
+from relay.contracts.events import Answer, Event, Request
 from relay.contracts.operations import Permission
-from relay.contracts.result import Claim, Verification, Work
+from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
-from relay.contracts.values import Value
-from relay.workflows.state import Delivered, Failure, NodeRun, Session
-
-CONTROL, TRACE = "control", "trace"
-
-
-class Event(Value):
-    type: ClassVar[str]
-    lane: ClassVar[str] = CONTROL
-
-
-class Note(Value):
-    """A control event that the machine itself announces. It is stored, and causes nothing more."""
-
-    type: str
-    payload: dict[str, Any] = Field(default_factory=dict)
-
-
-class Progress(Event):
-    type = "executor.progress"
-    lane = TRACE
-    kind: str
-    text: str
+from relay.workflows.state import Delivered, NodeRun, Session
 
 
 class TaskCreated(Event):
@@ -173,36 +148,6 @@ class DeliveryCompleted(Event):
     delivered: Delivered | None = None
 
 
-class JobBlocked(Event):
-    """The job cannot go on until a person mends something."""
-
-    type = "job.blocked"
-    reason: str
-
-
-class JobDeferred(Event):
-    type = "job.deferred"
-    reason: str
-    seconds: float | None = None
-
-
-class JobLost(Event):
-    type = "job.lost"
-    worker: str
-
-
-class JobReleased(Event):
-    """Its worker was stopped on purpose, which counts as no loss."""
-
-    type = "job.released"
-    worker: str
-
-
-class CapabilityMissing(Event):
-    type = "capability.missing"
-    reason: str
-
-
 # What happens elsewhere.
 
 
@@ -221,25 +166,6 @@ class PullRequestUpdated(Signal):
 
 
 # What people do.
-
-
-class Request(Event):
-    """A person's request, which the machine may refuse."""
-
-    by: str
-    text: str = ""
-
-
-class Answer(Request):
-    attention_id: str
-
-
-class HumanReplied(Answer):
-    type = "human.replied"
-
-    @property
-    def word(self) -> str:
-        return self.text.strip().rstrip(".!").lower()
 
 
 class ApprovalGranted(Answer):

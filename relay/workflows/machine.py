@@ -11,30 +11,30 @@ from dataclasses import replace
 from typing import Any
 
 from relay.base.errors import Refused
+from relay.contracts.attention import Concern
 from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
 from relay.contracts.decision import Action, Decision, Narrowing
+from relay.contracts.events import (
+    Answer,
+    CapabilityMissing,
+    Event,
+    HumanReplied,
+    JobBlocked,
+    JobDeferred,
+    JobLost,
+    JobReleased,
+    Request,
+)
+from relay.contracts.result import Cause, Failure
 from relay.contracts.review import Review
 from relay.contracts.terms import AGENTS, ANY_AGENT, GRAPH, Terms
+from relay.contracts.wording import ACCEPT, REJECT
+from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
 from relay.workflows.rules import budget, graph, guards
 from relay.workflows.rules.waiting import Step, ask, ask_approval, ask_permission, at_rest, pause
-from relay.workflows.state import (
-    Attempt,
-    Cause,
-    Concern,
-    Delivered,
-    Ending,
-    Failure,
-    Stage,
-    State,
-    Status,
-)
+from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
 
-MAX_LOSSES = 3
-RETRY_DELAYS = (1, 4, 15, 60, 240, 600, 1800, 3600)
-LONGEST_DELAY = 7 * 24 * 3600
-ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
-REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
 HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
 STATUS_DURING = {
     Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR,
@@ -43,9 +43,9 @@ STATUS_DURING = {
 }
 
 
-def step(terms: Terms, state: State, event: events.Event) -> Step:
+def step(terms: Terms, state: State, event: Event) -> Step:
     """Apply one event. A person's request that makes no sense now raises Refused."""
-    if isinstance(event, events.Request):
+    if isinstance(event, Request):
         return _requested(terms, state, event)
     if state.status.final:
         return Step(state)
@@ -92,19 +92,19 @@ def step(terms: Terms, state: State, event: events.Event) -> Step:
             return Step(state.but(delivering=True))
         case events.DeliveryCompleted(delivered=delivered):
             return _finish(state.but(delivered=delivered))
-        case events.JobBlocked(reason=reason):
+        case JobBlocked(reason=reason):
             return ask(terms, state, Concern.FAILURE, reason)
-        case events.JobDeferred(reason=reason, seconds=seconds):
+        case JobDeferred(reason=reason, seconds=seconds):
             return _deferred(terms, state, reason, seconds or 0)
-        case events.JobLost():
+        case JobLost():
             return _lost(terms, state)
-        case events.JobReleased():
+        case JobReleased():
             return _requeued(terms, state)
         case events.Signal() if state.status is Status.PAUSED:
             return _enter(terms, state.but(news=event.text or event.type), state.stage)
-        case events.CapabilityMissing() if _any_agent_will_do(terms, state):
+        case CapabilityMissing() if _any_agent_will_do(terms, state):
             return _enter(terms, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
-        case events.CapabilityMissing(reason=reason) if state.attention is None:
+        case CapabilityMissing(reason=reason) if state.attention is None:
             # The job stays queued, so the workflow goes on by itself when a runner appears.
             return replace(ask(terms, state, Concern.CAPABILITY, reason), halt=False)
     return Step(state)
@@ -379,7 +379,7 @@ def _finish(state: State) -> Step:
 # What people do.
 
 
-def _requested(terms: Terms, state: State, request: events.Request) -> Step:
+def _requested(terms: Terms, state: State, request: Request) -> Step:
     if state.status.final:
         raise Refused(f"{terms.run_id} is already {state.status}.")
     if state.delivering:
@@ -396,12 +396,12 @@ def _requested(terms: Terms, state: State, request: events.Request) -> Step:
             raise Refused(f"{terms.run_id} waits for an approval. Use `relay approval grant`.")
         case events.Resumed():
             return _enter(terms, state, state.stage)
-    assert isinstance(request, events.Answer)
+    assert isinstance(request, Answer)
     if state.attention is None or state.attention.attention_id != request.attention_id:
         raise Refused(f"{request.attention_id} is no longer open.")
     flag = state.attention.required_authorization
     if not state.attention.is_approval:
-        if not isinstance(request, events.HumanReplied):
+        if not isinstance(request, HumanReplied):
             raise Refused(f"{request.attention_id} is no approval. Use `relay human reply`.")
         return _replied(terms, state, request)
     if isinstance(request, events.ApprovalGranted):
@@ -412,7 +412,7 @@ def _requested(terms: Terms, state: State, request: events.Request) -> Step:
     raise Refused(f"{request.attention_id} is an approval. Use `relay approval grant` or `deny`.")
 
 
-def _replied(terms: Terms, state: State, reply: events.HumanReplied) -> Step:
+def _replied(terms: Terms, state: State, reply: HumanReplied) -> Step:
     word = reply.word
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:

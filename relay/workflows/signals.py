@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
+from relay.contracts.events import Event
 from relay.contracts.wording import Meaning, meaning
 from relay.engine.steps import Engine
 from relay.store import events as log
@@ -47,7 +48,7 @@ def _check_not_for_a_node(
 
 def _event(
     meant: Meaning, run_id: str, state: State, text: str, by: str, *, trusted: bool
-) -> events.Event:
+) -> Event:
     attention = state.attention
     instead = "".join(f"\n  {step}" for step in attention.next_steps) if attention else ""
     if meant in NEWS:

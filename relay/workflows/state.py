@@ -2,11 +2,12 @@
 
 from enum import StrEnum
 
+from relay.contracts.attention import Attention
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
-from relay.contracts.result import Claim, Verdict, Verification, Work
+from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.terms import Terms
@@ -44,50 +45,11 @@ class Stage(StrEnum):
     DELIVER = "deliver"
 
 
-class Concern(StrEnum):
-    DECISION = "DECISION"
-    APPROVAL = "APPROVAL"
-    SECURITY = "SECURITY"
-    CAPABILITY = "CAPABILITY"
-    FAILURE = "FAILURE"
-    RECOVERY = "RECOVERY"
-
-
-class Cause(StrEnum):
-    """Why an attempt ended without a claim."""
-
-    ERROR = "error"
-    NO_RESULT = "no_result"
-    STALLED = "stalled"
-    TIMED_OUT = "timed_out"
-    SESSION_LOST = "session_lost"
-    TOO_LARGE = "too_large"
-    NODE_FAILED = "node_failed"
-    CONFLICT = "conflict"
-
-
-class Attention(Value):
-    attention_id: str
-    type: Concern
-    message: str
-    required_authorization: Flag | None = None
-    next_steps: tuple[str, ...] = ()
-
-    @property
-    def is_approval(self) -> bool:
-        return self.type in (Concern.APPROVAL, Concern.SECURITY)
-
-
 class Session(Value):
     """An agent's conversation. `file` names the private artifact that it resumes from."""
 
     id: str
     file: str
-
-
-class Failure(Value):
-    cause: Cause
-    message: str
 
 
 class NodeRun(Value):

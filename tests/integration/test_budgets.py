@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from relay.base.errors import Fenced, Refused, TryLater
+from relay.contracts.result import Failure
 from relay.executors.base import Report
-from relay.workflows.state import Failure
 from tests.support.bench import Bench
 from tests.support.things import eventually
 

@@ -7,6 +7,7 @@ from alembic.migration import MigrationContext
 
 from relay.base.errors import Fenced, NotFound, Refused, Unavailable
 from relay.base.settings import Settings
+from relay.contracts.events import TRACE, HumanReplied, Progress
 from relay.engine import outbox
 from relay.engine.heartbeat import Keeper
 from relay.engine.steps import Engine
@@ -51,13 +52,11 @@ def test_a_task_leaves_its_whole_story_in_order(bench):
 
 def test_invariant_4_a_trace_event_never_causes_a_decision(bench):
     class Disguised(events.ExecutorCompleted):
-        lane = events.TRACE
+        lane = TRACE
 
     bench.submit()
     ticket, before = bench.claim(), bench.state()
-    bench.engine.trace(
-        ticket, "A-1", 0, [events.Progress(kind="message", text='{"status": "PASS"}')]
-    )
+    bench.engine.trace(ticket, "A-1", 0, [Progress(kind="message", text='{"status": "PASS"}')])
     bench.engine.report(ticket, Disguised(**dict(completed())))
     assert [event["lane"] for event in bench.view()["events"]][-2:] == ["trace", "trace"]
     assert bench.state() == before
@@ -80,7 +79,7 @@ def test_invariant_5_a_duplicate_causes_no_second_action(bench):
     ticket = bench.claim()
     for _ in range(2):
         bench.engine.report(ticket, events.Used(tokens=10), key="call 0")
-        bench.engine.trace(ticket, "A-1", 0, [events.Progress(kind="output", text="once")])
+        bench.engine.trace(ticket, "A-1", 0, [Progress(kind="output", text="once")])
     for _ in range(2):
         bench.engine.report(ticket, completed())
     for _ in range(2):
@@ -124,7 +123,7 @@ def test_invariant_7_a_stale_generation_changes_nothing(bench):
     with pytest.raises(Fenced):
         bench.engine.report(stale, completed())
     with pytest.raises(Fenced):
-        bench.engine.trace(stale, "A-1", 0, [events.Progress(kind="output", text="late")])
+        bench.engine.trace(stale, "A-1", 0, [Progress(kind="output", text="late")])
     assert bench.view() == before
 
 
@@ -282,10 +281,10 @@ def test_pause_stops_the_agent_and_resume_spends_no_attempt(bench, marker):
 def test_a_reply_reaches_the_same_session_once(bench):
     attention_id = bench.run(FIX, accept=["It reads well."])["attention"][0]["attention_id"]
     for _ in range(2):
-        answered = bench.client.answer(events.HumanReplied, attention_id, "Add a note too.", None)
+        answered = bench.client.answer(HumanReplied, attention_id, "Add a note too.", None)
     assert (answered["status"], answered["answer"]) == ("RESOLVED", "Add a note too.")
     with pytest.raises(Refused, match="no longer open"):
-        bench.client.answer(events.HumanReplied, attention_id, "reject", None)
+        bench.client.answer(HumanReplied, attention_id, "reject", None)
     bench.work()
     _, second = bench.agent.assignments
     assert "Add a note too." in second.prompt

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from relay.base.errors import Refused, TryLater, Unavailable
+from relay.contracts import events
 from relay.contracts.values import Value
 from relay.engine.routing import CONTROL
 from relay.ops.retention import records
@@ -12,7 +13,6 @@ from relay.ops.retention.tally import Tally
 from relay.triggers import store as trigger_store
 from relay.triggers.jobs import ERRANDS
 from relay.triggers.machine import ErrandTerms, Stopped
-from relay.workflows import events
 from relay.workflows import store as workflow_store
 
 

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from relay.cli.main import relay
 from relay.client import Client
+from relay.contracts import events
 from relay.contracts.terms import Options
 from relay.engine import outbox, routing, runners
 from relay.engine.steps import Engine
@@ -15,7 +16,6 @@ from relay.executors.registry import EXECUTORS
 from relay.reviews.asking import Ask
 from relay.worker import runner
 from relay.worker.worker import Worker
-from relay.workflows import events
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from tests.support.fake_executor import FakeExecutor

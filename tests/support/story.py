@@ -1,10 +1,11 @@
 """Drives the state machine by hand."""
 
 from relay.contracts.decision import Decision
-from relay.contracts.result import Check, Claim, Verification, Work
+from relay.contracts.events import HumanReplied
+from relay.contracts.result import Check, Claim, Failure, Verification, Work
 from relay.workflows import events
 from relay.workflows.machine import step
-from relay.workflows.state import Failure, Session, State
+from relay.workflows.state import Session, State
 from tests.support.things import terms
 
 SESSION = Session(id="session-0001", file="artifact://W-t/s")
@@ -60,7 +61,7 @@ class Story:
         return self.then(kind(by="ada", attention_id=self.state.attention.attention_id, text=text))
 
     def reply(self, text):
-        return self.answer(events.HumanReplied, text)
+        return self.answer(HumanReplied, text)
 
     @property
     def notes(self):

@@ -5,6 +5,14 @@ from hypothesis import strategies as st
 from relay.base.errors import Refused
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import ConversationTerms, Mark
+from relay.contracts.events import (
+    HumanReplied,
+    JobBlocked,
+    JobDeferred,
+    JobLost,
+    JobReleased,
+    Request,
+)
 from relay.contracts.review import Finding, Review
 from relay.reviews import machine
 from relay.workflows import events, outcome
@@ -128,9 +136,7 @@ def test_invariant_12_the_successor_of_a_lost_turn_must_wait_for_the_lock():
     )
     steps = []
     for _ in range(3):
-        steps.append(
-            machine.step(terms, steps[-1].state if steps else state, events.JobLost(worker="w"))
-        )
+        steps.append(machine.step(terms, steps[-1].state if steps else state, JobLost(worker="w")))
     assert steps[0].state.contested
     assert (steps[2].runs[0].status, steps[2].runs[0].trouble.retryable) == ("needs_user", False)
 
@@ -178,14 +184,14 @@ def test_a_spent_decision_budget_asks_a_person():
 
 def test_a_busy_provider_is_tried_after_growing_delays_and_then_left_to_a_person():
     story, delays = Story(), []
-    while story.then(started(), events.JobDeferred(reason="Busy.")).step.job:
+    while story.then(started(), JobDeferred(reason="Busy.")).step.job:
         delays.append(story.step.delay)
     assert delays == [1, 4, 15, 60, 240, 600, 1800, 3600]
     assert (len(story.state.attempts), story.state.attention.type) == (1, "FAILURE")
 
 
 def test_a_job_that_keeps_losing_its_worker_is_parked():
-    lost = events.JobLost(worker="w")
+    lost = JobLost(worker="w")
     story = Story(started(), lost, started(), lost)
     assert not story.step.halt
     assert story.then(started(), lost).state.attention.type == "RECOVERY"
@@ -194,9 +200,9 @@ def test_a_job_that_keeps_losing_its_worker_is_parked():
 @pytest.mark.parametrize(
     "ending",
     [
-        events.JobLost(worker="w"),
-        events.JobReleased(worker="w"),
-        events.JobDeferred(reason="Busy."),
+        JobLost(worker="w"),
+        JobReleased(worker="w"),
+        JobDeferred(reason="Busy."),
         failed("stalled"),
     ],
     ids=lambda event: event.type,
@@ -219,7 +225,7 @@ def test_invariant_2_a_narrowing_still_obeys_every_prohibition():
 
 
 def test_a_reply_is_either_acted_on_or_refused():
-    blocked = events.JobBlocked(reason="Broken.")
+    blocked = JobBlocked(reason="Broken.")
     story = Story(started(), completed(), blocked).reply("Leave the lock file alone.")
     assert (story.step.job, story.state.last.instructions) == (
         Stage.ATTEMPT,
@@ -265,9 +271,9 @@ def test_a_delivery_under_way_cannot_be_cancelled():
 
 ACTIONS = ["COMPLETE", "COMPLETE", "FOLLOW_UP", "RETRY", "ASK_HUMAN", "WAIT", "FAIL"]
 SETBACKS = [
-    events.JobLost(worker="w"),
-    events.JobBlocked(reason="Broken."),
-    events.JobDeferred(reason="Busy."),
+    JobLost(worker="w"),
+    JobBlocked(reason="Broken."),
+    JobDeferred(reason="Busy."),
 ]
 ASKS = events.ExecutorSuspended(
     work=completed().work, session=SESSION, asked={"operation_id": "1", "operation": "x"}
@@ -289,9 +295,7 @@ def what_can_happen(state, job):
     answers = []
     if state.attention:
         named = {"by": "p", "attention_id": state.attention.attention_id}
-        answers = [
-            events.HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no")
-        ]
+        answers = [HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no")]
         answers += [events.ApprovalGranted(**named), events.ApprovalDenied(**named)]
     return [*answers, events.Resumed(by="p")]
 
@@ -305,10 +309,10 @@ def test_whatever_happens_the_workflow_stays_sound(random, delivery):
         try:
             state = story.then(event).state
         except Refused:
-            assert isinstance(event, events.Request)
+            assert isinstance(event, Request)
             continue
         job = story.step.job or (None if story.step.halt else job)
-        replies += isinstance(event, events.HumanReplied)
+        replies += isinstance(event, HumanReplied)
         grants += isinstance(event, events.ApprovalGranted)
 
         assert bool(job) == state.status.working, "it works if and only if it has a job"

@@ -9,15 +9,15 @@ from typing import Any
 
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
+from relay.contracts.result import Cause, Failure
 from relay.engine.routing import Offer
 from relay.executors import programs
 from relay.executors.access import Access
 from relay.executors.base import AGENT_CAPABILITIES, Assignment, Exchange, Report, cut_short
+from relay.executors.claim import CLAIM_SCHEMA
 from relay.executors.claude.stream import Turn
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.spec import SHELL, Room
-from relay.workflows.jobs.prompt import CLAIM_SCHEMA
-from relay.workflows.state import Cause, Failure
 
 INSTALL = "Install it (`npm install -g @anthropic-ai/claude-code`), or set RELAY_CLAUDE_BIN."
 SESSION_FILE = "projects/*/{}.jsonl"

@@ -6,10 +6,10 @@ from typing import Any
 
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
+from relay.contracts.result import Cause, Failure
 from relay.executors.base import TEXT, Assignment
 from relay.executors.programs import SESSION_ID
 from relay.sandbox.process import LineSplitter, Process
-from relay.workflows.state import Cause, Failure
 
 FILE_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write")
 DECLINED = "This project does not allow that. Find another way, or say that you are blocked."

@@ -6,18 +6,18 @@ from typing import Any
 
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
+from relay.contracts.result import Cause, Failure
 from relay.engine.routing import Offer
 from relay.executors import programs
 from relay.executors.access import Access
 from relay.executors.base import AGENT_CAPABILITIES, Assignment, Exchange, Report, cut_short
+from relay.executors.claim import CLAIM_SCHEMA
 from relay.executors.codex import program
 from relay.executors.codex.app_server import AppServer, Exited
 from relay.executors.codex.turn import Turn
 from relay.gateway.server import Gateway
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.spec import Room
-from relay.workflows.jobs.prompt import CLAIM_SCHEMA
-from relay.workflows.state import Cause, Failure
 
 TOOLS = Path("/run/relay-tools")  # Codex passes over a bubblewrap that lies under /tmp
 

@@ -7,12 +7,12 @@ from typing import Any
 from relay import __version__
 from relay.base.errors import Unavailable
 from relay.contracts.operations import Operation, Permission, unwrapped
+from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
 from relay.executors.base import TEXT, Assignment
 from relay.executors.codex.app_server import AppServer, Rejected
 from relay.sandbox.spec import SHELL
-from relay.workflows.state import Cause, Failure
 
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
 OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"

@@ -19,6 +19,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
 
+from relay.contracts.events import CONTROL, TRACE
 from relay.contracts.receipt import digest_of
 from relay.ops.retention.tally import Tally
 from relay.store import events as log
@@ -37,7 +38,6 @@ from relay.store.tables import (
     workflows,
 )
 from relay.triggers.machine import ErrandStatus
-from relay.workflows.events import CONTROL, TRACE
 from relay.workflows.state import Status
 
 PAGE = 200

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs
 from pydantic import ValidationError
 
 from relay.base.errors import Conflict, InvalidInput
+from relay.contracts.events import TRACE, Event
 from relay.contracts.github import Hook
 from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Value, clip
@@ -30,9 +31,9 @@ class Delivery(Value):
     body: str
 
 
-class Received(events.Event):
+class Received(Event):
     type = "github.event_received"
-    lane = events.TRACE
+    lane = TRACE
     text: str
 
 

@@ -15,6 +15,7 @@ from relay.engine.routing import CONTROL
 from relay.reviews import diffs, evidence, hunks, runs
 from relay.reviews import store as review_store
 from relay.reviews.service import Broker
+from relay.reviews.views import Run
 from relay.store import database
 from relay.triggers import launch
 from relay.triggers.context import Errand
@@ -138,7 +139,7 @@ def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
     return run_id
 
 
-def _post(errand: Errand, github: api.GitHub, pull: Pull, ended: runs.Run) -> None:
+def _post(errand: Errand, github: api.GitHub, pull: Pull, ended: Run) -> None:
     progress, path = errand.notes(Progress), f"pulls/{pull.number}/reviews"
     now = errand.query(database.now)
     if any(comments.marker(ended.id) in (posted["body"] or "") for posted in github.each(path)):
@@ -155,7 +156,7 @@ def _post(errand: Errand, github: api.GitHub, pull: Pull, ended: runs.Run) -> No
     return errand.finish(f"Posted {ended.id}.")
 
 
-def _complain(errand: Errand, ended: runs.Run) -> None:
+def _complain(errand: Errand, ended: Run) -> None:
     """It may have been paid for, so only a person or a new event has it sent again."""
     reason = f"{ended.id} gave no review, so nothing is posted. {ended.error or ''}".strip()
     errand.report(Complained(reason=reason))
@@ -163,7 +164,7 @@ def _complain(errand: Errand, ended: runs.Run) -> None:
     errand.sleep(DAY, complaint=reason)
 
 
-def _in_hunks(connection: Connection, ended: runs.Run) -> set[comments.Line]:
+def _in_hunks(connection: Connection, ended: Run) -> set[comments.Line]:
     diff = runs.files(connection, ended.conversation_id, ended.attachment_manifest)[diffs.DIFF_NAME]
     lines = hunks.read(evidence.lines_of(diff))
     return {(line.file, line.line) for line in lines if line.marker in (" ", "+")}

@@ -2,12 +2,12 @@
 
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.decision import Action, Decision, Ruling
-from relay.contracts.result import Claim, Verdict, Verification, Work
+from relay.contracts.result import Cause, Claim, Verdict, Verification, Work
 from relay.contracts.terms import Terms
 from relay.contracts.values import clip, listing
 from relay.engine.routing import COMMAND
 from relay.workflows.rules import guards
-from relay.workflows.state import Cause, State
+from relay.workflows.state import State
 
 
 def decide(terms: Terms, state: State) -> Decision:

@@ -10,20 +10,20 @@ from relay.base.errors import LimitExceeded, TryLater, Unavailable
 from relay.base.files import printable
 from relay.contracts.authorization import Flag
 from relay.contracts.operations import Operation, Permission
-from relay.contracts.result import Claim, Dropped, Work
+from relay.contracts.result import Cause, Claim, Dropped, Failure, Work
 from relay.contracts.terms import ANY_AGENT
 from relay.contracts.values import clip
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.registry import Registry
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import Room, Sandbox
-from relay.worker.runner import sandbox_for
 from relay.workflows import events, needs
 from relay.workflows.jobs import dependencies, prompt, sandbox_spec
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
+from relay.workflows.jobs.sandbox_spec import sandbox_for
 from relay.workflows.rules import permissions
-from relay.workflows.state import Cause, Failure, Session
+from relay.workflows.state import Session
 from relay.workspace import changes, copies, names
 from relay.workspace.git import EXECUTABLE, FILE
 

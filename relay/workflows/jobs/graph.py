@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from relay.base.errors import Conflict
-from relay.contracts.result import Claim, Verdict
+from relay.contracts.events import Event
+from relay.contracts.result import Cause, Claim, Failure, Verdict
 from relay.contracts.terms import Node, Terms
 from relay.contracts.values import clip
 from relay.engine import outbox
@@ -17,7 +18,7 @@ from relay.workflows.intake import submission
 from relay.workflows.jobs.attempt import keep_in_scope
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import graph
-from relay.workflows.state import Cause, Failure, NodeRun, Status
+from relay.workflows.state import NodeRun, Status
 from relay.workspace.merge import merge
 
 SUMMARY_LENGTH = 2000
@@ -134,7 +135,7 @@ def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
     return events.NodeEnded(node=run, tokens=state.tokens, seconds=state.seconds)
 
 
-def _conclusion(job: Job) -> events.Event:
+def _conclusion(job: Job) -> Event:
     if failure := graph.failure(job.terms, job.state):
         return events.GraphStuck(failure=failure)
     try:

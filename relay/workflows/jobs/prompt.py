@@ -2,14 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from relay.contracts.schema import TEXT, TEXTS, one_of, strict
 from relay.contracts.terms import Terms
 from relay.contracts.values import listing
 from relay.workflows.state import Attempt, State
 
-CLAIM_SCHEMA = strict(
-    status=one_of(["PASS", "FAIL", "PARTIAL", "BLOCKED"]), summary=TEXT, blockers=TEXTS
-)
 RULES = """\
 You are in an isolated copy of the project, without its Git history, and no one can answer \
 questions. Do not commit. Afterwards, changes outside the scope are discarded and the checks are \

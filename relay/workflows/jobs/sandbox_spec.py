@@ -10,13 +10,17 @@ from pathlib import Path
 
 from relay.base.errors import Unavailable
 from relay.base.home import PARTS
-from relay.base.settings import secret_variable
+from relay.base.settings import Settings, secret_variable
 from relay.contracts.authorization import Flag
 from relay.contracts.result import Check
+from relay.contracts.terms import Terms
 from relay.contracts.values import tail
+from relay.executors.programs import working_sandbox
 from relay.sandbox import proxy, toolchains
+from relay.sandbox.bare import Bare
 from relay.sandbox.process import Output, TimedOut, Watchdog
 from relay.sandbox.spec import Room, Sandbox, shell
+from relay.workflows import needs
 from relay.workflows.jobs.context import Job
 from relay.workspace.copies import Copy
 
@@ -139,3 +143,15 @@ def _mounts(mounts: Sequence[str], home: Path) -> list[Path]:
         if not path.exists():
             raise Unavailable(f"relay.toml mounts {path}, which does not exist on the runner.")
     return paths
+
+
+def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:
+    """Fails closed, unless the user chose otherwise or the work is their own command."""
+    if not terms.sandbox:
+        return Bare()
+    try:
+        return working_sandbox(settings)
+    except Unavailable as error:
+        if needs.needs_sandbox(terms):
+            raise Unavailable(f"{error} Or run the task with --no-sandbox.") from None
+        return Bare()

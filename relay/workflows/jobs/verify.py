@@ -6,11 +6,11 @@ from relay.contracts.authorization import Flag
 from relay.contracts.result import Check, Verification, Work
 from relay.contracts.values import listing
 from relay.sandbox.spec import Room, Sandbox
-from relay.worker.runner import sandbox_for
 from relay.workflows import events
 from relay.workflows.jobs import dependencies, sandbox_spec
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.dependencies import Dependencies
+from relay.workflows.jobs.sandbox_spec import sandbox_for
 from relay.workspace import copies, names
 
 

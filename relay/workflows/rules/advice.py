@@ -1,8 +1,9 @@
 """The commands with which a person can answer an Attention."""
 
+from relay.contracts.attention import Attention, Concern
 from relay.contracts.terms import Terms
 from relay.workflows.rules import guards
-from relay.workflows.state import Attention, Concern, Stage, State
+from relay.workflows.state import Stage, State
 
 
 def next_steps(terms: Terms, state: State, attention: Attention) -> tuple[str, ...]:

@@ -3,9 +3,10 @@
 Each node is a workflow of its own. Once their work is merged, the attempt goes on as any other.
 """
 
+from relay.contracts.result import Cause, Failure
 from relay.contracts.terms import GRAPH, Node, Terms
 from relay.contracts.values import clip, listing
-from relay.workflows.state import Cause, Failure, NodeRun, State, Status
+from relay.workflows.state import NodeRun, State, Status
 
 
 def runs(state: State) -> dict[str, NodeRun]:

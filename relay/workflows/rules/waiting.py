@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from relay.contracts.attention import Attention, Concern
 from relay.contracts.authorization import SECURITY_FLAGS, Flag
+from relay.contracts.events import Note
 from relay.contracts.operations import Permission
 from relay.contracts.terms import Terms
-from relay.workflows.events import Note
 from relay.workflows.rules import advice
-from relay.workflows.state import Attention, Concern, Stage, State, Status
+from relay.workflows.state import Stage, State, Status
 
 
 @dataclass(frozen=True)

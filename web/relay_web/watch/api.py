@@ -3,12 +3,12 @@
 from flask import Blueprint, Response, request
 
 from relay.base import limits
-from relay.reviews import runs
+from relay.engine.views import Document, event
+from relay.reviews import views as review_views
 from relay.store import artifacts, events
 from relay.workflows import store as workflow_store
 from relay.workflows import views
 from relay.workflows.state import Status
-from relay.workflows.views import Document
 from relay_web.watch import excerpts, lists
 from relay_web.watch.context import BadArgument, engine, event_cursor, limit, reading, redacted
 
@@ -43,7 +43,7 @@ def list_events(run_id: str) -> Document:
         task_id = workflow_store.load(connection, run_id).terms.task_id
         rows = events.after(connection, run_id, cursor, limit())
     return {
-        "events": redacted([views.event(row, task_id) for row in rows]),
+        "events": redacted([event(row, task_id) for row in rows]),
         "next_cursor": str(rows[-1].cursor if rows else cursor),
     }
 
@@ -85,7 +85,7 @@ def list_runs() -> Document:
 @blueprint.get("/runs/<run_id>")
 def run(run_id: str) -> Document:
     with reading() as connection:
-        found = runs.show(connection, run_id, engine().redactor)
+        found = review_views.show(connection, run_id, engine().redactor)
     return {"run": redacted(found.document())}
 
 

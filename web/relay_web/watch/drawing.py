@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from relay.workflows.views import Document
+from relay.engine.views import Document
 
 WIDTH, HEIGHT, GAP_X, GAP_Y = 168, 52, 20, 40
 BEND = GAP_Y / 2

@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, sele
 
 from relay.contracts.values import timestamp
 from relay.engine import runners
+from relay.engine import views as engine_views
+from relay.engine.views import Document
 from relay.store import artifacts as store
 from relay.store.tables import artifacts, attention, conversations, runs, workflows
-from relay.workflows import views
 from relay.workflows.state import Status
-from relay.workflows.views import Document
 from relay_web.watch.context import BadArgument, engine, redacted
 
 EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -104,7 +104,7 @@ def of_attention(connection: Connection, after: str | None, limit: int) -> Page:
         order.rows(connection, query.where(table.resolved_at.is_(None)), after, limit), limit
     )
     listed = {entry["attention_id"]: entry for entry in page.entries}
-    found = redacted(views.attention(connection, table.attention_id.in_(listed)))
+    found = redacted(engine_views.attention(connection, table.attention_id.in_(listed)))
     return Page([entry | listed[entry["attention_id"]] for entry in found], page.next_cursor)
 
 

@@ -9,11 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from sqlalchemy import Connection, func, select
 
+from relay.contracts.attention import Concern
 from relay.engine import outbox
 from relay.engine.subjects import KINDS
 from relay.store import totals
 from relay.store.tables import attention, jobs
-from relay.workflows.state import Concern
 from relay_web.watch import lists
 from relay_web.watch.context import reading
 

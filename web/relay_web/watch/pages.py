@@ -11,9 +11,10 @@ from relay.contracts.review import Report
 from relay.reviews import runs
 from relay.reviews import store as review_store
 from relay.reviews.evidence import lines_of
+from relay.reviews.views import show
 from relay.store.registry import Kind
 from relay.store.tables import owners
-from relay.triggers import service as trigger_service
+from relay.triggers import views as trigger_service
 from relay.workflows import store as workflow_store
 from relay.workflows import views
 from relay.workflows.state import Status
@@ -93,7 +94,7 @@ def review(run_id: str) -> Response:
     with reading() as connection:
         stored = review_store.load_run(connection, run_id)
         version = _version(connection, stored.conversation_id)
-        run = runs.show(connection, run_id, engine().redactor)
+        run = show(connection, run_id, engine().redactor)
         if run.result and run.result.findings:
             with suppress(NotFound):  # pruned
                 files = runs.citable(connection, stored)

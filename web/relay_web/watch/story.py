@@ -6,13 +6,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
+from relay.contracts.events import CONTROL
 from relay.contracts.values import timestamp
+from relay.engine.views import Document
 from relay.store import events
 from relay.store.tables import events as table
 from relay.workflows import store as workflow_store
-from relay.workflows.events import CONTROL
 from relay.workflows.state import Attempt
-from relay.workflows.views import Document
 
 MOST_EVENTS, ACTIVITY_LINES = 500, 12
 # The rest is told by the attempts themselves.

@@ -13,12 +13,12 @@ from sqlalchemy import select
 from werkzeug.exceptions import ServiceUnavailable
 
 from relay.base import limits
+from relay.engine import views as engine_views
 from relay.engine.steps import Engine
 from relay.store import events
 from relay.store.database import DatabaseDown
 from relay.store.tables import owners
 from relay.workflows import store as workflow_store
-from relay.workflows import views
 from relay_web import server
 from relay_web.watch.context import LARGEST_PAGE, BadArgument, event_cursor
 
@@ -88,7 +88,7 @@ class Streams:
         newest = self._newest.get(run_id, 0)
         with self._engine.database.begin() as connection:
             rows = events.after(connection, run_id, cursor, LARGEST_PAGE)
-        found = self._engine.redactor.json([views.event(row, task_id) for row in rows])
+        found = self._engine.redactor.json([engine_views.event(row, task_id) for row in rows])
         text = "".join(
             f"id: {event['cursor']}\nevent: {event['type']}\ndata: {json.dumps(event)}\n\n"
             for event in found

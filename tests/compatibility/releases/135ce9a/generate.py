@@ -18,13 +18,13 @@ from unittest.mock import patch
 from click.testing import CliRunner
 from relay.errors import RelayError
 from relay.hold import Hold
+from relay.machines import conversation, events
 from relay.settings import Settings
 from relay.subjects import KINDS
 
 import relay
 from relay.cli.main import relay as command_line
 from relay.executors.registry import EXECUTORS
-from relay.machines import conversation, events
 from relay.store import database
 from relay.triggers.github import delivery
 from relay.workspace import apply
