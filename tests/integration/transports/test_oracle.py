@@ -85,7 +85,7 @@ def test_a_timeout_leaves_no_process(tmp_path, marker):
 
 def test_the_program_does_not_outlive_a_killed_worker(tmp_path, marker):
     script = (
-        "import os; from tests.integration.test_oracle import TURN, Oracle;"
+        "import os; from tests.integration.transports.test_oracle import TURN, Oracle;"
         "Oracle('api', os.environ).ask(TURN)"
     )
     variables = {"PATH": PATH, "TMPDIR": str(tmp_path), **stand_in(tmp_path, hang=marker)}
