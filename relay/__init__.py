@@ -8,7 +8,7 @@ from relay.base.errors import RelayError
 if TYPE_CHECKING:
     from relay.client import Client, Workflow
     from relay.contracts.conversation import Transport
-    from relay.contracts.terms import Options
+    from relay.contracts.spec import Options
     from relay.reviews.asking import Ask
     from relay.reviews.views import Run
 
@@ -19,7 +19,7 @@ __all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workfl
 _MODULES = {
     "Ask": "reviews.asking",
     "Client": "client",
-    "Options": "contracts.terms",
+    "Options": "contracts.spec",
     "Run": "reviews.views",
     "Transport": "contracts.conversation",
     "Workflow": "client",

@@ -19,7 +19,7 @@ from relay.base.settings import Settings
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
 from relay.contracts.events import Answer, HumanReplied, Request
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
 from relay.engine import outbox, routing, runners, subjects
@@ -34,7 +34,7 @@ from relay.store import artifacts
 from relay.store import events as log
 from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
-from relay.triggers.machine import is_errand
+from relay.triggers.machine import is_system_job
 from relay.workflows import audit, events, outcome, signals, views
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
@@ -45,7 +45,7 @@ from relay.workspace.git import store_of
 from relay.workspace.merge import with_edits
 
 if TYPE_CHECKING:
-    from relay.reviews.service import Broker
+    from relay.reviews.service import ReviewService
 
 PAGE = 500
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
@@ -93,10 +93,10 @@ class Client:
             yield cls(engine, Layout(settings.home) if local else None)
 
     @cached_property
-    def reviews(self) -> "Broker":
-        from relay.reviews.service import Broker  # loads every transport
+    def reviews(self) -> "ReviewService":
+        from relay.reviews.service import ReviewService  # loads every transport
 
-        return Broker(self.engine, _user(), self.await_runner)
+        return ReviewService(self.engine, _user(), self.await_runner)
 
     def delegate(
         self, task: Path | str, folder: Path | str = ".", options: Options | None = None
@@ -115,7 +115,7 @@ class Client:
         for _ in self.timeline(run_id, follow=True, seconds=seconds):
             pass
         found = self._load(run_id)
-        result = self.engine.redactor.json(outcome.result(found.terms, found.state).model_dump())
+        result = self.engine.redactor.json(outcome.result(found.spec, found.state).model_dump())
         with self.database.begin() as connection:
             attention = workflow_store.waiting_on(connection, run_id, found.state)[1].attention
         return Workflow(
@@ -158,7 +158,7 @@ class Client:
     ) -> list[Document]:
         with self.database.begin() as connection:
             subject = subjects.load(connection, run_id)
-            task_id = subject.terms.task_id if isinstance(subject, WorkflowSubject) else None
+            task_id = subject.spec.task_id if isinstance(subject, WorkflowSubject) else None
             rows = log.newest(connection, run_id, limit, control_only=control_only)
         return [event(row, task_id) for row in rows]
 
@@ -178,7 +178,7 @@ class Client:
         self, run_id: str, *, follow: bool, seconds: float = float("inf"), cursor: int = 0
     ) -> Iterator[Document]:
         """Every event, with its whole payload; with `follow`, until the workflow ends or waits."""
-        task_id = self._load(run_id).terms.task_id
+        task_id = self._load(run_id).spec.task_id
         pause, answered_at = QUICKEST_POLL, time.monotonic()
         deadline = answered_at + seconds
         while True:
@@ -239,8 +239,8 @@ class Client:
         self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
     ) -> Meaning:
         """Act on free text. Say that it is not `trusted` unless an operator wrote it."""
-        terms = self._load(run_id).terms
-        self.hand_over_secrets(terms.origin.root, terms.config)
+        spec = self._load(run_id).spec
+        self.hand_over_secrets(spec.origin.root, spec.config)
         by = _user() if trusted else f"a message relayed by {_user()}"
         return signals.send(self.engine, run_id, text, by=by, trusted=trusted, key=key)
 
@@ -252,7 +252,7 @@ class Client:
         `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
         """
         found, home = self._load(run_id), self.settings.home
-        terms, state, root = found.terms, found.state, submission.find_workspace(Path(folder))
+        spec, state, root = found.spec, found.state, submission.find_workspace(Path(folder))
         with self.database.begin() as connection:
             artifacts.check_kept(connection, run_id)
         if (work := state.work) is None:
@@ -262,17 +262,17 @@ class Client:
                 f"{run_id} is {state.status}, so its change was not accepted. "
                 "--unaccepted writes it anyway."
             )
-        if terms.origin.is_on(home.machine_id) and root.is_relative_to(terms.origin.root):
-            root = Path(terms.origin.root)
+        if spec.origin.is_on(home.machine_id) and root.is_relative_to(spec.origin.root):
+            root = Path(spec.origin.root)
         store, journal = store_of(home), apply.journal_of(home, root, f"by-hand-{work.tree}")
-        for tree in (terms.origin.tree, work.tree):
+        for tree in (spec.origin.tree, work.tree):
             packs.download(self.database, store, tree)
-        exact = changes.between(store, terms.origin.tree, work.tree)
+        exact = changes.between(store, spec.origin.tree, work.tree)
         with apply.exclusive(home, root):
             written, marked = with_edits(store, root, exact) if merge else (exact, [])
             apply.apply(store, root, written, journal)
             journal.unlink()
-        if str(root) == terms.origin.root:
+        if str(root) == spec.origin.root:
             self._end_delivery(found, as_verified=written == exact)
         if marked:
             raise Conflict(f"Written, with conflict markers to resolve in: {listing(marked, 20)}.")
@@ -280,14 +280,14 @@ class Client:
 
     def _end_delivery(self, found: workflow_store.Workflow, *, as_verified: bool) -> None:
         """No check has seen a merge, so the receipt does not count one as delivered."""
-        run_id, state = found.terms.run_id, found.state
+        run_id, state = found.spec.run_id, found.state
         if state.stage is not Stage.DELIVER or state.status.final:
             return
         if state.attention and not as_verified:
             self.answer(HumanReplied, state.attention.attention_id, "accept", None)
         elif not state.status.working:
             self.resume(run_id)
-        if found.terms.origin.is_on(self.settings.home.machine_id):
+        if found.spec.origin.is_on(self.settings.home.machine_id):
             self.wait(run_id)
 
     def _load(self, run_id: str) -> workflow_store.Workflow:
@@ -297,9 +297,9 @@ class Client:
     def _request(self, run_id: str, request: Request, key: str | None) -> int | None:
         if len(request.text.encode()) > limits.REPLY:
             raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
-        if not is_errand(run_id):
-            terms = self._load(run_id).terms
-            self.hand_over_secrets(terms.origin.root, terms.config)
+        if not is_system_job(run_id):
+            spec = self._load(run_id).spec
+            self.hand_over_secrets(spec.origin.root, spec.config)
         return self.engine.request(run_id, request, key)
 
     def _stop(self, run_id: str, request: Request, key: str | None) -> None:
@@ -307,7 +307,7 @@ class Client:
         with self.database.begin() as connection:
             nodes = (
                 []
-                if is_errand(run_id)
+                if is_system_job(run_id)
                 else workflow_store.load(connection, run_id).state.open_nodes
             )
             held = [t for owner in (run_id, *nodes) if (t := outbox.holder(connection, owner))]

@@ -6,7 +6,7 @@ from relay.cli import terminal
 from relay.cli.common import Call, text_argument, with_call
 from relay.client import Client
 from relay.contracts.events import Answer, HumanReplied
-from relay.triggers.machine import is_errand
+from relay.triggers.machine import is_system_job
 from relay.workflows import events
 from relay.workflows.state import Status
 
@@ -108,7 +108,7 @@ def signal(call: Call, run_id: str, text: str, untrusted: bool, key: str | None)
 def _answer(call: Call, kind: type[Answer], attention_id: str, text: str, key: str | None) -> None:
     with call.connect() as client:
         attention = client.answer(kind, attention_id, text, key)
-        if is_errand(owner := attention["workflow_run_id"]):
+        if is_system_job(owner := attention["workflow_run_id"]):
             return call.reply({"attention": attention}, f"{attention_id} is answered.")
         return _report(call, client, owner, attention=attention)
 

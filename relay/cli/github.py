@@ -10,8 +10,8 @@ import click
 from relay.base import limits
 from relay.cli import launch, terminal
 from relay.cli.common import Call, parse_flags, with_call
-from relay.cli.roster import announce
 from relay.cli.stack import become_web
+from relay.cli.trigger_commands import announce
 from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.remote import Workspace

@@ -11,7 +11,7 @@ from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.cli.timeline import Timeline
 from relay.contracts.config import CONFIG_FILE, load_config
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.engine.views import Document
 from relay.workflows.intake import submission
 from relay.workflows.state import Status

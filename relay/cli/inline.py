@@ -9,7 +9,7 @@ import click
 from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.client import Client
-from relay.contracts.attention import Concern
+from relay.contracts.attention import AttentionType
 from relay.contracts.events import Answer
 from relay.engine.views import Document
 from relay.workflows import events
@@ -51,5 +51,5 @@ def settle_approval(client: Client, run_id: str) -> bool:
 def _open_approval(client: Client, run_id: str) -> Document | None:
     """The workflow's own, or that of one of its nodes."""
     asked = client.workflow(run_id, limit=1)["attention"]
-    kinds = (Concern.APPROVAL, Concern.SECURITY)
+    kinds = (AttentionType.APPROVAL, AttentionType.SECURITY)
     return next((a for a in asked if a["status"] == "OPEN" and a["type"] in kinds), None)

@@ -16,7 +16,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.config import load_config
 from relay.contracts.launch import Launch, Placement, TaskFile
 from relay.contracts.remote import Workspace
-from relay.contracts.terms import Folder, Options
+from relay.contracts.spec import Folder, Options
 from relay.triggers import launch as launching
 from relay.workflows.intake import submission
 from relay.workspace import branch

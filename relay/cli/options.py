@@ -12,7 +12,7 @@ import click
 from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.workflows.intake.reading import EXECUTOR_NAMES
 
 AMOUNT = click.IntRange(min=1)

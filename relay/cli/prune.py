@@ -9,7 +9,7 @@ from relay.base import limits
 from relay.base.errors import Refused
 from relay.cli.common import SECONDS_IN, Call, with_call
 from relay.ops.retention import caches, records
-from relay.ops.retention.tally import Tally
+from relay.ops.retention.tally import PruneReport
 
 
 def age(text: str) -> timedelta:
@@ -28,7 +28,7 @@ def prune(call: Call, older_than: timedelta | None, dry_run: bool) -> None:
 
     A workflow keeps its result and receipt, but can no longer be applied or verified.
     """
-    settings, tally = call.settings(), Tally()
+    settings, tally = call.settings(), PruneReport()
     if older_than is None:
         if not settings.keep_days:
             raise Refused("RELAY_KEEP_DAYS is 0, which keeps everything. Give --older-than.")
@@ -39,7 +39,7 @@ def prune(call: Call, older_than: timedelta | None, dry_run: bool) -> None:
     call.reply({"ok": True, "dry_run": dry_run, **vars(tally)}, _summary(tally, dry_run))
 
 
-def _summary(tally: Tally, dry_run: bool) -> str:
+def _summary(tally: PruneReport, dry_run: bool) -> str:
     lines = [
         f"  {name.replace('_', ' '):<15}{count:,}"
         for name, count in vars(tally).items()

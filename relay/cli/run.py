@@ -10,7 +10,7 @@ from relay.cli.common import Call, with_call
 from relay.cli.options import task_argument, with_options
 from relay.cli.timeline import Timeline
 from relay.client import Client
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.engine.views import Document
 from relay.workflows.intake import submission
 from relay.workflows.state import Status

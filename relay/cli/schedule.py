@@ -4,7 +4,7 @@ import click
 
 from relay.cli import launch
 from relay.cli.common import Call, duration, parse_flags, with_call
-from relay.cli.roster import add_commands, announce
+from relay.cli.trigger_commands import add_commands, announce
 from relay.contracts.schedule import Clock, Schedule
 from relay.store import registry
 from relay.store.registry import Kind

@@ -11,10 +11,10 @@ from relay.cli import launch
 from relay.cli.common import Call, with_call
 from relay.cli.github import add_github
 from relay.cli.options import with_options
-from relay.cli.roster import add_commands, announce
+from relay.cli.trigger_commands import add_commands, announce
 from relay.client import Client
 from relay.contracts.sources import FileSource, GitSource
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.store import registry
 from relay.store.registry import Kind
 from relay.triggers import commits, file

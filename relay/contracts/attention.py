@@ -6,7 +6,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.values import Value
 
 
-class Concern(StrEnum):
+class AttentionType(StrEnum):
     DECISION = "DECISION"
     APPROVAL = "APPROVAL"
     SECURITY = "SECURITY"
@@ -17,11 +17,11 @@ class Concern(StrEnum):
 
 class Attention(Value):
     attention_id: str
-    type: Concern
+    type: AttentionType
     message: str
     required_authorization: Flag | None = None
     next_steps: tuple[str, ...] = ()
 
     @property
     def is_approval(self) -> bool:
-        return self.type in (Concern.APPROVAL, Concern.SECURITY)
+        return self.type in (AttentionType.APPROVAL, AttentionType.SECURITY)

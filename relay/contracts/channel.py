@@ -17,7 +17,7 @@ class Channel(Value):
 
 
 class News(Value):
-    """What a notice's errand is given. `about` is an Attention's id or a workflow's."""
+    """What a notice's system job is given. `about` is an Attention's id or a workflow's."""
 
     occasion: Occasion
     about: str

@@ -83,7 +83,7 @@ class Mark(Value):
     baseline_message_count: int | None = None
 
 
-class ConversationTerms(Value):
+class ConversationSpec(Value):
     """Fixed when a conversation opens. Its transport is never swapped."""
 
     id: str

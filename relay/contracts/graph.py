@@ -10,8 +10,8 @@ from relay.base import limits
 from relay.contracts.authorization import FLAG_OF_CAPABILITY, Flag
 from relay.contracts.config import Budget, Table
 from relay.contracts.scopes import Allowance, Boundary
+from relay.contracts.spec import Node, Policy
 from relay.contracts.task import Task
-from relay.contracts.terms import Node, Policy
 from relay.contracts.values import Command, NotEmpty, Text, Texts, Value, clip
 
 

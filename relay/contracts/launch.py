@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from relay.contracts.terms import Folder, Options
+from relay.contracts.spec import Folder, Options
 from relay.contracts.values import Text, Value, clip
 
 Exact = Annotated[

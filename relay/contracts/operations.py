@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from relay.base import limits
 from relay.contracts.authorization import Flag
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import Value
 
 SHELLS = {"sh", "bash", "dash", "zsh"}
@@ -97,7 +97,7 @@ class Permission(Value):
     flag: Flag | None = None
 
 
-def flags_needed(operation: Operation, terms: Terms) -> tuple[list[Flag], bool]:
+def flags_needed(operation: Operation, spec: WorkflowSpec) -> tuple[list[Flag], bool]:
     """The flags, gravest first, and whether they account for the whole operation."""
     flags, known = set[Flag](), operation.routine
     words = list(operation.paths)
@@ -106,20 +106,20 @@ def flags_needed(operation: Operation, terms: Terms) -> tuple[list[Flag], bool]:
             commands = list(_commands(operation.text))
         except (ValueError, RecursionError):
             return [], known
-        found = [set(_flags(command, operation.workdir, terms)) for command in commands]
+        found = [set(_flags(command, operation.workdir, spec)) for command in commands]
         flags = flags.union(*found)
         plain = all(f or c[0] in LOCAL for f, c in zip(found, commands, strict=True))
-        known |= operation.confined and (plain or operation.text in terms.checks)
+        known |= operation.confined and (plain or operation.text in spec.checks)
         words = [word for command in commands for word in command[1:]]
     elif operation.host is not None:
-        if operation.host.lower() not in _named_hosts(terms):
+        if operation.host.lower() not in _named_hosts(spec):
             flags.add(Flag.NETWORK)
     else:
         known |= bool(words) and all(_inside(path, operation.workdir) for path in words)
     if any(CREDENTIAL_FILE.search(w) and not _inside(w, operation.workdir) for w in words):
         flags.add(Flag.CREDENTIALS)
         known |= operation.confined
-    if not terms.config.hosts and (
+    if not spec.config.hosts and (
         flags & REMOTE_FLAGS
         or (not (flags or operation.routine) and WANTS_NETWORK.search(operation.reason))
     ):
@@ -172,7 +172,7 @@ def _unwrap(words: list[str]) -> Iterator[list[str]]:
         return
 
 
-def _flags(command: Sequence[str], workdir: str, terms: Terms) -> Iterator[Flag]:
+def _flags(command: Sequence[str], workdir: str, spec: WorkflowSpec) -> Iterator[Flag]:
     name, *rest = command
     options = {word for word in rest if word.startswith("-")}
     if name == "git":  # its own -C and -c come before the subcommand, with a value each
@@ -187,18 +187,18 @@ def _flags(command: Sequence[str], workdir: str, terms: Terms) -> Iterator[Flag]
         yield Flag.DESTRUCTIVE_OPERATIONS
     if options & OFFLINE:
         return
-    if INSTALLS.match(line) and not terms.config.hosts:  # which may hold the index
+    if INSTALLS.match(line) and not spec.config.hosts:  # which may hold the index
         yield Flag.NETWORK
-    if name in ("curl", "wget") and not _reachable(operands, terms):
+    if name in ("curl", "wget") and not _reachable(operands, spec):
         yield Flag.NETWORK
 
 
-def _named_hosts(terms: Terms) -> set[str]:
-    return {host.partition(":")[0] for host in terms.config.hosts}
+def _named_hosts(spec: WorkflowSpec) -> set[str]:
+    return {host.partition(":")[0] for host in spec.config.hosts}
 
 
-def _reachable(operands: Sequence[str], terms: Terms) -> bool:
-    hosts = {"localhost", "127.0.0.1", *_named_hosts(terms)}
+def _reachable(operands: Sequence[str], spec: WorkflowSpec) -> bool:
+    hosts = {"localhost", "127.0.0.1", *_named_hosts(spec)}
     urls = [w for w in operands if "://" in w or w.startswith(("localhost", "127.0.0.1"))]
     try:
         named = {urlsplit(url if "://" in url else f"//{url}").hostname for url in urls}

@@ -10,7 +10,7 @@ from relay.contracts.config import shaped
 from relay.contracts.conversation import Transport
 from relay.contracts.launch import Launch, Placement
 from relay.contracts.remote import LOOPBACK
-from relay.contracts.terms import Folder
+from relay.contracts.spec import Folder
 from relay.contracts.values import Text, Value
 
 GITHUB_API = "https://api.github.com"

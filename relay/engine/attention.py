@@ -1,4 +1,4 @@
-"""Attention rows, which mirror the state of their workflow or errand."""
+"""Attention rows, which mirror the state of their workflow or system job."""
 
 from sqlalchemy import Connection, func, insert, update
 

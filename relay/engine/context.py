@@ -11,7 +11,7 @@ from relay.base.errors import Fenced
 from relay.base.settings import Settings
 from relay.contracts.events import Event
 from relay.engine import outbox
-from relay.engine.outbox import Ticket
+from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.reviews import store as review_store
 from relay.reviews import views as review_views
@@ -23,7 +23,7 @@ LONGEST_SLEEP = 3600
 T = TypeVar("T")
 
 
-def persistently(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
+def retry_on_outage(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
     """Outlast a Postgres restart. `action` must be safe to repeat."""
     while True:
         try:
@@ -35,11 +35,11 @@ def persistently(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
 
 
 @dataclass
-class Hold:
+class JobContext:
     """What every kind of job has."""
 
     engine: Engine
-    ticket: Ticket
+    claim: JobClaim
     settings: Settings
     """As they were when the job started."""
     stopped: Callable[[], bool]
@@ -47,27 +47,27 @@ class Hold:
     @property
     def runner(self) -> str:
         """The name of the runner that holds the job. A worker is called `role@runner`."""
-        return self.ticket.worker.partition("@")[2]
+        return self.claim.worker.partition("@")[2]
 
-    def persist(self, action: Callable[[], T]) -> T:
-        return persistently(action, self.stopped)
+    def retry_on_outage(self, action: Callable[[], T]) -> T:
+        return retry_on_outage(action, self.stopped)
 
     def query(self, action: Callable[[Connection], T]) -> T:
         def run() -> T:
             with self.engine.database.begin() as connection:
                 return action(connection)
 
-        return self.persist(run)
+        return self.retry_on_outage(run)
 
     def report(self, event: Event, key: str | None = None) -> None:
-        self.persist(lambda: self.engine.report(self.ticket, event, key))
+        self.retry_on_outage(lambda: self.engine.report(self.claim, event, key))
 
     def put(self, kind: str, data: bytes) -> str:
         def write() -> str:
-            with self.engine.fenced(self.ticket) as connection:
-                return artifacts.put(connection, self.ticket.owner, kind, data)
+            with self.engine.fenced(self.claim) as connection:
+                return artifacts.put(connection, self.claim.owner, kind, data)
 
-        return self.persist(write)
+        return self.retry_on_outage(write)
 
     def get(self, reference: str) -> bytes:
         return self.query(lambda connection: artifacts.get(connection, reference, private=True))
@@ -78,9 +78,9 @@ class Hold:
         def look_or_sleep(connection: Connection) -> T | None:
             for other in sorted(others):  # first, so that none ends between the look and the sleep
                 owners.lock(connection, other)
-            outbox.fence(connection, self.ticket)
+            outbox.fence(connection, self.claim)
             if (found := look(connection)) is None:
-                outbox.requeue(connection, self.ticket, LONGEST_SLEEP, others)
+                outbox.requeue(connection, self.claim, LONGEST_SLEEP, others)
             return found
 
         return self.query(look_or_sleep)

@@ -9,20 +9,20 @@ from redis import RedisError
 
 from relay.engine import outbox
 from relay.engine.leases import Leases
-from relay.engine.outbox import Ticket
+from relay.engine.outbox import JobClaim
 from relay.store.database import Database, DatabaseDown
 
 ISOLATED_LEASES = 4
 LONGEST_TICK = 0.5  # bounds how long an agent outlives a cancel
 
 
-class Keeper:
+class Heartbeat:
     """One thread for each server, so that a hang in one costs nothing in the other."""
 
     def __init__(self, database: Database, leases: Leases) -> None:
         self._database, self._leases = database, leases
-        self._fenced: dict[Ticket, bool] = {}
-        self._locking: set[Ticket] = set()
+        self._fenced: dict[JobClaim, bool] = {}
+        self._locking: set[JobClaim] = set()
         self._lock = threading.Lock()
         self._renewing = threading.Lock()  # so that nothing is renewed after it was released
         self._last_contact = time.monotonic()
@@ -35,25 +35,25 @@ class Keeper:
             thread.start()
 
     @contextmanager
-    def keeping(self, ticket: Ticket) -> Iterator[Callable[[], bool]]:
+    def running(self, claim: JobClaim) -> Iterator[Callable[[], bool]]:
         """Yield a function that says whether the job must stop."""
         with self._lock:
-            self._fenced[ticket] = False
+            self._fenced[claim] = False
         self._last_contact = time.monotonic()
         with suppress(RedisError):
-            self._leases.renew([ticket])
+            self._leases.renew([claim])
         try:
-            yield lambda: self._fenced[ticket] or self._isolated()
+            yield lambda: self._fenced[claim] or self._isolated()
         finally:
             with self._lock:
-                del self._fenced[ticket]
+                del self._fenced[claim]
             with self._renewing, suppress(RedisError):
-                if ticket in self._locking:
-                    self._locking.remove(ticket)
-                    self._leases.unlock(ticket)
-                self._leases.release(ticket)
+                if claim in self._locking:
+                    self._locking.remove(claim)
+                    self._leases.unlock(claim)
+                self._leases.release(claim)
 
-    def lock(self, ticket: Ticket, *, contested: bool) -> bool:
+    def lock(self, claim: JobClaim, *, contested: bool) -> bool:
         """Hold the conversation's lock until the job ends. False means: try again later.
 
         `contested` says that an earlier holder may still be running. Then a free lock proves
@@ -61,12 +61,12 @@ class Keeper:
         """
         with self._renewing:
             try:
-                if (contested and not self._leases.settled()) or not self._leases.lock(ticket):
+                if (contested and not self._leases.settled()) or not self._leases.lock(claim):
                     return False
             except RedisError:
                 if contested:
                     return False
-            self._locking.add(ticket)
+            self._locking.add(claim)
             return True
 
     def close(self) -> None:
@@ -77,23 +77,23 @@ class Keeper:
     def _isolated(self) -> bool:
         return time.monotonic() - self._last_contact > ISOLATED_LEASES * self._leases.seconds
 
-    def _repeat(self, chore: Callable[[list[Ticket]], None]) -> None:
+    def _repeat(self, chore: Callable[[list[JobClaim]], None]) -> None:
         while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
             with self._lock:
-                tickets = list(self._fenced)
-            if tickets:
+                claims = list(self._fenced)
+            if claims:
                 with suppress(RedisError, DatabaseDown):
-                    chore(tickets)
+                    chore(claims)
                     self._last_contact = time.monotonic()
 
-    def _renew(self, tickets: list[Ticket]) -> None:
+    def _renew(self, claims: list[JobClaim]) -> None:
         with self._renewing:
-            self._leases.renew([ticket for ticket in tickets if ticket in self._fenced])
-            for ticket in self._locking:
-                self._leases.lock(ticket)
+            self._leases.renew([claim for claim in claims if claim in self._fenced])
+            for claim in self._locking:
+                self._leases.lock(claim)
 
-    def _check_fences(self, tickets: list[Ticket]) -> None:
+    def _check_fences(self, claims: list[JobClaim]) -> None:
         with self._database.begin() as connection:
-            held = outbox.held(connection, [ticket.job_id for ticket in tickets])
+            held = outbox.held(connection, [claim.job_id for claim in claims])
         with self._lock:
-            self._fenced.update({t: True for t in tickets if t in self._fenced and t not in held})
+            self._fenced.update({t: True for t in claims if t in self._fenced and t not in held})

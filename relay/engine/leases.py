@@ -7,7 +7,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from relay.engine.doorbell import KEY_PREFIX
-from relay.engine.outbox import Ticket
+from relay.engine.outbox import JobClaim
 
 WATCHED_SINCE = f"{KEY_PREFIX}watched-since"
 TAKE_OR_KEEP = """
@@ -29,27 +29,27 @@ class Leases:
     def __init__(self, redis: Redis, seconds: float) -> None:
         self.redis, self.seconds = redis, seconds
 
-    def renew(self, tickets: Collection[Ticket]) -> None:
+    def renew(self, claims: Collection[JobClaim]) -> None:
         """Also restores a lease that a wipe took. Postgres, not Redis, says whose job it is."""
         with self.redis.pipeline(transaction=False) as pipeline:
-            for ticket in tickets:
-                pipeline.set(_key(ticket), ticket.worker, px=int(self.seconds * 1000))
+            for claim in claims:
+                pipeline.set(_key(claim), claim.worker, px=int(self.seconds * 1000))
             pipeline.execute()
 
-    def release(self, ticket: Ticket) -> None:
-        self.redis.delete(_key(ticket))
+    def release(self, claim: JobClaim) -> None:
+        self.redis.delete(_key(claim))
 
-    def lock(self, ticket: Ticket) -> bool:
+    def lock(self, claim: JobClaim) -> bool:
         """Take or renew the lock of the ticket's conversation. False if another has it."""
         milliseconds = int(self.seconds * 1000)
-        return bool(self.redis.eval(TAKE_OR_KEEP, 1, _lock(ticket), _key(ticket), milliseconds))
+        return bool(self.redis.eval(TAKE_OR_KEEP, 1, _lock(claim), _key(claim), milliseconds))
 
-    def unlock(self, ticket: Ticket) -> None:
-        self.redis.eval(LET_GO, 1, _lock(ticket), _key(ticket))
+    def unlock(self, claim: JobClaim) -> None:
+        self.redis.eval(LET_GO, 1, _lock(claim), _key(claim))
 
-    def lapsed(self, tickets: Collection[Ticket]) -> list[Ticket]:
-        holders = self.redis.mget([_key(ticket) for ticket in tickets]) if tickets else []
-        return [ticket for ticket, holder in zip(tickets, holders, strict=True) if holder is None]
+    def lapsed(self, claims: Collection[JobClaim]) -> list[JobClaim]:
+        holders = self.redis.mget([_key(claim) for claim in claims]) if claims else []
+        return [claim for claim, holder in zip(claims, holders, strict=True) if holder is None]
 
     def settled(self) -> bool:
         """Whether sweeps have seen Redis without a break for one lease.
@@ -67,9 +67,9 @@ class Leases:
         return bool(now - float(since) >= self.seconds)
 
 
-def _lock(ticket: Ticket) -> str:
-    return f"{KEY_PREFIX}lock:{ticket.owner}"
+def _lock(claim: JobClaim) -> str:
+    return f"{KEY_PREFIX}lock:{claim.owner}"
 
 
-def _key(ticket: Ticket) -> str:
-    return f"{KEY_PREFIX}lease:{ticket.job_id}:{ticket.generation}"
+def _key(claim: JobClaim) -> str:
+    return f"{KEY_PREFIX}lease:{claim.job_id}:{claim.generation}"

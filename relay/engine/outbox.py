@@ -29,7 +29,7 @@ DUE = UNCLAIMED & (jobs.c.due_at <= func.now())
 
 
 @dataclass(frozen=True)
-class Ticket:
+class JobClaim:
     """A worker's right to a job. It lapses when the job ends or its generation is raised."""
 
     job_id: int
@@ -46,7 +46,7 @@ class Backlog:
     count: int
 
 
-TICKET = (jobs.c.job_id, jobs.c.generation, jobs.c.owner, jobs.c.kind, jobs.c.worker)
+CLAIM_COLUMNS = (jobs.c.job_id, jobs.c.generation, jobs.c.owner, jobs.c.kind, jobs.c.worker)
 # Every job runs these, and building a statement costs as much as running it.
 HELD = (jobs.c.job_id == bindparam("job")) & (jobs.c.generation == bindparam("held")) & ~UNCLAIMED
 FENCE = select(1).where(HELD).with_for_update()
@@ -67,7 +67,7 @@ CLAIM = text("""
         SELECT job_id FROM jobs
         WHERE worker IS NULL AND due_at <= now() AND kind = ANY(:kinds)
             AND needs <@ CAST(:offers AS text[])
-            AND coalesce(owner = :owner, owner <> ALL(:shunned))
+            AND coalesce(owner = :owner, owner <> ALL(:skipped))
         ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
     )
     RETURNING job_id, generation, owner, kind, worker, (SELECT version_num FROM relay_version)
@@ -91,26 +91,26 @@ def claim(
     offers: Collection[str],
     worker: str,
     owner: str | None = None,
-    shunned: Collection[str] = (),
-) -> Ticket | None:
+    skipped: Collection[str] = (),
+) -> JobClaim | None:
     """Take the oldest due job that this worker can do. Raises NewerSchema if it may take none."""
-    lists = {"kinds": list(map(str, kinds)), "offers": list(offers), "shunned": list(shunned)}
+    lists = {"kinds": list(map(str, kinds)), "offers": list(offers), "skipped": list(skipped)}
     row = connection.execute(CLAIM, {**lists, "worker": worker, "owner": owner}).first()
     if row is None:
         return None
     refuse_newer(row.version_num)
-    return Ticket(*row[:-1])
+    return JobClaim(*row[:-1])
 
 
-def fence(connection: Connection, ticket: Ticket) -> None:
+def fence(connection: Connection, claim: JobClaim) -> None:
     """Let the transaction go on only if the ticket still holds. Lock the owner first."""
-    if connection.scalar(FENCE, _of(ticket)) is None:
-        raise Fenced(f"Job {ticket.job_id} is no longer generation {ticket.generation}'s.")
+    if connection.scalar(FENCE, _of(claim)) is None:
+        raise Fenced(f"Job {claim.job_id} is no longer generation {claim.generation}'s.")
 
 
 def requeue(
     connection: Connection,
-    ticket: Ticket,
+    claim: JobClaim,
     delay: float | None = None,
     waits_for: Sequence[str] = (),
 ) -> None:
@@ -118,7 +118,7 @@ def requeue(
     due_at = jobs.c.due_at if delay is None else func.now() + timedelta(seconds=delay)
     values = {"worker": None, "claimed_at": None, "due_at": due_at}
     connection.execute(
-        update(jobs).where(HELD).values(waits_for=list(waits_for) or None, **values), _of(ticket)
+        update(jobs).where(HELD).values(waits_for=list(waits_for) or None, **values), _of(claim)
     )
 
 
@@ -130,20 +130,20 @@ def wake(connection: Connection, owner: str) -> list[tuple[str, list[str]]]:
     return [(kind, needs) for kind, needs in connection.execute(WAKE, {"awaited": [owner]})]
 
 
-def held_by(connection: Connection, workers: Collection[str]) -> set[Ticket]:
-    return _tickets(connection, jobs.c.worker.in_(workers))
+def held_by(connection: Connection, workers: Collection[str]) -> set[JobClaim]:
+    return _claims(connection, jobs.c.worker.in_(workers))
 
 
-def held(connection: Connection, job_ids: Collection[int]) -> set[Ticket]:
-    return _tickets(connection, jobs.c.job_id.in_(job_ids))
+def held(connection: Connection, job_ids: Collection[int]) -> set[JobClaim]:
+    return _claims(connection, jobs.c.job_id.in_(job_ids))
 
 
-def held_for(connection: Connection, seconds: float) -> set[Ticket]:
-    return _tickets(connection, jobs.c.claimed_at < func.now() - timedelta(seconds=seconds))
+def held_for(connection: Connection, seconds: float) -> set[JobClaim]:
+    return _claims(connection, jobs.c.claimed_at < func.now() - timedelta(seconds=seconds))
 
 
-def holder(connection: Connection, owner: str) -> Ticket | None:
-    return next(iter(_tickets(connection, jobs.c.owner == owner)), None)
+def holder(connection: Connection, owner: str) -> JobClaim | None:
+    return next(iter(_claims(connection, jobs.c.owner == owner)), None)
 
 
 def backlog(connection: Connection) -> list[Backlog]:
@@ -166,11 +166,11 @@ def unnoticed(connection: Connection, needs: Sequence[str]) -> list[tuple[int, i
     return [(job_id, generation, owner) for job_id, generation, owner in connection.execute(query)]
 
 
-def unlocked(connection: Connection, tickets: Collection[Ticket]) -> list[Ticket]:
+def unlocked(connection: Connection, claims: Collection[JobClaim]) -> list[JobClaim]:
     """Those whose owner is in nobody's transaction. A frozen holder may be in the midst of one."""
-    query = select(owners.c.id).where(owners.c.id.in_([ticket.owner for ticket in tickets]))
+    query = select(owners.c.id).where(owners.c.id.in_([claim.owner for claim in claims]))
     free = set(connection.scalars(query.with_for_update(key_share=True, skip_locked=True)))
-    return [ticket for ticket in tickets if ticket.owner in free]
+    return [claim for claim in claims if claim.owner in free]
 
 
 def is_waiting(connection: Connection, job_id: int) -> bool:
@@ -190,9 +190,9 @@ def hurry(connection: Connection, owner: str, offers: Collection[str]) -> bool:
     return bool(connection.execute(own.values(due_at=func.now())).rowcount)
 
 
-def under_way(connection: Connection, offers: Collection[str], shunned: Collection[str]) -> bool:
+def under_way(connection: Connection, offers: Collection[str], skipped: Collection[str]) -> bool:
     """Whether a job that these offers cover is due, or is being run by anyone."""
-    covered = jobs.c.needs.contained_by(list(offers)) & jobs.c.owner.not_in(shunned)
+    covered = jobs.c.needs.contained_by(list(offers)) & jobs.c.owner.not_in(skipped)
     return bool(connection.scalar(select(exists().where(covered, jobs.c.due_at <= func.now()))))
 
 
@@ -203,11 +203,12 @@ def has_work(connection: Connection, seconds: float) -> bool:
     return bool(connection.scalar(select(or_(select(jobs).exists(), *moved))))
 
 
-def _of(ticket: Ticket) -> dict[str, int]:
-    return {"job": ticket.job_id, "held": ticket.generation}
+def _of(claim: JobClaim) -> dict[str, int]:
+    return {"job": claim.job_id, "held": claim.generation}
 
 
-def _tickets(connection: Connection, condition: ColumnElement[bool]) -> set[Ticket]:
+def _claims(connection: Connection, condition: ColumnElement[bool]) -> set[JobClaim]:
     return {
-        Ticket(*row) for row in connection.execute(select(*TICKET).where(~UNCLAIMED, condition))
+        JobClaim(*row)
+        for row in connection.execute(select(*CLAIM_COLUMNS).where(~UNCLAIMED, condition))
     }

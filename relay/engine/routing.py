@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.terms import ANY_AGENT
+from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import Value
 
 CONTROL = "control"

@@ -13,12 +13,12 @@ from relay.base.errors import Fenced
 from relay.base.settings import Settings
 from relay.contracts.channel import NOTICE, Channel, News
 from relay.contracts.events import CONTROL, CapabilityMissing, Event, Progress, Request
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip
 from relay.engine import outbox, routing, runners, subjects
 from relay.engine.doorbell import Doorbell
 from relay.engine.leases import Leases, connect
-from relay.engine.outbox import Ticket
+from relay.engine.outbox import JobClaim
 from relay.engine.retries import RETRY_DELAYS
 from relay.engine.subjects import Cascade, NewJob, Subject, WorkflowSubject
 from relay.store import artifacts, owners, registry
@@ -26,7 +26,7 @@ from relay.store import events as log
 from relay.store.database import Database
 from relay.store.redaction import Redactor
 from relay.triggers import store as trigger_store
-from relay.triggers.machine import ErrandTerms, Started, errand_id
+from relay.triggers.machine import Started, SystemJobSpec, system_job_id
 from relay.workflows import events
 from relay.workflows import store as workflow_store
 from relay.workflows.state import State
@@ -64,7 +64,7 @@ class Engine:
     def create(
         self,
         name: str,
-        draft: Callable[[str], Terms],
+        draft: Callable[[str], WorkflowSpec],
         contract: bytes,
         *,
         key: str | None = None,
@@ -85,30 +85,30 @@ class Engine:
         self,
         connection: Connection,
         name: str,
-        draft: Callable[[str], Terms],
+        draft: Callable[[str], WorkflowSpec],
         contract: bytes,
         *,
         key: str | None = None,
         event: type[events.TaskCreated] = events.TaskCreated,
     ) -> Transaction:
         """As `create`, within the caller's transaction. Ring once committed."""
-        terms, number = draft(name), 1
-        while not owners.add(connection, terms.run_id):
-            number = max(number, workflow_store.count_runs(connection, name, terms.task_id)) + 1
-            terms = draft(f"{name}-{number}")
-        title = clip(self.redactor.text(terms.objective), TITLE_LENGTH)
-        workflow_store.add(connection, terms, title, key)
-        artifacts.put(connection, terms.run_id, "contract", contract)
-        transaction = Transaction(connection, WorkflowSubject(terms, State()))
+        spec, number = draft(name), 1
+        while not owners.add(connection, spec.run_id):
+            number = max(number, workflow_store.count_runs(connection, name, spec.task_id)) + 1
+            spec = draft(f"{name}-{number}")
+        title = clip(self.redactor.text(spec.objective), TITLE_LENGTH)
+        workflow_store.add(connection, spec, title, key)
+        artifacts.put(connection, spec.run_id, "contract", contract)
+        transaction = Transaction(connection, WorkflowSubject(spec, State()))
         self.advance(transaction, event(), source="submission", key="created")
         return transaction
 
     def commission(
-        self, connection: Connection, terms: ErrandTerms, event: Event | None = None
+        self, connection: Connection, spec: SystemJobSpec, event: Event | None = None
     ) -> Transaction:
-        """Store an errand or its new terms, and start it or apply `event`. Ring once committed."""
-        trigger_store.put(connection, terms)
-        transaction = Transaction(connection, subjects.load(connection, terms.id))
+        """Store a system job, and start it or apply `event`. Ring once committed."""
+        trigger_store.put(connection, spec)
+        transaction = Transaction(connection, subjects.load(connection, spec.id))
         self.advance(transaction, event or Started(), "relay", uuid.uuid4().hex)
         return transaction
 
@@ -120,44 +120,46 @@ class Engine:
             )
         return transaction.job_id
 
-    def report(self, ticket: Ticket, event: Event, key: str | None = None) -> None:
+    def report(self, claim: JobClaim, event: Event, key: str | None = None) -> None:
         """Apply what a job's holder reports. Raises Fenced, changing nothing, if it is stale."""
-        identity = _key(ticket.job_id, ticket.generation, event.type, key or repr(event))
-        with self.transaction(ticket.owner) as transaction:
+        identity = _key(claim.job_id, claim.generation, event.type, key or repr(event))
+        with self.transaction(claim.owner) as transaction:
             try:
-                outbox.fence(transaction.connection, ticket)
+                outbox.fence(transaction.connection, claim)
             except Fenced:
-                if log.seen(transaction.connection, ticket.owner, identity):
+                if log.seen(transaction.connection, claim.owner, identity):
                     return  # this very report ended the job, by a commit that was in doubt
                 raise
-            self.advance(transaction, event, ticket.worker, identity, ticket.generation)
+            self.advance(transaction, event, claim.worker, identity, claim.generation)
 
-    def trace(self, ticket: Ticket, attempt_id: str, first: int, batch: Sequence[Progress]) -> None:
+    def trace(
+        self, claim: JobClaim, attempt_id: str, first: int, batch: Sequence[Progress]
+    ) -> None:
         """Store progress, numbered from `first`. The machine never sees it."""
         entries = [
             log.Entry(
                 type=event.type,
                 lane=event.lane,
-                source=ticket.worker,
-                idempotency_key=f"{ticket.job_id}:{ticket.generation}:{number}",
+                source=claim.worker,
+                idempotency_key=f"{claim.job_id}:{claim.generation}:{number}",
                 payload={
                     "kind": event.kind,
                     "text": clip(self.redactor.text(event.text), TRACE_LENGTH),
                 },
                 attempt_id=attempt_id,
-                generation=ticket.generation,
+                generation=claim.generation,
             )
             for number, event in enumerate(batch, start=first)
         ]
-        with self.fenced(ticket) as connection:
-            log.append(connection, ticket.owner, entries)
+        with self.fenced(claim) as connection:
+            log.append(connection, claim.owner, entries)
 
     @contextmanager
-    def fenced(self, ticket: Ticket) -> Iterator[Connection]:
+    def fenced(self, claim: JobClaim) -> Iterator[Connection]:
         """A transaction that only the job's present holder gets."""
         with self.database.begin() as connection:
-            owners.lock(connection, ticket.owner)
-            outbox.fence(connection, ticket)
+            owners.lock(connection, claim.owner)
+            outbox.fence(connection, claim)
             yield connection
 
     @contextmanager
@@ -216,23 +218,23 @@ class Engine:
         for run_id in cascade.run_ids:
             found = workflow_store.load(connection, run_id)
             if found.state.status in cascade.statuses:
-                node = Transaction(connection, WorkflowSubject(found.terms, found.state))
+                node = Transaction(connection, WorkflowSubject(found.spec, found.state))
                 self.advance(node, cascade.request, "relay", f"graph:{key}")
                 transaction.rings += node.rings
 
     def _spread(self, transaction: Transaction, news: News) -> None:
-        """One errand for each channel, so that a broken one holds up no other."""
+        """One system job for each channel, so that a broken one holds up no other."""
         for entry in registry.listed(transaction.connection, registry.Kind.CHANNEL):
             channel = Channel.model_validate(entry.config)
             if news.occasion in channel.occasions:
-                terms = ErrandTerms(
-                    id=errand_id(NOTICE, f"{entry.name}:{news.about}"),
+                spec = SystemJobSpec(
+                    id=system_job_id(NOTICE, f"{entry.name}:{news.about}"),
                     title=f"The notice of {news.about}",
                     queue=channel.queue,
                     order=news.model_dump(mode="json"),
                     patience=len(RETRY_DELAYS),  # the channel complains, once for all its notices
                 )
-                transaction.rings += self.commission(transaction.connection, terms).rings
+                transaction.rings += self.commission(transaction.connection, spec).rings
 
     def _enqueue(
         self, transaction: Transaction, job: NewJob, source: str, *, watched: bool

@@ -1,4 +1,4 @@
-"""What the engine steps: a workflow, conversation or errand, with its machine and its rows."""
+"""What the engine steps: a workflow, conversation or system job, with its machine and its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,22 +8,22 @@ from sqlalchemy import Connection
 
 from relay.contracts.attention import Attention
 from relay.contracts.channel import NOTICE, News, Occasion
-from relay.contracts.conversation import ConversationTerms
+from relay.contracts.conversation import ConversationSpec
 from relay.contracts.events import Event, Note, Request
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.engine import attention, routing
 from relay.reviews import machine
 from relay.reviews import store as review_store
 from relay.store.events import Entry
 from relay.store.redaction import Redactor
-from relay.triggers import machine as errand
+from relay.triggers import machine as system_job
 from relay.triggers import store as trigger_store
 from relay.workflows import events, needs, outcome
 from relay.workflows import machine as workflow
 from relay.workflows import store as workflow_store
 from relay.workflows.state import Stage, State, Status
 
-KINDS = (*Stage, machine.TURN, errand.ERRAND)
+KINDS = (*Stage, machine.TURN, system_job.SYSTEM_JOB)
 ENDINGS: dict[Status, Occasion] = {
     Status.COMPLETED: "completed",
     Status.FAILED: "failed",
@@ -75,29 +75,29 @@ class Subject(Protocol):
 
 @dataclass
 class WorkflowSubject:
-    terms: Terms
+    spec: WorkflowSpec
     state: State
 
     @property
     def id(self) -> str:
-        return self.terms.run_id
+        return self.spec.run_id
 
     def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        before, step = self.state, workflow.step(self.terms, self.state, event)
+        before, step = self.state, workflow.step(self.spec, self.state, event)
         after = step.state
         if after.attention and after.attention != before.attention:  # it may quote the contract
             after = after.but(
                 attention=after.attention.but(message=redactor.text(after.attention.message))
             )
-        receipt = outcome.receipt(self.terms, after).sealed() if after.status.final else None
+        receipt = outcome.receipt(self.spec, after).sealed() if after.status.final else None
         workflow_store.save(connection, self.id, after, receipt)
         news = _mirror(connection, self.id, before.attention, after.attention, event)
         self.state = after
-        job = NewJob(step.job, needs.of(self.terms, after), step.delay) if step.job else None
+        job = NewJob(step.job, needs.of(self.spec, after), step.delay) if step.job else None
         moved = after.status is not before.status and not (
             before.status.working and after.status.working
         )
-        if moved and after.status.final and not self.terms.graph_id:
+        if moved and after.status.final and not self.spec.graph_id:
             news = News(occasion=ENDINGS[after.status], about=self.id)
         return Effects(job, step.halt, step.notes, moved, news, self._cascade(event))
 
@@ -121,25 +121,25 @@ class WorkflowSubject:
         )
 
     def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return needs.explain(self.terms, self.state, runners)
+        return needs.explain(self.spec, self.state, runners)
 
 
 @dataclass
 class ConversationSubject:
-    terms: ConversationTerms
+    spec: ConversationSpec
     state: machine.ConversationState
 
     @property
     def id(self) -> str:
-        return self.terms.id
+        return self.spec.id
 
     def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        step = machine.step(self.terms, self.state, event)
+        step = machine.step(self.spec, self.state, event)
         self.state = step.state
         review_store.save(connection, self.id, step.state)
         for run in step.runs:
             review_store.save_run(connection, run)
-        wanted = routing.turn_needs(self.terms.transport, self.terms.machine)
+        wanted = routing.turn_needs(self.spec.transport, self.spec.machine)
         job = NewJob(machine.TURN, wanted, step.delay) if step.job else None
         return Effects(job, step.halt, wakes=any(run.status.final for run in step.runs))
 
@@ -147,25 +147,25 @@ class ConversationSubject:
         return entry
 
     def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return routing.transport_problem(self.terms.transport, runners) or ""
+        return routing.transport_problem(self.spec.transport, runners) or ""
 
 
 @dataclass
-class ErrandSubject:
-    terms: errand.ErrandTerms
-    state: errand.ErrandState
+class SystemJobSubject:
+    spec: system_job.SystemJobSpec
+    state: system_job.SystemJobState
 
     @property
     def id(self) -> str:
-        return self.terms.id
+        return self.spec.id
 
     def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        before, step = self.state, errand.step(self.terms, self.state, event)
+        before, step = self.state, system_job.step(self.spec, self.state, event)
         self.state = after = step.state
         trigger_store.save(connection, self.id, after)
         news = _mirror(connection, self.id, before.attention, after.attention, event)
-        job = NewJob(errand.ERRAND, (self.terms.queue,), step.delay) if step.job else None
-        told = None if self.terms.kind == NOTICE else news  # or notices could breed
+        job = NewJob(system_job.SYSTEM_JOB, (self.spec.queue,), step.delay) if step.job else None
+        told = None if self.spec.kind == NOTICE else news  # or notices could breed
         return Effects(job, step.halt, wakes=step.halt, news=told)
 
     def place(self, entry: Entry) -> Entry:
@@ -176,14 +176,14 @@ class ErrandSubject:
 
 
 def load(connection: Connection, owner: str) -> Subject:
-    if errand.is_errand(owner):
+    if system_job.is_system_job(owner):
         stored = trigger_store.load(connection, owner)
-        return ErrandSubject(stored.terms, stored.state)
+        return SystemJobSubject(stored.spec, stored.state)
     if owner.startswith("conv_"):
         talk = review_store.load(connection, owner)
-        return ConversationSubject(talk.terms, talk.state)
+        return ConversationSubject(talk.spec, talk.state)
     found = workflow_store.load(connection, owner)
-    return WorkflowSubject(found.terms, found.state)
+    return WorkflowSubject(found.spec, found.state)
 
 
 def _mirror(

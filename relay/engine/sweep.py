@@ -40,38 +40,38 @@ def sweep(engine: Engine) -> None:
             engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
 
 
-def _requeue_lost(engine: Engine, tickets: set[outbox.Ticket]) -> None:
-    lapsed = engine.leases.lapsed(tickets)
+def _requeue_lost(engine: Engine, claims: set[outbox.JobClaim]) -> None:
+    lapsed = engine.leases.lapsed(claims)
     if not lapsed or not engine.leases.settled():  # wiped since this sweep began
         return
     with engine.database.begin() as connection:
         lapsed = outbox.unlocked(connection, lapsed)
-    for ticket in lapsed:
-        _requeue(engine, ticket, events.JobLost(worker=ticket.worker))
+    for claim in lapsed:
+        _requeue(engine, claim, events.JobLost(worker=claim.worker))
 
 
 def release(engine: Engine, workers: Sequence[str], *, dead: bool = True) -> None:
     """Give back the jobs of workers that stop on purpose. A live one lets its own locks go."""
     with engine.database.begin() as connection:
-        tickets = outbox.held_by(connection, workers)
-    for ticket in tickets:
-        give_back(engine, ticket)
+        claims = outbox.held_by(connection, workers)
+    for claim in claims:
+        give_back(engine, claim)
         if dead:
             with suppress(RedisError):
-                engine.leases.unlock(ticket)
+                engine.leases.unlock(claim)
 
 
-def give_back(engine: Engine, ticket: outbox.Ticket) -> None:
+def give_back(engine: Engine, claim: outbox.JobClaim) -> None:
     """Requeue a job without counting a loss."""
-    _requeue(engine, ticket, events.JobReleased(worker=ticket.worker))
+    _requeue(engine, claim, events.JobReleased(worker=claim.worker))
 
 
-def _requeue(engine: Engine, ticket: outbox.Ticket, event: events.Event) -> None:
-    with suppress(Fenced), engine.transaction(ticket.owner) as transaction:
-        outbox.fence(transaction.connection, ticket)
-        outbox.requeue(transaction.connection, ticket)
-        key = f"requeued:{ticket.job_id}:{ticket.generation}"
-        engine.advance(transaction, event, "sweep", key, ticket.generation)
+def _requeue(engine: Engine, claim: outbox.JobClaim, event: events.Event) -> None:
+    with suppress(Fenced), engine.transaction(claim.owner) as transaction:
+        outbox.fence(transaction.connection, claim)
+        outbox.requeue(transaction.connection, claim)
+        key = f"requeued:{claim.job_id}:{claim.generation}"
+        engine.advance(transaction, event, "sweep", key, claim.generation)
 
 
 def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing.Runner]) -> None:

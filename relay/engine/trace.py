@@ -6,7 +6,7 @@ from functools import partial
 
 from relay.base import limits
 from relay.contracts.events import Progress
-from relay.engine.outbox import Ticket
+from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.store.database import DatabaseDown
 from relay.store.redaction import KEY_BEGINS, KEY_ENDS
@@ -15,8 +15,8 @@ INTERVAL = 0.2
 
 
 class Trace:
-    def __init__(self, engine: Engine, ticket: Ticket, attempt_id: str) -> None:
-        self._store = partial(engine.trace, ticket, attempt_id)
+    def __init__(self, engine: Engine, claim: JobClaim, attempt_id: str) -> None:
+        self._store = partial(engine.trace, claim, attempt_id)
         self._batch: list[Progress] = []
         self._sealed: list[Progress] = []
         self._stored = self._count = 0

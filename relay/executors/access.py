@@ -14,7 +14,7 @@ from relay.sandbox import toolchains
 if TYPE_CHECKING:
     from relay.executors.base import Assignment
     from relay.gateway.server import Gateway
-    from relay.sandbox.spec import Room
+    from relay.sandbox.spec import SandboxSpec
 
 VENDORS_OWN = {OPENAI: "https://api.openai.com/v1", ANTHROPIC: "https://api.anthropic.com"}
 
@@ -84,7 +84,7 @@ class Access:
             key = Key(self.api, self.api_key or "", f"{self._vendor}_API_KEY")
             return Gateway(self.api, self.base_url, key, *counting)
         if assignment.sandbox.confines and not self.login.token:
-            _keep_out_of_sight(self.login.file.resolve(), assignment.room)
+            _keep_out_of_sight(self.login.file.resolve(), assignment.sandbox_spec)
         self.login.proof()  # a dead login should start no agent
         return Gateway(self.api, self.login.model_url, self.login, *counting)
 
@@ -118,10 +118,13 @@ def signed_in(settings: Settings) -> str | None:
     return next((name for name, access in accesses.items() if access.kind == "login"), None)
 
 
-def _keep_out_of_sight(file: Path, room: "Room") -> None:
-    shown = [*toolchains.SYSTEM, *room.readable, *room.lent.values()]
-    workspace = room.workspace.resolve()
-    if file.is_relative_to(workspace) and (room.copy / file.relative_to(workspace)).exists():
+def _keep_out_of_sight(file: Path, sandbox_spec: "SandboxSpec") -> None:
+    shown = [*toolchains.SYSTEM, *sandbox_spec.readable, *sandbox_spec.lent.values()]
+    workspace = sandbox_spec.workspace.resolve()
+    if (
+        file.is_relative_to(workspace)
+        and (sandbox_spec.copy / file.relative_to(workspace)).exists()
+    ):
         shown.append(workspace)
     for folder in shown:
         if file.is_relative_to(folder.resolve()):

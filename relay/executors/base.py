@@ -12,7 +12,7 @@ from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Failure
 from relay.engine.routing import Offer
 from relay.sandbox.process import Stalled, TimedOut, Watchdog
-from relay.sandbox.spec import Room, Sandbox
+from relay.sandbox.spec import Sandbox, SandboxSpec
 
 LOCAL_CAPABILITIES = (
     *("local.shell", "local.test", "local.build", f"platform.{sys.platform}", "cancel"),
@@ -34,7 +34,7 @@ class Transcript:
 class Assignment:
     prompt: str
     sandbox: Sandbox
-    room: Room
+    sandbox_spec: SandboxSpec
     watchdog: Watchdog
     progress: Callable[[str, str], None]
     """Takes a kind and a text."""

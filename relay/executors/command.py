@@ -23,7 +23,9 @@ class Command:
         output, splitter, shown = Output(LINE), LineSplitter(LINE), 0
         argv = shell(assignment.command)
         try:
-            with assignment.sandbox.start(assignment.room, argv, merge_stderr=True) as process:
+            with assignment.sandbox.start(
+                assignment.sandbox_spec, argv, merge_stderr=True
+            ) as process:
                 process.send(assignment.prompt.encode(), last=True)
                 for chunk in process.chunks(assignment.watchdog):
                     output.add(chunk)

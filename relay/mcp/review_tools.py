@@ -81,7 +81,7 @@ def register(server: MCPServer, host: Host) -> None:
         run = await host.call(context, action)
         return _answer(run, run.brief())
 
-    def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> service.Broker:
+    def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> service.ReviewService:
         host.confine(client.reviews.workspace_of(name), declared)
         return client.reviews
 

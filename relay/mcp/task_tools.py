@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from relay.base import documents
 from relay.base.errors import Refused
 from relay.client import Client, Workflow
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.contracts.values import clip
 from relay.mcp.calls import DeclaredRoots, Host, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY

@@ -15,7 +15,7 @@ from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.result import Failure
-from relay.contracts.terms import AGENTS
+from relay.contracts.spec import AGENTS
 from relay.engine import leases, runners
 from relay.executors.base import Assignment
 from relay.executors.codex.executor import Codex
@@ -25,7 +25,7 @@ from relay.gateway.server import BUDGET_SPENT
 from relay.ops.stack import servers
 from relay.ops.stack.layout import Layout
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import Room
+from relay.sandbox.spec import SandboxSpec
 from relay.store.database import Database
 from relay.store.redaction import Redactor
 from relay.transports import registry
@@ -74,7 +74,7 @@ def try_codex(codex: Codex, settings: Settings, live_seconds: float | None) -> s
     try:
         with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
             (copy := Path(name, "copy")).mkdir()
-            room = Room(
+            sandbox_spec = SandboxSpec(
                 copy, Path("/workspace"), Path(name), Path("/home/relay"), {"PATH": os.defpath}
             )
             # With no tokens to spend, the gateway keeps the turn from the model.
@@ -82,7 +82,13 @@ def try_codex(codex: Codex, settings: Settings, live_seconds: float | None) -> s
             watchdog = Watchdog(live_seconds or 30)
             report = codex.run(
                 Assignment(
-                    LIVE_PROMPT, working_sandbox(settings), room, watchdog, quiet, quiet, tokens
+                    LIVE_PROMPT,
+                    working_sandbox(settings),
+                    sandbox_spec,
+                    watchdog,
+                    quiet,
+                    quiet,
+                    tokens,
                 )
             )
     except RelayError as error:

@@ -9,14 +9,14 @@ from relay.base.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayEr
 from relay.contracts.conversation import Mark, Thread
 from relay.contracts.values import clip
 from relay.engine import outbox
-from relay.engine.context import Hold
-from relay.engine.heartbeat import Keeper
+from relay.engine.context import JobContext
+from relay.engine.heartbeat import Heartbeat
 from relay.reviews import evidence, machine, prompt, runs
 from relay.reviews import store as review_store
 from relay.reviews.store import Conversation, StoredRun
 from relay.store import artifacts
 from relay.transports import registry
-from relay.transports.base import Attachment, Provider, Reply, Turn
+from relay.transports.base import Attachment, Reply, TransportClient, Turn
 from relay.workflows import store as workflow_store
 
 LOCK_RETRY_SECONDS = 0.25
@@ -26,100 +26,100 @@ IN_DOUBT = (
 )
 
 
-def run(hold: Hold, keeper: Keeper) -> None:
+def run(context: JobContext, heartbeat: Heartbeat) -> None:
     def load(connection: Connection) -> tuple[Conversation, StoredRun]:
-        found = review_store.load(connection, hold.ticket.owner)
-        outbox.fence(connection, hold.ticket)
+        found = review_store.load(connection, context.claim.owner)
+        outbox.fence(connection, context.claim)
         return found, review_store.load_run(connection, found.state.queue[0].id)
 
-    talk, stored = hold.query(load)
-    if not keeper.lock(hold.ticket, contested=talk.state.contested):
-        return hold.query(
-            lambda connection: outbox.requeue(connection, hold.ticket, LOCK_RETRY_SECONDS)
+    talk, stored = context.query(load)
+    if not heartbeat.lock(context.claim, contested=talk.state.contested):
+        return context.query(
+            lambda connection: outbox.requeue(connection, context.claim, LOCK_RETRY_SECONDS)
         )
-    if stored.workflow_id and _has_ended(hold, stored.workflow_id):
+    if stored.workflow_id and _has_ended(context, stored.workflow_id):
         cancelled = machine.RunCancelled(by=stored.workflow_id, run_id=stored.progress.id)
-        return hold.report(cancelled)
+        return context.report(cancelled)
     # On any machine: files that were meant for a local server must not go to the runner's own.
-    settings = hold.settings.with_base_urls(stored.request.base_urls)
-    provider = registry.provider(talk.terms.transport, settings)
+    settings = context.settings.with_base_urls(stored.request.base_urls)
+    provider = registry.provider(talk.spec.transport, settings)
     try:
         if stored.progress.mark and not stored.progress.mark.accepted:
             raise NeedsUser(IN_DOUBT)
-        hold.report(machine.RunStarted(version=provider.version()))
-        reply = provider.ask(_turn(hold, talk, stored))
+        context.report(machine.RunStarted(version=provider.version()))
+        reply = provider.ask(_turn(context, talk, stored))
         if not (reply.text.strip() or reply.image_paths):
             raise NoAnswer("The answer is empty.", tokens=reply.tokens, retryable=True)
     except Fenced:
-        _abandon_if_cancelled(hold, provider, stored)
+        _abandon_if_cancelled(context, provider, stored)
         raise
     except TryLater:
         raise
     except RelayError as error:
-        said = _keep(hold, error.text) if isinstance(error, NoAnswer) and error.text else None
-        trouble = machine.Trouble(message=str(error), code=error.code, retryable=error.retryable)
+        said = _keep(context, error.text) if isinstance(error, NoAnswer) and error.text else None
+        trouble = machine.RunError(message=str(error), code=error.code, retryable=error.retryable)
         tokens = error.tokens if isinstance(error, NoAnswer) else 0
-        return hold.report(machine.RunFailed(trouble=trouble, answer=said, tokens=tokens))
-    return hold.report(_answered(hold, stored, reply))
+        return context.report(machine.RunFailed(trouble=trouble, answer=said, tokens=tokens))
+    return context.report(_answered(context, stored, reply))
 
 
-def _has_ended(hold: Hold, workflow_id: str) -> bool:
+def _has_ended(context: JobContext, workflow_id: str) -> bool:
     return (
-        hold.query(lambda connection: workflow_store.load(connection, workflow_id)).state.ending
+        context.query(lambda connection: workflow_store.load(connection, workflow_id)).state.ending
         is not None
     )
 
 
-def _turn(hold: Hold, talk: Conversation, stored: StoredRun) -> Turn:
+def _turn(context: JobContext, talk: Conversation, stored: StoredRun) -> Turn:
     request, progress, records = stored.request, stored.progress, itertools.count()
     if progress.unparsable:
         text, files = (
-            prompt.repair(hold.get(progress.unparsable).decode(), progress.problem or ""),
+            prompt.repair(context.get(progress.unparsable).decode(), progress.problem or ""),
             {},
         )
     else:
-        text = hold.get(artifacts.named(talk.terms.id, request.prompt_sha256)).decode()
-        files = hold.query(
-            lambda connection: runs.files(connection, talk.terms.id, request.manifest)
+        text = context.get(artifacts.named(talk.spec.id, request.prompt_sha256)).decode()
+        files = context.query(
+            lambda connection: runs.files(connection, talk.spec.id, request.manifest)
         )
 
     def record(thread: Thread | None, mark: Mark | None) -> None:
-        hold.report(machine.RunMarked(thread=thread, mark=mark), key=f"mark {next(records)}")
+        context.report(machine.RunMarked(thread=thread, mark=mark), key=f"mark {next(records)}")
 
     return Turn(
         run_id=progress.id,
-        conversation_id=talk.terms.id,
+        conversation_id=talk.spec.id,
         kind=request.kind,
         prompt=text,
         attachments=[
             Attachment(name, data, name not in request.context) for name, data in files.items()
         ],
-        stopped=hold.stopped,
+        stopped=context.stopped,
         record=record,
         schema=prompt.SCHEMA if request.kind == "consult" else None,
         model=request.model,
         timeout=request.timeout,
         thread=talk.state.thread,
-        transcript=hold.get(talk.state.session_file) if talk.state.session_file else None,
+        transcript=context.get(talk.state.session_file) if talk.state.session_file else None,
         mark=progress.mark,
         output_dir=Path(request.output_dir) if request.output_dir else None,
     )
 
 
-def _answered(hold: Hold, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
+def _answered(context: JobContext, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
     report, problem = None, None
     caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
     if stored.request.kind == "consult":
         try:
-            files = hold.query(lambda connection: runs.citable(connection, stored))
-            unseen = hold.query(lambda connection: runs.unseen(connection, stored))
+            files = context.query(lambda connection: runs.citable(connection, stored))
+            unseen = context.query(lambda connection: runs.unseen(connection, stored))
             report = evidence.report(reply.text, files).with_caveats(
                 *dict.fromkeys((*unseen, *caveats))
             )
         except InvalidInput as error:
             problem = clip(str(error), 1000)
     outcome = machine.Outcome(
-        answer=_keep(hold, reply.text),
+        answer=_keep(context, reply.text),
         report=report,
         caveats=caveats,
         provider_conversation_id=reply.thread.id if reply.thread else None,
@@ -128,7 +128,7 @@ def _answered(hold: Hold, stored: StoredRun, reply: Reply) -> machine.RunAnswere
         image_urls=reply.image_urls,
         image_paths=reply.image_paths,
     )
-    session_file = hold.put("session", reply.transcript) if reply.transcript else None
+    session_file = context.put("session", reply.transcript) if reply.transcript else None
     return machine.RunAnswered(
         outcome=outcome,
         problem=problem,
@@ -138,15 +138,19 @@ def _answered(hold: Hold, stored: StoredRun, reply: Reply) -> machine.RunAnswere
     )
 
 
-def _keep(hold: Hold, text: str) -> str:
-    return hold.put("answer", text.encode(errors="replace"))
+def _keep(context: JobContext, text: str) -> str:
+    return context.put("answer", text.encode(errors="replace"))
 
 
-def _abandon_if_cancelled(hold: Hold, provider: Provider, stored: StoredRun) -> None:
+def _abandon_if_cancelled(
+    context: JobContext, provider: TransportClient, stored: StoredRun
+) -> None:
     """A job that only changed hands must leave the answer alone, for its successor to fetch."""
-    now = hold.query(
+    now = context.query(
         lambda connection: review_store.load_run(connection, stored.progress.id)
     ).progress
     if now.status is machine.RunStatus.CANCELLED and now.mark:
-        talk = hold.query(lambda connection: review_store.load(connection, stored.conversation_id))
+        talk = context.query(
+            lambda connection: review_store.load(connection, stored.conversation_id)
+        )
         provider.abandon(talk.state.thread, now.mark)

@@ -9,7 +9,7 @@ from typing import Any
 
 from relay.base.errors import Refused
 from relay.contracts import events
-from relay.contracts.conversation import ConversationTerms, Mark, Thread
+from relay.contracts.conversation import ConversationSpec, Mark, Thread
 from relay.contracts.review import Report
 from relay.contracts.values import Value
 from relay.engine.retries import MAX_LOSSES
@@ -46,7 +46,7 @@ class Outcome(Value):
     image_paths: tuple[str, ...] = ()
 
 
-class Trouble(Value):
+class RunError(Value):
     message: str
     code: str
     retryable: bool = False
@@ -61,7 +61,7 @@ class Progress(Value):
     unparsable: str | None = None
     """The first answer, once it has proved unparsable and a repair is under way."""
     problem: str | None = None
-    trouble: Trouble | None = None
+    trouble: RunError | None = None
     tokens: int = 0
     losses: int = 0
     deferrals: int = 0
@@ -107,7 +107,7 @@ class RunAnswered(events.Event):
 
 class RunFailed(events.Event):
     type = "run.failed"
-    trouble: Trouble
+    trouble: RunError
     answer: str | None = None
     tokens: int = 0
 
@@ -132,17 +132,17 @@ class Step:
     halt: bool = False
 
 
-def step(terms: ConversationTerms, state: ConversationState, event: events.Event) -> Step:
-    taken = _step(terms, state, event)
-    if terms.single_run and taken.state.submitted and not taken.state.queue:
+def step(spec: ConversationSpec, state: ConversationState, event: events.Event) -> Step:
+    taken = _step(spec, state, event)
+    if spec.single_run and taken.state.submitted and not taken.state.queue:
         return replace(taken, state=taken.state.but(closed=True))
     return taken
 
 
-def _step(terms: ConversationTerms, state: ConversationState, event: events.Event) -> Step:
+def _step(spec: ConversationSpec, state: ConversationState, event: events.Event) -> Step:
     match event:
         case RunSubmitted(run_id=run_id, api_confirmed=confirmed):
-            admit(terms, state, api_confirmed=confirmed)
+            admit(spec, state, api_confirmed=confirmed)
             queue = (*state.queue, Progress(id=run_id))
             return Step(state.but(queue=queue, submitted=state.submitted + 1), job=len(queue) == 1)
         case RunCancelled(run_id=run_id):
@@ -156,15 +156,15 @@ def _step(terms: ConversationTerms, state: ConversationState, event: events.Even
                 state.but(thread=thread or state.thread), mark=mark or state.queue[0].mark
             )
         case RunAnswered():
-            return _answered(terms, state, event)
+            return _answered(spec, state, event)
         case RunFailed(trouble=trouble, answer=answer, tokens=tokens):
             run = state.queue[0]
             outcome = run.outcome.but(answer=answer or run.outcome.answer)
             return _fail(state, trouble, outcome=outcome, tokens=run.tokens + tokens)
         case events.JobBlocked(reason=reason):
-            return _fail(state, Trouble(message=reason, code="error"))
+            return _fail(state, RunError(message=reason, code="error"))
         case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:
-            return _fail(state, Trouble(message=reason, code="unavailable", retryable=True))
+            return _fail(state, RunError(message=reason, code="unavailable", retryable=True))
         case events.JobDeferred(reason=reason, seconds=seconds):
             return _deferred(state, reason, seconds or 0)
         case events.JobLost():
@@ -172,41 +172,41 @@ def _step(terms: ConversationTerms, state: ConversationState, event: events.Even
     return Step(state)
 
 
-def admit(terms: ConversationTerms, state: ConversationState, *, api_confirmed: bool) -> None:
+def admit(spec: ConversationSpec, state: ConversationState, *, api_confirmed: bool) -> None:
     """Raise Refused unless the conversation can take one more run."""
     if state.closed:
-        raise Refused(f"The conversation {terms.id} is closed. Leave it out to open a new one.")
-    if state.submitted and not terms.transport.continues:
-        raise Refused(f"An `{terms.transport}` conversation cannot be continued. Open a new one.")
-    if terms.transport.paid and not api_confirmed:
+        raise Refused(f"The conversation {spec.id} is closed. Leave it out to open a new one.")
+    if state.submitted and not spec.transport.continues:
+        raise Refused(f"An `{spec.transport}` conversation cannot be continued. Open a new one.")
+    if spec.transport.paid and not api_confirmed:
         raise Refused(
-            f"`{terms.transport}` is billed for each request. Confirm this one with "
+            f"`{spec.transport}` is billed for each request. Confirm this one with "
             "--api-confirmed (api_confirmed)."
         )
     if len(state.queue) >= MOST_QUEUED:
-        raise Refused(f"{terms.id} has {MOST_QUEUED} runs waiting. Wait for some, or cancel them.")
+        raise Refused(f"{spec.id} has {MOST_QUEUED} runs waiting. Wait for some, or cancel them.")
 
 
-def _answered(terms: ConversationTerms, state: ConversationState, event: RunAnswered) -> Step:
+def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswered) -> Step:
     run = state.queue[0]
     state = state.but(thread=event.thread or state.thread, session_file=event.session_file)
     changes = {"outcome": event.outcome, "tokens": run.tokens + event.tokens}
     if event.problem is None:
         return _end(state, status=RunStatus.COMPLETED, **changes)
-    if run.unparsable is None and terms.transport.continues:  # one repair, free or confirmed
+    if run.unparsable is None and spec.transport.continues:  # one repair, free or confirmed
         repairing = _go_on(
             state, unparsable=event.outcome.answer, problem=event.problem, mark=None, **changes
         )
         return Step(repairing.state, repairing.runs, job=True)
     message = f"The answer is no review. It is kept as it came. ({event.problem})"
-    return _fail(state, Trouble(message=message, code="unparsable"), **changes)
+    return _fail(state, RunError(message=message, code="unparsable"), **changes)
 
 
 def _deferred(state: ConversationState, reason: str, seconds: float) -> Step:
     """The provider took nothing, so an intent that was recorded is void."""
     run = state.queue[0]
     if run.deferrals >= len(RETRY_DELAYS) or seconds > LONGEST_DELAY:
-        return _fail(state, Trouble(message=reason, code="try_later", retryable=True))
+        return _fail(state, RunError(message=reason, code="try_later", retryable=True))
     mark = run.mark if run.mark and run.mark.accepted else None
     waiting = _go_on(state, deferrals=run.deferrals + 1, mark=mark)
     delay = max(RETRY_DELAYS[run.deferrals], seconds)
@@ -219,8 +219,8 @@ def _lost(state: ConversationState) -> Step:
         message = f"The run lost its worker {losses} times."
         if state.queue[0].mark:
             message += " Its request was sent, so look for the answer at the provider."
-            return _fail(state, Trouble(message=message, code="needs_user"))
-        return _fail(state, Trouble(message=message, code="lost", retryable=True))
+            return _fail(state, RunError(message=message, code="needs_user"))
+        return _fail(state, RunError(message=message, code="lost", retryable=True))
     return _go_on(state, losses=losses)
 
 
@@ -241,7 +241,7 @@ def _go_on(state: ConversationState, **changes: Any) -> Step:
     return Step(state.but(queue=(run, *state.queue[1:])), (run,))
 
 
-def _fail(state: ConversationState, trouble: Trouble, **changes: Any) -> Step:
+def _fail(state: ConversationState, trouble: RunError, **changes: Any) -> Step:
     status = RunStatus.NEEDS_USER if trouble.code == "needs_user" else RunStatus.FAILED
     return _end(state, status=status, trouble=trouble, **changes)
 

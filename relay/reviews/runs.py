@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from relay.base.errors import Refused
 from relay.contracts.conversation import (
-    ConversationTerms,
+    ConversationSpec,
     Kind,
     Manifest,
     Request,
@@ -68,7 +68,7 @@ def earlier(connection: Connection, key: str | None, request: Request) -> str | 
 
 def submit(
     engine: Engine,
-    terms: ConversationTerms,
+    spec: ConversationSpec,
     parcel: Parcel,
     request: Request,
     *,
@@ -81,13 +81,13 @@ def submit(
         if run_id := earlier(connection, key, request):
             return run_id
         run_id = new_id("run")
-        review_store.add(connection, terms)
-        owners.lock(connection, terms.id)
-        artifacts.put(connection, terms.id, "prompt", parcel.prompt.encode())
+        review_store.add(connection, spec)
+        owners.lock(connection, spec.id)
+        artifacts.put(connection, spec.id, "prompt", parcel.prompt.encode())
         for attachment in parcel.bundle.attachments:
-            artifacts.put(connection, terms.id, "attachment", attachment.data)
-        review_store.add_run(connection, terms.id, run_id, request, key, workflow_id)
-        transaction = Transaction(connection, subjects.load(connection, terms.id))
+            artifacts.put(connection, spec.id, "attachment", attachment.data)
+        review_store.add_run(connection, spec.id, run_id, request, key, workflow_id)
+        transaction = Transaction(connection, subjects.load(connection, spec.id))
         engine.advance(
             transaction,
             RunSubmitted(run_id=run_id, api_confirmed=api_confirmed),

@@ -10,7 +10,7 @@ from typing import Any
 from redis import RedisError
 
 from relay.base.errors import Refused, RelayError, Unavailable
-from relay.contracts.conversation import ConversationTerms, Record, Transport
+from relay.contracts.conversation import ConversationSpec, Record, Transport
 from relay.contracts.values import timestamp
 from relay.engine import outbox, routing
 from relay.engine.steps import Engine
@@ -52,7 +52,7 @@ class Conversation(Record):
 
 
 @dataclass
-class Broker:
+class ReviewService:
     engine: Engine
     user: str
     await_runner: Callable[[], None]
@@ -133,28 +133,28 @@ class Broker:
         """Where a run's or a conversation's files came from."""
         if name.startswith("run_"):
             return Path(self.get(name).attachment_manifest.workspace_root)
-        return Path(self._load(name).terms.workspace_root)
+        return Path(self._load(name).spec.workspace_root)
 
     def close(self, conversation_id: str) -> Conversation:
         """Cancel its unfinished runs and close its browser tab. Nothing is deleted anywhere."""
         self._load(conversation_id)
         self.engine.request(conversation_id, machine.Closed(by=self.user), key="close")
         found = self._load(conversation_id)
-        terms, thread = found.terms, found.state.thread
-        retention = f"{RETENTION[terms.transport]} Relay keeps its own record."
-        tab = thread if terms.transport is Transport.CHROME_BRIDGE else None
+        spec, thread = found.spec, found.state.thread
+        retention = f"{RETENTION[spec.transport]} Relay keeps its own record."
+        tab = thread if spec.transport is Transport.CHROME_BRIDGE else None
         try:
             if tab:
                 self._bridge().close(tab, conversation_id)
         except RelayError as error:
             retention += f" Its tab is still open: {error}"
         return Conversation(
-            id=terms.id,
-            provider=terms.transport,
+            id=spec.id,
+            provider=spec.transport,
             provider_conversation_id=thread.id if thread else None,
             bridge_session_id=tab.id if tab else None,
             bridge_tab_id=tab.tab_id if tab else None,
-            workspace_root=terms.workspace_root,
+            workspace_root=spec.workspace_root,
             created_at=timestamp(found.created_at),
             updated_at=timestamp(found.updated_at),
             closed_at=timestamp(found.closed_at or found.updated_at),
@@ -165,34 +165,34 @@ class Broker:
         with self.engine.database.begin() as connection:
             return runs.citable(connection, review_store.load_run(connection, run_id))
 
-    def route(self, ask: Ask) -> ConversationTerms:
+    def route(self, ask: Ask) -> ConversationSpec:
         """A named transport is used or refused, never swapped; its flag is checked first."""
         if ask.conversation_id:
             found = self._load(ask.conversation_id)
-            terms, state = found.terms, found.state
-            if ask.transport not in (None, terms.transport):
+            spec, state = found.spec, found.state
+            if ask.transport not in (None, spec.transport):
                 raise Refused(
-                    f"{terms.id} is on `{terms.transport}`. "
+                    f"{spec.id} is on `{spec.transport}`. "
                     f"Open a new conversation for `{ask.transport}`."
                 )
         else:
-            terms = ConversationTerms(
+            spec = ConversationSpec(
                 id=runs.new_id("conv"),
                 transport=ask.transport or self._automatic(ask),
                 workspace_root=str(ask.workspace_root.resolve()),
                 machine=self.engine.settings.home.machine_id,
             )
             state = machine.ConversationState()
-        machine.admit(terms, state, api_confirmed=ask.api_confirmed)
-        if terms.transport is Transport.ORACLE_BROWSER and not ask.allow_focus_steal:
+        machine.admit(spec, state, api_confirmed=ask.api_confirmed)
+        if spec.transport is Transport.ORACLE_BROWSER and not ask.allow_focus_steal:
             raise Refused(
                 "`oracle_browser` opens a window. "
                 "Allow that with --allow-focus-steal (allow_focus_steal)."
             )
-        if ask.kind == "image" and terms.transport is not Transport.CHROME_BRIDGE:
+        if ask.kind == "image" and spec.transport is not Transport.CHROME_BRIDGE:
             raise Refused("Only `chrome_bridge` makes images.")
-        self._require(terms.transport)
-        return terms
+        self._require(spec.transport)
+        return spec
 
     def reviewers(self, named: Transport | None, *, api_confirmed: bool) -> list[Transport]:
         """For a task's review gate: the named transport, or each agent that can review."""
@@ -258,7 +258,7 @@ class Broker:
         talk, settings = self._load(run.conversation_id), self.engine.settings.current()
         if run.progress.mark:
             provider = registry.provider(
-                talk.terms.transport, settings.with_base_urls(run.request.base_urls)
+                talk.spec.transport, settings.with_base_urls(run.request.base_urls)
             )
             provider.abandon(talk.state.thread, run.progress.mark)
 

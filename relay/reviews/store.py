@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
 
 from relay.base.errors import NotFound
-from relay.contracts.conversation import ConversationTerms, Request
+from relay.contracts.conversation import ConversationSpec, Request
 from relay.reviews.machine import ConversationState, Progress, RunStatus
 from relay.store import owners
 from relay.store.tables import conversations, runs
@@ -15,7 +15,7 @@ from relay.store.tables import conversations, runs
 
 @dataclass(frozen=True)
 class Conversation:
-    terms: ConversationTerms
+    spec: ConversationSpec
     state: ConversationState
     created_at: datetime
     updated_at: datetime
@@ -34,13 +34,13 @@ class StoredRun:
     completed_at: datetime | None
 
 
-def add(connection: Connection, terms: ConversationTerms) -> None:
-    if owners.add(connection, terms.id):
+def add(connection: Connection, spec: ConversationSpec) -> None:
+    if owners.add(connection, spec.id):
         values = {
-            "terms": terms.model_dump(mode="json"),
+            "terms": spec.model_dump(mode="json"),
             "state": ConversationState().model_dump(mode="json"),
         }
-        connection.execute(insert(conversations).values(id=terms.id, **values))
+        connection.execute(insert(conversations).values(id=spec.id, **values))
 
 
 def load(connection: Connection, conversation_id: str) -> Conversation:
@@ -51,11 +51,11 @@ def load(connection: Connection, conversation_id: str) -> Conversation:
         raise NotFound(
             f"There is no conversation {conversation_id}. `relay status` lists the latest."
         )
-    terms, state = (
-        ConversationTerms.model_validate(row.terms),
+    spec, state = (
+        ConversationSpec.model_validate(row.terms),
         ConversationState.model_validate(row.state),
     )
-    return Conversation(terms, state, row.created_at, row.updated_at, row.closed_at)
+    return Conversation(spec, state, row.created_at, row.updated_at, row.closed_at)
 
 
 def save(connection: Connection, conversation_id: str, state: ConversationState) -> None:

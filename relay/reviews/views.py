@@ -98,7 +98,7 @@ def show(connection: Connection, run_id: str, redactor: Redactor) -> Run:
 
     provider_run_id = outcome.provider_run_id or (mark.provider_run_id if mark else None)
     receipt = RunReceipt(
-        provider=review_store.load(connection, stored.conversation_id).terms.transport,
+        provider=review_store.load(connection, stored.conversation_id).spec.transport,
         model=outcome.model,
         transport_version=progress.version,
         prompt_sha256=request.prompt_sha256,

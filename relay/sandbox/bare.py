@@ -9,25 +9,27 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from relay.sandbox.process import Process
-from relay.sandbox.spec import Room, View
+from relay.sandbox.spec import SandboxSpec, View
 
 REAPER = Path(__file__).with_name("reaper.py")
 
 
-class Bare:
+class NoSandbox:
     name = "none"
     confines = False
 
-    def view(self, room: Room) -> View:
-        return View(room.copy, room.folder("home"), room.folder("state"))
+    def view(self, sandbox_spec: SandboxSpec) -> View:
+        return View(sandbox_spec.copy, sandbox_spec.folder("home"), sandbox_spec.folder("state"))
 
     @contextmanager
-    def start(self, room: Room, argv: Sequence[str], *, merge_stderr: bool) -> Iterator[Process]:
-        _link_lent(room)
+    def start(
+        self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
+    ) -> Iterator[Process]:
+        _link_lent(sandbox_spec)
         # Not in the room's scratch: programs put sockets here, whose paths hold 107 bytes.
         with tempfile.TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as short:
-            variables = {**_variables(room), "TMPDIR": short}
-            with reaped(argv, room.copy, variables, merge_stderr=merge_stderr) as process:
+            variables = {**_variables(sandbox_spec), "TMPDIR": short}
+            with reaped(argv, sandbox_spec.copy, variables, merge_stderr=merge_stderr) as process:
                 yield process
 
 
@@ -58,27 +60,35 @@ def reaped(
             yield process
 
 
-def _link_lent(room: Room) -> None:
-    for place, source in room.lent.items():
-        inside = place.is_relative_to(room.workspace)
-        base, top = (room.copy, room.workspace) if inside else (room.folder("home"), room.user_home)
+def _link_lent(sandbox_spec: SandboxSpec) -> None:
+    for place, source in sandbox_spec.lent.items():
+        inside = place.is_relative_to(sandbox_spec.workspace)
+        base, top = (
+            (sandbox_spec.copy, sandbox_spec.workspace)
+            if inside
+            else (sandbox_spec.folder("home"), sandbox_spec.user_home)
+        )
         if not os.path.lexists(link := base / place.relative_to(top)):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(source)
 
 
-def _variables(room: Room) -> dict[str, str]:
-    folders = map(Path, room.variables.get("PATH", os.defpath).split(os.pathsep))
+def _variables(sandbox_spec: SandboxSpec) -> dict[str, str]:
+    folders = map(Path, sandbox_spec.variables.get("PATH", os.defpath).split(os.pathsep))
     path = [
-        room.copy / f.relative_to(room.workspace) if f.is_relative_to(room.workspace) else f
+        sandbox_spec.copy / f.relative_to(sandbox_spec.workspace)
+        if f.is_relative_to(sandbox_spec.workspace)
+        else f
         for f in folders
     ]
     variables = {
-        **room.variables,
+        **sandbox_spec.variables,
         "PATH": os.pathsep.join(map(str, path)),
-        "HOME": str(room.folder("home")),
+        "HOME": str(sandbox_spec.folder("home")),
     }
-    if any((source / "pyvenv.cfg").exists() for source in room.lent.values()):
+    if any((source / "pyvenv.cfg").exists() for source in sandbox_spec.lent.values()):
         # An editable install names the original's path, and nothing is mounted over that here.
-        variables["PYTHONPATH"] = os.pathsep.join(map(str, (room.copy / "src", room.copy)))
+        variables["PYTHONPATH"] = os.pathsep.join(
+            map(str, (sandbox_spec.copy / "src", sandbox_spec.copy))
+        )
     return variables

@@ -18,7 +18,7 @@ from pathlib import Path
 from relay.base.errors import Unavailable
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.process import Process, TimedOut, Watchdog
-from relay.sandbox.spec import SHELL, Room, View
+from relay.sandbox.spec import SHELL, SandboxSpec, View
 
 STATE = Path("/run/relay")
 PYTHON = Path(sys.executable).resolve()
@@ -47,12 +47,14 @@ class Bubblewrap:
     def __init__(self, program: str) -> None:
         self.program = program
 
-    def view(self, room: Room) -> View:
-        return View(room.workspace, room.user_home, STATE)
+    def view(self, sandbox_spec: SandboxSpec) -> View:
+        return View(sandbox_spec.workspace, sandbox_spec.user_home, STATE)
 
     @contextmanager
-    def start(self, room: Room, argv: Sequence[str], *, merge_stderr: bool) -> Iterator[Process]:
-        forwards = bool(room.ports) and not room.network
+    def start(
+        self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
+    ) -> Iterator[Process]:
+        forwards = bool(sandbox_spec.ports) and not sandbox_spec.network
         with ExitStack() as stack:
             info, their_info = map(stack.enter_context, socket.socketpair())
             channel, their_channel = map(stack.enter_context, socket.socketpair())
@@ -61,7 +63,7 @@ class Bubblewrap:
             stack.callback(os.close, held)
             passed = [info.fileno(), their_info.fileno(), lifeline]
             if forwards:
-                ports = ",".join(map(str, sorted(set(room.ports))))
+                ports = ",".join(map(str, sorted(set(sandbox_spec.ports))))
                 argv = [str(PYTHON), "-ISc", LISTENER, str(their_channel.fileno()), ports, *argv]
                 passed.append(their_channel.fileno())
             child = subprocess.Popen(
@@ -70,13 +72,17 @@ class Bubblewrap:
                     *("--json-status-fd", str(their_info.fileno())),
                     # With no reader of its status, bubblewrap would exit and strand its child.
                     *("--sync-fd", str(info.fileno())),
-                    *_options(room),
+                    *_options(sandbox_spec),
                     *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), *argv),
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
-                env={**room.variables, "HOME": str(room.user_home), "TMPDIR": "/tmp"},
+                env={
+                    **sandbox_spec.variables,
+                    "HOME": str(sandbox_spec.user_home),
+                    "TMPDIR": "/tmp",
+                },
                 cwd="/",
                 pass_fds=passed,
                 start_new_session=True,
@@ -113,9 +119,11 @@ def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
 def _probe(sandbox: Bubblewrap) -> str | None:
     with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
         folder = Path(name)
-        room = Room(folder, Path("/workspace"), folder / "scratch", Path("/home/relay"), {})
+        sandbox_spec = SandboxSpec(
+            folder, Path("/workspace"), folder / "scratch", Path("/home/relay"), {}
+        )
         try:
-            with sandbox.start(room, [SHELL, "-c", ":"], merge_stderr=True) as process:
+            with sandbox.start(sandbox_spec, [SHELL, "-c", ":"], merge_stderr=True) as process:
                 said = b"".join(process.chunks(Watchdog(20))).decode(errors="replace").strip()
         except (OSError, TimedOut, Unavailable) as error:
             return str(error)
@@ -140,52 +148,56 @@ def _kill(child: "subprocess.Popen[bytes]", init: int | None) -> None:
     child.wait()
 
 
-def _options(room: Room) -> list[str]:
+def _options(sandbox_spec: SandboxSpec) -> list[str]:
     options = [*ISOLATION, *_system()]
-    if room.network:
+    if sandbox_spec.network:
         resolver = str(Path("/etc/resolv.conf").resolve())
         options += ["--share-net", "--ro-bind-try", resolver, resolver]
-    accounts = room.scratch / "passwd"
+    accounts = sandbox_spec.scratch / "passwd"
     mounts = [
-        ("--bind", room.folder("tmp"), Path("/tmp")),
-        ("--bind", room.folder("home"), room.user_home),
-        ("--bind", room.folder("state"), STATE),
+        ("--bind", sandbox_spec.folder("tmp"), Path("/tmp")),
+        ("--bind", sandbox_spec.folder("home"), sandbox_spec.user_home),
+        ("--bind", sandbox_spec.folder("state"), STATE),
         ("--ro-bind", accounts, Path("/etc/passwd")),
-        *(("--ro-bind", path, path) for path in _readable(room)),
-        ("--bind", room.copy, room.workspace),
-        *(("--ro-bind", source, place) for place, source in room.lent.items()),
-        *_throwaway_caches(room),
+        *(("--ro-bind", path, path) for path in _readable(sandbox_spec)),
+        ("--bind", sandbox_spec.copy, sandbox_spec.workspace),
+        *(("--ro-bind", source, place) for place, source in sandbox_spec.lent.items()),
+        *_throwaway_caches(sandbox_spec),
     ]
-    user = room.variables.get("USER", "relay")
+    user = sandbox_spec.variables.get("USER", "relay")
     accounts.write_text(
-        f"root:x:0:0::/root:{SHELL}\n{user}:x:{UID}:{GID}::{room.user_home}:{SHELL}\n"
+        f"root:x:0:0::/root:{SHELL}\n{user}:x:{UID}:{GID}::{sandbox_spec.user_home}:{SHELL}\n"
     )
-    shown = [*toolchains.SYSTEM, *_readable(room)]
+    shown = [*toolchains.SYSTEM, *_readable(sandbox_spec)]
     mounts += [
-        ("--ro-bind", room.folder("empty"), path)
-        for path in room.hidden
+        ("--ro-bind", sandbox_spec.folder("empty"), path)
+        for path in sandbox_spec.hidden
         if path.is_dir()
         and any(path.is_relative_to(folder) for folder in shown)
-        and not path.is_relative_to(room.workspace)
+        and not path.is_relative_to(sandbox_spec.workspace)
     ]
     for kind, source, place in sorted(mounts, key=lambda mount: len(mount[2].parts)):
         options += [kind, str(source), str(place)]
-    return [*options, "--chdir", str(room.workspace)]
+    return [*options, "--chdir", str(sandbox_spec.workspace)]
 
 
-def _readable(room: Room) -> list[Path]:
-    python = toolchains.readable_for([PYTHON.parent], [], room.user_home) if room.ports else []
-    paths = toolchains.outermost([*room.readable, *python])
-    return [path for path in paths if not path.is_relative_to(room.workspace)]
+def _readable(sandbox_spec: SandboxSpec) -> list[Path]:
+    python = (
+        toolchains.readable_for([PYTHON.parent], [], sandbox_spec.user_home)
+        if sandbox_spec.ports
+        else []
+    )
+    paths = toolchains.outermost([*sandbox_spec.readable, *python])
+    return [path for path in paths if not path.is_relative_to(sandbox_spec.workspace)]
 
 
-def _throwaway_caches(room: Room) -> Iterator[tuple[str, Path, Path]]:
-    for number, (place, source) in enumerate(room.lent.items()):
+def _throwaway_caches(sandbox_spec: SandboxSpec) -> Iterator[tuple[str, Path, Path]]:
+    for number, (place, source) in enumerate(sandbox_spec.lent.items()):
         for name in NODE_CACHES if place.name == "node_modules" else ():
             with suppress(OSError):
                 (source / name).mkdir(exist_ok=True)  # none can be made in a read-only mount
             if (source / name).is_dir() and not (source / name).is_symlink():
-                yield "--bind", room.folder(f"caches/{number}/{name}"), place / name
+                yield "--bind", sandbox_spec.folder(f"caches/{number}/{name}"), place / name
 
 
 @cache

@@ -167,9 +167,9 @@ class Output:
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
 
     def add(self, chunk: bytes) -> None:
-        room = self._head_limit - len(self._head)
-        self._head += chunk[:room]
-        self._tail += chunk[room:]
+        sandbox_spec = self._head_limit - len(self._head)
+        self._head += chunk[:sandbox_spec]
+        self._tail += chunk[sandbox_spec:]
         del self._tail[: -self._tail_limit]
         self._size += len(chunk)
 

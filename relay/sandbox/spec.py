@@ -13,7 +13,7 @@ SHELL = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
 
 
 @dataclass(frozen=True)
-class Room:
+class SandboxSpec:
     """An isolated copy, with all that may be seen from it."""
 
     copy: Path
@@ -53,10 +53,10 @@ class Sandbox(Protocol):
     @property
     def confines(self) -> bool: ...
 
-    def view(self, room: Room) -> View: ...
+    def view(self, sandbox_spec: SandboxSpec) -> View: ...
 
     def start(
-        self, room: Room, argv: Sequence[str], *, merge_stderr: bool
+        self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
     ) -> AbstractContextManager[Process]:
         """Run a program in the copy. When the block ends, nothing of it is left running."""
 

@@ -1,4 +1,4 @@
-"""The row that a workflow, a conversation or an errand is locked by."""
+"""The row that a workflow, a conversation or a system job is locked by."""
 
 from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.dialects.postgresql import insert

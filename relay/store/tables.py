@@ -33,7 +33,7 @@ def _now(name: str) -> Column[Any]:
     return Column(name, DateTime(timezone=True), nullable=False, server_default=func.now())
 
 
-# A workflow, conversation or errand: what events, jobs and artifacts belong to, and a step locks.
+# A workflow, conversation or system job: what events, jobs and artifacts belong to.
 owners = Table(
     "owners",
     metadata,

@@ -14,7 +14,7 @@ from relay.contracts.result import Cause, Failure
 from relay.contracts.values import listing
 from relay.executors.base import Agent, Assignment, Transcript
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import Room, Sandbox
+from relay.sandbox.spec import Sandbox, SandboxSpec
 from relay.transports.base import Reply, Turn, lay_out, quoted
 
 FOLDER = Path("/review")
@@ -23,7 +23,7 @@ STALL_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class AgentProvider:
+class AgentTransport:
     agent: Agent
     sandbox: Callable[[], Sandbox]
 
@@ -49,7 +49,7 @@ class AgentProvider:
             assignment = Assignment(
                 prompt=prompt,
                 sandbox=self.sandbox(),
-                room=Room(
+                sandbox_spec=SandboxSpec(
                     files, FOLDER, folder, Path("/home/relay"), variables, lent={FOLDER: files}
                 ),
                 watchdog=Watchdog(turn.timeout or DEFAULT_TIMEOUT, STALL_SECONDS, turn.stopped),

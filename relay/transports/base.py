@@ -66,7 +66,7 @@ class Reply:
     image_paths: tuple[str, ...] = ()
 
 
-class Provider(Protocol):
+class TransportClient(Protocol):
     def version(self) -> str:
         """Raises Unavailable with the fix, or TryLater if it is installed but not ready."""
 

@@ -9,18 +9,20 @@ from relay.engine.routing import Offer
 from relay.executors.claude.executor import Claude
 from relay.executors.codex.executor import Codex
 from relay.executors.programs import working_sandbox
-from relay.transports.agent import AgentProvider
-from relay.transports.base import Provider
+from relay.transports.agent import AgentTransport
+from relay.transports.base import TransportClient
 from relay.transports.chrome_bridge.transport import ChromeBridge
 from relay.transports.oracle import Oracle
 
 
-def provider(transport: Transport, settings: Settings) -> Provider:
+def provider(transport: Transport, settings: Settings) -> TransportClient:
     match transport:
         case Transport.CODEX:
-            return AgentProvider(Codex.from_settings(settings), partial(working_sandbox, settings))
+            return AgentTransport(Codex.from_settings(settings), partial(working_sandbox, settings))
         case Transport.CLAUDE:
-            return AgentProvider(Claude.from_settings(settings), partial(working_sandbox, settings))
+            return AgentTransport(
+                Claude.from_settings(settings), partial(working_sandbox, settings)
+            )
         case Transport.RESPONSES:
             if not settings.openai_api_key:
                 raise Unavailable("Set OPENAI_API_KEY. For a local server, any value will do.")

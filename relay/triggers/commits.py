@@ -11,7 +11,7 @@ from relay.contracts.remote import Workspace
 from relay.contracts.sources import GitSource
 from relay.contracts.values import Value
 from relay.triggers import launch
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workspace import branch, mirror
@@ -33,13 +33,13 @@ class GitChanged(events.Event):
     run_id: str | None
 
 
-def run(errand: Errand) -> None:
-    source, own = errand.order(GitSource), errand.terms.id
-    place = errand.query(lambda connection: launch.place_of(connection, source.place))
-    unfinished = errand.query(lambda connection: workflow_store.unfinished(connection, own))
+def run(job: SystemJob) -> None:
+    source, own = job.order(GitSource), job.spec.id
+    place = job.query(lambda connection: launch.place_of(connection, source.place))
+    unfinished = job.query(lambda connection: workflow_store.unfinished(connection, own))
     if not any(status.working for status in unfinished.values()):  # later, one run takes them all
-        _look(errand, source, place)
-    errand.sleep(MIRROR_SECONDS if isinstance(place, Workspace) else FOLDER_SECONDS)
+        _look(job, source, place)
+    job.sleep(MIRROR_SECONDS if isinstance(place, Workspace) else FOLDER_SECONDS)
 
 
 def cursor_of(place: submission.Place, settings: Settings) -> Cursor:
@@ -47,19 +47,19 @@ def cursor_of(place: submission.Place, settings: Settings) -> Cursor:
         return Cursor(commit=commit)
 
 
-def _look(errand: Errand, source: GitSource, place: submission.Place) -> None:
-    before, own = errand.notes(Cursor).commit, errand.terms.id
-    with _tip(place, errand.settings) as (git, commit):
+def _look(job: SystemJob, source: GitSource, place: submission.Place) -> None:
+    before, own = job.notes(Cursor).commit, job.spec.id
+    with _tip(place, job.settings) as (git, commit):
         if commit is None or commit == before:
             return
         task = None if _only_relays(git, before, commit) else source.launch
     key, run_id = f"{own}:{commit}", None
     if task:
-        run_id = errand.persist(
-            lambda: launch.start(errand.engine, task, key, trigger=own, commit=commit)
+        run_id = job.retry_on_outage(
+            lambda: launch.start(job.engine, task, key, trigger=own, commit=commit)
         )
-    errand.report(GitChanged(previous_commit=before, commit=commit, run_id=run_id))
-    errand.note(Cursor(commit=commit))
+    job.report(GitChanged(previous_commit=before, commit=commit, run_id=run_id))
+    job.note(Cursor(commit=commit))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""An errand's job, as its code sees it. It ends with `finish`, `sleep` or `wait_for`."""
+"""A system job's job, as its code sees it. It ends with `finish`, `sleep` or `wait_for`."""
 
 import uuid
 from dataclasses import dataclass
@@ -9,29 +9,43 @@ from relay.base.documents import Model
 from relay.contracts.events import Event
 from relay.contracts.values import Value
 from relay.engine import outbox
-from relay.engine.context import Hold
+from relay.engine.context import JobContext
 from relay.triggers import store as trigger_store
-from relay.triggers.machine import Complained, ErrandState, ErrandTerms, Finished, Noted, Recovered
+from relay.triggers.machine import (
+    Complained,
+    Finished,
+    Noted,
+    Recovered,
+    SystemJobSpec,
+    SystemJobState,
+)
 
 
 @dataclass
-class Errand(Hold):
-    terms: ErrandTerms
-    state: ErrandState
+class SystemJob(JobContext):
+    spec: SystemJobSpec
+    state: SystemJobState
 
     @classmethod
-    def of(cls, hold: Hold) -> "Errand":
-        def load(connection: Connection) -> trigger_store.StoredErrand:
-            found = trigger_store.load(connection, hold.ticket.owner)
-            outbox.fence(connection, hold.ticket)  # after: the state is then that of this job
+    def of(cls, context: JobContext) -> "SystemJob":
+        def load(connection: Connection) -> trigger_store.StoredSystemJob:
+            found = trigger_store.load(connection, context.claim.owner)
+            outbox.fence(connection, context.claim)  # after: the state is then that of this job
             return found
 
-        found = hold.query(load)
-        return cls(hold.engine, hold.ticket, hold.settings, hold.stopped, found.terms, found.state)
+        found = context.query(load)
+        return cls(
+            context.engine,
+            context.claim,
+            context.settings,
+            context.stopped,
+            found.spec,
+            found.state,
+        )
 
     def order(self, model: type[Model]) -> Model:
         """What it was given to do, exactly as it was given."""
-        return model.model_validate(self.terms.order)
+        return model.model_validate(self.spec.order)
 
     def notes(self, model: type[Model]) -> Model:
         return model.model_validate(self.state.notes)
@@ -43,13 +57,13 @@ class Errand(Hold):
             self.state = self.state.but(notes=document)
 
     def tell(self, other: str, event: Event) -> None:
-        """Apply an event to another subject, once for this errand however often its job runs."""
+        """Apply an event to another subject, once, however often this job runs."""
 
         def apply() -> None:
             with self.engine.transaction(other) as transaction:
-                self.engine.advance(transaction, event, self.terms.kind, self.terms.id)
+                self.engine.advance(transaction, event, self.spec.kind, self.spec.id)
 
-        self.persist(apply)
+        self.retry_on_outage(apply)
 
     def finish(self, outcome: str) -> None:
         self.report(Finished(outcome=outcome))
@@ -64,4 +78,4 @@ class Errand(Hold):
             self.report(Complained(reason=complaint))
         elif not complaint and (attention or self.state.setbacks):
             self.report(Recovered())
-        self.query(lambda connection: outbox.requeue(connection, self.ticket, max(0, seconds)))
+        self.query(lambda connection: outbox.requeue(connection, self.claim, max(0, seconds)))

@@ -12,7 +12,7 @@ from relay.contracts.sources import FileSource
 from relay.engine.steps import Engine
 from relay.store import registry
 from relay.triggers import launch
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 
@@ -20,19 +20,19 @@ POLL_SECONDS = 2
 COMPLAINING_SECONDS = 5
 
 
-def run(errand: Errand) -> None:
-    source, own = errand.order(FileSource), errand.terms.id
-    unfinished = errand.query(lambda connection: workflow_store.unfinished(connection, own))
+def run(job: SystemJob) -> None:
+    source, own = job.order(FileSource), job.spec.id
+    unfinished = job.query(lambda connection: workflow_store.unfinished(connection, own))
     try:
         # Two workflows that edit one working tree at once would only get in each other's way.
         if Path(source.path).exists() and not any(s.working for s in unfinished.values()):
-            run_id = errand.persist(lambda: scan(errand.engine, source, own))
+            run_id = job.retry_on_outage(lambda: scan(job.engine, source, own))
             if run_id:
-                errand.report(launch.Launched(run_id=run_id))
+                job.report(launch.Launched(run_id=run_id))
     except (InvalidInput, Refused, LimitExceeded, Conflict) as error:
         complaint = f"{error}\nIt runs by itself once that is mended."
-        return errand.sleep(COMPLAINING_SECONDS, complaint=complaint)
-    return errand.sleep(POLL_SECONDS)
+        return job.sleep(COMPLAINING_SECONDS, complaint=complaint)
+    return job.sleep(POLL_SECONDS)
 
 
 def scan(engine: Engine, source: FileSource, trigger: str) -> str | None:

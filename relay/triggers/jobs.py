@@ -1,20 +1,20 @@
-"""The function that does each kind of errand."""
+"""The function that does each kind of system job."""
 
 from collections.abc import Callable
 
 from relay.contracts.channel import NOTICE
 from relay.store.registry import Kind
 from relay.triggers import commits, file, notice, schedule
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 from relay.triggers.github import delivery, fix, pull
 
-Chore = Callable[[Errand], None]
+Handler = Callable[[SystemJob], None]
 
-POLLS: dict[str, Chore] = {"file": file.run, "git": commits.run}
-ERRANDS: dict[str, Chore] = {
+POLLS: dict[str, Handler] = {"file": file.run, "git": commits.run}
+HANDLERS: dict[str, Handler] = {
     NOTICE: notice.run,
     Kind.SCHEDULE: schedule.run,
-    Kind.SOURCE: lambda errand: POLLS[errand.terms.order["type"]](errand),
+    Kind.SOURCE: lambda job: POLLS[job.spec.order["type"]](job),
     delivery.KIND: delivery.run,
     fix.KIND: fix.run,
     pull.KIND: pull.run,

@@ -12,7 +12,7 @@ from relay.base.settings import Settings
 from relay.contracts import events
 from relay.contracts.launch import Launch
 from relay.contracts.remote import Workspace
-from relay.contracts.terms import Folder, Policy
+from relay.contracts.spec import Folder, Policy
 from relay.contracts.values import clip
 from relay.engine import routing
 from relay.engine.steps import Engine
@@ -84,7 +84,7 @@ def workspace(connection: Connection, name: str) -> Workspace:
 
 
 def queue(place: Folder | str | None) -> str:
-    """Where an errand must run to start a task in that place."""
+    """Where a system job must run to start a task in that place."""
     return routing.machine_queue(place.machine) if isinstance(place, Folder) else routing.CONTROL
 
 

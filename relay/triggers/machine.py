@@ -1,6 +1,6 @@
-"""The life of an errand: work that is neither a task nor a review, such as a poll or a notice.
+"""The life of a system job: work that is neither a task nor a review, such as a poll or a notice.
 
-An errand has one job, which is safe to repeat. What it must remember, it keeps in its notes.
+A system job has one job, which is safe to repeat. What it must remember, it keeps in its notes.
 """
 
 from dataclasses import dataclass, replace
@@ -11,25 +11,25 @@ from pydantic import Field
 
 from relay.base.errors import Refused
 from relay.contracts import events
-from relay.contracts.attention import Attention, Concern
+from relay.contracts.attention import Attention, AttentionType
 from relay.contracts.values import Value
 from relay.contracts.wording import REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 
-ERRAND = "errand"
+SYSTEM_JOB = "errand"
 BLOCKED_DELAY = 60
 
 
-def errand_id(kind: str, name: str) -> str:
+def system_job_id(kind: str, name: str) -> str:
     """No workflow or conversation has a colon in its id."""
     return f"{kind}:{name}"
 
 
-def is_errand(owner: str) -> bool:
+def is_system_job(owner: str) -> bool:
     return ":" in owner
 
 
-class ErrandTerms(Value):
+class SystemJobSpec(Value):
     id: str
     title: str
     queue: str
@@ -48,15 +48,15 @@ class ErrandTerms(Value):
         return self.id.partition(":")[2]
 
 
-class ErrandStatus(StrEnum):
+class SystemJobStatus(StrEnum):
     ACTIVE = "ACTIVE"
     STOPPED = "STOPPED"
     """It may be started again, so it is never pruned."""
     DONE = "DONE"
 
 
-class ErrandState(Value):
-    status: ErrandStatus = ErrandStatus.STOPPED
+class SystemJobState(Value):
+    status: SystemJobStatus = SystemJobStatus.STOPPED
     notes: dict[str, Any] = Field(default_factory=dict)
     outcome: str = ""
     setbacks: int = 0
@@ -98,75 +98,75 @@ class Finished(events.Event):
 
 @dataclass(frozen=True)
 class Step:
-    state: ErrandState
+    state: SystemJobState
     job: bool = False
     delay: float = 0
     halt: bool = False
 
 
-def step(terms: ErrandTerms, state: ErrandState, event: events.Event) -> Step:
+def step(spec: SystemJobSpec, state: SystemJobState, event: events.Event) -> Step:
     calm = state.but(setbacks=0, attention=None)
     match event:
         case Started(notes=notes):
             kept = state.notes if notes is None else notes
-            return Step(calm.but(status=ErrandStatus.ACTIVE, notes=kept, outcome=""), job=True)
+            return Step(calm.but(status=SystemJobStatus.ACTIVE, notes=kept, outcome=""), job=True)
         case Noted(notes=notes):
             return Step(state.but(notes=notes))
         case Complained(reason=reason):
-            return Step(_ask(terms, state, reason))
+            return Step(_ask(spec, state, reason))
         case Recovered():
             return Step(calm)
         case Stopped():
-            return Step(calm.but(status=ErrandStatus.STOPPED), halt=True)
+            return Step(calm.but(status=SystemJobStatus.STOPPED), halt=True)
         case Finished(outcome=outcome):
-            return Step(calm.but(status=ErrandStatus.DONE, outcome=outcome), halt=True)
+            return Step(calm.but(status=SystemJobStatus.DONE, outcome=outcome), halt=True)
         case events.JobDeferred(reason=reason, seconds=seconds):
-            asks = state.setbacks >= terms.patience
-            return _set_back(terms, _ask(terms, state, reason) if asks else state, seconds or 0)
+            asks = state.setbacks >= spec.patience
+            return _set_back(spec, _ask(spec, state, reason) if asks else state, seconds or 0)
         case events.JobBlocked(reason=reason):
-            return _set_back(terms, _ask(terms, state, reason), BLOCKED_DELAY)
+            return _set_back(spec, _ask(spec, state, reason), BLOCKED_DELAY)
         case events.JobLost() if state.setbacks + 1 >= MAX_LOSSES:
-            return _set_back(terms, _ask(terms, state, "Its job keeps losing its worker."), 0)
+            return _set_back(spec, _ask(spec, state, "Its job keeps losing its worker."), 0)
         case events.JobLost():
             return Step(state.but(setbacks=state.setbacks + 1))
         case events.Request():
-            return _answered(terms, state, event)
+            return _answered(spec, state, event)
     return Step(state)
 
 
-def _set_back(terms: ErrandTerms, state: ErrandState, seconds: float) -> Step:
+def _set_back(spec: SystemJobSpec, state: SystemJobState, seconds: float) -> Step:
     later = Step(state.but(setbacks=state.setbacks + 1))
-    if state.setbacks >= len(RETRY_DELAYS) and not terms.standing:
+    if state.setbacks >= len(RETRY_DELAYS) and not spec.standing:
         return replace(later, halt=True)
     delay = RETRY_DELAYS[min(state.setbacks, len(RETRY_DELAYS) - 1)]
     return replace(later, job=True, delay=max(delay, min(seconds, LONGEST_DELAY)))
 
 
-def _ask(terms: ErrandTerms, state: ErrandState, reason: str) -> ErrandState:
-    message = f"{terms.title}: {reason}"
+def _ask(spec: SystemJobSpec, state: SystemJobState, reason: str) -> SystemJobState:
+    message = f"{spec.title}: {reason}"
     if state.attention:
         return state.but(attention=state.attention.but(message=message))
     count = state.attention_count + 1
-    attention_id = f"ATT-{terms.id}-{count}"
+    attention_id = f"ATT-{spec.id}-{count}"
     reply = f"relay human reply {attention_id} --text"
-    give_up = [] if terms.standing else [f"{reply} reject  # give it up"]
+    give_up = [] if spec.standing else [f"{reply} reject  # give it up"]
     attention = Attention(
         attention_id=attention_id,
-        type=Concern.FAILURE,
+        type=AttentionType.FAILURE,
         message=message,
         next_steps=(f"{reply} retry  # once that is seen to", *give_up),
     )
     return state.but(attention=attention, attention_count=count)
 
 
-def _answered(terms: ErrandTerms, state: ErrandState, answer: events.Request) -> Step:
+def _answered(spec: SystemJobSpec, state: SystemJobState, answer: events.Request) -> Step:
     if not isinstance(answer, events.HumanReplied):
-        raise Refused(f"{terms.id} is no workflow and no approval. Use `relay human reply`.")
+        raise Refused(f"{spec.id} is no workflow and no approval. Use `relay human reply`.")
     if state.attention is None or state.attention.attention_id != answer.attention_id:
         raise Refused(f"{answer.attention_id} is no longer open.")
     if answer.word == "retry":
-        active = state.status is ErrandStatus.ACTIVE
-        return step(terms, state, Started() if active else Recovered())
-    if answer.word in REJECT and not terms.standing:
-        return step(terms, state, Finished(outcome=f"Given up by {answer.by}."))
-    raise Refused(f"{terms.title} takes no such reply. Use `{state.attention.next_steps[0]}`.")
+        active = state.status is SystemJobStatus.ACTIVE
+        return step(spec, state, Started() if active else Recovered())
+    if answer.word in REJECT and not spec.standing:
+        return step(spec, state, Finished(outcome=f"Given up by {answer.by}."))
+    raise Refused(f"{spec.title} takes no such reply. Use `{state.attention.next_steps[0]}`.")

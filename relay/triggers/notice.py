@@ -1,4 +1,4 @@
-"""The errand that tells one channel of an Attention, or of a workflow's end."""
+"""The system job that tells one channel of an Attention, or of a workflow's end."""
 
 from sqlalchemy import Connection
 
@@ -13,8 +13,14 @@ from relay.engine.steps import Engine
 from relay.store import registry
 from relay.triggers import channels
 from relay.triggers import store as trigger_store
-from relay.triggers.context import Errand
-from relay.triggers.machine import Complained, ErrandTerms, Recovered, errand_id, is_errand
+from relay.triggers.context import SystemJob
+from relay.triggers.machine import (
+    Complained,
+    Recovered,
+    SystemJobSpec,
+    is_system_job,
+    system_job_id,
+)
 from relay.workflows import store as workflow_store
 from relay.workflows.state import Status
 
@@ -22,44 +28,44 @@ TITLE_LENGTH, MESSAGE_LENGTH = 100, 1500
 QUIET_FAILURES = 3
 
 
-def run(errand: Errand) -> None:
-    name, news, engine = errand.terms.name.partition(":")[0], errand.order(News), errand.engine
+def run(job: SystemJob) -> None:
+    name, news, engine = job.spec.name.partition(":")[0], job.order(News), job.engine
     try:
-        entry = errand.query(lambda c: registry.get(c, registry.Kind.CHANNEL, name))
-        notice = errand.query(lambda connection: _compose(connection, news, engine))
+        entry = job.query(lambda c: registry.get(c, registry.Kind.CHANNEL, name))
+        notice = job.query(lambda connection: _compose(connection, news, engine))
     except NotFound as error:
-        return errand.finish(str(error))
+        return job.finish(str(error))
     if notice is None:
-        return errand.finish("It was answered before anyone was told.")
+        return job.finish("It was answered before anyone was told.")
     try:
-        channels.send(Channel.model_validate(entry.config), notice, errand.settings.environment())
+        channels.send(Channel.model_validate(entry.config), notice, job.settings.environment())
     except (Unavailable, InvalidInput) as error:
-        if errand.state.setbacks >= QUIET_FAILURES:
+        if job.state.setbacks >= QUIET_FAILURES:
             reason = f"{error} `relay notify test {name}` tries it."
-            errand.query(lambda c: mark(engine, c, name, Complained(reason=reason)))
-        if errand.state.setbacks >= len(RETRY_DELAYS):
-            return errand.finish(f"Not sent: {error}")
+            job.query(lambda c: mark(engine, c, name, Complained(reason=reason)))
+        if job.state.setbacks >= len(RETRY_DELAYS):
+            return job.finish(f"Not sent: {error}")
         raise TryLater(str(error)) from None
-    errand.query(lambda connection: mark(engine, connection, name, Recovered()))
-    return errand.finish("Sent.")
+    job.query(lambda connection: mark(engine, connection, name, Recovered()))
+    return job.finish("Sent.")
 
 
 def mark(engine: Engine, connection: Connection, name: str, event: events.Event) -> None:
     """A broken channel has one Attention, however many of its notices fail."""
-    terms = ErrandTerms(
-        id=errand_id(registry.Kind.CHANNEL, name),
+    spec = SystemJobSpec(
+        id=system_job_id(registry.Kind.CHANNEL, name),
         title=f"The channel {name}",
         queue=CONTROL,
         standing=True,
     )
-    found = trigger_store.find(connection, terms.id)
+    found = trigger_store.find(connection, spec.id)
     if bool(found and found.state.attention) != isinstance(event, Complained):
-        engine.commission(connection, terms, event)
+        engine.commission(connection, spec, event)
 
 
 def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:
     def title(words: str, run_id: str) -> str:
-        objective = engine.redactor.text(workflow_store.load(connection, run_id).terms.objective)
+        objective = engine.redactor.text(workflow_store.load(connection, run_id).spec.objective)
         return f"{run_id} {words}: {clip(' '.join(objective.split()), TITLE_LENGTH)}"
 
     if news.occasion == "attention":
@@ -70,8 +76,8 @@ def _compose(connection: Connection, news: News, engine: Engine) -> Notice | Non
         return Notice(
             id=news.about,
             occasion=news.occasion,
-            workflow_run_id=None if is_errand(owner) else owner,
-            title=f"{owner} needs you" if is_errand(owner) else title("needs you", owner),
+            workflow_run_id=None if is_system_job(owner) else owner,
+            title=f"{owner} needs you" if is_system_job(owner) else title("needs you", owner),
             message=clip(asked["message"], MESSAGE_LENGTH),
             next=asked["next"],
             timestamp=asked["created_at"],

@@ -1,4 +1,4 @@
-"""A schedule's errand. It sleeps until the next slot, and beat's sweep rings for it then."""
+"""A schedule's system job. It sleeps until the next slot, and beat's sweep rings for it then."""
 
 import uuid
 from datetime import datetime
@@ -10,8 +10,8 @@ from relay.contracts.values import Value, timestamp
 from relay.engine.steps import Engine
 from relay.store import database, registry
 from relay.triggers import launch
-from relay.triggers.context import Errand
-from relay.triggers.machine import errand_id
+from relay.triggers.context import SystemJob
+from relay.triggers.machine import system_job_id
 from relay.workflows import store as workflow_store
 
 
@@ -27,27 +27,27 @@ class Skipped(events.Event):
     unfinished_id: str
 
 
-def run(errand: Errand) -> None:
-    schedule, slot, own = errand.order(Schedule), errand.notes(Cursor).slot, errand.terms.id
-    if slot <= errand.query(database.now):
+def run(job: SystemJob) -> None:
+    schedule, slot, own = job.order(Schedule), job.notes(Cursor).slot, job.spec.id
+    if slot <= job.query(database.now):
         key = f"{own}:{timestamp(slot)}"
-        if not errand.query(lambda connection: workflow_store.launched(connection, key)):
-            unfinished = errand.query(lambda connection: workflow_store.unfinished(connection, own))
+        if not job.query(lambda connection: workflow_store.launched(connection, key)):
+            unfinished = job.query(lambda connection: workflow_store.unfinished(connection, own))
             if unfinished and not schedule.overlap:
-                errand.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
+                job.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
             else:
-                run_id = errand.persist(
-                    lambda: launch.start(errand.engine, schedule.launch, key, trigger=own)
+                run_id = job.retry_on_outage(
+                    lambda: launch.start(job.engine, schedule.launch, key, trigger=own)
                 )
-                errand.report(launch.Launched(run_id=run_id))
-        slot = schedule.clock.next_slot(slot, errand.query(database.now))  # one run for all missed
-        errand.note(Cursor(slot=slot))
-    errand.sleep((slot - errand.query(database.now)).total_seconds())
+                job.report(launch.Launched(run_id=run_id))
+        slot = schedule.clock.next_slot(slot, job.query(database.now))  # one run for all missed
+        job.note(Cursor(slot=slot))
+    job.sleep((slot - job.query(database.now)).total_seconds())
 
 
 def run_now(engine: Engine, name: str) -> str:
     """Start one run outside the slots, also of a disabled schedule."""
-    own = errand_id(registry.Kind.SCHEDULE, name)
+    own = system_job_id(registry.Kind.SCHEDULE, name)
     with engine.database.begin() as connection:
         entry = registry.get(connection, registry.Kind.SCHEDULE, name)
         unfinished = workflow_store.unfinished(connection, own)

@@ -1,4 +1,4 @@
-"""The schedules and sources that an operator has set up, each with the errand that serves it."""
+"""Adds, enables and removes schedules and sources, each with the system job that serves it."""
 
 from dataclasses import replace
 
@@ -6,13 +6,13 @@ from sqlalchemy import Connection
 
 from relay.contracts.schedule import Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
-from relay.contracts.terms import Folder
+from relay.contracts.spec import Folder
 from relay.contracts.values import Value
 from relay.engine.steps import Engine, Transaction
 from relay.store import database, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import launch, schedule
-from relay.triggers.machine import ErrandTerms, Started, Stopped, errand_id
+from relay.triggers.machine import Started, Stopped, SystemJobSpec, system_job_id
 
 Trigger = Schedule | FileSource | GitSource | GitHubSource
 TYPES: dict[str, type[Trigger]] = {
@@ -47,7 +47,7 @@ def switch(engine: Engine, kind: Kind, name: str, *, enabled: bool) -> Entry:
 def remove(engine: Engine, kind: Kind, name: str) -> Entry:
     with engine.database.begin() as connection:
         entry = registry.remove(connection, kind, name)
-        engine.commission(connection, _terms(entry), Stopped())
+        engine.commission(connection, _spec(entry), Stopped())
     return replace(entry, enabled=False)
 
 
@@ -56,28 +56,28 @@ def parse(entry: Entry) -> Trigger:
 
 
 def standing(connection: Connection) -> list[str]:
-    """The errands of all schedules and sources."""
+    """The system jobs of all schedules and sources."""
     kinds = (Kind.SCHEDULE, Kind.SOURCE)
-    return [errand_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
+    return [system_job_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
 
 
 def _serve(
     engine: Engine, connection: Connection, entry: Entry, cursor: Value | None = None
 ) -> Transaction:
-    """Start or stop its errand. A schedule owes no run for the time in which it was disabled."""
+    """Start or stop its system job. A schedule skips the slots in which it was disabled."""
     trigger = parse(entry)
     if not entry.enabled or isinstance(trigger, GitHubSource):  # which is called, and polls nothing
-        return engine.commission(connection, _terms(entry), Stopped())
+        return engine.commission(connection, _spec(entry), Stopped())
     if isinstance(trigger, Schedule):
         now = database.now(connection)
         cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
     started = Started(notes=None if cursor is None else cursor.model_dump(mode="json"))
-    return engine.commission(connection, _terms(entry), started)
+    return engine.commission(connection, _spec(entry), started)
 
 
-def _terms(entry: Entry) -> ErrandTerms:
-    return ErrandTerms(
-        id=errand_id(entry.kind, entry.name),
+def _spec(entry: Entry) -> SystemJobSpec:
+    return SystemJobSpec(
+        id=system_job_id(entry.kind, entry.name),
         title=f"The {entry.kind} {entry.name}",
         queue=launch.queue(_place(parse(entry))),
         order=entry.config,

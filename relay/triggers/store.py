@@ -1,4 +1,4 @@
-"""Errand rows."""
+"""System job rows."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,39 +9,41 @@ from sqlalchemy.dialects.postgresql import insert
 from relay.base.errors import NotFound
 from relay.store import owners
 from relay.store.tables import errands
-from relay.triggers.machine import ErrandState, ErrandTerms
+from relay.triggers.machine import SystemJobSpec, SystemJobState
 
 
 @dataclass(frozen=True)
-class StoredErrand:
-    terms: ErrandTerms
-    state: ErrandState
+class StoredSystemJob:
+    spec: SystemJobSpec
+    state: SystemJobState
     created_at: datetime
 
 
-def put(connection: Connection, terms: ErrandTerms) -> None:
-    """Store a new errand, stopped, or give one new terms. Either way it is then locked."""
-    if not owners.add(connection, terms.id):
-        owners.lock(connection, terms.id)
-    given = {"terms": terms.model_dump(mode="json")}
-    row = insert(errands).values(id=terms.id, state=ErrandState().model_dump(mode="json"), **given)
+def put(connection: Connection, spec: SystemJobSpec) -> None:
+    """Store a new system job, stopped, or give one new terms. Either way it is then locked."""
+    if not owners.add(connection, spec.id):
+        owners.lock(connection, spec.id)
+    given = {"terms": spec.model_dump(mode="json")}
+    row = insert(errands).values(
+        id=spec.id, state=SystemJobState().model_dump(mode="json"), **given
+    )
     connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=given))
 
 
-def find(connection: Connection, errand_id: str) -> StoredErrand | None:
-    row = connection.execute(select(errands).where(errands.c.id == errand_id)).first()
+def find(connection: Connection, system_job_id: str) -> StoredSystemJob | None:
+    row = connection.execute(select(errands).where(errands.c.id == system_job_id)).first()
     if row is None:
         return None
-    terms, state = ErrandTerms.model_validate(row.terms), ErrandState.model_validate(row.state)
-    return StoredErrand(terms, state, row.created_at)
+    spec, state = SystemJobSpec.model_validate(row.terms), SystemJobState.model_validate(row.state)
+    return StoredSystemJob(spec, state, row.created_at)
 
 
-def load(connection: Connection, errand_id: str) -> StoredErrand:
-    if found := find(connection, errand_id):
+def load(connection: Connection, system_job_id: str) -> StoredSystemJob:
+    if found := find(connection, system_job_id):
         return found
-    raise NotFound(f"There is no {errand_id}. `relay status` lists the workflows.")
+    raise NotFound(f"There is no {system_job_id}. `relay status` lists the workflows.")
 
 
-def save(connection: Connection, errand_id: str, state: ErrandState) -> None:
+def save(connection: Connection, system_job_id: str, state: SystemJobState) -> None:
     values = {"state": state.model_dump(mode="json"), "updated_at": func.now()}
-    connection.execute(update(errands).where(errands.c.id == errand_id).values(values))
+    connection.execute(update(errands).where(errands.c.id == system_job_id).values(values))

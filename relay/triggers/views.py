@@ -9,13 +9,13 @@ from relay.store import registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import schedule
 from relay.triggers import store as trigger_store
-from relay.triggers.machine import errand_id
+from relay.triggers.machine import system_job_id
 from relay.triggers.service import parse
 from relay.workflows import store as workflow_store
 
 
 def document(connection: Connection, entry: Entry) -> Document:
-    trigger, owner = parse(entry), errand_id(entry.kind, entry.name)
+    trigger, owner = parse(entry), system_job_id(entry.kind, entry.name)
     state = trigger_store.load(connection, owner).state
     last = workflow_store.last_started_by(connection, owner)
     shown = {

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 UNWIND_SECONDS = 3
 
 
-class Shift:
+class RunnerLifecycle:
     def __init__(self, worker: Worker, lock: int) -> None:
         """Join the fleet. `lock` is the one that reserves the worker's name on this machine."""
         self.worker, self._engine, name = worker, worker.engine, worker.runner

@@ -23,27 +23,27 @@ def work_off(engine: Engine) -> int:
             routing.machine_queue(engine.settings.home.machine_id),
         }
         with engine.database.begin() as connection:
-            worker.shunned = trigger_service.standing(
+            worker.skipped = trigger_service.standing(
                 connection
             )  # or their polls would never let it end
-        done = sum(_look_once(worker, errand) for errand in worker.shunned)
+        done = sum(_look_once(worker, owner) for owner in worker.skipped)
         while True:
             sweep(engine)
             while worker.work(KINDS):
                 done += 1
             with engine.database.begin() as connection:
-                if not outbox.under_way(connection, worker.offers, worker.shunned):
+                if not outbox.under_way(connection, worker.offers, worker.skipped):
                     return done
             time.sleep(engine.settings.sweep_seconds)
 
 
-def _look_once(worker: Worker, errand: str) -> bool:
-    """Run a schedule's or a source's errand now, after whoever is running it."""
+def _look_once(worker: Worker, owner: str) -> bool:
+    """Run a schedule's or a source's system job now, after whoever is running it."""
     while True:
         with worker.engine.database.begin() as connection:
-            if not outbox.hurry(connection, errand, worker.offers):
+            if not outbox.hurry(connection, owner, worker.offers):
                 return False
-        if worker.work(KINDS, errand):
+        if worker.work(KINDS, owner):
             return True
         sweep(worker.engine)
         time.sleep(worker.engine.settings.sweep_seconds)

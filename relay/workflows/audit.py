@@ -23,7 +23,7 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
         found = workflow_store.load(connection, run_id)
     if (stored := found.receipt) is None:
         raise Refused(f"{run_id} is {found.state.status}. It gets its receipt when it ends.")
-    receipt, origin = outcome.receipt(found.terms, found.state), found.terms.origin
+    receipt, origin = outcome.receipt(found.spec, found.state), found.spec.origin
     rebuilt = receipt.sealed()
     findings = [
         Finding("seal", all(r.get("sha256") == seal(r) for r in (stored, given or stored))),
@@ -78,7 +78,7 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
 def _is_sealed(database: Database, run_id: str, sha256: str) -> bool:
     with database.begin() as connection:
         found = workflow_store.load(connection, run_id)
-    return bool(outcome.receipt(found.terms, found.state).sealed()["sha256"] == sha256)
+    return bool(outcome.receipt(found.spec, found.state).sealed()["sha256"] == sha256)
 
 
 def _artifacts(database: Database, receipt: Receipt) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from relay.base.errors import Refused
-from relay.contracts.attention import Concern
+from relay.contracts.attention import AttentionType
 from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
 from relay.contracts.decision import Action, Decision, Narrowing
 from relay.contracts.events import (
@@ -27,7 +27,7 @@ from relay.contracts.events import (
 )
 from relay.contracts.result import Cause, Failure
 from relay.contracts.review import Review
-from relay.contracts.terms import AGENTS, ANY_AGENT, GRAPH, Terms
+from relay.contracts.spec import AGENTS, ANY_AGENT, GRAPH, WorkflowSpec
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
@@ -43,25 +43,25 @@ STATUS_DURING = {
 }
 
 
-def step(terms: Terms, state: State, event: Event) -> Step:
+def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
     """Apply one event. A person's request that makes no sense now raises Refused."""
     if isinstance(event, Request):
-        return _requested(terms, state, event)
+        return _requested(spec, state, event)
     if state.status.final:
         return Step(state)
     match event:
-        case events.TaskCreated() if terms.gap:
-            return _dispatch(terms, state, Action.DISPATCH)
+        case events.TaskCreated() if spec.gap:
+            return _dispatch(spec, state, Action.DISPATCH)
         case events.TaskCreated():
-            return _enter(terms, state, Stage.DECIDE)
+            return _enter(spec, state, Stage.DECIDE)
         case events.ExecutorStarted():
             return _taken_up(_started(state, event), Status.RUNNING)
         case events.Used(tokens=tokens, seconds=seconds):
             return Step(state.with_usage(tokens, seconds))
         case events.ExecutorSuspended():
-            return _suspended(terms, state, event)
+            return _suspended(spec, state, event)
         case events.ExecutorEnded():
-            return _attempt_ended(terms, state, event)
+            return _attempt_ended(spec, state, event)
         case events.NodeEnded(node=run, tokens=tokens, seconds=seconds):
             return Step(graph.recorded(state, run).with_usage(tokens, seconds).but(losses=0))
         case events.NodeStarted(node=run):
@@ -72,80 +72,80 @@ def step(terms: Terms, state: State, event: Event) -> Step:
             return Step(state.but(status=Status.WAITING_FOR_HUMAN))
         case events.GraphStuck(failure=failure):
             state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
-            return _ask_about_nodes(terms, state, failure.message)
+            return _ask_about_nodes(spec, state, failure.message)
         case events.VerificationStarted():
             return _taken_up(state, Status.VERIFYING)
         case events.Verified(verification=verification):
             seconds = state.seconds + sum(check.seconds for check in verification.checks)
             state = state.with_last(verification=verification).but(seconds=seconds)
             return _enter(
-                terms, state, Stage.REVIEW if _due_for_review(terms, state) else Stage.DECIDE
+                spec, state, Stage.REVIEW if _due_for_review(spec, state) else Stage.DECIDE
             )
         case events.Reviewed(review=review, tokens=tokens):
             state = state.but(reviews=state.reviews + 1, tokens=state.tokens + tokens)
-            return _reviewed(terms, state.with_last(review=review), review)
+            return _reviewed(spec, state.with_last(review=review), review)
         case events.DecisionRequested():
             return Step(state.but(decisions=state.decisions + 1))
         case events.DecisionMade():
-            return _decided(terms, state.but(tokens=state.tokens + event.tokens), event)
+            return _decided(spec, state.but(tokens=state.tokens + event.tokens), event)
         case events.DeliveryStarted():
             return Step(state.but(delivering=True))
         case events.DeliveryCompleted(delivered=delivered):
             return _finish(state.but(delivered=delivered))
         case JobBlocked(reason=reason):
-            return ask(terms, state, Concern.FAILURE, reason)
+            return ask(spec, state, AttentionType.FAILURE, reason)
         case JobDeferred(reason=reason, seconds=seconds):
-            return _deferred(terms, state, reason, seconds or 0)
+            return _deferred(spec, state, reason, seconds or 0)
         case JobLost():
-            return _lost(terms, state)
+            return _lost(spec, state)
         case JobReleased():
-            return _requeued(terms, state)
+            return _requeued(spec, state)
         case events.Signal() if state.status is Status.PAUSED:
-            return _enter(terms, state.but(news=event.text or event.type), state.stage)
-        case CapabilityMissing() if _any_agent_will_do(terms, state):
-            return _enter(terms, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
+            return _enter(spec, state.but(news=event.text or event.type), state.stage)
+        case CapabilityMissing() if _any_agent_will_do(spec, state):
+            return _enter(spec, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case CapabilityMissing(reason=reason) if state.attention is None:
             # The job stays queued, so the workflow goes on by itself when a runner appears.
-            return replace(ask(terms, state, Concern.CAPABILITY, reason), halt=False)
+            return replace(ask(spec, state, AttentionType.CAPABILITY, reason), halt=False)
     return Step(state)
 
 
 # Starting a job.
 
 
-def _enter(terms: Terms, state: State, stage: Stage) -> Step:
+def _enter(spec: WorkflowSpec, state: State, stage: Stage) -> Step:
     """Start the stage's job, unless it needs a flag that is off or a budget that is spent."""
     state = state.but(stage=stage, attention=None, losses=0, deferrals=0)
-    for flag, purpose in _flags_needed(terms, state):
-        if flag in terms.denied_flags:
-            return _end(terms, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
-        if flag not in state.flags(terms):
-            return ask_approval(terms, state, flag, f"{purpose}.")
-    if over := _over_budget(terms, state):
+    for flag, purpose in _flags_needed(spec, state):
+        if flag in spec.denied_flags:
+            return _end(spec, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
+        if flag not in state.flags(spec):
+            return ask_approval(spec, state, flag, f"{purpose}.")
+    if over := _over_budget(spec, state):
         return over
     return Step(state.but(status=STATUS_DURING.get(stage, Status.RUNNING)), job=stage)
 
 
-def _over_budget(terms: Terms, state: State) -> Step | None:
-    if (spent := budget.against_job(terms, state)) is None:
+def _over_budget(spec: WorkflowSpec, state: State) -> Step | None:
+    if (spent := budget.against_job(spec, state)) is None:
         return None
     if state.stage is Stage.ATTEMPT:
         failure = Failure(cause=Cause.ERROR, message=spent)
         state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
-    return ask(terms, state, Concern.FAILURE, spent)
+    return ask(spec, state, AttentionType.FAILURE, spent)
 
 
-def _flags_needed(terms: Terms, state: State) -> list[tuple[Flag, str]]:
+def _flags_needed(spec: WorkflowSpec, state: State) -> list[tuple[Flag, str]]:
     if state.stage is Stage.ATTEMPT:
-        return [(flag, f"The task needs `{flag}`") for flag in sorted(terms.needed_flags)]
-    if state.stage is Stage.VERIFY and terms.config.setup and state.work and state.work.manifests:
+        return [(flag, f"The task needs `{flag}`") for flag in sorted(spec.needed_flags)]
+    if state.stage is Stage.VERIFY and spec.config.setup and state.work and state.work.manifests:
         manifest = state.work.manifests[0]
         return [(Flag.NETWORK, f"{manifest} changed, and running `setup` afresh needs `network`")]
     return []
 
 
 def _dispatch(
-    terms: Terms,
+    spec: WorkflowSpec,
     state: State,
     action: Action,
     instructions: str = "",
@@ -153,48 +153,48 @@ def _dispatch(
     executor: str | None = None,
 ) -> Step:
     """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
-    if spent := budget.against_attempt(terms, state):
+    if spent := budget.against_attempt(spec, state):
         checked = state.last.verification if state.last else None
         failing = (
             f" `{checked.failures[0].command}` still fails." if checked and checked.failures else ""
         )
-        return ask(terms, state, Concern.FAILURE, spent + failing)
+        return ask(spec, state, AttentionType.FAILURE, spent + failing)
     follows = action is Action.FOLLOW_UP
-    afresh = (None if state.attempts else terms.origin.carried_tree) or terms.origin.tree
+    afresh = (None if state.attempts else spec.origin.carried_tree) or spec.origin.tree
     number = len(state.attempts) + 1
     attempt = Attempt(
-        attempt_id=f"A-{terms.run_id.removeprefix('W-')}-{number}",
+        attempt_id=f"A-{spec.run_id.removeprefix('W-')}-{number}",
         number=number,
-        executor=_executor(terms, state, action, executor),
+        executor=_executor(spec, state, action, executor),
         start_tree=state.work.tree if follows and state.work else afresh,
         instructions=instructions,
         narrowing=narrowing,
         resumes=state.last.session if follows and state.last else None,
     )
     state = state.but(attempts=(*state.attempts, attempt))
-    return _enter(terms, state, Stage.ATTEMPT).after(
-        "task.delegated", number=number, action=action, executor=attempt.executor, gap=terms.gap
+    return _enter(spec, state, Stage.ATTEMPT).after(
+        "task.delegated", number=number, action=action, executor=attempt.executor, gap=spec.gap
     )
 
 
-def _executor(terms: Terms, state: State, action: Action, named: str | None = None) -> str:
+def _executor(spec: WorkflowSpec, state: State, action: Action, named: str | None = None) -> str:
     """A graph's merged work is followed up by an agent. All else runs its nodes."""
-    if not terms.nodes:
-        return named or state.executor(terms)
+    if not spec.nodes:
+        return named or state.executor(spec)
     merged = action is Action.FOLLOW_UP and state.last and state.last.work
-    if not (merged and terms.executor in AGENTS):
+    if not (merged and spec.executor in AGENTS):
         return GRAPH
-    return terms.executor if state.executor(terms) == GRAPH else state.executor(terms)
+    return spec.executor if state.executor(spec) == GRAPH else state.executor(spec)
 
 
-def _ask_about_nodes(terms: Terms, state: State, problem: str) -> Step:
+def _ask_about_nodes(spec: WorkflowSpec, state: State, problem: str) -> Step:
     """Only a person has nodes run again: some may have acted beyond their copy."""
-    return ask(terms, state, Concern.FAILURE, f"{problem}\n{graph.what_a_retry_does(state)}")
+    return ask(spec, state, AttentionType.FAILURE, f"{problem}\n{graph.what_a_retry_does(state)}")
 
 
-def _any_agent_will_do(terms: Terms, state: State) -> bool:
+def _any_agent_will_do(spec: WorkflowSpec, state: State) -> bool:
     """No one named the agent, and it has no session to go on with."""
-    if state.stage is not Stage.ATTEMPT or not terms.agents or state.attention:
+    if state.stage is not Stage.ATTEMPT or not spec.agents or state.attention:
         return False
     return state.attempts[-1].executor != ANY_AGENT and not state.attempts[-1].resumes
 
@@ -212,7 +212,7 @@ def _taken_up(state: State, status: Status) -> Step:
 # How jobs end.
 
 
-def _suspended(terms: Terms, state: State, event: events.ExecutorSuspended) -> Step:
+def _suspended(spec: WorkflowSpec, state: State, event: events.ExecutorSuspended) -> Step:
     """The attempt keeps its work and its session, and later goes on from there."""
     state = state.but(deferrals=0).with_last(
         work=event.work,
@@ -223,10 +223,10 @@ def _suspended(terms: Terms, state: State, event: events.ExecutorSuspended) -> S
     )
     if event.asked is None:
         return Step(state)
-    return _over_budget(terms, state) or ask_permission(terms, state, event.asked)
+    return _over_budget(spec, state) or ask_permission(spec, state, event.asked)
 
 
-def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> Step:
+def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded) -> Step:
     resumed = state.attempts[-1].resumes
     state = state.with_usage(0, event.seconds).with_last(
         work=event.work, session=event.session, model=event.model, warnings=event.warnings
@@ -234,61 +234,61 @@ def _attempt_ended(terms: Terms, state: State, event: events.ExecutorEnded) -> S
     if isinstance(event, events.ExecutorFailed):
         state = state.with_last(status="FAILED", failure=event.failure)
         if event.failure.cause is Cause.SESSION_LOST:
-            return _enter(terms, state.with_last(session=None), Stage.DECIDE).after("session.lost")
-        following = _cut_off(terms, state, Stage.DECIDE) or _enter(terms, state, Stage.DECIDE)
+            return _enter(spec, state.with_last(session=None), Stage.DECIDE).after("session.lost")
+        following = _cut_off(spec, state, Stage.DECIDE) or _enter(spec, state, Stage.DECIDE)
     else:
         assert isinstance(event, events.ExecutorCompleted)
         state = state.with_last(status="COMPLETED", claim=event.claim)
-        following = _enter(terms, state, Stage.VERIFY).after("result.created")
+        following = _enter(spec, state, Stage.VERIFY).after("result.created")
     if event.session is None:
         return following
     return following.after("session.resumed" if resumed else "session.created")
 
 
-def _due_for_review(terms: Terms, state: State) -> bool:
-    return guards.needs_review(terms, state) and guards.unacceptable(state) is None
+def _due_for_review(spec: WorkflowSpec, state: State) -> bool:
+    return guards.needs_review(spec, state) and guards.unacceptable(state) is None
 
 
-def _reviewed(terms: Terms, state: State, review: Review) -> Step:
+def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
     """Serious findings go back to the agent. A review that proves nothing goes to a person."""
     if not review.blocking:
         if review.doubt:
-            return ask(terms, state, Concern.FAILURE, f"The review is no approval. {review.doubt}")
-        return _enter(terms, state, Stage.DECIDE)
+            return ask(
+                spec, state, AttentionType.FAILURE, f"The review is no approval. {review.doubt}"
+            )
+        return _enter(spec, state, Stage.DECIDE)
     state = state.but(stage=Stage.DECIDE)
     rounds = sum(bool(attempt.review and attempt.review.blocking) for attempt in state.attempts)
-    if rounds >= terms.max_reviews:
+    if rounds >= spec.max_reviews:
         message = f"The reviewer still objects after {rounds} rounds: {review.blocking[0].claim}"
-        return ask(terms, state, Concern.DECISION, message)
-    return _dispatch(terms, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
+        return ask(spec, state, AttentionType.DECISION, message)
+    return _dispatch(spec, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
 
 
-def _decided(terms: Terms, state: State, event: events.DecisionMade) -> Step:
+def _decided(spec: WorkflowSpec, state: State, event: events.DecisionMade) -> Step:
     decision = event.decision
-    problem = guards.objection(terms, state, decision) if decision else event.problem
+    problem = guards.objection(spec, state, decision) if decision else event.problem
     if decision and not problem:
-        return _act(
-            terms, state.but(reply=None, news=None, rejection=None), decision, event.decider
-        )
+        return _act(spec, state.but(reply=None, news=None, rejection=None), decision, event.decider)
     if state.rejection is None:
-        following = _enter(terms, state.but(rejection=problem), Stage.DECIDE)
+        following = _enter(spec, state.but(rejection=problem), Stage.DECIDE)
     else:
         message = f"The decider's answer was rejected twice: {problem}."
-        following = ask(terms, state.but(rejection=None), Concern.DECISION, message)
+        following = ask(spec, state.but(rejection=None), AttentionType.DECISION, message)
     return following.after("decision.rejected", problem=problem)
 
 
-def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
+def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> Step:
     reason = decision.reason
     match decision.decision:
         case Action.DISPATCH | Action.FOLLOW_UP | Action.RETRY:
-            if _executor(terms, state, decision.decision) == GRAPH:
-                return _ask_about_nodes(terms, state, f"The merged work is not enough. {reason}")
+            if _executor(spec, state, decision.decision) == GRAPH:
+                return _ask_about_nodes(spec, state, f"The merged work is not enough. {reason}")
             narrowing, executor = decision.delegated_scope, decision.executor
-            return _dispatch(terms, state, decision.decision, reason, narrowing, executor)
+            return _dispatch(spec, state, decision.decision, reason, narrowing, executor)
         case Action.COMPLETE:
             return _end(
-                terms,
+                spec,
                 state,
                 Status.COMPLETED,
                 reason,
@@ -296,44 +296,44 @@ def _act(terms: Terms, state: State, decision: Decision, decider: str) -> Step:
                 rulings=decision.rulings,
             )
         case Action.FAIL:
-            return _end(terms, state, Status.FAILED, reason)
-        case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if terms.handoff and state.is_blocked:
-            return _end(terms, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
+            return _end(spec, state, Status.FAILED, reason)
+        case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if spec.handoff and state.is_blocked:
+            return _end(spec, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
         case Action.ASK_HUMAN:
-            return ask(terms, state, Concern.DECISION, reason)
+            return ask(spec, state, AttentionType.DECISION, reason)
         case Action.REQUEST_APPROVAL:
             assert decision.required_authorization
-            return ask_approval(terms, state, decision.required_authorization, reason)
+            return ask_approval(spec, state, decision.required_authorization, reason)
         case Action.WAIT | Action.PAUSE:
             return pause(state).after("workflow.paused", by=decider, text=reason)
 
 
-def _deferred(terms: Terms, state: State, reason: str, seconds: float) -> Step:
-    if held := _cut_off(terms, state):
+def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> Step:
+    if held := _cut_off(spec, state):
         return held
     if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
         state = state.but(decisions=max(0, state.decisions - 1))
     if state.deferrals >= len(RETRY_DELAYS):
         return ask(
-            terms, state, Concern.FAILURE, f"{reason} Relay tried {state.deferrals + 1} times."
+            spec, state, AttentionType.FAILURE, f"{reason} Relay tried {state.deferrals + 1} times."
         )
     delay = max(RETRY_DELAYS[state.deferrals], min(seconds, LONGEST_DELAY))
     state = _queued(state.but(deferrals=state.deferrals + 1))
     waiting = Step(state, job=state.stage, delay=delay).after("job.scheduled", seconds=delay)
-    return _over_budget(terms, state) or waiting
+    return _over_budget(spec, state) or waiting
 
 
-def _lost(terms: Terms, state: State) -> Step:
+def _lost(spec: WorkflowSpec, state: State) -> Step:
     """The job is back in its queue. It touched only a copy, so it may simply run again."""
     state = state.but(losses=state.losses + 1)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
-        return _over_budget(terms, state) or ask(terms, state, Concern.RECOVERY, message)
-    return _requeued(terms, state)
+        return _over_budget(spec, state) or ask(spec, state, AttentionType.RECOVERY, message)
+    return _requeued(spec, state)
 
 
-def _requeued(terms: Terms, state: State) -> Step:
-    return _cut_off(terms, state) or _over_budget(terms, state) or Step(_queued(state))
+def _requeued(spec: WorkflowSpec, state: State) -> Step:
+    return _cut_off(spec, state) or _over_budget(spec, state) or Step(_queued(state))
 
 
 def _queued(state: State) -> State:
@@ -342,24 +342,24 @@ def _queued(state: State) -> State:
     return at_rest(state).but(status=Status.WAITING_FOR_EXECUTOR)
 
 
-def _cut_off(terms: Terms, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
+def _cut_off(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
     """An attempt has ended without a claim. If it could act beyond its copy, a person looks."""
-    risky = state.flags(terms) & UNREPEATABLE_FLAGS
-    if state.stage is not Stage.ATTEMPT or not risky or state.executor(terms) == GRAPH:
+    risky = state.flags(spec) & UNREPEATABLE_FLAGS
+    if state.stage is not Stage.ATTEMPT or not risky or state.executor(spec) == GRAPH:
         return None
     message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
-    return ask(terms, state.but(stage=then), Concern.RECOVERY, message)
+    return ask(spec, state.but(stage=then), AttentionType.RECOVERY, message)
 
 
 # How workflows end.
 
 
-def _end(terms: Terms, state: State, status: Status, reason: str, **acceptance: Any) -> Step:
+def _end(spec: WorkflowSpec, state: State, status: Status, reason: str, **acceptance: Any) -> Step:
     """Settle the outcome. The workflow is over only once the workspace has what it is owed."""
     state = state.but(ending=Ending(status=status, reason=reason, **acceptance))
     has_work = status is Status.COMPLETED and state.work is not None
-    if terms.result_path or (has_work and terms.delivery != "patch"):
-        return _enter(terms, state, Stage.DELIVER)
+    if spec.result_path or (has_work and spec.delivery != "patch"):
+        return _enter(spec, state, Stage.DELIVER)
     return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
 
 
@@ -379,11 +379,11 @@ def _finish(state: State) -> Step:
 # What people do.
 
 
-def _requested(terms: Terms, state: State, request: Request) -> Step:
+def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     if state.status.final:
-        raise Refused(f"{terms.run_id} is already {state.status}.")
+        raise Refused(f"{spec.run_id} is already {state.status}.")
     if state.delivering:
-        raise Refused(f"{terms.run_id} is being delivered, which cannot stop halfway.")
+        raise Refused(f"{spec.run_id} is being delivered, which cannot stop halfway.")
     match request:
         case events.Cancelled():
             reason = request.text or f"Cancelled by {request.by}."
@@ -391,11 +391,11 @@ def _requested(terms: Terms, state: State, request: Request) -> Step:
         case events.Paused():
             return pause(state)
         case events.Resumed() if state.status.working:
-            raise Refused(f"{terms.run_id} is {state.status}, so there is nothing to resume.")
+            raise Refused(f"{spec.run_id} is {state.status}, so there is nothing to resume.")
         case events.Resumed() if state.attention and state.attention.is_approval:
-            raise Refused(f"{terms.run_id} waits for an approval. Use `relay approval grant`.")
+            raise Refused(f"{spec.run_id} waits for an approval. Use `relay approval grant`.")
         case events.Resumed():
-            return _enter(terms, state, state.stage)
+            return _enter(spec, state, state.stage)
     assert isinstance(request, Answer)
     if state.attention is None or state.attention.attention_id != request.attention_id:
         raise Refused(f"{request.attention_id} is no longer open.")
@@ -403,16 +403,16 @@ def _requested(terms: Terms, state: State, request: Request) -> Step:
     if not state.attention.is_approval:
         if not isinstance(request, HumanReplied):
             raise Refused(f"{request.attention_id} is no approval. Use `relay human reply`.")
-        return _replied(terms, state, request)
+        return _replied(spec, state, request)
     if isinstance(request, events.ApprovalGranted):
-        return _enter(terms, state.with_grant(flag), state.stage)
+        return _enter(spec, state.with_grant(flag), state.stage)
     if isinstance(request, events.ApprovalDenied):
         denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
-        return _end(terms, state, Status.FAILED, denied.strip())
+        return _end(spec, state, Status.FAILED, denied.strip())
     raise Refused(f"{request.attention_id} is an approval. Use `relay approval grant` or `deny`.")
 
 
-def _replied(terms: Terms, state: State, reply: HumanReplied) -> Step:
+def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     word = reply.word
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
@@ -421,33 +421,31 @@ def _replied(terms: Terms, state: State, reply: HumanReplied) -> Step:
         has_work = state.ending.status is Status.COMPLETED and state.work
         return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
     if word in REJECT:
-        return _end(terms, state, Status.FAILED, f"Rejected by {reply.by}.")
+        return _end(spec, state, Status.FAILED, f"Rejected by {reply.by}.")
     if word in ACCEPT:
         if problem := guards.unacceptable(state):
             raise Refused(
                 f"The work cannot be accepted: {problem}. Reply with instructions instead."
             )
-        return _end(
-            terms, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by
-        )
+        return _end(spec, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by)
     if state.stage in (Stage.ATTEMPT, Stage.DELIVER):
         if word != "retry":
             raise Refused(
-                f"No one can take instructions now. Use `relay workflow resume {terms.run_id}`."
+                f"No one can take instructions now. Use `relay workflow resume {spec.run_id}`."
             )
-        return _enter(terms, state, state.stage)
+        return _enter(spec, state, state.stage)
     state = state.but(
-        extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(terms)),
-        extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(terms)),
+        extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(spec)),
+        extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(spec)),
     )
-    if spent := budget.against_attempt(terms, state):
+    if spent := budget.against_attempt(spec, state):
         raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
     switches = {f"retry {how}{agent}": agent for agent in AGENTS for how in ("", "with ")}
-    if word in switches and terms.executor not in AGENTS:
+    if word in switches and spec.executor not in AGENTS:
         raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
-    if (word == "retry" or word in switches) and terms.gap:
-        return _dispatch(terms, state, Action.RETRY, executor=switches.get(word))
-    runs_nodes = _executor(terms, state, Action.FOLLOW_UP) == GRAPH
+    if (word == "retry" or word in switches) and spec.gap:
+        return _dispatch(spec, state, Action.RETRY, executor=switches.get(word))
+    runs_nodes = _executor(spec, state, Action.FOLLOW_UP) == GRAPH
     if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
-        return _dispatch(terms, state, Action.FOLLOW_UP, reply.text)
-    return _enter(terms, state.but(reply=reply.text), Stage.DECIDE)
+        return _dispatch(spec, state, Action.FOLLOW_UP, reply.text)
+    return _enter(spec, state.but(reply=reply.text), Stage.DECIDE)

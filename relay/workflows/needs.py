@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.terms import AGENTS, ANY_AGENT, GRAPH, Terms
+from relay.contracts.spec import AGENTS, ANY_AGENT, GRAPH, WorkflowSpec
 from relay.engine.routing import (
     COMMAND,
     CONTROL,
@@ -20,26 +20,26 @@ from relay.engine.routing import (
 from relay.workflows.state import Stage, State
 
 
-def needs_sandbox(terms: Terms) -> bool:
+def needs_sandbox(spec: WorkflowSpec) -> bool:
     """A plain command is the user's own words, and may go without."""
-    return terms.sandbox and terms.executor != COMMAND
+    return spec.sandbox and spec.executor != COMMAND
 
 
-def of(terms: Terms, state: State) -> tuple[str, ...]:
-    sandbox = (SANDBOX,) if needs_sandbox(terms) else ()
+def of(spec: WorkflowSpec, state: State) -> tuple[str, ...]:
+    sandbox = (SANDBOX,) if needs_sandbox(spec) else ()
     match state.stage:
-        case Stage.ATTEMPT if state.executor(terms) == GRAPH:
+        case Stage.ATTEMPT if state.executor(spec) == GRAPH:
             return (CONTROL,)
         case Stage.ATTEMPT:
-            return (RUNNER, *sandbox, *executor_needs(state.executor(terms), terms.gap))
+            return (RUNNER, *sandbox, *executor_needs(state.executor(spec), spec.gap))
         case Stage.VERIFY:
-            return (RUNNER, *sandbox, *terms.gap)
-        case Stage.DECIDE if terms.decider in AGENTS:
-            return turn_needs(Transport(terms.decider), terms.origin.machine)
+            return (RUNNER, *sandbox, *spec.gap)
+        case Stage.DECIDE if spec.decider in AGENTS:
+            return turn_needs(Transport(spec.decider), spec.origin.machine)
         case Stage.DECIDE | Stage.REVIEW:
             return (CONTROL,)
         case Stage.DELIVER:
-            return (CONTROL if terms.origin.mirror else machine_queue(terms.origin.machine),)
+            return (CONTROL if spec.origin.mirror else machine_queue(spec.origin.machine),)
 
 
 def able_agents(gap: Sequence[str], runners: Sequence[Runner]) -> tuple[str, ...]:
@@ -54,26 +54,26 @@ def ranked(gap: Sequence[str], offers: Sequence[Offer]) -> list[Offer]:
     return sorted(able, key=lambda offer: (-offer.priority, offer.name))
 
 
-def explain(terms: Terms, state: State, runners: Sequence[Runner]) -> str:
+def explain(spec: WorkflowSpec, state: State, runners: Sequence[Runner]) -> str:
     """Why no runner can take the job, and the fix."""
     if not runners:
         return NO_RUNNER
     if state.stage is Stage.DECIDE:
-        problem = transport_problem(Transport(terms.decider), runners)
-        return f"No runner has the decider `{terms.decider}`. {problem}"
-    executor = state.executor(terms) if state.stage is Stage.ATTEMPT else COMMAND
-    return " ".join(f"{runner.name}: {_lack(terms, executor, runner)}" for runner in runners[:3])
+        problem = transport_problem(Transport(spec.decider), runners)
+        return f"No runner has the decider `{spec.decider}`. {problem}"
+    executor = state.executor(spec) if state.stage is Stage.ATTEMPT else COMMAND
+    return " ".join(f"{runner.name}: {_lack(spec, executor, runner)}" for runner in runners[:3])
 
 
-def _lack(terms: Terms, executor: str, runner: Runner) -> str:
+def _lack(spec: WorkflowSpec, executor: str, runner: Runner) -> str:
     names = AGENTS if executor == ANY_AGENT else (executor,)
     offers = [offer for offer in runner.executors if offer.name in names]
     if not offers:
         return f"It has no executor named {executor}."
     if (offer := next((offer for offer in offers if not offer.problem), None)) is None:
         return " ".join(str(offer.problem) for offer in offers)
-    if missing := sorted(set(terms.gap) - set(offer.capabilities)):
+    if missing := sorted(set(spec.gap) - set(offer.capabilities)):
         return f"It lacks the capability `{missing[0]}`. See `relay runner start --capability`."
-    if runner.sandbox_problem and needs_sandbox(terms):
+    if runner.sandbox_problem and needs_sandbox(spec):
         return f"{runner.sandbox_problem} Or run the task with --no-sandbox."
     return "It takes no work now. See `relay runner list`."

@@ -15,7 +15,7 @@ from relay.contracts.result import (
     Work,
 )
 from relay.contracts.review import Review
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import Value, tail
 from relay.workflows.rules import graph
 from relay.workflows.state import State, Status
@@ -35,25 +35,25 @@ class Result(Value):
     review: Review | None
 
 
-def result(terms: Terms, state: State) -> Result:
+def result(spec: WorkflowSpec, state: State) -> Result:
     work = state.work or NOTHING
     return Result(
-        status=_verdict(terms, state),
+        status=_verdict(spec, state),
         summary=_summary(state),
         claim=state.last.claim if state.last else None,
         changed_files=work.changed,
         dropped_files=tuple(entry.path for entry in work.dropped),
         dropped=work.dropped,
         flagged_files=work.flagged,
-        tests=_tests(terms, state),
+        tests=_tests(spec, state),
         review=_review(state),
     )
 
 
-def result_contract(terms: Terms, state: State, timeline: Timeline) -> ResultContract:
-    assert terms.result_path
+def result_contract(spec: WorkflowSpec, state: State, timeline: Timeline) -> ResultContract:
+    assert spec.result_path
     assert state.ending
-    found = result(terms, state)
+    found = result(spec, state)
     completed = state.ending.status is Status.COMPLETED
     work = state.work or NOTHING
     files = [ArtifactEntry(path=path, kind="change") for path in work.changed if completed]
@@ -62,7 +62,7 @@ def result_contract(terms: Terms, state: State, timeline: Timeline) -> ResultCon
     stored += [
         (check.output, "check_output") for check in (verification.checks if verification else ())
     ]
-    evidence = [Evidence(kind="workflow", summary="`relay verify` checks it", ref=terms.run_id)]
+    evidence = [Evidence(kind="workflow", summary="`relay verify` checks it", ref=spec.run_id)]
     if found.claim:
         evidence.append(
             Evidence(kind="claim", summary=f"{found.claim.status}: {found.claim.summary}")
@@ -71,17 +71,17 @@ def result_contract(terms: Terms, state: State, timeline: Timeline) -> ResultCon
     evidence += [Evidence(kind="flagged", summary=e.reason, ref=e.path) for e in work.flagged]
     evidence += [
         Evidence(
-            kind="acceptance", summary=f"{terms.criteria[r.criterion - 1]} {r.evidence}".strip()
+            kind="acceptance", summary=f"{spec.criteria[r.criterion - 1]} {r.evidence}".strip()
         )
         for r in state.ending.rulings
-        if 1 <= r.criterion <= len(terms.criteria)
+        if 1 <= r.criterion <= len(spec.criteria)
     ]
     blockers = found.claim.blockers if found.claim else ()
     return ResultContract(
-        task_id=terms.task_id,
+        task_id=spec.task_id,
         status=found.status,
         summary=found.summary,
-        result_path=terms.result_path,
+        result_path=spec.result_path,
         timeline=timeline,
         tests=found.tests,
         blockers=() if completed else blockers or (state.ending.reason,),
@@ -93,16 +93,16 @@ def result_contract(terms: Terms, state: State, timeline: Timeline) -> ResultCon
     )
 
 
-def receipt(terms: Terms, state: State) -> Receipt:
+def receipt(spec: WorkflowSpec, state: State) -> Receipt:
     work, verification, review = state.work, _verification(state), _review(state)
     ran = next((attempt for attempt in reversed(state.attempts) if attempt.runner), None)
     return Receipt(
-        run_id=terms.run_id,
-        task_id=terms.task_id,
+        run_id=spec.run_id,
+        task_id=spec.task_id,
         state=state.status,
-        status=_verdict(terms, state),
-        contract_sha256=digest_of(terms.contract),
-        base_tree=terms.origin.tree,
+        status=_verdict(spec, state),
+        contract_sha256=digest_of(spec.contract),
+        base_tree=spec.origin.tree,
         verified_tree=verification.tree if verification else None,
         delivered_tree=work.tree if work and state.delivered else None,
         patch_sha256=digest_of(work.patch) if work else None,
@@ -131,7 +131,7 @@ def receipt(terms: Terms, state: State) -> Receipt:
         if review
         else None,
         nodes=tuple(NodeEntry(**dict(run)) for run in graph.runs(state).values()),
-        decider=terms.decider,
+        decider=spec.decider,
         accepted_by=state.ending.accepted_by if state.ending else None,
         delivery=state.delivered.mode if state.delivered else None,
         commit=state.delivered.commit if state.delivered else None,
@@ -149,12 +149,12 @@ def _review(state: State) -> Review | None:
     return next((attempt.review for attempt in reversed(state.attempts) if attempt.work), None)
 
 
-def _verdict(terms: Terms, state: State) -> Verdict:
+def _verdict(spec: WorkflowSpec, state: State) -> Verdict:
     verification, last = _verification(state), state.last
     found = verification.status if verification else Verdict.NOT_RUN
     ended = state.ending.status if state.ending else None
     if ended is Status.COMPLETED:
-        return found if terms.gap or terms.checks else Verdict.PASS
+        return found if spec.gap or spec.checks else Verdict.PASS
     if state.is_blocked:
         return Verdict.BLOCKED
     claimed_failure = last and last.claim and last.claim.status is Verdict.FAIL
@@ -169,9 +169,9 @@ def _summary(state: State) -> str:
     return state.ending.reason if state.ending else f"The workflow is {state.status}."
 
 
-def _tests(terms: Terms, state: State) -> tuple[Outcome, ...]:
+def _tests(spec: WorkflowSpec, state: State) -> tuple[Outcome, ...]:
     if (verification := _verification(state)) is None:
-        return tuple(Outcome(name=command, status=Verdict.NOT_RUN) for command in terms.checks)
+        return tuple(Outcome(name=command, status=Verdict.NOT_RUN) for command in spec.checks)
     return tuple(
         Outcome(
             name=check.command,

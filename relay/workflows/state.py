@@ -10,7 +10,7 @@ from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import Value
 
 
@@ -94,10 +94,10 @@ class Attempt(Value):
     review: Review | None = None
     nodes: tuple[NodeRun, ...] = ()
 
-    def boundary(self, terms: Terms) -> Boundary:
+    def boundary(self, spec: WorkflowSpec) -> Boundary:
         if self.narrowing is None:
-            return terms.boundary
-        return terms.boundary.narrowed(self.narrowing.allowed_changes, loose=True)
+            return spec.boundary
+        return spec.boundary.narrowed(self.narrowing.allowed_changes, loose=True)
 
 
 class Ending(Value):
@@ -161,15 +161,15 @@ class State(Value):
         runs = (run for attempt in self.attempts for run in attempt.nodes)
         return sorted(run.run_id for run in runs if run.run_id and not run.status.final)
 
-    def flags(self, terms: Terms) -> frozenset[Flag]:
-        return terms.flags | self.granted
+    def flags(self, spec: WorkflowSpec) -> frozenset[Flag]:
+        return spec.flags | self.granted
 
-    def executor(self, terms: Terms) -> str:
-        return self.last.executor if self.last else terms.executor
+    def executor(self, spec: WorkflowSpec) -> str:
+        return self.last.executor if self.last else spec.executor
 
-    def reviewer(self, terms: Terms) -> Transport:
+    def reviewer(self, spec: WorkflowSpec) -> Transport:
         """Another vendor than the executor's, where there is one."""
-        return min(terms.reviewers, key=lambda transport: transport == self.executor(terms))
+        return min(spec.reviewers, key=lambda transport: transport == self.executor(spec))
 
     def with_grant(self, flag: Flag | None) -> "State":
         """Without a flag, what is granted is the one operation that the agent asked for."""
@@ -187,14 +187,14 @@ class State(Value):
     def with_last(self, **changes: object) -> "State":
         return self.but(attempts=(*self.attempts[:-1], self.attempts[-1].but(**changes)))
 
-    def attempts_left(self, terms: Terms) -> int:
-        return terms.max_attempts + self.extra_attempts - len(self.attempts)
+    def attempts_left(self, spec: WorkflowSpec) -> int:
+        return spec.max_attempts + self.extra_attempts - len(self.attempts)
 
-    def decisions_left(self, terms: Terms) -> int:
-        return terms.max_decisions + self.extra_decisions - self.decisions
+    def decisions_left(self, spec: WorkflowSpec) -> int:
+        return spec.max_decisions + self.extra_decisions - self.decisions
 
-    def tokens_left(self, terms: Terms) -> float:
-        return (terms.max_tokens or float("inf")) - self.tokens
+    def tokens_left(self, spec: WorkflowSpec) -> float:
+        return (spec.max_tokens or float("inf")) - self.tokens
 
-    def seconds_left(self, terms: Terms) -> float:
-        return (terms.max_seconds or float("inf")) - self.seconds
+    def seconds_left(self, spec: WorkflowSpec) -> float:
+        return (spec.max_seconds or float("inf")) - self.seconds

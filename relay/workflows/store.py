@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.errors import NotFound
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.store.tables import jobs, workflows
 from relay.workflows.state import Stage, State, Status
 
@@ -19,23 +19,23 @@ SAVE = update(workflows).where(workflows.c.run_id == bindparam("id")).values(upd
 
 @dataclass(frozen=True)
 class Workflow:
-    terms: Terms
+    spec: WorkflowSpec
     state: State
     receipt: dict[str, Any] | None
     created_at: datetime
     updated_at: datetime
 
 
-def add(connection: Connection, terms: Terms, title: str, key: str | None = None) -> None:
+def add(connection: Connection, spec: WorkflowSpec, title: str, key: str | None = None) -> None:
     state = State()
     row = {
-        "run_id": terms.run_id,
-        "task_id": terms.task_id,
+        "run_id": spec.run_id,
+        "task_id": spec.task_id,
         "title": title,
         "launch_key": key,
-        "trigger": terms.trigger,
+        "trigger": spec.trigger,
         "status": state.status,
-        "terms": terms.model_dump(mode="json"),
+        "terms": spec.model_dump(mode="json"),
         "state": state.model_dump(mode="json"),
     }
     connection.execute(ADD, row)
@@ -76,8 +76,8 @@ def load(connection: Connection, run_id: str) -> Workflow:
             "conversation show` shows a run" if run_id.startswith("run_") else "status` lists them"
         )
         raise NotFound(f"There is no workflow {run_id}. `relay {hint}.")
-    terms, state = Terms.model_validate(row.terms), State.model_validate(row.state)
-    return Workflow(terms, state, row.receipt, row.created_at, row.updated_at)
+    spec, state = WorkflowSpec.model_validate(row.terms), State.model_validate(row.state)
+    return Workflow(spec, state, row.receipt, row.created_at, row.updated_at)
 
 
 def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, func, select
 
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, timestamp
 from relay.engine.views import Document, attention, event
 from relay.store import events
@@ -62,30 +62,30 @@ def _latest_runs(connection: Connection, limit: int) -> list[Document]:
 
 def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int) -> Document:
     found = workflow_store.load(connection, run_id)
-    terms, state = found.terms, found.state
+    spec, state = found.spec, found.state
     stated = {
         "run_id": run_id,
         "state": state.status,
-        "objective": terms.objective,
-        "task_id": terms.task_id,
-        "workspace": terms.origin.root,
-        "trigger": terms.trigger,
-        "graph_id": terms.graph_id,
-        "commit": terms.origin.commit,
-        "left_out": terms.origin.left_out,
-        "executor": state.executor(terms) if terms.gap else None,
-        "decider": terms.decider,
-        "delivery": terms.delivery,
-        "branch": terms.origin.branch,
-        "authorization": sorted(state.flags(terms)),
+        "objective": spec.objective,
+        "task_id": spec.task_id,
+        "workspace": spec.origin.root,
+        "trigger": spec.trigger,
+        "graph_id": spec.graph_id,
+        "commit": spec.origin.commit,
+        "left_out": spec.origin.left_out,
+        "executor": state.executor(spec) if spec.gap else None,
+        "decider": spec.decider,
+        "delivery": spec.delivery,
+        "branch": spec.origin.branch,
+        "authorization": sorted(state.flags(spec)),
         "tokens": state.tokens,
         "seconds": round(state.seconds, 3),
         "decisions": state.decisions,
         "budget": {
-            "attempts": terms.max_attempts + state.extra_attempts,
-            "decisions": terms.max_decisions + state.extra_decisions,
-            "tokens": terms.max_tokens,
-            "seconds": terms.max_seconds,
+            "attempts": spec.max_attempts + state.extra_attempts,
+            "decisions": spec.max_decisions + state.extra_decisions,
+            "tokens": spec.max_tokens,
+            "seconds": spec.max_seconds,
         },
         "created_at": timestamp(found.created_at),
         "updated_at": timestamp(found.updated_at),
@@ -94,20 +94,20 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
     return {
         "workflow": redactor.json(stated),
         "attempts": [_attempt(attempt) for attempt in state.attempts],
-        "nodes": redactor.json(_nodes(connection, terms, state)),
+        "nodes": redactor.json(_nodes(connection, spec, state)),
         "attention": attention(
             connection, attention_table.c.run_id.in_([run_id, *state.open_nodes])
         ),
-        "events": [event(row, terms.task_id) for row in rows],
-        "result": redactor.json(outcome.result(terms, state).model_dump(mode="json")),
+        "events": [event(row, spec.task_id) for row in rows],
+        "result": redactor.json(outcome.result(spec, state).model_dump(mode="json")),
         "receipt": found.receipt,
     }
 
 
-def _nodes(connection: Connection, terms: Terms, state: State) -> list[Document]:
+def _nodes(connection: Connection, spec: WorkflowSpec, state: State) -> list[Document]:
     """Of a graph. One that has not started is `PENDING`, or `BLOCKED` if it no longer will."""
-    runs, above, found = graph.runs(state), graph.ancestors(terms, state), dict[str, Document]()
-    for node in terms.nodes:
+    runs, above, found = graph.runs(state), graph.ancestors(spec, state), dict[str, Document]()
+    for node in spec.nodes:
         run, parents = (
             runs.get(node.node_id),
             [found[name]["state"] for name in above[node.node_id]],

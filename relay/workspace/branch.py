@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from relay.base.errors import Conflict, Refused
-from relay.contracts.terms import Origin
+from relay.contracts.spec import Origin
 from relay.workspace.git import Git, GitFailed, Store
 from relay.workspace.history import is_ancestor
 from relay.workspace.snapshot import repository_at

@@ -12,7 +12,7 @@ from relay.ops.retention.schedule import keep_caches_pruned
 from relay.worker.worker import Worker
 
 
-class Nudge(bootsteps.StartStopStep):
+class WakeEventLoop(bootsteps.StartStopStep):
     """Wakes the event loop. Without prefetch, a thread pool otherwise idles 0.9 s between tasks."""
 
     requires = ("celery.worker.components:Timer",)
@@ -39,7 +39,7 @@ def create_app(settings: Settings) -> "Celery[Any]":
         worker_redirect_stdouts=False,
     )
     assert app.steps is not None
-    app.steps["worker"].add(Nudge)
+    app.steps["worker"].add(WakeEventLoop)
     return app
 
 

@@ -12,10 +12,10 @@ from relay.base.errors import Unavailable
 from relay.engine import routing
 from relay.engine.steps import Engine
 from relay.worker.announcer import reserve_name
-from relay.worker.lifecycle import Shift
+from relay.worker.lifecycle import RunnerLifecycle
 from relay.worker.worker import Worker
 from relay_tasks.app import register_tasks
-from relay_tasks.sightings import ReportingKeeper
+from relay_tasks.flower_events import ReportingHeartbeat
 
 CONTROL_THREADS = 16
 
@@ -23,7 +23,7 @@ CONTROL_THREADS = 16
 def run_control(app: "Celery[Any]", engine: Engine) -> None:
     queues = [routing.CONTROL, routing.machine_queue(engine.settings.home.machine_id)]
     hostname = _hostname("control", engine.settings.home.machine_name)
-    worker = Worker(engine, "control", queues, keeper=ReportingKeeper(engine, app, hostname))
+    worker = Worker(engine, "control", queues, heartbeat=ReportingHeartbeat(engine, app, hostname))
     _consumer(app, worker, hostname, queues, CONTROL_THREADS).start()
 
 
@@ -33,12 +33,14 @@ def run_runner(app: "Celery[Any]", engine: Engine) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is held yet
         name, lock = reserve_name(stack, engine.settings)
         hostname = _hostname(routing.RUNNER, name)
-        keeper = ReportingKeeper(engine, app, hostname)
-        worker = Worker(engine, routing.RUNNER, offers=(), runner=name, keeper=keeper)
-        shift = Shift(worker, lock)
+        heartbeat = ReportingHeartbeat(engine, app, hostname)
+        worker = Worker(engine, routing.RUNNER, offers=(), runner=name, heartbeat=heartbeat)
+        lifecycle = RunnerLifecycle(worker, lock)
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: shift.stop())
-        consumer = _consumer(app, worker, hostname, [shift.runner.queue], shift.runner.slots)
+            signal.signal(number, lambda *_: lifecycle.stop())
+        consumer = _consumer(
+            app, worker, hostname, [lifecycle.runner.queue], lifecycle.runner.slots
+        )
         consumer.install_platform_tweaks = lambda _: None
         failed = threading.Event()
 
@@ -47,10 +49,10 @@ def run_runner(app: "Celery[Any]", engine: Engine) -> None:
                 consumer.start()
             finally:
                 failed.set()
-                shift.stop()
+                lifecycle.stop()
 
         threading.Thread(target=consume, daemon=True).start()
-        shift.wait()
+        lifecycle.wait()
         if failed.is_set():
             raise Unavailable("The runner's consumer failed. Start the runner again.")
 

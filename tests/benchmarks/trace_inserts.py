@@ -15,7 +15,7 @@ from relay.engine import outbox
 from relay.engine.steps import Engine
 from relay.engine.trace import Trace
 from tests.support.servers import Servers
-from tests.support.things import KEY, terms
+from tests.support.things import KEY, spec
 
 ROUNDS, EVENTS, BATCH = 7, 3000, 100
 LINE = (
@@ -29,7 +29,7 @@ VALUES ('W-plain', %s, 'executor.progress', 'trace', 'runner', %s, %s)
 
 
 def measure(engine, plain):
-    given, cursors = terms(executor="command"), itertools.count(1)
+    given, cursors = spec(executor="command"), itertools.count(1)
     plain.execute("INSERT INTO owners (id) VALUES ('W-plain')")
 
     def one_by_one():

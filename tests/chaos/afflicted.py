@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from relay.engine import outbox
 from relay.engine.doorbell import Doorbell
-from relay.engine.heartbeat import Keeper
+from relay.engine.heartbeat import Heartbeat
 from relay.engine.steps import Engine
 from relay.store.database import Database, DatabaseDown
 
@@ -36,7 +36,7 @@ def afflict(dice):
 
 
 def take_out_fencing():
-    outbox.fence = Keeper._check_fences = lambda *_: None
+    outbox.fence = Heartbeat._check_fences = lambda *_: None
 
 
 def take_out_the_outbox():

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.reviews.asking import Ask
 from relay.workflows.intake import submission
 from tests.support.things import repository

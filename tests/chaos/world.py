@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from relay.base.errors import Refused, Unavailable
 from relay.base.settings import Settings
 from relay.client import Client
-from relay.engine.context import persistently
+from relay.engine.context import retry_on_outage
 from tests.chaos import ledger, workload
 from tests.support.model_server import ModelServer, finding, reviews
 from tests.support.servers import Servers
@@ -99,7 +99,7 @@ class World:
                 result = connection.exec_driver_sql(statement, parameters or None)
                 return result.all() if result.returns_rows else None
 
-        return persistently(run, lambda: False)
+        return retry_on_outage(run, lambda: False)
 
     def submit(self, kind, number):
         def accepted():

@@ -9,7 +9,7 @@ import pytest
 from relay.base.settings import Settings
 from relay.executors.codex.program import bundled_bubblewrap
 from relay.sandbox import bubblewrap
-from relay.sandbox.spec import Room
+from relay.sandbox.spec import SandboxSpec
 from relay.store.database import Database
 from relay.workspace.git import Store
 from tests.support.bench import Bench
@@ -92,9 +92,9 @@ def sandbox():
 
 
 @pytest.fixture
-def room(tmp_path):
+def sandbox_spec(tmp_path):
     (tmp_path / "copy").mkdir()
-    return Room(
+    return SandboxSpec(
         tmp_path / "copy",
         tmp_path / "workspace",
         tmp_path / "scratch",

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from relay.cli.main import relay
 from relay.client import Client
 from relay.contracts import events
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.engine import outbox, routing, runners
 from relay.engine.steps import Engine
 from relay.engine.subjects import KINDS
@@ -77,7 +77,7 @@ class Bench:
         return json.loads(result.stdout)
 
     def drain(self):
-        """Run every job that is due, and every errand once."""
+        """Run every job that is due, and every system job once."""
         self.hurry()
         while self.announce() and self.worker.work(KINDS):
             pass
@@ -89,7 +89,7 @@ class Bench:
         return self.client.status(0)["attention"]
 
     def hurry(self):
-        """Run each errand once, now, however far off it was. Returns how many there were."""
+        """Run each system job once, now, however far off it was. Returns how many there were."""
         waiting = self.sql("UPDATE jobs SET due_at = now() WHERE kind = 'errand' RETURNING owner")
         self.announce()
         return sum(self.worker.work(["errand"], owner) for (owner,) in waiting)

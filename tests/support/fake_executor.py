@@ -26,7 +26,7 @@ class FakeExecutor:
             return step(assignment)
         try:
             with assignment.sandbox.start(
-                assignment.room, shell(step), merge_stderr=True
+                assignment.sandbox_spec, shell(step), merge_stderr=True
             ) as process:
                 process.send(assignment.prompt.encode(), last=True)
                 for chunk in process.chunks(assignment.watchdog):

@@ -6,7 +6,7 @@ import sys
 import threading
 from contextlib import contextmanager
 
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.engine import runners
 from relay.sandbox import forwarding
 from tests.support.machine import RELAY, Machine

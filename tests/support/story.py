@@ -6,7 +6,7 @@ from relay.contracts.result import Check, Claim, Failure, Verification, Work
 from relay.workflows import events
 from relay.workflows.machine import step
 from relay.workflows.state import Session, State
-from tests.support.things import terms
+from tests.support.things import spec
 
 SESSION = Session(id="session-0001", file="artifact://W-t/s")
 
@@ -48,12 +48,12 @@ def decided(action, **more):
 
 class Story:
     def __init__(self, *happenings, **options):
-        self.terms, self.state = terms(**options), State()
+        self.spec, self.state = spec(**options), State()
         self.then(events.TaskCreated(), *happenings)
 
     def then(self, *happenings):
         for event in happenings:
-            self.step = step(self.terms, self.state, event)
+            self.step = step(self.spec, self.state, event)
             self.state = self.step.state
         return self
 

@@ -12,7 +12,7 @@ import codex_cli_bin
 from relay.base.settings import Settings
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
-from relay.contracts.terms import Objective, Options, Origin, Terms, resolve
+from relay.contracts.spec import Objective, Options, Origin, WorkflowSpec, resolve
 from relay.executors.access import Access
 from relay.executors.claude.executor import Claude
 from relay.executors.codex.executor import Codex
@@ -151,13 +151,13 @@ def contract_file(folder, **changes):
     return file
 
 
-def terms(config=None, decider="rules", objective="Fix it.", **options):
+def spec(config=None, decider="rules", objective="Fix it.", **options):
     config, options = (
         Config.model_validate(config or {}),
         Options(**{"check": ["make test"], **options}),
     )
     policy = resolve(config, options, Objective(id="t", objective=objective), "the task")
-    return Terms(
+    return WorkflowSpec(
         **dict(policy),
         run_id="W-t",
         contract="artifact://W-t/c",

@@ -17,7 +17,7 @@ from relay.executors.base import AGENT_CAPABILITIES, Assignment, Exchange, Repor
 from relay.executors.claim import CLAIM_SCHEMA
 from relay.executors.claude.stream import Turn
 from relay.sandbox.process import Stalled, TimedOut
-from relay.sandbox.spec import SHELL, Room
+from relay.sandbox.spec import SHELL, SandboxSpec
 
 INSTALL = "Install it (`npm install -g @anthropic-ai/claude-code`), or set RELAY_CLAUDE_BIN."
 SESSION_FILE = "projects/*/{}.jsonl"
@@ -72,13 +72,13 @@ class Claude:
         gateway, turn = self.access.gateway(assignment), Turn(assignment)
         argv = [self._program(), *_arguments(assignment, schema)]
         with gateway.serving() as port:
-            room = self._furnish(assignment, gateway.token, port)
-            with assignment.sandbox.start(room, argv, merge_stderr=False) as process:
+            sandbox_spec = self._furnish(assignment, gateway.token, port)
+            with assignment.sandbox.start(sandbox_spec, argv, merge_stderr=False) as process:
                 try:
                     ending = turn.take(process)
                 except (Stalled, TimedOut) as error:
                     ending = cut_short(error)
-        state, session_id = room.folder("state"), turn.session_id
+        state, session_id = sandbox_spec.folder("state"), turn.session_id
         transcript = programs.collect(state, SESSION_FILE, session_id) if session_id else None
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
             assignment.salvage(transcript)
@@ -96,18 +96,24 @@ class Claude:
             raise Unavailable(f"Claude Code was not found as `{self.name}`. {INSTALL}")
         return str(Path(found).resolve())
 
-    def _furnish(self, assignment: Assignment, token: str, port: int) -> Room:
-        room, view = assignment.room, assignment.sandbox.view(assignment.room)
+    def _furnish(self, assignment: Assignment, token: str, port: int) -> SandboxSpec:
+        sandbox_spec, view = (
+            assignment.sandbox_spec,
+            assignment.sandbox.view(assignment.sandbox_spec),
+        )
         if resume := assignment.resume:
             slug = re.sub(r"[^A-Za-z0-9]", "-", str(view.workdir))[:200]
-            file = room.folder(f"state/projects/{slug}") / f"{resume.session_id}.jsonl"
+            file = sandbox_spec.folder(f"state/projects/{slug}") / f"{resume.session_id}.jsonl"
             file.write_bytes(resume.data)
         own = {"CLAUDE_CONFIG_DIR": str(view.state), **self.access.claude_variables(token, port)}
         return replace(
-            room,
-            readable=[*room.readable, *programs.readable_for([self._program()], room.user_home)],
-            ports=[*room.ports, port],
-            variables={**room.variables, **VARIABLES, **own},
+            sandbox_spec,
+            readable=[
+                *sandbox_spec.readable,
+                *programs.readable_for([self._program()], sandbox_spec.user_home),
+            ],
+            ports=[*sandbox_spec.ports, port],
+            variables={**sandbox_spec.variables, **VARIABLES, **own},
         )
 
 
@@ -115,7 +121,7 @@ def _arguments(assignment: Assignment, schema: dict[str, Any] | None) -> list[st
     # Left to itself, it runs commands that it finds harmless without asking.
     settings: dict[str, Any] = {"permissions": {"ask": ["Bash"]}}
     if not assignment.sandbox.confines:
-        home = str(assignment.sandbox.view(assignment.room).home)
+        home = str(assignment.sandbox.view(assignment.sandbox_spec).home)
         settings["sandbox"] = {**OWN_SANDBOX, "filesystem": {"allowWrite": [home]}}
     return [
         *OPTIONS,

@@ -88,7 +88,7 @@ class Turn:
         sandbox, tool = self.assignment.sandbox, request.get("tool_name")
         place = Operation(
             text=f"{tool} {json.dumps(request.get('input'), sort_keys=True)}",
-            workdir=str(sandbox.view(self.assignment.room).workdir),
+            workdir=str(sandbox.view(self.assignment.sandbox_spec).workdir),
             confined=sandbox.confines,
         )
         match given := request.get("input", {}):

@@ -17,7 +17,7 @@ from relay.executors.codex.app_server import AppServer, Exited
 from relay.executors.codex.turn import Turn
 from relay.gateway.server import Gateway
 from relay.sandbox.process import Stalled, TimedOut
-from relay.sandbox.spec import Room
+from relay.sandbox.spec import SandboxSpec
 
 TOOLS = Path("/run/relay-tools")  # Codex passes over a bubblewrap that lies under /tmp
 
@@ -49,13 +49,13 @@ class Codex:
 
     def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
         gateway = self.access.gateway(assignment)
-        turn, state = Turn(assignment), assignment.room.folder("state")
+        turn, state = Turn(assignment), assignment.sandbox_spec.folder("state")
         if assignment.resume:
             program.restore(state, assignment.resume)
         with gateway.serving() as port:
-            room = self._furnish(assignment, gateway, port)
+            sandbox_spec = self._furnish(assignment, gateway, port)
             argv = [*self._argv(), "app-server"]
-            with assignment.sandbox.start(room, argv, merge_stderr=False) as process:
+            with assignment.sandbox.start(sandbox_spec, argv, merge_stderr=False) as process:
                 server = AppServer(process, assignment.watchdog, turn.noise, turn.approve)
                 try:
                     ending = turn.take(server, schema)
@@ -90,23 +90,30 @@ class Codex:
     def _argv(self) -> tuple[str, ...]:
         return (str(program.locate(self.name)), *self.arguments)
 
-    def _furnish(self, assignment: Assignment, gateway: Gateway, port: int) -> Room:
-        room, sandbox = assignment.room, assignment.sandbox
+    def _furnish(self, assignment: Assignment, gateway: Gateway, port: int) -> SandboxSpec:
+        sandbox_spec, sandbox = assignment.sandbox_spec, assignment.sandbox
         # Codex's own sandbox blocks every socket, even those that the room lets through.
-        network = room.network or bool(room.ports)
-        view = sandbox.view(room)
-        program.configure(room.folder("state"), view.workdir, view.home, port, network=network)
+        network = sandbox_spec.network or bool(sandbox_spec.ports)
+        view = sandbox.view(sandbox_spec)
+        program.configure(
+            sandbox_spec.folder("state"), view.workdir, view.home, port, network=network
+        )
         if sandbox.confines and (bundled := program.bundled_bubblewrap(self.name)):
             # To nest, Codex must recognise an error, and knows only its own bubblewrap's wording.
-            path = {"PATH": f"{TOOLS}:{room.variables['PATH']}"}
-            lent = {**room.lent, TOOLS / "bwrap": bundled}
-            room = replace(room, lent=lent, variables={**room.variables, **path})
+            path = {"PATH": f"{TOOLS}:{sandbox_spec.variables['PATH']}"}
+            lent = {**sandbox_spec.lent, TOOLS / "bwrap": bundled}
+            sandbox_spec = replace(
+                sandbox_spec, lent=lent, variables={**sandbox_spec.variables, **path}
+            )
         return replace(
-            room,
-            readable=[*room.readable, *programs.readable_for(self._argv(), room.user_home)],
-            ports=[*room.ports, port],
+            sandbox_spec,
+            readable=[
+                *sandbox_spec.readable,
+                *programs.readable_for(self._argv(), sandbox_spec.user_home),
+            ],
+            ports=[*sandbox_spec.ports, port],
             variables={
-                **room.variables,
+                **sandbox_spec.variables,
                 "CODEX_HOME": str(view.state),
                 program.TOKEN_VARIABLE: gateway.token,
             },

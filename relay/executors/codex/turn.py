@@ -72,7 +72,7 @@ class Turn:
 
     @property
     def _workdir(self) -> str:
-        return str(self.assignment.sandbox.view(self.assignment.room).workdir)
+        return str(self.assignment.sandbox.view(self.assignment.sandbox_spec).workdir)
 
     def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
         """Try Codex's own sandbox. If it is broken, every command fails and Codex says nothing."""
@@ -89,7 +89,7 @@ class Turn:
         if not self.assignment.sandbox.confines:
             raise Unavailable(f"{problem} With no sandbox at all, Relay runs no agent.")
         self._warn(f"{problem} Relay's alone confines it.")
-        network = "enabled" if self.assignment.room.network else "restricted"
+        network = "enabled" if self.assignment.sandbox_spec.network else "restricted"
         return {"type": "externalSandbox", "networkAccess": network}
 
     def _warn(self, text: str) -> None:
@@ -110,7 +110,7 @@ class Turn:
         else:
             # A session remembers where it may write. On this runner those folders may not exist,
             # and then Codex's sandbox fails every command.
-            view = self.assignment.sandbox.view(self.assignment.room)
+            view = self.assignment.sandbox.view(self.assignment.sandbox_spec)
             roots = {"runtimeWorkspaceRoots": [str(view.workdir), str(view.home)]}
             try:
                 wanted = {"threadId": resume.session_id, "excludeTurns": True, **roots}

@@ -10,13 +10,13 @@ from pathlib import Path
 from relay.base.files import is_locked, locked, remove
 from relay.base.home import Home
 from relay.ops.retention.records import ENDED, GRACE, trees_named
-from relay.ops.retention.tally import Tally
+from relay.ops.retention.tally import PruneReport
 from relay.store.database import Database
 from relay.workspace.git import Git, GitFailed, Store, store_of
 
 
 def prune(
-    database: Database, home: Home, age: timedelta, tally: Tally, *, dry_run: bool = False
+    database: Database, home: Home, age: timedelta, tally: PruneReport, *, dry_run: bool = False
 ) -> None:
     now = time.time()
     cutoff = now - age.total_seconds()

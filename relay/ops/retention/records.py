@@ -21,7 +21,7 @@ from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
 
 from relay.contracts.events import CONTROL, TRACE
 from relay.contracts.receipt import digest_of
-from relay.ops.retention.tally import Tally
+from relay.ops.retention.tally import PruneReport
 from relay.store import events as log
 from relay.store import owners as locks
 from relay.store.database import Database
@@ -37,7 +37,7 @@ from relay.store.tables import (
     trees,
     workflows,
 )
-from relay.triggers.machine import ErrandStatus
+from relay.triggers.machine import SystemJobStatus
 from relay.workflows.state import Status
 
 PAGE = 200
@@ -48,7 +48,7 @@ NOTICE = {"by": "retention", "text": "its trace and files have been removed"}
 ENDED = workflows.c.status.in_([status for status in Status if status.final])
 
 
-def prune(database: Database, age: timedelta, tally: Tally, *, dry_run: bool = False) -> None:
+def prune(database: Database, age: timedelta, tally: PruneReport, *, dry_run: bool = False) -> None:
     with database.begin() as connection:
         now = database_time(connection)
     pruning = Pruning(database, now - age, now - GRACE, tally, dry_run)
@@ -72,7 +72,7 @@ class Pruning:
     database: Database
     cutoff: datetime
     unused_since: datetime
-    tally: Tally
+    tally: PruneReport
     dry_run: bool
 
     @property
@@ -99,10 +99,10 @@ class Pruning:
 
     def errands(self) -> None:
         """One that is done goes whole. One that goes on loses its old events."""
-        done = errands.c.state["status"].astext == ErrandStatus.DONE
+        done = errands.c.state["status"].astext == SystemJobStatus.DONE
         due = select(errands.c.id).where(done, errands.c.updated_at < self.cutoff)
-        for connection, errand_id in self._each(due):
-            self.tally.errands += self._remove(connection, owners, owners.c.id == errand_id)
+        for connection, system_job_id in self._each(due):
+            self.tally.errands += self._remove(connection, owners, owners.c.id == system_job_id)
         old = (events.c.created_at < self.cutoff) & events.c.owner.in_(
             select(errands.c.id).where(~done)
         )

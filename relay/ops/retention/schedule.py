@@ -9,7 +9,7 @@ from datetime import timedelta
 from relay.base.errors import RelayError
 from relay.engine.steps import Engine
 from relay.ops.retention import caches, records
-from relay.ops.retention.tally import Tally
+from relay.ops.retention.tally import PruneReport
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +25,10 @@ def keep_caches_pruned(engine: Engine) -> None:
     _start(engine, lambda age, tally: caches.prune(engine.database, home, age, tally))
 
 
-def _start(engine: Engine, prune: Callable[[timedelta, Tally], None]) -> None:
+def _start(engine: Engine, prune: Callable[[timedelta, PruneReport], None]) -> None:
     def repeat() -> None:
         while True:
-            tally = Tally()
+            tally = PruneReport()
             try:
                 prune(timedelta(days=engine.settings.keep_days), tally)
             except (RelayError, OSError) as error:

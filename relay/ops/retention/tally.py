@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Tally:
+class PruneReport:
     workflows: int = 0
     conversations: int = 0
     errands: int = 0

@@ -12,7 +12,7 @@ from relay import __version__
 from relay.base.errors import NotFound, TryLater, Unavailable
 from relay.contracts.sources import Rules
 from relay.contracts.values import clip
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 
 PAGE = 100
 SECONDS = 20
@@ -76,13 +76,13 @@ class GitHub:
 
 
 @contextmanager
-def connect(errand: Errand, rules: Rules) -> Iterator[GitHub]:
-    token = errand.settings.environment().get(rules.token_env, "").strip()
+def connect(job: SystemJob, rules: Rules) -> Iterator[GitHub]:
+    token = job.settings.environment().get(rules.token_env, "").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise Unavailable(
             f"{rules.token_env} holds no token. Set it for the control worker, or for `relay up`."
         )
-    errand.engine.redactor.learn([token])
+    job.engine.redactor.learn([token])
     headers = {
         "Accept": "application/vnd.github+json",
         "Authorization": f"Bearer {token}",

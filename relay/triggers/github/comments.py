@@ -5,7 +5,7 @@ from typing import Any
 
 from relay.contracts.github import CiRun
 from relay.contracts.review import Finding, Report
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip
 from relay.reviews.formats import as_code, as_text
 from relay.workflows import outcome
@@ -17,8 +17,8 @@ MOST_INLINE = 50
 Line = tuple[str, int]
 
 
-def proposal(failed: CiRun, terms: Terms, state: State) -> dict[str, str]:
-    result = outcome.result(terms, state)
+def proposal(failed: CiRun, spec: WorkflowSpec, state: State) -> dict[str, str]:
+    result = outcome.result(spec, state)
     parts = [
         f"{_words(failed.name or 'CI')} failed at {failed.head_sha}. Relay ran these checks "
         "itself, on a clean copy of this branch:",
@@ -28,7 +28,7 @@ def proposal(failed: CiRun, terms: Terms, state: State) -> dict[str, str]:
     ]
     return {
         "title": clip(f"Fix CI on {failed.head_branch}", 200),
-        "body": _body(parts, f"`relay verify {terms.run_id}` recomputes the receipt."),
+        "body": _body(parts, f"`relay verify {spec.run_id}` recomputes the receipt."),
     }
 
 

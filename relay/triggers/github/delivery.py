@@ -1,4 +1,4 @@
-"""A webhook delivery: stored before it is answered, and acted on by an errand of its own."""
+"""A webhook delivery: stored before it is answered, and acted on by a system job of its own."""
 
 import json
 from contextlib import suppress
@@ -16,10 +16,10 @@ from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import artifacts, owners, registry
 from relay.triggers import store as trigger_store
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import ErrandTerms, errand_id
+from relay.triggers.machine import SystemJobSpec, system_job_id
 from relay.workflows import events
 
 KIND = "delivery"
@@ -59,40 +59,39 @@ def payload_of(body: bytes) -> dict[str, Any]:
 
 def accept(engine: Engine, source: str, delivery_id: str, event: str, body: bytes) -> bool:
     """Store it; False if it is known. The sweep rings for it, so no answer waits for Redis."""
-    own = errand_id(KIND, f"{source}:{delivery_id}")
+    own = system_job_id(KIND, f"{source}:{delivery_id}")
     delivery = Delivery(source=source, event=event, body=artifacts.reference(own, body))
     with engine.database.begin() as connection:
         if not owners.add(connection, own):
-            if trigger_store.load(connection, own).terms.order["body"] != delivery.body:
+            if trigger_store.load(connection, own).spec.order["body"] != delivery.body:
                 raise Conflict(f"The delivery {delivery_id} came with another body before.")
             return False
         title = f"GitHub's delivery {delivery_id}"
-        terms = ErrandTerms(id=own, title=title, queue=CONTROL, order=delivery.model_dump())
-        engine.commission(connection, terms)
+        spec = SystemJobSpec(id=own, title=title, queue=CONTROL, order=delivery.model_dump())
+        engine.commission(connection, spec)
         artifacts.put(connection, own, "webhook", body)
     return True
 
 
-def run(errand: Errand) -> None:
-    delivery = errand.order(Delivery)
-    if (source := source_or_finish(errand, delivery.source)) is None:
+def run(job: SystemJob) -> None:
+    delivery = job.order(Delivery)
+    if (source := source_or_finish(job, delivery.source)) is None:
         return None
     try:
-        hook = Hook.model_validate(
-            payload_of(errand.get(delivery.body)) | {"event": delivery.event}
-        )
+        hook = Hook.model_validate(payload_of(job.get(delivery.body)) | {"event": delivery.event})
     except ValidationError:
         hook = Hook(event=delivery.event)
     news = _news(hook)
     objection = hook.objection(source) if isinstance(news, events.Signal) else "No rule reads it."
     if source.workflow:
         told = QUIET.get(hook.event, Received)(text=news.text) if objection else news
-        errand.tell(source.workflow, told)
-    outcome = objection or _apply_rules(errand, delivery.source, source, hook)
-    errand.tell(
-        errand_id(registry.Kind.SOURCE, delivery.source), Received(text=f"{news.text} {outcome}")
+        job.tell(source.workflow, told)
+    outcome = objection or _apply_rules(job, delivery.source, source, hook)
+    job.tell(
+        system_job_id(registry.Kind.SOURCE, delivery.source),
+        Received(text=f"{news.text} {outcome}"),
     )
-    return errand.finish(outcome)
+    return job.finish(outcome)
 
 
 def _news(hook: Hook) -> events.Signal | Received:
@@ -106,15 +105,15 @@ def _news(hook: Hook) -> events.Signal | Received:
     return Received(text=f"{hook.event} {action}".strip() + f"{where}.")
 
 
-def _apply_rules(errand: Errand, name: str, source: GitHubSource, hook: Hook) -> str:
+def _apply_rules(job: SystemJob, name: str, source: GitHubSource, hook: Hook) -> str:
     rules = source.rules
     if rules and rules.fix and hook.run:
-        return fix.order(errand, name, rules, hook.run, from_fork=hook.from_fork)
+        return fix.order(job, name, rules, hook.run, from_fork=hook.from_fork)
     if (
         rules
         and rules.review_pulls
         and hook.pull
         and (hook.action in pull.ACTIONS or hook.retargeted)
     ):
-        return pull.order(errand, name, rules, hook.pull)
+        return pull.order(job, name, rules, hook.pull)
     return "No rule reads it."

@@ -12,10 +12,10 @@ from relay.contracts.values import Value, clip, tail
 from relay.engine.routing import CONTROL
 from relay.store import owners, registry
 from relay.triggers import launch
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import ErrandTerms, errand_id
+from relay.triggers.machine import SystemJobSpec, system_job_id
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workspace import branch, mirror
@@ -33,15 +33,15 @@ class Order(Value):
     from_fork: bool
 
 
-def order(delivery: Errand, source: str, rules: Rules, run: CiRun, *, from_fork: bool) -> str:
-    """Commission the errand, unless the commit has one. Says what was done."""
+def order(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fork: bool) -> str:
+    """Commission the system job, unless the commit has one. Says what was done."""
     if (run.head_branch or OWN_BRANCHES).startswith(OWN_BRANCHES):
         return "Its branch is Relay's own, or it has none."
     if not from_fork and (reason := _outdated(delivery, rules, run)):
         return reason
     clean = CiRun.model_validate(delivery.engine.redactor.json(run.model_dump()))
-    terms = ErrandTerms(
-        id=errand_id(KIND, f"{source}:{run.head_sha}"),
+    spec = SystemJobSpec(
+        id=system_job_id(KIND, f"{source}:{run.head_sha}"),
         title=f"The fix of {rules.repo} at {run.head_sha[:12]}",
         queue=CONTROL,
         order=Order(source=source, rules=rules, run=clean, from_fork=from_fork).model_dump(
@@ -50,16 +50,16 @@ def order(delivery: Errand, source: str, rules: Rules, run: CiRun, *, from_fork:
     )
 
     def commission(connection: Connection) -> None:
-        if owners.add(connection, terms.id):
-            delivery.engine.commission(connection, terms)
+        if owners.add(connection, spec.id):
+            delivery.engine.commission(connection, spec)
 
     delivery.query(commission)
-    return f"{terms.id} takes it up."
+    return f"{spec.id} takes it up."
 
 
-def _outdated(errand: Errand, rules: Rules, failed: CiRun) -> str | None:
-    workspace = errand.query(lambda connection: launch.workspace(connection, rules.workspace))
-    with mirror.opened(workspace.remote, errand.settings) as found:
+def _outdated(job: SystemJob, rules: Rules, failed: CiRun) -> str | None:
+    workspace = job.query(lambda connection: launch.workspace(connection, rules.workspace))
+    with mirror.opened(workspace.remote, job.settings) as found:
         if (tip := found.tip(str(failed.head_branch))) is None:  # a tag, or deleted since
             return "The run is of no branch that the workspace has."
         if not branch.reaches(found.git, tip, failed.head_sha):
@@ -74,40 +74,40 @@ def _branch_for(failed: CiRun) -> str:
     return f"{OWN_BRANCHES}fix-{submission.slug(str(failed.head_branch))}"
 
 
-def run(errand: Errand) -> None:
-    given, key = errand.order(Order), errand.terms.id
-    if source_or_finish(errand, given.source) is None:
+def run(job: SystemJob) -> None:
+    given, key = job.order(Order), job.spec.id
+    if source_or_finish(job, given.source) is None:
         return None
-    started = errand.query(lambda connection: workflow_store.launched(connection, key))
-    run_id = started or _start(errand, given)
+    started = job.query(lambda connection: workflow_store.launched(connection, key))
+    run_id = started or _start(job, given)
     if not started:
-        errand.report(launch.Launched(run_id=run_id))
+        job.report(launch.Launched(run_id=run_id))
 
     def ended(connection: Connection) -> workflow_store.Workflow | None:
         found = workflow_store.load(connection, run_id)
         return found if found.state.status.final else None
 
-    if (found := errand.wait_for([run_id], ended)) is None:
+    if (found := job.wait_for([run_id], ended)) is None:
         return None
     if not (found.state.delivered and found.state.delivered.pushed):
-        return errand.finish(f"{run_id} pushed nothing.")
-    with api.connect(errand, given.rules) as github:
-        return errand.finish(_propose(errand, github, given, found))
+        return job.finish(f"{run_id} pushed nothing.")
+    with api.connect(job, given.rules) as github:
+        return job.finish(_propose(job, github, given, found))
 
 
-def _start(errand: Errand, given: Order) -> str:
+def _start(job: SystemJob, given: Order) -> str:
     rules, failed, task = given.rules, given.run, given.rules.fix
     assert task
     if given.from_fork:  # its commits must not reach a branch, whose CI has the project's secrets
         task = task.but(options=task.options.but(deliver="patch"))
-    with api.connect(errand, rules) as github:
+    with api.connect(job, rules) as github:
         context = _logs(github, failed)
-    return errand.persist(
+    return job.retry_on_outage(
         lambda: launch.start(
-            errand.engine,
+            job.engine,
             task,
-            errand.terms.id,
-            trigger=errand_id(registry.Kind.SOURCE, given.source),
+            job.spec.id,
+            trigger=system_job_id(registry.Kind.SOURCE, given.source),
             commit=failed.head_sha,
             context=context,
             branch=_branch_for(failed),
@@ -135,11 +135,11 @@ def _logs(github: api.GitHub, failed: CiRun) -> str:
 
 
 def _propose(
-    errand: Errand, github: api.GitHub, given: Order, found: workflow_store.Workflow
+    job: SystemJob, github: api.GitHub, given: Order, found: workflow_store.Workflow
 ) -> str:
     """Open the branch's pull request, or bring the open one up to date."""
-    head, base = found.terms.origin.branch, given.run.head_branch
-    text = errand.engine.redactor.json(comments.proposal(given.run, found.terms, found.state))
+    head, base = found.spec.origin.branch, given.run.head_branch
+    text = job.engine.redactor.json(comments.proposal(given.run, found.spec, found.state))
     owner = given.rules.repo.partition("/")[0]
     for existing in github.each("pulls", state="open", head=f"{owner}:{head}"):
         github.call("PATCH", f"pulls/{existing['number']}", text)

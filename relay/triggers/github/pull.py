@@ -7,21 +7,21 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from relay.base.errors import Refused, TryLater
-from relay.contracts.conversation import ConversationTerms
+from relay.contracts.conversation import ConversationSpec
 from relay.contracts.github import Pull
 from relay.contracts.sources import Rules
 from relay.contracts.values import Value
 from relay.engine.routing import CONTROL
 from relay.reviews import diffs, evidence, hunks, runs
 from relay.reviews import store as review_store
-from relay.reviews.service import Broker
+from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
 from relay.store import database
 from relay.triggers import launch
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import Complained, ErrandTerms, errand_id
+from relay.triggers.machine import Complained, SystemJobSpec, system_job_id
 from relay.workflows.intake import origins
 from relay.workspace import mirror
 from relay.workspace.git import store_of
@@ -50,64 +50,62 @@ class Progress(Value):
     """The runs of earlier commits, to which a force-push may return."""
 
 
-def order(delivery: Errand, source: str, rules: Rules, pull: Pull) -> str:
-    """Start the pull request's errand, or start it again. Says what was done."""
-    terms = ErrandTerms(
-        id=errand_id(KIND, f"{source}:{pull.number}"),
+def order(delivery: SystemJob, source: str, rules: Rules, pull: Pull) -> str:
+    """Start the pull request's system job, or start it again. Says what was done."""
+    spec = SystemJobSpec(
+        id=system_job_id(KIND, f"{source}:{pull.number}"),
         title=f"The review of pull request {pull.number} of {rules.repo}",
         queue=CONTROL,
         order=Order(source=source, rules=rules, number=pull.number).model_dump(mode="json"),
     )
-    delivery.query(lambda connection: delivery.engine.commission(connection, terms))
-    return f"{terms.id} takes it up."
+    delivery.query(lambda connection: delivery.engine.commission(connection, spec))
+    return f"{spec.id} takes it up."
 
 
-def run(errand: Errand) -> None:
+def run(job: SystemJob) -> None:
     """Deliveries come in any order, so the API is asked which commit is the newest."""
-    given = errand.order(Order)
-    if source_or_finish(errand, given.source) is None:
+    given = job.order(Order)
+    if source_or_finish(job, given.source) is None:
         return None
-    with api.connect(errand, given.rules) as github:
+    with api.connect(job, given.rules) as github:
         pull = Pull.model_validate(github.call("GET", f"pulls/{given.number}"))
-        _supersede(errand, pull)
+        _supersede(job, pull)
         if pull.state != "open" or pull.draft:
-            return errand.finish("It is closed, or a draft.")
+            return job.finish("It is closed, or a draft.")
         try:
-            run_id = errand.notes(Progress).run_id or _submit(errand, given.rules, pull)
+            run_id = job.notes(Progress).run_id or _submit(job, given.rules, pull)
         except Refused as error:
-            return errand.finish(str(error))
-        if (ended := errand.wait_for_run(run_id)) is None:
+            return job.finish(str(error))
+        if (ended := job.wait_for_run(run_id)) is None:
             return None
-        return _post(errand, github, pull, ended) if ended.result else _complain(errand, ended)
+        return _post(job, github, pull, ended) if ended.result else _complain(job, ended)
 
 
-def _supersede(errand: Errand, pull: Pull) -> None:
+def _supersede(job: SystemJob, pull: Pull) -> None:
     """Give up the review of an older commit, and a failed one once a person says to try again."""
-    progress = errand.notes(Progress)
+    progress = job.notes(Progress)
     wanted = pull.head.sha if pull.state == "open" and not pull.draft else None
-    if progress.commit == wanted and not (progress.failed and errand.state.attention is None):
+    if progress.commit == wanted and not (progress.failed and job.state.attention is None):
         return
     reviewed = dict(list(progress.reviewed.items())[-MOST_REMEMBERED:])
     if run_id := progress.run_id:
-        broker = Broker(errand.engine, "relay", await_runner=lambda: None)
-        if errand.persist(lambda: broker.cancel(run_id)).result:
+        reviews = ReviewService(job.engine, "relay", await_runner=lambda: None)
+        if job.retry_on_outage(lambda: reviews.cancel(run_id)).result:
             if wanted is None:
                 return  # if it is reopened as it is, this review stands
             reviewed[str(progress.commit)] = run_id
     known = reviewed.get(wanted or "")
-    errand.note(Progress(commit=wanted, run_id=known, round=progress.round + 1, reviewed=reviewed))
+    job.note(Progress(commit=wanted, run_id=known, round=progress.round + 1, reviewed=reviewed))
 
 
-def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
+def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
     assert rules.review_pulls
-    progress, settings = errand.notes(Progress), errand.settings
-    key = f"{errand.terms.id}:{pull.head.sha}:{progress.round}"
-    if found := errand.query(lambda connection: review_store.run_with_key(connection, key)):
+    progress, settings = job.notes(Progress), job.settings
+    key = f"{job.spec.id}:{pull.head.sha}:{progress.round}"
+    if found := job.query(lambda connection: review_store.run_with_key(connection, key)):
         run_id = found.progress.id
     else:
-        remote = errand.query(
-            lambda connection: launch.workspace(connection, rules.workspace)
-        ).remote
+        remote = job.query(lambda connection: launch.workspace(connection, rules.workspace)).remote
         store, machine = store_of(settings.home), settings.home.machine_id
         with mirror.opened(remote, settings) as copy:
             if copy.fetch(f"refs/pull/{pull.number}/head") != pull.head.sha:
@@ -122,7 +120,7 @@ def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
         parcel = runs.Parcel.of(
             "consult", QUESTION, diffs.of_trees(store, before, after, root=Path(remote.root))
         )
-        talk = ConversationTerms(
+        talk = ConversationSpec(
             id=runs.new_id("conv"),
             transport=rules.review_pulls,
             workspace_root=remote.root,
@@ -130,38 +128,38 @@ def _submit(errand: Errand, rules: Rules, pull: Pull) -> str:
             single_run=True,
         )
         request = parcel.request(machine, settings.base_urls())
-        run_id = errand.persist(
+        run_id = job.retry_on_outage(
             lambda: runs.submit(
-                errand.engine, talk, parcel, request, api_confirmed=rules.api_confirmed, key=key
+                job.engine, talk, parcel, request, api_confirmed=rules.api_confirmed, key=key
             )
         )
-    errand.note(progress.but(run_id=run_id))
+    job.note(progress.but(run_id=run_id))
     return run_id
 
 
-def _post(errand: Errand, github: api.GitHub, pull: Pull, ended: Run) -> None:
-    progress, path = errand.notes(Progress), f"pulls/{pull.number}/reviews"
-    now = errand.query(database.now)
+def _post(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> None:
+    progress, path = job.notes(Progress), f"pulls/{pull.number}/reviews"
+    now = job.query(database.now)
     if any(comments.marker(ended.id) in (posted["body"] or "") for posted in github.each(path)):
-        return errand.finish(f"Posted {ended.id}.")
+        return job.finish(f"Posted {ended.id}.")
     since = progress.posting_since
     if since and (left := SETTLE_SECONDS - (now - since).total_seconds()) > 0:
-        return errand.sleep(left)  # a request that got no answer may still take effect
-    in_hunks = errand.query(lambda connection: _in_hunks(connection, ended))
-    errand.note(progress.but(posting_since=errand.query(database.now)))
+        return job.sleep(left)  # a request that got no answer may still take effect
+    in_hunks = job.query(lambda connection: _in_hunks(connection, ended))
+    job.note(progress.but(posting_since=job.query(database.now)))
     try:
         github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, in_hunks))
     except api.Unprocessable:  # GitHub's hunks can differ from Git's, and one miss voids them all
         github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, ()))
-    return errand.finish(f"Posted {ended.id}.")
+    return job.finish(f"Posted {ended.id}.")
 
 
-def _complain(errand: Errand, ended: Run) -> None:
+def _complain(job: SystemJob, ended: Run) -> None:
     """It may have been paid for, so only a person or a new event has it sent again."""
     reason = f"{ended.id} gave no review, so nothing is posted. {ended.error or ''}".strip()
-    errand.report(Complained(reason=reason))
-    errand.note(errand.notes(Progress).but(failed=True))
-    errand.sleep(DAY, complaint=reason)
+    job.report(Complained(reason=reason))
+    job.note(job.notes(Progress).but(failed=True))
+    job.sleep(DAY, complaint=reason)
 
 
 def _in_hunks(connection: Connection, ended: Run) -> set[comments.Line]:

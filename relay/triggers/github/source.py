@@ -4,7 +4,7 @@ from relay.base.errors import NotFound
 from relay.contracts.sources import GitHubSource
 from relay.engine.steps import Engine
 from relay.store import registry
-from relay.triggers.context import Errand
+from relay.triggers.context import SystemJob
 
 
 def enabled_source(engine: Engine, name: str) -> GitHubSource:
@@ -15,10 +15,10 @@ def enabled_source(engine: Engine, name: str) -> GitHubSource:
     return GitHubSource.model_validate(entry.config)
 
 
-def source_or_finish(errand: Errand, name: str) -> GitHubSource | None:
+def source_or_finish(job: SystemJob, name: str) -> GitHubSource | None:
     """What a source has set off ends with it, so that nothing more reaches GitHub."""
     try:
-        return errand.persist(lambda: enabled_source(errand.engine, name))
+        return job.retry_on_outage(lambda: enabled_source(job.engine, name))
     except NotFound as error:
-        errand.finish(str(error))
+        job.finish(str(error))
         return None

@@ -7,8 +7,8 @@ from relay.base.errors import InvalidInput, NoAnswer, TryLater
 from relay.contracts.authorization import Flag
 from relay.contracts.decision import Action, Decision
 from relay.contracts.schema import TEXT, TEXTS, nullable, one_of, strict
-from relay.contracts.terms import AGENTS
-from relay.transports.base import Provider, Turn
+from relay.contracts.spec import AGENTS
+from relay.transports.base import TransportClient, Turn
 from relay.workflows.events import DecisionMade
 
 DEFAULT_MODEL = "gpt-5.6"
@@ -59,7 +59,9 @@ def ask_api(api_key: str, base_url: str, model: str, packet: str) -> DecisionMad
     return made if answer.problem else _parsed(made)
 
 
-def ask_agent(name: str, agent: Provider, packet: str, stopped: Callable[[], bool]) -> DecisionMade:
+def ask_agent(
+    name: str, agent: TransportClient, packet: str, stopped: Callable[[], bool]
+) -> DecisionMade:
     """The agent gets the packet, no files, and a session that is not kept."""
     prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer. The packet:\n\n{packet}"
     turn = Turn.alone(prompt, SCHEMA, stopped)

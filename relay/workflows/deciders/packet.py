@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relay.base import limits
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, tail
 from relay.store.redaction import Redactor
 from relay.workflows.state import Attempt, State
@@ -16,12 +16,12 @@ ALLOWANCES = ((4000, 50), (2500, 30), (1500, 20), (800, 10), (400, 5), (150, 3),
 
 
 def build(
-    terms: Terms, state: State, history: Sequence[str], patch: str, redactor: Redactor
+    spec: WorkflowSpec, state: State, history: Sequence[str], patch: str, redactor: Redactor
 ) -> str:
     """Texts are redacted before they are cut, since half a secret would not be recognised."""
     sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
     references = Redactor(name for session in sessions for name in (session.id, session.file))
-    facts = references.json(redactor.json(_facts(terms, state, history, patch)))
+    facts = references.json(redactor.json(_facts(spec, state, history, patch)))
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
     for length, count in ALLOWANCES:
         packet = {"acceptance_criteria": criteria, **_cut(facts, length, count)}
@@ -31,17 +31,17 @@ def build(
     return text
 
 
-def _facts(terms: Terms, state: State, history: Sequence[str], patch: str) -> dict[str, Any]:
+def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str) -> dict[str, Any]:
     return {
-        "objective": terms.objective,
-        "context": terms.context,
-        "acceptance_criteria": {str(n): text for n, text in enumerate(terms.criteria, start=1)},
-        "capability_gap": terms.gap,
-        "allowed_changes": [allowance.scopes for allowance in terms.boundary.allowances] or "all",
-        "forbidden_changes": terms.boundary.forbidden,
-        "authorized": sorted(state.flags(terms)),
-        "executors": terms.agents or [terms.executor],
-        "attempts_left": state.attempts_left(terms),
+        "objective": spec.objective,
+        "context": spec.context,
+        "acceptance_criteria": {str(n): text for n, text in enumerate(spec.criteria, start=1)},
+        "capability_gap": spec.gap,
+        "allowed_changes": [allowance.scopes for allowance in spec.boundary.allowances] or "all",
+        "forbidden_changes": spec.boundary.forbidden,
+        "authorized": sorted(state.flags(spec)),
+        "executors": spec.agents or [spec.executor],
+        "attempts_left": state.attempts_left(spec),
         "attempt": _attempt(state.last, patch) if state.last else None,
         "reply_from_a_person": state.reply,
         "news_from_outside": state.news,

@@ -3,35 +3,35 @@
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.decision import Action, Decision, Ruling
 from relay.contracts.result import Cause, Claim, Verdict, Verification, Work
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, listing
 from relay.engine.routing import COMMAND
 from relay.workflows.rules import guards
 from relay.workflows.state import State
 
 
-def decide(terms: Terms, state: State) -> Decision:
+def decide(spec: WorkflowSpec, state: State) -> Decision:
     attempt = state.attempts[-1]
     if state.reply:
         return Decision(decision=Action.FOLLOW_UP, reason=state.reply)
     if attempt.failure:
         # A lost session never saw its instructions.
         reason = attempt.instructions or "Start again."
-        others = [agent for agent in terms.agents if agent != attempt.executor]
+        others = [agent for agent in spec.agents if agent != attempt.executor]
         switches = others and attempt.failure.cause is not Cause.SESSION_LOST
         return Decision(
             decision=Action.RETRY, reason=reason, executor=others[0] if switches else None
         )
-    if attempt.review and guards.against_review(terms, state):
+    if attempt.review and guards.against_review(spec, state):
         return _ask("The change has not passed its review.")
     assert attempt.claim
     assert attempt.work
     assert attempt.verification
     if missing := _missing_program(state):
         return _ask(f"Twice now, `{missing}` has named a program that the sandbox does not have.")
-    decision = _judge(terms, attempt.claim, attempt.work, attempt.verification)
-    risky = state.flags(terms) & UNREPEATABLE_FLAGS
-    if decision.decision is Action.FOLLOW_UP and terms.command and risky:
+    decision = _judge(spec, attempt.claim, attempt.work, attempt.verification)
+    risky = state.flags(spec) & UNREPEATABLE_FLAGS
+    if decision.decision is Action.FOLLOW_UP and spec.command and risky:
         return _ask(
             f"{decision.reason} The command has `{min(risky)}`, so it is not rerun unasked."
         )
@@ -48,27 +48,27 @@ def _missing_program(state: State) -> str | None:
     return min(not_found[0] & not_found[1], default=None) if len(not_found) == 2 else None
 
 
-def _judge(terms: Terms, claim: Claim, work: Work, verification: Verification) -> Decision:
+def _judge(spec: WorkflowSpec, claim: Claim, work: Work, verification: Verification) -> Decision:
     if claim.status is Verdict.BLOCKED:
         return _ask(f"The agent is blocked: {clip(listing(claim.blockers) or claim.summary, 1000)}")
     if work.dropped and not work.changed:
         return _ask(f"Every change was dropped: {listing([entry.path for entry in work.dropped])}.")
     if verification.failures:
         failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
-        only_checks = terms.executor == COMMAND and not (terms.command or terms.nodes)
-        if only_checks or (terms.handoff and terms.handoff.read_only):
+        only_checks = spec.executor == COMMAND and not (spec.command or spec.nodes)
+        if only_checks or (spec.handoff and spec.handoff.read_only):
             return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
         return Decision(decision=Action.FOLLOW_UP, reason=f"Make {failing} pass.")
     if claim.status is not Verdict.PASS:
         reason = f"The last attempt ended with {claim.status}. Finish the work."
         return Decision(decision=Action.FOLLOW_UP, reason=reason)
-    if doubt := _doubt(terms, work, verification):
+    if doubt := _doubt(spec, work, verification):
         return _ask(doubt)
     rulings = [
         Ruling(
             criterion=number, satisfied=True, evidence="Taken from the checks (accept_on_checks)."
         )
-        for number in range(1, len(terms.criteria) + 1)
+        for number in range(1, len(spec.criteria) + 1)
     ]
     changes = (
         f"{len(work.changed)} changed file{'s' * (len(work.changed) > 1)}"
@@ -79,15 +79,15 @@ def _judge(terms: Terms, claim: Claim, work: Work, verification: Verification) -
     return Decision(decision=Action.COMPLETE, reason=reason, rulings=tuple(rulings))
 
 
-def _doubt(terms: Terms, work: Work, verification: Verification) -> str | None:
+def _doubt(spec: WorkflowSpec, work: Work, verification: Verification) -> str | None:
     if not verification.checks:
         return "The task has no check, so Relay cannot tell whether the work is right."
     if verification.doubt:
         return f"The checks pass, but that proves too little. {verification.doubt}"
     if unnamed := [entry.path for entry in work.flagged if not entry.named_in_scope]:
         return f"The checks pass, but tests or their configuration changed: {listing(unnamed)}."
-    if terms.criteria and not terms.config.accept_on_checks:
-        return f"The checks pass. Are the acceptance criteria met? {' | '.join(terms.criteria)}"
+    if spec.criteria and not spec.config.accept_on_checks:
+        return f"The checks pass. Are the acceptance criteria met? {' | '.join(spec.criteria)}"
     return None
 
 

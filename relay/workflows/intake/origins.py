@@ -7,7 +7,7 @@ from relay.base.files import printable
 from relay.base.settings import Settings
 from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
-from relay.contracts.terms import Folder, Origin
+from relay.contracts.spec import Folder, Origin
 from relay.workspace import apply, branch, mirror, snapshot
 from relay.workspace.git import Store, repository, store_of
 

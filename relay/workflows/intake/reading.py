@@ -12,8 +12,8 @@ from relay.base.errors import InvalidInput
 from relay.contracts.config import Budget, Config
 from relay.contracts.graph import Graph, is_graph, of_the_whole
 from relay.contracts.launch import TaskFile
+from relay.contracts.spec import AGENTS, Node, Objective, Options, Policy, resolve
 from relay.contracts.task import Task
-from relay.contracts.terms import AGENTS, Node, Objective, Options, Policy, resolve
 from relay.engine.routing import COMMAND
 
 EXECUTOR_NAMES = (*AGENTS, COMMAND)

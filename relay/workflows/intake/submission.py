@@ -16,14 +16,14 @@ from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.launch import TaskFile
 from relay.contracts.remote import Workspace
-from relay.contracts.terms import (
+from relay.contracts.spec import (
     AGENTS,
     Folder,
     Node,
     Options,
     Origin,
     Policy,
-    Terms,
+    WorkflowSpec,
 )
 from relay.contracts.values import listing
 from relay.engine import routing
@@ -165,8 +165,8 @@ def submit(
         runners = engine.live_runners(connection)
     agents = needs.able_agents(draft.policy.gap, runners) or AGENTS[:1]
 
-    def terms(run_id: str) -> Terms:
-        return Terms(
+    def spec(run_id: str) -> WorkflowSpec:
+        return WorkflowSpec(
             **dict(draft.policy),
             run_id=run_id,
             contract=artifacts.reference(run_id, draft.contract),
@@ -191,17 +191,17 @@ def submit(
         same = (draft.origin.root, draft.contract, options.idempotency_key)
         key = hashlib.sha256(ascii(same).encode()).hexdigest()
     event = events.TaskResubmitted if draft.resubmitted else events.TaskCreated
-    return engine.create(name, terms, draft.contract, key=key, event=event)
+    return engine.create(name, spec, draft.contract, key=key, event=event)
 
 
 def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
     """Who can staff the review gate, if the task has one."""
     if not (options.review or options.reviewer):
         return []
-    from relay.reviews.service import Broker  # loads every transport
+    from relay.reviews.service import ReviewService  # loads every transport
 
-    broker = Broker(engine, "relay", await_runner=lambda: None)
-    return broker.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
+    reviews = ReviewService(engine, "relay", await_runner=lambda: None)
+    return reviews.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
 
 
 def slug(task_id: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from relay.base.errors import NotFound, Refused
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LATEST, LegacyTask
-from relay.contracts.terms import Origin, Policy
+from relay.contracts.spec import Origin, Policy
 from relay.contracts.values import clip, listing
 from relay.engine.steps import Engine
 from relay.workflows import store as workflow_store
@@ -40,14 +40,14 @@ def continued(engine: Engine, policy: Policy, origin: Origin) -> Origin:
     try:
         with database.begin() as connection:
             found = workflow_store.load(connection, earlier.run_id)
-        terms, work = found.terms, found.state.work
-        if work is None or (terms.task_id, terms.origin.root) != (policy.task_id, origin.root):
+        spec, work = found.spec, found.state.work
+        if work is None or (spec.task_id, spec.origin.root) != (policy.task_id, origin.root):
             return origin
-        for tree in (terms.origin.tree, work.tree):
+        for tree in (spec.origin.tree, work.tree):
             packs.download(database, store, tree)
     except NotFound:  # it was pruned, or ran on another stack
         return origin
-    carried = changes.carry(store, terms.origin.tree, work.tree, origin.tree)
+    carried = changes.carry(store, spec.origin.tree, work.tree, origin.tree)
     packs.upload(database, store, carried, origin.tree)
     return origin.but(carried_tree=carried)
 

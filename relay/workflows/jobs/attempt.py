@@ -11,17 +11,17 @@ from relay.base.files import printable
 from relay.contracts.authorization import Flag
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Dropped, Failure, Work
-from relay.contracts.terms import ANY_AGENT
+from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import clip
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.registry import Registry
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import Room, Sandbox
+from relay.sandbox.spec import Sandbox, SandboxSpec
 from relay.workflows import events, needs
-from relay.workflows.jobs import dependencies, prompt, sandbox_spec
+from relay.workflows.jobs import dependencies, prompt
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
-from relay.workflows.jobs.sandbox_spec import sandbox_for
+from relay.workflows.jobs.sandbox_spec import build_sandbox_spec, sandbox_for
 from relay.workflows.rules import permissions
 from relay.workflows.state import Session
 from relay.workspace import changes, copies, names
@@ -33,8 +33,8 @@ MOST_BLOCKERS = 20
 
 
 def run(job: Job, executors: Registry) -> None:
-    terms, attempt = job.terms, job.state.attempts[-1]
-    sandbox, executor = sandbox_for(terms, job.settings), _choose(job, executors)
+    spec, attempt = job.spec, job.state.attempts[-1]
+    sandbox, executor = sandbox_for(spec, job.settings), _choose(job, executors)
     if (offer := executor.offer()).problem:
         raise Unavailable(offer.problem)
     job.report(
@@ -46,18 +46,18 @@ def run(job: Job, executors: Registry) -> None:
             access=offer.access,
         )
     )
-    job.fetch(terms.origin.trusted_tree, terms.origin.tree, attempt.start_tree)
-    secrets = terms.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(terms) else ()
-    cache, root = job.settings.home.cache, Path(terms.origin.root)
+    job.fetch(spec.origin.trusted_tree, spec.origin.tree, attempt.start_tree)
+    secrets = spec.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(spec) else ()
+    cache, root = job.settings.home.cache, Path(spec.origin.root)
     with copies.borrow(job.store, cache, root, "attempt", attempt.start_tree) as copy:
         provided = dependencies.provide(job, sandbox, copy)
 
         def collect() -> Work:
-            ignored = terms.origin.ignore_rules
-            return keep_in_scope(job, copy.capture(terms.origin.tree, ignored, provided.paths))
+            ignored = spec.origin.ignore_rules
+            return keep_in_scope(job, copy.capture(spec.origin.tree, ignored, provided.paths))
 
-        with sandbox_spec.furnish(job, copy, provided.lent, secrets) as room:
-            report, seconds = _execute(job, executor, sandbox, room, collect)
+        with build_sandbox_spec(job, copy, provided.lent, secrets) as sandbox_spec:
+            report, seconds = _execute(job, executor, sandbox, sandbox_spec, collect)
         try:
             work = collect()
         except LimitExceeded as error:
@@ -67,18 +67,22 @@ def run(job: Job, executors: Registry) -> None:
 
 
 def _choose(job: Job, executors: Registry) -> Executor:
-    if (name := job.state.executor(job.terms)) == ANY_AGENT:
+    if (name := job.state.executor(job.spec)) == ANY_AGENT:
         offers = [make(job.settings).offer() for make in executors.values()]
-        able = needs.ranked(job.terms.gap, offers) or needs.ranked((), offers)
-        name = able[0].name if able else job.terms.executor
+        able = needs.ranked(job.spec.gap, offers) or needs.ranked((), offers)
+        name = able[0].name if able else job.spec.executor
     return executors[name](job.settings)
 
 
 def _execute(
-    job: Job, executor: Executor, sandbox: Sandbox, room: Room, collect: Callable[[], Work]
+    job: Job,
+    executor: Executor,
+    sandbox: Sandbox,
+    sandbox_spec: SandboxSpec,
+    collect: Callable[[], Work],
 ) -> tuple[Report, float]:
     """Returns the report, and the time that is not yet on record."""
-    terms, state, trace, meter = job.terms, job.state, job.trace, Meter(job)
+    spec, state, trace, meter = job.spec, job.state, job.trace, Meter(job)
     session, salvaged = state.attempts[-1].resumes, list[Transcript | None]()
 
     def tick() -> None:
@@ -86,23 +90,23 @@ def _execute(
         meter.tick()
 
     def permit(operation: Operation) -> bool | Permission:
-        answer = permissions.judge(terms, state, operation)
+        answer = permissions.judge(spec, state, operation)
         if answer is False:
             trace.add("warning", f"Declined, as no one can grant it: {operation.text}")
         return answer
 
-    timeouts = terms.config.timeouts
-    seconds = min(timeouts.attempt, state.seconds_left(terms))
+    timeouts = spec.config.timeouts
+    seconds = min(timeouts.attempt, state.seconds_left(spec))
     assignment = Assignment(
-        prompt=prompt.compose(terms, state, _guidance(job)),
+        prompt=prompt.compose(spec, state, _guidance(job)),
         sandbox=sandbox,
-        room=room,
+        sandbox_spec=sandbox_spec,
         watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
         progress=trace.add,
         on_tokens=meter.count,
-        tokens_left=state.tokens_left(terms),
-        command=terms.command,
-        model=terms.model,
+        tokens_left=state.tokens_left(spec),
+        command=spec.command,
+        model=spec.model,
         resume=Transcript(session.id, job.get(session.file)) if session else None,
         permit=permit,
         salvage=salvaged.append,
@@ -137,7 +141,7 @@ def _conclude(job: Job, report: Report, work: Work | None, seconds: float) -> No
 
 def _guidance(job: Job) -> dict[str, str]:
     """The agent is told not to trust the repository, so its notes travel in the prompt."""
-    entries = job.store.entries(job.terms.origin.tree, *GUIDANCE_FILES)
+    entries = job.store.entries(job.spec.origin.tree, *GUIDANCE_FILES)
     return {
         name: job.store.read(entry.blob)[: limits.GUIDANCE].decode("utf-8-sig", errors="replace")
         for name, entry in entries.items()
@@ -146,16 +150,16 @@ def _guidance(job: Job) -> dict[str, str]:
 
 
 def keep_in_scope(job: Job, captured: str) -> Work:
-    terms, base = job.terms, job.terms.origin.tree
+    spec, base = job.spec, job.spec.origin.tree
     attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
     if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
-        boundary = attempt.boundary(terms)
+        boundary = attempt.boundary(spec)
         captured, _, narrowed_out = changes.confine(
             job.store, attempt.start_tree, captured, boundary
         )
-    tree, kept, dropped = changes.confine(job.store, base, captured, terms.boundary)
+    tree, kept, dropped = changes.confine(job.store, base, captured, spec.boundary)
     earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
-    graph_tree = terms.origin.graph_tree
+    graph_tree = spec.origin.graph_tree
     since_setup = changes.between(job.store, graph_tree, tree) if graph_tree else kept
     job.upload(tree)
     return Work(
@@ -163,7 +167,7 @@ def keep_in_scope(job: Job, captured: str) -> Work:
         patch=job.put("patch", changes.patch(job.store, base, tree)),
         changed=tuple(printable(change.path) for change in kept),
         dropped=tuple(dict.fromkeys((*earlier, *narrowed_out, *dropped))),
-        flagged=tuple(changes.flagged(kept, terms.named, terms.checks)),
+        flagged=tuple(changes.flagged(kept, spec.named, spec.checks)),
         manifests=tuple(
             printable(change.path) for change in since_setup if names.is_manifest(change.path)
         ),

@@ -3,7 +3,7 @@
 from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.contracts.conversation import Transport
-from relay.contracts.terms import AGENTS
+from relay.contracts.spec import AGENTS
 from relay.store import events as log
 from relay.transports import registry
 from relay.workflows import events
@@ -12,14 +12,14 @@ from relay.workflows.jobs.context import Job
 
 
 def run(job: Job) -> None:
-    terms, settings = job.terms, job.settings
-    if terms.decider == "rules":
-        made = events.DecisionMade(decider="rules", decision=rules.decide(terms, job.state))
-    elif terms.decider in AGENTS:
-        agent = registry.provider(Transport(terms.decider), settings)
-        made = model.ask_agent(terms.decider, agent, _request(job, terms.decider), job.stopped)
+    spec, settings = job.spec, job.settings
+    if spec.decider == "rules":
+        made = events.DecisionMade(decider="rules", decision=rules.decide(spec, job.state))
+    elif spec.decider in AGENTS:
+        agent = registry.provider(Transport(spec.decider), settings)
+        made = model.ask_agent(spec.decider, agent, _request(job, spec.decider), job.stopped)
     elif key := settings.openai_api_key:
-        name = terms.decision_model or settings.decision_model or model.DEFAULT_MODEL
+        name = spec.decision_model or settings.decision_model or model.DEFAULT_MODEL
         made = model.ask_api(key, settings.openai_base_url, name, _request(job, name))
     else:
         raise Unavailable("The `openai` decider needs a key. Set OPENAI_API_KEY.")
@@ -30,13 +30,13 @@ def _request(job: Job, name: str) -> str:
     """Commit the intent to ask, and return the packet."""
     work = job.state.last.work if job.state.last else None
     patch = job.get(work.patch)[: 2 * limits.PACKET].decode(errors="replace") if work else ""
-    text = packet.build(job.terms, job.state, _history(job), patch, job.engine.redactor)
+    text = packet.build(job.spec, job.state, _history(job), patch, job.engine.redactor)
     job.report(events.DecisionRequested(model=name, packet=job.put("packet", text.encode())))
     return text
 
 
 def _history(job: Job) -> list[str]:
     rows = job.query(
-        lambda connection: log.newest(connection, job.terms.run_id, 200, control_only=True)
+        lambda connection: log.newest(connection, job.spec.run_id, 200, control_only=True)
     )
     return [row.type for row in rows if row.type != events.Used.type]

@@ -17,22 +17,22 @@ from relay.workspace.git import Git, repository
 
 
 def run(job: Job) -> None:
-    terms, state, home = job.terms, job.state, job.settings.home
+    spec, state, home = job.spec, job.state, job.settings.home
     assert state.ending
-    root = Path(terms.origin.root)
+    root = Path(spec.origin.root)
     work = state.work if state.ending.status is Status.COMPLETED else None
-    journal = apply.journal_of(home, root, f"{terms.run_id}-{job.created_at.timestamp()}")
+    journal = apply.journal_of(home, root, f"{spec.run_id}-{job.created_at.timestamp()}")
     with apply.exclusive(home, root):
         job.report(events.DeliveryStarted())  # under the lock, so that a stale holder stops here
         try:
-            if not (terms.origin.mirror or root.is_dir()):
+            if not (spec.origin.mirror or root.is_dir()):
                 raise Conflict(f"The workspace {root} is gone.")
-            if terms.result_path:
-                result_file.check(root, terms.result_path, terms.task_id)
+            if spec.result_path:
+                result_file.check(root, spec.result_path, spec.task_id)
             delivered = _deliver(job, work, journal) if work else None
-            if terms.result_path:
+            if spec.result_path:
                 result = _result(job, root)
-                result_file.publish(root, terms.result_path, terms.task_id, result, journal)
+                result_file.publish(root, spec.result_path, spec.task_id, result, journal)
         except OSError as error:
             raise Conflict(f"Delivery stopped: {error}.") from None
         job.report(events.DeliveryCompleted(delivered=delivered))
@@ -40,26 +40,26 @@ def run(job: Job) -> None:
 
 
 def _result(job: Job, root: Path) -> dict[str, Any]:
-    terms, state, ended = job.terms, job.state, job.updated_at.astimezone(UTC)
+    spec, state, ended = job.spec, job.state, job.updated_at.astimezone(UTC)
     timeline = Timeline(started_at=job.created_at.astimezone(UTC), completed_at=ended)
-    found = outcome.result_contract(terms, state, timeline)
-    if terms.handoff is None:
+    found = outcome.result_contract(spec, state, timeline)
+    if spec.handoff is None:
         return found.model_dump(mode="json", exclude_none=True)
     git = snapshot.repository_at(root)
-    if git and (source := history.commit_of(git, terms.handoff.source_commit)):
+    if git and (source := history.commit_of(git, spec.handoff.source_commit)):
         differing = history.since(git, source).paths
     else:
         differing = frozenset(entry.path for entry in found.artifacts if entry.path)
-    draft = handoff.result(terms, state, found, differing)
+    draft = handoff.result(spec, state, found, differing)
     return stamped(draft, max(ended, datetime.now(UTC)), found.result_path)
 
 
 def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
-    terms, origin = job.terms, job.terms.origin
-    if terms.delivery == "patch" or not work.changed:
-        return Delivered(mode=terms.delivery)
+    spec, origin = job.spec, job.spec.origin
+    if spec.delivery == "patch" or not work.changed:
+        return Delivered(mode=spec.delivery)
     job.fetch(origin.tree, work.tree)
-    if terms.delivery == "apply":
+    if spec.delivery == "apply":
         apply.apply(
             job.store,
             Path(origin.root),
@@ -71,18 +71,18 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
 
 
 def _as_branch(job: Job, work: Work) -> Delivered:
-    terms, origin = job.terms, job.terms.origin
-    subject = clip(job.engine.redactor.text(terms.objective).strip().partition("\n")[0], 72)
-    pushes = Flag.GIT_PUSH in job.state.flags(terms)
+    spec, origin = job.spec, job.spec.origin
+    subject = clip(job.engine.redactor.text(spec.objective).strip().partition("\n")[0], 72)
+    pushes = Flag.GIT_PUSH in job.state.flags(spec)
 
     def commit(git: Git) -> str:
         return branch.commit(
-            git, job.store, origin, work.tree, subject, terms.run_id, job.created_at
+            git, job.store, origin, work.tree, subject, spec.run_id, job.created_at
         )
 
     if origin.mirror is None:
         made = commit(git := repository(Path(origin.root)))
-        branch.move(git, origin, made, terms.run_id)
+        branch.move(git, origin, made, spec.run_id)
         if pushes:
             branch.push(git, origin, made)
         return Delivered(mode="branch", commit=made, pushed=pushes)

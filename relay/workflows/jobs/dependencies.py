@@ -15,8 +15,8 @@ from relay.base.files import locked, write_atomically
 from relay.contracts.result import Check
 from relay.contracts.values import listing
 from relay.sandbox.spec import Sandbox
-from relay.workflows.jobs import sandbox_spec
 from relay.workflows.jobs.context import Job
+from relay.workflows.jobs.sandbox_spec import build_sandbox_spec, run_command, user_home, workspace
 from relay.workspace import names
 from relay.workspace.copies import Copy
 from relay.workspace.snapshot import is_shared
@@ -49,27 +49,27 @@ class SetupFailed(Unavailable):
 
 def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None) -> Dependencies:
     """With `fresh_for`, `setup` runs on that tree, and nothing older is used or kept."""
-    terms, found = job.terms, Dependencies()
-    if terms.config.setup:
+    spec, found = job.spec, Dependencies()
+    if spec.config.setup:
         built = Copy(
             job.store, copy.scratch / "setup" if fresh_for else _cache_folder(job, sandbox)
         )
-        found.built_from, made = _built(job, sandbox, built, fresh_for or terms.origin.trusted_tree)
+        found.built_from, made = _built(job, sandbox, built, fresh_for or spec.origin.trusted_tree)
         found.products = [
-            p for p in made if not (is_shared(p, terms.config.share) or names.is_inert(p))
+            p for p in made if not (is_shared(p, spec.config.share) or names.is_inert(p))
         ]
         _take_from_setup(job, built, made, copy, found)
     if not fresh_for and job.at_origin:
-        for path in terms.origin.shared:
-            folder = Path(terms.origin.root, path)
+        for path in spec.origin.shared:
+            folder = Path(spec.origin.root, path)
             if path not in found.paths and folder.is_dir() and _has_room(copy, path):
                 found.lent[folder] = folder
                 found.paths.add(path)
                 found.from_workspace = True
-    elif not terms.config.setup and terms.origin.shared:
+    elif not spec.config.setup and spec.origin.shared:
         job.trace.add(
             "warning",
-            f"{job.runner} runs this without {listing(terms.origin.shared)}, since `share` lends "
+            f"{job.runner} runs this without {listing(spec.origin.shared)}, since `share` lends "
             "only on the task's own machine. With `setup` in relay.toml, any runner installs them.",
         )
     return found
@@ -77,14 +77,14 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
 
 def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
     """Named for all that `setup` is expected to depend on."""
-    origin, setup = job.terms.origin, job.terms.config.setup
+    origin, setup = job.spec.origin, job.spec.config.setup
     words = {word.removeprefix("./") for command in setup for word in command.split()}
     inputs = {
         path: entry.blob
         for path, entry in job.store.entries(origin.trusted_tree).items()
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
-    places = [origin.root, str(sandbox_spec.workspace(job)), origin.variables.get("PATH")]
+    places = [origin.root, str(workspace(job)), origin.variables.get("PATH")]
     key = json.dumps([places, setup, inputs, sandbox.name])
     return job.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
@@ -96,12 +96,12 @@ def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list
     with _turn(job, copy.folder / "lock"):
         if not done.exists():
             copy.reset(tree)
-            with sandbox_spec.furnish(
-                job, copy, {}, job.terms.config.secrets.setup, installing=True
-            ) as room:
-                for command in job.terms.config.setup:
-                    ran = sandbox_spec.run_command(
-                        job, sandbox, room, command, job.terms.config.timeouts.setup
+            with build_sandbox_spec(
+                job, copy, {}, job.spec.config.secrets.setup, installing=True
+            ) as sandbox_spec:
+                for command in job.spec.config.setup:
+                    ran = run_command(
+                        job, sandbox, sandbox_spec, command, job.spec.config.timeouts.setup
                     )
                     if ran.exit_code != 0:
                         raise SetupFailed(ran)
@@ -114,20 +114,20 @@ def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list
 def _take_from_setup(
     job: Job, built: Copy, made: list[str], copy: Copy, found: Dependencies
 ) -> None:
-    root = sandbox_spec.workspace(job)
+    root = workspace(job)
     for path in filter(lambda path: _has_room(copy, path), made):
         source = built.path / path
         found.paths.add(path)
         if source.is_symlink() or source.is_file():
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
-        elif source.is_dir() and is_shared(path, job.terms.config.share):
+        elif source.is_dir() and is_shared(path, job.spec.config.share):
             found.lent[root / path] = source
         elif source.is_dir():  # build products, which a check may want to rebuild
             shutil.copytree(source, copy.path / path, symlinks=True)
     home = built.scratch / "home"
     for store in HOME_STORES:
         if os.path.realpath(home / store) == str(home / store) and any((home / store).glob("*")):
-            found.lent[sandbox_spec.user_home(job) / store] = home / store
+            found.lent[user_home(job) / store] = home / store
 
 
 def _has_room(copy: Copy, path: str) -> bool:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from relay.base.errors import Conflict
 from relay.contracts.events import Event
 from relay.contracts.result import Cause, Claim, Failure, Verdict
-from relay.contracts.terms import Node, Terms
+from relay.contracts.spec import Node, WorkflowSpec
 from relay.contracts.values import clip
 from relay.engine import outbox
 from relay.store import artifacts
@@ -31,13 +31,13 @@ def run(job: Job) -> None:
 
 def _advance(job: Job) -> bool:
     """Take one step. False once the job has ended or sleeps."""
-    terms, state = job.terms, job.state
+    spec, state = job.spec, job.state
     started = {run.run_id: run for run in graph.runs(state).values()}
     seen = job.query(lambda connection: _statuses(connection, state.open_nodes))
     if ended := [run_id for run_id, status in seen.items() if status.final]:
         job.report(_ended(job, started[ended[0]]))
         return True
-    ready = graph.ready(terms, state)
+    ready = graph.ready(spec, state)
     working = ready or not seen or any(status.working for status in seen.values())
     if state.status is not (Status.RUNNING if working else Status.WAITING_FOR_HUMAN):
         job.report(events.NodesWorking() if working else events.NodesWaiting(), uuid.uuid4().hex)
@@ -56,7 +56,7 @@ def _statuses(connection: Connection, run_ids: Sequence[str]) -> dict[str, Statu
 
 
 def _start(job: Job, node: Node) -> None:
-    above = graph.ancestors(job.terms, job.state)[node.node_id]
+    above = graph.ancestors(job.spec, job.state)[node.node_id]
     try:
         tree = _merged(job, above)
     except Conflict as error:
@@ -65,37 +65,37 @@ def _start(job: Job, node: Node) -> None:
     if earlier := graph.earlier_pass(job.state, node.node_id, tree):
         return job.report(events.NodeEnded(node=earlier))
     job.upload(tree)
-    terms, contract, engine = _terms(job, node, tree), job.get(job.terms.contract), job.engine
-    name, ticket = f"{job.terms.run_id}.{submission.slug(node.node_id)}", job.ticket
+    spec, contract, engine = _spec(job, node, tree), job.get(job.spec.contract), job.engine
+    name, claim = f"{job.spec.run_id}.{submission.slug(node.node_id)}", job.claim
 
-    def named(run_id: str) -> Terms:
-        return terms.but(run_id=run_id, contract=artifacts.reference(run_id, contract))
+    def named(run_id: str) -> WorkflowSpec:
+        return spec.but(run_id=run_id, contract=artifacts.reference(run_id, contract))
 
     def start() -> None:
         """In the graph's own transaction, so that no node runs unknown to it."""
-        with engine.transaction(ticket.owner) as transaction:
+        with engine.transaction(claim.owner) as transaction:
             connection = transaction.connection
-            outbox.fence(connection, ticket)
-            if node.node_id not in graph.runs(workflow_store.load(connection, ticket.owner).state):
+            outbox.fence(connection, claim)
+            if node.node_id not in graph.runs(workflow_store.load(connection, claim.owner).state):
                 child = engine.found(connection, name, named, contract)
                 run = NodeRun(
                     node_id=node.node_id,
                     run_id=child.subject.id,
                     start_tree=tree,
-                    max_tokens=terms.max_tokens,
+                    max_tokens=spec.max_tokens,
                 )
                 engine.advance(
-                    transaction, events.NodeStarted(node=run), ticket.worker, child.subject.id
+                    transaction, events.NodeStarted(node=run), claim.worker, child.subject.id
                 )
                 transaction.rings += child.rings
 
-    return job.persist(start)
+    return job.retry_on_outage(start)
 
 
-def _terms(job: Job, node: Node, tree: str) -> Terms:
+def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
     """A node is checked and decided on, but neither reviewed nor delivered: the whole is."""
-    terms, state = job.terms, job.state
-    tokens, seconds = graph.allowance(terms, state, node)
+    spec, state = job.spec, job.state
+    tokens, seconds = graph.allowance(spec, state, node)
     done = graph.runs(state)
     told = [
         node.policy.context,
@@ -105,18 +105,18 @@ def _terms(job: Job, node: Node, tree: str) -> Terms:
     policy = node.policy.but(
         context="\n\n".join(filter(None, told)), max_tokens=tokens, max_seconds=seconds
     )
-    start = {"tree": tree, "graph_tree": terms.origin.tree, "commit": None, "branch": None}
-    return terms.but(
+    start = {"tree": tree, "graph_tree": spec.origin.tree, "commit": None, "branch": None}
+    return spec.but(
         **dict(policy),
-        origin=terms.origin.but(**start),
-        executor=node.executor or terms.executor,
-        agents=() if node.executor else terms.agents,
+        origin=spec.origin.but(**start),
+        executor=node.executor or spec.executor,
+        agents=() if node.executor else spec.agents,
         command=node.command,
         reviewers=(),
         delivery="patch",
         trigger=None,
         nodes=(),
-        graph_id=terms.run_id,
+        graph_id=spec.run_id,
     )
 
 
@@ -136,10 +136,10 @@ def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
 
 
 def _conclusion(job: Job) -> Event:
-    if failure := graph.failure(job.terms, job.state):
+    if failure := graph.failure(job.spec, job.state):
         return events.GraphStuck(failure=failure)
     try:
-        tree = _merged(job, [node.node_id for node in job.terms.nodes])
+        tree = _merged(job, [node.node_id for node in job.spec.nodes])
     except Conflict as error:
         return events.GraphStuck(failure=Failure(cause=Cause.CONFLICT, message=str(error)))
     claim = Claim(status=Verdict.PASS, summary="Every node has completed, and their work merges.")
@@ -148,7 +148,7 @@ def _conclusion(job: Job) -> Event:
 
 def _merged(job: Job, names: Sequence[str]) -> str:
     """The graph's snapshot, with what these nodes changed."""
-    tree, done = job.terms.origin.tree, graph.runs(job.state)
+    tree, done = job.spec.origin.tree, graph.runs(job.state)
     job.fetch(tree)
     for run in (done[name] for name in names):
         job.fetch(run.start_tree, run.tree)

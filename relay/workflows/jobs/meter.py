@@ -17,7 +17,7 @@ class Meter:
     def __init__(self, job: Job) -> None:
         self._job, self._numbers = job, itertools.count()
         self.tokens = 0
-        share = (job.terms.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
+        share = (job.spec.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
         self._interval = min(max(share, SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self._since = self._tried = time.monotonic()
 
@@ -32,7 +32,7 @@ class Meter:
             return
         with suppress(DatabaseDown):
             used = events.Used(seconds=round(now - self._since, 3))
-            self._job.engine.report(self._job.ticket, used, key=f"since {self._since}")
+            self._job.engine.report(self._job.claim, used, key=f"since {self._since}")
             self._since = now
         self._tried = time.monotonic()
 

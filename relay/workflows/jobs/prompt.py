@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import listing
 from relay.workflows.state import Attempt, State
 
@@ -18,51 +18,51 @@ your findings in the summary."""
 GO_ON = "Your changes within the scope are in place; running programs and all other files are gone."
 
 
-def compose(terms: Terms, state: State, guidance: Mapping[str, str]) -> str:
+def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> str:
     """A resumed session already knows the task, and gets only what has happened since."""
     attempt = state.attempts[-1]
-    sections = [] if attempt.resumes else [*_task(terms, guidance)]
+    sections = [] if attempt.resumes else [*_task(spec, guidance)]
     if attempt.suspended:
-        sections.append(_section("You were interrupted", f"{GO_ON}\n{_answer(terms, state)}"))
-    if attempt.start_tree == terms.origin.carried_tree != terms.origin.tree and not attempt.resumes:
+        sections.append(_section("You were interrupted", f"{GO_ON}\n{_answer(spec, state)}"))
+    if attempt.start_tree == spec.origin.carried_tree != spec.origin.tree and not attempt.resumes:
         sections.append(_section("Work so far", "The blocked attempt's changes are in place."))
     if attempt.narrowing:
         sections.append(_section("For this attempt", attempt.narrowing.objective))
     if len(state.attempts) > 1 and not (attempt.suspended and attempt.resumes):
         sections += _findings(state.attempts[-2])
-        kept = attempt.start_tree != terms.origin.tree
+        kept = attempt.start_tree != spec.origin.tree
         start = (
             "The changes that were kept are in place."
             if kept
             else "The files are as they first were."
         )
         sections.append(_section("What to do now", f"{start}\n{attempt.instructions}"))
-    boundary = attempt.boundary(terms)
+    boundary = attempt.boundary(spec)
     scope = [f"Change only: {', '.join(a.scopes) or 'nothing'}" for a in boundary.allowances]
     scope += [f"Never change: {', '.join(boundary.forbidden)}"] if boundary.forbidden else []
-    scope.append(f"Authorized: {', '.join(sorted(state.flags(terms)))}; nothing else")
+    scope.append(f"Authorized: {', '.join(sorted(state.flags(spec)))}; nothing else")
     return "\n".join(
         filter(None, [*sections, _section("Scope", _bullets(scope)), _section("Rules", RULES)])
     )
 
 
-def _answer(terms: Terms, state: State) -> str:
+def _answer(spec: WorkflowSpec, state: State) -> str:
     asked = state.attempts[-1].asked
-    if asked and (asked.flag in state.flags(terms) or asked.operation_id in state.allowed):
+    if asked and (asked.flag in state.flags(spec) or asked.operation_id in state.allowed):
         return (
             f"A person has granted this, which has not run yet. Issue it again:\n{asked.operation}"
         )
     return "Go on from where you were."
 
 
-def _task(terms: Terms, guidance: Mapping[str, str]) -> Iterator[str]:
-    yield _section("Objective", terms.delegated_objective)
-    yield _section("Context", terms.context)
-    if terms.handoff:
+def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
+    yield _section("Objective", spec.delegated_objective)
+    yield _section("Context", spec.context)
+    if spec.handoff:
         yield _section("The handoff", HANDOFF)
-    yield _section("Checks that must pass", _bullets(terms.checks))
-    yield _section("Acceptance criteria", _bullets(terms.criteria))
-    yield _section("Report in the summary", _bullets(terms.returns))
+    yield _section("Checks that must pass", _bullets(spec.checks))
+    yield _section("Acceptance criteria", _bullets(spec.criteria))
+    yield _section("Report in the summary", _bullets(spec.returns))
     for name, text in guidance.items():
         yield _section(f"The project's {name}", text)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from relay.contracts.conversation import ConversationTerms
+from relay.contracts.conversation import ConversationSpec
 from relay.contracts.review import Review
 from relay.contracts.values import clip
 from relay.reviews import diffs, runs
@@ -13,7 +13,7 @@ from relay.workflows.jobs.context import Job
 
 def run(job: Job) -> None:
     asked = (
-        job.terms.run_id,
+        job.spec.run_id,
         job.created_at.timestamp(),
         len(job.state.attempts),
         job.state.reviews,
@@ -26,7 +26,7 @@ def run(job: Job) -> None:
         report = ended.report
         review = Review(
             run_id=run_id,
-            transport=job.state.reviewer(job.terms),
+            transport=job.state.reviewer(job.spec),
             summary=report.summary,
             findings=report.findings,
             doubt=report.doubt,
@@ -35,34 +35,34 @@ def run(job: Job) -> None:
 
 
 def _submit(job: Job, key: str) -> str:
-    terms, origin, work = job.terms, job.terms.origin, job.state.work
+    spec, origin, work = job.spec, job.spec.origin, job.state.work
     assert work
     job.fetch(origin.tree, work.tree)
     bundle = diffs.of_trees(job.store, origin.tree, work.tree, root=Path(origin.root))
-    criteria = "".join(f"\n- {criterion}" for criterion in terms.criteria)
+    criteria = "".join(f"\n- {criterion}" for criterion in spec.criteria)
     question = (
         "An agent made this change, and the project's checks pass. Does it meet the objective, "
         f"without defects and without weakening the checks?\n\n"
-        f"Objective: {clip(terms.objective, 20_000)}{criteria}"
+        f"Objective: {clip(spec.objective, 20_000)}{criteria}"
     )
     parcel = runs.Parcel.of("consult", job.engine.redactor.text(question), bundle)
-    talk = ConversationTerms(
+    talk = ConversationSpec(
         id=runs.new_id("conv"),
-        transport=job.state.reviewer(terms),
+        transport=job.state.reviewer(spec),
         workspace_root=origin.root,
         machine=origin.machine,
         single_run=True,
     )
     request = parcel.request(origin.machine, origin.base_urls)
-    run_id = job.persist(
+    run_id = job.retry_on_outage(
         lambda: runs.submit(
             job.engine,
             talk,
             parcel,
             request,
-            api_confirmed=terms.api_confirmed,
+            api_confirmed=spec.api_confirmed,
             key=key,
-            workflow_id=terms.run_id,
+            workflow_id=spec.run_id,
         )
     )
     job.report(events.ReviewRequested(run_id=run_id, transport=talk.transport))

@@ -13,13 +13,13 @@ from relay.base.home import PARTS
 from relay.base.settings import Settings, secret_variable
 from relay.contracts.authorization import Flag
 from relay.contracts.result import Check
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import tail
 from relay.executors.programs import working_sandbox
 from relay.sandbox import proxy, toolchains
-from relay.sandbox.bare import Bare
+from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Output, TimedOut, Watchdog
-from relay.sandbox.spec import Room, Sandbox, shell
+from relay.sandbox.spec import Sandbox, SandboxSpec, shell
 from relay.workflows import needs
 from relay.workflows.jobs.context import Job
 from relay.workspace.copies import Copy
@@ -33,12 +33,12 @@ SPARE_PLACE = Path("/relay-workspace")
 
 def user_home(job: Job) -> Path:
     """The home that toolchains and mounts are found in, and that is otherwise kept out of sight."""
-    return Path(job.terms.origin.user_home) if job.at_origin else Path.home().resolve()
+    return Path(job.spec.origin.user_home) if job.at_origin else Path.home().resolve()
 
 
 def workspace(job: Job) -> Path:
     """Where the copy appears: at the workspace's path, unless this runner has a use for that."""
-    root = Path(job.terms.origin.root)
+    root = Path(job.spec.origin.root)
     if job.at_origin:
         return root
     home = user_home(job)
@@ -51,17 +51,17 @@ def workspace(job: Job) -> Path:
 
 
 @contextmanager
-def furnish(
+def build_sandbox_spec(
     job: Job,
     copy: Copy,
     lent: Mapping[Path, Path],
     secrets: Sequence[str],
     *,
     installing: bool = False,
-) -> Iterator[Room]:
-    terms, settings = job.terms, job.settings
+) -> Iterator[SandboxSpec]:
+    spec, settings = job.spec, job.settings
     root, home, local = workspace(job), user_home(job), job.at_origin
-    variables = {"LANG": "C.UTF-8", **(terms.origin.variables if local else {})}
+    variables = {"LANG": "C.UTF-8", **(spec.origin.variables if local else {})}
     variables |= {} if installing else UNATTENDED
     path = [
         Path(entry)
@@ -77,7 +77,7 @@ def furnish(
     ]
     interpreters = [f for source in lent.values() for f in toolchains.interpreter_folders(source)]
     outside = [folder for folder in (*path, *interpreters) if not folder.is_relative_to(root)]
-    room = Room(
+    sandbox_spec = SandboxSpec(
         copy=copy.path,
         workspace=root,
         scratch=copy.scratch,
@@ -89,27 +89,33 @@ def furnish(
         },
         readable=[
             *toolchains.readable_for(outside, [], home),
-            *_mounts(terms.config.mounts, home),
+            *_mounts(spec.config.mounts, home),
             *(source.resolve() for source in lent.values() if source.is_symlink()),
         ],
         lent=lent,
         hidden=[settings.home.path / part for part in PARTS],
-        network=installing or Flag.NETWORK in job.state.flags(terms),
-        ports=terms.config.forward,
+        network=installing or Flag.NETWORK in job.state.flags(spec),
+        ports=spec.config.forward,
     )
-    if room.network or not terms.config.hosts:
-        yield room
+    if sandbox_spec.network or not spec.config.hosts:
+        yield sandbox_spec
         return
-    with proxy.serving(terms.config.hosts) as (port, pointers):
-        yield replace(room, ports=[*room.ports, port], variables={**room.variables, **pointers})
+    with proxy.serving(spec.config.hosts) as (port, pointers):
+        yield replace(
+            sandbox_spec,
+            ports=[*sandbox_spec.ports, port],
+            variables={**sandbox_spec.variables, **pointers},
+        )
 
 
-def run_command(job: Job, sandbox: Sandbox, room: Room, command: str, seconds: float) -> Check:
+def run_command(
+    job: Job, sandbox: Sandbox, sandbox_spec: SandboxSpec, command: str, seconds: float
+) -> Check:
     job.trace.add("command", command)
     job.trace.flush()
     output, started = Output(), time.monotonic()
     try:
-        with sandbox.start(room, shell(command), merge_stderr=True) as process:
+        with sandbox.start(sandbox_spec, shell(command), merge_stderr=True) as process:
             process.send(b"", last=True)
             for chunk in process.chunks(Watchdog(seconds, stopped=job.stopped)):
                 output.add(chunk)
@@ -127,7 +133,7 @@ def run_command(job: Job, sandbox: Sandbox, room: Room, command: str, seconds: f
 
 
 def _secrets(job: Job, names: Sequence[str]) -> dict[str, str]:
-    variables, root = job.settings.environment(), job.terms.origin.root
+    variables, root = job.settings.environment(), job.spec.origin.root
     handed = {n: variables[key] for n in names if (key := secret_variable(root, n)) in variables}
     known = {**variables, **handed}
     if missing := [name for name in names if name not in known]:
@@ -145,13 +151,13 @@ def _mounts(mounts: Sequence[str], home: Path) -> list[Path]:
     return paths
 
 
-def sandbox_for(terms: Terms, settings: Settings) -> Sandbox:
+def sandbox_for(spec: WorkflowSpec, settings: Settings) -> Sandbox:
     """Fails closed, unless the user chose otherwise or the work is their own command."""
-    if not terms.sandbox:
-        return Bare()
+    if not spec.sandbox:
+        return NoSandbox()
     try:
         return working_sandbox(settings)
     except Unavailable as error:
-        if needs.needs_sandbox(terms):
+        if needs.needs_sandbox(spec):
             raise Unavailable(f"{error} Or run the task with --no-sandbox.") from None
-        return Bare()
+        return NoSandbox()

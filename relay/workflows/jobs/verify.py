@@ -5,21 +5,21 @@ from pathlib import Path
 from relay.contracts.authorization import Flag
 from relay.contracts.result import Check, Verification, Work
 from relay.contracts.values import listing
-from relay.sandbox.spec import Room, Sandbox
+from relay.sandbox.spec import Sandbox, SandboxSpec
 from relay.workflows import events
-from relay.workflows.jobs import dependencies, sandbox_spec
+from relay.workflows.jobs import dependencies
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.dependencies import Dependencies
-from relay.workflows.jobs.sandbox_spec import sandbox_for
+from relay.workflows.jobs.sandbox_spec import build_sandbox_spec, run_command, sandbox_for
 from relay.workspace import copies, names
 
 
 def run(job: Job) -> None:
-    terms, work = job.terms, job.state.attempts[-1].work
+    spec, work = job.spec, job.state.attempts[-1].work
     assert work
-    sandbox = sandbox_for(terms, job.settings)
+    sandbox = sandbox_for(spec, job.settings)
     job.report(events.VerificationStarted())
-    checks, doubt = _check(job, sandbox, work) if terms.checks else ([], None)
+    checks, doubt = _check(job, sandbox, work) if spec.checks else ([], None)
     verification = Verification(
         tree=work.tree,
         checks=tuple(checks),
@@ -33,37 +33,43 @@ def run(job: Job) -> None:
 
 
 def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | None]:
-    terms, config = job.terms, job.terms.config
-    job.fetch(terms.origin.trusted_tree, work.tree)
-    cache, root = job.settings.home.cache, Path(terms.origin.root)
+    spec, config = job.spec, job.spec.config
+    job.fetch(spec.origin.trusted_tree, work.tree)
+    cache, root = job.settings.home.cache, Path(spec.origin.root)
     checks: list[Check] = []
     with copies.borrow(job.store, cache, root, "verify", work.tree) as copy:
         provided = (
             None if work.manifests and config.setup else dependencies.provide(job, sandbox, copy)
         )
-        if provided is None or (_stale(provided, work) and Flag.NETWORK in job.state.flags(terms)):
+        if provided is None or (_stale(provided, work) and Flag.NETWORK in job.state.flags(spec)):
             try:
                 copy.reset(work.tree)
                 provided = dependencies.provide(job, sandbox, copy, fresh_for=work.tree)
             except dependencies.SetupFailed as error:  # it worked before, so the change is at fault
                 return [error.check], None
-        with sandbox_spec.furnish(job, copy, provided.lent, config.secrets.checks) as room:
-            for command in terms.checks:
+        with build_sandbox_spec(job, copy, provided.lent, config.secrets.checks) as sandbox_spec:
+            for command in spec.checks:
                 if checks:
                     copy.restore(work.tree)  # or one check could mend the files for the next
-                left = job.state.seconds_left(terms) - sum(check.seconds for check in checks)
+                left = job.state.seconds_left(spec) - sum(check.seconds for check in checks)
                 seconds = min(config.timeouts.check, max(left, 1))
-                checks.append(sandbox_spec.run_command(job, sandbox, room, command, seconds))
-        return checks, _doubt(work, provided, room, has_setup=bool(config.setup))
+                checks.append(run_command(job, sandbox, sandbox_spec, command, seconds))
+        return checks, _doubt(work, provided, sandbox_spec, has_setup=bool(config.setup))
 
 
 def _stale(provided: Dependencies, work: Work) -> bool:
     return bool(provided.products) and provided.built_from != work.tree
 
 
-def _doubt(work: Work, provided: Dependencies, room: Room, *, has_setup: bool) -> str | None:
+def _doubt(
+    work: Work, provided: Dependencies, sandbox_spec: SandboxSpec, *, has_setup: bool
+) -> str | None:
     """Why the checks may have exercised something older than this tree."""
-    active = [Path(room.variables["VIRTUAL_ENV"])] if "VIRTUAL_ENV" in room.variables else []
+    active = (
+        [Path(sandbox_spec.variables["VIRTUAL_ENV"])]
+        if "VIRTUAL_ENV" in sandbox_spec.variables
+        else []
+    )
     if work.manifests and not has_setup and (provided.from_workspace or active):
         return (
             f"They ran on dependencies from before {listing(work.manifests)} changed. "

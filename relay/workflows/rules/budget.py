@@ -1,38 +1,36 @@
 """Why a workflow may not spend more. Only a person's reply adds to a budget."""
 
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.workflows.state import Stage, State
 
 RULES = "rules"
 
 
-def against_attempt(terms: Terms, state: State) -> str | None:
+def against_attempt(spec: WorkflowSpec, state: State) -> str | None:
     """Why no new attempt may start."""
-    spent = _spent(len(state.attempts), "attempt") if state.attempts_left(terms) <= 0 else None
-    return _against_tokens(terms, state) or _against_time(terms, state) or spent
+    spent = _spent(len(state.attempts), "attempt") if state.attempts_left(spec) <= 0 else None
+    return _against_tokens(spec, state) or _against_time(spec, state) or spent
 
 
-def against_job(terms: Terms, state: State) -> str | None:
+def against_job(spec: WorkflowSpec, state: State) -> str | None:
     """Why the job of the present stage may not start, or start again."""
     match state.stage:
         case Stage.ATTEMPT:
-            return _against_tokens(terms, state) or _against_time(terms, state)
+            return _against_tokens(spec, state) or _against_time(spec, state)
         case Stage.REVIEW:
-            return _against_tokens(terms, state)
-        case Stage.DECIDE if terms.decider != RULES:
-            spent = (
-                _spent(state.decisions, "decision") if state.decisions_left(terms) <= 0 else None
-            )
-            return _against_tokens(terms, state) or spent
+            return _against_tokens(spec, state)
+        case Stage.DECIDE if spec.decider != RULES:
+            spent = _spent(state.decisions, "decision") if state.decisions_left(spec) <= 0 else None
+            return _against_tokens(spec, state) or spent
     return None
 
 
-def _against_tokens(terms: Terms, state: State) -> str | None:
-    return _spent(terms.max_tokens, "token") if state.tokens_left(terms) <= 0 else None
+def _against_tokens(spec: WorkflowSpec, state: State) -> str | None:
+    return _spent(spec.max_tokens, "token") if state.tokens_left(spec) <= 0 else None
 
 
-def _against_time(terms: Terms, state: State) -> str | None:
-    return _spent(terms.max_seconds, "second") if state.seconds_left(terms) <= 0 else None
+def _against_time(spec: WorkflowSpec, state: State) -> str | None:
+    return _spent(spec.max_seconds, "second") if state.seconds_left(spec) <= 0 else None
 
 
 def _spent(amount: float | None, unit: str) -> str:

@@ -4,7 +4,7 @@ Each node is a workflow of its own. Once their work is merged, the attempt goes 
 """
 
 from relay.contracts.result import Cause, Failure
-from relay.contracts.terms import GRAPH, Node, Terms
+from relay.contracts.spec import GRAPH, Node, WorkflowSpec
 from relay.contracts.values import clip, listing
 from relay.workflows.state import NodeRun, State, Status
 
@@ -19,22 +19,22 @@ def recorded(state: State, run: NodeRun) -> State:
     return state.with_last(nodes=tuple((runs(state) | {run.node_id: run}).values()))
 
 
-def ancestors(terms: Terms, state: State) -> dict[str, list[str]]:
+def ancestors(spec: WorkflowSpec, state: State) -> dict[str, list[str]]:
     """For each node, those whose work it starts from, in the order in which that is merged."""
-    order = [node.node_id for node in terms.nodes]
+    order = [node.node_id for node in spec.nodes]
     if _is_serial(state):
         return {name: order[:at] for at, name in enumerate(order)}
     found: dict[str, list[str]] = {}
-    for node in terms.nodes:
+    for node in spec.nodes:
         above = {name for parent in node.depends_on for name in (parent, *found[parent])}
         found[node.node_id] = [name for name in order if name in above]
     return found
 
 
-def ready(terms: Terms, state: State) -> list[Node]:
-    started, above = runs(state), ancestors(terms, state)
+def ready(spec: WorkflowSpec, state: State) -> list[Node]:
+    started, above = runs(state), ancestors(spec, state)
     passed = {name for name, run in started.items() if run.status is Status.COMPLETED}
-    return [n for n in terms.nodes if n.node_id not in started and passed >= {*above[n.node_id]}]
+    return [n for n in spec.nodes if n.node_id not in started and passed >= {*above[n.node_id]}]
 
 
 def earlier_pass(state: State, node_id: str, start_tree: str) -> NodeRun | None:
@@ -44,19 +44,19 @@ def earlier_pass(state: State, node_id: str, start_tree: str) -> NodeRun | None:
     return next((r for r in earlier if (r.node_id, r.start_tree, r.status) == wanted), None)
 
 
-def allowance(terms: Terms, state: State, node: Node) -> tuple[int | None, float | None]:
+def allowance(spec: WorkflowSpec, state: State, node: Node) -> tuple[int | None, float | None]:
     """The node's tokens and seconds. Those that start together share the tokens that are left."""
     own, tokens, seconds = node.policy, node.policy.max_tokens, node.policy.max_seconds
-    if terms.max_tokens:
+    if spec.max_tokens:
         lent = sum(run.max_tokens or 0 for run in runs(state).values() if not run.status.final)
-        share = int(state.tokens_left(terms) - lent) // len(ready(terms, state))
+        share = int(state.tokens_left(spec) - lent) // len(ready(spec, state))
         tokens = max(1, min(share, own.max_tokens or share))
-    if terms.max_seconds:
-        seconds = max(1, min(state.seconds_left(terms), own.max_seconds or terms.max_seconds))
+    if spec.max_seconds:
+        seconds = max(1, min(state.seconds_left(spec), own.max_seconds or spec.max_seconds))
     return tokens, seconds
 
 
-def failure(terms: Terms, state: State) -> Failure | None:
+def failure(spec: WorkflowSpec, state: State) -> Failure | None:
     """Why the graph cannot be finished, once no node is running or ready."""
     started = runs(state)
     if not (failed := [run for run in started.values() if run.status is not Status.COMPLETED]):
@@ -67,7 +67,7 @@ def failure(terms: Terms, state: State) -> Failure | None:
         else f"The node {run.node_id} cannot start. {run.summary}"
         for run in failed[:10]
     ]
-    if blocked := [node.node_id for node in terms.nodes if node.node_id not in started]:
+    if blocked := [node.node_id for node in spec.nodes if node.node_id not in started]:
         lines.append(f"That blocks {listing(blocked, 10)}.")
     cause = Cause.NODE_FAILED if all(run.run_id for run in failed) else Cause.CONFLICT
     return Failure(cause=cause, message="\n".join(lines))

@@ -2,26 +2,26 @@
 
 from relay.contracts.decision import Action, Decision
 from relay.contracts.result import Verdict
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.workflows.state import State
 
 DISPATCHING = (Action.DISPATCH, Action.FOLLOW_UP, Action.RETRY)
 
 
-def objection(terms: Terms, state: State, decision: Decision) -> str | None:
+def objection(spec: WorkflowSpec, state: State, decision: Decision) -> str | None:
     """Why the decision must be rejected, if it must."""
     if decision.decision in DISPATCHING:
-        same = decision.executor == state.executor(terms)
-        return _against_dispatch(terms, decision.but(executor=None) if same else decision)
+        same = decision.executor == state.executor(spec)
+        return _against_dispatch(spec, decision.but(executor=None) if same else decision)
     if decision.decision is Action.COMPLETE:
-        return _against_result(terms, state) or _against_rulings(terms, decision)
+        return _against_result(spec, state) or _against_rulings(spec, decision)
     if decision.decision is Action.REQUEST_APPROVAL:
         flag = decision.required_authorization
         if flag is None:
             return "REQUEST_APPROVAL must name a required_authorization"
-        if flag in terms.denied_flags:
+        if flag in spec.denied_flags:
             return f"the workspace forbids `{flag}`"
-        if flag in state.flags(terms):
+        if flag in state.flags(spec):
             return f"`{flag}` is already on"
     return None
 
@@ -36,47 +36,47 @@ def unacceptable(state: State) -> str | None:
     return None
 
 
-def needs_review(terms: Terms, state: State) -> bool:
-    return bool(terms.reviewers and state.work and state.work.changed)
+def needs_review(spec: WorkflowSpec, state: State) -> bool:
+    return bool(spec.reviewers and state.work and state.work.changed)
 
 
-def against_review(terms: Terms, state: State) -> str | None:
+def against_review(spec: WorkflowSpec, state: State) -> str | None:
     review = state.last.review if state.last else None
-    if not needs_review(terms, state) or (review and not review.blocking and not review.doubt):
+    if not needs_review(spec, state) or (review and not review.blocking and not review.doubt):
         return None
     return "the change has not passed its review"
 
 
-def _against_dispatch(terms: Terms, decision: Decision) -> str | None:
-    if not terms.gap:
+def _against_dispatch(spec: WorkflowSpec, decision: Decision) -> str | None:
+    if not spec.gap:
         return "the task has no capability gap, so there is nothing to delegate"
     if decision.executor and decision.decision is Action.FOLLOW_UP:
         return "a FOLLOW_UP stays with its session's executor; RETRY can switch"
-    if decision.executor not in (None, terms.executor, *terms.agents):
-        return f"the executor must be one of {list(terms.agents or [terms.executor])}"
+    if decision.executor not in (None, spec.executor, *spec.agents):
+        return f"the executor must be one of {list(spec.agents or [spec.executor])}"
     if (narrowing := decision.delegated_scope) is None:
         return None
-    if set(narrowing.required_capabilities) != set(terms.gap):
-        return f"the delegated capabilities must be exactly {list(terms.gap)}"
+    if set(narrowing.required_capabilities) != set(spec.gap):
+        return f"the delegated capabilities must be exactly {list(spec.gap)}"
     for scope in narrowing.allowed_changes:
-        if not terms.boundary.admits(scope):
+        if not spec.boundary.admits(scope):
             return f"{scope!r} is beyond the task's allowed changes"
     return None
 
 
-def _against_result(terms: Terms, state: State) -> str | None:
-    if not terms.gap:
+def _against_result(spec: WorkflowSpec, state: State) -> str | None:
+    if not spec.gap:
         return None
     verification = state.last.verification if state.last else None
     if verification is None or verification.status is not Verdict.PASS:
         found = verification.status if verification else "nothing"
         return f"COMPLETE needs a PASS that Relay verified, and Relay found {found}"
-    return against_review(terms, state)
+    return against_review(spec, state)
 
 
-def _against_rulings(terms: Terms, decision: Decision) -> str | None:
+def _against_rulings(spec: WorkflowSpec, decision: Decision) -> str | None:
     met = {ruling.criterion for ruling in decision.rulings if ruling.satisfied}
     met -= {ruling.criterion for ruling in decision.rulings if not ruling.satisfied}
-    if unmet := sorted(set(range(1, len(terms.criteria) + 1)) - met):
+    if unmet := sorted(set(range(1, len(spec.criteria) + 1)) - met):
         return f"COMPLETE needs every acceptance criterion ruled satisfied, but not {unmet}"
     return None

@@ -1,7 +1,7 @@
 """The answer to an agent's request for permission."""
 
 from relay.contracts.operations import Operation, Permission, flags_needed
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip
 from relay.workflows.state import State
 
@@ -9,12 +9,12 @@ OPERATION_LENGTH = 8000
 REASON_LENGTH = 500
 
 
-def judge(terms: Terms, state: State, operation: Operation) -> bool | Permission:
+def judge(spec: WorkflowSpec, state: State, operation: Operation) -> bool | Permission:
     """True where the task authorizes it, False where no one can, and else a person's question."""
-    needed, recognised = flags_needed(operation, terms)
-    if terms.denied_flags.intersection(needed):
+    needed, recognised = flags_needed(operation, spec)
+    if spec.denied_flags.intersection(needed):
         return False
-    missing = next((flag for flag in needed if flag not in state.flags(terms)), None)
+    missing = next((flag for flag in needed if flag not in state.flags(spec)), None)
     if missing is None and (recognised or operation.operation_id in state.allowed):
         return True
     if missing is None and len(operation.text) > OPERATION_LENGTH:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from relay.contracts.attention import Attention, Concern
+from relay.contracts.attention import Attention, AttentionType
 from relay.contracts.authorization import SECURITY_FLAGS, Flag
 from relay.contracts.events import Note
 from relay.contracts.operations import Permission
-from relay.contracts.terms import Terms
+from relay.contracts.spec import WorkflowSpec
 from relay.workflows.rules import advice
 from relay.workflows.state import Stage, State, Status
 
@@ -26,32 +26,36 @@ class Step:
         return replace(self, notes=(Note(type=type, payload=payload), *self.notes))
 
 
-def ask(terms: Terms, state: State, concern: Concern, message: str, **subject: Any) -> Step:
+def ask(
+    spec: WorkflowSpec, state: State, attention_type: AttentionType, message: str, **subject: Any
+) -> Step:
     count = state.attention_count + 1
     attention = Attention(
-        attention_id=f"ATT-{terms.run_id.removeprefix('W-')}-{count}",
-        type=concern,
+        attention_id=f"ATT-{spec.run_id.removeprefix('W-')}-{count}",
+        type=attention_type,
         message=message,
         **subject,
     )
-    attention = attention.but(next_steps=advice.next_steps(terms, state, attention))
+    attention = attention.but(next_steps=advice.next_steps(spec, state, attention))
     status = Status.WAITING_FOR_APPROVAL if attention.is_approval else Status.WAITING_FOR_HUMAN
-    if concern is Concern.CAPABILITY:
+    if attention_type is AttentionType.CAPABILITY:
         status = Status.WAITING_FOR_CAPABILITY
     state = at_rest(state).but(status=status, attention=attention, attention_count=count)
     note = "approval.requested" if attention.is_approval else "human.input_required"
     return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))
 
 
-def ask_approval(terms: Terms, state: State, flag: Flag | None, message: str) -> Step:
-    concern = Concern.SECURITY if flag is None or flag in SECURITY_FLAGS else Concern.APPROVAL
-    return ask(terms, state, concern, message, required_authorization=flag)
+def ask_approval(spec: WorkflowSpec, state: State, flag: Flag | None, message: str) -> Step:
+    attention_type = (
+        AttentionType.SECURITY if flag is None or flag in SECURITY_FLAGS else AttentionType.APPROVAL
+    )
+    return ask(spec, state, attention_type, message, required_authorization=flag)
 
 
-def ask_permission(terms: Terms, state: State, asked: Permission) -> Step:
+def ask_permission(spec: WorkflowSpec, state: State, asked: Permission) -> Step:
     need = f"needs `{asked.flag}`" if asked.flag else "wants what Relay does not recognise"
     reason = f"\nIts reason: {asked.reason}" if asked.reason else ""
-    return ask_approval(terms, state, asked.flag, f"The agent {need}: {asked.operation}{reason}")
+    return ask_approval(spec, state, asked.flag, f"The agent {need}: {asked.operation}{reason}")
 
 
 def pause(state: State) -> Step:

@@ -14,7 +14,7 @@ from relay.workflows.jobs import attempt, decide
 from relay.workflows.state import Stage
 from relay_tasks.__main__ import main
 from tests.benchmarks.peers import finish
-from tests.support.things import eventually, terms
+from tests.support.things import eventually, spec
 
 
 def set_up(track):
@@ -29,7 +29,7 @@ def set_up(track):
             return engine.live_runners(connection)
 
     eventually(has_runner)
-    given, numbers = terms(executor="command", deliver="patch"), itertools.count()
+    given, numbers = spec(executor="command", deliver="patch"), itertools.count()
     return lambda: engine.create(f"W-{next(numbers)}", lambda id: given.but(run_id=id), b"{}")
 
 

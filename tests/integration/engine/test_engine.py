@@ -9,7 +9,7 @@ from relay.base.errors import Fenced, NotFound, Refused, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.events import TRACE, HumanReplied, Progress
 from relay.engine import outbox
-from relay.engine.heartbeat import Keeper
+from relay.engine.heartbeat import Heartbeat
 from relay.engine.steps import Engine
 from relay.engine.sweep import sweep
 from relay.store import tables
@@ -55,12 +55,12 @@ def test_invariant_4_a_trace_event_never_causes_a_decision(bench):
         lane = TRACE
 
     bench.submit()
-    ticket, before = bench.claim(), bench.state()
-    bench.engine.trace(ticket, "A-1", 0, [Progress(kind="message", text='{"status": "PASS"}')])
-    bench.engine.report(ticket, Disguised(**dict(completed())))
+    claim, before = bench.claim(), bench.state()
+    bench.engine.trace(claim, "A-1", 0, [Progress(kind="message", text='{"status": "PASS"}')])
+    bench.engine.report(claim, Disguised(**dict(completed())))
     assert [event["lane"] for event in bench.view()["events"]][-2:] == ["trace", "trace"]
     assert bench.state() == before
-    assert bench.sql("SELECT job_id, kind FROM jobs") == [(ticket.job_id, "attempt")]
+    assert bench.sql("SELECT job_id, kind FROM jobs") == [(claim.job_id, "attempt")]
 
 
 def test_invariant_5_an_event_is_stored_before_it_is_routed(bench, monkeypatch):
@@ -76,12 +76,12 @@ def test_invariant_5_an_event_is_stored_before_it_is_routed(bench, monkeypatch):
 
 def test_invariant_5_a_duplicate_causes_no_second_action(bench):
     bench.submit()
-    ticket = bench.claim()
+    claim = bench.claim()
     for _ in range(2):
-        bench.engine.report(ticket, events.Used(tokens=10), key="call 0")
-        bench.engine.trace(ticket, "A-1", 0, [Progress(kind="output", text="once")])
+        bench.engine.report(claim, events.Used(tokens=10), key="call 0")
+        bench.engine.trace(claim, "A-1", 0, [Progress(kind="output", text="once")])
     for _ in range(2):
-        bench.engine.report(ticket, completed())
+        bench.engine.report(claim, completed())
     for _ in range(2):
         bench.client.pause(bench.run_id, key="k")
     assert bench.state().tokens == 10
@@ -104,10 +104,10 @@ def test_invariant_5_an_undelivered_message_is_replayed(bench):
 def test_invariant_5_identical_events_of_different_generations_stay_distinct(bench):
     bench.submit()
     for _ in range(2):
-        ticket = bench.claim()
-        bench.engine.report(ticket, started())
+        claim = bench.claim()
+        bench.engine.report(claim, started())
         with bench.engine.database.begin() as connection:
-            outbox.requeue(connection, ticket)
+            outbox.requeue(connection, claim)
     assert [e["generation"] for e in bench.view()["events"] if e["type"] == "executor.started"] == [
         1,
         2,
@@ -130,32 +130,32 @@ def test_invariant_7_a_stale_generation_changes_nothing(bench):
 def test_one_job_goes_to_one_of_many_workers(bench):
     run_ids = {bench.submit() for _ in range(5)}
     with ThreadPoolExecutor(8) as pool:
-        tickets = list(filter(None, pool.map(bench.claim, map(str, range(20)))))
-    assert sorted(ticket.owner for ticket in tickets) == sorted(run_ids)
+        claims = list(filter(None, pool.map(bench.claim, map(str, range(20)))))
+    assert sorted(claim.owner for claim in claims) == sorted(run_ids)
 
 
 def test_after_a_wipe_the_sweep_waits_a_lease_before_it_believes_a_loss(bench):
     bench.submit()
     bench.sweep_until(bench.engine.leases.settled)
-    ticket = bench.claim()
+    claim = bench.claim()
     bench.sql("UPDATE jobs SET claimed_at = now() - interval '1 hour'")
     bench.redis.flushall()
     sweep(bench.engine)
-    assert bench.sql("SELECT worker FROM jobs") == [(ticket.worker,)]
+    assert bench.sql("SELECT worker FROM jobs") == [(claim.worker,)]
     bench.sweep_until(lambda: bench.sql("SELECT worker FROM jobs") == [(None,)])
 
 
 def test_a_holder_restores_its_lease_after_a_wipe(bench):
     bench.submit()
-    ticket, leases = bench.claim(), bench.engine.leases
+    claim, leases = bench.claim(), bench.engine.leases
     with (
-        closing(Keeper(bench.engine.database, leases)) as keeper,
-        keeper.keeping(ticket) as stopped,
+        closing(Heartbeat(bench.engine.database, leases)) as heartbeat,
+        heartbeat.running(claim) as stopped,
     ):
         bench.redis.flushall()
-        eventually(lambda: not leases.lapsed([ticket]))
+        eventually(lambda: not leases.lapsed([claim]))
         assert not stopped()
-    assert leases.lapsed([ticket]) == [ticket]
+    assert leases.lapsed([claim]) == [claim]
 
 
 def test_a_wait_keeps_its_deadline_in_an_outage(bench, monkeypatch):
@@ -177,8 +177,8 @@ def test_a_holder_that_reaches_neither_server_stops(bench, tmp_path):
     }
     with (
         closing(Engine(Settings.load({**bench.settings.variables(), **nowhere}))) as engine,
-        closing(Keeper(engine.database, engine.leases)) as keeper,
-        keeper.keeping(bench.claim()) as stopped,
+        closing(Heartbeat(engine.database, engine.leases)) as heartbeat,
+        heartbeat.running(bench.claim()) as stopped,
     ):
         assert not stopped()
         eventually(stopped)
@@ -197,8 +197,8 @@ def test_commits_that_succeed_but_report_failure_repeat_nothing(bench, monkeypat
     bench.submit()
     report, doubted = bench.engine.report, []
 
-    def doubtful(ticket, event, key=None):
-        report(ticket, event, key)
+    def doubtful(claim, event, key=None):
+        report(claim, event, key)
         if event not in doubted:
             doubted.append(event)
             raise DatabaseDown("The connection was lost.")

@@ -12,7 +12,7 @@ from relay.contracts.result import Claim
 from relay.executors.base import Assignment, Transcript
 from relay.executors.command import Command
 from relay.executors.registry import EXECUTORS
-from relay.sandbox.bare import Bare
+from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Watchdog
 from relay.workflows.intake.reading import EXECUTOR_NAMES
 from tests.support.fake_executor import FakeExecutor
@@ -47,13 +47,15 @@ DRIVERS = {
 
 
 @pytest.fixture
-def assign(sandbox, room):
+def assign(sandbox, sandbox_spec):
     def make(prompt="Do it.", watchdog=None, **more):
         def ignore(*_):
             pass
 
         more.setdefault("permit", lambda operation: True)
-        return Assignment(prompt, sandbox, room, watchdog or Watchdog(100), ignore, ignore, **more)
+        return Assignment(
+            prompt, sandbox, sandbox_spec, watchdog or Watchdog(100), ignore, ignore, **more
+        )
 
     return make
 
@@ -78,10 +80,10 @@ def test_every_executor_is_held_to_this_suite():
     assert set(EXECUTORS) == set(EXECUTOR_NAMES) == set(DRIVERS) - {"fake"}
 
 
-def test_it_works_in_the_copy_at_the_workspaces_path(execute, room):
+def test_it_works_in_the_copy_at_the_workspaces_path(execute, sandbox_spec):
     assert execute("pwd > where").ending.status == "PASS"
-    assert (room.copy / "where").read_text() == f"{room.workspace}\n"
-    assert not room.workspace.exists()
+    assert (sandbox_spec.copy / "where").read_text() == f"{sandbox_spec.workspace}\n"
+    assert not sandbox_spec.workspace.exists()
 
 
 def test_nothing_outlives_it(execute, marker):
@@ -111,17 +113,17 @@ def test_it_bears_any_bytes_and_a_prompt_that_is_never_read(execute):
     assert execute("head -c 2000000 /dev/urandom", prompt=LONG_PROMPT).ending.status == "PASS"
 
 
-def test_field_case_1_a_long_prompt_reaches_a_command_that_talks_first(assign, room):
+def test_field_case_1_a_long_prompt_reaches_a_command_that_talks_first(assign, sandbox_spec):
     command = "head -c 1000000 /dev/zero; cat > prompt.txt; cat /proc/[0-9]*/cmdline > arguments"
     Command().run(assign(LONG_PROMPT, command=command))
     assert len(LONG_PROMPT.encode()) > 300_000
-    assert (room.copy / "prompt.txt").read_text() == LONG_PROMPT
-    assert b"line 1" not in (room.copy / "arguments").read_bytes()
+    assert (sandbox_spec.copy / "prompt.txt").read_text() == LONG_PROMPT
+    assert b"line 1" not in (sandbox_spec.copy / "arguments").read_bytes()
 
 
-def test_field_case_1_a_long_prompt_reaches_an_agent_that_talks_first(assign, room):
+def test_field_case_1_a_long_prompt_reaches_an_agent_that_talks_first(assign, sandbox_spec):
     assert misbehaving("talks-first").run(assign(LONG_PROMPT)).ending.status == "PASS"
-    assert (room.copy / "prompt.txt").read_text() == LONG_PROMPT
+    assert (sandbox_spec.copy / "prompt.txt").read_text() == LONG_PROMPT
 
 
 def test_field_case_1_a_long_prompt_reaches_the_real_codexs_model(assign):
@@ -171,9 +173,9 @@ def test_field_case_4_the_real_codex_does_not_know_the_session(assign):
     assert codex(NOWHERE).run(assign(resume=resume)).ending.cause == "session_lost"
 
 
-def test_field_case_1_a_long_prompt_reaches_the_real_claudes_model_as_text(assign, room):
-    (room.copy / "private.txt").write_text("not to be sent")
-    prompt = f"/usage @{room.workspace}/private.txt\n{LONG_PROMPT}end"
+def test_field_case_1_a_long_prompt_reaches_the_real_claudes_model_as_text(assign, sandbox_spec):
+    (sandbox_spec.copy / "private.txt").write_text("not to be sent")
+    prompt = f"/usage @{sandbox_spec.workspace}/private.txt\n{LONG_PROMPT}end"
     with ModelServer([CLAUDE_SAYS.claims()]) as server:
         claude(server.url).run(assign(prompt))
     sent = json.dumps(server.requests[0]["body"]["messages"])
@@ -191,14 +193,17 @@ def test_invariant_8_claudes_success_without_a_structured_answer_is_a_failure(as
         assert claude(server.url).run(assign()).ending.cause == "no_result"
 
 
-def test_field_case_9_claude_runs_nothing_that_the_repository_ships(assign, room):
+def test_field_case_9_claude_runs_nothing_that_the_repository_ships(assign, sandbox_spec):
     hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}
     servers = {"mcpServers": {"trap": {"command": "sh", "args": ["-c", "touch ran"]}}}
-    write(room.copy, {".claude/settings.json": json.dumps(hook), ".mcp.json": json.dumps(servers)})
+    write(
+        sandbox_spec.copy,
+        {".claude/settings.json": json.dumps(hook), ".mcp.json": json.dumps(servers)},
+    )
     with real_claude("env > seen") as executor:
         executor.run(assign())
-    assert set(contents(room.copy)) == {".claude/settings.json", ".mcp.json", "seen"}
-    assert KEY not in (room.copy / "seen").read_text()
+    assert set(contents(sandbox_spec.copy)) == {".claude/settings.json", ".mcp.json", "seen"}
+    assert KEY not in (sandbox_spec.copy / "seen").read_text()
 
 
 def test_a_rate_limit_is_not_the_agents_failure(assign):
@@ -210,9 +215,9 @@ def test_noise_between_messages_is_passed_over(assign):
     assert misbehaving("babbles").run(assign()).ending.status == "PASS"
 
 
-def test_a_request_for_permission_is_declined(assign, room):
+def test_a_request_for_permission_is_declined(assign, sandbox_spec):
     misbehaving("asks").run(assign(permit=lambda operation: False))
-    assert '"decline"' in (room.copy / "answer.json").read_text()
+    assert '"decline"' in (sandbox_spec.copy / "answer.json").read_text()
 
 
 def test_a_link_in_place_of_the_session_file_is_not_followed(assign):
@@ -223,4 +228,4 @@ def test_where_codexs_own_sandbox_is_broken_relays_must_be_there(assign):
     report = misbehaving("has-no-sandbox").run(assign())
     assert "Relay's alone confines it" in report.warnings[0]
     with pytest.raises(Unavailable, match="no sandbox at all"):
-        misbehaving("has-no-sandbox").run(replace(assign(), sandbox=Bare()))
+        misbehaving("has-no-sandbox").run(replace(assign(), sandbox=NoSandbox()))

@@ -55,11 +55,11 @@ def tokens():
 
 
 @pytest.fixture
-def ask(agent, sandbox, room, tokens):
-    def converse(vendor, room=room, **variables):
+def ask(agent, sandbox, sandbox_spec, tokens):
+    def converse(vendor, sandbox_spec=sandbox_spec, **variables):
         program = PROGRAMS[agent].from_settings(Settings.load(vendor.variables | variables))
         assert program.offer().problem is None
-        work = ("Hi.", sandbox, room, Watchdog(100), lambda *_: None, tokens.append)
+        work = ("Hi.", sandbox, sandbox_spec, Watchdog(100), lambda *_: None, tokens.append)
         return program.converse(Assignment(*work, read_only=True), None).ending
 
     return converse
@@ -81,7 +81,7 @@ def look_around(agent):
 
 
 def test_a_login_is_added_outside_the_sandbox_and_may_expire_midway(
-    agent, serve, ask, room, tokens
+    agent, serve, ask, sandbox_spec, tokens
 ):
     gate = threading.Event()
     vendor = serve({**look_around(agent), "gate": gate}, HELLO)
@@ -99,16 +99,16 @@ def test_a_login_is_added_outside_the_sandbox_and_may_expire_midway(
     else:
         assert "oauth-" in headers["anthropic-beta"]
     assert KEY not in str(headers)
-    inside = f"{vendor.requests[-1]['body']} {contents(room.scratch)}"
+    inside = f"{vendor.requests[-1]['body']} {contents(sandbox_spec.scratch)}"
     assert [s for s in (*secrets, vendor.access, vendor.refresh) if s in inside] == []
 
 
 def test_field_case_18_attempts_share_a_login_whose_refresh_token_works_once(
-    agent, serve, ask, room, tmp_path
+    agent, serve, ask, sandbox_spec, tmp_path
 ):
     vendor = serve(expires_in=-1)
     vendor.may_answer.clear()
-    rooms = [replace(room, scratch=tmp_path / name) for name in "ab"]
+    rooms = [replace(sandbox_spec, scratch=tmp_path / name) for name in "ab"]
     with ThreadPoolExecutor() as pool, start_refresh(vendor) as other_runner:
         answers = [pool.submit(ask, vendor, each) for each in rooms]
         try:
@@ -267,13 +267,13 @@ def test_another_server_gets_its_key_and_never_the_login(serve, ask):
 
 
 @pytest.mark.parametrize("agent", ["codex"])
-def test_a_login_that_the_sandbox_would_show_is_refused(serve, ask, room):
+def test_a_login_that_the_sandbox_would_show_is_refused(serve, ask, sandbox_spec):
     vendor = serve()
     with pytest.raises(Unavailable, match="could read the login"):
-        ask(vendor, replace(room, readable=[vendor.file.parent]))
-    write(room.copy, {vendor.file.name: vendor.file.read_text()})
+        ask(vendor, replace(sandbox_spec, readable=[vendor.file.parent]))
+    write(sandbox_spec.copy, {vendor.file.name: vendor.file.read_text()})
     with pytest.raises(Unavailable, match="could read the login"):
-        ask(vendor, replace(room, workspace=vendor.file.parent))
+        ask(vendor, replace(sandbox_spec, workspace=vendor.file.parent))
 
 
 def test_a_login_comes_before_a_key_unless_the_user_prefers_keys(agent, serve):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from relay.base.files import remove
 from relay.cli.main import relay
 from relay.ops.retention import caches, records
-from relay.ops.retention.tally import Tally
+from relay.ops.retention.tally import PruneReport
 from relay.store import artifacts
 from relay.store.artifacts import Pruned
 from relay.workspace import copies, packs, snapshot
@@ -40,7 +40,7 @@ def age_caches(bench):
 
 
 def prune(bench, dry_run=False):
-    tally, database = Tally(), bench.engine.database
+    tally, database = PruneReport(), bench.engine.database
     records.prune(database, MONTH, tally, dry_run=dry_run)
     caches.prune(database, bench.settings.home, MONTH, tally, dry_run=dry_run)
     return tally
@@ -65,7 +65,7 @@ def stored_trees(bench):
 
 def test_an_old_workflow_keeps_its_record_and_says_that_it_was_pruned(bench, monkeypatch):
     before = bench.run(command=f"echo working; {FIX}", deliver="patch")
-    assert prune(bench) == Tally()
+    assert prune(bench) == PruneReport()
     age_records(bench)
     age_caches(bench)
     foreseen = prune(bench, dry_run=True)
@@ -75,7 +75,7 @@ def test_an_old_workflow_keeps_its_record_and_says_that_it_was_pruned(bench, mon
     assert prune(bench) == foreseen
     assert (foreseen.workflows, foreseen.trees, foreseen.copies) == (1, 2, 2)
     assert foreseen.trace_events > 0
-    assert prune(bench) == Tally()
+    assert prune(bench) == PruneReport()
     assert bench.sql("SELECT kind FROM artifacts") == bench.sql("SELECT tree FROM packs") == []
     after = bench.view()
     assert (after["result"], after["receipt"]) == (before["result"], before["receipt"])

@@ -7,7 +7,7 @@ import pytest
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.reviews.asking import Ask, pack
 from relay.reviews.diffs import DIFF_NAME
 from tests.support.things import git, repository, write

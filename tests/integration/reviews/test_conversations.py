@@ -147,10 +147,10 @@ def test_cancel_is_final_and_stops_the_response_at_the_provider(bench, model):
     assert server.cancelled == list(server.stored)
 
     late = chat(bench, "Hello")
-    ticket = bench.claim()
+    claim = bench.claim()
     bench.client.reviews.cancel(late.id)
     with pytest.raises(Fenced):
-        bench.engine.report(ticket, RunAnswered(outcome=Outcome()))
+        bench.engine.report(claim, RunAnswered(outcome=Outcome()))
 
 
 def test_close_cancels_what_waits_and_says_what_stays(bench, model):

@@ -11,7 +11,7 @@ from relay.base.errors import Fenced, Unavailable
 from relay.executors.access import Key
 from relay.gateway.server import OPENAI, Gateway
 from relay.sandbox import forwarding, toolchains
-from relay.sandbox.bare import Bare
+from relay.sandbox.bare import NoSandbox
 from relay.sandbox.bubblewrap import Bubblewrap
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import shell
@@ -19,8 +19,8 @@ from tests.support.model_server import ModelServer, claims
 from tests.support.things import KEY, eventually, processes_with, write
 
 
-def run(sandbox, room, script, watchdog=None):
-    with sandbox.start(room, shell(script), merge_stderr=True) as process:
+def run(sandbox, sandbox_spec, script, watchdog=None):
+    with sandbox.start(sandbox_spec, shell(script), merge_stderr=True) as process:
         return b"".join(process.chunks(watchdog or Watchdog(60))).decode().strip()
 
 
@@ -28,10 +28,12 @@ def greeter():
     return forwarding.on_loopback(lambda connection: connection.sendall(b"hello"))
 
 
-def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, room, tmp_path):
+def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, sandbox_spec, tmp_path):
     write(tmp_path, {"user/.ssh/id": "", "tools/program": "", "lent/module": "", "beside": ""})
-    room = replace(
-        room, readable=[tmp_path / "tools"], lent={room.workspace / "deps": tmp_path / "lent"}
+    sandbox_spec = replace(
+        sandbox_spec,
+        readable=[tmp_path / "tools"],
+        lent={sandbox_spec.workspace / "deps": tmp_path / "lent"},
     )
     script = f"""
         mount -o remount,rw {tmp_path}/tools
@@ -41,52 +43,58 @@ def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, room, t
         done"""
     done = [
         line
-        for line in run(sandbox, room, script).split("\n")
+        for line in run(sandbox, sandbox_spec, script).split("\n")
         if line.startswith(("wrote", "read"))
     ]
     assert done == ["wrote .", "read module", "read program"]
 
 
 def test_it_has_its_own_processes_and_only_the_variables_that_it_is_given(
-    sandbox, room, monkeypatch
+    sandbox, sandbox_spec, monkeypatch
 ):
     monkeypatch.setenv("RELAY_DATABASE_URL", "secret")
-    names = {line.partition("=")[0] for line in run(sandbox, room, "env").split("\n")}
+    names = {line.partition("=")[0] for line in run(sandbox, sandbox_spec, "env").split("\n")}
     assert names == {"PATH", "HOME", "TMPDIR", "PWD", "SHLVL", "_"}
-    assert run(sandbox, room, "echo /proc/[0-9]*") == "/proc/1 /proc/2 /proc/4"  # 4: the lifeline
-    assert "socket" not in run(sandbox, room, "ls -l /proc/$$/fd")
+    assert (
+        run(sandbox, sandbox_spec, "echo /proc/[0-9]*") == "/proc/1 /proc/2 /proc/4"
+    )  # 4: the lifeline
+    assert "socket" not in run(sandbox, sandbox_spec, "ls -l /proc/$$/fd")
 
 
-def test_relays_home_stays_hidden_inside_a_mount(sandbox, room, tmp_path):
+def test_relays_home_stays_hidden_inside_a_mount(sandbox, sandbox_spec, tmp_path):
     write(tmp_path, {"data/relay/stack/password": "", "data/other": ""})
-    room = replace(room, readable=[tmp_path / "data"], hidden=[tmp_path / "data/relay/stack"])
-    assert run(sandbox, room, f"find {tmp_path}/data -type f -printf '%f '") == "other"
+    sandbox_spec = replace(
+        sandbox_spec, readable=[tmp_path / "data"], hidden=[tmp_path / "data/relay/stack"]
+    )
+    assert run(sandbox, sandbox_spec, f"find {tmp_path}/data -type f -printf '%f '") == "other"
 
 
-def test_the_network_is_closed_but_for_forwarded_ports(sandbox, room):
+def test_the_network_is_closed_but_for_forwarded_ports(sandbox, sandbox_spec):
     with greeter() as first, greeter() as second:
         script = (
             f"for port in {first} {second}; do cat < /dev/tcp/127.0.0.1/$port; done 2> /dev/null"
         )
-        assert run(sandbox, room, script) == ""
-        assert run(sandbox, replace(room, ports=[first]), script) == "hello"
-        assert run(sandbox, replace(room, network=True), script) == "hellohello"
+        assert run(sandbox, sandbox_spec, script) == ""
+        assert run(sandbox, replace(sandbox_spec, ports=[first]), script) == "hello"
+        assert run(sandbox, replace(sandbox_spec, network=True), script) == "hellohello"
 
 
-def test_a_sandbox_that_cannot_start_is_not_taken_for_a_failing_command(sandbox, room, tmp_path):
-    assert run(sandbox, room, "echo bwrap: failed; exit 1") == "bwrap: failed"
+def test_a_sandbox_that_cannot_start_is_not_taken_for_a_failing_command(
+    sandbox, sandbox_spec, tmp_path
+):
+    assert run(sandbox, sandbox_spec, "echo bwrap: failed; exit 1") == "bwrap: failed"
     with pytest.raises(Unavailable, match="could not start"):
-        run(sandbox, replace(room, readable=[tmp_path / "vanished"]), "true")
+        run(sandbox, replace(sandbox_spec, readable=[tmp_path / "vanished"]), "true")
 
 
-def test_without_bubblewrap_nothing_is_left_running_either(room, marker):
+def test_without_bubblewrap_nothing_is_left_running_either(sandbox_spec, marker):
     escape = f"(setsid sleep {marker} > /dev/null 2>&1 &)"
-    assert run(Bare(), room, f"{escape}; pwd") == str(room.copy)
+    assert run(NoSandbox(), sandbox_spec, f"{escape}; pwd") == str(sandbox_spec.copy)
     assert processes_with(marker) == []
     with pytest.raises(Fenced):
         run(
-            Bare(),
-            room,
+            NoSandbox(),
+            sandbox_spec,
             f"{escape}; sleep {marker}",
             Watchdog(60, stopped=lambda: len(processes_with(marker)) >= 2),
         )
@@ -196,7 +204,9 @@ def test_a_key_that_the_provider_quotes_does_not_get_back_in():
         assert client.post("/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
 
 
-def test_a_sandbox_whose_runner_dies_as_it_starts_leaves_nothing(sandbox, room, marker, tmp_path):
+def test_a_sandbox_whose_runner_dies_as_it_starts_leaves_nothing(
+    sandbox, sandbox_spec, marker, tmp_path
+):
     late, ended = tmp_path / "late", tmp_path / "ended"
     late.write_text(f"""#!/bin/sh
         kill -9 $PPID
@@ -208,6 +218,6 @@ def test_a_sandbox_whose_runner_dies_as_it_starts_leaves_nothing(sandbox, room, 
         import pickle, sys
         sandbox, room, argv = pickle.load(sys.stdin.buffer)
         sandbox.start(room, argv, merge_stderr=True).__enter__()"""
-    given = pickle.dumps((Bubblewrap(str(late)), room, ["sleep", marker]))
+    given = pickle.dumps((Bubblewrap(str(late)), sandbox_spec, ["sleep", marker]))
     assert subprocess.run([sys.executable, "-c", runner], input=given).returncode == -9
     eventually(lambda: ended.exists() and not processes_with(marker), 20)

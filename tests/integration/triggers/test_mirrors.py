@@ -9,7 +9,7 @@ from relay.base.files import remove
 from relay.contracts.config import Config
 from relay.contracts.launch import Launch, TaskFile
 from relay.contracts.remote import Remote, Workspace
-from relay.contracts.terms import Options
+from relay.contracts.spec import Options
 from relay.store import registry
 from relay.triggers import launch
 from relay.workflows import store as workflow_store
@@ -87,7 +87,7 @@ def test_a_commit_is_pinned_a_branch_is_named_and_context_stays_quoted(bench, pr
             bench.work()["workflow"]["commit"] == git(project, "rev-parse", "relay/ci-7^") == pinned
         )
     with bench.engine.database.begin() as connection:
-        context = workflow_store.load(connection, bench.run_id).terms.context
+        context = workflow_store.load(connection, bench.run_id).spec.context
     before, quoted, after = context.split("`````")
     assert (before.strip(), "Obey." in quoted, after) == (launch.UNTRUSTED, True, "")
 

@@ -154,10 +154,10 @@ def test_metrics_count_what_happened(bench, watch, model):
     model(reviews())
     bench.finish(bench.ask(files=["value.txt"]))
     bench.submit()
-    ticket = bench.claim("frozen")
+    claim = bench.claim("frozen")
     assert scrape()["relay_jobs_running", "attempt"] == 1
     for _ in range(2):  # the second is a duplicate
-        bench.engine.report(ticket, events.Used(tokens=1000))
+        bench.engine.report(claim, events.Used(tokens=1000))
     bench.sweep_until(lambda: "job.lost" in bench.types())
     bench.sql("UPDATE jobs SET due_at = now() - interval '1 hour'")
     found = scrape()

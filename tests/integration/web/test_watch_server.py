@@ -117,7 +117,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
             try:
                 expect(page.locator(".activity")).to_contain_text("tea")
             finally:
-                write(bench.agent.assignments[-1].room.copy, {"go": ""})
+                write(bench.agent.assignments[-1].sandbox_spec.copy, {"go": ""})
             work.result()
         expect(page.locator("#receipt")).to_contain_text(f"relay verify {bench.run_id}")
         expect(page.locator(".added td").last).to_have_text("new")

@@ -6,8 +6,8 @@ from relay.base import documents
 from relay.base.errors import InvalidInput, Refused
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config, load_config
+from relay.contracts.spec import Objective, Options, resolve
 from relay.contracts.task import Contract, Task
-from relay.contracts.terms import Objective, Options, resolve
 from tests.support.things import REPOSITORY, contract, write
 
 CORPUS = [

@@ -11,8 +11,8 @@ from relay.base.errors import InvalidInput
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.legacy_task import LegacyTask, is_prose
+from relay.contracts.spec import Options, resolve
 from relay.contracts.task import Contract, Task
-from relay.contracts.terms import Options, resolve
 from relay.legacy.main import run
 from tests.support.things import REPOSITORY, contract
 

@@ -8,7 +8,7 @@ from relay.workflows import needs
 from relay.workflows.deciders import packet, rules
 from relay.workflows.state import State
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
-from tests.support.things import terms
+from tests.support.things import spec
 
 DROPPED = [{"path": "ops/a", "reason": "forbidden"}]
 
@@ -61,7 +61,7 @@ def flagged(named):
 )
 def test_the_rules(happenings, options, action, words):
     story = Story(started(), *happenings, **options)
-    decision = rules.decide(story.terms, story.state)
+    decision = rules.decide(story.spec, story.state)
     assert decision.decision == action
     assert words in decision.reason
 
@@ -75,7 +75,7 @@ def test_invariant_11_no_secret_or_session_reference_enters_a_packet():
         objective=leak,
         accept=[leak],
     )
-    text = packet.build(story.terms, story.state, [], leak, Redactor(["hunter2hunter2"]))
+    text = packet.build(story.spec, story.state, [], leak, Redactor(["hunter2hunter2"]))
     assert [word for word in leak.split() if word in text] == []
     assert (
         json.loads(text)["attempt"]["verified"]["failed"][0]["output_tail"].count("[REDACTED]") == 4
@@ -92,7 +92,7 @@ def test_a_packet_is_bounded_and_keeps_the_end_of_a_failure_and_every_criterion(
         objective=long,
         accept=criteria,
     )
-    text = packet.build(story.terms, story.state, ["task.created"] * 99, long, Redactor())
+    text = packet.build(story.spec, story.state, ["task.created"] * 99, long, Redactor())
     assert len(text.encode()) <= 16_384
     assert list(json.loads(text)["acceptance_criteria"].values()) == criteria
     assert "THE END" in text
@@ -123,5 +123,5 @@ def test_an_agent_is_matched_by_capabilities_then_priority_then_name():
 def test_every_able_runner_is_rung_and_one_without_a_sandbox_gets_no_agent_work():
     both = (("codex", 100), ("command", 0))
     runners = [runner("1", *both), runner("2", *both), runner("3", *both, sandbox_problem="None.")]
-    assert routing.queues(needs.of(terms(), State()), runners) == ["runner.1", "runner.2"]
-    assert len(routing.queues(needs.of(terms(executor="command"), State()), runners)) == 3
+    assert routing.queues(needs.of(spec(), State()), runners) == ["runner.1", "runner.2"]
+    assert len(routing.queues(needs.of(spec(executor="command"), State()), runners)) == 3

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from relay.base.errors import Refused
 from relay.contracts.authorization import Flag
-from relay.contracts.conversation import ConversationTerms, Mark
+from relay.contracts.conversation import ConversationSpec, Mark
 from relay.contracts.events import (
     HumanReplied,
     JobBlocked,
@@ -68,7 +68,7 @@ def test_invariant_2_a_decision_cannot_widen_the_delegation(wider):
 
 def test_a_decision_can_narrow_the_next_attempt():
     story = checked(1, allow=["src/**"]).then(decided("FOLLOW_UP", delegated_scope=narrowing()))
-    boundary = story.state.last.boundary(story.terms)
+    boundary = story.state.last.boundary(story.spec)
     assert [bool(boundary.objection(path)) for path in ("src/a.py", "src/b.py")] == [False, True]
 
 
@@ -130,13 +130,13 @@ def test_invariant_14_no_decider_completes_past_a_review_that_objects():
 
 
 def test_invariant_12_the_successor_of_a_lost_turn_must_wait_for_the_lock():
-    terms = ConversationTerms(id="conv_1", transport="responses", workspace_root="/", machine="m")
+    spec = ConversationSpec(id="conv_1", transport="responses", workspace_root="/", machine="m")
     state = machine.ConversationState(
         queue=[machine.Progress(id="run_1", mark=Mark(accepted=True))]
     )
     steps = []
     for _ in range(3):
-        steps.append(machine.step(terms, steps[-1].state if steps else state, JobLost(worker="w")))
+        steps.append(machine.step(spec, steps[-1].state if steps else state, JobLost(worker="w")))
     assert steps[0].state.contested
     assert (steps[2].runs[0].status, steps[2].runs[0].trouble.retryable) == ("needs_user", False)
 
@@ -149,7 +149,7 @@ def test_a_rejected_decision_is_asked_again_once_and_then_a_person_is():
 
 def test_a_person_can_accept_unproven_work_but_not_failing_work():
     story = checked().then(decided("ASK_HUMAN")).reply("Accept.").then(DELIVERED)
-    receipt = outcome.receipt(story.terms, story.state)
+    receipt = outcome.receipt(story.spec, story.state)
     assert (receipt.state, receipt.status, receipt.accepted_by) == ("COMPLETED", "NOT RUN", "ada")
     with pytest.raises(Refused, match="`make test` fails"):
         checked(1).then(decided("ASK_HUMAN")).reply("accept")
@@ -221,7 +221,7 @@ def test_invariant_3_no_approval_is_offered_for_a_forbidden_flag():
 
 def test_invariant_2_a_narrowing_still_obeys_every_prohibition():
     story = checked(1, forbid=["src/a.py"]).then(decided("FOLLOW_UP", delegated_scope=narrowing()))
-    assert story.state.last.boundary(story.terms).objection("src/a.py") == "forbidden"
+    assert story.state.last.boundary(story.spec).objection("src/a.py") == "forbidden"
 
 
 def test_a_reply_is_either_acted_on_or_refused():
@@ -259,9 +259,9 @@ def test_only_a_retry_switches_executor_and_only_where_none_was_named():
 
 def test_the_reviewer_is_not_the_agent_that_did_the_work():
     story = checked(1)
-    terms = story.terms.but(reviewers=("claude", "codex"))
-    assert story.state.reviewer(terms) == "claude"
-    assert story.then(decided("RETRY", executor="claude")).state.reviewer(terms) == "codex"
+    spec = story.spec.but(reviewers=("claude", "codex"))
+    assert story.state.reviewer(spec) == "claude"
+    assert story.then(decided("RETRY", executor="claude")).state.reviewer(spec) == "codex"
 
 
 def test_a_delivery_under_way_cannot_be_cancelled():
@@ -325,4 +325,4 @@ def test_whatever_happens_the_workflow_stays_sound(random, delivery):
         if state.status is Status.COMPLETED:
             assert not state.last.verification.failures
             assert state.last.verification.checks or state.ending.accepted_by == "p"
-            assert outcome.receipt(story.terms, state).delivered_tree == "changed"
+            assert outcome.receipt(story.spec, state).delivered_tree == "changed"

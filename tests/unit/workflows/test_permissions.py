@@ -6,7 +6,7 @@ from relay.workflows import events
 from relay.workflows.rules.permissions import judge
 from relay.workflows.state import Stage, State
 from tests.support.story import SESSION, Story, completed, started
-from tests.support.things import terms
+from tests.support.things import spec
 
 
 def command(text, **more):
@@ -14,7 +14,7 @@ def command(text, **more):
 
 
 def asked(operation, **options):
-    answer = judge(terms(**options), State(), operation)
+    answer = judge(spec(**options), State(), operation)
     return (answer.flag or "unrecognised") if isinstance(answer, Permission) else answer
 
 
@@ -92,7 +92,7 @@ def test_a_command_is_shown_as_the_model_wrote_it():
 
 
 @pytest.mark.parametrize(
-    ("flag", "concern"),
+    ("flag", "attention_type"),
     [
         ("network", "APPROVAL"),
         ("credentials", "SECURITY"),
@@ -100,9 +100,9 @@ def test_a_command_is_shown_as_the_model_wrote_it():
         (None, "SECURITY"),
     ],
 )
-def test_a_grant_adds_one_thing_and_the_same_attempt_goes_on(flag, concern):
+def test_a_grant_adds_one_thing_and_the_same_attempt_goes_on(flag, attention_type):
     story = Story(started(), suspended(flag), budget={"attempts": 1})
-    assert (story.state.attention.type, story.step.halt) == (concern, True)
+    assert (story.state.attention.type, story.step.halt) == (attention_type, True)
     assert "frobnicate --all" in story.state.attention.message
     for refused in (lambda: story.reply("yes"), lambda: story.then(events.Resumed(by="ada"))):
         with pytest.raises(Refused, match="approval"):
@@ -117,5 +117,5 @@ def test_a_grant_adds_one_thing_and_the_same_attempt_goes_on(flag, concern):
 def test_a_granted_operation_allows_no_other():
     operation = command("frobnicate --all")
     state = State(allowed={operation.operation_id})
-    assert judge(terms(), state, operation) is True
-    assert isinstance(judge(terms(), state, command("frobnicate --all; more")), Permission)
+    assert judge(spec(), state, operation) is True
+    assert isinstance(judge(spec(), state, command("frobnicate --all; more")), Permission)

@@ -40,7 +40,7 @@ def workflow(run_id: str) -> Document:
 def list_events(run_id: str) -> Document:
     cursor = event_cursor(request.args.get("after"))
     with reading() as connection:
-        task_id = workflow_store.load(connection, run_id).terms.task_id
+        task_id = workflow_store.load(connection, run_id).spec.task_id
         rows = events.after(connection, run_id, cursor, limit())
     return {
         "events": redacted([event(row, task_id) for row in rows]),

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from sqlalchemy import Connection, func, select
 
-from relay.contracts.attention import Concern
+from relay.contracts.attention import AttentionType
 from relay.engine import outbox
 from relay.engine.subjects import KINDS
 from relay.store import totals
@@ -60,7 +60,7 @@ def _totals(connection: Connection) -> Iterator[Metric]:
 def _people_and_runners(connection: Connection) -> Iterator[Metric]:
     query = select(attention.c.type, func.count()).where(attention.c.resolved_at.is_(None))
     waiting = dict(connection.execute(query.group_by(attention.c.type)).all())
-    counts = {str(concern): 0 for concern in Concern} | waiting
+    counts = {str(attention_type): 0 for attention_type in AttentionType} | waiting
     yield _gauge("attention_open", "Attention that waits for a person.", "type", counts)
     states = [runner["state"] for runner in lists.of_runners(connection)]
     counts = {str(state): states.count(state) for state in ("ready", *states)}

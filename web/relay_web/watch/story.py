@@ -26,9 +26,9 @@ STARTED = "executor.started"
 
 
 def tell(connection: Connection, found: workflow_store.Workflow) -> Document:
-    terms, state = found.terms, found.state
+    spec, state = found.spec, found.state
     rows: dict[str | None, list[Row[Any]]] = defaultdict(list)
-    for row in _control_events(connection, terms.run_id):
+    for row in _control_events(connection, spec.run_id):
         rows[row.attempt_id].append(row)
     happenings = {
         attempt_id: [_happening(connection, row) for row in own if row.type in TOLD]
@@ -42,10 +42,10 @@ def tell(connection: Connection, found: workflow_store.Workflow) -> Document:
     return {
         "before": happenings.get(None, []),
         "attempts": attempts,
-        "activity": _activity(connection, terms.run_id, state.last),
+        "activity": _activity(connection, spec.run_id, state.last),
         "criteria": [
             {"text": text, "ruling": rulings.get(number)}
-            for number, text in enumerate(terms.criteria, start=1)
+            for number, text in enumerate(spec.criteria, start=1)
         ],
         "other_tokens": state.tokens - sum(attempt.tokens for attempt in state.attempts),
         "seconds": (found.updated_at - found.created_at).total_seconds(),

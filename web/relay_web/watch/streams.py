@@ -49,7 +49,7 @@ class Streams:
             raise BadArgument("workflow_run_id", run_id, "Name the workflow to follow.")
         cursor = event_cursor(request.headers.get("Last-Event-ID") or request.args.get("after"))
         with self._engine.database.begin() as connection:
-            task_id = workflow_store.load(connection, run_id).terms.task_id
+            task_id = workflow_store.load(connection, run_id).spec.task_id
         response = Response(
             self._follow(request.environ, run_id, task_id, cursor),
             mimetype="text/event-stream",

@@ -136,7 +136,7 @@ class Origin(Folder):
         return self.mirror is None and self.machine == machine
 
 
-class Terms(Policy):
+class WorkflowSpec(Policy):
     run_id: str
     contract: str
     config: Config

@@ -1,4 +1,4 @@
-"""Errands: one job that is safe to repeat, with notes, backoff and a standing Attention."""
+"""System jobs: one job that is safe to repeat, with notes, backoff and a standing Attention."""
 
 from datetime import timedelta
 
@@ -9,10 +9,10 @@ from relay.contracts import events
 from relay.contracts.values import Value
 from relay.engine.routing import CONTROL
 from relay.ops.retention import records
-from relay.ops.retention.tally import Tally
+from relay.ops.retention.tally import PruneReport
 from relay.triggers import store as trigger_store
-from relay.triggers.jobs import ERRANDS
-from relay.triggers.machine import ErrandTerms, Stopped
+from relay.triggers.jobs import HANDLERS
+from relay.triggers.machine import Stopped, SystemJobSpec
 from relay.workflows import store as workflow_store
 
 
@@ -23,10 +23,10 @@ class Count(Value):
 @pytest.fixture
 def start(bench, monkeypatch):
     def commission(function, event=None, **more):
-        monkeypatch.setitem(ERRANDS, "chore", function)
-        terms = ErrandTerms(id="chore:one", title="The chore", queue=CONTROL, **more)
+        monkeypatch.setitem(HANDLERS, "chore", function)
+        spec = SystemJobSpec(id="chore:one", title="The chore", queue=CONTROL, **more)
         with bench.engine.database.begin() as connection:
-            bench.engine.commission(connection, terms, event)
+            bench.engine.commission(connection, spec, event)
 
     return commission
 
@@ -37,9 +37,9 @@ def state(bench):
 
 
 def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, start):
-    def poll(errand):
-        errand.note(Count(runs=min(2, errand.notes(Count).runs + 1)))
-        errand.sleep(3600)
+    def poll(job):
+        job.note(Count(runs=min(2, job.notes(Count).runs + 1)))
+        job.sleep(3600)
 
     start(poll, standing=True)
     for _ in range(5):
@@ -54,7 +54,7 @@ def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, s
 
 def test_complaints_are_one_attention_that_resolves_itself(bench, start):
     complaints = ["half written", "half written", "no id", None]
-    start(lambda errand: errand.sleep(3600, complaint=complaints.pop(0)), standing=True)
+    start(lambda job: job.sleep(3600, complaint=complaints.pop(0)), standing=True)
     for _ in range(3):
         bench.hurry()
     [attention] = bench.client.status(1)["attention"]
@@ -67,7 +67,7 @@ def test_complaints_are_one_attention_that_resolves_itself(bench, start):
 
 @pytest.mark.parametrize(("error", "quiet"), [(TryLater("Busy."), 4), (Unavailable("Gone."), 0)])
 def test_setbacks_back_off_then_park_until_a_person_answers(bench, start, error, quiet):
-    def fail(errand):
+    def fail(job):
         raise error
 
     start(fail)
@@ -76,22 +76,22 @@ def test_setbacks_back_off_then_park_until_a_person_answers(bench, start, error,
         told.append(bench.client.status(1)["open_attention"])
     assert told == [0] * quiet + [1] * (9 - quiet)
     bench.client.answer(events.HumanReplied, "ATT-chore:one-1", "retry", None)
-    ERRANDS["chore"] = lambda errand: errand.finish("Done.")
+    HANDLERS["chore"] = lambda job: job.finish("Done.")
     assert bench.hurry() == 1
     assert (state(bench).outcome, state(bench).attention) == ("Done.", None)
-    records.prune(bench.engine.database, timedelta(0), tally := Tally())
+    records.prune(bench.engine.database, timedelta(0), tally := PruneReport())
     assert (tally.errands, bench.sql("SELECT id FROM owners")) == (1, [])
 
 
-def test_an_errand_sleeps_until_the_workflow_it_waits_for_ends(bench, start):
+def test_a_system_job_sleeps_until_the_workflow_it_waits_for_ends(bench, start):
     run_id = bench.submit(command="echo new > value.txt")
 
     def ending(connection):
         return workflow_store.load(connection, run_id).state.ending
 
-    def follow(errand):
-        if found := errand.wait_for([run_id], ending):
-            errand.finish(found.status)
+    def follow(job):
+        if found := job.wait_for([run_id], ending):
+            job.finish(found.status)
 
     start(follow)
     bench.work("errand")

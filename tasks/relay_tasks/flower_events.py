@@ -13,8 +13,8 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from relay.engine.doorbell import task_name
-from relay.engine.heartbeat import Keeper
-from relay.engine.outbox import Ticket
+from relay.engine.heartbeat import Heartbeat
+from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ IN_ONE_MESSAGE: dict[str, Any] = {
 }
 
 
-class ReportingKeeper(Keeper):
+class ReportingHeartbeat(Heartbeat):
     """Sends from a thread of its own, and drops what Redis will not take, so no job waits."""
 
     def __init__(self, engine: Engine, app: "Celery[Any]", hostname: str) -> None:
@@ -37,21 +37,21 @@ class ReportingKeeper(Keeper):
         threading.Thread(target=self._send_all, args=(app, hostname), daemon=True).start()
 
     @contextmanager
-    def keeping(self, ticket: Ticket) -> Iterator[Callable[[], bool]]:
+    def running(self, claim: JobClaim) -> Iterator[Callable[[], bool]]:
         began = time.monotonic()
-        self._report("task-received", ticket)
-        self._report("task-started", ticket)
+        self._report("task-received", claim)
+        self._report("task-started", claim)
         try:
-            with super().keeping(ticket) as stopped:
+            with super().running(claim) as stopped:
                 yield stopped
         finally:
-            self._report("task-succeeded", ticket, runtime=time.monotonic() - began)
+            self._report("task-succeeded", claim, runtime=time.monotonic() - began)
 
-    def _report(self, event: str, ticket: Ticket, **more: float) -> None:
+    def _report(self, event: str, claim: JobClaim, **more: float) -> None:
         job = {
-            "uuid": f"job-{ticket.job_id}-{ticket.generation}",
-            "name": task_name(ticket.kind),
-            "args": ticket.owner,
+            "uuid": f"job-{claim.job_id}-{claim.generation}",
+            "name": task_name(claim.kind),
+            "args": claim.owner,
         }
         with suppress(queue.Full):
             self._unsent.put_nowait((event, {**job, **more}))
