@@ -8,7 +8,6 @@ import json
 import re
 import subprocess
 import sys
-import tarfile
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -81,8 +80,8 @@ class Installation(Machine):
                 text=True,
             )
         )
-        with tarfile.open(release / "files.tar.gz") as archive:
-            archive.extractall(self.files, filter="data")
+        unpack = ["tar", "--no-same-owner", "-xzf", release / "files.tar.gz"]
+        subprocess.run(unpack, cwd=self.files, check=True)
         self.sql(self.read("dump.sql"))
 
     def read(self, name):
