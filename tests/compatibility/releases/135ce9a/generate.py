@@ -4,6 +4,8 @@ The imports are that release's modules, not today's. Jobs run in this process, o
 that work can be stopped at an exact point.
 """
 
+# Ruff would sort these by where the modules are today.
+# isort: skip_file
 import json
 import os
 import re
@@ -16,16 +18,16 @@ from pathlib import Path
 from unittest.mock import patch
 
 from click.testing import CliRunner
-from relay.errors import RelayError
-from relay.hold import Hold
-from relay.machines import conversation, events
-from relay.settings import Settings
-from relay.subjects import KINDS
 
 import relay
 from relay.cli.main import relay as command_line
+from relay.errors import RelayError
 from relay.executors.registry import EXECUTORS
+from relay.hold import Hold
+from relay.machines import conversation, events
+from relay.settings import Settings
 from relay.store import database
+from relay.subjects import KINDS
 from relay.triggers.github import delivery
 from relay.workspace import apply
 from tests.support import github, watch
