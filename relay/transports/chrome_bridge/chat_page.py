@@ -1,10 +1,12 @@
 """Reads the state of a ChatGPT conversation from its page's HTML."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
-from html.parser import HTMLParser
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bs4 import Tag
 
 # Each is (tag, attribute, value), best first. A bare textarea is no composer: its form could put
 # the prompt in the URL.
@@ -21,10 +23,7 @@ LOGIN_BUTTONS = (("", "data-testid", "login-button"),)
 ROLE = "data-message-author-role"
 
 REDACTED = "<redacted>"  # the bridge writes this into the HTML unescaped
-VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "wbr"}
-SILENT = {"button", "script", "style", "svg", "template"}
-BLOCKS = {"blockquote", "div", "h1", "h2", "h3", "h4", "h5", "h6", "ol", "p", "table", "ul"}
-BREAK = "\0"  # stands between blocks; no page holds one
+CONTROLS = ["button", "svg", "template"]  # in an answer, but no part of its text
 
 
 @dataclass(frozen=True)
@@ -44,124 +43,77 @@ class Page:
 
 
 def read(html: str) -> Page:
-    parser = _Parser()
-    parser.feed(html.replace(REDACTED, escape(REDACTED)))
-    parser.close()
-    nodes = parser.nodes
-    messages = [node for node in nodes if node.attributes.get(ROLE) in ("user", "assistant")]
-    answers = [node for node in messages if node.attributes[ROLE] == "assistant"]
+    from bs4 import BeautifulSoup  # slow to import, and few commands read a page
+
+    nodes = BeautifulSoup(html.replace(REDACTED, escape(REDACTED)), "html.parser").find_all(True)
+    messages = [node for node in nodes if node.get(ROLE) in ("user", "assistant")]
+    answers = [node for node in messages if node[ROLE] == "assistant"]
     answer = answers[-1] if answers and answers[-1] is messages[-1] else None
     stop_button = _selector(nodes, STOP_BUTTONS)
     # Earlier turns keep their copy buttons, so only one that follows the answer counts.
-    copyable = answer and _selector(nodes[nodes.index(answer) :], COPY_BUTTONS)
+    copyable = answer and _selector(answer.find_all_next(True), COPY_BUTTONS)
     return Page(
         composer=_selector(nodes, COMPOSERS),
-        send_button=_selector([node for node in nodes if node.enabled], SEND_BUTTONS),
+        send_button=_selector([node for node in nodes if _enabled(node)], SEND_BUTTONS),
         stop_button=stop_button,
         wants_login=bool(_selector(nodes, LOGIN_BUTTONS)),
         message_count=len(messages),
         answer_count=len(answers),
-        text=_text(answer) if answer else "",
         image_urls=_image_urls(answer) if answer else (),
+        text=_text(answer) if answer else "",  # after the images, since it edits the tree
         finished=bool(copyable) and not stop_button,
     )
 
 
-@dataclass(eq=False)
-class _Node:
-    tag: str
-    attributes: dict[str, str]
-    children: list["_Node | str"] = field(default_factory=list)
-
-    @property
-    def enabled(self) -> bool:
-        return "disabled" not in self.attributes and self.attributes.get("aria-disabled") != "true"
-
-    @property
-    def classes(self) -> list[str]:
-        return self.attributes.get("class", "").split()
-
-    def descendants(self) -> Iterator["_Node"]:
-        for child in self.children:
-            if isinstance(child, _Node):
-                yield child
-                yield from child.descendants()
+def _enabled(node: "Tag") -> bool:
+    return not node.has_attr("disabled") and node.get("aria-disabled") != "true"
 
 
-class _Parser(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.nodes: list[_Node] = []
-        self._open = [_Node("", {})]
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        node = _Node(tag, {name: value or "" for name, value in attrs})
-        self.nodes.append(node)
-        self._open[-1].children.append(node)
-        if tag not in VOID:
-            self._open.append(node)
-
-    def handle_endtag(self, tag: str) -> None:
-        if any(node.tag == tag for node in self._open):
-            while self._open.pop().tag != tag:
-                pass
-
-    def handle_data(self, data: str) -> None:
-        self._open[-1].children.append(data)
-
-
-def _selector(nodes: list[_Node], patterns: tuple[Pattern, ...]) -> str | None:
+def _selector(nodes: Sequence["Tag"], patterns: tuple[Pattern, ...]) -> str | None:
     for tag, name, value in patterns:
-        if any(node.attributes.get(name) == value and tag in ("", node.tag) for node in nodes):
+        if any(node.get(name) == value and tag in ("", node.name) for node in nodes):
             return f"#{value}" if name == "id" else f'{tag}[{name}="{value}"]'
     return None
 
 
-def _image_urls(answer: _Node) -> tuple[str, ...]:
-    sources = (node.attributes.get("src") for node in answer.descendants() if node.tag == "img")
-    return tuple(dict.fromkeys(filter(None, sources)))
+def _image_urls(answer: "Tag") -> tuple[str, ...]:
+    sources = (image.get("src") for image in answer.find_all("img"))
+    return tuple(dict.fromkeys(str(source) for source in sources if source))
 
 
-def _text(answer: _Node) -> str:
-    parts = [node for node in answer.descendants() if "markdown" in node.classes] or [answer]
-    text = BREAK.join(map(_markdown, parts))
-    return re.sub(rf"\n*{BREAK}[\n{BREAK}]*", "\n\n", text).strip()
+def _text(answer: "Tag") -> str:
+    """The answer as Markdown. Nothing is escaped, since it may be JSON that quotes code."""
+    from markdownify import ATX, MarkdownConverter
+
+    converter = MarkdownConverter(
+        bullets="-",
+        code_language_callback=lambda block: block.get("data-language"),
+        escape_asterisks=False,
+        escape_underscores=False,
+        heading_style=ATX,
+        strip=["img"],
+    )
+    _remove_site_markup(answer)
+    parts = answer.find_all(class_="markdown") or [answer]
+    try:
+        texts = [converter.convert_soup(part) for part in parts]
+    except RecursionError:  # hundreds of nested tags: keep the words, without their formatting
+        texts = [part.get_text() for part in parts]
+    return "\n\n".join(text.strip() for text in texts).strip()
 
 
-def _markdown(node: _Node | str) -> str:
-    """Paragraphs, lists, tables and code keep their shape; emphasis and links do not."""
-    if isinstance(node, str):
-        return node
-    if node.tag in SILENT:
-        return ""
-    if node.tag == "pre":
-        return BREAK + _fenced(node) + BREAK
-    inner = "".join(map(_markdown, node.children))
-    match node.tag:
-        case "br":
-            return "\n"
-        case "code":
-            return f"`{inner}`"
-        case "li":
-            return "- " + inner.strip(f"\n{BREAK}") + "\n"
-        case "td" | "th":
-            return f"| {inner} "
-        case "tr":
-            return f"{inner}|\n"
-        case "ol" | "ul":
-            return BREAK + re.sub(r"\n+", "\n", inner) + BREAK
-    return BREAK + inner + BREAK if node.tag in BLOCKS else inner
-
-
-def _fenced(block: _Node) -> str:
-    """The site puts a title bar inside `pre`, beside the code."""
-    code = next((node for node in block.descendants() if node.tag == "code"), block)
-    names = [name for name in code.classes if name.startswith("language-")]
-    language = names[0].removeprefix("language-") if names else ""
-    return f"```{language}\n" + _verbatim(code).rstrip("\n") + "\n```"
-
-
-def _verbatim(node: _Node | str) -> str:
-    if isinstance(node, str):
-        return node
-    return "\n" if node.tag == "br" else "".join(map(_verbatim, node.children))
+def _remove_site_markup(answer: "Tag") -> None:
+    """Remove what the site adds: buttons, a code block's title bar, and links on bare URLs."""
+    for control in answer.find_all(CONTROLS):
+        control.extract()
+    for block in answer.find_all("pre"):
+        code = block.find("code") or block
+        for name in code.get_attribute_list("class"):
+            if name.startswith("language-"):
+                block["data-language"] = name.removeprefix("language-")
+        for line_break in code.find_all("br"):
+            line_break.replace_with("\n")
+        block.string = code.get_text()
+    for link in answer.find_all("a"):
+        if str(link.get("href")).endswith(link.get_text()):
+            link.unwrap()

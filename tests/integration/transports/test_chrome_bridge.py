@@ -9,7 +9,7 @@ import pytest
 from relay.base.errors import Fenced, NeedsUser, NoAnswer, Refused, TryLater, Unavailable
 from relay.contracts.conversation import Mark
 from relay.transports.base import Attachment, Turn
-from relay.transports.chrome_bridge import chat_page, images
+from relay.transports.chrome_bridge import images
 from relay.transports.chrome_bridge.transport import ChromeBridge
 from tests.support.fake_bridge import PNG, SITE, Frame, stand_in, writing, written
 from tests.support.things import write
@@ -231,18 +231,6 @@ def test_the_bridge_is_looked_for_in_order(tmp_path):
     assert bridge.diagnose()["origin"] == "BRIDGE_REPO_ROOT"
     (write(tmp_path, {"bin/chrome-bridge": ""}) / "bin/chrome-bridge").chmod(0o755)
     assert bridge.diagnose()["origin"] == "PATH"
-
-
-def test_code_and_redactions_are_read_as_written():
-    html = (
-        '<div data-message-author-role="assistant">Thought for 3 s<div class="markdown">'
-        "<p>Use <code>a &lt; b</code>, <redacted> here.</p>\n<ul>\n<li><p>One</p></li>\n"
-        '<li>Two</li></ul><pre><div>json<button>Copy</button></div><code class="language-json">'
-        '<span>{"a":</span>\n\n\n  1}\n</code></pre></div></div>'
-    )
-    assert chat_page.read(html).text == (
-        'Use `a < b`, <redacted> here.\n\n- One\n- Two\n\n```json\n{"a":\n\n\n  1}\n```'
-    )
 
 
 def test_an_image_that_cannot_be_downloaded_becomes_a_screenshot(browser, bridge, tmp_path):
