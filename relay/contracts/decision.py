@@ -36,9 +36,11 @@ class Narrowing(Value):
 
 
 class Decision(Value):
-    decision: Action
-    reason: Text
+    """A model writes the fields in this order, so it gives its reasons before it decides."""
+
     rulings: tuple[Ruling, ...] = ()
+    reason: Text
+    decision: Action
     delegated_scope: Narrowing | None = None
     executor: Text | None = None
     required_authorization: Flag | None = None

@@ -45,18 +45,22 @@ class Claimed(Record):
 
     severity: Severity
     claim: Words
+    evidence: Citation
     remediation: Words
     confidence: Annotated[float, Field(ge=0, le=1)]
-    evidence: Citation
 
 
 class Answer(Record):
-    """A review as a model gives it. It has no place for anything that Relay vouches for."""
+    """A review as a model gives it. It has no place for anything that Relay vouches for.
 
-    verdict: Opinion
-    summary: Words
+    The review prompt holds this class's schema, so changing or reordering a field changes the
+    prompt's hash. The model writes in this order: findings first, the verdict last.
+    """
+
     findings: tuple[Claimed, ...]
     open_questions: tuple[str, ...]
+    summary: Words
+    verdict: Opinion
 
 
 class Finding(Claimed):

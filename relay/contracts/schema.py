@@ -1,25 +1,47 @@
-"""Builds JSON Schemas that a provider's strict mode accepts."""
+"""Derives the JSON Schema for a model's answer from the class that parses that answer."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-TEXT = {"type": "string"}
-TEXTS = {"type": "array", "items": TEXT}
+from pydantic import BaseModel
+
+Schema = dict[str, Any]
 
 
-def strict(**properties: Any) -> dict[str, Any]:
-    """Every field is required, and no other is allowed. A model writes them in this order."""
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+def strict_schema(model: type[BaseModel], **choices: Sequence[str]) -> Schema:
+    """A schema that OpenAI's and Anthropic's strict modes both accept, in the order of the fields.
+
+    `choices` limits a top-level string field to those values. Call this where the schema is used,
+    not at import: it builds the class's validator, which would slow the start of every command.
+    """
+    schema = model.model_json_schema()
+    strict = _strict(schema, schema.get("$defs", {}))
+    for name, values in choices.items():
+        field = strict["properties"][name]
+        field.get("anyOf", [field])[0]["enum"] = list(values)
+    return strict
 
 
-def one_of(words: Iterable[str]) -> dict[str, Any]:
-    return {"type": "string", "enum": list(words)}
+def _strict(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """Keep only the shape, with every field required and references inlined.
 
-
-def nullable(schema: dict[str, Any]) -> dict[str, Any]:
-    return {"anyOf": [schema, {"type": "null"}]}
+    Anthropic refuses bounds such as `minimum`, so parsing checks those. Titles and descriptions
+    come from docstrings, which are not written for a model.
+    """
+    match schema:
+        case {"$ref": reference}:
+            return _strict(definitions[reference.removeprefix("#/$defs/")], definitions)
+        case {"anyOf": options}:
+            return {"anyOf": [_strict(option, definitions) for option in options]}
+        case {"type": "object", "properties": fields}:
+            return {
+                "type": "object",
+                "properties": {name: _strict(field, definitions) for name, field in fields.items()},
+                "required": list(fields),
+                "additionalProperties": False,
+            }
+        case {"type": "array", "items": items}:
+            return {"type": "array", "items": _strict(items, definitions)}
+        case {"type": "string" | "integer" | "number" | "boolean" | "null"}:
+            return {key: schema[key] for key in ("type", "enum", "const") if key in schema}
+    raise TypeError(f"Strict mode cannot express {schema}.")

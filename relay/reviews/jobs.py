@@ -96,7 +96,7 @@ def _turn(context: JobContext, talk: Conversation, stored: StoredRun) -> Turn:
         ],
         stopped=context.stopped,
         record=record,
-        schema=prompt.SCHEMA if request.kind == "consult" else None,
+        schema=prompt.review_schema() if request.kind == "consult" else None,
         model=request.model,
         timeout=request.timeout,
         thread=talk.state.thread,

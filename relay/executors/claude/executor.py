@@ -14,7 +14,7 @@ from relay.engine.routing import Offer
 from relay.executors import programs
 from relay.executors.access import Access
 from relay.executors.base import AGENT_CAPABILITIES, Assignment, Exchange, Report, cut_short
-from relay.executors.claim import CLAIM_SCHEMA
+from relay.executors.claim import claim_schema
 from relay.executors.claude.stream import Turn
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.spec import SHELL, SandboxSpec
@@ -66,7 +66,7 @@ class Claude:
         return offer.but(version=version, problem=self.access.problem)
 
     def run(self, assignment: Assignment) -> Report:
-        return self.converse(assignment, CLAIM_SCHEMA).report()
+        return self.converse(assignment, claim_schema()).report()
 
     def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
         gateway, turn = self.access.gateway(assignment), Turn(assignment)

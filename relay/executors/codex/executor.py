@@ -11,7 +11,7 @@ from relay.engine.routing import Offer
 from relay.executors import programs
 from relay.executors.access import Access
 from relay.executors.base import AGENT_CAPABILITIES, Assignment, Exchange, Report, cut_short
-from relay.executors.claim import CLAIM_SCHEMA
+from relay.executors.claim import claim_schema
 from relay.executors.codex import program
 from relay.executors.codex.app_server import AppServer, Exited
 from relay.executors.codex.turn import Turn
@@ -45,7 +45,7 @@ class Codex:
         return offer.but(problem=self.access.problem)
 
     def run(self, assignment: Assignment) -> Report:
-        return self.converse(assignment, CLAIM_SCHEMA).report()
+        return self.converse(assignment, claim_schema()).report()
 
     def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange:
         gateway = self.access.gateway(assignment)

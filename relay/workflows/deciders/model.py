@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from relay.base import documents
 from relay.base.errors import InvalidInput, NoAnswer, TryLater
-from relay.contracts.authorization import Flag
-from relay.contracts.decision import Action, Decision
-from relay.contracts.schema import TEXT, TEXTS, nullable, one_of, strict
+from relay.contracts.decision import Decision
+from relay.contracts.schema import Schema, strict_schema
 from relay.contracts.spec import AGENTS
 from relay.transports.base import TransportClient, Turn
 from relay.workflows.events import DecisionMade
@@ -32,22 +31,14 @@ exactly the capability gap. When that gap is empty there is no agent: answer the
 yourself in `reason`, with COMPLETE."""
 
 
-RULING = strict(criterion={"type": "integer"}, satisfied={"type": "boolean"}, evidence=TEXT)
-NARROWING = strict(objective=TEXT, required_capabilities=TEXTS, allowed_changes=TEXTS)
-SCHEMA = strict(
-    rulings={"type": "array", "items": RULING},
-    reason=TEXT,
-    decision=one_of(Action),
-    delegated_scope=nullable(NARROWING),
-    executor=nullable(one_of(AGENTS)),
-    required_authorization=nullable(one_of(Flag)),
-)
+def decision_schema() -> Schema:
+    return strict_schema(Decision, executor=AGENTS)
 
 
 def ask_api(api_key: str, base_url: str, model: str, packet: str) -> DecisionMade:
     from relay.transports.responses import api as responses_api  # loads `openai`
 
-    answer = responses_api.ask(api_key, base_url, model, INSTRUCTIONS, packet, SCHEMA)
+    answer = responses_api.ask(api_key, base_url, model, INSTRUCTIONS, packet, decision_schema())
     made = DecisionMade(
         decider="openai",
         problem=answer.problem,
@@ -64,7 +55,7 @@ def ask_agent(
 ) -> DecisionMade:
     """The agent gets the packet, no files, and a session that is not kept."""
     prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer. The packet:\n\n{packet}"
-    turn = Turn.alone(prompt, SCHEMA, stopped)
+    turn = Turn.alone(prompt, decision_schema(), stopped)
     agent.version()
     try:
         reply = agent.ask(turn)

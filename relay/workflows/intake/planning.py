@@ -13,7 +13,7 @@ from relay.contracts.authorization import Authorization
 from relay.contracts.config import TypedScope, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.graph import Graph
-from relay.contracts.schema import TEXT, TEXTS, strict
+from relay.contracts.schema import strict_schema
 from relay.contracts.values import Command, NotEmpty, Text, Value, clip
 from relay.store.redaction import Redactor
 from relay.transports import registry
@@ -34,15 +34,6 @@ same lines. `allowed_changes` are globs, as narrow as will do. A folder needs /*
 stands for at least one name: src/**/*.py does not cover src/a.py. `validation` are \
 shell commands, run without a network, that pass only once the step is done. `acceptance_criteria` \
 are only for what no command can check."""
-STEP = strict(
-    id=TEXT,
-    objective=TEXT,
-    depends_on=TEXTS,
-    allowed_changes=TEXTS,
-    validation=TEXTS,
-    acceptance_criteria=TEXTS,
-)
-SCHEMA = strict(steps={"type": "array", "items": STEP})
 
 
 class Step(Value):
@@ -116,17 +107,18 @@ def _question(objective: str, root: Path, settings: Settings) -> str:
 
 
 def _ask(decider: str, model: str | None, question: str, settings: Settings) -> str:
+    schema = strict_schema(Answer)
     if decider != "openai":
         agent = registry.provider(Transport(decider), settings)
         agent.version()
         prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer.\n\n{question}"
-        return agent.ask(Turn.alone(prompt, SCHEMA, model=model)).text
+        return agent.ask(Turn.alone(prompt, schema, model=model)).text
     from relay.transports.responses import api as responses_api  # loads `openai`
 
     if not (key := settings.openai_api_key):
         raise Refused("The `openai` decider needs a key. Set OPENAI_API_KEY.")
     model = model or settings.decision_model or DEFAULT_MODEL
-    answer = responses_api.ask(key, settings.openai_base_url, model, INSTRUCTIONS, question, SCHEMA)
+    answer = responses_api.ask(key, settings.openai_base_url, model, INSTRUCTIONS, question, schema)
     if answer.problem:
         raise NoAnswer(f"There is no plan: {answer.problem}.")
     return answer.text

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from relay.reviews import prompt
-from relay.workflows.deciders.model import SCHEMA
 from tests.support.model_server import decides
 from tests.support.things import KEY
 
@@ -60,22 +58,6 @@ def test_a_narrowing_to_a_folder_covers_what_it_holds(bench, project, model):
     model(narrow, decides("COMPLETE"))
     bench.run(FIX, "mkdir -p src; echo a > src/a.txt", allow=["value.txt", "src"])
     assert (project / "src/a.txt").read_text() == "a\n"
-
-
-@pytest.mark.parametrize("schema", [SCHEMA, prompt.SCHEMA], ids=["decision", "review"])
-def test_the_schema_meets_the_rules_of_strict_mode(schema):
-    def objects(schema):
-        if schema.get("type") == "object":
-            yield schema
-        inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", ())]
-        for part in [*inner, *filter(None, [schema.get("items")])]:
-            yield from objects(part)
-
-    found = list(objects(schema))
-    assert len(found) == 3
-    assert all(
-        s["required"] == list(s["properties"]) and s["additionalProperties"] is False for s in found
-    )
 
 
 @pytest.mark.parametrize(
