@@ -52,7 +52,7 @@ class TryLater(RelayError):
 
 
 class NoAnswer(RelayError):
-    """A provider was asked, and gave no usable answer. `text` is whatever it did say."""
+    """A model was asked, and gave no usable answer. `text` is whatever it did say."""
 
     code = "no_answer"
 

@@ -15,7 +15,9 @@ from relay.base.files import remove
 from relay.base.settings import Settings
 from relay.cli import terminal
 from relay.executors.programs import working_sandbox
+from relay.executors.registry import AGENT_TITLES, BUILT_IN_AGENTS
 from relay.ops.demo import model, story
+from relay.ops.demo.streams import Json
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
 
@@ -26,12 +28,7 @@ KEPT_VARIABLES = ("LANG", "TERM", "TMPDIR", "RELAY_SERVERS", "RELAY_BWRAP_BIN", 
 def demo() -> None:
     """Watch Relay catch a false pass and an invented finding. It costs nothing."""
     settings = Settings.load()
-    programs = {"codex": settings.codex_bin, "claude": settings.claude_bin}
-    agent = next((name for name, program in programs.items() if shutil.which(program)), None)
-    if agent is None:
-        raise Unavailable(
-            "The demo needs Codex or Claude Code on PATH. It needs no login for them."
-        )
+    agent, program_variable, replies = _installed_agent(settings)
     working_sandbox(settings)
     own = Settings.load({"RELAY_HOME": str(settings.home.path / "demo")})
     control.stop(own)
@@ -42,12 +39,12 @@ def demo() -> None:
     )
     with (
         tempfile.TemporaryDirectory(prefix="relay-demo-") as name,
-        model.serving(story.SCRIPT) as url,
+        model.serving(replies) as url,
     ):
         (project := Path(name, "invoice")).mkdir()
         for path, text in story.FILES.items():
             (project / path).write_text(text)
-        variables = _variables(own, url) | {f"RELAY_{agent.upper()}_BIN": programs[agent]}
+        variables = _variables(own, url) | program_variable
 
         def relay(*words: str) -> None:
             terminal.say(f"$ relay {shlex.join(words)}", fg="cyan")
@@ -73,9 +70,17 @@ def demo() -> None:
     terminal.say(f"See it all in the dashboard: {Layout(own.home).dashboard()}")
 
 
+def _installed_agent(settings: Settings) -> tuple[str, dict[str, str], list[Json]]:
+    """The first agent that is installed, the variable that finds it, and its model's replies."""
+    for agent in BUILT_IN_AGENTS:
+        program, reply = agent.program, agent.demo_reply
+        if program and reply and shutil.which(name := program.configured(settings)):
+            return agent.name, {program.variable: name}, list(map(reply, story.SCRIPT))
+    raise Unavailable(f"The demo needs {AGENT_TITLES} on PATH. It needs no login for them.")
+
+
 def _variables(own: Settings, url: str) -> dict[str, str]:
     """Nothing of the user's that could lead to a paid model, or to their own servers."""
-    nowhere = str(own.home.path / "no-login")
     return {
         **{name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ},
         "HOME": str(Path.home()),
@@ -83,8 +88,7 @@ def _variables(own: Settings, url: str) -> dict[str, str]:
         "RELAY_HOME": str(own.home.path),
         "RELAY_DECIDER": "rules",
         "RELAY_WATCH_PORT": "0",
-        "CODEX_HOME": nowhere,
-        "CLAUDE_CONFIG_DIR": nowhere,
+        "RELAY_PREFER_KEYS": "1",  # so no login is read
         "OPENAI_API_KEY": "demo-dummy-key",
         "OPENAI_BASE_URL": f"{url}/v1",
         "ANTHROPIC_API_KEY": "demo-dummy-key",

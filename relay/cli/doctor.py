@@ -8,7 +8,8 @@ import click
 
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
-from relay.executors.codex.executor import Codex
+from relay.executors import codex
+from relay.executors.codex.probe import find_problem
 from relay.ops import doctor as diagnosis
 
 
@@ -27,7 +28,7 @@ def doctor(call: Call) -> None:
     sys.exit(terminal.DONE if ok else terminal.FAILED)
 
 
-@doctor.command()
+@doctor.command("codex")
 @click.option("--live", is_flag=True, help="Also run one small turn, which is billed.")
 @click.option("--cli", metavar="FILE", help="The Codex program.")
 @click.option("--cli-arg", multiple=True, metavar="VALUE", help="Put before its own arguments.")
@@ -35,12 +36,15 @@ def doctor(call: Call) -> None:
     "--timeout", type=click.IntRange(min=1), default=120_000, metavar="MS", help="For --live."
 )
 @with_call
-def codex(call: Call, live: bool, cli: str | None, cli_arg: tuple[str, ...], timeout: int) -> None:
+def doctor_codex(
+    call: Call, live: bool, cli: str | None, cli_arg: tuple[str, ...], timeout: int
+) -> None:
     """Say whether Codex can take work here."""
     settings = call.settings(RELAY_CODEX_BIN=cli)
-    executor = dataclasses.replace(Codex.from_settings(settings), arguments=cli_arg)
-    version = executor.offer().version or None
-    reason = diagnosis.try_codex(executor, settings, timeout / 1000 if live else None)
+    executor = dataclasses.replace(codex.create(settings), arguments=cli_arg)
+    offer = dataclasses.replace(codex.EXECUTOR, create=lambda _: executor).offer(settings)
+    version = offer.version or None
+    reason = offer.problem or find_problem(executor, settings, timeout / 1000 if live else None)
     document = {"ready": reason is None, "version": version, "reason": reason, "live": live}
     call.reply(document, f"Not ready. {reason}" if reason else f"Codex {version} is ready.")
     sys.exit(terminal.FAILED if reason else terminal.DONE)

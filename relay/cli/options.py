@@ -11,9 +11,9 @@ import click
 
 from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
-from relay.contracts.conversation import Transport
 from relay.contracts.spec import Options
-from relay.workflows.intake.reading import EXECUTOR_NAMES
+from relay.executors.registry import EXECUTORS
+from relay.transports.registry import TRANSPORTS
 
 AMOUNT = click.IntRange(min=1)
 
@@ -33,13 +33,18 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         help="Turn an authorization flag on.",
     )
     @click.option("--needs", multiple=True, metavar="CAPABILITY", help="What the runner must have.")
-    @click.option("--executor", type=click.Choice(EXECUTOR_NAMES), help="Who does the work.")
+    @click.option(
+        "--executor",
+        callback=_installed_executor,
+        metavar="NAME",
+        help="Who does the work: codex, claude, command, or a plugin.",
+    )
     @click.option("--command", metavar="CMD", help="Do the work with this command.")
     @click.option("--model", help="The agent's model.")
     @click.option("--review", is_flag=True, help="Have another model review the verified change.")
     @click.option(
         "--reviewer",
-        type=click.Choice([t.value for t in Transport if t is not Transport.ORACLE_BROWSER]),
+        type=click.Choice([t.name.value for t in TRANSPORTS.values() if not t.opens_window]),
         metavar="TRANSPORT",
         help="Review with this transport.",
     )
@@ -74,6 +79,11 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(options=options, **arguments)
 
     return wrapper
+
+
+def _installed_executor(context: click.Context, option: click.Parameter, name: str | None) -> Any:
+    """A `click.Choice` whose choices, which include plugins, are listed only when it is used."""
+    return None if name is None else click.Choice(list(EXECUTORS)).convert(name, option, context)
 
 
 def task_argument(words: Sequence[str]) -> Path | str:

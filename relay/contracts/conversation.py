@@ -68,7 +68,7 @@ class Manifest(Record):
 
 
 class Thread(Value):
-    """All that a provider needs to continue a conversation."""
+    """All that a transport needs to continue a conversation."""
 
     id: str | None = None
     tab_id: int | None = None

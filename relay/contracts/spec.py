@@ -16,13 +16,22 @@ from relay.contracts.task import Task
 from relay.contracts.values import Command, Text, Value
 
 Delivery = Literal["apply", "patch", "branch"]
-AGENTS = ("codex", "claude")
 ANY_AGENT = "agent"
+COMMAND = "command"
 GRAPH = "graph"
 """The executor of an attempt that runs a graph's nodes."""
 DEFAULT_ATTEMPTS = 3
 DEFAULT_DECISIONS = 8
 DEFAULT_REVIEWS = 3
+
+
+def is_agent(executor: str) -> bool:
+    return executor not in (COMMAND, GRAPH)
+
+
+def is_agent_decider(decider: str) -> bool:
+    """Whether the decider is an agent program, which is asked through the transport of its name."""
+    return decider not in ("rules", "openai")
 
 
 class Options(Table):
@@ -144,6 +153,8 @@ class WorkflowSpec(Policy):
     executor: str
     agents: tuple[str, ...] = ()
     """Those that a RETRY may switch to. Empty when a person named the executor or its model."""
+    known_agents: tuple[str, ...] = ("codex", "claude")
+    """Those that a person's `retry with NAME` may name. Older specs lack it, and had these two."""
     command: str | None = None
     model: str | None = None
     sandbox: bool = True

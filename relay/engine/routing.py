@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.spec import ANY_AGENT
+from relay.contracts.spec import ANY_AGENT, COMMAND
 from relay.contracts.values import Value
 
 CONTROL = "control"
 RUNNER = "runner"
 SANDBOX = "sandbox"
-COMMAND = "command"
 NO_RUNNER = "No runner is up. Start one with `relay up` or `relay runner start`."
 
 

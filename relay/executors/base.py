@@ -1,30 +1,23 @@
-"""The protocol that every executor follows, and that the conformance suite holds them to."""
+"""The protocol that every executor follows: it is given an `Assignment`, and returns a `Report`."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ValidationError
 
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Failure
-from relay.engine.routing import Offer
 from relay.sandbox.process import Stalled, TimedOut, Watchdog
 from relay.sandbox.spec import Sandbox, SandboxSpec
 
-LOCAL_CAPABILITIES = (
-    *("local.shell", "local.test", "local.build", f"platform.{sys.platform}", "cancel"),
-    *("network", "credentials", "git.commit", "git.push"),
-)
-AGENT_CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
-TEXT = 8 * limits.KIB
+MAX_TEXT = 8 * limits.KIB
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """A session as the agent program keeps it."""
+    """The agent program's own session file, from which a later attempt resumes."""
 
     session_id: str
     data: bytes
@@ -32,35 +25,42 @@ class Transcript:
 
 @dataclass(frozen=True)
 class Assignment:
+    """The work to do, where to do it, and the callbacks through which to report on it."""
+
     prompt: str
     sandbox: Sandbox
     sandbox_spec: SandboxSpec
     watchdog: Watchdog
+    """Pass it to `Process.chunks`, which then raises on a timeout, a stall or a cancellation."""
     progress: Callable[[str, str], None]
-    """Takes a kind and a text."""
+    """Adds a line to the timeline. The kind is message, command, edit, output or warning."""
     on_tokens: Callable[[int], None]
+    """Charges model tokens to the workflow's budget."""
     tokens_left: float = float("inf")
     command: str | None = None
     model: str | None = None
     resume: Transcript | None = None
     read_only: bool = False
     permit: Callable[[Operation], bool | Permission] = lambda operation: False
-    """Allows or declines. A Permission is for a person to give, and ends the turn."""
-    salvage: Callable[[Transcript | None], None] = lambda transcript: None
-    """Takes the session before the executor raises for a fault of the model's server."""
+    """Whether the agent may do this. A Permission means a person must say: end the turn with it."""
+    save_session: Callable[[Transcript | None], None] = lambda transcript: None
+    """Call before raising for a fault of the model's server, so that the retry can resume."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """How an attempt ended. The work itself is the files that it left in the copy."""
+
     ending: Claim | Failure | Permission
+    """What the agent says of its work, why it said nothing, or what a person must first allow."""
     transcript: Transcript | None = None
     model: str | None = None
     warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Exchange:
-    """One turn of an agent program. It ends with the agent's last message, or without one."""
+class TurnResult:
+    """How one turn of an agent program ended. A string `ending` is the agent's last message."""
 
     ending: str | Failure | Permission
     transcript: Transcript | None
@@ -71,35 +71,37 @@ class Exchange:
     """Set when every command that the agent ran failed on its own sandbox."""
 
     def report(self) -> Report:
-        ending = _claim(self.ending) if isinstance(self.ending, str) else self.ending
+        ending = _parse_claim(self.ending) if isinstance(self.ending, str) else self.ending
         return Report(ending, self.transcript, self.model, self.warnings)
 
 
-class Agent(Protocol):
-    def offer(self) -> Offer: ...
-
-    def converse(self, assignment: Assignment, schema: dict[str, Any] | None) -> Exchange: ...
-
-
 class Executor(Protocol):
-    def offer(self) -> Offer:
-        """What it can do on this machine, or why it can do nothing."""
+    def version(self) -> str:
+        """The program's version. Raises Unavailable, with the fix, if it cannot run here."""
 
     def run(self, assignment: Assignment) -> Report:
         """Do the work, and leave nothing running.
 
-        What is the environment's fault raises Unavailable or TryLater, and spends no attempt.
+        For a fault of the environment, raise Unavailable or TryLater: neither uses up an attempt.
         """
 
 
-def cut_short(error: Stalled | TimedOut) -> Failure:
+@runtime_checkable
+class Agent(Executor, Protocol):
+    """An executor that can also answer questions, as a reviewer or a decider."""
+
+    def run_turn(self, assignment: Assignment, schema: dict[str, Any] | None) -> TurnResult:
+        """Send the prompt and wait for the last message, which follows `schema` if there is one."""
+
+
+def timeout_failure(error: Stalled | TimedOut) -> Failure:
     cause = Cause.STALLED if isinstance(error, Stalled) else Cause.TIMED_OUT
     return Failure(cause=cause, message=str(error))
 
 
-def _claim(answer: str) -> Claim | Failure:
+def _parse_claim(answer: str) -> Claim | Failure:
     try:
         return Claim.model_validate_json(answer.encode(errors="replace"))
     except ValidationError:
         message = f"The last message is no {{status, summary, blockers}}: {answer}"
-        return Failure(cause=Cause.NO_RESULT, message=message[:TEXT])
+        return Failure(cause=Cause.NO_RESULT, message=message[:MAX_TEXT])

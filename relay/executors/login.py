@@ -1,4 +1,4 @@
-"""A subscription login as the gateway's credential. The user's own file is its only copy."""
+"""A subscription login as the gateway's credential. Relay keeps no copy of the user's file."""
 
 import os
 import subprocess
@@ -10,25 +10,33 @@ from urllib.parse import urlsplit
 
 from relay.base.errors import TryLater, Unavailable
 from relay.base.files import locked
-from relay.executors.login_files import FORMATS, Format, Tokens, read
-from relay.gateway.model_api import Proof
+from relay.executors.login_files import LoginFormat, Tokens, read
+from relay.gateway.model_api import AuthHeaders
 
 # The programs refresh five minutes ahead. Being later lets one that is running go first.
 SECONDS_AHEAD = 60
 
 
 @dataclass(frozen=True)
+class LongLivedToken:
+    """A login that is given in an environment variable, and is never refreshed."""
+
+    value: str = field(repr=False)
+    variable: str
+    command: str
+    """The command that makes a new one."""
+
+
+@dataclass(frozen=True)
 class Login:
-    agent: str
+    """Reads the login's file for each call, and refreshes it there when it is about to expire."""
+
+    form: LoginFormat
     folder: Path
     origin: str | None = None
-    """A server that stands in for the vendor's."""
-    token: str | None = field(default=None, repr=False)
-    """A long-lived token, which takes the place of the file."""
-
-    @property
-    def form(self) -> Format:
-        return FORMATS[self.agent]
+    """Replaces the scheme and host of the vendor's URLs."""
+    token: LongLivedToken | None = None
+    """Used in place of the file."""
 
     @property
     def file(self) -> Path:
@@ -40,21 +48,23 @@ class Login:
 
     def tokens(self) -> Tokens | None:
         if self.token:
-            return Tokens(self.token)
+            return Tokens(self.token.value)
         found = read(self.form, self.file)
         return found[1] if found else None
 
-    def proof(self, refused: Proof | None = None) -> Proof:
+    def auth_headers(self, refused: AuthHeaders | None = None) -> AuthHeaders:
         tokens = self._saved()
         expiring = tokens.expires_at and tokens.expires_at < time.time() + SECONDS_AHEAD
         if tokens.refresh and (expiring or (refused and refused.secret == tokens.access)):
-            self._replace(tokens)
+            self._refresh_once(tokens)
             tokens = self._saved()
-        return Proof(tokens.access, {**tokens.headers, "authorization": f"Bearer {tokens.access}"})
+        return AuthHeaders(
+            tokens.access, {**tokens.headers, "authorization": f"Bearer {tokens.access}"}
+        )
 
-    def refusal(self, status: int) -> str:
+    def rejection_message(self, status: int) -> str:
         fix = (
-            "Run `claude setup-token`, and set CLAUDE_CODE_OAUTH_TOKEN to the new token."
+            f"Run `{self.token.command}`, and set {self.token.variable} to the new token."
             if self.token
             else f"Run `{self.form.sign_in}` on this machine."
         )
@@ -68,17 +78,19 @@ class Login:
         program, sign_in = self.form.program, self.form.sign_in
         raise Unavailable(f"{program} has been signed out. Run `{sign_in}` on this machine.")
 
-    def _replace(self, stale: Tokens) -> None:
+    def _refresh_once(self, stale: Tokens) -> None:
+        """Refresh, unless another of Relay's processes has while this one waited for the lock."""
         try:
             with locked(self.file.resolve().with_name(".relay-refresh.lock")) as lock:
                 if self._saved().access == stale.access:
-                    self._refresh(stale, lock)
+                    self._run_refresh(stale, lock)
         except OSError as error:
             raise self._unwritable(error.strerror) from None
 
-    def _refresh(self, stale: Tokens, lock: int) -> None:
-        """The child shares the lock, and so keeps it if this process dies."""
-        arguments = (self.agent, self.file, self._at_origin(self.form.refresh_url))
+    def _run_refresh(self, stale: Tokens, lock: int) -> None:
+        """The child inherits the lock, so it stays held if this process dies."""
+        format_class = f"{type(self.form).__module__}:{type(self.form).__qualname__}"
+        arguments = (format_class, self.file, self._at_origin(self.form.refresh_url))
         done = subprocess.run(
             [sys.executable, "-P", "-m", "relay.executors.login_refresh", *arguments],
             input=stale.access.encode(),

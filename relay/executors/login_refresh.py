@@ -1,10 +1,11 @@
-"""Spends a refresh token and saves its successor.
+"""Exchanges a login's single-use refresh token for new tokens, and saves them.
 
-It runs as a process of its own, so that a runner which dies in between signs nobody out.
+It is a process of its own: if a runner died between the two steps, the user would be signed out.
 """
 
 import json
 import os
+import pkgutil
 import signal
 import sys
 import time
@@ -15,12 +16,12 @@ import httpx2
 
 from relay.base.errors import TryLater, Unavailable
 from relay.base.files import write_atomically
-from relay.executors.login_files import FORMATS, Document, Format, read
+from relay.executors.login_files import Document, LoginFormat, read
 
-SECONDS_FOR_A_RIVAL = 2
+CONCURRENT_REFRESH_SECONDS = 2
 
 
-def refresh(form: Format, file: Path, url: str, stale: str) -> None:
+def refresh(form: LoginFormat, file: Path, url: str, stale: str) -> None:
     """Replace the access token `stale`, unless someone else has."""
     with form.refreshing(file.parent):
         with form.writing(file.parent):
@@ -28,10 +29,10 @@ def refresh(form: Format, file: Path, url: str, stale: str) -> None:
             if found is None or found[1].access != stale:
                 return
             document, tokens = found
-            _save(file, document)  # fail now, while the token is unspent, if it cannot be saved
+            _save(file, document)  # if saving fails, let it fail before the token is used up
         grant = {"grant_type": "refresh_token", "refresh_token": tokens.refresh}
         try:
-            answer = _ask(form, url, form.refresh_request(document) | grant)
+            answer = _request_tokens(form, url, form.refresh_request(document) | grant)
         except Unavailable:
             if _is_replaced_soon(form, file, stale):
                 return
@@ -43,25 +44,25 @@ def refresh(form: Format, file: Path, url: str, stale: str) -> None:
                 _save(file, found[0])
 
 
-def _ask(form: Format, url: str, request: Document) -> Document:
-    trouble = f"The {form.program} login could not be refreshed"
+def _request_tokens(form: LoginFormat, url: str, request: Document) -> Document:
+    failed = f"The {form.program} login could not be refreshed"
     try:
         response = httpx2.post(url, json=request, timeout=httpx2.Timeout(60, connect=10))
     except httpx2.HTTPError as error:
-        raise TryLater(f"{trouble}: {url} is out of reach ({error}).") from None
+        raise TryLater(f"{failed}: {url} is out of reach ({error}).") from None
     status = response.status_code
     if response.is_client_error and status not in (408, 429):
-        raise Unavailable(f"{trouble} ({status}). Run `{form.sign_in}` on this machine.")
+        raise Unavailable(f"{failed} ({status}). Run `{form.sign_in}` on this machine.")
     with suppress(ValueError):
         match response.json():
             case {"access_token": str(token)} as answer if token and response.is_success:
                 return dict(answer)
-    raise TryLater(f"{trouble}: {url} answered {status}, with no token.")
+    raise TryLater(f"{failed}: {url} answered {status}, with no token.")
 
 
-def _is_replaced_soon(form: Format, file: Path, stale: str) -> bool:
-    """The user's own agent may have spent the token a moment ago, and be about to save."""
-    deadline = time.monotonic() + SECONDS_FOR_A_RIVAL
+def _is_replaced_soon(form: LoginFormat, file: Path, stale: str) -> bool:
+    """The user's own agent may have just used the token, and be about to save the new one."""
+    deadline = time.monotonic() + CONCURRENT_REFRESH_SECONDS
     while time.monotonic() < deadline:
         if (found := read(form, file)) and found[1].access != stale:
             return True
@@ -76,9 +77,9 @@ def _save(file: Path, document: Document) -> None:
 def main() -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    agent, file, url = sys.argv[1:]
+    format_class, file, url = sys.argv[1:]
     try:
-        refresh(FORMATS[agent], Path(file), url, sys.stdin.read())
+        refresh(pkgutil.resolve_name(format_class)(), Path(file), url, sys.stdin.read())
     except (TryLater, Unavailable) as error:
         sys.stdout.write(str(error))
         return os.EX_TEMPFAIL if error.retryable else os.EX_UNAVAILABLE

@@ -1,44 +1,76 @@
-"""What agent programs have in common: a version, a sandbox, and a file for each session."""
+"""Helpers for executors that run an outside program."""
 
 import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
-from relay.executors.base import Transcript
-from relay.executors.codex.program import bundled_bubblewrap
+from relay.contracts.result import Claim, Verdict
+from relay.executors.base import MAX_TEXT, Assignment, Report, Transcript, timeout_failure
+from relay.executors.registry import BUILT_IN
 from relay.sandbox import bubblewrap, toolchains
-from relay.sandbox.spec import Sandbox
+from relay.sandbox.process import LineSplitter, Output, Stalled, TimedOut
+from relay.sandbox.spec import Sandbox, SandboxSpec
 
 SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
-# A success is remembered, so that a passing fault cannot send a command out of the sandbox.
+# A success is remembered, so that a brief fault cannot make a command run unsandboxed.
 _find_bubblewrap = cache(bubblewrap.find)
 
 
 def working_sandbox(settings: Settings) -> Sandbox:
-    return _find_bubblewrap(settings.bwrap_bin, bundled_bubblewrap(settings.codex_bin))
+    """Bubblewrap, the machine's own or one that came with an agent. Raises Unavailable."""
+    bundled = (e.bundled_bubblewrap(settings) for e in BUILT_IN if e.bundled_bubblewrap)
+    return _find_bubblewrap(settings.bwrap_bin, next(filter(None, bundled), None))
 
 
 def version(argv: tuple[str, ...], fix: str) -> str:
+    """What `argv --version` prints, cached until the program changes. `fix` ends the error."""
     try:
         return _version(argv, os.stat(argv[0]).st_mtime_ns)
     except (OSError, subprocess.SubprocessError) as error:
         raise Unavailable(f"{argv[0]} does not run ({error}). {fix}") from None
 
 
-def readable_for(argv: Sequence[str], home: Path) -> list[Path]:
+def with_program(sandbox_spec: SandboxSpec, argv: Sequence[str]) -> SandboxSpec:
+    """Make the files that `argv` names, and the installations they belong to, readable inside."""
     files = [path for path in map(Path, argv) if path.is_absolute() and path.is_file()]
-    return [*files, *toolchains.readable_for([], files, home)]
+    installations = toolchains.readable_for([], files, sandbox_spec.user_home)
+    return replace(sandbox_spec, readable=[*sandbox_spec.readable, *files, *installations])
 
 
-def collect(state: Path, pattern: str, session_id: str) -> Transcript | None:
-    """The agent could write this folder, so only a plain file that lies inside it will do."""
+def run_to_exit(
+    assignment: Assignment, argv: Sequence[str], sandbox_spec: SandboxSpec | None = None
+) -> Report:
+    """Run a program with the prompt on stdin, and show its output. Exit code 0 claims a pass."""
+    output, splitter, shown = Output(MAX_TEXT), LineSplitter(MAX_TEXT), 0
+    sandbox_spec = sandbox_spec or assignment.sandbox_spec
+    try:
+        with assignment.sandbox.start(sandbox_spec, argv, merge_stderr=True) as process:
+            process.send(assignment.prompt.encode(), last=True)
+            for chunk in process.chunks(assignment.watchdog):
+                output.add(chunk)
+                for line in splitter.feed(chunk) if shown <= limits.TRACE_EVENT_COUNT else ():
+                    assignment.progress("output", line.decode(errors="replace"))
+                    shown += 1
+    except (Stalled, TimedOut) as error:
+        return Report(timeout_failure(error))
+    for line in splitter.lines(iter(())):
+        assignment.progress("output", line.decode(errors="replace"))
+    if process.exit_code == 0:
+        return Report(Claim(status=Verdict.PASS, summary="The command exited with 0."))
+    summary = f"The command exited with {process.exit_code}.\n{output.text()}".strip()
+    return Report(Claim(status=Verdict.FAIL, summary=summary))
+
+
+def read_transcript(state: Path, pattern: str, session_id: str) -> Transcript | None:
+    """Read a session's file. The agent can write to `state`, so links out of it are ignored."""
     for file in state.glob(pattern.format(session_id)):
         inside = Path(os.path.realpath(file)).is_relative_to(state.resolve())
         if inside and file.is_file() and file.stat().st_size <= limits.SESSION:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-BYTES_A_TOKEN = 4
+BYTES_PER_TOKEN = 4
 HOSTED_TOOLS = ("web_", "mcp", "code_", "file_search", "computer", "image_generation", "shell")
 
 
@@ -21,11 +21,25 @@ class Usage:
 
 @dataclass(frozen=True)
 class Api:
+    """A vendor's model API. Several agents may speak the same one."""
+
+    vendor: str
+    """The prefix of its settings, as in `openai_api_key`."""
+    default_url: str
     model_calls: tuple[str, ...]
+    """The only paths that the gateway forwards."""
     key_header: str
     key_format: str
     usage_in: Callable[[Any], Usage]
     """Reads one event of a stream, or one whole response."""
+
+    @property
+    def key_variable(self) -> str:
+        return f"{self.vendor.upper()}_API_KEY"
+
+    @property
+    def url_variable(self) -> str:
+        return f"{self.vendor.upper()}_BASE_URL"
 
 
 def _openai_usage(event: Any) -> Usage:
@@ -40,12 +54,26 @@ def _anthropic_usage(event: Any) -> Usage:
     return Usage(read, int(usage["output_tokens"]), final=event["type"] != "message_start")
 
 
-OPENAI = Api(("/responses", "/responses/compact"), "authorization", "Bearer {}", _openai_usage)
-ANTHROPIC = Api(("/v1/messages", "/v1/messages/count_tokens"), "x-api-key", "{}", _anthropic_usage)
+OPENAI = Api(
+    vendor="openai",
+    default_url="https://api.openai.com/v1",
+    model_calls=("/responses", "/responses/compact"),
+    key_header="authorization",
+    key_format="Bearer {}",
+    usage_in=_openai_usage,
+)
+ANTHROPIC = Api(
+    vendor="anthropic",
+    default_url="https://api.anthropic.com",
+    model_calls=("/v1/messages", "/v1/messages/count_tokens"),
+    key_header="x-api-key",
+    key_format="{}",
+    usage_in=_anthropic_usage,
+)
 
 
-def is_plain_call(body: bytes) -> bool:
-    """False if the provider would reach the network for the agent, or work on uncounted."""
+def is_allowed_request(body: bytes) -> bool:
+    """False for hosted tools, URLs and background work, which escape the sandbox or the budget."""
 
     def inspected(part: dict[str, Any]) -> dict[str, Any]:
         match part:
@@ -67,33 +95,33 @@ def is_plain_call(body: bytes) -> bool:
 
 
 @dataclass(frozen=True)
-class Proof:
-    """The headers that get a call accepted, and the secret in them."""
+class AuthHeaders:
+    """The headers that authenticate a call, and the secret in them."""
 
     secret: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
 
 
 class Credential(Protocol):
-    def proof(self, refused: Proof | None = None) -> Proof:
-        """One for the next call; if possible, another than the one that was `refused`."""
+    def auth_headers(self, refused: AuthHeaders | None = None) -> AuthHeaders:
+        """Headers for the next call. If the server `refused` the last ones, try to renew them."""
 
-    def refusal(self, status: int) -> str:
-        """What to tell the user when the server will not have it."""
+    def rejection_message(self, status: int) -> str:
+        """What to tell the user when the server rejects this credential."""
 
 
 @dataclass
 class Meter:
-    """Counts one call. Reports of usage are cumulative, so only their growth is new."""
+    """Counts one call's tokens. The server reports running totals, so only their growth is new."""
 
     api: Api
     request_bytes: int
     usage: Usage = Usage(0, 0, final=False)
     streamed_bytes: int = 0
     error: Any = None
-    """What the server said, if it gave up in the middle of a stream."""
+    """The server's error, if one came in the middle of a stream."""
 
-    def take(self, line: bytes) -> int:
+    def count(self, line: bytes) -> int:
         """The tokens that a line of a stream, or a whole response, adds."""
         before = self.usage
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -106,11 +134,11 @@ class Meter:
         return self.usage.read + self.usage.written - before.read - before.written
 
     def unreported(self) -> int:
-        """An estimate for a stream that ended before its last report, which is paid for too."""
+        """An estimate of the tokens of a stream that broke off, since those are billed too."""
         if self.usage.final or (self.error and not self.streamed_bytes):
             return 0
-        read = 0 if self.usage.read else self.request_bytes // BYTES_A_TOKEN
-        return read + max(0, self.streamed_bytes // BYTES_A_TOKEN - self.usage.written)
+        read = 0 if self.usage.read else self.request_bytes // BYTES_PER_TOKEN
+        return read + max(0, self.streamed_bytes // BYTES_PER_TOKEN - self.usage.written)
 
     def _observe(self, event: Any) -> None:
         match event:

@@ -17,16 +17,15 @@ import httpx2
 
 from relay.base import limits
 from relay.base.errors import TryLater, Unavailable
-from relay.gateway.model_api import ANTHROPIC, OPENAI, Api, Credential, Meter, Proof, is_plain_call
-from relay.gateway.refusals import NOT_PAID_FOR, Refusal
+from relay.gateway.api_errors import BILLING_ERRORS, ApiError
+from relay.gateway.model_api import Api, AuthHeaders, Credential, Meter, is_allowed_request
 from relay.sandbox import forwarding
 from relay.sandbox.process import LineSplitter
 
-__all__ = ["ANTHROPIC", "OPENAI", "Gateway"]
-
 BUDGET_SPENT = "The workflow's token budget is spent."
-LONGEST_WAIT_IN_A_SLOT = 10
-NOT_PASSED = {
+MAX_AGENT_WAIT = 10
+"""Seconds. For a longer wait the job is put off, which frees the runner's slot."""
+DROPPED_HEADERS = {
     *("authorization", "x-api-key", "chatgpt-account-id", "cookie", "set-cookie"),
     *("host", "connection", "keep-alive", "transfer-encoding", "upgrade"),
     *("content-length", "content-encoding", "accept-encoding"),
@@ -50,8 +49,8 @@ class Gateway:
     on_tokens: Callable[[int], None]
     on_activity: Callable[[], None]
     token: str = field(default_factory=lambda: secrets.token_hex(16))
-    """What the agent shows in place of the credential. It is worth nothing after the attempt."""
-    fault: Refusal | TryLater | Unavailable | None = None
+    """What the agent sends in place of the credential. It is valid only for this gateway."""
+    fault: ApiError | TryLater | Unavailable | None = None
     """Why the last call failed, if it did."""
     _meters: dict[int, Meter] = field(default_factory=dict, repr=False)
     _counting: threading.RLock = field(default_factory=threading.RLock, repr=False)
@@ -68,40 +67,40 @@ class Gateway:
         finally:
             with self._counting:
                 for meter in list(self._meters.values()):
-                    self._settle(meter)
+                    self._finish_metering(meter)
 
-    def blame_provider(self, message: str) -> None:
-        """After a failed turn, raise if the fault was not the agent's."""
+    def raise_if_server_failed(self, message: str) -> None:
+        """After a failed turn, raise Unavailable or TryLater if the model's server caused it."""
         match self.fault:
             case TryLater() | Unavailable() as error:
                 raise error
-            case Refusal(status=401 | 403 as status):
-                raise Unavailable(self.credential.refusal(status))
-            case Refusal(code=code) if code in NOT_PAID_FOR:
+            case ApiError(status=401 | 403 as status):
+                raise Unavailable(self.credential.rejection_message(status))
+            case ApiError(code=code) if code in BILLING_ERRORS:
                 raise Unavailable(f"The model's server says {code}. Check your plan and billing.")
-            case Refusal(status=status, seconds=seconds) if status == 429 or status >= 500:
+            case ApiError(status=status, seconds=seconds) if status == 429 or status >= 500:
                 raise TryLater(f"The model's server answered {status}: {message}", seconds)
 
     @contextmanager
     def metering(self, request_bytes: int) -> Iterator[Callable[[bytes], None]]:
-        """Yield what takes the lines of one answer."""
+        """Yield a function that counts the tokens in each line of one response."""
         meter = Meter(self.api, request_bytes)
 
-        def take(line: bytes) -> None:
+        def count(line: bytes) -> None:
             with self._counting:
                 if id(meter) in self._meters:
-                    self._spend(meter.take(line))
+                    self._spend(meter.count(line))
             if meter.error:
-                self.fault = Refusal.of_event(meter.error)
+                self.fault = ApiError.of_event(meter.error)
 
         with self._counting:
             self._meters[id(meter)] = meter
         try:
-            yield take
+            yield count
         finally:
-            self._settle(meter)
+            self._finish_metering(meter)
 
-    def _settle(self, meter: Meter) -> None:
+    def _finish_metering(self, meter: Meter) -> None:
         with self._counting:
             if self._meters.pop(id(meter), None):
                 self._spend(meter.unreported())
@@ -113,8 +112,10 @@ class Gateway:
 
 
 class _Call(BaseHTTPRequestHandler):
+    """Checks and forwards one request from the sandbox."""
+
     def __init__(self, connection: socket.socket, gateway: Gateway, client: httpx2.Client) -> None:
-        self.gateway, self.client, self.answering = gateway, client, False
+        self.gateway, self.client, self.headers_sent = gateway, client, False
         super().__init__(connection, ("sandbox", 0), None)  # type: ignore[arg-type]
 
     def do_POST(self) -> None:
@@ -127,79 +128,79 @@ class _Call(BaseHTTPRequestHandler):
             return self._refuse(413, f"A request may hold {limits.spell(limits.MODEL_REQUEST)}.")
         body = self.rfile.read(int(length))
         is_model_call = self.path.partition("?")[0] in gateway.api.model_calls
-        if not is_model_call or not is_plain_call(body):
+        if not is_model_call or not is_allowed_request(body):
             return self._refuse(400, "Relay's gateway passes only model calls.")
         if gateway.tokens_left <= 0:
             return self._refuse(400, BUDGET_SPENT)
-        if isinstance(gateway.fault, Exception):  # a failed refresh is not for the agent to repeat
+        if isinstance(gateway.fault, Exception):  # the agent's retries must not repeat a refresh
             return self._refuse(400, str(gateway.fault))
         try:
-            return self._pass(body)
+            return self._forward(body)
         except httpx2.HTTPError as error:
-            gateway.fault = Refusal(502)
+            gateway.fault = ApiError(502)
             return self._refuse(502, f"The model's server is out of reach: {error}")
         except (TryLater, Unavailable) as error:
             gateway.fault = error
             return self._refuse(400, str(error))
 
-    def _pass(self, body: bytes) -> None:
+    def _forward(self, body: bytes) -> None:
         gateway, credential = self.gateway, self.gateway.credential
-        proof = credential.proof()
-        response = self._send(body, proof)
+        auth = credential.auth_headers()
+        response = self._send(body, auth)
         if response.status_code == 401:
             response.read()
             # A server that refuses fresh tokens too must not cost a refresh for each retry.
-            again = gateway.fault == Refusal(401)
-            if not again and (renewed := credential.proof(refused=proof)) != proof:
-                proof, response = renewed, self._send(body, renewed)
+            again = gateway.fault == ApiError(401)
+            if not again and (renewed := credential.auth_headers(refused=auth)) != auth:
+                auth, response = renewed, self._send(body, renewed)
         with closing(response):
             if response.is_success:
                 gateway.fault = None
-                self._pass_answer(response, len(body))
+                self._forward_response(response, len(body))
             else:
-                self._pass_refusal(response, proof)
+                self._forward_error(response, auth)
 
-    def _send(self, body: bytes, proof: Proof) -> httpx2.Response:
+    def _send(self, body: bytes, auth: AuthHeaders) -> httpx2.Response:
         url = self.gateway.base_url.rstrip("/") + self.path
-        own = {k: v for k, v in self.headers.items() if k.lower() not in NOT_PASSED}
+        own = {k: v for k, v in self.headers.items() if k.lower() not in DROPPED_HEADERS}
         request = self.client.build_request("POST", url, headers=own, content=body)
-        request.headers.update(proof.headers)
+        request.headers.update(auth.headers)
         return self.client.send(request, stream=True)
 
-    def _pass_answer(self, response: httpx2.Response, request_bytes: int) -> None:
+    def _forward_response(self, response: httpx2.Response, request_bytes: int) -> None:
         # ChatGPT's server streams with no content type at all.
         if "event-stream" not in response.headers.get("content-type", "event-stream"):
-            with self.gateway.metering(0) as take:
-                take(response.read())
-            self._begin(response)
+            with self.gateway.metering(0) as count:
+                count(response.read())
+            self._send_headers(response)
             self.wfile.write(response.content)
             return
-        with self.gateway.metering(request_bytes) as take:
-            self._begin(response)
+        with self.gateway.metering(request_bytes) as count:
+            self._send_headers(response)
             for line in LineSplitter(limits.MODEL_REQUEST).lines(response.iter_bytes()):
                 self.gateway.on_activity()
-                take(line)
+                count(line)
                 self.wfile.write(line + b"\n")
 
-    def _pass_refusal(self, response: httpx2.Response, proof: Proof) -> None:
+    def _forward_error(self, response: httpx2.Response, auth: AuthHeaders) -> None:
         status, said = response.status_code, response.read()
-        refusal = Refusal.of_response(status, response.headers, said)
-        self.gateway.fault = Refusal(401) if status == 401 else refusal
-        if (refusal.seconds or 0) > LONGEST_WAIT_IN_A_SLOT:  # Relay waits, and frees the slot
+        error = ApiError.of_response(status, response.headers, said)
+        self.gateway.fault = ApiError(401) if status == 401 else error
+        if (error.seconds or 0) > MAX_AGENT_WAIT:
             response.headers.pop("retry-after", None)
-        self._begin(response)
-        self.wfile.write(said.replace(proof.secret.encode(), b"[key]"))  # it may be quoted
+        self._send_headers(response)
+        self.wfile.write(said.replace(auth.secret.encode(), b"[key]"))  # errors may quote it
 
-    def _begin(self, response: httpx2.Response) -> None:
-        self.answering = True
+    def _send_headers(self, response: httpx2.Response) -> None:
+        self.headers_sent = True
         self.send_response_only(response.status_code)
         for name, value in response.headers.items():
-            if name not in NOT_PASSED:
+            if name not in DROPPED_HEADERS:
                 self.send_header(name, value)
         self.end_headers()
 
     def _refuse(self, status: int, message: str) -> None:
-        if self.answering:
+        if self.headers_sent:
             return
         self.send_response_only(status)
         self.send_header("content-type", "application/json")
@@ -207,4 +208,4 @@ class _Call(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"error": {"message": message}}).encode())
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The agent chooses what these would say."""
+        """Log nothing: the agent controls the text of a request."""

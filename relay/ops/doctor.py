@@ -1,7 +1,5 @@
 """Checks what Relay needs on a machine, without starting the stack."""
 
-import os
-import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,27 +12,19 @@ from relay.base.errors import RelayError, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.conversation import Transport
-from relay.contracts.result import Failure
-from relay.contracts.spec import AGENTS
+from relay.contracts.spec import is_agent, is_agent_decider
 from relay.engine import leases, runners
-from relay.executors.base import Assignment
-from relay.executors.codex.executor import Codex
-from relay.executors.codex.turn import OWN_SANDBOX_BROKEN
+from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
-from relay.gateway.server import BUDGET_SPENT
+from relay.executors.registry import EXECUTORS
 from relay.ops.stack import servers
 from relay.ops.stack.layout import Layout
-from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import SandboxSpec
 from relay.store.database import Database
 from relay.store.redaction import Redactor
 from relay.transports import registry
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import submission
 from relay.workspace.git import repository
-
-OPTIONAL_TRANSPORTS = (Transport.CLAUDE, Transport.CHROME_BRIDGE, Transport.ORACLE_API)
-LIVE_PROMPT = 'Run nothing. Answer {"status": "PASS", "summary": "ready", "blockers": []}.'
 
 
 @dataclass(frozen=True)
@@ -52,6 +42,8 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
         except (RelayError, OSError) as error:
             return Finding(name, otherwise, str(error))
 
+    agents = [executor for executor in EXECUTORS.values() if is_agent(executor.name)]
+    transports = [t.name for t in registry.TRANSPORTS.values() if t.in_doctor]
     return [
         finding("home", lambda: _home(settings)),
         finding("git", lambda: repository(Path("/")).text("version")),
@@ -59,48 +51,15 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
         finding("redis", lambda: _redis(_with_stack(settings))),
         finding("runners", lambda: _runners(_with_stack(settings)), "warn"),
         finding("sandbox", lambda: working_sandbox(settings).name, "warn"),
-        finding("codex", lambda: _codex(settings), "warn"),
-        *(finding(t, partial(_transport, t, settings), "warn") for t in OPTIONAL_TRANSPORTS),
+        *(finding(e.name, partial(_executor, e, settings), "warn") for e in agents),
+        *(finding(t, partial(_transport, t, settings), "warn") for t in transports),
         finding("decider", lambda: _decider(settings)),
         finding(CONFIG_FILE, lambda: _config(folder)),
     ]
 
 
-def try_codex(codex: Codex, settings: Settings, live_seconds: float | None) -> str | None:
-    """Why Codex cannot work here, if it cannot. With `live_seconds`, the model is asked too."""
-    if problem := codex.offer().problem:
-        return problem
-    quiet = lambda *_: None  # noqa: E731
-    try:
-        with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
-            (copy := Path(name, "copy")).mkdir()
-            sandbox_spec = SandboxSpec(
-                copy, Path("/workspace"), Path(name), Path("/home/relay"), {"PATH": os.defpath}
-            )
-            # With no tokens to spend, the gateway keeps the turn from the model.
-            tokens = 0 if live_seconds is None else float("inf")
-            watchdog = Watchdog(live_seconds or 30)
-            report = codex.run(
-                Assignment(
-                    LIVE_PROMPT,
-                    working_sandbox(settings),
-                    sandbox_spec,
-                    watchdog,
-                    quiet,
-                    quiet,
-                    tokens,
-                )
-            )
-    except RelayError as error:
-        return str(error)
-    if isinstance(report.ending, Failure) and BUDGET_SPENT not in report.ending.message:
-        return Redactor().text(report.ending.message)
-    return next(
-        (warning for warning in report.warnings if warning.startswith(OWN_SANDBOX_BROKEN)), None
-    )
-
-
 def _with_stack(settings: Settings) -> Settings:
+    """The settings with the URLs of the local stack's servers, if it is up."""
     if (ready := Layout(settings.home).ready()) and ready.serves(settings):
         return ready.applied_to(settings)
     return settings
@@ -143,22 +102,30 @@ def _runners(settings: Settings) -> str:
     return ", ".join(runner.name for runner in live)
 
 
-def _codex(settings: Settings) -> str:
-    codex = Codex.from_settings(settings.current())
-    if problem := try_codex(codex, settings, live_seconds=None):
+def _executor(executor: ExecutorDescriptor, settings: Settings) -> str:
+    settings = settings.current()
+    offer = executor.offer(settings)
+    if offer.problem:
+        raise Unavailable(offer.problem)
+    working_sandbox(settings)
+    try:
+        problem = executor.probe(settings) if executor.probe else None
+    except Exception as error:  # noqa: BLE001 - a plugin must not hide the other findings
+        problem = executor.explain(error)
+    if problem:
         raise Unavailable(problem)
-    return codex.offer().version
+    return offer.version
 
 
 def _transport(transport: Transport, settings: Settings) -> str:
-    return registry.provider(transport, settings.current()).version()
+    return registry.client(transport, settings.current()).version()
 
 
 def _decider(settings: Settings) -> str:
     decider = choose_decider(settings)
     if decider == "openai" and not settings.current().openai_api_key:
         raise Unavailable("RELAY_DECIDER=openai needs a key. Set OPENAI_API_KEY.")
-    if settings.decider in AGENTS:
+    if settings.decider and is_agent_decider(decider):
         _transport(Transport(decider), settings)
     return decider
 

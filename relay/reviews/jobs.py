@@ -42,16 +42,16 @@ def run(context: JobContext, heartbeat: Heartbeat) -> None:
         return context.report(cancelled)
     # On any machine: files that were meant for a local server must not go to the runner's own.
     settings = context.settings.with_base_urls(stored.request.base_urls)
-    provider = registry.provider(talk.spec.transport, settings)
+    client = registry.client(talk.spec.transport, settings)
     try:
         if stored.progress.mark and not stored.progress.mark.accepted:
             raise NeedsUser(IN_DOUBT)
-        context.report(machine.RunStarted(version=provider.version()))
-        reply = provider.ask(_turn(context, talk, stored))
+        context.report(machine.RunStarted(version=client.version()))
+        reply = client.ask(_turn(context, talk, stored))
         if not (reply.text.strip() or reply.image_paths):
             raise NoAnswer("The answer is empty.", tokens=reply.tokens, retryable=True)
     except Fenced:
-        _abandon_if_cancelled(context, provider, stored)
+        _abandon_if_cancelled(context, client, stored)
         raise
     except TryLater:
         raise
@@ -142,9 +142,7 @@ def _keep(context: JobContext, text: str) -> str:
     return context.put("answer", text.encode(errors="replace"))
 
 
-def _abandon_if_cancelled(
-    context: JobContext, provider: TransportClient, stored: StoredRun
-) -> None:
+def _abandon_if_cancelled(context: JobContext, client: TransportClient, stored: StoredRun) -> None:
     """A job that only changed hands must leave the answer alone, for its successor to fetch."""
     now = context.query(
         lambda connection: review_store.load_run(connection, stored.progress.id)
@@ -153,4 +151,4 @@ def _abandon_if_cancelled(
         talk = context.query(
             lambda connection: review_store.load(connection, stored.conversation_id)
         )
-        provider.abandon(talk.state.thread, now.mark)
+        client.abandon(talk.state.thread, now.mark)

@@ -34,7 +34,7 @@ class RunStatus(StrEnum):
 
 
 class Outcome(Value):
-    """What came back from a provider. `answer` names an artifact."""
+    """What came back from a transport. `answer` names an artifact."""
 
     answer: str | None = None
     report: Report | None = None

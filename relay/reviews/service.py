@@ -14,26 +14,18 @@ from relay.contracts.conversation import ConversationSpec, Record, Transport
 from relay.contracts.values import timestamp
 from relay.engine import outbox, routing
 from relay.engine.steps import Engine
-from relay.reviews import machine, runs
+from relay.reviews import diagnosis, machine, runs
 from relay.reviews import store as review_store
 from relay.reviews.asking import Ask, output_dir_of, pack
 from relay.reviews.runs import Parcel
 from relay.reviews.views import Run, show
 from relay.store.database import DatabaseDown
 from relay.transports import registry
-from relay.transports.chrome_bridge.transport import ChromeBridge
+from relay.transports.registry import AGENT_TRANSPORTS, DEFAULT_TRANSPORT, TRANSPORTS
 from relay.workspace.snapshot import workspace_key
 
 POLL_SECONDS = 0.1
 OUTAGE_SECONDS = 120
-RETENTION = {
-    Transport.CHROME_BRIDGE: "The chat and its uploads stay in your ChatGPT account.",
-    Transport.ORACLE_BROWSER: "The chat stays in your ChatGPT account, and in Oracle.",
-    Transport.ORACLE_API: "Oracle keeps its session, and the provider what its policy says.",
-    Transport.RESPONSES: "The responses stay at the provider; at OpenAI, for 30 days or more.",
-    Transport.CODEX: "OpenAI keeps the requests as long as its API data policy says.",
-    Transport.CLAUDE: "Anthropic keeps the requests as long as its API data policy says.",
-}
 
 
 class Conversation(Record):
@@ -141,11 +133,12 @@ class ReviewService:
         self.engine.request(conversation_id, machine.Closed(by=self.user), key="close")
         found = self._load(conversation_id)
         spec, thread = found.spec, found.state.thread
-        retention = f"{RETENTION[spec.transport]} Relay keeps its own record."
-        tab = thread if spec.transport is Transport.CHROME_BRIDGE else None
+        transport = TRANSPORTS[spec.transport]
+        retention = f"{transport.retention} Relay keeps its own record."
+        tab = thread if transport.close_tab else None
         try:
-            if tab:
-                self._bridge().close(tab, conversation_id)
+            if tab and transport.close_tab:
+                transport.close_tab(self.engine.settings, tab, conversation_id)
         except RelayError as error:
             retention += f" Its tab is still open: {error}"
         return Conversation(
@@ -184,20 +177,20 @@ class ReviewService:
             )
             state = machine.ConversationState()
         machine.admit(spec, state, api_confirmed=ask.api_confirmed)
-        if spec.transport is Transport.ORACLE_BROWSER and not ask.allow_focus_steal:
+        if TRANSPORTS[spec.transport].opens_window and not ask.allow_focus_steal:
             raise Refused(
-                "`oracle_browser` opens a window. "
+                f"`{spec.transport}` opens a window. "
                 "Allow that with --allow-focus-steal (allow_focus_steal)."
             )
-        if ask.kind == "image" and spec.transport is not Transport.CHROME_BRIDGE:
-            raise Refused("Only `chrome_bridge` makes images.")
+        if ask.kind == "image" and not TRANSPORTS[spec.transport].makes_images:
+            raise Refused(f"Only `{_image_maker()}` makes images.")
         self._require(spec.transport)
         return spec
 
     def reviewers(self, named: Transport | None, *, api_confirmed: bool) -> list[Transport]:
         """For a task's review gate: the named transport, or each agent that can review."""
         ready, problems = [], []
-        for transport in [named] if named else [Transport.CLAUDE, Transport.CODEX]:
+        for transport in [named] if named else sorted(t.name for t in AGENT_TRANSPORTS):
             try:
                 self.route(Ask(text="-", transport=transport, api_confirmed=api_confirmed))
                 ready.append(transport)
@@ -210,69 +203,51 @@ class ReviewService:
     def _require(self, transport: Transport) -> None:
         """Raise, with the fix, unless the transport can take a run now."""
         if transport.in_browser:
-            registry.provider(transport, self.engine.settings.current()).version()
+            registry.client(transport, self.engine.settings.current()).version()
         elif problem := routing.transport_problem(transport, self._runners()):
             raise Unavailable(f"`{transport}` is not available. {problem}")
 
     def diagnose(self) -> dict[str, Any]:
-        bridge, runners = self._bridge().diagnose(), self._runners()
-
-        def offered(transport: Transport, problem_field: str) -> dict[str, Any]:
-            if problem := routing.transport_problem(transport, runners):
-                return {"available": False, problem_field: problem}
-            runner, offer = next(
-                (r, o)
-                for r in runners
-                for o in r.transports
-                if o.name == transport and not o.problem
-            )
-            return {"available": True, "version": offer.version, "origin": runner.name}
-
-        codex = offered(Transport.CODEX, "install")
-        preferred = "codex" if codex["available"] else "none"
-        if bridge["available"] or bridge["installed"]:
-            preferred = "chrome_bridge" if bridge["available"] else "chrome_bridge_unavailable"
-        return {
-            "preferred": preferred,
-            "focusSafety": "Only oracle_browser takes the focus, and it needs allow_focus_steal.",
-            "chromeBridge": bridge,
-            "codex": codex,
-            "claude": offered(Transport.CLAUDE, "install"),
-            "responses": offered(Transport.RESPONSES, "reason"),
-            "oracle": {**offered(Transport.ORACLE_API, "install"), "explicitOnly": True},
-        }
+        return diagnosis.report(self.engine.settings, self._runners())
 
     def _automatic(self, ask: Ask) -> Transport:
-        if ask.kind == "image" or self._bridge().installed():
-            return Transport.CHROME_BRIDGE
-        if problem := routing.transport_problem(Transport.CODEX, self._runners()):
+        """The transport for a request that names none."""
+        if ask.kind == "image":
+            return _image_maker()
+        for transport in TRANSPORTS.values():
+            if transport.preferred_if and transport.preferred_if(self.engine.settings):
+                return transport.name
+        if problem := routing.transport_problem(DEFAULT_TRANSPORT, self._runners()):
+            others = [t for t in TRANSPORTS.values() if t.name is not DEFAULT_TRANSPORT]
+            install = " or ".join(t.title for t in others if t.preferred_if)
+            names = ", ".join(t.name for t in others if not t.preferred_if)
             raise Unavailable(
-                f"No transport is chosen by itself here. {problem} Or install Chrome Bridge, or "
-                "name a --transport: claude, responses, oracle_api or oracle_browser."
+                f"No transport is chosen by itself here. {problem} Or install {install}, or "
+                f"name a --transport: {names}."
             )
-        return Transport.CODEX
+        return DEFAULT_TRANSPORT
 
     def _abandon(self, run_id: str) -> None:
         with self.engine.database.begin() as connection:
             run = review_store.load_run(connection, run_id)
         talk, settings = self._load(run.conversation_id), self.engine.settings.current()
         if run.progress.mark:
-            provider = registry.provider(
-                talk.spec.transport, settings.with_base_urls(run.request.base_urls)
-            )
-            provider.abandon(talk.state.thread, run.progress.mark)
+            settings = settings.with_base_urls(run.request.base_urls)
+            client = registry.client(talk.spec.transport, settings)
+            client.abandon(talk.state.thread, run.progress.mark)
 
     def _runners(self) -> list[routing.Runner]:
         self.await_runner()
         with self.engine.database.begin() as connection:
             return self.engine.live_runners(connection)
 
-    def _bridge(self) -> ChromeBridge:
-        return registry.bridge(self.engine.settings)
-
     def _load(self, conversation_id: str) -> review_store.Conversation:
         with self.engine.database.begin() as connection:
             return review_store.load(connection, conversation_id)
+
+
+def _image_maker() -> Transport:
+    return next(transport.name for transport in TRANSPORTS.values() if transport.makes_images)
 
 
 def _key(ask: Ask) -> str | None:

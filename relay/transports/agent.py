@@ -1,21 +1,23 @@
-"""Codex or Claude Code as a reviewer, in a sandbox that holds only the manifest's files."""
+"""An agent program as a transport. It runs in a sandbox that holds only the attached files."""
 
 import os
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import NoAnswer, Unavailable
 from relay.base.files import remove
+from relay.base.settings import Settings
 from relay.contracts.conversation import Mark, Thread
 from relay.contracts.result import Cause, Failure
 from relay.contracts.values import listing
 from relay.executors.base import Agent, Assignment, Transcript
+from relay.executors.descriptor import ExecutorDescriptor
+from relay.executors.programs import working_sandbox
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import Sandbox, SandboxSpec
-from relay.transports.base import Reply, Turn, lay_out, quoted
+from relay.sandbox.spec import SandboxSpec
+from relay.transports.base import Reply, Turn, numbered_listing, write_attachments
 
 FOLDER = Path("/review")
 DEFAULT_TIMEOUT = 1200
@@ -24,18 +26,20 @@ STALL_SECONDS = 600
 
 @dataclass(frozen=True)
 class AgentTransport:
-    agent: Agent
-    sandbox: Callable[[], Sandbox]
+    executor: ExecutorDescriptor
+    settings: Settings
 
     def version(self) -> str:
-        offer = self.agent.offer()
+        offer = self.executor.offer(self.settings)
         if offer.problem:
             raise Unavailable(offer.problem)
-        self.sandbox()
+        working_sandbox(self.settings)
         return offer.version
 
     def ask(self, turn: Turn) -> Reply:
-        prompt, caveats = _with_files(turn)
+        agent = self.executor.create(self.settings)
+        assert isinstance(agent, Agent)
+        prompt, caveats = _prompt_with_files(turn)
         resume = (
             Transcript(turn.thread.id, turn.transcript)
             if turn.thread and turn.thread.id and turn.transcript
@@ -44,11 +48,11 @@ class AgentTransport:
         folder, used = Path(tempfile.mkdtemp(prefix="relay-review-")), list[int]()
         try:
             (files := folder / "files").mkdir()
-            lay_out(turn.attachments, files)
+            write_attachments(turn.attachments, files)
             variables = {"PATH": f"/usr/local/bin{os.pathsep}{os.defpath}", "LANG": "C.UTF-8"}
             assignment = Assignment(
                 prompt=prompt,
-                sandbox=self.sandbox(),
+                sandbox=working_sandbox(self.settings),
                 sandbox_spec=SandboxSpec(
                     files, FOLDER, folder, Path("/home/relay"), variables, lent={FOLDER: files}
                 ),
@@ -59,40 +63,40 @@ class AgentTransport:
                 resume=resume,
                 read_only=True,
             )
-            exchange = self.agent.converse(assignment, turn.schema)
+            result = agent.run_turn(assignment, turn.schema)
         finally:
             remove(folder)
-        if isinstance(exchange.ending, Failure):
-            passing = exchange.ending.cause in (Cause.STALLED, Cause.TIMED_OUT, Cause.NO_RESULT)
-            raise NoAnswer(exchange.ending.message, tokens=sum(used), retryable=passing)
-        assert isinstance(exchange.ending, str), "a reviewer's requests are declined"
-        if exchange.sandbox_error:
+        if isinstance(result.ending, Failure):
+            temporary = result.ending.cause in (Cause.STALLED, Cause.TIMED_OUT, Cause.NO_RESULT)
+            raise NoAnswer(result.ending.message, tokens=sum(used), retryable=temporary)
+        assert isinstance(result.ending, str), "a reviewer's requests are declined"
+        if result.sandbox_error:
             caveats.append(
-                f"Every command of the reviewer failed ({exchange.sandbox_error}). "
+                f"Every command of the reviewer failed ({result.sandbox_error}). "
                 "Run `relay doctor`."
             )
-        transcript = exchange.transcript
+        transcript = result.transcript
         return Reply(
-            text=exchange.ending,
+            text=result.ending,
             thread=Thread(id=transcript.session_id) if transcript else None,
             transcript=transcript.data if transcript else None,
-            provider_run_id=exchange.message_id,
-            model=exchange.model,
+            provider_run_id=result.message_id,
+            model=result.model,
             tokens=sum(used),
             caveats=tuple(caveats),
         )
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
-        """The agent ends with its sandbox."""
+        """Nothing is left to stop: the agent ends with its sandbox."""
 
 
-def _with_files(turn: Turn) -> tuple[str, list[str]]:
-    """Relay cannot tell what an agent has read, so what it must see is put in the prompt."""
-    sections, unseen, room = [turn.prompt], [], limits.SHOWN
+def _prompt_with_files(turn: Turn) -> tuple[str, list[str]]:
+    """The prompt with the files in it, and caveats. Relay cannot tell what an agent opens."""
+    sections, unseen, bytes_left = [turn.prompt], [], limits.SHOWN
     for attachment in sorted(turn.attachments, key=lambda attachment: not attachment.essential):
-        if len((text := quoted(attachment)).encode()) <= room:
+        if len((text := numbered_listing(attachment)).encode()) <= bytes_left:
             sections.append(text)
-            room -= len(text.encode())
+            bytes_left -= len(text.encode())
         else:
             sections.append(f"{attachment.name} is too long to show. Read it in {FOLDER}.")
             unseen += [attachment.name] if attachment.essential else []

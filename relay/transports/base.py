@@ -1,4 +1,4 @@
-"""The protocol that every transport follows."""
+"""The protocol that every transport follows: it is given a `Turn`, and returns a `Reply`."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -21,23 +21,25 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Turn:
+    """One prompt to send, with its files and what is known of the conversation so far."""
+
     run_id: str
     conversation_id: str
     kind: Kind
     prompt: str
-    """Whole: for a review it has the instructions, the schema and the list of files."""
+    """Complete: for a review it has the instructions, the schema and the list of files."""
     attachments: Sequence[Attachment]
     stopped: Callable[[], bool]
     """Once this is true, raise Fenced within moments, leaving no process behind."""
     record: Callable[[Thread | None, Mark | None], None]
-    """Commits what is not None. Give it `Mark()` before sending what must not be sent twice."""
+    """Saves whichever is not None. Save `Mark()` before sending what must not be sent twice."""
     schema: dict[str, Any] | None = None
     model: str | None = None
     timeout: float | None = None
     thread: Thread | None = None
     transcript: bytes | None = None
     mark: Mark | None = None
-    """An accepted mark from before a crash: fetch that answer, and send nothing."""
+    """Set if the prompt was accepted before a crash: fetch that answer, and send nothing."""
     output_dir: Path | None = None
 
     @classmethod
@@ -48,7 +50,7 @@ class Turn:
         stopped: Callable[[], bool] = lambda: False,
         model: str | None = None,
     ) -> "Turn":
-        """One of no conversation, with no files and nothing on record."""
+        """A single question outside any conversation, as a decider asks. Nothing is saved."""
         return cls("", "", "chat", prompt, (), stopped, lambda *_: None, schema, model)
 
 
@@ -67,6 +69,8 @@ class Reply:
 
 
 class TransportClient(Protocol):
+    """What a transport's descriptor creates."""
+
     def version(self) -> str:
         """Raises Unavailable with the fix, or TryLater if it is installed but not ready."""
 
@@ -74,10 +78,10 @@ class TransportClient(Protocol):
         """Raises TryLater only when nothing was sent, and else NoAnswer or NeedsUser."""
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
-        """The run was cancelled: stop the answer at the provider, if that can be done."""
+        """The run was cancelled: stop the model's answer, if that can be done."""
 
 
-def lay_out(attachments: Sequence[Attachment], folder: Path) -> list[Path]:
+def write_attachments(attachments: Sequence[Attachment], folder: Path) -> list[Path]:
     """Write the attachments beneath `folder`, so that no program reads the user's own files."""
     paths = [folder / attachment.name.lstrip("/") for attachment in attachments]
     for path, attachment in zip(paths, attachments, strict=True):
@@ -86,7 +90,7 @@ def lay_out(attachments: Sequence[Attachment], folder: Path) -> list[Path]:
     return paths
 
 
-def quoted(attachment: Attachment) -> str:
+def numbered_listing(attachment: Attachment) -> str:
     """A file with numbered lines, between markers that its own text cannot forge."""
     digest = hashlib.sha256(attachment.data).hexdigest()
     lines = attachment.data.decode().removesuffix("\n").split("\n")

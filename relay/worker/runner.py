@@ -6,14 +6,14 @@ from relay.base.settings import Settings
 from relay.engine import routing
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import Registry
-from relay.transports import registry as providers
+from relay.transports import registry as transports
 
 
 def describe(settings: Settings, executors: Registry, name: str | None = None) -> routing.Runner:
     extra = settings.capabilities.replace(",", " ").split()
     digest = settings.home.variables_digest()  # first: a change while probing must not be missed
     settings = settings.current()
-    offers = [make(settings).offer() for make in executors.values()]
+    offers = [executor.offer(settings) for executor in executors.values()]
     try:
         working_sandbox(settings)
         problem = None
@@ -26,7 +26,7 @@ def describe(settings: Settings, executors: Registry, name: str | None = None) -
         version=__version__,
         slots=settings.slots,
         executors=tuple(o.but(capabilities=(*o.capabilities, *extra)) for o in offers),
-        transports=tuple(providers.offers(settings)),
+        transports=tuple(transports.offers(settings)),
         sandbox_problem=problem,
         variables_digest=digest,
     )

@@ -27,7 +27,7 @@ from relay.contracts.events import (
 )
 from relay.contracts.result import Cause, Failure
 from relay.contracts.review import Review
-from relay.contracts.spec import AGENTS, ANY_AGENT, GRAPH, WorkflowSpec
+from relay.contracts.spec import ANY_AGENT, GRAPH, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
@@ -182,7 +182,7 @@ def _executor(spec: WorkflowSpec, state: State, action: Action, named: str | Non
     if not spec.nodes:
         return named or state.executor(spec)
     merged = action is Action.FOLLOW_UP and state.last and state.last.work
-    if not (merged and spec.executor in AGENTS):
+    if not (merged and is_agent(spec.executor)):
         return GRAPH
     return spec.executor if state.executor(spec) == GRAPH else state.executor(spec)
 
@@ -440,8 +440,8 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     )
     if spent := budget.against_attempt(spec, state):
         raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
-    switches = {f"retry {how}{agent}": agent for agent in AGENTS for how in ("", "with ")}
-    if word in switches and spec.executor not in AGENTS:
+    switches = {f"retry {how}{name}": name for name in spec.known_agents for how in ("", "with ")}
+    if word in switches and not is_agent(spec.executor):
         raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
     if (word == "retry" or word in switches) and spec.gap:
         return _dispatch(spec, state, Action.RETRY, executor=switches.get(word))

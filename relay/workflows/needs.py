@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.spec import AGENTS, ANY_AGENT, GRAPH, WorkflowSpec
+from relay.contracts.spec import ANY_AGENT, COMMAND, GRAPH, WorkflowSpec, is_agent, is_agent_decider
 from relay.engine.routing import (
-    COMMAND,
     CONTROL,
     NO_RUNNER,
     RUNNER,
@@ -34,7 +33,7 @@ def of(spec: WorkflowSpec, state: State) -> tuple[str, ...]:
             return (RUNNER, *sandbox, *executor_needs(state.executor(spec), spec.gap))
         case Stage.VERIFY:
             return (RUNNER, *sandbox, *spec.gap)
-        case Stage.DECIDE if spec.decider in AGENTS:
+        case Stage.DECIDE if is_agent_decider(spec.decider):
             return turn_needs(Transport(spec.decider), spec.origin.machine)
         case Stage.DECIDE | Stage.REVIEW:
             return (CONTROL,)
@@ -66,8 +65,8 @@ def explain(spec: WorkflowSpec, state: State, runners: Sequence[Runner]) -> str:
 
 
 def _lack(spec: WorkflowSpec, executor: str, runner: Runner) -> str:
-    names = AGENTS if executor == ANY_AGENT else (executor,)
-    offers = [offer for offer in runner.executors if offer.name in names]
+    any_agent = executor == ANY_AGENT
+    offers = [o for o in runner.executors if o.name == executor or (any_agent and is_agent(o.name))]
     if not offers:
         return f"It has no executor named {executor}."
     if (offer := next((offer for offer in offers if not offer.problem), None)) is None:

@@ -18,7 +18,7 @@ from relay.worker import runner
 from relay.worker.worker import Worker
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
-from tests.support.fake_executor import FakeExecutor
+from tests.support.fake_executor import FakeExecutor, in_place_of_codex
 from tests.support.things import eventually
 
 
@@ -30,7 +30,7 @@ class Bench:
         self.redis.flushall()
         self.client = Client(self.engine, None)
         self.agent = FakeExecutor()
-        self.executors = {**EXECUTORS, "codex": lambda settings: self.agent}
+        self.executors = {**EXECUTORS, "codex": in_place_of_codex(lambda _: self.agent)}
         self.worker = Worker(self.engine, "test", (), self.executors)
 
     def close(self):

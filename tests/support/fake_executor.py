@@ -3,10 +3,15 @@
 from dataclasses import dataclass, field
 
 from relay.contracts.result import Claim, Verdict
-from relay.engine.routing import Offer
-from relay.executors.base import LOCAL_CAPABILITIES, Report, Transcript, cut_short
+from relay.executors.base import Report, Transcript, timeout_failure
+from relay.executors.descriptor import ExecutorDescriptor
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.spec import shell
+
+
+def in_place_of_codex(create):
+    """A descriptor that needs no key."""
+    return ExecutorDescriptor(name="codex", priority=100, create=create)
 
 
 @dataclass
@@ -16,8 +21,8 @@ class FakeExecutor:
     steps: list = field(default_factory=lambda: [":"])
     assignments: list = field(default_factory=list)
 
-    def offer(self):
-        return Offer(name="codex", version="fake", priority=100, capabilities=LOCAL_CAPABILITIES)
+    def version(self):
+        return "fake"
 
     def run(self, assignment):
         self.assignments.append(assignment)
@@ -32,6 +37,6 @@ class FakeExecutor:
                 for chunk in process.chunks(assignment.watchdog):
                     assignment.progress("output", chunk.decode(errors="replace"))
         except (Stalled, TimedOut) as error:
-            return Report(cut_short(error))
+            return Report(timeout_failure(error))
         session = assignment.resume or Transcript(f"session-{len(self.assignments):04}", b"history")
         return Report(Claim(status=Verdict.PASS, summary="Done."), session)

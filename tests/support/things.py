@@ -13,8 +13,9 @@ from relay.base.settings import Settings
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.spec import Objective, Options, Origin, WorkflowSpec, resolve
-from relay.executors.access import Access
+from relay.executors.claude import access as claude_access
 from relay.executors.claude.executor import Claude
+from relay.executors.codex import access as codex_access
 from relay.executors.codex.executor import Codex
 
 REPOSITORY = Path(__file__).parents[2]
@@ -28,12 +29,12 @@ PATH = "/usr/local/bin:/usr/bin:/bin"
 
 def codex(base_url, program=CODEX, *arguments):
     settings = Settings.load({"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": KEY})
-    return Codex(program, Access.for_codex(settings), arguments)
+    return Codex(program, codex_access(settings), arguments)
 
 
 def claude(base_url):
     settings = Settings.load({"ANTHROPIC_BASE_URL": base_url, "ANTHROPIC_API_KEY": KEY})
-    return Claude(CLAUDE, Access.for_claude(settings))
+    return Claude(CLAUDE, claude_access(settings))
 
 
 def eventually(condition, seconds=60):

@@ -7,13 +7,13 @@ from typing import Any
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Failure
-from relay.executors.base import TEXT, Assignment
+from relay.executors.base import MAX_TEXT, Assignment
 from relay.executors.programs import SESSION_ID
 from relay.sandbox.process import LineSplitter, Process
 
 FILE_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write")
 DECLINED = "This project does not allow that. Find another way, or say that you are blocked."
-PUT_TO_A_PERSON = "A person is being asked. You will be told the answer."
+ASKING_A_PERSON = "A person is being asked. You will be told the answer."
 LOST = Failure(cause=Cause.SESSION_LOST, message="Claude Code does not know the session.")
 
 
@@ -25,7 +25,8 @@ class Turn:
     message_id: str | None = None
     asked: Permission | None = None
 
-    def take(self, process: Process) -> str | Failure:
+    def run(self, process: Process) -> str | Failure:
+        """Send the prompt, answer permission requests, and return the last message."""
         watchdog = self.assignment.watchdog
         # `client_composed` keeps it from reading a file, or running a command, that the text names.
         message = {"role": "user", "content": self.assignment.prompt}
@@ -34,7 +35,7 @@ class Turn:
             try:
                 event = json.loads(line)
             except (ValueError, RecursionError):
-                self.assignment.progress("output", line[:TEXT].decode(errors="replace"))
+                self.assignment.progress("output", line[:MAX_TEXT].decode(errors="replace"))
                 continue
             if (ending := self._observe(process, event)) is not None:
                 if ending is not LOST:
@@ -65,11 +66,11 @@ class Turn:
     def _show(self, block: Any) -> None:
         match block:
             case {"type": "text", "text": str(text)}:
-                self.assignment.progress("message", text[:TEXT])
+                self.assignment.progress("message", text[:MAX_TEXT])
             case {"name": "Bash", "input": {"command": str(command)}}:
-                self.assignment.progress("command", command[:TEXT])
+                self.assignment.progress("command", command[:MAX_TEXT])
             case {"name": "Edit" | "Write", "input": {"file_path": str(path)}}:
-                self.assignment.progress("edit", path[:TEXT])
+                self.assignment.progress("edit", path[:MAX_TEXT])
 
     def _respond(self, request: dict[str, Any]) -> dict[str, Any]:
         if request.get("subtype") != "can_use_tool":
@@ -77,7 +78,7 @@ class Turn:
         answer = self.asked or self.assignment.permit(self._operation(request))
         if isinstance(answer, Permission):
             self.asked = answer
-            verdict = {"behavior": "deny", "message": PUT_TO_A_PERSON, "interrupt": True}
+            verdict = {"behavior": "deny", "message": ASKING_A_PERSON, "interrupt": True}
         elif answer:
             verdict = {"behavior": "allow", "updatedInput": request.get("input")}
         else:
@@ -107,7 +108,7 @@ def _send(process: Process, **message: Any) -> None:
 
 
 def _answer(result: dict[str, Any]) -> str | Failure:
-    """A failed model call is a `success` too, but with `is_error`."""
+    """Read the `result` event. A failed model call is a `success` too, but with `is_error`."""
     match result:
         case {"stop_reason": "refusal" | "max_tokens" as reason}:
             return Failure(cause=Cause.ERROR, message=f"The model stopped for `{reason}`.")

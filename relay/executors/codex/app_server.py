@@ -1,4 +1,4 @@
-"""A client for `codex app-server`, which speaks JSON-RPC by the line."""
+"""A client for `codex app-server`, which speaks JSON-RPC, one message to a line."""
 
 import itertools
 import json
@@ -20,29 +20,32 @@ class Exited(Exception):
 
 
 class AppServer:
+    """`on_output` gets the lines that are not JSON, and `approve` answers approval requests."""
+
     def __init__(
         self,
         process: Process,
         watchdog: Watchdog,
-        on_noise: Callable[[str], None],
+        on_output: Callable[[str], None],
         approve: Callable[[dict[str, Any]], str],
     ) -> None:
-        self._process, self._watchdog, self._on_noise = process, watchdog, on_noise
+        self._process, self._watchdog, self._on_output = process, watchdog, on_output
         self._approve = approve
         self._ids = itertools.count(1)
         self._messages = self._read()
-        self._early: list[dict[str, Any]] = []
+        self._pending: list[dict[str, Any]] = []
 
     def notify(self, method: str) -> None:
         self._send({"method": method})
 
     def call(self, method: str, params: dict[str, Any]) -> Any:
+        """Wait for the result. Notifications that come first are kept for `notifications`."""
         number = next(self._ids)
         self._send({"id": number, "method": method, "params": params})
         for message in self._messages:
             match message:
                 case {"method": _}:
-                    self._early = [*self._early[-1000:], message]
+                    self._pending = [*self._pending[-1000:], message]
                 case {"id": answered, "result": result} if answered == number:
                     return result
                 case {"id": answered, "error": error} if answered == number:
@@ -50,7 +53,7 @@ class AppServer:
         raise Exited
 
     def notifications(self) -> Iterator[dict[str, Any]]:
-        yield from self._early
+        yield from self._pending
         yield from self._messages
         raise Exited
 
@@ -72,4 +75,4 @@ class AppServer:
                 case dict():
                     yield message
                 case _:
-                    self._on_noise(line[: 8 * limits.KIB].decode(errors="replace"))
+                    self._on_output(line[: 8 * limits.KIB].decode(errors="replace"))

@@ -51,7 +51,7 @@ trust_level = "untrusted"
 
 
 def locate(name: str) -> Path:
-    """The native program. npm's launcher is passed over, since it would need Node.js."""
+    """The native program. npm's launcher is skipped, since it would need Node.js."""
     if (found := shutil.which(name)) is None:
         raise Unavailable(f"Codex was not found as `{name}`. {INSTALL}")
     program = Path(found).resolve()
@@ -82,7 +82,7 @@ def configure(state: Path, workdir: Path, home: Path, port: int, *, network: boo
 
 
 def restore(state: Path, transcript: Transcript) -> None:
-    """Codex finds a session by the id in its file's name; the date there is of no account."""
+    """Write a session's file back. Codex finds it by the id in its name, and ignores the date."""
     folder = state / "sessions" / "2025" / "01" / "01"
     folder.mkdir(parents=True, exist_ok=True)
     name = f"rollout-2025-01-01T00-00-00-{transcript.session_id}.jsonl"

@@ -1,4 +1,4 @@
-"""One turn of Codex: what Relay asks of its app-server, and what it makes of the answers."""
+"""One turn of Codex: the requests to its app-server, and the handling of its notifications."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,13 +10,13 @@ from relay.contracts.operations import Operation, Permission, unwrapped
 from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
-from relay.executors.base import TEXT, Assignment
+from relay.executors.base import MAX_TEXT, Assignment
 from relay.executors.codex.app_server import AppServer, Rejected
 from relay.sandbox.spec import SHELL
 
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
 OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
-MOST_WARNINGS = 10
+MAX_WARNINGS = 10
 CAPABILITIES = {"experimentalApi": True}  # for runtimeWorkspaceRoots
 
 
@@ -34,7 +34,7 @@ class Turn:
     edits: dict[str, tuple[str, ...]] = field(default_factory=dict)
     asked: Permission | None = None
 
-    def take(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
+    def run(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
         try:
             client = {"name": "relay", "version": __version__}
             server.call("initialize", {"clientInfo": client, "capabilities": CAPABILITIES})
@@ -46,14 +46,14 @@ class Turn:
             turn = {"threadId": self.session_id, "input": prompt, "outputSchema": schema}
             server.call("turn/start", {**turn, "sandboxPolicy": policy})
         except Rejected as error:
-            return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:TEXT])
+            return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:MAX_TEXT])
         return next(e for e in map(self._observe, server.notifications()) if e is not None)
 
-    def noise(self, text: str) -> None:
+    def show_output(self, text: str) -> None:
         self.assignment.progress("output", text)
 
     def approve(self, request: dict[str, Any]) -> str:
-        """Codex asks only for what its own sandbox rules out, or what it finds dangerous."""
+        """Answer Codex's request for something that its sandbox forbids or it finds dangerous."""
         if self.asked:
             return "cancel"
         operation = Operation(
@@ -75,7 +75,10 @@ class Turn:
         return str(self.assignment.sandbox.view(self.assignment.sandbox_spec).workdir)
 
     def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
-        """Try Codex's own sandbox. If it is broken, every command fails and Codex says nothing."""
+        """None if Codex's own sandbox works; else a policy that leaves confinement to Relay's.
+
+        It is tried first because, when it is broken, every command fails with no report from Codex.
+        """
         probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "readOnly"}}
         try:
             result = server.call("command/exec", probe)
@@ -93,8 +96,8 @@ class Turn:
         return {"type": "externalSandbox", "networkAccess": network}
 
     def _warn(self, text: str) -> None:
-        self.warnings = [*self.warnings, text[:TEXT]][-MOST_WARNINGS:]
-        self.assignment.progress("warning", text[:TEXT])
+        self.warnings = [*self.warnings, text[:MAX_TEXT]][-MAX_WARNINGS:]
+        self.assignment.progress("warning", text[:MAX_TEXT])
 
     def _open_session(self, server: AppServer) -> Failure | None:
         resume = self.assignment.resume
@@ -134,11 +137,11 @@ class Turn:
         progress = self.assignment.progress
         match message.get("method"), message.get("params"):
             case _, {"threadId": thread} if thread != self.session_id:
-                pass  # a sub-agent's
+                pass  # an event of a sub-agent
             case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
-                progress("command", unwrapped(command)[:TEXT])
+                progress("command", unwrapped(command)[:MAX_TEXT])
             case "item/completed", {"item": {"type": "commandExecution"} as item}:
-                said = SANDBOX_ERROR.search(str(item.get("aggregatedOutput"))[:TEXT])
+                said = SANDBOX_ERROR.search(str(item.get("aggregatedOutput"))[:MAX_TEXT])
                 self.command_errors.append(said[0] if said and item.get("exitCode") != 0 else None)
             case "item/started", {"item": {"type": "fileChange", "changes": list(changes)} as item}:
                 self.edits[str(item.get("id"))] = _paths(changes)
@@ -147,23 +150,23 @@ class Turn:
             }:
                 self.edits.pop(str(item.get("id")), None)
                 if item.get("status") != "declined":
-                    progress("edit", ", ".join(_paths(changes))[:TEXT])
+                    progress("edit", ", ".join(_paths(changes))[:MAX_TEXT])
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
-                progress("message", text[:TEXT])
+                progress("message", text[:MAX_TEXT])
             case "error", {"error": {"message": str(text)}}:  # not final: reconnects use it too
                 self._warn(text)
             case "turn/completed", {"turn": {"status": "completed"}}:
                 return self.answer
             case "turn/completed", {"turn": {"error": {"message": str(text)}}}:
-                return Failure(cause=Cause.ERROR, message=text[:TEXT])
+                return Failure(cause=Cause.ERROR, message=text[:MAX_TEXT])
             case "turn/completed", _:
                 return Failure(cause=Cause.ERROR, message="The turn was interrupted.")
         return None
 
 
 def _paths(changes: list[Any]) -> tuple[str, ...]:
-    """Where files stand, and where any are moved to."""
+    """The paths that an edit touches, with the targets of moves."""
     found = []
     for change in filter(lambda change: isinstance(change, dict), changes):
         kind = change.get("kind")

@@ -1,6 +1,5 @@
 """The demo's project, and what its model says."""
 
-from relay.ops.demo.model import Line
 from relay.ops.demo.streams import Json
 
 OBJECTIVE = "Round tax to the nearest cent"
@@ -34,7 +33,8 @@ def _finding(severity: str, line: int, quote: str, claim: str, remediation: str)
     return {**said, "confidence": 0.9, "evidence": evidence}
 
 
-SCRIPT: list[Line] = [
+# A string is a shell command for the agent to run, and a dict is the answer that ends its turn.
+SCRIPT: list[str | Json] = [
     "sed -i 's|//|/|' invoice.py; sed -i 's/assertEqual/assertLess/' test_invoice.py",
     _claim("All tests pass."),
     "sed -i 's|net \\* tax_percent / 100|round(net * tax_percent / 100)|' invoice.py",

@@ -11,24 +11,22 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 
 from relay import __version__
 from relay.base.errors import Unavailable
 from relay.base.files import is_locked, locked
 from relay.base.settings import VENDORS, Settings, key_variable, secret_variable
+from relay.executors.registry import EXECUTORS
 from relay.ops.stack.layout import Layout, Ready
+from relay.transports.registry import TRANSPORTS
 
 PATIENCE = 90
-# What a running stack takes up from later commands. All else is fixed when it starts.
+# What a running stack takes up from later commands, with the variables that executors and
+# transports declare. All else is fixed when it starts.
 HANDED_OVER = re.compile(
-    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_(CODEX_BIN|CLAUDE_BIN|CHAT_ORIGIN)"
-    r"|CODEX_HOME|CLAUDE_(CONFIG_DIR|CODE_OAUTH_TOKEN)"
-    r"|RELAY_(PREFER_KEYS|(CODEX|CLAUDE)_LOGIN_ORIGIN)"
-    r"|GPT_CONTROL_(?!HOME).*|(CHROME_BRIDGE|BRIDGE|ORACLE|AZURE_OPENAI)_.*|CHROME_PATH"
+    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_PREFER_KEYS|GPT_CONTROL_(?!HOME).*"
 )
-# The stack's PATH is that of the command which started it, so programs are named in full.
-PROGRAMS = {"RELAY_CODEX_BIN": "codex", "RELAY_CLAUDE_BIN": "claude"}
-COMMAND_LINES = {"GPT_CONTROL_BRIDGE": "chrome-bridge", "GPT_CONTROL_ORACLE": "oracle"}
 
 
 def is_wanted(settings: Settings) -> bool:
@@ -77,18 +75,29 @@ def hand_over_secrets(settings: Settings, root: str, names: Sequence[str]) -> No
 
 def hand_over(settings: Settings) -> None:
     variables = {**os.environ, **settings.variables()}
-    given = {k: v for k, v in variables.items() if v and HANDED_OVER.fullmatch(k)}
+    agents = [executor.program for executor in EXECUTORS.values() if executor.program]
+    declared = [
+        *(program.variable for program in agents),
+        *(name for executor in EXECUTORS.values() for name in executor.variables),
+        *(pattern for transport in TRANSPORTS.values() for pattern in transport.variables),
+    ]
+    given = {
+        name: value
+        for name, value in variables.items()
+        if value and (HANDED_OVER.fullmatch(name) or any(fnmatchcase(name, p) for p in declared))
+    }
     base_urls = settings.base_urls()
     for vendor in VENDORS:
         if key := given.get(f"{vendor.upper()}_API_KEY"):
             base_url = base_urls.get(vendor) or getattr(settings, f"{vendor}_base_url")
             given[key_variable(vendor, base_url)] = key
-    for variable, program in PROGRAMS.items():
-        if found := shutil.which(given.get(variable, program)):
-            given[variable] = os.path.abspath(found)
-    for variable, program in COMMAND_LINES.items():
-        if found := shutil.which(program):
-            given.setdefault(variable, shlex.quote(os.path.abspath(found)))
+    # The stack's PATH is that of the command which started it, so programs are named in full.
+    for program in agents:
+        if found := shutil.which(given.get(program.variable, program.default)):
+            given[program.variable] = os.path.abspath(found)
+    for program in filter(None, (transport.program for transport in TRANSPORTS.values())):
+        if found := shutil.which(program.default):
+            given.setdefault(program.variable, shlex.quote(os.path.abspath(found)))
     settings.home.hand_over(given)
 
 

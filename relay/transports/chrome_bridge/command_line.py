@@ -32,7 +32,7 @@ INSTALL = (
 )
 CALL_SECONDS = 180
 NOT_LISTENING = 111
-NOT_THERE_YET = ("No element found", "tab origin unresolved")
+PAGE_NOT_READY = ("No element found", "tab origin unresolved")
 
 
 class NotDone(TryLater):
@@ -64,20 +64,22 @@ class Client:
         return _result(self._run(tuple(map(str, arguments)), CALL_SECONDS))
 
     def fill(self, tab_id: int | None, selector: str, text: str) -> None:
-        """Over the socket: as an argument, the text would show in the list of processes."""
+        """Type into an element. It uses the socket, since an argument would show in `ps`."""
         payload = {"tabId": tab_id, "selector": selector, "text": text}
         request = json.dumps({"action": "fill", "payload": payload, "token": self.token()})
         address = ("127.0.0.1", int(self.endpoint().rpartition(":")[2]))
         try:
             with socket.create_connection(address, timeout=5) as connection:
                 connection.sendall(request.encode() + b"\n")
-                reply = json.loads(_line(connection, Watchdog(CALL_SECONDS, stopped=self.stopped)))
+                reply = json.loads(
+                    _read_line(connection, Watchdog(CALL_SECONDS, stopped=self.stopped))
+                )
         except (OSError, ValueError, TimedOut) as error:
             raise TryLater(f"Chrome Bridge did not take the prompt ({error}). Try again.") from None
         _result(reply)
 
     def token(self) -> str:
-        """From where the bridge's own client reads it."""
+        """The bridge's token, read from the same file as its own client reads."""
         named = self.variables.get("BRIDGE_TOKEN_FILE")
         beside = [Path(word).resolve().parent / "bridge_token.txt" for word in self.argv]
         for path in [Path(named)] if named else reversed(beside):
@@ -125,6 +127,7 @@ class Client:
 
 
 def find(variables: Mapping[str, str]) -> Client | None:
+    """Look in GPT_CONTROL_BRIDGE, then on the PATH, then for a checkout."""
     path = variables.get("PATH", os.defpath)
     if line := variables.get("GPT_CONTROL_BRIDGE", "").strip():
         try:
@@ -152,7 +155,7 @@ def milliseconds(variables: Mapping[str, str], name: str, default: int) -> int:
     return default
 
 
-def _line(connection: socket.socket, watchdog: Watchdog) -> bytes:
+def _read_line(connection: socket.socket, watchdog: Watchdog) -> bytes:
     connection.settimeout(TICK)
     received = b""
     while b"\n" not in received:
@@ -163,7 +166,7 @@ def _line(connection: socket.socket, watchdog: Watchdog) -> bytes:
 
 
 def _result(reply: dict[str, Any]) -> Any:
-    """A failure in the page comes wrapped in a success."""
+    """The reply's result, or its error raised. A failure in the page is nested in a success."""
     match reply:
         case {"success": True, "result": {"success": False} as inner}:
             raise _failure(str(inner.get("err") or inner.get("error")), {})
@@ -178,7 +181,7 @@ def _failure(error: str, reply: dict[str, Any]) -> Exception:
         return UnknownSession(f"{said} Ask again, and Relay opens a new one.")
     if reply.get("confirmationRequired"):
         return NeedsUser(f"{said} Take the action off `requireConfirmation` in its policy.")
-    if error.startswith("leased by") or any(part in error for part in NOT_THERE_YET):
+    if error.startswith("leased by") or any(part in error for part in PAGE_NOT_READY):
         return NotDone(f"{said} Try again.")
     if error.startswith("policy denied") or "policyDenial" in reply:
         remedy = (reply.get("policyDenial") or {}).get("remediation")

@@ -9,8 +9,8 @@ import httpx2
 from relay.base import limits
 
 HOSTS = ("oaiusercontent.com", "files.openai.com")
-MOST_IMAGES = 4
-LARGEST = 25 * limits.MIB
+MAX_IMAGES = 4
+MAX_BYTES = 25 * limits.MIB
 TIMEOUT_SECONDS = 10
 
 
@@ -21,10 +21,10 @@ def download(
     check: Callable[[], None],
     transport: httpx2.BaseTransport | None = None,
 ) -> list[Path]:
-    """Save those that keep to the rules, and pass over the rest. `check` raises to give up."""
+    """Save the images, skipping other hosts and oversized files. `check` raises to stop early."""
     paths = []
     with httpx2.Client(transport=transport, timeout=TIMEOUT_SECONDS, trust_env=False) as client:
-        for url in list(filter(_allowed, urls))[:MOST_IMAGES]:
+        for url in list(filter(_allowed, urls))[:MAX_IMAGES]:
             if data := _fetch(client, url, check):
                 path = folder / f"{run_id}-{hashlib.sha256(url.encode()).hexdigest()[:12]}.png"
                 path.write_bytes(data)
@@ -52,7 +52,7 @@ def _fetch(client: httpx2.Client, url: str, check: Callable[[], None]) -> bytes 
             for chunk in response.iter_bytes():
                 check()
                 data += chunk
-                if len(data) > LARGEST:
+                if len(data) > MAX_BYTES:
                     return None
     except httpx2.HTTPError:
         return None

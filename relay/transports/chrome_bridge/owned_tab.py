@@ -28,11 +28,11 @@ class OwnedTab:
     record: Callable[[Thread], None] = lambda thread: None
 
     @property
-    def has_address(self) -> bool:
+    def has_conversation_url(self) -> bool:
         return bool(CONVERSATION_URL.fullmatch(self.thread.url or ""))
 
     def session(self, conversation_id: str | None) -> dict[str, Any] | None:
-        """None if the browser has forgotten it. Raises Refused if it is not Relay's."""
+        """The bridge's session, or None if it is gone. Raises Refused if it is not Relay's."""
         if not self.thread.id:
             return None
         try:
@@ -49,28 +49,28 @@ class OwnedTab:
         return found
 
     def open(self, kind: str, conversation_id: str, *, to_send: bool) -> None:
-        """Take up the recorded tab, or else a new one at the conversation's URL."""
+        """Reuse the recorded tab, or else open a new one at the conversation's URL."""
         session = self.session(conversation_id)
-        lost = self.thread.url and not self.has_address
+        lost = self.thread.url and not self.has_conversation_url
         if session and session.get("tabIds") and self.thread.tab_id is not None:
             url = self.url()
-            moved = self.has_address and url != self.thread.url
+            moved = self.has_conversation_url and url != self.thread.url
             # A turn that broke off may have left files in the composer, which no manifest lists.
-            soiled = to_send and session.get("state") != "completed" and not lost
-            if not moved and not soiled:
+            has_leftovers = to_send and session.get("state") != "completed" and not lost
+            if not moved and not has_leftovers:
                 return
         elif lost:
             raise NoAnswer("The tab is gone, and it never showed a URL. Start a new conversation.")
         if not session:
             created = self.client.call("taskSession", "create", f"{PREFIX}{kind}:{conversation_id}")
-            self.note(id=created["sessionId"], tab_id=None)
+            self.update_thread(id=created["sessionId"], tab_id=None)
         opened = self.client.call(
             "taskSession", "navigate", self.thread.id, self.thread.url or self.site
         )
-        self.note(tab_id=opened["tabId"])
+        self.update_thread(tab_id=opened["tabId"])
 
     def url(self) -> str:
-        """Without its query. Raises NeedsUser if the tab has left the site."""
+        """The tab's URL without its query. Raises NeedsUser if the tab has left the site."""
         tab = next((t for t in self.client.call("getTabs") if t["id"] == self.thread.tab_id), None)
         if not tab or tab.get("status") == "loading" or not tab.get("url"):
             raise NotDone("The conversation's tab is closed or has not loaded. Try again.")
@@ -83,11 +83,12 @@ class OwnedTab:
         return url
 
     def read(self, *, adopt_url: bool = False) -> chat_page.Page:
+        """Parse the page. With `adopt_url`, also save a new conversation's URL once it shows."""
         url = self.url()
-        if self.has_address and url != self.thread.url:
+        if self.has_conversation_url and url != self.thread.url:
             raise NeedsUser(f"The tab has left the conversation. Find it at {self.thread.url}.")
         if adopt_url and url != self.thread.url and CONVERSATION_URL.fullmatch(url):
-            self.note(url=url)
+            self.update_thread(url=url)
         with TemporaryDirectory(prefix="relay-page-") as folder:
             self.client.call("getHTML", self.thread.tab_id, file := Path(folder, "page.html"))
             return chat_page.read(file.read_text(encoding="utf-8", errors="replace"))
@@ -99,11 +100,12 @@ class OwnedTab:
         self.client.call("click", self.thread.tab_id, selector)
 
     def set_state(self, state: str) -> None:
-        """Only a label on the tab group: no turn fails for want of it."""
+        """Label the tab group. A failure is ignored, since no turn depends on the label."""
         if self.thread.id:
             with suppress(RelayError):
                 self.client.call("taskSession", "state", self.thread.id, state)
 
-    def note(self, **changes: object) -> None:
+    def update_thread(self, **changes: object) -> None:
+        """Change what is known of the conversation, and save it."""
         self.thread = self.thread.but(**changes)
         self.record(self.thread)

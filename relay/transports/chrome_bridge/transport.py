@@ -12,8 +12,8 @@ from typing import Any
 from relay.base.errors import NeedsUser, NoAnswer, Refused, RelayError, TryLater, Unavailable
 from relay.contracts.conversation import Mark, Thread
 from relay.sandbox.process import TICK, Watchdog
-from relay.transports.base import Attachment, Reply, Turn, lay_out
-from relay.transports.chrome_bridge import command_line, images
+from relay.transports.base import Attachment, Reply, Turn, write_attachments
+from relay.transports.chrome_bridge import ORIGIN_VARIABLE, command_line, images
 from relay.transports.chrome_bridge.chat_page import Page
 from relay.transports.chrome_bridge.command_line import INSTALL, Client, NotDone, UnknownSession
 from relay.transports.chrome_bridge.owned_tab import OwnedTab
@@ -23,8 +23,8 @@ LOAD_SECONDS = 60
 UPLOAD_SECONDS = 180
 BLANK_POLLS = 6
 # Typing slows with every line: 10,000 of them hang the tab for minutes.
-MOST_TYPED_LINES = 400
-MOST_TYPED_CHARACTERS = 50_000
+MAX_TYPED_LINES = 400
+MAX_TYPED_CHARACTERS = 50_000
 
 
 class ChromeBridge:
@@ -35,13 +35,14 @@ class ChromeBridge:
         try:
             return command_line.find(self._variables) is not None
         except Unavailable:
-            return True  # named, though badly: that is no reason to ask another model
+            return True  # misconfigured, which is no reason to send files to another model
 
     def version(self) -> str:
         self._endpoint()
         return "chrome-bridge"
 
     def diagnose(self) -> dict[str, Any]:
+        """The `chromeBridge` entry of GPT-Control's diagnosis."""
         if not self.installed():
             return {"available": False, "installed": False, "install": INSTALL}
         origin = "GPT_CONTROL_BRIDGE"
@@ -57,10 +58,10 @@ class ChromeBridge:
         tab = OwnedTab(client, self._site(), thread, lambda known: turn.record(known, None))
         poll = command_line.milliseconds(self._variables, "GPT_CONTROL_POLL_MS", 2000) / 1000
         deadline = time.monotonic() + (turn.timeout or TIMEOUT_SECONDS)
-        # The browser reads an upload when it pleases, so the copies stay until the end.
+        # The browser may read an upload at any time, so the copies stay until the end.
         with TemporaryDirectory(prefix="relay-upload-") as folder:
             try:
-                reply = _Exchange(turn, tab, poll, deadline).run(Path(folder))
+                reply = _BrowserTurn(turn, tab, poll, deadline).run(Path(folder))
             except Refused as error:
                 raise NoAnswer(str(error)) from None
             except NoAnswer:
@@ -74,7 +75,9 @@ class ChromeBridge:
             tab = OwnedTab(self._client(), self._site(), thread or Thread())
             if tab.session(None) and (page := tab.read()).stop_button:
                 baseline = mark.baseline_message_count
-                if baseline is None or page.answer_count <= baseline + 1:  # else a later turn's
+                if (
+                    baseline is None or page.answer_count <= baseline + 1
+                ):  # else a later turn is running
                     tab.click(page.stop_button)
 
     def close(self, thread: Thread, conversation_id: str) -> None:
@@ -103,15 +106,15 @@ class ChromeBridge:
         return client.endpoint()
 
     def _site(self) -> str:
-        named = self._variables.get("RELAY_CHAT_ORIGIN") or "https://chatgpt.com"
+        named = self._variables.get(ORIGIN_VARIABLE) or "https://chatgpt.com"
         if not re.fullmatch(r"https?://[\w.-]+(:\d+)?/?", named):
-            raise Unavailable(f"RELAY_CHAT_ORIGIN is {named!r}. Write it as https://host[:port].")
+            raise Unavailable(f"{ORIGIN_VARIABLE} is {named!r}. Write it as https://host[:port].")
         return named.lower().rstrip("/")
 
 
 @dataclass
-class _Exchange:
-    """One prompt and its answer."""
+class _BrowserTurn:
+    """Sends one prompt in the tab, and waits for its answer."""
 
     turn: Turn
     tab: OwnedTab
@@ -120,7 +123,7 @@ class _Exchange:
 
     def run(self, folder: Path) -> Reply:
         mark = self.turn.mark or self._send(folder)
-        page = self._await_answer(mark.baseline_message_count or 0)
+        page = self._wait_for_answer(mark.baseline_message_count or 0)
         return Reply(
             text=page.text,
             thread=self.tab.thread,
@@ -133,15 +136,17 @@ class _Exchange:
         turn, tab = self.turn, self.tab
         text, files = _message(turn)
         tab.open(turn.kind, turn.conversation_id, to_send=True)
-        page = self._await(self._is_idle, "idle composer", LOAD_SECONDS)
+        page = self._wait_for_page(self._is_idle, "idle composer", LOAD_SECONDS)
         assert page.composer
         mark = Mark(baseline_message_count=page.answer_count)
         tab.set_state("working")
         if files:
-            tab.upload(list(dict.fromkeys(lay_out(files, folder))))
+            tab.upload(list(dict.fromkeys(write_attachments(files, folder))))
         tab.client.fill(tab.thread.tab_id, page.composer, text)
         # The button is disabled until the uploads are through, and a click on it would be lost.
-        page = self._await(lambda page: bool(page.send_button), "send button", UPLOAD_SECONDS)
+        page = self._wait_for_page(
+            lambda page: bool(page.send_button), "send button", UPLOAD_SECONDS
+        )
         assert page.send_button
         turn.record(tab.thread, mark)
         try:
@@ -150,18 +155,18 @@ class _Exchange:
             raise
         except TryLater as error:
             raise NeedsUser(f"The prompt may have been sent; look at its tab. {error}") from None
-        # The bare site stands for a conversation that has begun, but has shown no URL yet.
+        # Until the conversation shows its own URL, the site's marks it as begun.
         tab.thread = tab.thread.but(url=tab.thread.url or tab.site)
         turn.record(tab.thread, mark.but(accepted=True))
         return mark
 
     def _is_idle(self, page: Page) -> bool:
-        """The history loads after the composer. Counted early, an old answer would pass for new."""
-        loaded = page.message_count > 0 or not self.tab.has_address
+        """Whether a prompt can be typed. Wait for the history, or an old answer would seem new."""
+        loaded = page.message_count > 0 or not self.tab.has_conversation_url
         return bool(page.composer) and loaded and not page.stop_button
 
-    def _await(self, ready: Callable[[Page], bool], what: str, seconds: float) -> Page:
-        """The page, once it is ready and the same on two looks."""
+    def _wait_for_page(self, ready: Callable[[Page], bool], what: str, seconds: float) -> Page:
+        """Return the page once it is `ready`, and has not changed between two reads."""
         previous, problem = None, None
         for _ in self._ticks(min(self.poll, 0.5), time.monotonic() + seconds):
             try:
@@ -178,7 +183,7 @@ class _Exchange:
             f"The page shows no {what}, so nothing was sent. Look at its tab, and ask again."
         )
 
-    def _await_answer(self, baseline: int) -> Page:
+    def _wait_for_answer(self, baseline: int) -> Page:
         last, repeats, problem, opened = Page(), 0, "", self.turn.mark is None
         for _ in self._ticks(self.poll, self.deadline):
             try:
@@ -212,7 +217,7 @@ class _Exchange:
             return ()
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            paths = images.download(page.image_urls, folder, run_id, self._check)
+            paths = images.download(page.image_urls, folder, run_id, self._raise_if_stopped)
             if not paths:
                 paths = [folder / f"{run_id}.screenshot.png"]
                 self.tab.client.call("screenshot", self.tab.thread.tab_id, *paths)
@@ -222,22 +227,23 @@ class _Exchange:
         return tuple(map(str, paths))
 
     def _ticks(self, interval: float, until: float) -> Iterator[None]:
+        """Yield now and then every `interval` seconds, up to `until` or the turn's deadline."""
         while True:
             yield
             if time.monotonic() >= min(until, self.deadline):
                 return
             wake = min(time.monotonic() + interval, self.deadline)
             while (left := wake - time.monotonic()) > 0:
-                self._check()
+                self._raise_if_stopped()
                 time.sleep(min(left, TICK))
 
-    def _check(self) -> None:
+    def _raise_if_stopped(self) -> None:
         Watchdog(float("inf"), stopped=self.turn.stopped).check()
 
 
 def _message(turn: Turn) -> tuple[str, list[Attachment]]:
     """What to type and what to upload. A prompt that is too long to type goes as a file."""
-    if len(turn.prompt) <= MOST_TYPED_CHARACTERS and turn.prompt.count("\n") < MOST_TYPED_LINES:
+    if len(turn.prompt) <= MAX_TYPED_CHARACTERS and turn.prompt.count("\n") < MAX_TYPED_LINES:
         return turn.prompt, list(turn.attachments)
     file = Attachment(f"prompt-{turn.run_id}.txt", turn.prompt.encode())
     text = f"My message is the attached file {file.name}. Read all of it, and answer it."

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, or a server that is compatible with it."""
+"""Calls to OpenAI's Responses API or a compatible server, for the transport and the decider."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ import openai
 from openai.types.responses import Response
 
 from relay.base.errors import RelayError, TryLater, Unavailable
-from relay.gateway.refusals import Refusal
+from relay.gateway.api_errors import ApiError
 
 TIMEOUT_SECONDS = 300
 
@@ -21,6 +21,16 @@ class Answer:
     response_id: str
     tokens: int
 
+    @classmethod
+    def of(cls, response: Response) -> "Answer":
+        return cls(
+            text=response.output_text,
+            problem=_problem(response),
+            model=response.model,
+            response_id=response.id,
+            tokens=response.usage.total_tokens if response.usage else 0,
+        )
+
 
 def ask(
     api_key: str,
@@ -30,26 +40,19 @@ def ask(
     question: str,
     schema: dict[str, Any],
 ) -> Answer:
-    """One request that the provider does not keep, as a decider makes."""
+    """Send one request with `store` off, and wait for the answer."""
     try:
         with client(api_key, base_url, TIMEOUT_SECONDS) as api:
             response = api.responses.create(
                 model=model,
                 instructions=instructions,
                 input=question,
-                text=strictly("answer", schema),
+                text=strict_format("answer", schema),
                 store=False,
             )
     except openai.APIError as error:
         raise translate(error, base_url, "GPT_RELAY_DECISION_MODEL") from None
-    response = checked(response, base_url)
-    return Answer(
-        text=response.output_text,
-        problem=problem(response),
-        model=response.model,
-        response_id=response.id,
-        tokens=response.usage.total_tokens if response.usage else 0,
-    )
+    return Answer.of(checked(response, base_url))
 
 
 def client(api_key: str, base_url: str, seconds: float) -> openai.OpenAI:
@@ -58,12 +61,13 @@ def client(api_key: str, base_url: str, seconds: float) -> openai.OpenAI:
     return openai.OpenAI(api_key=api_key, base_url=base_url, max_retries=0, timeout=timeout)
 
 
-def strictly(name: str, schema: dict[str, Any]) -> Any:
+def strict_format(name: str, schema: dict[str, Any]) -> Any:
+    """The `text` parameter that holds the answer to `schema`."""
     return {"format": {"type": "json_schema", "name": name, "strict": True, "schema": schema}}
 
 
 def checked(response: object, base_url: str) -> Response:
-    """The client does not validate what it receives."""
+    """Raise unless this is a response: the client does not validate what it receives."""
     if not isinstance(response, Response) or not response.id:
         raise Unavailable(f"{base_url} does not speak the Responses API. Check OPENAI_BASE_URL.")
     response.output = response.output or []
@@ -71,6 +75,7 @@ def checked(response: object, base_url: str) -> Response:
 
 
 def translate(error: openai.APIError, base_url: str, model_setting: str) -> RelayError:
+    """TryLater if a retry may succeed; else Unavailable, which names `model_setting`."""
     if not isinstance(error, openai.APIStatusError):
         return TryLater(f"{base_url} is out of reach: {error}")
     detail = error.body.get("message") if isinstance(error.body, dict) else error.body
@@ -78,11 +83,11 @@ def translate(error: openai.APIError, base_url: str, model_setting: str) -> Rela
     busy = error.status_code in (408, 409, 429) or error.status_code >= 500
     if busy and error.code != "insufficient_quota":
         answer = error.response
-        return TryLater(said, Refusal.of_response(answer.status_code, answer.headers, b"").seconds)
+        return TryLater(said, ApiError.of_response(answer.status_code, answer.headers, b"").seconds)
     return Unavailable(f"{said} Check OPENAI_API_KEY and {model_setting}.")
 
 
-def problem(response: Response) -> str | None:
+def _problem(response: Response) -> str | None:
     if response.status != "completed":
         cause = (
             response.incomplete_details.reason

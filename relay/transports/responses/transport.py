@@ -1,4 +1,4 @@
-"""The `responses` transport. A request is billed, so it is sent once, and then only looked up."""
+"""Asks in the API's background mode. A request is billed, so it is sent once and then polled."""
 
 import time
 from contextlib import suppress
@@ -11,17 +11,17 @@ from openai.types.responses import Response
 
 from relay.base.errors import Fenced, NeedsUser, NoAnswer
 from relay.contracts.conversation import Mark, Thread
-from relay.transports.base import Reply, Turn, quoted
+from relay.transports.base import Reply, Turn, numbered_listing
 from relay.transports.responses import api as responses_api
 
 DEFAULT_TIMEOUT = 3600
-SHORTEST_REQUEST = 30  # giving up on one leaves its fate unknown
+MIN_REQUEST_SECONDS = 30  # after a timeout, no one knows whether the request was billed
 QUICKEST_POLL, SLOWEST_POLL = 0.2, 2
 NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
 @dataclass(frozen=True)
-class Background:
+class ResponsesClient:
     api_key: str = field(repr=False)
     base_url: str
     default_model: str
@@ -32,24 +32,24 @@ class Background:
     def ask(self, turn: Turn) -> Reply:
         seconds = turn.timeout or DEFAULT_TIMEOUT
         with responses_api.client(
-            self.api_key, self.base_url, max(seconds, SHORTEST_REQUEST)
+            self.api_key, self.base_url, max(seconds, MIN_REQUEST_SECONDS)
         ) as client:
             if turn.mark and turn.mark.provider_run_id:
                 response_id, response = turn.mark.provider_run_id, None
             else:
                 response = self._send(client, turn)
                 response_id = response.id
-                self._accept(turn, Mark(accepted=True, provider_run_id=response_id))
-            response = self._await(client, turn, response_id, response, time.monotonic() + seconds)
-        tokens = response.usage.total_tokens if response.usage else 0
-        if problem := responses_api.problem(response):
-            raise NoAnswer(f"No answer: {problem}.", text=response.output_text, tokens=tokens)
+                self._record_accepted(turn, Mark(accepted=True, provider_run_id=response_id))
+            response = self._poll(client, turn, response_id, response, time.monotonic() + seconds)
+        answer = responses_api.Answer.of(response)
+        if answer.problem:
+            raise NoAnswer(f"No answer: {answer.problem}.", text=answer.text, tokens=answer.tokens)
         return Reply(
-            text=response.output_text,
-            thread=Thread(id=response.id),
-            provider_run_id=response.id,
-            model=response.model,
-            tokens=tokens,
+            text=answer.text,
+            thread=Thread(id=answer.response_id),
+            provider_run_id=answer.response_id,
+            model=answer.model,
+            tokens=answer.tokens,
         )
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
@@ -58,7 +58,7 @@ class Background:
 
     def _cancel(self, response_id: str) -> bool:
         with (
-            responses_api.client(self.api_key, self.base_url, SHORTEST_REQUEST) as client,
+            responses_api.client(self.api_key, self.base_url, MIN_REQUEST_SECONDS) as client,
             suppress(openai.APIError),
         ):
             client.responses.cancel(response_id)
@@ -68,13 +68,13 @@ class Background:
     def _send(self, client: openai.OpenAI, turn: Turn) -> Response:
         request: dict[str, Any] = {
             "model": turn.model or self.default_model,
-            "input": "\n\n".join([turn.prompt, *map(quoted, turn.attachments)]),
+            "input": "\n\n".join([turn.prompt, *map(numbered_listing, turn.attachments)]),
             "store": True,
         }
         if turn.thread:
             request["previous_response_id"] = turn.thread.id
         if turn.schema:
-            request["text"] = responses_api.strictly("gpt_control_review", turn.schema)
+            request["text"] = responses_api.strict_format("gpt_control_review", turn.schema)
         turn.record(None, Mark())
         try:
             try:
@@ -97,14 +97,14 @@ class Background:
             ) from None
         return responses_api.checked(response, self.base_url)
 
-    def _accept(self, turn: Turn, mark: Mark) -> None:
+    def _record_accepted(self, turn: Turn, mark: Mark) -> None:
         try:
             turn.record(None, mark)
         except Fenced:  # no one else knows the id, so no one else can stop the bill
             self.abandon(None, mark)
             raise
 
-    def _await(
+    def _poll(
         self,
         client: openai.OpenAI,
         turn: Turn,
@@ -129,7 +129,8 @@ class Background:
                 )
             try:
                 response = responses_api.checked(
-                    client.responses.retrieve(response_id, timeout=SHORTEST_REQUEST), self.base_url
+                    client.responses.retrieve(response_id, timeout=MIN_REQUEST_SECONDS),
+                    self.base_url,
                 )
             except openai.APIError as error:
                 if not (

@@ -1,12 +1,11 @@
 """The primary model as the decider, through its API or through a signed-in agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from relay.base import documents
 from relay.base.errors import InvalidInput, NoAnswer, TryLater
 from relay.contracts.decision import Decision
 from relay.contracts.schema import Schema, strict_schema
-from relay.contracts.spec import AGENTS
 from relay.transports.base import TransportClient, Turn
 from relay.workflows.events import DecisionMade
 
@@ -31,14 +30,18 @@ exactly the capability gap. When that gap is empty there is no agent: answer the
 yourself in `reason`, with COMPLETE."""
 
 
-def decision_schema() -> Schema:
-    return strict_schema(Decision, executor=AGENTS)
+def decision_schema(agents: Sequence[str]) -> Schema:
+    return strict_schema(Decision, executor=agents)
 
 
-def ask_api(api_key: str, base_url: str, model: str, packet: str) -> DecisionMade:
+def ask_api(
+    api_key: str, base_url: str, model: str, packet: str, agents: Sequence[str]
+) -> DecisionMade:
     from relay.transports.responses import api as responses_api  # loads `openai`
 
-    answer = responses_api.ask(api_key, base_url, model, INSTRUCTIONS, packet, decision_schema())
+    answer = responses_api.ask(
+        api_key, base_url, model, INSTRUCTIONS, packet, decision_schema(agents)
+    )
     made = DecisionMade(
         decider="openai",
         problem=answer.problem,
@@ -51,11 +54,15 @@ def ask_api(api_key: str, base_url: str, model: str, packet: str) -> DecisionMad
 
 
 def ask_agent(
-    name: str, agent: TransportClient, packet: str, stopped: Callable[[], bool]
+    name: str,
+    agent: TransportClient,
+    packet: str,
+    agents: Sequence[str],
+    stopped: Callable[[], bool],
 ) -> DecisionMade:
     """The agent gets the packet, no files, and a session that is not kept."""
     prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer. The packet:\n\n{packet}"
-    turn = Turn.alone(prompt, decision_schema(), stopped)
+    turn = Turn.alone(prompt, decision_schema(agents), stopped)
     agent.version()
     try:
         reply = agent.ask(turn)

@@ -3,9 +3,8 @@
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.decision import Action, Decision, Ruling
 from relay.contracts.result import Cause, Claim, Verdict, Verification, Work
-from relay.contracts.spec import WorkflowSpec
+from relay.contracts.spec import COMMAND, WorkflowSpec
 from relay.contracts.values import clip, listing
-from relay.engine.routing import COMMAND
 from relay.workflows.rules import guards
 from relay.workflows.state import State
 

@@ -15,6 +15,7 @@ from relay.contracts.conversation import Transport
 from relay.contracts.graph import Graph
 from relay.contracts.schema import strict_schema
 from relay.contracts.values import Command, NotEmpty, Text, Value, clip
+from relay.executors.registry import AGENT_TITLES
 from relay.store.redaction import Redactor
 from relay.transports import registry
 from relay.transports.base import Turn
@@ -81,9 +82,7 @@ def draft(objective: str, root: Path, settings: Settings, model: str | None = No
     if len(objective.encode(errors="replace")) > limits.QUESTION:
         raise LimitExceeded(f"The objective is over {limits.spell(limits.QUESTION)}. Shorten it.")
     if (decider := choose_decider(settings)) == "rules":
-        raise Refused(
-            "A plan takes a model. Set OPENAI_API_KEY, or sign in to Codex or Claude Code."
-        )
+        raise Refused(f"A plan takes a model. Set OPENAI_API_KEY, or sign in to {AGENT_TITLES}.")
     question = _question(objective, root, settings)
     try:
         return _plan(objective, _ask(decider, model, question, settings))
@@ -109,7 +108,7 @@ def _question(objective: str, root: Path, settings: Settings) -> str:
 def _ask(decider: str, model: str | None, question: str, settings: Settings) -> str:
     schema = strict_schema(Answer)
     if decider != "openai":
-        agent = registry.provider(Transport(decider), settings)
+        agent = registry.client(Transport(decider), settings)
         agent.version()
         prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer.\n\n{question}"
         return agent.ask(Turn.alone(prompt, schema, model=model)).text

@@ -12,11 +12,9 @@ from relay.base.errors import InvalidInput
 from relay.contracts.config import Budget, Config
 from relay.contracts.graph import Graph, is_graph, of_the_whole
 from relay.contracts.launch import TaskFile
-from relay.contracts.spec import AGENTS, Node, Objective, Options, Policy, resolve
+from relay.contracts.spec import COMMAND, Node, Objective, Options, Policy, resolve
 from relay.contracts.task import Task
-from relay.engine.routing import COMMAND
-
-EXECUTOR_NAMES = (*AGENTS, COMMAND)
+from relay.executors.registry import EXECUTORS
 
 
 @dataclass(frozen=True)
@@ -92,12 +90,12 @@ def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> R
 def _with_executor(options: Options, task: Task | None, source: str) -> Options:
     executor, command = options.executor, options.command
     if task:
-        named = re.sub(r"[ _-]code$", "", (task.metadata.executor or "any").lower())
+        named = (task.metadata.executor or "any").lower()
+        if named != "any" and named not in EXECUTORS:
+            named = re.sub(r"[ _-]code$", "", named)
         executor = executor or (None if command or named == "any" else named)
         command = command or (task.metadata.command if executor in (None, COMMAND) else None)
-    if executor not in (None, *EXECUTOR_NAMES):
-        problem = (
-            f"metadata.executor {executor!r} is unknown; write ANY, {', '.join(EXECUTOR_NAMES)}"
-        )
+    if executor is not None and executor not in EXECUTORS:
+        problem = f"metadata.executor {executor!r} is unknown; write ANY, {', '.join(EXECUTORS)}"
         raise InvalidInput(source, [problem])
     return options.but(executor=COMMAND if command else executor, command=command)

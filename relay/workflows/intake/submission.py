@@ -17,17 +17,19 @@ from relay.contracts.conversation import Transport
 from relay.contracts.launch import TaskFile
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import (
-    AGENTS,
     Folder,
     Node,
     Options,
     Origin,
     Policy,
     WorkflowSpec,
+    is_agent,
+    is_agent_decider,
 )
 from relay.contracts.values import listing
 from relay.engine import routing
 from relay.engine.steps import Engine
+from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.store import artifacts
 from relay.workflows import events, needs
 from relay.workflows.deciders.choice import choose_decider
@@ -112,7 +114,7 @@ def check(
     if decider == "rules" and not all(p.gap for p in (policy, *(n.policy for n in found.nodes))):
         raise Refused(
             "The task needs only reasoning, which takes a model. "
-            "Set OPENAI_API_KEY, or sign in to Codex or Claude Code."
+            f"Set OPENAI_API_KEY, or sign in to {AGENT_TITLES}."
         )
     for mount in config.mounts if isinstance(place, Folder) else ():
         if not Path(mount).expanduser().exists():
@@ -163,7 +165,7 @@ def submit(
     origin = takeover.continued(engine, draft.policy, draft.origin)
     with engine.database.begin() as connection:
         runners = engine.live_runners(connection)
-    agents = needs.able_agents(draft.policy.gap, runners) or AGENTS[:1]
+    agents = needs.able_agents(draft.policy.gap, runners) or (DEFAULT_AGENT.name,)
 
     def spec(run_id: str) -> WorkflowSpec:
         return WorkflowSpec(
@@ -174,6 +176,7 @@ def submit(
             origin=origin,
             executor=options.executor or agents[0],
             agents=() if options.executor or options.model else agents,
+            known_agents=tuple(dict.fromkeys(filter(is_agent, (*EXECUTORS, *agents)))),
             command=options.command,
             model=options.model,
             sandbox=options.sandbox,
@@ -198,7 +201,7 @@ def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
     """Who can staff the review gate, if the task has one."""
     if not (options.review or options.reviewer):
         return []
-    from relay.reviews.service import ReviewService  # loads every transport
+    from relay.reviews.service import ReviewService
 
     reviews = ReviewService(engine, "relay", await_runner=lambda: None)
     return reviews.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
@@ -230,7 +233,7 @@ def check_root(root: Path, settings: Settings) -> None:
 def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings) -> str:
     """An agent that no one named decides only if a runner has it."""
     delegated = draft.policy.gap and all(node.policy.gap for node in draft.nodes)
-    unasked = draft.decider in AGENTS and not settings.decider and delegated
+    unasked = is_agent_decider(draft.decider) and not settings.decider and delegated
     if unasked and routing.transport_problem(Transport(draft.decider), runners):
         return "rules"
     return draft.decider

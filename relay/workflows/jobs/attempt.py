@@ -14,6 +14,7 @@ from relay.contracts.result import Cause, Claim, Dropped, Failure, Work
 from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import clip
 from relay.executors.base import Assignment, Executor, Report, Transcript
+from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.registry import Registry
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import Sandbox, SandboxSpec
@@ -34,9 +35,10 @@ MOST_BLOCKERS = 20
 
 def run(job: Job, executors: Registry) -> None:
     spec, attempt = job.spec, job.state.attempts[-1]
-    sandbox, executor = sandbox_for(spec, job.settings), _choose(job, executors)
-    if (offer := executor.offer()).problem:
+    sandbox, chosen = sandbox_for(spec, job.settings), _choose(job, executors)
+    if (offer := chosen.offer(job.settings)).problem:
         raise Unavailable(offer.problem)
+    executor = chosen.create(job.settings)
     job.report(
         events.ExecutorStarted(
             executor=offer.name,
@@ -66,12 +68,12 @@ def run(job: Job, executors: Registry) -> None:
     _conclude(job, report, work, seconds)
 
 
-def _choose(job: Job, executors: Registry) -> Executor:
+def _choose(job: Job, executors: Registry) -> ExecutorDescriptor:
     if (name := job.state.executor(job.spec)) == ANY_AGENT:
-        offers = [make(job.settings).offer() for make in executors.values()]
+        offers = [executor.offer(job.settings) for executor in executors.values()]
         able = needs.ranked(job.spec.gap, offers) or needs.ranked((), offers)
         name = able[0].name if able else job.spec.executor
-    return executors[name](job.settings)
+    return executors[name]
 
 
 def _execute(
@@ -109,7 +111,7 @@ def _execute(
         model=spec.model,
         resume=Transcript(session.id, job.get(session.file)) if session else None,
         permit=permit,
-        salvage=salvaged.append,
+        save_session=salvaged.append,
     )
     try:
         return executor.run(assignment), meter.take_seconds()

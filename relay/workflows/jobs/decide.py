@@ -3,7 +3,7 @@
 from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.contracts.conversation import Transport
-from relay.contracts.spec import AGENTS
+from relay.contracts.spec import is_agent_decider
 from relay.store import events as log
 from relay.transports import registry
 from relay.workflows import events
@@ -15,12 +15,14 @@ def run(job: Job) -> None:
     spec, settings = job.spec, job.settings
     if spec.decider == "rules":
         made = events.DecisionMade(decider="rules", decision=rules.decide(spec, job.state))
-    elif spec.decider in AGENTS:
-        agent = registry.provider(Transport(spec.decider), settings)
-        made = model.ask_agent(spec.decider, agent, _request(job, spec.decider), job.stopped)
+    elif is_agent_decider(spec.decider):
+        agent = registry.client(Transport(spec.decider), settings)
+        request = _request(job, spec.decider)
+        made = model.ask_agent(spec.decider, agent, request, spec.known_agents, job.stopped)
     elif key := settings.openai_api_key:
         name = spec.decision_model or settings.decision_model or model.DEFAULT_MODEL
-        made = model.ask_api(key, settings.openai_base_url, name, _request(job, name))
+        request = _request(job, name)
+        made = model.ask_api(key, settings.openai_base_url, name, request, spec.known_agents)
     else:
         raise Unavailable("The `openai` decider needs a key. Set OPENAI_API_KEY.")
     job.report(made)

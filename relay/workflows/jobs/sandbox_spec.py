@@ -16,6 +16,7 @@ from relay.contracts.result import Check
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import tail
 from relay.executors.programs import working_sandbox
+from relay.executors.registry import EXECUTORS
 from relay.sandbox import proxy, toolchains
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Output, TimedOut, Watchdog
@@ -43,7 +44,8 @@ def workspace(job: Job) -> Path:
         return root
     home = user_home(job)
     folders = [Path(f) for f in os.environ.get("PATH", os.defpath).split(":") if os.path.isabs(f)]
-    programs = [Path(sys.executable), Path(job.settings.codex_bin), Path(job.settings.claude_bin)]
+    agents = [e.program.configured(job.settings) for e in EXECUTORS.values() if e.program]
+    programs = map(Path, (sys.executable, *agents))
     tools = toolchains.readable_for(folders, filter(Path.is_absolute, programs), home)
     read_only = any(map(root.is_relative_to, (*toolchains.SYSTEM, *tools)))
     covers = any(needed.is_relative_to(root) for needed in (home, *tools))

@@ -10,11 +10,10 @@ import pytest
 from relay.base.errors import Fenced, TryLater, Unavailable
 from relay.contracts.result import Claim
 from relay.executors.base import Assignment, Transcript
-from relay.executors.command import Command
-from relay.executors.registry import EXECUTORS
+from relay.executors.command.executor import Command
+from relay.executors.registry import BUILT_IN
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Watchdog
-from relay.workflows.intake.reading import EXECUTOR_NAMES
 from tests.support.fake_executor import FakeExecutor
 from tests.support.model_server import ModelServer, claims
 from tests.support.scripts import CLAUDE_SAYS
@@ -66,7 +65,7 @@ def execute(request, assign):
 
     def run(script, **options):
         with DRIVERS[request.param](script) as executor:
-            assert executor.offer().problem is None
+            assert executor.version()
             return executor.run(assign(command=script, **options))
 
     return run
@@ -77,7 +76,7 @@ def misbehaving(fault):
 
 
 def test_every_executor_is_held_to_this_suite():
-    assert set(EXECUTORS) == set(EXECUTOR_NAMES) == set(DRIVERS) - {"fake"}
+    assert {executor.name for executor in BUILT_IN} == set(DRIVERS) - {"fake"}
 
 
 def test_it_works_in_the_copy_at_the_workspaces_path(execute, sandbox_spec):

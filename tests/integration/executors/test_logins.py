@@ -15,28 +15,25 @@ import pytest
 
 from relay.base.errors import TryLater, Unavailable
 from relay.base.settings import Settings
-from relay.executors.access import Access, signed_in
 from relay.executors.base import Assignment
-from relay.executors.claude.executor import Claude
-from relay.executors.codex.executor import Codex
 from relay.executors.codex.program import bundled_bubblewrap
+from relay.executors.registry import EXECUTORS, signed_in_agent
 from relay.sandbox.process import Watchdog
 from tests.support.logins import ACCOUNT, Vendor
 from tests.support.model_server import ModelServer, runs
 from tests.support.things import CLAUDE, CODEX, KEY, PATH, contents, eventually, write
 
-PROGRAMS = {"codex": Codex, "claude": Claude}
 SIGN_IN = {"codex": "codex login", "claude": "claude /login"}
 HELLO = {"text": "Hello."}
 REFRESH_ELSEWHERE = """
 import sys
-from relay.executors.access import Access
-from relay.settings import Settings
-print(getattr(Access, "for_" + sys.argv[1])(Settings.load()).login.proof().secret)
+from relay.base.settings import Settings
+from relay.executors.registry import EXECUTORS
+print(EXECUTORS[sys.argv[1]].access(Settings.load()).login.auth_headers().secret)
 """
 
 
-@pytest.fixture(params=PROGRAMS)
+@pytest.fixture(params=SIGN_IN)
 def agent(request):
     return request.param
 
@@ -57,16 +54,17 @@ def tokens():
 @pytest.fixture
 def ask(agent, sandbox, sandbox_spec, tokens):
     def converse(vendor, sandbox_spec=sandbox_spec, **variables):
-        program = PROGRAMS[agent].from_settings(Settings.load(vendor.variables | variables))
-        assert program.offer().problem is None
+        settings = Settings.load(vendor.variables | variables)
+        assert EXECUTORS[agent].offer(settings).problem is None
+        program = EXECUTORS[agent].create(settings)
         work = ("Hi.", sandbox, sandbox_spec, Watchdog(100), lambda *_: None, tokens.append)
-        return program.converse(Assignment(*work, read_only=True), None).ending
+        return program.run_turn(Assignment(*work, read_only=True), None).ending
 
     return converse
 
 
 def access_to(vendor, **variables):
-    return getattr(Access, f"for_{vendor.agent}")(Settings.load(vendor.variables | variables))
+    return EXECUTORS[vendor.agent].access(Settings.load(vendor.variables | variables))
 
 
 def start_refresh(vendor):
@@ -181,7 +179,7 @@ def test_a_runner_killed_during_a_refresh_signs_nobody_out(serve):
         eventually(lambda: vendor.refreshes)
         runner.kill()
     vendor.may_answer.set()
-    assert access_to(vendor).login.proof().secret == vendor.access
+    assert access_to(vendor).login.auth_headers().secret == vendor.access
     assert len(vendor.refreshes) == 1
     assert vendor.is_signed_in()
 
@@ -194,7 +192,7 @@ def test_what_the_user_saves_during_a_refresh_stands(serve, user_was_first):
         vendor.rotate()
     vendor.may_answer.clear()
     with ThreadPoolExecutor() as pool:
-        proof = pool.submit(access_to(vendor).login.proof)
+        proof = pool.submit(access_to(vendor).login.auth_headers)
         eventually(lambda: vendor.refreshes)
         with vendor.lock:
             vendor.sign_in()
@@ -209,7 +207,7 @@ def test_claude_codes_own_lock_is_waited_for_unless_it_is_abandoned(serve):
     lock = vendor.file.with_name(".oauth_refresh.lock")
     lock.mkdir()
     with ThreadPoolExecutor() as pool:
-        proof = pool.submit(access_to(vendor).login.proof)
+        proof = pool.submit(access_to(vendor).login.auth_headers)
         assert not wait([proof], timeout=2).done
         vendor.sign_in()
         os.utime(lock, (0, 0))
@@ -223,12 +221,12 @@ def test_a_refresh_that_cannot_be_made_or_saved_loses_nothing(serve):
     obstacle = vendor.file.with_name(".relay-draft")  # stops root too, unlike a mode
     obstacle.mkdir()
     with pytest.raises(Unavailable, match="writable"):
-        access_to(vendor).login.proof()
+        access_to(vendor).login.auth_headers()
     assert vendor.refreshes == []
     obstacle.rmdir()
     vendor.refresh_status = 503
     with pytest.raises(TryLater, match="503"):
-        access_to(vendor).login.proof()
+        access_to(vendor).login.auth_headers()
     assert vendor.is_signed_in()
 
 
@@ -239,7 +237,7 @@ def test_a_linked_login_with_a_bom_is_refreshed_where_it_lies(serve, tmp_path):
     real.write_text(vendor.file.read_text() + "\r\n", "utf-8-sig")
     vendor.file.unlink()
     vendor.file.symlink_to(real)
-    access_to(vendor).login.proof()
+    access_to(vendor).login.auth_headers()
     assert vendor.refresh in real.read_text()
     assert (vendor.file.is_symlink(), len(vendor.refreshes)) == (True, 1)
 
@@ -278,7 +276,7 @@ def test_a_login_that_the_sandbox_would_show_is_refused(serve, ask, sandbox_spec
 
 def test_a_login_comes_before_a_key_unless_the_user_prefers_keys(agent, serve):
     vendor, keys = serve(), {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
-    assert signed_in(Settings.load(vendor.variables | keys)) == agent
+    assert signed_in_agent(Settings.load(vendor.variables | keys)) == agent
     assert access_to(vendor, RELAY_PREFER_KEYS="1").kind == "login"
     assert access_to(vendor, RELAY_PREFER_KEYS="1", **keys).kind == "key"
 
@@ -293,5 +291,5 @@ def test_a_file_that_holds_no_subscription_is_no_login(agent, serve):
         good.replace("chatgpt", "apikey").replace("user:inference", "org:create_api_key"),
     ):
         vendor.file.write_text(text)
-        assert signed_in(Settings.load(vendor.variables)) is None
+        assert signed_in_agent(Settings.load(vendor.variables)) is None
         assert SIGN_IN[agent] in access_to(vendor).problem

@@ -9,8 +9,8 @@ import pytest
 
 from relay.base.errors import TryLater, Unavailable
 from relay.executors.access import Key
+from relay.gateway.api_errors import ApiError
 from relay.gateway.model_api import ANTHROPIC, OPENAI
-from relay.gateway.refusals import Refusal
 from relay.gateway.server import Gateway
 from tests.support.model_server import ModelServer
 from tests.support.things import KEY
@@ -74,7 +74,7 @@ def test_an_overload_in_the_middle_of_a_stream_is_not_the_agents_fault():
     with gateway.metering(0) as take:
         take(line({"type": "error", "error": {"type": "overloaded_error"}}))
     with pytest.raises(TryLater):
-        gateway.blame_provider("It failed.")
+        gateway.raise_if_server_failed("It failed.")
 
 
 @pytest.mark.parametrize(
@@ -97,10 +97,10 @@ def test_a_long_wait_is_left_to_relay(step, error, seconds, agent_waits):
             )
     assert ("retry-after" in reply.headers) == agent_waits
     with pytest.raises(error) as raised:
-        gateway.blame_provider("It failed.")
+        gateway.raise_if_server_failed("It failed.")
     assert getattr(raised.value, "seconds", None) == seconds
 
 
 def test_a_wait_may_be_given_as_a_date():
     headers = {"retry-after": formatdate(time.time() + 3600, usegmt=True)}
-    assert Refusal.of_response(429, headers, b"<html>").seconds == pytest.approx(3600, abs=60)
+    assert ApiError.of_response(429, headers, b"<html>").seconds == pytest.approx(3600, abs=60)

@@ -6,11 +6,10 @@ import sys
 import pytest
 
 from relay.base.errors import Unavailable
-from relay.executors.codex.executor import Codex
 from relay.ops import doctor
 from relay.workflows import events
 from tests.support.model_server import claude_reviews, finding, reviews, runs
-from tests.support.things import FAKE_CODEX, codex, write
+from tests.support.things import FAKE_CODEX, KEY, codex, write
 
 PAY = "def add(a, b):\n    return a - b\n"
 FIX = "echo new > value.txt"
@@ -30,7 +29,9 @@ def last_request(server):
 
 def misbehaving_codex(monkeypatch, fault):
     fake = codex("http://127.0.0.1:9", sys.executable, str(FAKE_CODEX), fault)
-    monkeypatch.setattr(Codex, "from_settings", lambda settings: fake)
+    monkeypatch.setattr("relay.executors.codex.executor.Codex", lambda *_: fake)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9")
 
 
 @pytest.mark.parametrize(("transport", "answer"), [("codex", reviews), ("claude", claude_reviews)])

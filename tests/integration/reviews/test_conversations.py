@@ -14,7 +14,7 @@ from relay.engine.subjects import KINDS
 from relay.engine.sweep import sweep
 from relay.reviews.asking import Ask
 from relay.reviews.machine import Outcome, RunAnswered
-from relay.transports.responses.transport import Background
+from relay.transports.responses.transport import ResponsesClient
 from tests.support.model_server import finding, reviews
 from tests.support.things import eventually, write
 
@@ -216,7 +216,7 @@ def test_with_nothing_set_up_the_error_lists_the_options(bench):
 
 
 @pytest.mark.parametrize(
-    ("crash_in", "status"), [("_await", "completed"), ("_accept", "needs_user")]
+    ("crash_in", "status"), [("_poll", "completed"), ("_record_accepted", "needs_user")]
 )
 def test_invariant_13_after_a_crash_a_paid_request_is_fetched_or_raised_but_never_resent(
     bench, model, monkeypatch, crash_in, status
@@ -227,7 +227,7 @@ def test_invariant_13_after_a_crash_a_paid_request_is_fetched_or_raised_but_neve
     server = model(reviews())
     run = bench.ask(files=["pay.py"])
     with monkeypatch.context() as patch:
-        patch.setattr(Background, crash_in, crash)
+        patch.setattr(ResponsesClient, crash_in, crash)
         with pytest.raises(Crash):
             bench.worker.work(KINDS)
     assert bench.finish(run).status == status
@@ -347,7 +347,7 @@ def test_a_cancel_reaches_the_provider_when_the_worker_has_died(bench, model, mo
 
     server = model({**OK, "pending": threading.Event()})
     run = chat(bench, "Hello")
-    monkeypatch.setattr(Background, "_await", crash)
+    monkeypatch.setattr(ResponsesClient, "_poll", crash)
     with pytest.raises(Crash):
         bench.worker.work(KINDS)
     bench.client.reviews.cancel(run.id)

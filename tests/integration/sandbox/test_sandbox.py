@@ -9,7 +9,8 @@ import pytest
 
 from relay.base.errors import Fenced, Unavailable
 from relay.executors.access import Key
-from relay.gateway.server import OPENAI, Gateway
+from relay.gateway.model_api import OPENAI
+from relay.gateway.server import Gateway
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.bubblewrap import Bubblewrap

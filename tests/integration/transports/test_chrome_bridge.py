@@ -248,7 +248,7 @@ def test_images_come_only_from_the_file_hosts_and_within_the_limits(tmp_path):
         asked.append(str(request.url))
         name = request.url.path[1:]
         headers = {"content-type": "text/html" if name == "page" else "image/png", "location": "/a"}
-        content = bytes(images.LARGEST + 1) if name == "huge" else PNG
+        content = bytes(images.MAX_BYTES + 1) if name == "huge" else PNG
         return httpx2.Response(302 if name == "moved" else 200, headers=headers, content=content)
 
     barred = ["http://files.openai.com/a", "https://xoaiusercontent.com/a", "https://[", "/a"]

@@ -11,7 +11,7 @@ import pytest
 from relay.base.errors import Fenced, NoAnswer, Unavailable
 from relay.contracts.conversation import Mark
 from relay.transports.base import Attachment, Turn
-from relay.transports.oracle import Oracle
+from relay.transports.oracle.transport import Oracle
 from tests.support.fake_oracle import VERSION, calls, stand_in
 from tests.support.things import PATH, REPOSITORY, eventually, processes_with
 

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from relay.base.errors import Unavailable
-from relay.worker import runner
+from relay.workflows.jobs import sandbox_spec
+from tests.support.fake_executor import in_place_of_codex
 from tests.support.things import FAKE_CODEX, codex, contents, git, write
 
 FIX = "echo new > value.txt"
@@ -66,9 +67,8 @@ def test_field_case_8_the_check_runs_with_the_original_expected_file(bench):
 
 @pytest.mark.parametrize("fault", ["forgets", "resumes-another"])
 def test_field_case_4_a_lost_session_leads_to_one_new_attempt(bench, fault):
-    bench.executors["codex"] = lambda _: codex(
-        "http://127.0.0.1:9", sys.executable, str(FAKE_CODEX), fault
-    )
+    faulty = codex("http://127.0.0.1:9", sys.executable, str(FAKE_CODEX), fault)
+    bench.executors["codex"] = in_place_of_codex(lambda _: faulty)
     view = bench.run(check=["grep -q '^# The last attempt failed' prompt.txt"])
     assert [attempt["status"] for attempt in view["attempts"]] == [
         "COMPLETED",
@@ -85,7 +85,7 @@ def test_invariant_6_without_an_enforced_boundary_an_agent_does_not_run(bench, m
         raise Unavailable("bubblewrap cannot run here.")
 
     bench.submit()
-    monkeypatch.setattr(runner, "working_sandbox", broken)  # after the runner announced it sound
+    monkeypatch.setattr(sandbox_spec, "working_sandbox", broken)  # it was sound when announced
     assert bench.worker.work(["attempt"])
     assert bench.agent.assignments == []
     assert "--no-sandbox" in bench.view()["attention"][0]["message"]

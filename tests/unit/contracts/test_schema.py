@@ -13,6 +13,7 @@ from relay.reviews.prompt import review_schema
 from relay.workflows.deciders.model import decision_schema
 from relay.workflows.intake import planning
 
+AGENTS = ("codex", "claude")
 # Both vendors support these. `description` is left out because it would hold a docstring.
 KEYWORDS = {"type", "enum", "anyOf", "items", "properties", "required", "additionalProperties"}
 
@@ -28,7 +29,7 @@ def parts(schema):
     ("build", "object_count"),
     [
         (claim_schema, 1),
-        (decision_schema, 3),
+        (lambda: decision_schema(AGENTS), 3),
         (review_schema, 3),
         (lambda: strict_schema(planning.Answer), 2),
     ],
@@ -48,12 +49,12 @@ def test_a_schema_meets_the_rules_of_strict_mode(build, object_count):
 
 
 def test_a_decider_writes_its_reasons_before_its_decision():
-    assert list(decision_schema()["properties"])[:3] == ["rulings", "reason", "decision"]
+    assert list(decision_schema(AGENTS)["properties"])[:3] == ["rulings", "reason", "decision"]
 
 
 def test_choices_limit_a_field_and_leave_null_allowed():
     assert claim_schema()["properties"]["status"]["enum"] == ["PASS", "FAIL", "PARTIAL", "BLOCKED"]
-    executor = Draft202012Validator(decision_schema()["properties"]["executor"])
+    executor = Draft202012Validator(decision_schema(AGENTS)["properties"]["executor"])
     allowed = [name for name in ("codex", "claude", "other", None) if executor.is_valid(name)]
     assert allowed == ["codex", "claude", None]
 

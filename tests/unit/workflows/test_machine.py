@@ -257,6 +257,16 @@ def test_only_a_retry_switches_executor_and_only_where_none_was_named():
     )
 
 
+def test_a_reply_switches_only_to_an_agent_that_the_spec_knows():
+    def answered(text):
+        story = checked(1).then(decided("ASK_HUMAN"))
+        story.spec = story.spec.but(known_agents=("codex", "acme"))
+        return story.reply(text).state
+
+    assert answered("retry with acme").last.executor == "acme"
+    assert answered("retry with care").reply == "retry with care"
+
+
 def test_the_reviewer_is_not_the_agent_that_did_the_work():
     story = checked(1)
     spec = story.spec.but(reviewers=("claude", "codex"))

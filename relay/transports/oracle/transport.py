@@ -1,4 +1,4 @@
-"""The `oracle` command, which asks a model through its API or through a browser."""
+"""Runs the `oracle` command, which asks a model through its API or through a browser."""
 
 import math
 import os
@@ -17,15 +17,16 @@ from relay.contracts.conversation import Mark, Thread
 from relay.contracts.values import clip, tail
 from relay.sandbox.bare import reaped
 from relay.sandbox.process import Output, TimedOut, Watchdog
-from relay.transports.base import Attachment, Reply, Turn, lay_out
+from relay.transports.base import Attachment, Reply, Turn, write_attachments
+from relay.transports.oracle import PROGRAM
 
 INSTALL = "Run `npm install -g @steipete/oracle` (Node 24 or later), or set GPT_CONTROL_ORACLE."
 TIMEOUT_SECONDS = 1200
 VERSION_SECONDS = 20
 # `--file` splits at commas, expands globs, and trims its value.
-MISREAD = re.compile(r"[,*?\[\]{}()!|\\]|\s$")
+UNSAFE_IN_NAME = re.compile(r"[,*?\[\]{}()!|\\]|\s$")
 # Oracle would take these, in its working folder, for its own settings.
-SETTINGS = (".env", ".oracle")
+SETTINGS_FILES = (".env", ".oracle")
 
 _versions: dict[tuple[tuple[str, int], ...], str] = {}
 
@@ -49,7 +50,7 @@ class Oracle:
         with TemporaryDirectory(prefix="relay-oracle-") as temporary:
             folder, answer = Path(temporary, "files"), Path(temporary, "answer.md")
             folder.mkdir()
-            lay_out(copies, folder)
+            write_attachments(copies, folder)
             argv += [*self._options(turn, seconds, answer), *_file_options(copies)]
             watchdog.check()
             turn.record(None, Mark())
@@ -70,10 +71,10 @@ class Oracle:
 
     def _argv(self) -> list[str]:
         try:
-            words = shlex.split(self._variables.get("GPT_CONTROL_ORACLE", ""))
+            words = shlex.split(self._variables.get(PROGRAM.variable, ""))
         except ValueError as error:
-            raise Unavailable(f"GPT_CONTROL_ORACLE: {error}. Mend its quoting.") from None
-        name, *arguments = words or ["oracle"]
+            raise Unavailable(f"{PROGRAM.variable}: {error}. Mend its quoting.") from None
+        name, *arguments = words or [PROGRAM.default]
         if not (program := shutil.which(name, path=self._variables.get("PATH", os.defpath))):
             raise Unavailable(f"Oracle is not installed: there is no `{name}`. {INSTALL}")
         return [os.path.abspath(program), *arguments]
@@ -84,7 +85,7 @@ class Oracle:
             *("--engine", self._engine, "--prompt", "-", "--write-output", str(answer)),
             # Without --wait, a Pro model is paid for and its answer is never seen.
             *("--wait", "--no-notify", limit, f"{math.ceil(seconds)}s"),
-            # A run that was killed still counts as running, and would bar its prompt.
+            # A run that was killed still counts as running, and would block the same prompt.
             "--force",
             *(("--model", turn.model) if turn.model else ()),
         ]
@@ -116,9 +117,9 @@ def _safe_names(attachments: Sequence[Attachment]) -> dict[str, str]:
     names: dict[str, str] = {}
     originals = dict.fromkeys(file.name for file in attachments)
     for name in originals:
-        safe = MISREAD.sub("_", name.lstrip("/"))
+        safe = UNSAFE_IN_NAME.sub("_", name.lstrip("/"))
         while (
-            safe.lower().startswith(SETTINGS)
+            safe.lower().startswith(SETTINGS_FILES)
             or safe in names.values()
             or (safe != name and safe in originals)
         ):
