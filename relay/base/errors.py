@@ -75,6 +75,18 @@ class Conflict(RelayError):
     code = "conflict"
 
 
+class UnreadableRecord(RelayError):
+    """A stored document cannot be read. Only the work that needs it stops."""
+
+    code = "unreadable_record"
+
+
+class NewerFormat(UnreadableRecord):
+    """A later release wrote the document, in a format that this one could damage."""
+
+    code = "newer_format"
+
+
 class Fenced(RelayError):
     """The job is no longer this worker's: it was cancelled, or given to another."""
 

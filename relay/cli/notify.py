@@ -118,14 +118,14 @@ def test(call: Call, name: str) -> None:
     with call.connect() as client:
         with client.database.begin() as connection:
             entry = registry.get(connection, Kind.CHANNEL, name)
-        channels.send(Channel.model_validate(entry.config), trial, client.settings.environment())
+        channels.send(entry.read(Channel), trial, client.settings.environment())
         with client.database.begin() as connection:
             notice.mark(client.engine, connection, name, Recovered())
     call.reply({"ok": True}, "Sent.")
 
 
 def _shown(entry: Entry) -> Document:
-    channel = Channel.model_validate(entry.config)
+    channel = entry.read(Channel)
     return {
         "channel_id": entry.name,
         "type": channel.type,

@@ -58,7 +58,7 @@ def run(call: Call, name: str) -> None:
     """Start one run now, and print its workflow's id."""
     with call.connect() as client:
         with client.database.begin() as connection:
-            found = Schedule.model_validate(registry.get(connection, Kind.SCHEDULE, name).config)
+            found = registry.get(connection, Kind.SCHEDULE, name).read(Schedule)
         launch.hand_over(client, found.launch.place)
         run_id = run_now(client.engine, name)
         call.reply(client.workflow(run_id), run_id)

@@ -71,7 +71,7 @@ def remove(call: Call, name: str) -> None:
             entry = registry.remove(connection, Kind.WORKSPACE, name)
             if users := registry.naming(connection, name):
                 raise Refused(f"The workspace {name} is in use. First remove {listing(users)}.")
-        mirror.discard(client.settings.home, Workspace.model_validate(entry.config).remote)
+        mirror.discard(client.settings.home, entry.read(Workspace).remote)
     call.reply({"workspace": _document(entry)}, f"Removed the workspace {name}.")
 
 

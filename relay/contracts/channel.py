@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from relay.contracts.values import Value
+from relay.contracts.values import Stored, Value
 
 NOTICE = "notice"
 Occasion = Literal["attention", "completed", "failed", "cancelled"]
 
 
-class Channel(Value):
+class Channel(Stored):
     type: Literal["console", "file", "url", "url_env"]
     target: str = ""
     """A file, an Apprise URL, or the name of the variable that holds one."""
@@ -16,7 +16,7 @@ class Channel(Value):
     occasions: tuple[Occasion, ...]
 
 
-class News(Value):
+class News(Stored):
     """What a notice's system job is given. `about` is an Attention's id or a workflow's."""
 
     occasion: Occasion

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
-from relay.contracts.values import Value
+from relay.contracts.values import Stored, Value
 
 Kind = Literal["consult", "chat", "image"]
 
@@ -83,7 +83,7 @@ class Mark(Value):
     baseline_message_count: int | None = None
 
 
-class ConversationSpec(Value):
+class ConversationSpec(Stored):
     """Fixed when a conversation opens. Its transport is never swapped."""
 
     id: str
@@ -94,11 +94,13 @@ class ConversationSpec(Value):
     """Relay opened it, so no person will close it. It closes when its run ends."""
 
 
-class Request(Value):
+class Request(Stored):
     """What a run sends, fixed at submission. The prompt and the files are artifacts."""
 
     kind: Kind
     prompt_sha256: str
+    question_sha256: str | None = None
+    """Of the caller's own text, without Relay's instructions. The first release stored none."""
     manifest: Manifest
     context: tuple[str, ...] = ()
     """Attachments that only give context to a diff."""
@@ -112,7 +114,9 @@ class Request(Value):
     asked_of: tuple[str | None, str | None] = (None, None)
     """The transport and the conversation, as far as the caller named them."""
 
-    @property
-    def identity(self) -> object:
-        """What a resubmission must share. The prompt of a chat does not list its files."""
-        return self.kind, self.prompt_sha256, self.manifest.sha256, self.model, self.asked_of
+    def repeats(self, earlier: "Request") -> bool:
+        """Whether this asks the same thing, even if a later release words its prompt otherwise."""
+        text = "question_sha256" if earlier.question_sha256 else "prompt_sha256"
+        fields = (text, "kind", "model", "asked_of")
+        same_files = self.manifest.sha256 == earlier.manifest.sha256
+        return same_files and all(getattr(self, f) == getattr(earlier, f) for f in fields)

@@ -5,8 +5,30 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from relay.base.errors import NewerFormat
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
+
+VERSION = 1
+FIELDS: dict[int, dict[str, Any]] = {
+    1: {
+        **dict.fromkeys(
+            (
+                *("version", "run_id", "task_id", "state", "status", "contract_sha256"),
+                *("base_tree", "verified_tree", "delivered_tree", "patch_sha256"),
+                *("executor", "executor_version", "model", "runner", "sandbox", "access"),
+                *("checks_sandbox", "decider", "accepted_by", "delivery", "commit"),
+                *("attempts", "tokens"),
+            ),
+            True,
+        ),
+        "checks": {"__all__": {"command", "status", "exit_code", "output_sha256"}},
+        "flagged_files": {"__all__": {"path", "reason", "named_in_scope"}},
+        "review": {"run_id", "transport", "passed"},
+        "nodes": {"__all__": {"node_id", "run_id", "receipt_sha256"}},
+    },
+}
+"""What each version of the receipt holds. A new field needs a new version; never edit one."""
 
 
 class CheckEntry(Value):
@@ -29,7 +51,7 @@ class NodeEntry(Value):
 
 
 class Receipt(Value):
-    version: int = 1
+    version: int = VERSION
     run_id: str
     task_id: str
     state: str
@@ -57,9 +79,24 @@ class Receipt(Value):
     attempts: int
     tokens: int
 
-    def sealed(self) -> dict[str, Any]:
-        document = self.model_dump(mode="json")
+    def sealed(self, version: int | None = None) -> dict[str, Any]:
+        """The receipt with its hash, as that version writes it, or else the present one."""
+        version = version or self.version
+        document = self.but(version=version).model_dump(mode="json", include=FIELDS[version])
         return {**document, "sha256": seal(document)}
+
+
+def version_of(stored: Mapping[str, Any], run_id: str) -> int:
+    """The version by whose rules a stored receipt is checked. A damaged one fails the present's."""
+    version = stored.get("version")
+    if not isinstance(version, int) or version < 1:
+        return VERSION
+    if version not in FIELDS:
+        raise NewerFormat(
+            f"The receipt of {run_id} has version {version}, which only a newer Relay can check. "
+            "Upgrade Relay on this machine."
+        )
+    return version
 
 
 def seal(document: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, model_validator
 
 from relay.contracts.config import Config, Variable
-from relay.contracts.values import Text, Value, clip
+from relay.contracts.values import Stored, Text, Value, clip
 
 PROTOCOLS = ("https", "http", "ssh", "git", "file")
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -62,7 +62,7 @@ class Remote(Value):
         return f"/workspace/{self.name}"
 
 
-class Workspace(Value):
+class Workspace(Stored):
     """A registered mirror. Its policy is the operator's, whatever a commit holds."""
 
     remote: Remote

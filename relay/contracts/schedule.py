@@ -8,7 +8,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field
 
 from relay.contracts.launch import Launch
-from relay.contracts.values import Text, Value, clip
+from relay.contracts.values import Stored, Text, Value, clip
 
 SHORTEST_MS = 100
 NICKNAMES = {
@@ -66,7 +66,7 @@ class Clock(Value):
         return f"every {self.every_ms // units[unit]}{unit}"
 
 
-class Schedule(Value):
+class Schedule(Stored):
     type: Literal["schedule"] = "schedule"
     clock: Clock
     overlap: bool = False

@@ -11,7 +11,7 @@ from relay.contracts.conversation import Transport
 from relay.contracts.launch import Launch, Placement
 from relay.contracts.remote import LOOPBACK
 from relay.contracts.spec import Folder
-from relay.contracts.values import Text, Value
+from relay.contracts.values import Stored, Text, Value
 
 GITHUB_API = "https://api.github.com"
 REPOSITORY = r"(?!\.+/)[\w.-]+/(?!\.+$)[\w.-]+"
@@ -36,7 +36,7 @@ def repository_of(url: str) -> str | None:
 Variable = Annotated[Text, shaped(r"[A-Za-z_]\w*", "the name of a variable, not its value")]
 
 
-class FileSource(Value):
+class FileSource(Stored):
     type: Literal["file"] = "file"
     path: str
     placement: Placement
@@ -49,7 +49,7 @@ class FileSource(Value):
         return {"path": self.path, "workspace": self.placement.workspace}
 
 
-class GitSource(Value):
+class GitSource(Stored):
     type: Literal["git"] = "git"
     place: Folder | str
     launch: Launch | None = None
@@ -76,7 +76,7 @@ class Rules(Value):
     api_confirmed: bool = False
 
 
-class GitHubSource(Value):
+class GitHubSource(Stored):
     type: Literal["github"] = "github"
     secret_env: Variable
     workflow: str | None = None

@@ -13,7 +13,7 @@ from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask, Mode
 from relay.contracts.remote import Remote
 from relay.contracts.scopes import Boundary, slashed
 from relay.contracts.task import Task
-from relay.contracts.values import Command, Text, Value
+from relay.contracts.values import Command, Stored, Text, Value
 
 Delivery = Literal["apply", "patch", "branch"]
 ANY_AGENT = "agent"
@@ -145,7 +145,7 @@ class Origin(Folder):
         return self.mirror is None and self.machine == machine
 
 
-class WorkflowSpec(Policy):
+class WorkflowSpec(Policy, Stored):
     run_id: str
     contract: str
     config: Config

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
@@ -16,6 +16,21 @@ class Value(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+class Stored(Value):
+    """A value that is kept in Postgres as one JSON document, with the number of its format.
+
+    A new field with a default needs no new format: older releases keep it without reading it.
+    Raise `format_version` when they would misread the document, and convert in `upgraded`.
+    """
+
+    format_version: ClassVar[int] = 1
+
+    @classmethod
+    def upgraded(cls, document: dict[str, Any], version: int) -> dict[str, Any]:
+        """Convert a document of format `version` to format `version + 1`."""
+        return document
 
 
 def storable(text: str) -> str:

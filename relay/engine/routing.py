@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
 from relay.contracts.spec import ANY_AGENT, COMMAND
-from relay.contracts.values import Value
+from relay.contracts.values import Stored, Value
 
 CONTROL = "control"
 RUNNER = "runner"
@@ -24,7 +24,7 @@ class Offer(Value):
     problem: str | None = None
 
 
-class Runner(Value):
+class Runner(Stored):
     """A runner's announcement."""
 
     name: str

@@ -1,6 +1,8 @@
 """The runners that have announced themselves. One process at a time holds a name."""
 
-from collections.abc import Collection
+import json
+import logging
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
@@ -10,11 +12,16 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, Text, cast, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
+from relay.base.errors import UnreadableRecord
 from relay.engine.routing import Runner, worker_name
+from relay.store import formats
 from relay.store.tables import jobs, runners
+
+log = logging.getLogger(__name__)
 
 MISSED_LEASES = 3
 REMEMBERED = timedelta(days=1)
+ANNOUNCEMENT = cast(runners.c.announcement, Text)
 INSTANCE = runners.c.announcement["instance"].astext
 
 
@@ -47,7 +54,7 @@ class Member:
 
 def announce(connection: Connection, runner: Runner) -> bool:
     """False means that another process holds the name."""
-    values = {"announcement": runner.model_dump(mode="json"), "seen_at": func.now()}
+    values = {"announcement": formats.dump(runner), "seen_at": func.now()}
     row = insert(runners).values(name=runner.name, **values)
     own = row.on_conflict_do_update(
         index_elements=["name"], set_=values, where=INSTANCE.in_([runner.instance])
@@ -75,19 +82,24 @@ def withdraw(connection: Connection, name: str) -> None:
 
 def live(connection: Connection, lease_seconds: float) -> list[Runner]:
     """Those that work may be given to. An unhealthy one is still rung, so that it can recover."""
-    found = map(_parsed, connection.scalars(_announcements(lease_seconds)))
-    return [runner for runner in found if not runner.draining]
+    return available(connection.scalars(_announcements(lease_seconds)))
+
+
+def available(announcements: Iterable[str]) -> list[Runner]:
+    """The runners that take work, from their announcements as JSON text."""
+    return [runner for runner in map(_parsed, announcements) if runner and not runner.draining]
 
 
 def fleet(connection: Connection, lease_seconds: float) -> list[Member]:
     """Every runner, including those that went silent within the last day."""
     held = select(jobs.c.worker, func.count()).group_by(jobs.c.worker)
     in_use = dict(connection.execute(held).all())
-    query = select(runners.c.announcement, runners.c.seen_at, _alive(lease_seconds))
+    query = select(ANNOUNCEMENT, runners.c.seen_at, _alive(lease_seconds))
     rows = connection.execute(query.where(_seen_within(REMEMBERED)).order_by(runners.c.name))
     members = []
     for announcement, seen_at, alive in rows:
-        runner = Runner.model_validate(announcement)
+        if (runner := _parsed(announcement)) is None:
+            continue
         state = _health(runner) if alive else Health.GONE
         members.append(Member(runner, state, in_use.get(worker_name(runner.name), 0), seen_at))
     return members
@@ -95,14 +107,18 @@ def fleet(connection: Connection, lease_seconds: float) -> list[Member]:
 
 @cache
 def _announcements(lease_seconds: float) -> Select[str]:
-    query = select(cast(runners.c.announcement, Text)).where(_alive(lease_seconds))
+    query = select(ANNOUNCEMENT).where(_alive(lease_seconds))
     return query.order_by(runners.c.name)
 
 
 @lru_cache(maxsize=1024)
-def _parsed(announcement: str) -> Runner:
-    """Every step that needs a runner reads them all, and they seldom change."""
-    return Runner.model_validate_json(announcement)
+def _parsed(announcement: str) -> Runner | None:
+    """Cached, because every step that needs a runner reads all announcements."""
+    try:
+        return formats.load(Runner, json.loads(announcement), "a runner")
+    except UnreadableRecord as error:
+        log.warning("A runner is left out. %s", error)
+        return None
 
 
 def _health(runner: Runner) -> Health:

@@ -21,7 +21,7 @@ from relay.engine.leases import Leases, connect
 from relay.engine.outbox import JobClaim
 from relay.engine.retries import RETRY_DELAYS
 from relay.engine.subjects import Cascade, NewJob, Subject, WorkflowSubject
-from relay.store import artifacts, owners, registry
+from relay.store import artifacts, formats, owners, registry
 from relay.store import events as log
 from relay.store.database import Database
 from relay.store.redaction import Redactor
@@ -67,7 +67,7 @@ class Engine:
         draft: Callable[[str], WorkflowSpec],
         contract: bytes,
         *,
-        key: str | None = None,
+        keys: Sequence[str] = (),
         event: type[events.TaskCreated] = events.TaskCreated,
     ) -> str:
         """Start a workflow as `name`, or as `name-2`, `name-3`… when the task has run before.
@@ -75,9 +75,12 @@ class Engine:
         With a `key` that has been used, start nothing, and return that workflow.
         """
         with self.database.begin() as connection:
-            if key and (earlier := workflow_store.launched(connection, key)):
-                return earlier
-            transaction = self.found(connection, name, draft, contract, key=key, event=event)
+            for key in keys:
+                if earlier := workflow_store.launched(connection, key):
+                    return earlier
+            transaction = self.found(
+                connection, name, draft, contract, key=next(iter(keys), None), event=event
+            )
         self.ring(transaction)
         return transaction.subject.id
 
@@ -225,13 +228,13 @@ class Engine:
     def _spread(self, transaction: Transaction, news: News) -> None:
         """One system job for each channel, so that a broken one holds up no other."""
         for entry in registry.listed(transaction.connection, registry.Kind.CHANNEL):
-            channel = Channel.model_validate(entry.config)
+            channel = entry.read(Channel)
             if news.occasion in channel.occasions:
                 spec = SystemJobSpec(
                     id=system_job_id(NOTICE, f"{entry.name}:{news.about}"),
                     title=f"The notice of {news.about}",
                     queue=channel.queue,
-                    order=news.model_dump(mode="json"),
+                    order=formats.dump(news),
                     patience=len(RETRY_DELAYS),  # the channel complains, once for all its notices
                 )
                 transaction.rings += self.commission(transaction.connection, spec).rings

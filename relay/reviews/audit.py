@@ -18,6 +18,12 @@ from relay.store.audit import Audit, Finding, check_artifacts, is_pruned
 from relay.store.database import Database
 from relay.store.redaction import Redactor
 
+FIRST_RECEIPT_FIELDS = {
+    *("provider", "model", "transportVersion", "promptSha256", "attachments", "resultSha256"),
+    *("startedAt", "completedAt", "conversationId", "runId", "providerConversationId"),
+    *("providerRunId", "tokens"),
+}
+
 
 def audit_run(
     database: Database, machine: str, run_id: str, given: Mapping[str, Any] | None
@@ -45,12 +51,8 @@ def audit_run(
     if all(finding.ok for finding in findings):
         with database.begin() as connection:
             if given is not None:
-                findings.append(
-                    Finding(
-                        "receipt",
-                        given == show(connection, run_id, Redactor()).receipt.document(),
-                    )
-                )
+                receipt = show(connection, run_id, Redactor()).receipt
+                findings.append(Finding("receipt", _matches(given, receipt.document())))
             if outcome.report and outcome.answer:
                 answer = artifacts.get(connection, outcome.answer, private=True).decode()
                 again = evidence.report(answer, runs.citable(connection, stored)).with_caveats(
@@ -65,6 +67,11 @@ def audit_run(
         if f.relative_path != DIFF_NAME and _sha256_on_disk(f.path) != f.sha256
     ]
     return Audit(run_id, findings, changed if request.machine == machine else None)
+
+
+def _matches(given: Mapping[str, Any], rebuilt: Mapping[str, Any]) -> bool:
+    """A run's receipt has no version, so one saved earlier may lack the fields added since."""
+    return given == {k: v for k, v in rebuilt.items() if k in FIRST_RECEIPT_FIELDS or k in given}
 
 
 def _substance(report: Report) -> object:

@@ -11,7 +11,7 @@ from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.conversation import ConversationSpec, Mark, Thread
 from relay.contracts.review import Report
-from relay.contracts.values import Value
+from relay.contracts.values import Stored, Value
 from relay.engine.retries import MAX_LOSSES
 
 TURN = "turn"
@@ -52,7 +52,7 @@ class RunError(Value):
     retryable: bool = False
 
 
-class Progress(Value):
+class Progress(Stored):
     id: str
     status: RunStatus = RunStatus.QUEUED
     version: str | None = None
@@ -67,7 +67,7 @@ class Progress(Value):
     deferrals: int = 0
 
 
-class ConversationState(Value):
+class ConversationState(Stored):
     queue: tuple[Progress, ...] = ()
     submitted: int = 0
     thread: Thread | None = None

@@ -28,6 +28,7 @@ class Parcel:
     """A prompt and its files, ready for any transport."""
 
     kind: Kind
+    question: str
     prompt: str
     bundle: Bundle
     manifest: Manifest
@@ -36,12 +37,13 @@ class Parcel:
     def of(cls, kind: Kind, text: str, bundle: Bundle) -> "Parcel":
         manifest = bundle.manifest
         whole = prompt.compose(text, bundle, manifest) if kind == "consult" else text
-        return cls(kind, whole, bundle, manifest)
+        return cls(kind, text, whole, bundle, manifest)
 
     def request(self, machine: str, base_urls: dict[str, str], **options: object) -> Request:
         return Request(
             kind=self.kind,
             prompt_sha256=hashlib.sha256(self.prompt.encode()).hexdigest(),
+            question_sha256=hashlib.sha256(self.question.encode()).hexdigest(),
             manifest=self.manifest,
             context=tuple(a.name for a in self.bundle.attachments if not a.essential),
             omissions=self.bundle.omissions,
@@ -58,7 +60,7 @@ def earlier(connection: Connection, key: str | None, request: Request) -> str | 
     """The run that was submitted under this key. Its verdict must not pass for other files'."""
     if key is None or (found := review_store.run_with_key(connection, key)) is None:
         return None
-    if found.request.identity != request.identity:
+    if not request.repeats(found.request):
         raise Refused(
             f"That idempotency key belongs to {found.progress.id}, which has another question, "
             "other files or other settings. Look at that run, or use a new key."

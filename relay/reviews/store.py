@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, upd
 from relay.base.errors import NotFound
 from relay.contracts.conversation import ConversationSpec, Request
 from relay.reviews.machine import ConversationState, Progress, RunStatus
-from relay.store import owners
+from relay.store import formats, owners
 from relay.store.tables import conversations, runs
 
 
@@ -37,8 +37,8 @@ class StoredRun:
 def add(connection: Connection, spec: ConversationSpec) -> None:
     if owners.add(connection, spec.id):
         values = {
-            "terms": spec.model_dump(mode="json"),
-            "state": ConversationState().model_dump(mode="json"),
+            "terms": formats.dump(spec),
+            "state": formats.dump(ConversationState()),
         }
         connection.execute(insert(conversations).values(id=spec.id, **values))
 
@@ -52,14 +52,14 @@ def load(connection: Connection, conversation_id: str) -> Conversation:
             f"There is no conversation {conversation_id}. `relay status` lists the latest."
         )
     spec, state = (
-        ConversationSpec.model_validate(row.terms),
-        ConversationState.model_validate(row.state),
+        formats.load(ConversationSpec, row.terms, row.id),
+        formats.load(ConversationState, row.state, row.id),
     )
     return Conversation(spec, state, row.created_at, row.updated_at, row.closed_at)
 
 
 def save(connection: Connection, conversation_id: str, state: ConversationState) -> None:
-    values = {"state": state.model_dump(mode="json"), "updated_at": func.now()}
+    values = {"state": formats.dump(state), "updated_at": func.now()}
     if state.closed:
         values["closed_at"] = func.coalesce(conversations.c.closed_at, func.now())
     connection.execute(
@@ -82,14 +82,14 @@ def add_run(
             conversation_id=conversation_id,
             workflow_id=workflow_id,
             idempotency_key=key,
-            request=request.model_dump(mode="json"),
-            progress=Progress(id=run_id).model_dump(mode="json"),
+            request=formats.dump(request),
+            progress=formats.dump(Progress(id=run_id)),
         )
     )
 
 
 def save_run(connection: Connection, progress: Progress) -> None:
-    values = {"progress": progress.model_dump(mode="json"), "updated_at": func.now()}
+    values = {"progress": formats.dump(progress), "updated_at": func.now()}
     if progress.status is RunStatus.RUNNING:
         values["started_at"] = func.coalesce(runs.c.started_at, func.now())
     if progress.status.final:
@@ -127,6 +127,9 @@ def _runs(connection: Connection, condition: ColumnElement[bool]) -> list[Stored
 
 
 def _run(row: Row[Any]) -> StoredRun:
-    request, progress = Request.model_validate(row.request), Progress.model_validate(row.progress)
+    request, progress = (
+        formats.load(Request, row.request, row.id),
+        formats.load(Progress, row.progress, row.id),
+    )
     times = (row.created_at, row.updated_at, row.started_at, row.completed_at)
     return StoredRun(row.conversation_id, row.workflow_id, request, progress, *times)

@@ -21,7 +21,9 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, insert
 
 from relay.base.errors import InvalidInput, NotFound
-from relay.contracts.values import Value, clip
+from relay.contracts.values import Stored, clip
+from relay.store import formats
+from relay.store.formats import Model
 from relay.store.tables import registry
 
 NAME = re.compile(r"(?=.{1,64}$)\w+([.-]\w+)*", re.ASCII)
@@ -44,6 +46,9 @@ class Entry:
     revision: int
     updated_at: datetime
 
+    def read(self, model: type[Model]) -> Model:
+        return formats.load(model, self.config, f"the {self.kind} {self.name}")
+
 
 def check_name(kind: Kind, name: str) -> None:
     """A name goes into ids, URLs, branches and shell commands as it is."""
@@ -52,10 +57,10 @@ def check_name(kind: Kind, name: str) -> None:
         raise InvalidInput(f"the {kind}'s name", [f"{clip(name, 80)!r} {problem} between them"])
 
 
-def put(connection: Connection, kind: Kind, name: str, config: Value) -> Entry:
+def put(connection: Connection, kind: Kind, name: str, config: Stored) -> Entry:
     """Add it, or replace the one of that name. Either way it is enabled."""
     check_name(kind, name)
-    given = {"config": config.model_dump(mode="json"), "enabled": True}
+    given = {"config": formats.dump(config), "enabled": True}
     row = insert(registry).values(kind=kind, name=name, revision=1, **given)
     row = row.on_conflict_do_update(index_elements=["kind", "name"], set_=_revised(given))
     return _entry(connection.execute(row.returning(registry)).one())

@@ -9,7 +9,7 @@ from relay.base.settings import Settings
 from relay.contracts import events
 from relay.contracts.remote import Workspace
 from relay.contracts.sources import GitSource
-from relay.contracts.values import Value
+from relay.contracts.values import Stored
 from relay.triggers import launch
 from relay.triggers.context import SystemJob
 from relay.workflows import store as workflow_store
@@ -21,7 +21,7 @@ from relay.workspace.snapshot import repository_at
 FOLDER_SECONDS, MIRROR_SECONDS = 2, 30
 
 
-class Cursor(Value):
+class Cursor(Stored):
     commit: str | None = None
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from relay.base.documents import Model
 from relay.contracts.events import Event
-from relay.contracts.values import Value
+from relay.contracts.values import Stored
 from relay.engine import outbox
 from relay.engine.context import JobContext
+from relay.store import formats
+from relay.store.formats import Model
 from relay.triggers import store as trigger_store
 from relay.triggers.machine import (
     Complained,
@@ -45,14 +46,14 @@ class SystemJob(JobContext):
 
     def order(self, model: type[Model]) -> Model:
         """What it was given to do, exactly as it was given."""
-        return model.model_validate(self.spec.order)
+        return formats.load(model, self.spec.order, self.spec.id)
 
     def notes(self, model: type[Model]) -> Model:
-        return model.model_validate(self.state.notes)
+        return formats.load(model, self.state.notes, self.spec.id)
 
-    def note(self, notes: Value) -> None:
+    def note(self, notes: Stored) -> None:
         """Commit a cursor, or the intent to act outside Relay. Notes are redacted."""
-        if (document := notes.model_dump(mode="json")) != self.state.notes:
+        if (document := formats.dump(notes)) != self.state.notes:
             self.report(Noted(notes=document), uuid.uuid4().hex)
             self.state = self.state.but(notes=document)
 

@@ -80,7 +80,7 @@ def place_of(connection: Connection, place: Folder | str) -> submission.Place:
 
 
 def workspace(connection: Connection, name: str) -> Workspace:
-    return Workspace.model_validate(registry.get(connection, registry.Kind.WORKSPACE, name).config)
+    return registry.get(connection, registry.Kind.WORKSPACE, name).read(Workspace)
 
 
 def queue(place: Folder | str | None) -> str:

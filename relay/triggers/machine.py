@@ -12,7 +12,7 @@ from pydantic import Field
 from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.attention import Attention, AttentionType
-from relay.contracts.values import Value
+from relay.contracts.values import Stored
 from relay.contracts.wording import REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 
@@ -29,7 +29,7 @@ def is_system_job(owner: str) -> bool:
     return ":" in owner
 
 
-class SystemJobSpec(Value):
+class SystemJobSpec(Stored):
     id: str
     title: str
     queue: str
@@ -55,7 +55,7 @@ class SystemJobStatus(StrEnum):
     DONE = "DONE"
 
 
-class SystemJobState(Value):
+class SystemJobState(Stored):
     status: SystemJobStatus = SystemJobStatus.STOPPED
     notes: dict[str, Any] = Field(default_factory=dict)
     outcome: str = ""

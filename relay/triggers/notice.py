@@ -38,7 +38,7 @@ def run(job: SystemJob) -> None:
     if notice is None:
         return job.finish("It was answered before anyone was told.")
     try:
-        channels.send(Channel.model_validate(entry.config), notice, job.settings.environment())
+        channels.send(entry.read(Channel), notice, job.settings.environment())
     except (Unavailable, InvalidInput) as error:
         if job.state.setbacks >= QUIET_FAILURES:
             reason = f"{error} `relay notify test {name}` tries it."

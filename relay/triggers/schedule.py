@@ -6,7 +6,7 @@ from datetime import datetime
 from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.schedule import Schedule
-from relay.contracts.values import Value, timestamp
+from relay.contracts.values import Stored, timestamp
 from relay.engine.steps import Engine
 from relay.store import database, registry
 from relay.triggers import launch
@@ -15,7 +15,7 @@ from relay.triggers.machine import system_job_id
 from relay.workflows import store as workflow_store
 
 
-class Cursor(Value):
+class Cursor(Stored):
     slot: datetime
     """The first one that has not been dealt with."""
 
@@ -51,7 +51,7 @@ def run_now(engine: Engine, name: str) -> str:
     with engine.database.begin() as connection:
         entry = registry.get(connection, registry.Kind.SCHEDULE, name)
         unfinished = workflow_store.unfinished(connection, own)
-    schedule = Schedule.model_validate(entry.config)
+    schedule = entry.read(Schedule)
     if unfinished and not schedule.overlap:
         raise Refused(
             f"{min(unfinished)} has not ended, and the runs of {name} do not overlap. "

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from relay.base.errors import NewerFormat
 from relay.contracts.schedule import Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
 from relay.contracts.spec import Folder
-from relay.contracts.values import Value
+from relay.contracts.values import Stored
 from relay.engine.steps import Engine, Transaction
-from relay.store import database, registry
+from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import launch, schedule
 from relay.triggers.machine import Started, Stopped, SystemJobSpec, system_job_id
@@ -24,12 +25,12 @@ TYPES: dict[str, type[Trigger]] = {
 
 
 def add(
-    engine: Engine, kind: Kind, name: str, config: Trigger, cursor: Value | None = None
+    engine: Engine, kind: Kind, name: str, config: Trigger, cursor: Stored | None = None
 ) -> Entry:
     """Add it, or replace the one of that name."""
     with engine.database.begin() as connection:
         entry = registry.put(connection, kind, name, config)
-        transaction = _serve(engine, connection, entry, cursor or Value())
+        transaction = _serve(engine, connection, entry, cursor or Stored())
     engine.ring(transaction)
     return entry
 
@@ -52,7 +53,12 @@ def remove(engine: Engine, kind: Kind, name: str) -> Entry:
 
 
 def parse(entry: Entry) -> Trigger:
-    return TYPES[entry.config["type"]].model_validate(entry.config)
+    if (model := TYPES.get(str(entry.config.get("type")))) is None:
+        raise NewerFormat(
+            f"The {entry.kind} {entry.name} is of a type that only a newer Relay knows. "
+            "Upgrade Relay on this machine."
+        )
+    return entry.read(model)
 
 
 def standing(connection: Connection) -> list[str]:
@@ -62,7 +68,7 @@ def standing(connection: Connection) -> list[str]:
 
 
 def _serve(
-    engine: Engine, connection: Connection, entry: Entry, cursor: Value | None = None
+    engine: Engine, connection: Connection, entry: Entry, cursor: Stored | None = None
 ) -> Transaction:
     """Start or stop its system job. A schedule skips the slots in which it was disabled."""
     trigger = parse(entry)
@@ -71,7 +77,7 @@ def _serve(
     if isinstance(trigger, Schedule):
         now = database.now(connection)
         cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
-    started = Started(notes=None if cursor is None else cursor.model_dump(mode="json"))
+    started = Started(notes=None if cursor is None else formats.dump(cursor))
     return engine.commission(connection, _spec(entry), started)
 
 

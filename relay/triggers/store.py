@@ -7,7 +7,7 @@ from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.errors import NotFound
-from relay.store import owners
+from relay.store import formats, owners
 from relay.store.tables import errands
 from relay.triggers.machine import SystemJobSpec, SystemJobState
 
@@ -23,10 +23,8 @@ def put(connection: Connection, spec: SystemJobSpec) -> None:
     """Store a new system job, stopped, or give one new terms. Either way it is then locked."""
     if not owners.add(connection, spec.id):
         owners.lock(connection, spec.id)
-    given = {"terms": spec.model_dump(mode="json")}
-    row = insert(errands).values(
-        id=spec.id, state=SystemJobState().model_dump(mode="json"), **given
-    )
+    given = {"terms": formats.dump(spec)}
+    row = insert(errands).values(id=spec.id, state=formats.dump(SystemJobState()), **given)
     connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=given))
 
 
@@ -34,7 +32,10 @@ def find(connection: Connection, system_job_id: str) -> StoredSystemJob | None:
     row = connection.execute(select(errands).where(errands.c.id == system_job_id)).first()
     if row is None:
         return None
-    spec, state = SystemJobSpec.model_validate(row.terms), SystemJobState.model_validate(row.state)
+    spec, state = (
+        formats.load(SystemJobSpec, row.terms, row.id),
+        formats.load(SystemJobState, row.state, row.id),
+    )
     return StoredSystemJob(spec, state, row.created_at)
 
 
@@ -45,5 +46,5 @@ def load(connection: Connection, system_job_id: str) -> StoredSystemJob:
 
 
 def save(connection: Connection, system_job_id: str, state: SystemJobState) -> None:
-    values = {"state": state.model_dump(mode="json"), "updated_at": func.now()}
+    values = {"state": formats.dump(state), "updated_at": func.now()}
     connection.execute(update(errands).where(errands.c.id == system_job_id).values(values))

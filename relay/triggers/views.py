@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from relay.contracts.schedule import Schedule
 from relay.contracts.values import timestamp
 from relay.engine.views import Document
-from relay.store import registry
+from relay.store import formats, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import schedule
 from relay.triggers import store as trigger_store
@@ -30,7 +30,7 @@ def document(connection: Connection, entry: Entry) -> Document:
         "updated_at": timestamp(entry.updated_at),
     }
     if isinstance(trigger, Schedule):
-        slot = schedule.Cursor.model_validate(state.notes).slot
+        slot = formats.load(schedule.Cursor, state.notes, owner).slot
         shown["next_run_at"] = timestamp(slot) if entry.enabled else None
     return shown
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from relay.base.errors import NotFound, Refused
 from relay.base.files import printable
-from relay.contracts.receipt import Receipt, seal
+from relay.contracts.receipt import Receipt, seal, version_of
 from relay.reviews.audit import audit_run
 from relay.store.audit import Audit, Finding, check_artifacts, is_pruned, read_artifact
 from relay.store.database import Database
@@ -24,7 +24,7 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
     if (stored := found.receipt) is None:
         raise Refused(f"{run_id} is {found.state.status}. It gets its receipt when it ends.")
     receipt, origin = outcome.receipt(found.spec, found.state), found.spec.origin
-    rebuilt = receipt.sealed()
+    rebuilt = receipt.sealed(version_of(stored, run_id))
     findings = [
         Finding("seal", all(r.get("sha256") == seal(r) for r in (stored, given or stored))),
         Finding("workflow record", stored == rebuilt and (given is None or given == stored)),
@@ -78,7 +78,8 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
 def _is_sealed(database: Database, run_id: str, sha256: str) -> bool:
     with database.begin() as connection:
         found = workflow_store.load(connection, run_id)
-    return bool(outcome.receipt(found.spec, found.state).sealed()["sha256"] == sha256)
+    version = version_of(found.receipt or {}, run_id)
+    return bool(outcome.receipt(found.spec, found.state).sealed(version)["sha256"] == sha256)
 
 
 def _artifacts(database: Database, receipt: Receipt) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import Value
+from relay.contracts.values import Stored, Value
 
 
 class Status(StrEnum):
@@ -115,7 +115,7 @@ class Delivered(Value):
     pushed: bool = False
 
 
-class State(Value):
+class State(Stored):
     status: Status = Status.RUNNING
     stage: Stage = Stage.ATTEMPT
     attempts: tuple[Attempt, ...] = ()

@@ -9,6 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.errors import NotFound
 from relay.contracts.spec import WorkflowSpec
+from relay.store import formats
 from relay.store.tables import jobs, workflows
 from relay.workflows.state import Stage, State, Status
 
@@ -35,8 +36,8 @@ def add(connection: Connection, spec: WorkflowSpec, title: str, key: str | None 
         "launch_key": key,
         "trigger": spec.trigger,
         "status": state.status,
-        "terms": spec.model_dump(mode="json"),
-        "state": state.model_dump(mode="json"),
+        "terms": formats.dump(spec),
+        "state": formats.dump(state),
     }
     connection.execute(ADD, row)
 
@@ -76,7 +77,10 @@ def load(connection: Connection, run_id: str) -> Workflow:
             "conversation show` shows a run" if run_id.startswith("run_") else "status` lists them"
         )
         raise NotFound(f"There is no workflow {run_id}. `relay {hint}.")
-    spec, state = WorkflowSpec.model_validate(row.terms), State.model_validate(row.state)
+    spec, state = (
+        formats.load(WorkflowSpec, row.terms, run_id),
+        formats.load(State, row.state, run_id),
+    )
     return Workflow(spec, state, row.receipt, row.created_at, row.updated_at)
 
 
@@ -90,7 +94,7 @@ def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
 
 
 def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:
-    values = {"id": run_id, "status": state.status, "state": state.model_dump(mode="json")}
+    values = {"id": run_id, "status": state.status, "state": formats.dump(state)}
     connection.execute(SAVE, {**values, "receipt": receipt} if receipt else values)
 
 

@@ -40,13 +40,13 @@ class Workload:
 
     def workflow(self, number):
         if (root := workspace(self.folder, number)) not in self.drafts:
-            options = Options(command="true", check=["true"], idempotency_key="draft")
+            options = Options(command="true", check=["true"])
             self.drafts[root] = submission.prepare("Write.", root, options, self.client.settings)
         draft = self.drafts[root]
         policy = draft.policy.but(task_id=str(number), checks=(f"cmp a/{number} b/{number}",))
         command = COMMAND.format(marker=self.marker, number=number)
-        options = draft.options.but(command=command, idempotency_key=str(number))
-        return self.client.submit(replace(draft, policy=policy, options=options))
+        options, keys = draft.options.but(command=command), (f"task {number}",)
+        return self.client.submit(replace(draft, policy=policy, options=options, launch_keys=keys))
 
     def review(self, number):
         ask = Ask(

@@ -11,10 +11,10 @@ from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.events import TRACE, Event
 from relay.contracts.github import Hook
 from relay.contracts.sources import GitHubSource
-from relay.contracts.values import Value, clip
+from relay.contracts.values import Stored, clip
 from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
-from relay.store import artifacts, owners, registry
+from relay.store import artifacts, formats, owners, registry
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
@@ -25,7 +25,7 @@ from relay.workflows import events
 KIND = "delivery"
 
 
-class Delivery(Value):
+class Delivery(Stored):
     source: str
     event: str
     body: str
@@ -67,7 +67,7 @@ def accept(engine: Engine, source: str, delivery_id: str, event: str, body: byte
                 raise Conflict(f"The delivery {delivery_id} came with another body before.")
             return False
         title = f"GitHub's delivery {delivery_id}"
-        spec = SystemJobSpec(id=own, title=title, queue=CONTROL, order=delivery.model_dump())
+        spec = SystemJobSpec(id=own, title=title, queue=CONTROL, order=formats.dump(delivery))
         engine.commission(connection, spec)
         artifacts.put(connection, own, "webhook", body)
     return True

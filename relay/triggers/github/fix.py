@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from relay.base.errors import NotFound, TryLater
 from relay.contracts.github import FAILURES, OWN_BRANCHES, CiRun
 from relay.contracts.sources import Rules
-from relay.contracts.values import Value, clip, tail
+from relay.contracts.values import Stored, clip, tail
 from relay.engine.routing import CONTROL
-from relay.store import owners, registry
+from relay.store import formats, owners, registry
 from relay.triggers import launch
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
@@ -26,7 +26,7 @@ LOG_WINDOW, LOG_TAIL = 1024 * 1024, 8000
 STAMP_OR_COLOUR = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[0-9;]{0,40}m|\r", re.MULTILINE)
 
 
-class Order(Value):
+class Order(Stored):
     source: str
     rules: Rules
     run: CiRun
@@ -44,9 +44,7 @@ def order(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fo
         id=system_job_id(KIND, f"{source}:{run.head_sha}"),
         title=f"The fix of {rules.repo} at {run.head_sha[:12]}",
         queue=CONTROL,
-        order=Order(source=source, rules=rules, run=clean, from_fork=from_fork).model_dump(
-            mode="json"
-        ),
+        order=formats.dump(Order(source=source, rules=rules, run=clean, from_fork=from_fork)),
     )
 
     def commission(connection: Connection) -> None:

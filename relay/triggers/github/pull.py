@@ -10,13 +10,13 @@ from relay.base.errors import Refused, TryLater
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.github import Pull
 from relay.contracts.sources import Rules
-from relay.contracts.values import Value
+from relay.contracts.values import Stored
 from relay.engine.routing import CONTROL
 from relay.reviews import diffs, evidence, hunks, runs
 from relay.reviews import store as review_store
 from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
-from relay.store import database
+from relay.store import database, formats
 from relay.triggers import launch
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
@@ -34,13 +34,13 @@ DAY = 24 * 3600
 MOST_REMEMBERED = 50
 
 
-class Order(Value):
+class Order(Stored):
     source: str
     rules: Rules
     number: int
 
 
-class Progress(Value):
+class Progress(Stored):
     commit: str | None = None
     run_id: str | None = None
     round: int = 0
@@ -56,7 +56,7 @@ def order(delivery: SystemJob, source: str, rules: Rules, pull: Pull) -> str:
         id=system_job_id(KIND, f"{source}:{pull.number}"),
         title=f"The review of pull request {pull.number} of {rules.repo}",
         queue=CONTROL,
-        order=Order(source=source, rules=rules, number=pull.number).model_dump(mode="json"),
+        order=formats.dump(Order(source=source, rules=rules, number=pull.number)),
     )
     delivery.query(lambda connection: delivery.engine.commission(connection, spec))
     return f"{spec.id} takes it up."

@@ -12,7 +12,7 @@ def enabled_source(engine: Engine, name: str) -> GitHubSource:
         entry = registry.get(connection, registry.Kind.SOURCE, name)
     if not entry.enabled or entry.config["type"] != "github":
         raise NotFound(f"There is no enabled GitHub source {name}.")
-    return GitHubSource.model_validate(entry.config)
+    return entry.read(GitHubSource)
 
 
 def source_or_finish(job: SystemJob, name: str) -> GitHubSource | None:

@@ -1,6 +1,5 @@
 """Reads what was submitted, be it an objective, a contract or a graph, into a policy."""
 
-import hashlib
 import re
 import secrets
 from dataclasses import dataclass
@@ -26,10 +25,10 @@ class Reading:
     nodes: tuple[Node, ...] = ()
 
 
-def read(task: TaskFile | str, config: Config, options: Options, root: Path, name: str) -> Reading:
+def read(task: TaskFile | str, config: Config, options: Options, name: str) -> Reading:
     """`name` is the id for an objective."""
     if isinstance(task, str):
-        return _objective(task, config, options, root, name)
+        return _objective(task, config, options, name)
     document = documents.parse_json(task.data, task.name)
     if is_graph(document):
         return _graph(task, document, config, options)
@@ -38,13 +37,9 @@ def read(task: TaskFile | str, config: Config, options: Options, root: Path, nam
     return Reading(task.data, options, resolve(config, options, parsed, task.name), parsed)
 
 
-def _objective(text: str, config: Config, options: Options, root: Path, name: str) -> Reading:
+def _objective(text: str, config: Config, options: Options, name: str) -> Reading:
     """What stands in for a contract is the objective, with the flags that came with it."""
-    same = hashlib.sha256(ascii((root, text, options)).encode()).hexdigest()[:16]
-    document = {
-        "id": name or (same if options.idempotency_key else secrets.token_hex(4)),
-        "objective": text,
-    }
+    document = {"id": name or secrets.token_hex(4), "objective": text}
     task = documents.validate(Objective, document, "the task")
     contract = f'{{"task":{task.model_dump_json()},"options":{options.model_dump_json()}}}'
     options = _with_executor(options, None, "the task")
@@ -70,13 +65,13 @@ def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> R
                 command=own.command,
             )
         )
-    caps = zip(dict(options.budget).items(), dict(graph.budget).values(), strict=True)
+    caps = {k: (getattr(options.budget, k), getattr(graph.budget, k)) for k in Budget.model_fields}
     named = {node.executor for node in nodes if node.policy.gap}
     agents = named - {COMMAND}  # one of them follows up on the merged work
     options = options.but(
         check=(*graph.validation, *options.check),
         accept=(*graph.acceptance_criteria, *options.accept),
-        budget=Budget(**{k: min(filter(None, (a, b)), default=None) for (k, a), b in caps}),
+        budget=Budget(**{k: min(filter(None, both), default=None) for k, both in caps.items()}),
         executor=None if None in agents else min(filter(None, agents), default=COMMAND),
         command=None,
     )

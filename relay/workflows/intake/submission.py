@@ -33,7 +33,7 @@ from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.store import artifacts
 from relay.workflows import events, needs
 from relay.workflows.deciders.choice import choose_decider
-from relay.workflows.intake import origins, reading, takeover
+from relay.workflows.intake import keys, origins, reading, takeover
 from relay.workspace import packs, result_file
 from relay.workspace.git import store_of
 
@@ -52,6 +52,7 @@ class Checked:
     decider: str
     decision_model: str | None
     resubmitted: bool
+    launch_keys: tuple[str, ...]
     notices: tuple[str, ...]
 
 
@@ -99,12 +100,12 @@ def check(
     """All that can be refused without a snapshot. `name` is the id for an objective."""
     root = Path(place.root if isinstance(place, Folder) else place.remote.root)
     config = load_config(root) if isinstance(place, Folder) else place.config
-    found, notices = reading.read(task, config, options, root, name), list[str]()
+    found, notices = reading.read(task, config, options, name), list[str]()
     if isinstance(place, Workspace):  # it has no working tree for a change or a result file
         if options.deliver == "apply":
             commits = found.policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
             options = options.but(deliver="branch" if commits else "patch")
-            found = reading.read(task, config, options, root, name)
+            found = reading.read(task, config, options, name)
         policy = found.policy.but(result_path=None, handoff=None)
     elif isinstance(task, TaskFile) and found.task and found.task.legacy:
         policy, notices = takeover.settle(found.policy, found.task.legacy, Path(task.name), root)
@@ -131,6 +132,7 @@ def check(
         decider=decider,
         decision_model=settings.decision_model,
         resubmitted=bool(found.task and found.task.metadata.attempt > 1),
+        launch_keys=keys.launch_keys(task, options, root),
         notices=tuple(notices),
     )
 
@@ -190,11 +192,9 @@ def submit(
         )
 
     name = f"W-{slug(draft.policy.task_id)}"
-    if key is None and options.idempotency_key:
-        same = (draft.origin.root, draft.contract, options.idempotency_key)
-        key = hashlib.sha256(ascii(same).encode()).hexdigest()
+    launch_keys = (key,) if key else draft.launch_keys
     event = events.TaskResubmitted if draft.resubmitted else events.TaskCreated
-    return engine.create(name, spec, draft.contract, key=key, event=event)
+    return engine.create(name, spec, draft.contract, keys=launch_keys, event=event)
 
 
 def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
