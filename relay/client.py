@@ -22,9 +22,8 @@ from relay.contracts.events import Answer, HumanReplied, Request
 from relay.contracts.spec import Options
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
-from relay.engine import outbox, routing, runners, subjects
+from relay.engine import outbox, routing, runners
 from relay.engine.steps import Engine
-from relay.engine.subjects import WorkflowSubject
 from relay.engine.views import Document, event, one_attention, open_attention
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
@@ -35,11 +34,13 @@ from relay.store import events as log
 from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_system_job
+from relay.worker.features import create_engine
 from relay.workflows import audit, events, outcome, signals, views
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workflows.outcome import Result
 from relay.workflows.state import Stage, Status
+from relay.workflows.subject import WorkflowSubject
 from relay.workspace import apply, changes, packs
 from relay.workspace.git import store_of
 from relay.workspace.merge import with_edits
@@ -87,7 +88,7 @@ class Client:
             if local:
                 running = control.running(settings, stay=up, runner=runner, on_start=on_start)
                 settings = stack.enter_context(running)
-            engine = stack.enter_context(closing(Engine(settings)))
+            engine = stack.enter_context(closing(create_engine(settings)))
             if not local:
                 engine.database.migrate() if migrate else engine.database.check_schema()
             yield cls(engine, Layout(settings.home) if local else None)
@@ -156,9 +157,9 @@ class Client:
     def recent_events(
         self, run_id: str, limit: int, *, control_only: bool = False
     ) -> list[Document]:
+        subject = self.engine.load(run_id)
+        task_id = subject.spec.task_id if isinstance(subject, WorkflowSubject) else None
         with self.database.begin() as connection:
-            subject = subjects.load(connection, run_id)
-            task_id = subject.spec.task_id if isinstance(subject, WorkflowSubject) else None
             rows = log.newest(connection, run_id, limit, control_only=control_only)
         return [event(row, task_id) for row in rows]
 

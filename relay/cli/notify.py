@@ -16,7 +16,6 @@ from relay.engine.views import Document
 from relay.store import registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import channels, notice
-from relay.triggers.machine import Recovered
 
 notify = click.Group("notify", help="Be told of Attention and of finished workflows.")
 name_argument = click.argument("name", metavar="NAME")
@@ -72,7 +71,7 @@ def add(
     with call.connect(settings) as client, client.database.begin() as connection:
         client.hand_over(*filter(None, [url_env]))
         entry = registry.put(connection, Kind.CHANNEL, name, channel)
-        notice.mark(client.engine, connection, name, Recovered())
+        notice.resolve(client.engine, connection, name)
     call.reply(
         {"channel": _shown(entry)},
         f"Notices go to {channels.describe(channel)}. `relay notify test {name}` tries it.",
@@ -97,7 +96,7 @@ def remove(call: Call, name: str) -> None:
     """Remove a channel. Its unsent notices are dropped."""
     with call.connect() as client, client.database.begin() as connection:
         entry = registry.remove(connection, Kind.CHANNEL, name)
-        notice.mark(client.engine, connection, name, Recovered())
+        notice.resolve(client.engine, connection, name)
     call.reply({"channel": _shown(entry)}, f"Removed {name}.")
 
 
@@ -120,7 +119,7 @@ def test(call: Call, name: str) -> None:
             entry = registry.get(connection, Kind.CHANNEL, name)
         channels.send(entry.read(Channel), trial, client.settings.environment())
         with client.database.begin() as connection:
-            notice.mark(client.engine, connection, name, Recovered())
+            notice.resolve(client.engine, connection, name)
     call.reply({"ok": True}, "Sent.")
 
 

@@ -1,48 +1,60 @@
-"""A claimed job of any kind, as the code that does it sees it."""
+"""What a job's handler is given: its claim, its subject, the database and the stop signal."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Connection
 
 from relay.base.errors import Fenced
 from relay.base.settings import Settings
 from relay.contracts.events import Event
-from relay.engine import outbox
+from relay.engine import subjects
+from relay.engine.batch import Batch
+from relay.engine.commits import Change, RequeueJob
+from relay.engine.heartbeat import Heartbeat
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
-from relay.reviews import store as review_store
-from relay.reviews import views as review_views
-from relay.store import artifacts, owners
+from relay.engine.subjects import AnySubject
+from relay.store import artifacts
 from relay.store.database import DatabaseDown
 
 LONGEST_SLEEP = 3600
 
 T = TypeVar("T")
+S = TypeVar("S", bound=AnySubject)
 
 
 def retry_on_outage(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
-    """Outlast a Postgres restart. `action` must be safe to repeat."""
+    """Repeat `action` until Postgres answers. It must be safe to repeat."""
     while True:
         try:
             return action()
         except DatabaseDown:
             if stopped():
-                raise Fenced("Neither server answers, so the job is given up.") from None
+                raise Fenced("This worker has lost Postgres, so the job is given up.") from None
             time.sleep(0.25)
 
 
 @dataclass
-class JobContext:
-    """What every kind of job has."""
+class JobContext(Generic[S]):
+    """A claimed job, with the database access and stop signal that its handler needs."""
 
     engine: Engine
+    heartbeat: Heartbeat
     claim: JobClaim
+    subject: S
+    """As of the claim, and then of each report."""
     settings: Settings
     """As they were when the job started."""
+    executors: Mapping[str, Any]
+    """Those that the worker offers, by name."""
     stopped: Callable[[], bool]
+    """Once this is true, the handler must end its processes and raise Fenced."""
+    unsaved: dict[str, tuple[str, bytes]] = field(default_factory=dict)
+    """Artifacts that the next report stores."""
 
     @property
     def runner(self) -> str:
@@ -52,45 +64,66 @@ class JobContext:
     def retry_on_outage(self, action: Callable[[], T]) -> T:
         return retry_on_outage(action, self.stopped)
 
-    def query(self, action: Callable[[Connection], T]) -> T:
+    def query(self, read: Callable[[Connection], T]) -> T:
+        """Read from Postgres, waiting out an outage."""
+
         def run() -> T:
-            with self.engine.database.begin() as connection:
-                return action(connection)
+            with self.engine.database.autocommit() as connection:
+                return read(connection)
 
         return self.retry_on_outage(run)
 
-    def report(self, event: Event, key: str | None = None) -> None:
-        self.retry_on_outage(lambda: self.engine.report(self.claim, event, key))
+    def commit(self, plan: Callable[[Batch], T]) -> T | None:
+        """`Engine.commit`, waiting out an outage."""
+        return self.retry_on_outage(lambda: self.engine.commit(plan))
+
+    def report(self, event: Event) -> None:
+        """Step the subject with an event, waiting out an outage. Raises Fenced if too late."""
+        key = uuid.uuid4().hex
+        self.retry_on_outage(lambda: self.try_report(event, key))
+
+    def try_report(self, event: Event, key: str) -> None:
+        """As `report`, but raises DatabaseDown. Trying again with the same `key` is safe."""
+        saving = dict(self.unsaved)  # another thread may report or add one meanwhile
+        subject: Any = self.engine.report(
+            self.claim, event, key, known=self.subject, artifacts=saving
+        )
+        self.subject = max(self.subject, subject, key=lambda known: known.version)
+        for reference in saving:
+            self.unsaved.pop(reference, None)
+
+    def reload(self) -> None:
+        """Read the subject again, after a `commit` that stepped it."""
+        subject: Any = self.retry_on_outage(lambda: self.engine.load(self.claim.owner))
+        self.subject = subject
 
     def put(self, kind: str, data: bytes) -> str:
-        def write() -> str:
-            with self.engine.fenced(self.claim) as connection:
-                return artifacts.put(connection, self.claim.owner, kind, data)
-
-        return self.retry_on_outage(write)
+        """Return a reference to the bytes, which are stored together with the next report."""
+        reference = artifacts.reference(self.claim.owner, data)
+        self.unsaved.setdefault(reference, (kind, data))
+        return reference
 
     def get(self, reference: str) -> bytes:
+        if unsaved := self.unsaved.get(reference):
+            return unsaved[1]
         return self.query(lambda connection: artifacts.get(connection, reference, private=True))
 
-    def wait_for(self, others: Sequence[str], look: Callable[[Connection], T | None]) -> T | None:
-        """What `look` finds. If that is None, the job now sleeps until one of `others` rests."""
+    def requeue(self, seconds: float) -> None:
+        """End this run of the job, and make it due again after that time."""
+        self.commit(lambda batch: batch.changes.append(self._requeued(RequeueJob(seconds))))
 
-        def look_or_sleep(connection: Connection) -> T | None:
-            for other in sorted(others):  # first, so that none ends between the look and the sleep
-                owners.lock(connection, other)
-            outbox.fence(connection, self.claim)
-            if (found := look(connection)) is None:
-                outbox.requeue(connection, self.claim, LONGEST_SLEEP, others)
+    def wait_for(self, others: Sequence[str], look: Callable[[Connection], T | None]) -> T | None:
+        """Return what `look` finds. If None, the job is requeued until one of `others` wakes it."""
+
+        def plan(batch: Batch) -> T | None:
+            # Versions first: if one of them moves after the look, the commit fails and looks again.
+            versions = subjects.versions(batch.connection, others)
+            if (found := look(batch.connection)) is None:
+                batch.changes.append(self._requeued(RequeueJob(LONGEST_SLEEP, tuple(others))))
+                batch.changes += [Change(other, version=seen) for other, seen in versions.items()]
             return found
 
-        return self.query(look_or_sleep)
+        return self.commit(plan)
 
-    def wait_for_run(self, run_id: str) -> review_views.Run | None:
-        """The run, if it has ended. Otherwise the job now sleeps until it does."""
-
-        def ended(connection: Connection) -> review_views.Run | None:
-            shown = review_views.show(connection, run_id, self.engine.redactor)
-            return shown if shown.status.final else None
-
-        stored = self.query(lambda connection: review_store.load_run(connection, run_id))
-        return self.wait_for([stored.conversation_id], ended)
+    def _requeued(self, job: RequeueJob) -> Change:
+        return Change(self.claim.owner, fence=self.claim.fence, job=job)

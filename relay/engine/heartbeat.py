@@ -93,7 +93,7 @@ class Heartbeat:
                 self._leases.lock(claim)
 
     def _check_fences(self, claims: list[JobClaim]) -> None:
-        with self._database.begin() as connection:
+        with self._database.autocommit() as connection:
             held = outbox.held(connection, [claim.job_id for claim in claims])
         with self._lock:
             self._fenced.update({t: True for t in claims if t in self._fenced and t not in held})

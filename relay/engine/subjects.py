@@ -1,197 +1,135 @@
-"""What the engine steps: a workflow, conversation or system job, with its machine and its rows."""
+"""What a feature gives the engine: a kind of subject with its state machine, and its jobs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
+from relay.base.errors import NewerFormat
 from relay.contracts.attention import Attention
-from relay.contracts.channel import NOTICE, News, Occasion
-from relay.contracts.conversation import ConversationSpec
-from relay.contracts.events import Event, Note, Request
-from relay.contracts.spec import WorkflowSpec
-from relay.engine import attention, routing
-from relay.reviews import machine
-from relay.reviews import store as review_store
-from relay.store.events import Entry
+from relay.contracts.channel import News
+from relay.contracts.events import Event, Note
+from relay.contracts.values import Stored
+from relay.engine.commits import EndJob, Row, StartJob
+from relay.engine.routing import Runner
+from relay.store import formats
 from relay.store.redaction import Redactor
-from relay.triggers import machine as system_job
-from relay.triggers import store as trigger_store
-from relay.workflows import events, needs, outcome
-from relay.workflows import machine as workflow
-from relay.workflows import store as workflow_store
-from relay.workflows.state import Stage, State, Status
 
-KINDS = (*Stage, machine.TURN, system_job.SYSTEM_JOB)
-ENDINGS: dict[Status, Occasion] = {
-    Status.COMPLETED: "completed",
-    Status.FAILED: "failed",
-    Status.CANCELLED: "cancelled",
-}
+if TYPE_CHECKING:
+    from relay.engine.batch import Batch
+    from relay.engine.context import JobContext
+
+Spec = TypeVar("Spec", bound=Stored)
+State = TypeVar("State", bound=Stored)
+LOAD = text("SELECT * FROM subjects WHERE id = :id")
+VERSIONS = text("SELECT id, relay_version_of(id) FROM unnest(CAST(:ids AS text[])) AS id")
 
 
 @dataclass(frozen=True)
-class NewJob:
-    kind: str
-    needs: tuple[str, ...]
-    delay: float
+class Forward:
+    """An event for another subject, applied in the same commit if `only_if` holds for that."""
+
+    subject_id: str
+    event: Event
+    only_if: Callable[[Any], bool]
 
 
 @dataclass(frozen=True)
-class Cascade:
-    """What a graph asks of those of its nodes that have one of these statuses."""
+class Effects(Generic[State]):
+    """The result of one step, for the engine to commit."""
 
-    run_ids: Sequence[str]
-    statuses: Sequence[Status]
-    request: Request
-
-
-@dataclass(frozen=True)
-class Effects:
-    job: NewJob | None
-    halt: bool
+    state: State
+    rows: Sequence[Row]
+    """The feature's own rows, which store the new state."""
+    job: StartJob | EndJob | None = None
     notes: Sequence[Note] = ()
     wakes: bool = False
-    """It has come to rest, or left it, so the jobs that wait for it should look."""
+    """Make the jobs that wait for this subject due, so that they look at it again."""
     news: News | None = None
-    """What a person should hear of."""
-    cascade: Cascade | None = None
+    """What a person should be told. The engine adds the news of a new Attention."""
+    forwards: Sequence[Forward] = ()
 
 
-class Subject(Protocol):
-    @property
-    def id(self) -> str: ...
+@dataclass(frozen=True)
+class Subject(ABC, Generic[Spec, State]):
+    """One thing with a state machine, at one version: a workflow, conversation or system job."""
 
-    def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        """Step the machine, and save its state."""
+    kind: ClassVar[str]
+    """Its name in the `subjects` view and in logs."""
+    spec_type: ClassVar[type[Stored]]
+    state_type: ClassVar[type[Stored]]
 
-    def place(self, entry: Entry) -> Entry:
-        """Say which attempt and session an event belongs to."""
-
-    def explain(self, runners: Sequence[routing.Runner]) -> str:
-        """Why no runner takes its job."""
-
-
-@dataclass
-class WorkflowSubject:
-    spec: WorkflowSpec
+    id: str
+    spec: Spec
     state: State
+    version: int = 0
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+
+    @abstractmethod
+    def step(self, event: Event, redactor: Redactor) -> Effects[State]:
+        """Run the state machine on a control event. This does no I/O."""
+
+    def explain(self, runners: Sequence[Runner]) -> str:
+        """Why none of these runners takes its job, and the fix."""
+        return ""
 
     @property
-    def id(self) -> str:
-        return self.spec.run_id
+    def attention(self) -> Attention | None:
+        return None
 
-    def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        before, step = self.state, workflow.step(self.spec, self.state, event)
-        after = step.state
-        if after.attention and after.attention != before.attention:  # it may quote the contract
-            after = after.but(
-                attention=after.attention.but(message=redactor.text(after.attention.message))
-            )
-        receipt = outcome.receipt(self.spec, after).sealed() if after.status.final else None
-        workflow_store.save(connection, self.id, after, receipt)
-        news = _mirror(connection, self.id, before.attention, after.attention, event)
-        self.state = after
-        job = NewJob(step.job, needs.of(self.spec, after), step.delay) if step.job else None
-        moved = after.status is not before.status and not (
-            before.status.working and after.status.working
+    @property
+    def has_ended(self) -> bool:
+        """Whether its outcome is settled, so that work done for it can be given up."""
+        return False
+
+    @property
+    def attempt_id(self) -> str | None:
+        """The attempt that its next event belongs to."""
+        return None
+
+    @property
+    def session_id(self) -> str | None:
+        return None
+
+
+AnySubject = Subject[Any, Any]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """All that the engine knows of a feature. `relay.worker.features` lists them."""
+
+    subject_type: type[AnySubject]
+    job_kinds: tuple[str, ...]
+    run_job: "Callable[[JobContext[Any]], None]"
+    logs_jobs: bool = True
+    """Whether a worker logs the start and end of each job."""
+    on_news: "Callable[[Batch, AnySubject, News], None] | None" = None
+    """Called with the news of any subject, to add to the same commit."""
+
+
+def find(
+    connection: Connection, features: Mapping[str, Feature], subject_id: str
+) -> AnySubject | None:
+    row = connection.execute(LOAD, {"id": subject_id}).first()
+    return None if row is None else from_row(features, row)
+
+
+def from_row(features: Mapping[str, Feature], row: Any) -> AnySubject:
+    """Read a row of the `subjects` view. Raises UnreadableRecord if this release cannot."""
+    if (feature := features.get(row.kind)) is None:
+        raise NewerFormat(
+            f"{row.id} is of a kind that only a newer Relay knows. Upgrade Relay on this machine."
         )
-        if moved and after.status.final and not self.spec.graph_id:
-            news = News(occasion=ENDINGS[after.status], about=self.id)
-        return Effects(job, step.halt, step.notes, moved, news, self._cascade(event))
-
-    def _cascade(self, event: Event) -> Cascade | None:
-        if not (nodes := self.state.open_nodes):
-            return None
-        if self.state.status.final:
-            unfinished = [status for status in Status if not status.final]
-            return Cascade(nodes, unfinished, events.Cancelled(by=self.id))
-        if isinstance(event, events.Paused):
-            queued = [s for s in Status if s.working or s is Status.WAITING_FOR_CAPABILITY]
-            return Cascade(nodes, queued, event)
-        return Cascade(nodes, [Status.PAUSED], event) if isinstance(event, events.Resumed) else None
-
-    def place(self, entry: Entry) -> Entry:
-        if (attempt := self.state.last) is None:
-            return entry
-        session = attempt.session or attempt.resumes
-        return replace(
-            entry, attempt_id=attempt.attempt_id, session_id=session.id if session else None
-        )
-
-    def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return needs.explain(self.spec, self.state, runners)
+    model = feature.subject_type
+    spec = formats.load(model.spec_type, row.spec, row.id)
+    state = formats.load(model.state_type, row.state, row.id)
+    return model(row.id, spec, state, row.version, row.created_at, row.updated_at)
 
 
-@dataclass
-class ConversationSubject:
-    spec: ConversationSpec
-    state: machine.ConversationState
-
-    @property
-    def id(self) -> str:
-        return self.spec.id
-
-    def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        step = machine.step(self.spec, self.state, event)
-        self.state = step.state
-        review_store.save(connection, self.id, step.state)
-        for run in step.runs:
-            review_store.save_run(connection, run)
-        wanted = routing.turn_needs(self.spec.transport, self.spec.machine)
-        job = NewJob(machine.TURN, wanted, step.delay) if step.job else None
-        return Effects(job, step.halt, wakes=any(run.status.final for run in step.runs))
-
-    def place(self, entry: Entry) -> Entry:
-        return entry
-
-    def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return routing.transport_problem(self.spec.transport, runners) or ""
-
-
-@dataclass
-class SystemJobSubject:
-    spec: system_job.SystemJobSpec
-    state: system_job.SystemJobState
-
-    @property
-    def id(self) -> str:
-        return self.spec.id
-
-    def step(self, connection: Connection, event: Event, redactor: Redactor) -> Effects:
-        before, step = self.state, system_job.step(self.spec, self.state, event)
-        self.state = after = step.state
-        trigger_store.save(connection, self.id, after)
-        news = _mirror(connection, self.id, before.attention, after.attention, event)
-        job = NewJob(system_job.SYSTEM_JOB, (self.spec.queue,), step.delay) if step.job else None
-        told = None if self.spec.kind == NOTICE else news  # or notices could breed
-        return Effects(job, step.halt, wakes=step.halt, news=told)
-
-    def place(self, entry: Entry) -> Entry:
-        return entry
-
-    def explain(self, runners: Sequence[routing.Runner]) -> str:
-        return "An errand needs no runner."
-
-
-def load(connection: Connection, owner: str) -> Subject:
-    if system_job.is_system_job(owner):
-        stored = trigger_store.load(connection, owner)
-        return SystemJobSubject(stored.spec, stored.state)
-    if owner.startswith("conv_"):
-        talk = review_store.load(connection, owner)
-        return ConversationSubject(talk.spec, talk.state)
-    found = workflow_store.load(connection, owner)
-    return WorkflowSubject(found.spec, found.state)
-
-
-def _mirror(
-    connection: Connection,
-    owner: str,
-    before: Attention | None,
-    after: Attention | None,
-    event: Event,
-) -> News | None:
-    raised = attention.mirror(connection, owner, before, after, event)
-    return News(occasion="attention", about=after.attention_id) if raised and after else None
+def versions(connection: Connection, subject_ids: Sequence[str]) -> dict[str, int]:
+    return dict(connection.execute(VERSIONS, {"ids": list(subject_ids)}).all())

@@ -9,7 +9,10 @@ from redis import RedisError
 from relay.base.errors import Fenced
 from relay.contracts import events
 from relay.engine import outbox, routing
+from relay.engine.batch import Batch
+from relay.engine.commits import RequeueJob
 from relay.engine.doorbell import KEY_PREFIX
+from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.store.database import check_revision
 
@@ -18,13 +21,13 @@ RINGS_PER_SLOT = 16
 
 
 def sweep(engine: Engine) -> None:
-    with engine.database.begin() as connection:
+    with engine.database.autocommit() as connection:
         check_revision(connection)
         held = outbox.held_for(connection, engine.leases.seconds)
     # Asked only once Postgres has answered: after its outage, runners too need time to be heard.
     if settled := engine.leases.settled():
         _requeue_lost(engine, held)
-    with engine.database.begin() as connection:
+    with engine.database.autocommit() as connection:
         backlog = outbox.backlog(connection)
         runners = engine.live_runners(connection) if backlog else []
     due: Counter[str] = Counter()
@@ -40,19 +43,17 @@ def sweep(engine: Engine) -> None:
             engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
 
 
-def _requeue_lost(engine: Engine, claims: set[outbox.JobClaim]) -> None:
+def _requeue_lost(engine: Engine, claims: set[JobClaim]) -> None:
     lapsed = engine.leases.lapsed(claims)
     if not lapsed or not engine.leases.settled():  # wiped since this sweep began
         return
-    with engine.database.begin() as connection:
-        lapsed = outbox.unlocked(connection, lapsed)
     for claim in lapsed:
         _requeue(engine, claim, events.JobLost(worker=claim.worker))
 
 
 def release(engine: Engine, workers: Sequence[str], *, dead: bool = True) -> None:
     """Give back the jobs of workers that stop on purpose. A live one lets its own locks go."""
-    with engine.database.begin() as connection:
+    with engine.database.autocommit() as connection:
         claims = outbox.held_by(connection, workers)
     for claim in claims:
         give_back(engine, claim)
@@ -61,24 +62,24 @@ def release(engine: Engine, workers: Sequence[str], *, dead: bool = True) -> Non
                 engine.leases.unlock(claim)
 
 
-def give_back(engine: Engine, claim: outbox.JobClaim) -> None:
+def give_back(engine: Engine, claim: JobClaim) -> None:
     """Requeue a job without counting a loss."""
     _requeue(engine, claim, events.JobReleased(worker=claim.worker))
 
 
-def _requeue(engine: Engine, claim: outbox.JobClaim, event: events.Event) -> None:
-    with suppress(Fenced), engine.transaction(claim.owner) as transaction:
-        outbox.fence(transaction.connection, claim)
-        outbox.requeue(transaction.connection, claim)
+def _requeue(engine: Engine, claim: JobClaim, event: events.Event) -> None:
+    def plan(batch: Batch) -> None:
+        update = batch.load(claim.owner)
+        update.change.fence, update.change.job = claim.fence, RequeueJob()
         key = f"requeued:{claim.job_id}:{claim.generation}"
-        engine.advance(transaction, event, "sweep", key, claim.generation)
+        batch.apply(update, event, "sweep", key, claim.generation)
+
+    with suppress(Fenced):
+        engine.commit(plan)
 
 
 def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing.Runner]) -> None:
-    with engine.database.begin() as connection:
+    with engine.database.autocommit() as connection:
         jobs = outbox.unnoticed(connection, needs)
-    for job_id, generation, run_id in jobs:
-        with engine.transaction(run_id) as transaction:
-            if outbox.is_waiting(transaction.connection, job_id):
-                missing = events.CapabilityMissing(reason=transaction.subject.explain(runners))
-                engine.advance(transaction, missing, "sweep", f"unmatched:{job_id}:{generation}")
+    for owner, job_id, generation in jobs:
+        engine.report_unmatched(owner, job_id, generation, runners)

@@ -2,21 +2,24 @@
 
 import time
 from contextlib import suppress
-from functools import partial
 
 from relay.base import limits
 from relay.contracts.events import Progress
+from relay.contracts.values import clip
+from relay.engine.commits import Change
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.store.database import DatabaseDown
+from relay.store.events import Entry
 from relay.store.redaction import KEY_BEGINS, KEY_ENDS
 
 INTERVAL = 0.2
+TEXT_LENGTH = 2000
 
 
 class Trace:
     def __init__(self, engine: Engine, claim: JobClaim, attempt_id: str) -> None:
-        self._store = partial(engine.trace, claim, attempt_id)
+        self._engine, self._claim, self._attempt_id = engine, claim, attempt_id
         self._batch: list[Progress] = []
         self._sealed: list[Progress] = []
         self._stored = self._count = 0
@@ -46,6 +49,19 @@ class Trace:
             while self._sealed or self._batch:
                 if not self._sealed:
                     self._sealed, self._batch = self._batch, []
-                self._store(self._stored, self._sealed)
+                self._store()
                 self._stored, self._sealed = self._stored + len(self._sealed), []
         self._due = time.monotonic() + INTERVAL
+
+    def _store(self) -> None:
+        """No state machine sees these events, so the subject is neither read nor stepped."""
+        claim, redact = self._claim, self._engine.redactor.text
+        change = Change(claim.owner, fence=claim.fence)
+        for number, event in enumerate(self._sealed, start=self._stored):
+            key = f"{claim.job_id}:{claim.generation}:{number}"
+            payload = {"kind": event.kind, "text": clip(redact(event.text), TEXT_LENGTH)}
+            entry = Entry(event.type, event.lane, claim.worker, key, payload, self._attempt_id)
+            entry.generation = claim.generation
+            change.append(entry)
+        change.key = change.events[0].idempotency_key
+        self._engine.commit(lambda batch: batch.changes.append(change))

@@ -1,42 +1,34 @@
 """One turn of a conversation: send the manifest, keep the answer, check its evidence."""
 
-import itertools
 from pathlib import Path
-
-from sqlalchemy import Connection
 
 from relay.base.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayError, TryLater
 from relay.contracts.conversation import Mark, Thread
 from relay.contracts.values import clip
-from relay.engine import outbox
 from relay.engine.context import JobContext
-from relay.engine.heartbeat import Heartbeat
 from relay.reviews import evidence, machine, prompt, runs
 from relay.reviews import store as review_store
-from relay.reviews.store import Conversation, StoredRun
+from relay.reviews.store import StoredRun
+from relay.reviews.subject import ConversationSubject
 from relay.store import artifacts
 from relay.transports import registry
 from relay.transports.base import Attachment, Reply, TransportClient, Turn
-from relay.workflows import store as workflow_store
 
 LOCK_RETRY_SECONDS = 0.25
 IN_DOUBT = (
     "A worker was lost while the request went out, so it may have been sent and billed. "
     "Relay does not send it again; submit it anew if you want to."
 )
+TurnJob = JobContext[ConversationSubject]
 
 
-def run(context: JobContext, heartbeat: Heartbeat) -> None:
-    def load(connection: Connection) -> tuple[Conversation, StoredRun]:
-        found = review_store.load(connection, context.claim.owner)
-        outbox.fence(connection, context.claim)
-        return found, review_store.load_run(connection, found.state.queue[0].id)
-
-    talk, stored = context.query(load)
-    if not heartbeat.lock(context.claim, contested=talk.state.contested):
-        return context.query(
-            lambda connection: outbox.requeue(connection, context.claim, LOCK_RETRY_SECONDS)
-        )
+def run(context: TurnJob) -> None:
+    talk = context.subject
+    stored = context.query(
+        lambda connection: review_store.load_run(connection, talk.state.queue[0].id)
+    )
+    if not context.heartbeat.lock(context.claim, contested=talk.state.contested):
+        return context.requeue(LOCK_RETRY_SECONDS)
     if stored.workflow_id and _has_ended(context, stored.workflow_id):
         cancelled = machine.RunCancelled(by=stored.workflow_id, run_id=stored.progress.id)
         return context.report(cancelled)
@@ -63,15 +55,12 @@ def run(context: JobContext, heartbeat: Heartbeat) -> None:
     return context.report(_answered(context, stored, reply))
 
 
-def _has_ended(context: JobContext, workflow_id: str) -> bool:
-    return (
-        context.query(lambda connection: workflow_store.load(connection, workflow_id)).state.ending
-        is not None
-    )
+def _has_ended(context: TurnJob, workflow_id: str) -> bool:
+    return context.retry_on_outage(lambda: context.engine.load(workflow_id)).has_ended
 
 
-def _turn(context: JobContext, talk: Conversation, stored: StoredRun) -> Turn:
-    request, progress, records = stored.request, stored.progress, itertools.count()
+def _turn(context: TurnJob, talk: ConversationSubject, stored: StoredRun) -> Turn:
+    request, progress = stored.request, stored.progress
     if progress.unparsable:
         text, files = (
             prompt.repair(context.get(progress.unparsable).decode(), progress.problem or ""),
@@ -84,7 +73,7 @@ def _turn(context: JobContext, talk: Conversation, stored: StoredRun) -> Turn:
         )
 
     def record(thread: Thread | None, mark: Mark | None) -> None:
-        context.report(machine.RunMarked(thread=thread, mark=mark), key=f"mark {next(records)}")
+        context.report(machine.RunMarked(thread=thread, mark=mark))
 
     return Turn(
         run_id=progress.id,
@@ -106,7 +95,7 @@ def _turn(context: JobContext, talk: Conversation, stored: StoredRun) -> Turn:
     )
 
 
-def _answered(context: JobContext, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
+def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
     report, problem = None, None
     caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
     if stored.request.kind == "consult":
@@ -138,11 +127,11 @@ def _answered(context: JobContext, stored: StoredRun, reply: Reply) -> machine.R
     )
 
 
-def _keep(context: JobContext, text: str) -> str:
+def _keep(context: TurnJob, text: str) -> str:
     return context.put("answer", text.encode(errors="replace"))
 
 
-def _abandon_if_cancelled(context: JobContext, client: TransportClient, stored: StoredRun) -> None:
+def _abandon_if_cancelled(context: TurnJob, client: TransportClient, stored: StoredRun) -> None:
     """A job that only changed hands must leave the answer alone, for its successor to fetch."""
     now = context.query(
         lambda connection: review_store.load_run(connection, stored.progress.id)

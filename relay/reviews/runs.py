@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -14,13 +15,16 @@ from relay.contracts.conversation import (
     Request,
 )
 from relay.contracts.values import listing
-from relay.engine import subjects
-from relay.engine.steps import Engine, Transaction
+from relay.engine.batch import Batch
+from relay.engine.context import JobContext
+from relay.engine.steps import Engine
 from relay.reviews import prompt
 from relay.reviews import store as review_store
 from relay.reviews.attachments import Bundle
-from relay.reviews.machine import RunSubmitted
-from relay.store import artifacts, owners
+from relay.reviews.machine import ConversationState, RunSubmitted
+from relay.reviews.subject import ConversationSubject
+from relay.reviews.views import Run, show
+from relay.store import artifacts
 
 
 @dataclass(frozen=True)
@@ -79,25 +83,36 @@ def submit(
     workflow_id: str | None = None,
 ) -> str:
     """Queue a run, opening its conversation if that is new."""
-    with engine.database.begin() as connection:
-        if run_id := earlier(connection, key, request):
+
+    def plan(batch: Batch) -> str:
+        if run_id := earlier(batch.connection, key, request):
             return run_id
         run_id = new_id("run")
-        review_store.add(connection, spec)
-        owners.lock(connection, spec.id)
-        artifacts.put(connection, spec.id, "prompt", parcel.prompt.encode())
-        for attachment in parcel.bundle.attachments:
-            artifacts.put(connection, spec.id, "attachment", attachment.data)
-        review_store.add_run(connection, spec.id, run_id, request, key, workflow_id)
-        transaction = Transaction(connection, subjects.load(connection, spec.id))
-        engine.advance(
-            transaction,
-            RunSubmitted(run_id=run_id, api_confirmed=api_confirmed),
-            "submission",
-            run_id,
+        update = batch.find(spec.id) or batch.add(
+            ConversationSubject(spec.id, spec, ConversationState()), review_store.new_row(spec)
         )
-    engine.ring(transaction)
+        update.change.attach("prompt", parcel.prompt.encode())
+        for attachment in parcel.bundle.attachments:
+            update.change.attach("attachment", attachment.data)
+        update.change.write(review_store.new_run_row(spec.id, run_id, request, key, workflow_id))
+        submitted = RunSubmitted(run_id=run_id, api_confirmed=api_confirmed)
+        batch.apply(update, submitted, "submission", run_id)
+        return run_id
+
+    run_id = engine.commit(plan)
+    assert run_id
     return run_id
+
+
+def wait_for(job: JobContext[Any], run_id: str) -> Run | None:
+    """The run, if it has ended. Otherwise None, and `job` is requeued until it does."""
+
+    def ended(connection: Connection) -> Run | None:
+        shown = show(connection, run_id, job.engine.redactor)
+        return shown if shown.status.final else None
+
+    stored = job.query(lambda connection: review_store.load_run(connection, run_id))
+    return job.wait_for([stored.conversation_id], ended)
 
 
 def files(connection: Connection, conversation_id: str, manifest: Manifest) -> dict[str, bytes]:

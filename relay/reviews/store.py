@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, select
 
 from relay.base.errors import NotFound
 from relay.contracts.conversation import ConversationSpec, Request
+from relay.engine.commits import NOW, Row
 from relay.reviews.machine import ConversationState, Progress, RunStatus
-from relay.store import formats, owners
+from relay.store import formats
 from relay.store.tables import conversations, runs
 
 
@@ -34,13 +35,9 @@ class StoredRun:
     completed_at: datetime | None
 
 
-def add(connection: Connection, spec: ConversationSpec) -> None:
-    if owners.add(connection, spec.id):
-        values = {
-            "terms": formats.dump(spec),
-            "state": formats.dump(ConversationState()),
-        }
-        connection.execute(insert(conversations).values(id=spec.id, **values))
+def new_row(spec: ConversationSpec) -> Row:
+    """A new conversation's row, to which its first step adds the state."""
+    return Row(conversations, spec.id, {"terms": formats.dump(spec)}, new=True)
 
 
 def load(connection: Connection, conversation_id: str) -> Conversation:
@@ -58,43 +55,34 @@ def load(connection: Connection, conversation_id: str) -> Conversation:
     return Conversation(spec, state, row.created_at, row.updated_at, row.closed_at)
 
 
-def save(connection: Connection, conversation_id: str, state: ConversationState) -> None:
-    values = {"state": formats.dump(state), "updated_at": func.now()}
-    if state.closed:
-        values["closed_at"] = func.coalesce(conversations.c.closed_at, func.now())
-    connection.execute(
-        update(conversations).where(conversations.c.id == conversation_id).values(values)
-    )
+def state_row(conversation_id: str, before: ConversationState, after: ConversationState) -> Row:
+    values = {"state": formats.dump(after), "updated_at": NOW}
+    if after.closed and not before.closed:
+        values["closed_at"] = NOW
+    return Row(conversations, conversation_id, values)
 
 
-def add_run(
-    connection: Connection,
-    conversation_id: str,
-    run_id: str,
-    request: Request,
-    key: str | None,
-    workflow_id: str | None,
-) -> None:
-    connection.execute(
-        insert(runs).values(
-            id=run_id,
-            created_at=func.clock_timestamp(),  # under the lock, so it is the order of the queue
-            conversation_id=conversation_id,
-            workflow_id=workflow_id,
-            idempotency_key=key,
-            request=formats.dump(request),
-            progress=formats.dump(Progress(id=run_id)),
-        )
-    )
+def new_run_row(
+    conversation_id: str, run_id: str, request: Request, key: str | None, workflow_id: str | None
+) -> Row:
+    values = {
+        "conversation_id": conversation_id,
+        "workflow_id": workflow_id,
+        "idempotency_key": key,
+        "request": formats.dump(request),
+        "progress": formats.dump(Progress(id=run_id)),
+    }
+    return Row(runs, run_id, values, new=True)
 
 
-def save_run(connection: Connection, progress: Progress) -> None:
-    values = {"progress": formats.dump(progress), "updated_at": func.now()}
-    if progress.status is RunStatus.RUNNING:
-        values["started_at"] = func.coalesce(runs.c.started_at, func.now())
+def progress_row(progress: Progress, before: ConversationState) -> Row:
+    values = {"progress": formats.dump(progress), "updated_at": NOW}
+    was_queued = any(r.id == progress.id and r.status is RunStatus.QUEUED for r in before.queue)
+    if progress.status is RunStatus.RUNNING and was_queued:
+        values["started_at"] = NOW
     if progress.status.final:
-        values["completed_at"] = func.now()
-    connection.execute(update(runs).where(runs.c.id == progress.id).values(values))
+        values["completed_at"] = NOW
+    return Row(runs, progress.id, values)
 
 
 def load_run(connection: Connection, run_id: str) -> StoredRun:
@@ -104,8 +92,6 @@ def load_run(connection: Connection, run_id: str) -> StoredRun:
 
 
 def run_with_key(connection: Connection, key: str) -> StoredRun | None:
-    """Until the transaction ends, no other can submit under the same key."""
-    connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(key, 0))))
     return next(iter(_runs(connection, runs.c.idempotency_key == key)), None)
 
 
@@ -126,7 +112,7 @@ def _runs(connection: Connection, condition: ColumnElement[bool]) -> list[Stored
     ]
 
 
-def _run(row: Row[Any]) -> StoredRun:
+def _run(row: Any) -> StoredRun:
     request, progress = (
         formats.load(Request, row.request, row.id),
         formats.load(Progress, row.progress, row.id),

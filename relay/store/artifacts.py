@@ -3,7 +3,6 @@
 import hashlib
 
 from sqlalchemy import Connection, select
-from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.errors import NotFound
 from relay.store.tables import artifacts, owners
@@ -11,7 +10,6 @@ from relay.store.tables import artifacts, owners
 SCHEME = "artifact://"
 # Stored exactly, secrets and all, so no view serves them.
 PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer", "webhook"}
-PUT = insert(artifacts).on_conflict_do_nothing()
 
 
 class Pruned(NotFound):
@@ -24,13 +22,6 @@ def named(owner: str, sha256: str) -> str:
 
 def reference(owner: str, data: bytes) -> str:
     return named(owner, hashlib.sha256(data).hexdigest())
-
-
-def put(connection: Connection, owner: str, kind: str, data: bytes) -> str:
-    name = reference(owner, data)
-    row = {"owner": owner, "sha256": name.rpartition("/")[2], "kind": kind, "data": data}
-    connection.execute(PUT, {**row, "private": kind in PRIVATE_KINDS})
-    return name
 
 
 def get(connection: Connection, name: str, *, private: bool = False) -> bytes:

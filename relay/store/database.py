@@ -1,13 +1,13 @@
 """Connections and migrations."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from pathlib import Path
 from select import POLLIN, poll
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event, func, make_url, select, text
+from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select, text
 from sqlalchemy.exc import (
     DataError,
     DBAPIError,
@@ -18,7 +18,7 @@ from sqlalchemy.exc import (
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from relay.base.errors import InvalidInput, Unavailable
-from relay.store.tables import REVISION
+from relay.store.tables import REVISION, REVISIONS
 
 MIGRATION_LOCK = 0x52454C4159
 CONNECTION = {
@@ -34,7 +34,10 @@ IDLE_TRANSACTION = "15s"
 
 
 class NewerSchema(Unavailable):
-    """The database was migrated by a later release, whose rows this one could damage."""
+    """A later release has migrated the database to a schema that this one could damage."""
+
+    def __init__(self) -> None:
+        super().__init__("The database's schema is from a newer Relay. Upgrade this one.")
 
 
 class DatabaseDown(Unavailable):
@@ -58,11 +61,20 @@ class Database:
         )
         event.listen(self._pool, "connect", _limit_idleness)
         event.listen(self._pool, "checkout", _discard_if_closed)
+        self._autocommitting = self._pool.execution_options(isolation_level="AUTOCOMMIT")
+
+    def begin(self) -> AbstractContextManager[Connection]:
+        """A transaction, which costs two round trips beside its statements."""
+        return self._connect(self._pool)
+
+    def autocommit(self) -> AbstractContextManager[Connection]:
+        """A connection on which each statement commits by itself, in one round trip."""
+        return self._connect(self._autocommitting)
 
     @contextmanager
-    def begin(self) -> Iterator[Connection]:
+    def _connect(self, pool: Engine) -> Iterator[Connection]:
         try:
-            with self._pool.begin() as connection:
+            with pool.begin() as connection:
                 yield connection
         except (DataError, UnicodeEncodeError) as error:
             if isinstance(error, DataError) and "NUL" not in str(error.orig):
@@ -82,16 +94,23 @@ class Database:
         self._pool.dispose()
 
     def check_schema(self) -> None:
-        with self.begin() as connection:
-            found = _revision(connection)
-        if found != REVISION:
-            raise Unavailable(f"{self.name} has no current Relay schema. Run `relay runtime init`.")
+        """Raise, with the fix, unless this code can use the database as it is."""
+        with self.autocommit() as connection:
+            if not _is_usable(connection):
+                raise Unavailable(
+                    f"{self.name} has no current Relay schema. Run `relay runtime init`."
+                )
+
+    def needs_migration(self) -> bool:
+        """Whether the database holds an older release's data. An empty one does not."""
+        with self.autocommit() as connection:
+            return _revision(connection) in REVISIONS[:-1]
 
     def migrate(self) -> None:
         with self.begin() as connection:
             connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
             connection.execute(select(func.pg_advisory_xact_lock(MIGRATION_LOCK)))
-            if _revision(connection) == REVISION:
+            if _is_usable(connection):
                 return
             from alembic import command, config  # slow to load, and seldom needed
 
@@ -109,12 +128,7 @@ def now(connection: Connection) -> datetime:
 
 def check_revision(connection: Connection) -> None:
     """Raise NewerSchema if the database has been migrated past this code."""
-    _revision(connection)
-
-
-def refuse_newer(found: str | None) -> None:
-    if found and found > REVISION:
-        raise NewerSchema(f"The database has schema {found}, from a newer Relay. Upgrade this one.")
+    _is_usable(connection)
 
 
 def _is_outage(error: DBAPIError | PoolTimeout) -> bool:
@@ -136,9 +150,18 @@ def _discard_if_closed(connection: Any, *_: object) -> None:
         raise DisconnectionError
 
 
+def _is_usable(connection: Connection) -> bool:
+    """False if it is empty or older. A newer schema must list this code as compatible."""
+    found = _revision(connection)
+    if found is None or found in REVISIONS:
+        return found == REVISION
+    if not connection.scalar(select(func.relay_accepts(REVISION))):
+        raise NewerSchema
+    return True
+
+
 def _revision(connection: Connection) -> str | None:
     if connection.scalar(text("SELECT to_regclass('relay_version')")) is None:
         return None
     found: str | None = connection.scalar(text("SELECT version_num FROM relay_version"))
-    refuse_newer(found)
     return found

@@ -1,43 +1,20 @@
-"""An owner's event log. Writers hold the owner's row lock, so cursors commit in order."""
+"""Reads a subject's event log. Cursors commit in order, so a reader that pages misses none."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic_core import to_json
-from sqlalchemy import Connection, Row, select, text
+from sqlalchemy import Connection, Row, select
 
-from relay.base import limits
 from relay.contracts.events import CONTROL
-from relay.store import artifacts, totals
+from relay.store import artifacts
 from relay.store.tables import events
-
-APPEND = text("""
-    WITH counted AS (
-        UPDATE owners SET cursor = cursor + :count
-        WHERE id = :owner
-            AND NOT EXISTS (SELECT FROM events WHERE owner = :owner AND idempotency_key = :key)
-        RETURNING id, cursor - :count AS before
-    )
-    INSERT INTO events (
-        owner, cursor, type, lane, source, idempotency_key, payload, attempt_id, session_id,
-        generation
-    )
-    SELECT id, before + ordinality, type, lane, source, idempotency_key, payload, attempt_id,
-        session_id, generation
-    FROM counted, ROWS FROM (
-        jsonb_to_recordset(CAST(:rows AS jsonb)) AS (
-            type text, lane text, source text, idempotency_key text, payload jsonb,
-            attempt_id text, session_id text, generation int
-        )
-    ) WITH ORDINALITY AS entry
-""")
 
 
 @dataclass
 class Entry:
-    """An event as it is stored. The payload has been redacted."""
+    """An event as it is stored. The payload must have been redacted."""
 
     type: str
     lane: str
@@ -47,22 +24,6 @@ class Entry:
     attempt_id: str | None = None
     session_id: str | None = None
     generation: int | None = None
-
-
-def seen(connection: Connection, owner: str, key: str) -> bool:
-    query = select(1).where(events.c.owner == owner, events.c.idempotency_key == key)
-    return connection.scalar(query) is not None
-
-
-def append(connection: Connection, owner: str, entries: Sequence[Entry]) -> bool:
-    """False, with nothing stored, if the key of the first has been seen."""
-    rows = [vars(_spilled(connection, owner, entry)) for entry in entries]
-    values = {"owner": owner, "key": entries[0].idempotency_key, "count": len(rows)}
-    if not connection.execute(APPEND, {**values, "rows": to_json(rows).decode()}).rowcount:
-        return False
-    for entry in entries:
-        totals.count(connection, entry.type, entry.payload)
-    return True
 
 
 def after(connection: Connection, owner: str, cursor: int, limit: int) -> Sequence[Row[Any]]:
@@ -84,11 +45,3 @@ def whole_payload(connection: Connection, payload: dict[str, Any]) -> dict[str, 
     if not payload.get("truncated"):
         return payload
     return dict(json.loads(artifacts.get(connection, payload["artifact_ref"])))
-
-
-def _spilled(connection: Connection, owner: str, entry: Entry) -> Entry:
-    if len(data := to_json(entry.payload)) <= limits.EVENT_PAYLOAD:
-        return entry
-    reference = artifacts.put(connection, owner, "event_payload", data)
-    stub = {"truncated": True, "artifact_ref": reference, "preview": data.decode()[:1000]}
-    return replace(entry, payload=stub)

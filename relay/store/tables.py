@@ -20,7 +20,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-REVISION = "0001"
+REVISIONS = ("0001", "0002")
+"""Every schema that this code knows, oldest first."""
+REVISION = REVISIONS[-1]
 metadata = MetaData()
 
 
@@ -211,4 +213,13 @@ totals = Table(
     Column("id", Integer, Identity(), primary_key=True),
     Column("name", Text, nullable=False),
     Column("amount", BigInteger, nullable=False),
+)
+
+
+# A migration that older code can work beside lists that code's revision here, under its own.
+compatible_revisions = Table(
+    "compatible_revisions",
+    metadata,
+    Column("schema_revision", Text, primary_key=True),
+    Column("code_revision", Text, primary_key=True),
 )

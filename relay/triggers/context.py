@@ -1,17 +1,10 @@
 """A system job's job, as its code sees it. It ends with `finish`, `sleep` or `wait_for`."""
 
-import uuid
-from dataclasses import dataclass
-
-from sqlalchemy import Connection
-
 from relay.contracts.events import Event
 from relay.contracts.values import Stored
-from relay.engine import outbox
 from relay.engine.context import JobContext
 from relay.store import formats
 from relay.store.formats import Model
-from relay.triggers import store as trigger_store
 from relay.triggers.machine import (
     Complained,
     Finished,
@@ -20,29 +13,17 @@ from relay.triggers.machine import (
     SystemJobSpec,
     SystemJobState,
 )
+from relay.triggers.subject import SystemJobSubject
 
 
-@dataclass
-class SystemJob(JobContext):
-    spec: SystemJobSpec
-    state: SystemJobState
+class SystemJob(JobContext[SystemJobSubject]):
+    @property
+    def spec(self) -> SystemJobSpec:
+        return self.subject.spec
 
-    @classmethod
-    def of(cls, context: JobContext) -> "SystemJob":
-        def load(connection: Connection) -> trigger_store.StoredSystemJob:
-            found = trigger_store.load(connection, context.claim.owner)
-            outbox.fence(connection, context.claim)  # after: the state is then that of this job
-            return found
-
-        found = context.query(load)
-        return cls(
-            context.engine,
-            context.claim,
-            context.settings,
-            context.stopped,
-            found.spec,
-            found.state,
-        )
+    @property
+    def state(self) -> SystemJobState:
+        return self.subject.state
 
     def order(self, model: type[Model]) -> Model:
         """What it was given to do, exactly as it was given."""
@@ -54,17 +35,11 @@ class SystemJob(JobContext):
     def note(self, notes: Stored) -> None:
         """Commit a cursor, or the intent to act outside Relay. Notes are redacted."""
         if (document := formats.dump(notes)) != self.state.notes:
-            self.report(Noted(notes=document), uuid.uuid4().hex)
-            self.state = self.state.but(notes=document)
+            self.report(Noted(notes=document))
 
     def tell(self, other: str, event: Event) -> None:
         """Apply an event to another subject, once, however often this job runs."""
-
-        def apply() -> None:
-            with self.engine.transaction(other) as transaction:
-                self.engine.advance(transaction, event, self.spec.kind, self.spec.id)
-
-        self.retry_on_outage(apply)
+        self.retry_on_outage(lambda: self.engine.apply(other, event, self.spec.kind, self.spec.id))
 
     def finish(self, outcome: str) -> None:
         self.report(Finished(outcome=outcome))
@@ -79,4 +54,4 @@ class SystemJob(JobContext):
             self.report(Complained(reason=complaint))
         elif not complaint and (attention or self.state.setbacks):
             self.report(Recovered())
-        self.query(lambda connection: outbox.requeue(connection, self.claim, max(0, seconds)))
+        self.requeue(max(0, seconds))

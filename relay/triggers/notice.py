@@ -7,12 +7,14 @@ from relay.contracts import events
 from relay.contracts.channel import Channel, News, Notice
 from relay.contracts.values import clip, timestamp
 from relay.engine import views as engine_views
+from relay.engine.batch import Batch
 from relay.engine.retries import RETRY_DELAYS
 from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import registry
 from relay.triggers import channels
 from relay.triggers import store as trigger_store
+from relay.triggers import subject as system_jobs
 from relay.triggers.context import SystemJob
 from relay.triggers.machine import (
     Complained,
@@ -42,15 +44,20 @@ def run(job: SystemJob) -> None:
     except (Unavailable, InvalidInput) as error:
         if job.state.setbacks >= QUIET_FAILURES:
             reason = f"{error} `relay notify test {name}` tries it."
-            job.query(lambda c: mark(engine, c, name, Complained(reason=reason)))
+            job.commit(lambda batch: mark(batch, name, Complained(reason=reason)))
         if job.state.setbacks >= len(RETRY_DELAYS):
             return job.finish(f"Not sent: {error}")
         raise TryLater(str(error)) from None
-    job.query(lambda connection: mark(engine, connection, name, Recovered()))
+    job.commit(lambda batch: mark(batch, name, Recovered()))
     return job.finish("Sent.")
 
 
-def mark(engine: Engine, connection: Connection, name: str, event: events.Event) -> None:
+def resolve(engine: Engine, connection: Connection, name: str) -> None:
+    """Resolve the channel's Attention, if it has one, in the caller's transaction."""
+    engine.commit(lambda batch: mark(batch, name, Recovered()), within=connection)
+
+
+def mark(batch: Batch, name: str, event: events.Event) -> None:
     """A broken channel has one Attention, however many of its notices fail."""
     spec = SystemJobSpec(
         id=system_job_id(registry.Kind.CHANNEL, name),
@@ -58,9 +65,9 @@ def mark(engine: Engine, connection: Connection, name: str, event: events.Event)
         queue=CONTROL,
         standing=True,
     )
-    found = trigger_store.find(connection, spec.id)
+    found = trigger_store.find(batch.connection, spec.id)
     if bool(found and found.state.attention) != isinstance(event, Complained):
-        engine.commission(connection, spec, event)
+        system_jobs.put(batch, spec, event)
 
 
 def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:

@@ -1,18 +1,21 @@
 """Adds, enables and removes schedules and sources, each with the system job that serves it."""
 
+import uuid
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from relay.base.errors import NewerFormat
+from relay.contracts.events import Event
 from relay.contracts.schedule import Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
 from relay.contracts.spec import Folder
 from relay.contracts.values import Stored
-from relay.engine.steps import Engine, Transaction
+from relay.engine.steps import Engine
 from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import launch, schedule
+from relay.triggers import subject as system_jobs
 from relay.triggers.machine import Started, Stopped, SystemJobSpec, system_job_id
 
 Trigger = Schedule | FileSource | GitSource | GitHubSource
@@ -30,8 +33,7 @@ def add(
     """Add it, or replace the one of that name."""
     with engine.database.begin() as connection:
         entry = registry.put(connection, kind, name, config)
-        transaction = _serve(engine, connection, entry, cursor or Stored())
-    engine.ring(transaction)
+        _serve(engine, connection, entry, cursor or Stored())
     return entry
 
 
@@ -40,15 +42,15 @@ def switch(engine: Engine, kind: Kind, name: str, *, enabled: bool) -> Entry:
         if (entry := registry.get(connection, kind, name)).enabled == enabled:
             return entry
         entry = registry.switch(connection, kind, name, enabled=enabled)
-        transaction = _serve(engine, connection, entry)
-    engine.ring(transaction)
+        _serve(engine, connection, entry)
     return entry
 
 
 def remove(engine: Engine, kind: Kind, name: str) -> Entry:
     with engine.database.begin() as connection:
         entry = registry.remove(connection, kind, name)
-        engine.commission(connection, _spec(entry), Stopped())
+        own, key = system_job_id(kind, name), uuid.uuid4().hex
+        engine.commit(lambda b: b.apply(b.load(own), Stopped(), "relay", key), within=connection)
     return replace(entry, enabled=False)
 
 
@@ -69,16 +71,16 @@ def standing(connection: Connection) -> list[str]:
 
 def _serve(
     engine: Engine, connection: Connection, entry: Entry, cursor: Stored | None = None
-) -> Transaction:
+) -> None:
     """Start or stop its system job. A schedule skips the slots in which it was disabled."""
     trigger = parse(entry)
-    if not entry.enabled or isinstance(trigger, GitHubSource):  # which is called, and polls nothing
-        return engine.commission(connection, _spec(entry), Stopped())
-    if isinstance(trigger, Schedule):
-        now = database.now(connection)
-        cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
-    started = Started(notes=None if cursor is None else formats.dump(cursor))
-    return engine.commission(connection, _spec(entry), started)
+    event: Event = Stopped()
+    if entry.enabled and not isinstance(trigger, GitHubSource):  # GitHub calls; nothing is polled
+        if isinstance(trigger, Schedule):
+            now = database.now(connection)
+            cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
+        event = Started(notes=None if cursor is None else formats.dump(cursor))
+    engine.commit(lambda batch: system_jobs.put(batch, _spec(entry), event), within=connection)
 
 
 def _spec(entry: Entry) -> SystemJobSpec:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Connection, select
 
 from relay.base.errors import NotFound
-from relay.store import formats, owners
+from relay.engine.commits import NOW, Row
+from relay.store import formats
 from relay.store.tables import errands
 from relay.triggers.machine import SystemJobSpec, SystemJobState
 
@@ -19,13 +19,8 @@ class StoredSystemJob:
     created_at: datetime
 
 
-def put(connection: Connection, spec: SystemJobSpec) -> None:
-    """Store a new system job, stopped, or give one new terms. Either way it is then locked."""
-    if not owners.add(connection, spec.id):
-        owners.lock(connection, spec.id)
-    given = {"terms": formats.dump(spec)}
-    row = insert(errands).values(id=spec.id, state=formats.dump(SystemJobState()), **given)
-    connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=given))
+def spec_row(spec: SystemJobSpec, *, new: bool) -> Row:
+    return Row(errands, spec.id, {"terms": formats.dump(spec)}, new)
 
 
 def find(connection: Connection, system_job_id: str) -> StoredSystemJob | None:
@@ -45,6 +40,5 @@ def load(connection: Connection, system_job_id: str) -> StoredSystemJob:
     raise NotFound(f"There is no {system_job_id}. `relay status` lists the workflows.")
 
 
-def save(connection: Connection, system_job_id: str, state: SystemJobState) -> None:
-    values = {"state": formats.dump(state), "updated_at": func.now()}
-    connection.execute(update(errands).where(errands.c.id == system_job_id).values(values))
+def state_row(system_job_id: str, state: SystemJobState) -> Row:
+    return Row(errands, system_job_id, {"state": formats.dump(state), "updated_at": NOW})

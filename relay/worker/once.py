@@ -6,10 +6,10 @@ from contextlib import closing
 
 from relay.engine import outbox, routing
 from relay.engine.steps import Engine
-from relay.engine.subjects import KINDS
 from relay.engine.sweep import sweep
 from relay.triggers import service as trigger_service
 from relay.worker import runner
+from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 
 

@@ -1,40 +1,26 @@
-"""Claims jobs and runs their handlers. Whatever a handler does, its workflow hears of it."""
+"""Claims jobs and runs their handlers. If a handler fails, its subject is told why."""
 
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from typing import Any
 
 from relay.base import logs
 from relay.base.errors import Fenced, RelayError, TryLater
 from relay.base.settings import Settings
 from relay.contracts import events
-from relay.contracts.spec import GRAPH
-from relay.engine import outbox
-from relay.engine.context import JobContext, retry_on_outage
+from relay.engine import outbox, subjects
+from relay.engine.context import JobContext
 from relay.engine.heartbeat import Heartbeat
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
+from relay.engine.subjects import Feature
 from relay.engine.sweep import give_back
 from relay.executors.registry import EXECUTORS, Registry
-from relay.reviews import jobs
-from relay.reviews.machine import TURN
 from relay.store.database import DatabaseDown, NewerSchema
-from relay.triggers.context import SystemJob
-from relay.triggers.jobs import HANDLERS as SYSTEM_JOB_HANDLERS
-from relay.triggers.machine import SYSTEM_JOB
-from relay.workflows.jobs import attempt, decide, deliver, graph, review, verify
-from relay.workflows.jobs.context import Job
-from relay.workflows.state import Stage
 
 log = logging.getLogger(__name__)
-
-HANDLERS: dict[str, Callable[[Job], None]] = {
-    Stage.VERIFY: verify.run,
-    Stage.REVIEW: review.run,
-    Stage.DECIDE: decide.run,
-    Stage.DELIVER: deliver.run,
-}
 
 
 class Worker:
@@ -67,20 +53,16 @@ class Worker:
     def work(self, kinds: Collection[str], run_id: str | None = None) -> bool:
         """Run the oldest due job that this worker can do. False means that there was none."""
         with self._counted():  # first, so that a drain which finds none busy misses no claim
-            if self.draining or (claim := self._claim(kinds, run_id)) is None:
+            if self.draining or (claimed := self._claim(kinds, run_id)) is None:
                 return False
-            owner = {TURN: "conversation", SYSTEM_JOB: "errand"}.get(claim.kind, "workflow")
+            claim, row = claimed
             with (
-                logs.about(**{owner: claim.owner}, job=claim.job_id),
+                logs.about(**{row.kind: claim.owner}, job=claim.job_id),
                 self._heartbeat.running(claim) as stopped,
-                ExitStack() as ids,
             ):
                 try:
-                    if setback := self._run(claim, stopped, ids):
-                        retry_on_outage(lambda: self.engine.report(claim, setback), stopped)
-                    if claim.kind != SYSTEM_JOB:  # a poll would fill the log
-                        log.info("The %s job ended.", claim.kind)
-                except Fenced as error:
+                    self._run(self._context(claim, row, stopped))
+                except (Fenced, NewerSchema) as error:
                     log.info("The %s job was given up. %s", claim.kind, error)
         return True
 
@@ -95,20 +77,35 @@ class Worker:
             with self._counting:
                 self.busy -= 1
 
-    def _claim(self, kinds: Collection[str], run_id: str | None) -> JobClaim | None:
+    def _claim(self, kinds: Collection[str], run_id: str | None) -> tuple[JobClaim, Any] | None:
         try:
-            with self.engine.database.begin() as connection:
+            with self.engine.database.autocommit() as connection:
                 return outbox.claim(connection, kinds, self.offers, self.name, run_id, self.skipped)
         except (DatabaseDown, NewerSchema) as error:  # a claim that did commit is swept up
             log.warning("%s", error)
             return None
 
-    def _run(
-        self, claim: JobClaim, stopped: Callable[[], bool], ids: ExitStack
-    ) -> events.Event | None:
+    def _context(self, claim: JobClaim, row: Any, stopped: Callable[[], bool]) -> JobContext[Any]:
+        subject, settings = subjects.from_row(self.engine.features, row), self._settings()
+        return JobContext(
+            self.engine, self._heartbeat, claim, subject, settings, self.executors, stopped
+        )
+
+    def _run(self, job: JobContext[Any]) -> None:
+        feature, attempt_id = self.engine.features[job.subject.kind], job.subject.attempt_id
+        level = logging.INFO if feature.logs_jobs else logging.DEBUG
+        with logs.about(**({"attempt": attempt_id} if attempt_id else {})):
+            log.log(level, "The %s job started.", job.claim.kind)
+            if failure := self._handle(feature, job):
+                job.report(failure)
+            log.log(level, "The %s job ended.", job.claim.kind)
+
+    def _handle(self, feature: Feature, job: JobContext[Any]) -> events.Event | None:
+        """Run the handler. If it fails, return the event that says so."""
+        claim = job.claim
         try:
-            self._handle(JobContext(self.engine, claim, self._settings(), stopped), ids)
-        except Fenced:
+            feature.run_job(job)
+        except (Fenced, NewerSchema):
             raise
         except TryLater as error:
             log.info("The %s job is put off: %s", claim.kind, error)
@@ -134,20 +131,3 @@ class Worker:
             return events.JobBlocked(reason=reason)
         give_back(self.engine, claim)
         return None
-
-    def _handle(self, context: JobContext, ids: ExitStack) -> None:
-        if context.claim.kind == SYSTEM_JOB:
-            system_job = SystemJob.of(context)
-            return SYSTEM_JOB_HANDLERS[system_job.spec.kind](system_job)
-        if context.claim.kind == TURN:
-            log.info("The turn job started.")
-            return jobs.run(context, self._heartbeat)
-        job = Job.of(context)
-        if last := job.state.last:
-            ids.enter_context(logs.about(attempt=last.attempt_id))
-        log.info("The %s job started.", context.claim.kind)
-        if context.claim.kind == Stage.ATTEMPT and job.state.executor(job.spec) == GRAPH:
-            return graph.run(job)
-        if context.claim.kind == Stage.ATTEMPT:
-            return attempt.run(job, self.executors)
-        return HANDLERS[context.claim.kind](job)

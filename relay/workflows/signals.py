@@ -9,8 +9,8 @@ from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.contracts.events import Event
 from relay.contracts.wording import Meaning, meaning
+from relay.engine.batch import Batch
 from relay.engine.steps import Engine
-from relay.store import events as log
 from relay.workflows import events
 from relay.workflows import store as workflow_store
 from relay.workflows.state import State, Status
@@ -27,12 +27,16 @@ def send(
         )
     meant = meaning(text)
     identity = f"signal:{hashlib.sha256(key.encode()).hexdigest() if key else uuid.uuid4().hex}"
-    with engine.transaction(run_id) as transaction:
-        state = workflow_store.load(transaction.connection, run_id).state
-        if meant is not Meaning.IGNORE and not log.seen(transaction.connection, run_id, identity):
-            _check_not_for_a_node(transaction.connection, meant, run_id, state)
-            event = _event(meant, run_id, state, text, by, trusted=trusted)
-            engine.advance(transaction, event, "person" if trusted else "signal", identity)
+
+    def plan(batch: Batch) -> None:
+        update = batch.load(run_id)
+        update.change.key = identity  # first, so that a repeat is not refused as out of date
+        _check_not_for_a_node(batch.connection, meant, run_id, update.subject.state)
+        event = _event(meant, run_id, update.subject.state, text, by, trusted=trusted)
+        batch.apply(update, event, "person" if trusted else "signal", identity)
+
+    if meant is not Meaning.IGNORE:
+        engine.commit(plan)
     return meant
 
 

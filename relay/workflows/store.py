@@ -4,18 +4,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, exists, func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from relay.base.errors import NotFound
 from relay.contracts.spec import WorkflowSpec
+from relay.engine.commits import NOW, Row
 from relay.store import formats
-from relay.store.tables import jobs, workflows
+from relay.store.tables import jobs, owners, workflows
 from relay.workflows.state import Stage, State, Status
 
-ADD = insert(workflows)
+IS_TAKEN = select(exists().where(owners.c.id == bindparam("id")))
 LOAD = select(workflows).where(workflows.c.run_id == bindparam("id"))
-SAVE = update(workflows).where(workflows.c.run_id == bindparam("id")).values(updated_at=func.now())
 
 
 @dataclass(frozen=True)
@@ -27,33 +26,41 @@ class Workflow:
     updated_at: datetime
 
 
-def add(connection: Connection, spec: WorkflowSpec, title: str, key: str | None = None) -> None:
-    state = State()
-    row = {
-        "run_id": spec.run_id,
+def new_row(spec: WorkflowSpec, title: str, launch_key: str | None) -> Row:
+    """A new workflow's row, to which its first step adds the state."""
+    values = {
         "task_id": spec.task_id,
         "title": title,
-        "launch_key": key,
+        "launch_key": launch_key,
         "trigger": spec.trigger,
-        "status": state.status,
         "terms": formats.dump(spec),
-        "state": formats.dump(state),
     }
-    connection.execute(ADD, row)
+    return Row(workflows, spec.run_id, values, new=True)
 
 
-def launched(connection: Connection, key: str) -> str | None:
-    """The workflow with this key. Until the transaction ends, no other can make one."""
-    connection.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(key, 0))))
-    found = select(workflows.c.run_id).where(workflows.c.launch_key == key)
-    run_id: str | None = connection.scalar(found)
+def state_row(run_id: str, state: State, receipt: dict[str, Any] | None) -> Row:
+    values = {"status": state.status, "state": formats.dump(state), "updated_at": NOW}
+    return Row(workflows, run_id, {**values, "receipt": receipt} if receipt else values)
+
+
+def free_id(connection: Connection, name: str, task_id: str) -> str:
+    """`name`, or `name-2`, `name-3`… if the task has run before."""
+    run_id, number = name, 1
+    while connection.scalar(IS_TAKEN, {"id": run_id}):
+        named = workflows.c.run_id.startswith(name, autoescape=True)
+        earlier = connection.scalar(
+            select(func.count()).where(named, workflows.c.task_id == task_id)
+        )
+        number = max(number, earlier or 0) + 1
+        run_id = f"{name}-{number}"
     return run_id
 
 
-def count_runs(connection: Connection, run_id: str, task_id: str) -> int:
-    """How often the task has run as `run_id` or a numbered successor."""
-    named = workflows.c.run_id.startswith(run_id, autoescape=True)
-    return connection.scalar(select(func.count()).where(named, workflows.c.task_id == task_id)) or 0
+def launched(connection: Connection, *keys: str) -> str | None:
+    """The workflow that was started under one of these keys."""
+    found = select(workflows.c.run_id).where(workflows.c.launch_key.in_(keys))
+    run_id: str | None = connection.scalar(found)
+    return run_id
 
 
 def last_started_by(connection: Connection, trigger: str) -> tuple[str, Status] | None:
@@ -91,11 +98,6 @@ def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
     status, stage, woken = connection.execute(query.where(workflows.c.run_id == run_id)).one()
     woken &= status == Status.WAITING_FOR_HUMAN
     return Status.RUNNING if woken else Status(status), Stage(stage)
-
-
-def save(connection: Connection, run_id: str, state: State, receipt: dict[str, Any] | None) -> None:
-    values = {"id": run_id, "status": state.status, "state": formats.dump(state)}
-    connection.execute(SAVE, {**values, "receipt": receipt} if receipt else values)
 
 
 def waiting_on(connection: Connection, run_id: str, state: State) -> tuple[str, State]:

@@ -10,7 +10,7 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from relay.base import logs
 from relay.base.errors import RelayError
 from relay.base.settings import Settings
-from relay.engine.steps import Engine
+from relay.worker.features import create_engine
 from relay_tasks import beat, workers
 from relay_tasks.app import create_app
 
@@ -21,7 +21,7 @@ ROLES = {"control": workers.run_control, "runner": workers.run_runner, "beat": b
 
 def main(role: str) -> int:
     settings = Settings.load()
-    engine = Engine(settings)
+    engine = create_engine(settings)
     logs.configure(role, settings.log_format, engine.redactor.text)
     warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle; only JSON is accepted
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # about late acknowledgement

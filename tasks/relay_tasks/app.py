@@ -7,8 +7,8 @@ from celery import Celery, bootsteps, signals
 
 from relay.base.settings import Settings
 from relay.engine.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
-from relay.engine.subjects import KINDS
 from relay.ops.retention.schedule import keep_caches_pruned
+from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 
 

@@ -12,8 +12,9 @@ from psycopg.types.json import Jsonb
 
 from relay.base.settings import Settings
 from relay.engine import outbox
-from relay.engine.steps import Engine
 from relay.engine.trace import Trace
+from relay.worker.features import create_engine
+from relay.workflows import service
 from tests.support.servers import Servers
 from tests.support.things import KEY, spec
 
@@ -43,10 +44,10 @@ def measure(engine, plain):
             trace.flush()
 
     for _ in range(ROUNDS):
-        engine.create("W-traced", lambda run_id: given.but(run_id=run_id), b"{}")
+        service.create(engine, given, b"{}")
         with engine.database.begin() as connection:
             needs = plain.execute("SELECT needs FROM jobs").fetchone()[0]
-            trace = Trace(engine, outbox.claim(connection, ["attempt"], needs, "runner"), "A-1")
+            trace = Trace(engine, outbox.claim(connection, ["attempt"], needs, "runner")[0], "A-1")
         yield rate(one_by_one), rate(as_a_runner, trace)
     stored = plain.execute("SELECT count(*) FROM events WHERE lane = 'trace'").fetchone()[0]
     assert stored == 2 * ROUNDS * EVENTS
@@ -62,7 +63,9 @@ def main():
     with (
         tempfile.TemporaryDirectory() as folder,
         Servers(Path(folder)) as servers,
-        closing(Engine(Settings.load({**servers.variables, "RELAY_HOME": folder}))) as engine,
+        closing(
+            create_engine(Settings.load({**servers.variables, "RELAY_HOME": folder}))
+        ) as engine,
         psycopg.connect(servers.urls["postgres"], autocommit=True) as plain,
     ):
         engine.database.migrate()

@@ -11,7 +11,7 @@ import psycopg
 
 from relay.base.settings import Settings
 from relay.client import Client
-from relay.engine.steps import Engine
+from relay.worker.features import create_engine
 from relay_web.watch.app import create
 from tests.support.machine import Machine
 from tests.support.things import repository
@@ -54,7 +54,7 @@ def measure(folder, stack):
         urls = machine.json("runtime", "env")
         with psycopg.connect(urls["RELAY_DATABASE_URL"]) as connection:
             connection.execute(HISTORY.format(size=size, model=view["workflow"]["run_id"]))
-        engine = Engine(Settings.load({**machine.variables, **urls}))
+        engine = create_engine(Settings.load({**machine.variables, **urls}))
         clients[size] = create(stack.enter_context(closing(engine))).test_client()
         relays[size] = Client(engine, None)
     seconds = defaultdict(list)

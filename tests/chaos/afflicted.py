@@ -7,11 +7,13 @@ import os
 import random
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
-from relay.engine import outbox
+from relay.engine import commits
+from relay.engine.commits import Change, EndJob, StartJob
 from relay.engine.doorbell import Doorbell
 from relay.engine.heartbeat import Heartbeat
-from relay.engine.steps import Engine
+from relay.engine.outbox import JobClaim
 from relay.store.database import Database, DatabaseDown
 
 DROPPED = DOUBLED = 0.05
@@ -19,41 +21,39 @@ IN_DOUBT = 0.003
 
 
 def afflict(dice):
-    ring, begin = Doorbell.ring, Database.begin
+    ring, connect = Doorbell.ring, Database._connect
 
     def unreliable_ring(self, kind, queues):
         odds = (DROPPED, 1 - DROPPED - DOUBLED, DOUBLED)
         ring(self, kind, [q for q in queues for _ in range(*dice.choices(range(3), odds))])
 
     @contextmanager
-    def doubtful_begin(self):
-        with begin(self) as connection:
+    def doubtful_connect(self, pool):
+        with connect(self, pool) as connection:
             yield connection
         if dice.random() < IN_DOUBT:
             raise DatabaseDown("The answer to a commit was lost.")
 
-    Doorbell.ring, Database.begin = unreliable_ring, doubtful_begin
+    Doorbell.ring, Database._connect = unreliable_ring, doubtful_connect
 
 
 def take_out_fencing():
-    outbox.fence = Heartbeat._check_fences = lambda *_: None
+    JobClaim.fence, Heartbeat._check_fences = None, lambda *_: None
 
 
 def take_out_the_outbox():
     """A step's job is then written after its commit, as if it were only a message."""
-    enqueue, ring = Engine._enqueue, Engine.ring
+    commit = commits.commit
 
-    def put_off(self, transaction, *args, **options):
-        outbox.drop(transaction.connection, transaction.subject.id)
-        transaction.later = (args, options)
+    def in_two(connection, changes, *more):
+        jobs = [Change(c.owner, job=c.job) for c in changes if isinstance(c.job, StartJob)]
+        steps = [replace(c, job=EndJob()) if isinstance(c.job, StartJob) else c for c in changes]
+        first = commit(connection, steps, *more)
+        if first.status != "committed" or not jobs:
+            return first
+        return replace(first, written=first.written | commit(connection, jobs).written)
 
-    def enqueue_and_ring(self, transaction):
-        if later := getattr(transaction, "later", None):
-            with self.database.begin() as transaction.connection:
-                enqueue(self, transaction, *later[0], **later[1])
-        ring(self, transaction)
-
-    Engine._enqueue, Engine.ring = put_off, enqueue_and_ring
+    commits.commit = in_two
 
 
 SABOTAGES = {"fencing": take_out_fencing, "outbox": take_out_the_outbox}

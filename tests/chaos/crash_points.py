@@ -13,11 +13,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from relay.client import Client
-from relay.engine import routing, runners
+from relay.engine import commits, outbox, routing, runners
 from relay.engine.doorbell import Doorbell
-from relay.engine.subjects import KINDS
 from relay.store.database import Database, DatabaseDown
 from relay.worker import runner
+from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 from relay.workspace.transaction import Transaction
 from tests.chaos import afflicted
@@ -69,6 +69,8 @@ class Tripwire:
                     connection.commit()
 
         Database.begin = tripping_begin
+        commits.commit = self.act("commit")(commits.commit)
+        outbox.claim = self.act("commit")(outbox.claim)
         Doorbell.ring = self.act("publish")(Doorbell.ring)
         Transaction._put = self.act("write")(Transaction._put)
 
@@ -83,6 +85,7 @@ def live_one_life(folder, marker, kind, number, tripwire=None):
         submit = getattr(Workload(client, folder, marker), kind)
         if tripwire:
             tripwire.lay()
+            afflicted.sabotage()
         with suppress(DatabaseDown):
             owner = submit(number)
             while worker.work(KINDS, owner):
@@ -90,7 +93,6 @@ def live_one_life(folder, marker, kind, number, tripwire=None):
 
 
 def main(folder, marker, series, positions):
-    afflicted.sabotage()
     points, note = [], folder / "struck"
     for kind in ("workflow", "review"):  # unharmed, so that every fork finds all loaded
         live_one_life(folder, marker, kind, len(points))

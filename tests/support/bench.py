@@ -9,12 +9,12 @@ from relay.client import Client
 from relay.contracts import events
 from relay.contracts.spec import Options
 from relay.engine import outbox, routing, runners
-from relay.engine.steps import Engine
-from relay.engine.subjects import KINDS
+from relay.engine.commits import Change
 from relay.engine.sweep import sweep
 from relay.executors.registry import EXECUTORS
 from relay.reviews.asking import Ask
 from relay.worker import runner
+from relay.worker.features import KINDS, create_engine
 from relay.worker.worker import Worker
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
@@ -25,7 +25,7 @@ from tests.support.things import eventually
 class Bench:
     def __init__(self, settings, project):
         self.settings, self.project = settings, project
-        self.engine = Engine(settings)
+        self.engine = create_engine(settings)
         self.redis = self.engine.leases.redis
         self.redis.flushall()
         self.client = Client(self.engine, None)
@@ -135,8 +135,19 @@ class Bench:
         )
 
     def claim(self, worker="other"):
-        with self.engine.database.begin() as connection:
-            return outbox.claim(connection, KINDS, self.worker.offers, worker)
+        with self.engine.database.autocommit() as connection:
+            claimed = outbox.claim(connection, KINDS, self.worker.offers, worker)
+        return claimed and claimed[0]
+
+    def commit(self, change):
+        self.engine.commit(lambda batch: batch.changes.append(change))
+
+    def attach(self, owner, kind, data):
+        """Store an artifact, and return its reference."""
+        change = Change(owner)
+        reference = change.attach(kind, data)
+        self.commit(change)
+        return reference
 
     def sweep_until(self, condition):
         def swept():

@@ -5,7 +5,8 @@ import json
 import subprocess
 from contextlib import closing, contextmanager
 
-from relay.store import events, owners
+from relay.engine.commits import Change, commit
+from relay.store import events
 from tests.support.machine import RELAY
 from tests.support.things import PATH
 
@@ -44,9 +45,8 @@ def get(port, path):
 
 def note(connection, run_id, *texts):
     """Store trace events, as their writer would."""
-    owners.lock(connection, run_id)
     entries = [
         events.Entry("executor.progress", "trace", "test", text, {"kind": "output", "text": text})
         for text in texts
     ]
-    events.append(connection, run_id, entries)
+    commit(connection, [Change(run_id, events=entries)])

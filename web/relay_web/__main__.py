@@ -12,8 +12,8 @@ import click
 from relay.base.settings import Settings
 from relay.cli.main import report_errors
 from relay.client import Client
-from relay.engine.steps import Engine
 from relay.ops.stack.layout import LOOPBACK, Layout
+from relay.worker.features import create_engine
 from relay_web import server
 from relay_web.watch import app as watch_app
 
@@ -55,13 +55,16 @@ def ingress(host: str, port: int, max_bytes: int, as_json: bool) -> None:
         client.database.close()
         server.announce("The ingress", *listener.getsockname()[:2], as_json=as_json)
         server.serve(
-            lambda: create(Engine(client.settings), max_bytes), listener, threads=THREADS, grace=10
+            lambda: create(create_engine(client.settings), max_bytes),
+            listener,
+            threads=THREADS,
+            grace=10,
         )
 
 
 def _serve_watch(settings: Settings, listener: socket.socket, *, allow_remote: bool) -> None:
     server.serve(
-        lambda: watch_app.create(Engine(settings), allow_remote=allow_remote),
+        lambda: watch_app.create(create_engine(settings), allow_remote=allow_remote),
         listener,
         threads=watch_app.THREADS,
         grace=2,

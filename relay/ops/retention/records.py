@@ -21,9 +21,10 @@ from sqlalchemy.dialects.postgresql import JSONB, JSONPATH
 
 from relay.contracts.events import CONTROL, TRACE
 from relay.contracts.receipt import digest_of
+from relay.engine import commits
+from relay.engine.commits import Change
 from relay.ops.retention.tally import PruneReport
 from relay.store import events as log
-from relay.store import owners as locks
 from relay.store.database import Database
 from relay.store.database import now as database_time
 from relay.store.tables import (
@@ -145,7 +146,9 @@ class Pruning:
                 return
             for last in page:
                 with self.database.begin() as connection:
-                    locks.lock(connection, last)
+                    connection.execute(
+                        select(1).where(owners.c.id == last).with_for_update(key_share=True)
+                    )
                     if connection.scalar(due.where(key == last)):
                         yield connection, last
 
@@ -163,7 +166,8 @@ class Pruning:
         if not self.dry_run:
             mark = update(owners).where(owners.c.id == owner).values(pruned_at=func.now())
             connection.execute(mark)
-            log.append(connection, owner, [log.Entry(PRUNED, CONTROL, "relay", PRUNED, NOTICE)])
+            entry = log.Entry(PRUNED, CONTROL, "relay", PRUNED, NOTICE)
+            commits.commit(connection, [Change(owner, key=PRUNED, events=[entry])])
 
     def _remove(self, connection: Connection, table: Table, rows: ColumnElement[bool]) -> int:
         if self.dry_run:

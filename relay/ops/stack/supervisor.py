@@ -28,6 +28,7 @@ from relay.ops.stack.control import worker_variables
 from relay.ops.stack.layout import LOOPBACK, Layout, Ready
 from relay.store import registry
 from relay.store.database import Database, DatabaseDown
+from relay.worker.features import create_engine
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,7 @@ class Supervisor:
             )
             stack.callback(self._clear)
             ready = self._start_servers(stack)
-            engine = stack.enter_context(closing(Engine(ready.applied_to(self.settings))))
+            engine = stack.enter_context(closing(create_engine(ready.applied_to(self.settings))))
             self._await_servers(engine.database, ready.redis_url)
             stack.callback(self._stop_workers, engine)
             self._start_workers(ready)

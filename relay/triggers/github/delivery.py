@@ -12,10 +12,12 @@ from relay.contracts.events import TRACE, Event
 from relay.contracts.github import Hook
 from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Stored, clip
+from relay.engine.batch import Batch
 from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
-from relay.store import artifacts, formats, owners, registry
+from relay.store import artifacts, formats, registry
 from relay.triggers import store as trigger_store
+from relay.triggers import subject as system_jobs
 from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
 from relay.triggers.github.source import source_or_finish
@@ -61,16 +63,19 @@ def accept(engine: Engine, source: str, delivery_id: str, event: str, body: byte
     """Store it; False if it is known. The sweep rings for it, so no answer waits for Redis."""
     own = system_job_id(KIND, f"{source}:{delivery_id}")
     delivery = Delivery(source=source, event=event, body=artifacts.reference(own, body))
-    with engine.database.begin() as connection:
-        if not owners.add(connection, own):
-            if trigger_store.load(connection, own).spec.order["body"] != delivery.body:
+
+    def plan(batch: Batch) -> bool:
+        if earlier := trigger_store.find(batch.connection, own):
+            if earlier.spec.order["body"] != delivery.body:
                 raise Conflict(f"The delivery {delivery_id} came with another body before.")
             return False
         title = f"GitHub's delivery {delivery_id}"
         spec = SystemJobSpec(id=own, title=title, queue=CONTROL, order=formats.dump(delivery))
-        engine.commission(connection, spec)
-        artifacts.put(connection, own, "webhook", body)
-    return True
+        system_jobs.add(batch, spec).change.attach("webhook", body)
+        return True
+
+    with engine.database.autocommit() as connection:
+        return bool(engine.commit(plan, within=connection))
 
 
 def run(job: SystemJob) -> None:

@@ -10,8 +10,9 @@ from relay.contracts.github import FAILURES, OWN_BRANCHES, CiRun
 from relay.contracts.sources import Rules
 from relay.contracts.values import Stored, clip, tail
 from relay.engine.routing import CONTROL
-from relay.store import formats, owners, registry
+from relay.store import formats, registry
 from relay.triggers import launch
+from relay.triggers import subject as system_jobs
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
@@ -34,7 +35,7 @@ class Order(Stored):
 
 
 def order(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fork: bool) -> str:
-    """Commission the system job, unless the commit has one. Says what was done."""
+    """Start the fix's system job, unless the commit has one. Says what was done."""
     if (run.head_branch or OWN_BRANCHES).startswith(OWN_BRANCHES):
         return "Its branch is Relay's own, or it has none."
     if not from_fork and (reason := _outdated(delivery, rules, run)):
@@ -47,11 +48,7 @@ def order(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fo
         order=formats.dump(Order(source=source, rules=rules, run=clean, from_fork=from_fork)),
     )
 
-    def commission(connection: Connection) -> None:
-        if owners.add(connection, spec.id):
-            delivery.engine.commission(connection, spec)
-
-    delivery.query(commission)
+    delivery.commit(lambda batch: batch.find(spec.id) or system_jobs.add(batch, spec))
     return f"{spec.id} takes it up."
 
 

@@ -18,6 +18,7 @@ from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
 from relay.store import database, formats
 from relay.triggers import launch
+from relay.triggers import subject as system_jobs
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
@@ -58,7 +59,7 @@ def order(delivery: SystemJob, source: str, rules: Rules, pull: Pull) -> str:
         queue=CONTROL,
         order=formats.dump(Order(source=source, rules=rules, number=pull.number)),
     )
-    delivery.query(lambda connection: delivery.engine.commission(connection, spec))
+    delivery.commit(lambda batch: system_jobs.put(batch, spec))
     return f"{spec.id} takes it up."
 
 
@@ -76,7 +77,7 @@ def run(job: SystemJob) -> None:
             run_id = job.notes(Progress).run_id or _submit(job, given.rules, pull)
         except Refused as error:
             return job.finish(str(error))
-        if (ended := job.wait_for_run(run_id)) is None:
+        if (ended := runs.wait_for(job, run_id)) is None:
             return None
         return _post(job, github, pull, ended) if ended.result else _complain(job, ended)
 

@@ -30,8 +30,7 @@ from relay.contracts.values import listing
 from relay.engine import routing
 from relay.engine.steps import Engine
 from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
-from relay.store import artifacts
-from relay.workflows import events, needs
+from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import keys, origins, reading, takeover
 from relay.workspace import packs, result_file
@@ -165,36 +164,34 @@ def submit(
     reviewers = reviewers_for(engine, options)
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
     origin = takeover.continued(engine, draft.policy, draft.origin)
-    with engine.database.begin() as connection:
+    with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
     agents = needs.able_agents(draft.policy.gap, runners) or (DEFAULT_AGENT.name,)
 
-    def spec(run_id: str) -> WorkflowSpec:
-        return WorkflowSpec(
-            **dict(draft.policy),
-            run_id=run_id,
-            contract=artifacts.reference(run_id, draft.contract),
-            config=draft.config,
-            origin=origin,
-            executor=options.executor or agents[0],
-            agents=() if options.executor or options.model else agents,
-            known_agents=tuple(dict.fromkeys(filter(is_agent, (*EXECUTORS, *agents)))),
-            command=options.command,
-            model=options.model,
-            sandbox=options.sandbox,
-            reviewers=tuple(reviewers),
-            api_confirmed=options.api_confirmed,
-            decider=_decider(draft, runners, settings),
-            decision_model=draft.decision_model,
-            delivery=options.deliver,
-            trigger=trigger,
-            nodes=draft.nodes,
-        )
+    spec = WorkflowSpec(
+        **dict(draft.policy),
+        run_id=f"W-{slug(draft.policy.task_id)}",
+        contract="",  # named once the id is settled
+        config=draft.config,
+        origin=origin,
+        executor=options.executor or agents[0],
+        agents=() if options.executor or options.model else agents,
+        known_agents=tuple(dict.fromkeys(filter(is_agent, (*EXECUTORS, *agents)))),
+        command=options.command,
+        model=options.model,
+        sandbox=options.sandbox,
+        reviewers=tuple(reviewers),
+        api_confirmed=options.api_confirmed,
+        decider=_decider(draft, runners, settings),
+        decision_model=draft.decision_model,
+        delivery=options.deliver,
+        trigger=trigger,
+        nodes=draft.nodes,
+    )
 
-    name = f"W-{slug(draft.policy.task_id)}"
     launch_keys = (key,) if key else draft.launch_keys
     event = events.TaskResubmitted if draft.resubmitted else events.TaskCreated
-    return engine.create(name, spec, draft.contract, keys=launch_keys, event=event)
+    return service.create(engine, spec, draft.contract, keys=launch_keys, event=event)
 
 
 def reviewers_for(engine: Engine, options: Options) -> list[Transport]:

@@ -1,46 +1,46 @@
 """A claimed job of a workflow, as its handler sees it."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from sqlalchemy import Connection
-
 from relay.contracts.spec import WorkflowSpec
-from relay.engine import outbox
 from relay.engine.context import JobContext
 from relay.engine.trace import Trace
-from relay.workflows import store as workflow_store
 from relay.workflows.state import State
+from relay.workflows.subject import WorkflowSubject
 from relay.workspace import packs
 from relay.workspace.git import Store, store_of
 
 
-@dataclass
-class Job(JobContext):
-    spec: WorkflowSpec
-    state: State
-    created_at: datetime
-    updated_at: datetime
-
+class Job(JobContext[WorkflowSubject]):
     @classmethod
-    def of(cls, context: JobContext) -> "Job":
-        def load(connection: Connection) -> workflow_store.Workflow:
-            found = workflow_store.load(connection, context.claim.owner)
-            outbox.fence(connection, context.claim)  # after: the state is then that of this job
-            return found
+    def of(cls, context: JobContext[WorkflowSubject]) -> "Job":
+        """With the model servers that the task names, and its secrets known to the redactor."""
+        job = cls(**vars(context))
+        if names := job.spec.config.secrets.names:
+            known = job.settings.environment()
+            job.engine.redactor.learn(known.get(name, "") for name in names)
+        if job.at_origin:
+            job.settings = job.settings.with_base_urls(job.spec.origin.base_urls)
+        return job
 
-        found, settings = context.query(load), context.settings
-        spec = found.spec
-        if names := spec.config.secrets.names:
-            known = settings.environment()
-            context.engine.redactor.learn(known.get(name, "") for name in names)
-        if spec.origin.is_on(settings.home.machine_id):
-            settings = settings.with_base_urls(spec.origin.base_urls)
-        times = (found.created_at, found.updated_at)
-        return cls(
-            context.engine, context.claim, settings, context.stopped, spec, found.state, *times
-        )
+    @property
+    def spec(self) -> WorkflowSpec:
+        return self.subject.spec
+
+    @property
+    def state(self) -> State:
+        return self.subject.state
+
+    @property
+    def created_at(self) -> datetime:
+        assert self.subject.created_at
+        return self.subject.created_at
+
+    @property
+    def updated_at(self) -> datetime:
+        assert self.subject.updated_at
+        return self.subject.updated_at
 
     @property
     def at_origin(self) -> bool:

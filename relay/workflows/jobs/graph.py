@@ -1,6 +1,5 @@
 """A graph's attempt. It starts the nodes that are ready, and sleeps until one of them moves."""
 
-import uuid
 from collections.abc import Sequence
 
 from sqlalchemy import Connection
@@ -10,9 +9,9 @@ from relay.contracts.events import Event
 from relay.contracts.result import Cause, Claim, Failure, Verdict
 from relay.contracts.spec import Node, WorkflowSpec
 from relay.contracts.values import clip
-from relay.engine import outbox
-from relay.store import artifacts
-from relay.workflows import events
+from relay.engine.batch import Batch
+from relay.engine.steps import report_in
+from relay.workflows import events, service
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workflows.jobs.attempt import keep_in_scope
@@ -26,7 +25,7 @@ SUMMARY_LENGTH = 2000
 
 def run(job: Job) -> None:
     while _advance(job):
-        job = Job.of(job)
+        pass
 
 
 def _advance(job: Job) -> bool:
@@ -40,7 +39,7 @@ def _advance(job: Job) -> bool:
     ready = graph.ready(spec, state)
     working = ready or not seen or any(status.working for status in seen.values())
     if state.status is not (Status.RUNNING if working else Status.WAITING_FOR_HUMAN):
-        job.report(events.NodesWorking() if working else events.NodesWaiting(), uuid.uuid4().hex)
+        job.report(events.NodesWorking() if working else events.NodesWaiting())
         return True
     if ready:
         _start(job, ready[0])
@@ -65,31 +64,21 @@ def _start(job: Job, node: Node) -> None:
     if earlier := graph.earlier_pass(job.state, node.node_id, tree):
         return job.report(events.NodeEnded(node=earlier))
     job.upload(tree)
-    spec, contract, engine = _spec(job, node, tree), job.get(job.spec.contract), job.engine
-    name, claim = f"{job.spec.run_id}.{submission.slug(node.node_id)}", job.claim
+    spec, contract = _spec(job, node, tree), job.get(job.spec.contract)
 
-    def named(run_id: str) -> WorkflowSpec:
-        return spec.but(run_id=run_id, contract=artifacts.reference(run_id, contract))
+    def start(batch: Batch) -> None:
+        """The node and the graph's record of it in one commit, so that none runs unknown to it."""
+        graph_update = batch.load(job.claim.owner)
+        run = NodeRun(
+            node_id=node.node_id,
+            run_id=service.add(batch, spec, contract),
+            start_tree=tree,
+            max_tokens=spec.max_tokens,
+        )
+        report_in(batch, graph_update, job.claim, events.NodeStarted(node=run), node.node_id)
 
-    def start() -> None:
-        """In the graph's own transaction, so that no node runs unknown to it."""
-        with engine.transaction(claim.owner) as transaction:
-            connection = transaction.connection
-            outbox.fence(connection, claim)
-            if node.node_id not in graph.runs(workflow_store.load(connection, claim.owner).state):
-                child = engine.found(connection, name, named, contract)
-                run = NodeRun(
-                    node_id=node.node_id,
-                    run_id=child.subject.id,
-                    start_tree=tree,
-                    max_tokens=spec.max_tokens,
-                )
-                engine.advance(
-                    transaction, events.NodeStarted(node=run), claim.worker, child.subject.id
-                )
-                transaction.rings += child.rings
-
-    return job.retry_on_outage(start)
+    job.commit(start)
+    return job.reload()
 
 
 def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
@@ -108,6 +97,7 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
     start = {"tree": tree, "graph_tree": spec.origin.tree, "commit": None, "branch": None}
     return spec.but(
         **dict(policy),
+        run_id=f"{spec.run_id}.{submission.slug(node.node_id)}",
         origin=spec.origin.but(**start),
         executor=node.executor or spec.executor,
         agents=() if node.executor else spec.agents,

@@ -1,6 +1,5 @@
 """Puts what an attempt spends on record as it goes, so that no crash gives it back."""
 
-import itertools
 import time
 from contextlib import suppress
 
@@ -15,7 +14,7 @@ READINGS_IN_A_BUDGET = 50
 
 class Meter:
     def __init__(self, job: Job) -> None:
-        self._job, self._numbers = job, itertools.count()
+        self._job = job
         self.tokens = 0
         share = (job.spec.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
         self._interval = min(max(share, SHORTEST_INTERVAL), LONGEST_INTERVAL)
@@ -24,7 +23,7 @@ class Meter:
     def count(self, tokens: int) -> None:
         self.tokens += tokens
         with suppress(Fenced):  # called on the gateway's thread; the watchdog ends the attempt
-            self._job.report(events.Used(tokens=tokens), key=str(next(self._numbers)))
+            self._job.report(events.Used(tokens=tokens))
 
     def tick(self) -> None:
         """An outage stops no agent: the time is then put on record with the next reading."""
@@ -32,7 +31,7 @@ class Meter:
             return
         with suppress(DatabaseDown):
             used = events.Used(seconds=round(now - self._since, 3))
-            self._job.engine.report(self._job.claim, used, key=f"since {self._since}")
+            self._job.try_report(used, key=f"since {self._since}")
             self._since = now
         self._tried = time.monotonic()
 

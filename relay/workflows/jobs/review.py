@@ -22,7 +22,7 @@ def run(job: Job) -> None:
     found = job.query(lambda connection: review_store.run_with_key(connection, key))
     run_id = found.progress.id if found else _submit(job, key)
 
-    if ended := job.wait_for_run(run_id):
+    if ended := runs.wait_for(job, run_id):
         report = ended.report
         review = Review(
             run_id=run_id,

@@ -6,20 +6,19 @@ import sys
 from contextlib import closing
 
 from relay.base.settings import Settings
-from relay.contracts.result import Check, Claim, Verification, Work
-from relay.engine.steps import Engine
-from relay.worker import worker
-from relay.workflows import events
-from relay.workflows.jobs import attempt, decide
+from relay.worker.features import create_engine
+from relay.workflows import service
+from relay.workflows.jobs import decide, stages
 from relay.workflows.state import Stage
 from relay_tasks.__main__ import main
 from tests.benchmarks.peers import finish
+from tests.support import no_work
 from tests.support.things import eventually, spec
 
 
 def set_up(track):
     variables = {**track.servers.variables, "RELAY_HOME": str(track.folder / "relay")}
-    engine = track.stack.enter_context(closing(Engine(Settings.load(variables))))
+    engine = track.stack.enter_context(closing(create_engine(Settings.load(variables))))
     engine.database.migrate()
     for role in ("runner", "control", "beat"):
         track.start_module(__name__, role, **variables)
@@ -30,22 +29,7 @@ def set_up(track):
 
     eventually(has_runner)
     given, numbers = spec(executor="command", deliver="patch"), itertools.count()
-    return lambda: engine.create(f"W-{next(numbers)}", lambda id: given.but(run_id=id), b"{}")
-
-
-def attempt_nothing(job, executors):
-    job.report(
-        events.ExecutorStarted(executor="command", version="1", runner=job.runner, sandbox="none")
-    )
-    claim = Claim(status="PASS", summary="Done.")
-    job.report(events.ExecutorCompleted(work=Work(tree="base", patch=""), claim=claim))
-
-
-def verify_nothing(job):
-    job.report(events.VerificationStarted())
-    check = Check(command="make test", exit_code=0, seconds=0, output="", tail="")
-    verification = Verification(tree="base", checks=[check], runner=job.runner, sandbox="none")
-    job.report(events.Verified(verification=verification))
+    return lambda: service.create(engine, given.but(run_id=f"W-{next(numbers)}"), b"{}")
 
 
 def decide_by_rules(job):
@@ -54,6 +38,5 @@ def decide_by_rules(job):
 
 
 if __name__ == "__main__":
-    attempt.run = attempt_nothing
-    worker.HANDLERS |= {Stage.VERIFY: verify_nothing, Stage.DECIDE: decide_by_rules}
+    stages.HANDLERS |= {**no_work.HANDLERS, Stage.DECIDE: decide_by_rules}
     os._exit(main(sys.argv[1]))

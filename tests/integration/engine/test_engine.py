@@ -7,18 +7,27 @@ from alembic.migration import MigrationContext
 
 from relay.base.errors import Fenced, NotFound, Refused, Unavailable
 from relay.base.settings import Settings
-from relay.contracts.events import TRACE, HumanReplied, Progress
-from relay.engine import outbox
+from relay.contracts.events import TRACE, HumanReplied
+from relay.engine import commits
+from relay.engine.commits import Change, RequeueJob
 from relay.engine.heartbeat import Heartbeat
-from relay.engine.steps import Engine
 from relay.engine.sweep import sweep
+from relay.engine.trace import Trace
 from relay.store import tables
 from relay.store.database import Database, DatabaseDown
+from relay.worker.features import create_engine
 from relay.workflows import events
 from tests.support.story import completed, started
 from tests.support.things import contract_file, eventually, processes_with
 
 FIX = "echo new > value.txt"
+
+
+def trace(bench, claim, text):
+    """Store the first progress line of this claim."""
+    lines = Trace(bench.engine, claim, "A-1")
+    lines.add("output", text)
+    lines.flush()
 
 
 def test_the_migrated_schema_is_the_declared_one(empty_database):
@@ -56,7 +65,7 @@ def test_invariant_4_a_trace_event_never_causes_a_decision(bench):
 
     bench.submit()
     claim, before = bench.claim(), bench.state()
-    bench.engine.trace(claim, "A-1", 0, [Progress(kind="message", text='{"status": "PASS"}')])
+    trace(bench, claim, '{"status": "PASS"}')
     bench.engine.report(claim, Disguised(**dict(completed())))
     assert [event["lane"] for event in bench.view()["events"]][-2:] == ["trace", "trace"]
     assert bench.state() == before
@@ -79,7 +88,7 @@ def test_invariant_5_a_duplicate_causes_no_second_action(bench):
     claim = bench.claim()
     for _ in range(2):
         bench.engine.report(claim, events.Used(tokens=10), key="call 0")
-        bench.engine.trace(claim, "A-1", 0, [Progress(kind="output", text="once")])
+        trace(bench, claim, "once")
     for _ in range(2):
         bench.engine.report(claim, completed())
     for _ in range(2):
@@ -106,8 +115,7 @@ def test_invariant_5_identical_events_of_different_generations_stay_distinct(ben
     for _ in range(2):
         claim = bench.claim()
         bench.engine.report(claim, started())
-        with bench.engine.database.begin() as connection:
-            outbox.requeue(connection, claim)
+        bench.commit(Change(claim.owner, job=RequeueJob()))
     assert [e["generation"] for e in bench.view()["events"] if e["type"] == "executor.started"] == [
         1,
         2,
@@ -123,7 +131,7 @@ def test_invariant_7_a_stale_generation_changes_nothing(bench):
     with pytest.raises(Fenced):
         bench.engine.report(stale, completed())
     with pytest.raises(Fenced):
-        bench.engine.trace(stale, "A-1", 0, [Progress(kind="output", text="late")])
+        trace(bench, stale, "late")
     assert bench.view() == before
 
 
@@ -176,7 +184,7 @@ def test_a_holder_that_reaches_neither_server_stops(bench, tmp_path):
         "RELAY_LEASE_SECONDS": "1",
     }
     with (
-        closing(Engine(Settings.load({**bench.settings.variables(), **nowhere}))) as engine,
+        closing(create_engine(Settings.load({**bench.settings.variables(), **nowhere}))) as engine,
         closing(Heartbeat(engine.database, engine.leases)) as heartbeat,
         heartbeat.running(bench.claim()) as stopped,
     ):
@@ -188,24 +196,24 @@ def test_a_task_is_taken_while_redis_is_down(bench, tmp_path):
     settings = Settings.load(
         {**bench.settings.variables(), "RELAY_REDIS_URL": f"unix://{tmp_path}/none"}
     )
-    with closing(Engine(settings)) as bench.client.engine:
+    with closing(create_engine(settings)) as bench.client.engine:
         assert bench.run(FIX)["workflow"]["state"] == "COMPLETED"
 
 
 def test_commits_that_succeed_but_report_failure_repeat_nothing(bench, monkeypatch):
     bench.agent.steps = [f"echo working; {FIX}; echo line >> notes.txt"]
     bench.submit()
-    report, doubted = bench.engine.report, []
+    commit, doubted = commits.commit, []
 
-    def doubtful(claim, event, key=None):
-        report(claim, event, key)
-        if event not in doubted:
-            doubted.append(event)
+    def doubtful(connection, changes, *more):
+        if (done := commit(connection, changes, *more)).status == "committed":
+            doubted.append(changes[0].events[0].type)
             raise DatabaseDown("The connection was lost.")
+        return done
 
-    monkeypatch.setattr(bench.engine, "report", doubtful)
+    monkeypatch.setattr(commits, "commit", doubtful)
     assert bench.work()["workflow"]["state"] == "COMPLETED"
-    assert len(doubted) == 7
+    assert len([type for type in doubted if type != "executor.progress"]) == 7
     control = [type for type in bench.types() if type != "executor.progress"]
     assert len(control) == len(set(control))
     assert (bench.project / "notes.txt").read_text() == "notes\nline\n"

@@ -12,7 +12,6 @@ from relay.base.files import remove
 from relay.cli.main import relay
 from relay.ops.retention import caches, records
 from relay.ops.retention.tally import PruneReport
-from relay.store import artifacts
 from relay.store.artifacts import Pruned
 from relay.workspace import copies, packs, snapshot
 from relay.workspace.git import Store, store_of
@@ -140,9 +139,8 @@ def test_only_a_closed_conversation_is_pruned_and_its_answers_stay(bench, model)
     model(reviews(), reviews())
     closed, still_open = (bench.finish(bench.ask(files=["value.txt"])) for _ in range(2))
     bench.client.reviews.close(closed.conversation_id)
-    with bench.engine.database.begin() as connection:
-        for run in (closed, still_open):
-            artifacts.put(connection, run.conversation_id, "session", b"transcript")
+    for run in (closed, still_open):
+        bench.attach(run.conversation_id, "session", b"transcript")
     age_records(bench)
 
     assert prune(bench).conversations == 1

@@ -10,11 +10,11 @@ import pytest
 
 from relay.base.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
 from relay.contracts.review import Severity
-from relay.engine.subjects import KINDS
 from relay.engine.sweep import sweep
 from relay.reviews.asking import Ask
 from relay.reviews.machine import Outcome, RunAnswered
 from relay.transports.responses.transport import ResponsesClient
+from relay.worker.features import KINDS
 from tests.support.model_server import finding, reviews
 from tests.support.things import eventually, write
 

@@ -6,29 +6,29 @@ import pytest
 
 from relay.base.errors import Refused, TryLater, Unavailable
 from relay.contracts import events
-from relay.contracts.values import Value
+from relay.contracts.values import Stored
 from relay.engine.routing import CONTROL
 from relay.ops.retention import records
 from relay.ops.retention.tally import PruneReport
 from relay.triggers import store as trigger_store
+from relay.triggers import subject as system_jobs
 from relay.triggers.jobs import HANDLERS
 from relay.triggers.machine import Stopped, SystemJobSpec
 from relay.workflows import store as workflow_store
 
 
-class Count(Value):
+class Count(Stored):
     runs: int = 0
 
 
 @pytest.fixture
 def start(bench, monkeypatch):
-    def commission(function, event=None, **more):
+    def put(function, event=None, **more):
         monkeypatch.setitem(HANDLERS, "chore", function)
         spec = SystemJobSpec(id="chore:one", title="The chore", queue=CONTROL, **more)
-        with bench.engine.database.begin() as connection:
-            bench.engine.commission(connection, spec, event)
+        bench.engine.commit(lambda batch: system_jobs.put(batch, spec, event))
 
-    return commission
+    return put
 
 
 def state(bench):
@@ -44,12 +44,12 @@ def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, s
     start(poll, standing=True)
     for _ in range(5):
         assert bench.hurry() == 1
-    assert state(bench).notes == {"runs": 2}
+    assert state(bench).notes == {"runs": 2, "format": 1}
     assert bench.sql("SELECT count(*) FROM events") == [(3,)]
     start(poll, Stopped(), standing=True)
     assert bench.hurry() == 0
     start(poll, standing=True)
-    assert state(bench).notes == {"runs": 2}
+    assert state(bench).notes == {"runs": 2, "format": 1}
 
 
 def test_complaints_are_one_attention_that_resolves_itself(bench, start):

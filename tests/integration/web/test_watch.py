@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from relay.base import limits
 from relay.base.settings import Settings
-from relay.engine.steps import Engine
-from relay.store import artifacts, totals
+from relay.store import totals
+from relay.worker.features import create_engine
 from relay.workflows import events
 from relay_web.watch.app import create
 from tests.support.model_server import finding, reviews
@@ -94,7 +94,7 @@ def test_a_token_guards_all_but_health_and_an_outage_is_503(tmp_path, remote):
         "RELAY_REDIS_URL": f"unix://{tmp_path}/none",
         "RELAY_WATCH_TOKEN": (token := f"{SECRET}=="),
     }
-    with closing(Engine(Settings.load(variables))) as engine:
+    with closing(create_engine(Settings.load(variables))) as engine:
         watch = create(engine, allow_remote=remote).test_client()
         assert watch.get("/health").json["ok"] is True
         assert (watch.get("/health", headers={"Host": "a.example"}).status_code == 200) is remote
@@ -125,8 +125,7 @@ def test_artifacts_are_inert_bounded_and_redacted_and_private_ones_stay_in(bench
     private = bench.sql("SELECT owner, sha256 FROM artifacts WHERE private")
     assert [watch.get(f"/artifacts/{o}/{s}").status_code for o, s in private] == [404, 404]
     data = b"first\n" + b"x" * (limits.SERVED_ARTIFACT - 15) + SECRET.encode()
-    with bench.engine.database.begin() as connection:
-        large = artifacts.put(connection, bench.run_id, "patch", data)
+    large = bench.attach(bench.run_id, "patch", data)
     assert watch.get(large.replace("artifact://", "/artifacts/")).text.startswith("first\n[Cut")
 
 

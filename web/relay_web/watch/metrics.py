@@ -11,9 +11,9 @@ from sqlalchemy import Connection, func, select
 
 from relay.contracts.attention import AttentionType
 from relay.engine import outbox
-from relay.engine.subjects import KINDS
 from relay.store import totals
 from relay.store.tables import attention, jobs
+from relay.worker.features import KINDS
 from relay_web.watch import lists
 from relay_web.watch.context import reading
 

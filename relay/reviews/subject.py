@@ -1,0 +1,44 @@
+"""Registers conversations with the engine: how a step is stored, and which job exists."""
+
+from collections.abc import Sequence
+
+from relay.contracts.conversation import ConversationSpec
+from relay.contracts.events import Event
+from relay.engine import routing
+from relay.engine.commits import EndJob, StartJob
+from relay.engine.context import JobContext
+from relay.engine.subjects import Effects, Feature, Subject
+from relay.reviews import machine
+from relay.reviews import store as review_store
+from relay.reviews.machine import ConversationState
+from relay.store.redaction import Redactor
+
+
+class ConversationSubject(Subject[ConversationSpec, ConversationState]):
+    kind, spec_type, state_type = "conversation", ConversationSpec, ConversationState
+
+    def step(self, event: Event, redactor: Redactor) -> Effects[ConversationState]:
+        step = machine.step(self.spec, self.state, event)
+        needs = routing.turn_needs(self.spec.transport, self.spec.machine)
+        job = StartJob(machine.TURN, needs, step.delay) if step.job else None
+        return Effects(
+            state=step.state,
+            rows=[
+                review_store.state_row(self.id, self.state, step.state),
+                *(review_store.progress_row(run, self.state) for run in step.runs),
+            ],
+            job=job or (EndJob() if step.halt else None),
+            wakes=any(run.status.final for run in step.runs),
+        )
+
+    def explain(self, runners: Sequence[routing.Runner]) -> str:
+        return routing.transport_problem(self.spec.transport, runners) or ""
+
+
+def _run_job(context: JobContext[ConversationSubject]) -> None:
+    from relay.reviews import jobs  # loads every transport
+
+    jobs.run(context)
+
+
+FEATURE = Feature(ConversationSubject, (machine.TURN,), _run_job)

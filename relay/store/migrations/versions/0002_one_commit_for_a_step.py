@@ -1,0 +1,196 @@
+"""Adds the function that commits a step, the view that loads one, and compatible revisions."""
+
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+COMPATIBILITY = """
+CREATE TABLE compatible_revisions (
+    schema_revision text,
+    code_revision text,
+    PRIMARY KEY (schema_revision, code_revision)
+);
+
+CREATE FUNCTION relay_accepts(code text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+    RETURN EXISTS (
+        SELECT FROM relay_version WHERE version_num = code OR EXISTS (
+            SELECT FROM compatible_revisions
+            WHERE schema_revision = version_num AND code_revision = code
+        )
+    );
+END $$;
+"""
+
+SUBJECTS = """
+CREATE FUNCTION relay_version_of(subject text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN
+    RETURN (
+        SELECT coalesce((
+            SELECT cursor FROM events WHERE owner = subject AND lane = 'control'
+            ORDER BY cursor DESC LIMIT 1
+        ), 0)
+        FROM owners WHERE id = subject
+    );
+END $$;
+
+CREATE VIEW subjects AS
+SELECT *, relay_version_of(id) AS version FROM (
+    SELECT run_id AS id, 'workflow' AS kind, terms AS spec, state, created_at, updated_at
+    FROM workflows
+    UNION ALL SELECT id, 'conversation', terms, state, created_at, updated_at FROM conversations
+    UNION ALL SELECT id, 'errand', terms, state, created_at, updated_at FROM errands
+) AS every_kind;
+"""
+
+# The shape of `changes` and of the result is described in relay/engine/commits.py.
+COMMIT = """
+CREATE FUNCTION relay_write_row(item jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    names text := (
+        SELECT string_agg(quote_ident(name), ', ') FROM jsonb_object_keys(item->'values') AS name
+    );
+    given text := format(
+        'SELECT %s FROM jsonb_populate_record(NULL::%I, $1)', names, item->>'table'
+    );
+BEGIN
+    IF (item->'new')::boolean THEN
+        EXECUTE format('INSERT INTO %I (%s) %s', item->>'table', names, given) USING item->'values';
+    ELSE
+        EXECUTE format(
+            'UPDATE %I SET (%s) = (%s) WHERE %I = $2', item->>'table', names, given, item->>'key'
+        ) USING item->'values', item->>'id';
+    END IF;
+END $$;
+
+CREATE FUNCTION relay_commit(code text, changes jsonb, blobs bytea[]) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    change jsonb;
+    item jsonb;
+    subject text;
+    counted record;
+    last_cursor bigint;
+    new_job bigint;
+    woken jsonb := '[]';
+    written jsonb := '{}';
+BEGIN
+    IF NOT relay_accepts(code) THEN
+        RETURN '{"status": "newer_schema"}';
+    END IF;
+
+    -- Every subject is locked before any job, and in one order, so that commits cannot deadlock.
+    FOR subject IN SELECT value->>'owner' FROM jsonb_array_elements(changes) ORDER BY 1 LOOP
+        PERFORM FROM owners WHERE id = subject FOR NO KEY UPDATE;
+    END LOOP;
+
+    FOR change IN SELECT jsonb_array_elements(changes) LOOP
+        subject := change->>'owner';
+        IF EXISTS (
+            SELECT FROM events WHERE owner = subject AND idempotency_key = change->>'key'
+        ) THEN
+            RETURN '{"status": "duplicate"}';
+        END IF;
+        item := change->'fence';
+        IF item <> 'null' THEN
+            PERFORM FROM jobs
+            WHERE job_id = (item->'job_id')::bigint AND generation = (item->'generation')::int
+                AND (worker IS NOT NULL) = (item->'claimed')::boolean
+            FOR UPDATE;
+            IF NOT FOUND THEN
+                RETURN '{"status": "fenced"}';
+            END IF;
+        END IF;
+        IF change->'version' <> 'null'
+            AND relay_version_of(subject) IS DISTINCT FROM (change->>'version')::bigint
+        THEN
+            RETURN jsonb_build_object('status', 'conflict', 'detail', subject || ' has changed');
+        END IF;
+    END LOOP;
+
+    FOR change IN SELECT jsonb_array_elements(changes) LOOP
+        subject := change->>'owner';
+        new_job := NULL;
+
+        FOR item IN SELECT jsonb_array_elements(change->'rows') LOOP
+            PERFORM relay_write_row(item);
+        END LOOP;
+
+        FOR item IN SELECT jsonb_array_elements(change->'artifacts') LOOP
+            INSERT INTO artifacts (owner, sha256, kind, private, data)
+            VALUES (
+                subject, item->>'sha256', item->>'kind', (item->'private')::boolean,
+                blobs[(item->'blob')::int]
+            )
+            ON CONFLICT DO NOTHING;
+        END LOOP;
+
+        IF change->'events' <> '[]' THEN
+            UPDATE owners SET cursor = cursor + jsonb_array_length(change->'events')
+            WHERE id = subject
+            RETURNING cursor - jsonb_array_length(change->'events') INTO last_cursor;
+            INSERT INTO events (
+                owner, cursor, type, lane, source, idempotency_key, payload, attempt_id,
+                session_id, generation
+            )
+            SELECT subject, last_cursor + ordinality, type, lane, source, idempotency_key, payload,
+                attempt_id, session_id, generation
+            FROM ROWS FROM (
+                jsonb_to_recordset(change->'events') AS (
+                    type text, lane text, source text, idempotency_key text, payload jsonb,
+                    attempt_id text, session_id text, generation int
+                )
+            ) WITH ORDINALITY;
+        END IF;
+
+        -- A total is spread over as many rows as are written at once, so no commit waits for it.
+        FOR counted IN SELECT key, value::bigint FROM jsonb_each(change->'totals') LOOP
+            UPDATE totals SET amount = amount + counted.value WHERE id = (
+                SELECT id FROM totals WHERE name = counted.key LIMIT 1 FOR UPDATE SKIP LOCKED
+            );
+            IF NOT FOUND THEN
+                INSERT INTO totals (name, amount) VALUES (counted.key, counted.value);
+            END IF;
+        END LOOP;
+
+        item := change->'job';
+        CASE item->>'action'
+        WHEN 'start' THEN
+            DELETE FROM jobs WHERE owner = subject;
+            INSERT INTO jobs (owner, kind, needs, due_at)
+            VALUES (
+                subject, item->>'kind', ARRAY(SELECT jsonb_array_elements_text(item->'needs')),
+                now() + make_interval(secs => (item->'delay')::float)
+            )
+            RETURNING job_id INTO new_job;
+        WHEN 'end' THEN
+            DELETE FROM jobs WHERE owner = subject;
+        WHEN 'requeue' THEN
+            UPDATE jobs SET worker = NULL, claimed_at = NULL,
+                due_at = coalesce(now() + make_interval(secs => (item->>'delay')::float), due_at),
+                waits_for = nullif(ARRAY(SELECT jsonb_array_elements_text(item->'waits_for')), '{}')
+            WHERE owner = subject;
+        ELSE NULL;
+        END CASE;
+
+        IF (change->'wakes')::boolean THEN
+            WITH due AS (
+                UPDATE jobs SET due_at = now(), waits_for = NULL WHERE waits_for @> ARRAY[subject]
+                RETURNING kind, needs
+            )
+            SELECT woken || coalesce(jsonb_agg(due), '[]') INTO woken FROM due;
+        END IF;
+
+        written := written || jsonb_build_object(
+            subject, jsonb_build_object('version', relay_version_of(subject), 'job_id', new_job)
+        );
+    END LOOP;
+    RETURN jsonb_build_object('status', 'committed', 'written', written, 'woken', woken);
+EXCEPTION WHEN unique_violation THEN  -- another commit has just taken that id or key
+    RETURN jsonb_build_object('status', 'conflict', 'detail', SQLERRM);
+END $$;
+"""
+
+
+def upgrade() -> None:
+    for statements in (COMPATIBILITY, SUBJECTS, COMMIT):
+        op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})

@@ -1,0 +1,93 @@
+"""Registers workflows with the engine: how a step is stored, and which jobs exist."""
+
+from collections.abc import Sequence
+
+from relay.contracts.attention import Attention
+from relay.contracts.channel import News, Occasion
+from relay.contracts.events import Event
+from relay.contracts.spec import WorkflowSpec
+from relay.engine.commits import EndJob, StartJob
+from relay.engine.context import JobContext
+from relay.engine.routing import Runner
+from relay.engine.subjects import Effects, Feature, Forward, Subject
+from relay.store.redaction import Redactor
+from relay.workflows import events, machine, needs, outcome
+from relay.workflows import store as workflow_store
+from relay.workflows.state import Stage, State, Status
+
+ENDINGS: dict[Status, Occasion] = {
+    Status.COMPLETED: "completed",
+    Status.FAILED: "failed",
+    Status.CANCELLED: "cancelled",
+}
+
+
+class WorkflowSubject(Subject[WorkflowSpec, State]):
+    kind, spec_type, state_type = "workflow", WorkflowSpec, State
+
+    def step(self, event: Event, redactor: Redactor) -> Effects[State]:
+        spec, before, step = self.spec, self.state, machine.step(self.spec, self.state, event)
+        after = step.state
+        if after.attention and after.attention != before.attention:  # it may quote the contract
+            message = redactor.text(after.attention.message)
+            after = after.but(attention=after.attention.but(message=message))
+        ended = after.status.final and not before.status.final
+        receipt = outcome.receipt(spec, after).sealed() if ended else None
+        job = StartJob(step.job, needs.of(spec, after), step.delay) if step.job else None
+        still_working = before.status.working and after.status.working
+        is_news = ended and not spec.graph_id
+        return Effects(
+            state=after,
+            rows=[workflow_store.state_row(self.id, after, receipt)],
+            job=job or (EndJob() if step.halt else None),
+            notes=step.notes,
+            wakes=after.status is not before.status and not still_working,
+            news=News(occasion=ENDINGS[after.status], about=self.id) if is_news else None,
+            forwards=_to_nodes(self.id, after, event),
+        )
+
+    def explain(self, runners: Sequence[Runner]) -> str:
+        return needs.explain(self.spec, self.state, runners)
+
+    @property
+    def attention(self) -> Attention | None:
+        return self.state.attention
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state.ending is not None
+
+    @property
+    def attempt_id(self) -> str | None:
+        return self.state.last.attempt_id if self.state.last else None
+
+    @property
+    def session_id(self) -> str | None:
+        last = self.state.last
+        session = last and (last.session or last.resumes)
+        return session.id if session else None
+
+
+def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
+    """A graph that ends cancels its open nodes. One that pauses or resumes takes them along."""
+    if state.status.final:
+        event, statuses = events.Cancelled(by=run_id), [s for s in Status if not s.final]
+    elif isinstance(event, events.Paused):
+        statuses = [s for s in Status if s.working or s is Status.WAITING_FOR_CAPABILITY]
+    elif isinstance(event, events.Resumed):
+        statuses = [Status.PAUSED]
+    else:
+        return []
+    return [
+        Forward(node_id, event, lambda node: node.state.status in statuses)
+        for node_id in state.open_nodes
+    ]
+
+
+def _run_job(context: JobContext[WorkflowSubject]) -> None:
+    from relay.workflows.jobs import stages  # loads the sandbox and every executor
+
+    stages.run(context)
+
+
+FEATURE = Feature(WorkflowSubject, tuple(Stage), _run_job)
