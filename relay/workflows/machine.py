@@ -101,7 +101,8 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case JobReleased():
             return _requeued(spec, state)
         case events.Signal() if state.status is Status.PAUSED:
-            return _enter(spec, state.but(news=event.text or event.type), state.stage)
+            state = state.but(news=event.text or event.type)
+            return _enter(spec, state, state.stage) if state.awaits_news else Step(state)
         case CapabilityMissing() if _any_agent_will_do(spec, state):
             return _enter(spec, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case CapabilityMissing(reason=reason) if state.attention is None:
@@ -115,7 +116,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
 
 def _enter(spec: WorkflowSpec, state: State, stage: Stage) -> Step:
     """Start the stage's job, unless it needs a flag that is off or a budget that is spent."""
-    state = state.but(stage=stage, attention=None, losses=0, deferrals=0)
+    state = state.but(stage=stage, attention=None, awaits_news=False, losses=0, deferrals=0)
     for flag, purpose in _flags_needed(spec, state):
         if flag in spec.denied_flags:
             return _end(spec, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
@@ -305,7 +306,7 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
             assert decision.required_authorization
             return ask_approval(spec, state, decision.required_authorization, reason)
         case Action.WAIT | Action.PAUSE:
-            return pause(state).after("workflow.paused", by=decider, text=reason)
+            return pause(state, awaits_news=True).after("workflow.paused", by=decider, text=reason)
 
 
 def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> Step:

@@ -13,7 +13,7 @@ from relay.engine.batch import Batch
 from relay.engine.steps import Engine
 from relay.workflows import events
 from relay.workflows import store as workflow_store
-from relay.workflows.state import State, Status
+from relay.workflows.state import State
 
 NEWS = {Meaning.CI_FAILED: events.CiFailed, Meaning.PR_UPDATED: events.PullRequestUpdated}
 
@@ -61,8 +61,11 @@ def _event(
         hint = instead or f"\n  relay watch {run_id}"
         raise Refused(f"The text has no one plain meaning, so nothing was done. Use:{hint}")
     if meant is Meaning.RESUME:
-        if not trusted and state.status is not Status.PAUSED:
-            raise Refused(f"{run_id} is {state.status}. Untrusted text resumes only a pause.")
+        if not (trusted or state.awaits_news):
+            raise Refused(
+                f"{run_id} is {state.status}. Untrusted text resumes only a pause of the "
+                f"decider's. An operator can use:\n  relay workflow resume {run_id}"
+            )
         return events.Resumed(by=by, text=text)
     if not (attention and attention.is_approval):
         raise Refused(f"{run_id} waits for no approval, so nothing was done.{instead}")

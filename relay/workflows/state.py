@@ -126,7 +126,9 @@ class State(Stored):
     attention_count: int = 0
     reply: str | None = None
     news: str | None = None
-    """What woke it, until the next decision."""
+    """What has happened outside, until the next decision."""
+    awaits_news: bool = False
+    """The decider paused it, so news resumes it. What an operator paused, only one resumes."""
     rejection: str | None = None
     # Spent over the whole life. Only a person's reply adds to what may be spent.
     decisions: int = 0

@@ -19,6 +19,7 @@ from relay.worker.worker import Worker
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from tests.support.fake_executor import FakeExecutor, in_place_of_codex
+from tests.support.story import decided
 from tests.support.things import eventually
 
 
@@ -138,6 +139,11 @@ class Bench:
         with self.engine.database.autocommit() as connection:
             claimed = outbox.claim(connection, KINDS, self.worker.offers, worker)
         return claimed and claimed[0]
+
+    def decide(self, action):
+        """Work up to the decision, and make it as a model would."""
+        self.work("attempt", "verify")
+        self.engine.report(self.claim(), decided(action))
 
     def commit(self, change):
         self.engine.commit(lambda batch: batch.changes.append(change))

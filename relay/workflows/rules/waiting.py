@@ -58,8 +58,9 @@ def ask_permission(spec: WorkflowSpec, state: State, asked: Permission) -> Step:
     return ask_approval(spec, state, asked.flag, f"The agent {need}: {asked.operation}{reason}")
 
 
-def pause(state: State) -> Step:
-    return Step(at_rest(state).but(status=Status.PAUSED, attention=None), halt=True)
+def pause(state: State, *, awaits_news: bool = False) -> Step:
+    paused = at_rest(state).but(status=Status.PAUSED, attention=None, awaits_news=awaits_news)
+    return Step(paused, halt=True)
 
 
 def at_rest(state: State) -> State:

@@ -104,7 +104,7 @@ def test_each_request_gets_its_documented_answer_while_redis_is_down(bench):
 
 def test_only_a_failure_or_a_pull_request_wakes_the_linked_workflow(bench, hub):
     run_id = bench.submit()
-    bench.client.pause(run_id)
+    bench.decide("WAIT")
     bench.relay(*ADD, "--workflow", run_id)
     hub.send(*ci_failure("a" * 40, conclusion="success"))
     hub.send(*ci_failure("a" * 40, FORK))
@@ -116,6 +116,15 @@ def test_only_a_failure_or_a_pull_request_wakes_the_linked_workflow(bench, hub):
     assert [kind[7:] for kind in bench.types() if kind.startswith("github.")] == [
         *("workflow_updated", "workflow_updated", "check_updated", "event_received", "ci_failed")
     ]
+
+
+def test_a_pull_request_does_not_resume_what_an_operator_paused(bench, hub, change):
+    run_id = bench.submit()
+    bench.client.pause(run_id)
+    bench.relay(*ADD, "--workflow", run_id)
+    hub.send(*hub.pull_event(change))
+    assert bench.work()["workflow"]["state"] == "PAUSED"
+    assert bench.types()[-1] == "github.pr_updated"
 
 
 def test_a_commit_is_fixed_once_and_a_later_fix_updates_the_pull_request(bench, hub, project):

@@ -114,9 +114,20 @@ def test_only_an_operators_plain_yes_grants_and_only_once(bench):
     assert bench.state().status == "FAILED"
 
 
-def test_news_wakes_only_a_paused_workflow(bench):
-    run_id = bench.submit(command=FIX, accept=["It is new."])
+def test_no_stranger_resumes_what_an_operator_paused(bench):
+    run_id = bench.submit(command=FIX)
     bench.client.pause(run_id)
+    bench.client.signal(run_id, "the PR was updated", trusted=False)
+    with pytest.raises(Refused, match="relay workflow resume"):
+        bench.client.signal(run_id, "continue", trusted=False)
+    assert bench.work()["workflow"]["state"] == "PAUSED"
+    bench.client.signal(run_id, "continue")
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
+def test_news_wakes_only_a_workflow_that_waits_for_it(bench):
+    run_id = bench.submit(command=FIX, accept=["It is new."])
+    bench.decide("WAIT")
     bench.client.signal(run_id, "CI failed on main", trusted=False)
     assert bench.state().news == "CI failed on main"
     asked = bench.work()["attention"]

@@ -274,6 +274,18 @@ def test_the_reviewer_is_not_the_agent_that_did_the_work():
     assert story.then(decided("RETRY", executor="claude")).state.reviewer(spec) == "codex"
 
 
+NEWS = [events.PullRequestUpdated(text="Pull request 7: edited."), events.CiFailed(text="Red.")]
+
+
+@pytest.mark.parametrize("news", NEWS, ids=lambda event: event.type)
+def test_news_resumes_what_the_decider_paused_and_never_what_an_operator_did(news):
+    pause = events.Paused(by="ada")
+    assert checked(0).then(decided("WAIT"), news).step.job is Stage.DECIDE
+    for story in (Story(pause), checked(0).then(decided("WAIT"), pause)):
+        assert (story.then(news).state.status, story.step.job) == (Status.PAUSED, None)
+        assert story.then(events.Resumed(by="ada")).state.news == news.text
+
+
 def test_a_delivery_under_way_cannot_be_cancelled():
     with pytest.raises(Refused, match="cannot stop halfway"):
         checked(0).then(decided("COMPLETE"), events.DeliveryStarted(), events.Cancelled(by="ada"))

@@ -190,7 +190,16 @@ EXCEPTION WHEN unique_violation THEN  -- another commit has just taken that id o
 END $$;
 """
 
+# New fields of a workflow's state, for open workflows on which their default would be wrong.
+STATES = """
+UPDATE workflows SET state = state || '{"awaits_news": true}'
+WHERE status = 'PAUSED' AND (
+    SELECT source = 'relay' AND coalesce(payload->>'by' = terms->>'decider', true) FROM events
+    WHERE owner = run_id AND type = 'workflow.paused' ORDER BY cursor DESC LIMIT 1
+);
+"""
+
 
 def upgrade() -> None:
-    for statements in (COMPATIBILITY, SUBJECTS, COMMIT):
+    for statements in (COMPATIBILITY, SUBJECTS, COMMIT, STATES):
         op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})
