@@ -94,3 +94,7 @@ def _opens_with_no(text: str) -> bool:
 
 ACCEPT = {"accept", "accepted", "approve", "approved", "yes", "y", "ok", "lgtm"}
 REJECT = {"reject", "rejected", "no", "n", "stop", "fail"}
+
+
+PLAIN_VERDICTS = {"accept", "accepted", "reject", "rejected"}
+"""The replies that are about the work, whatever the question was."""

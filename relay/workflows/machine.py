@@ -28,11 +28,19 @@ from relay.contracts.events import (
 from relay.contracts.result import Cause, Failure
 from relay.contracts.review import Review
 from relay.contracts.spec import ANY_AGENT, GRAPH, WorkflowSpec, is_agent
-from relay.contracts.wording import ACCEPT, REJECT
+from relay.contracts.wording import ACCEPT, PLAIN_VERDICTS, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
 from relay.workflows.rules import budget, graph, guards
-from relay.workflows.rules.waiting import Step, ask, ask_approval, ask_permission, at_rest, pause
+from relay.workflows.rules.waiting import (
+    Step,
+    ask,
+    ask_approval,
+    ask_freely,
+    ask_permission,
+    at_rest,
+    pause,
+)
 from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
 
 HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
@@ -270,7 +278,8 @@ def _decided(spec: WorkflowSpec, state: State, event: events.DecisionMade) -> St
     decision = event.decision
     problem = guards.objection(spec, state, decision) if decision else event.problem
     if decision and not problem:
-        return _act(spec, state.but(reply=None, news=None, rejection=None), decision, event.decider)
+        state = state.but(question=None, reply=None, news=None, rejection=None)
+        return _act(spec, state, decision, event.decider)
     if state.rejection is None:
         following = _enter(spec, state.but(rejection=problem), Stage.DECIDE)
     else:
@@ -300,6 +309,8 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
             return _end(spec, state, Status.FAILED, reason)
         case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if spec.handoff and state.is_blocked:
             return _end(spec, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
+        case Action.ASK_HUMAN if decider != budget.RULES or state.is_blocked:
+            return ask_freely(spec, state, reason)
         case Action.ASK_HUMAN:
             return ask(spec, state, AttentionType.DECISION, reason)
         case Action.REQUEST_APPROVAL:
@@ -415,6 +426,8 @@ def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
 
 def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     word = reply.word
+    if state.question and word in (ACCEPT | REJECT) - PLAIN_VERDICTS:
+        word = ""  # an answer to the question, which goes to whoever asked it
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
             ending = Ending(status=Status.FAILED, reason=f"Delivery was given up by {reply.by}.")

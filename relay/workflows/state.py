@@ -124,6 +124,8 @@ class State(Stored):
     """The ids of unrecognised operations that a person has granted."""
     attention: Attention | None = None
     attention_count: int = 0
+    question: str | None = None
+    """What the decider or a blocked agent asked in its own words, until the next decision."""
     reply: str | None = None
     news: str | None = None
     """What has happened outside, until the next decision."""

@@ -43,6 +43,7 @@ def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str)
         "executors": spec.agents or [spec.executor],
         "attempts_left": state.attempts_left(spec),
         "attempt": _attempt(state.last, patch) if state.last else None,
+        "question_to_a_person": state.question if state.reply else None,
         "reply_from_a_person": state.reply,
         "news_from_outside": state.news,
         "your_last_answer_was_rejected": state.rejection,

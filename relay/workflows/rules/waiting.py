@@ -40,9 +40,17 @@ def ask(
     status = Status.WAITING_FOR_APPROVAL if attention.is_approval else Status.WAITING_FOR_HUMAN
     if attention_type is AttentionType.CAPABILITY:
         status = Status.WAITING_FOR_CAPABILITY
-    state = at_rest(state).but(status=status, attention=attention, attention_count=count)
+    state = at_rest(state).but(
+        status=status, attention=attention, attention_count=count, question=None
+    )
     note = "approval.requested" if attention.is_approval else "human.input_required"
     return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))
+
+
+def ask_freely(spec: WorkflowSpec, state: State, question: str) -> Step:
+    """Ask what a model has worded, to which "yes" or "no" could mean anything."""
+    step = ask(spec, state, AttentionType.DECISION, question)
+    return replace(step, state=step.state.but(question=question))
 
 
 def ask_approval(spec: WorkflowSpec, state: State, flag: Flag | None, message: str) -> Step:

@@ -14,6 +14,7 @@ from relay.contracts.events import (
     Request,
 )
 from relay.contracts.review import Finding, Review
+from relay.contracts.wording import ACCEPT, REJECT
 from relay.reviews import machine
 from relay.workflows import events, outcome
 from relay.workflows.state import Delivered, Stage, State, Status
@@ -272,6 +273,39 @@ def test_the_reviewer_is_not_the_agent_that_did_the_work():
     spec = story.spec.but(reviewers=("claude", "codex"))
     assert story.state.reviewer(spec) == "claude"
     assert story.then(decided("RETRY", executor="claude")).state.reviewer(spec) == "codex"
+
+
+def asks(decider):
+    return decided("ASK_HUMAN").but(decider=decider)
+
+
+@pytest.mark.parametrize(
+    "word", sorted((ACCEPT | REJECT) - {"accept", "accepted", "reject", "rejected"})
+)
+def test_a_yes_or_a_no_to_a_free_question_goes_to_whoever_asked(word):
+    blocked_agent = Story(started(), completed("BLOCKED"), verified(0), asks("rules"))
+    for story in (checked(0).then(asks("openai")), blocked_agent):
+        state = story.reply(word).state
+        assert (story.step.job, state.ending) == (Stage.DECIDE, None)
+        assert (state.question, state.reply) == ("Because.", word)
+
+
+@pytest.mark.parametrize(
+    ("decider", "word", "status"),
+    [
+        ("openai", "Accept.", Status.COMPLETED),
+        ("openai", "reject", Status.FAILED),
+        ("rules", "yes", Status.COMPLETED),
+        ("rules", "no", Status.FAILED),
+    ],
+)
+def test_a_plain_verdict_or_a_yes_to_relays_own_question_settles_it(decider, word, status):
+    assert checked(0).then(asks(decider)).reply(word).state.ending.status is status
+
+
+def test_a_later_attention_does_not_inherit_a_free_question():
+    story = checked(0).then(asks("openai")).reply("accept").then(JobBlocked(reason="Edited."))
+    assert story.reply("no").state.status is Status.FAILED
 
 
 NEWS = [events.PullRequestUpdated(text="Pull request 7: edited."), events.CiFailed(text="Red.")]

@@ -197,6 +197,11 @@ WHERE status = 'PAUSED' AND (
     SELECT source = 'relay' AND coalesce(payload->>'by' = terms->>'decider', true) FROM events
     WHERE owner = run_id AND type = 'workflow.paused' ORDER BY cursor DESC LIMIT 1
 );
+
+UPDATE workflows SET state = state || jsonb_build_object('question', state#>'{attention,message}')
+WHERE status = 'WAITING_FOR_HUMAN' AND state#>>'{attention,type}' = 'DECISION'
+    AND (terms->>'decider' <> 'rules' OR state#>>'{attempts,-1,claim,status}' = 'BLOCKED')
+    AND state#>>'{attention,message}' !~ '^The (reviewer still objects|decider''s answer was rej)';
 """
 
 
