@@ -44,6 +44,7 @@ from relay.workflows.rules.waiting import (
 from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
 
 HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
+CUT_OFF = "Its delivery was cut off, so some or all of the change may have been written."
 STATUS_DURING = {
     Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR,
     Stage.VERIFY: Status.VERIFYING,
@@ -97,7 +98,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.DecisionMade():
             return _decided(spec, state.but(tokens=state.tokens + event.tokens), event)
         case events.DeliveryStarted():
-            return Step(state.but(delivering=True))
+            return Step(state.but(delivering=True, delivery_cut_off=False))
         case events.DeliveryCompleted(delivered=delivered):
             return _finish(state.but(delivered=delivered))
         case JobBlocked(reason=reason):
@@ -107,7 +108,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case JobLost():
             return _lost(spec, state)
         case JobReleased():
-            return _requeued(spec, state)
+            return _requeued(spec, _without_worker(state))
         case events.Signal() if state.status is Status.PAUSED:
             state = state.but(news=event.text or event.type)
             return _enter(spec, state, state.stage) if state.awaits_news else Step(state)
@@ -337,11 +338,15 @@ def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> 
 
 def _lost(spec: WorkflowSpec, state: State) -> Step:
     """The job is back in its queue. It touched only a copy, so it may simply run again."""
-    state = state.but(losses=state.losses + 1)
+    state = _without_worker(state).but(losses=state.losses + 1)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
         return _over_budget(spec, state) or ask(spec, state, AttentionType.RECOVERY, message)
     return _requeued(spec, state)
+
+
+def _without_worker(state: State) -> State:
+    return state.but(delivering=False, delivery_cut_off=state.delivery_cut_off or state.delivering)
 
 
 def _requeued(spec: WorkflowSpec, state: State) -> Step:
@@ -350,7 +355,7 @@ def _requeued(spec: WorkflowSpec, state: State) -> Step:
 
 def _queued(state: State) -> State:
     if state.stage is not Stage.ATTEMPT or state.attention:
-        return state
+        return state.but(delivering=False)
     return at_rest(state).but(status=Status.WAITING_FOR_EXECUTOR)
 
 
@@ -395,10 +400,14 @@ def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     if state.status.final:
         raise Refused(f"{spec.run_id} is already {state.status}.")
     if state.delivering:
-        raise Refused(f"{spec.run_id} is being delivered, which cannot stop halfway.")
+        raise Refused(
+            f"{spec.run_id} is being delivered, which cannot stop halfway. If its machine has "
+            "died, try again once Relay has noticed, within half a minute by default."
+        )
     match request:
         case events.Cancelled():
             reason = request.text or f"Cancelled by {request.by}."
+            reason += f" {CUT_OFF}" if state.delivery_cut_off else ""
             return _finish(state.but(ending=Ending(status=Status.CANCELLED, reason=reason)))
         case events.Paused():
             return pause(state)

@@ -143,6 +143,9 @@ class State(Stored):
     losses: int = 0
     deferrals: int = 0
     delivering: bool = False
+    """A worker is writing the change now, which no request may interrupt."""
+    delivery_cut_off: bool = False
+    """The last delivery lost its worker, and may have written some or all of the change."""
     ending: Ending | None = None
     delivered: Delivered | None = None
 

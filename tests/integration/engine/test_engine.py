@@ -286,6 +286,19 @@ def test_pause_stops_the_agent_and_resume_spends_no_attempt(bench, marker):
     assert (view["workflow"]["state"], len(view["attempts"])) == ("COMPLETED", 1)
 
 
+def test_a_delivery_whose_machine_has_died_can_be_cancelled(bench):
+    bench.agent.steps = [FIX]
+    bench.submit()
+    bench.work("attempt", "verify", "decide")
+    bench.engine.report(bench.claim("dead"), events.DeliveryStarted())
+    bench.sweep_until(lambda: "job.lost" in bench.types())
+    bench.client.cancel(bench.run_id)
+    view = bench.work()
+    assert view["workflow"]["state"] == "CANCELLED"
+    assert "may have been written" in view["result"]["summary"]
+    assert (bench.project / "value.txt").read_text() == "old\n"
+
+
 def test_a_reply_reaches_the_same_session_once(bench):
     attention_id = bench.run(FIX, accept=["It reads well."])["attention"][0]["attention_id"]
     for _ in range(2):

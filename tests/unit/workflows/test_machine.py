@@ -325,6 +325,23 @@ def test_a_delivery_under_way_cannot_be_cancelled():
         checked(0).then(decided("COMPLETE"), events.DeliveryStarted(), events.Cancelled(by="ada"))
 
 
+@pytest.mark.parametrize(
+    ("ending", "warns"),
+    [
+        (JobLost(worker="w"), True),
+        (JobReleased(worker="w"), True),
+        (JobDeferred(reason="Busy."), False),
+    ],
+)
+def test_a_delivery_that_no_worker_holds_can_be_paused_or_cancelled(ending, warns):
+    def interrupted():
+        return checked(0).then(decided("COMPLETE"), events.DeliveryStarted(), ending)
+
+    assert interrupted().then(events.Paused(by="ada")).state.status is Status.PAUSED
+    state = interrupted().then(events.Cancelled(by="ada")).state
+    assert (state.status, "may have been written" in state.ending.reason) == ("CANCELLED", warns)
+
+
 ACTIONS = ["COMPLETE", "COMPLETE", "FOLLOW_UP", "RETRY", "ASK_HUMAN", "WAIT", "FAIL"]
 SETBACKS = [
     JobLost(worker="w"),

@@ -202,6 +202,9 @@ UPDATE workflows SET state = state || jsonb_build_object('question', state#>'{at
 WHERE status = 'WAITING_FOR_HUMAN' AND state#>>'{attention,type}' = 'DECISION'
     AND (terms->>'decider' <> 'rules' OR state#>>'{attempts,-1,claim,status}' = 'BLOCKED')
     AND state#>>'{attention,message}' !~ '^The (reviewer still objects|decider''s answer was rej)';
+
+UPDATE workflows SET state = state || '{"delivering": false, "delivery_cut_off": true}'
+WHERE state->'delivering' = 'true' AND run_id IN (SELECT owner FROM jobs WHERE worker IS NULL);
 """
 
 
