@@ -12,12 +12,18 @@ from relay.engine.leases import Leases
 from relay.engine.outbox import JobClaim
 from relay.store.database import Database, DatabaseDown
 
-ISOLATED_LEASES = 4
+# In leases without an answer from Postgres: when to stop renewing, and when to stop the jobs.
+RENEW_FOR, GIVE_UP_AFTER = 2, 4
 LONGEST_TICK = 0.5  # bounds how long an agent outlives a cancel
 
 
 class Heartbeat:
-    """One thread for each server, so that a hang in one costs nothing in the other."""
+    """One thread for each server, so that a hang in one does not hold up the other.
+
+    A worker without Postgres can finish no job, so it lets its leases lapse. It stops its jobs
+    only if the sweep is still running, or Redis is gone too: in an outage of Postgres for
+    everybody, no one takes a job away, and the agents go on.
+    """
 
     def __init__(self, database: Database, leases: Leases) -> None:
         self._database, self._leases = database, leases
@@ -25,11 +31,11 @@ class Heartbeat:
         self._locking: set[JobClaim] = set()
         self._lock = threading.Lock()
         self._renewing = threading.Lock()  # so that nothing is renewed after it was released
-        self._last_contact = time.monotonic()
+        self._postgres_answered = self._outage_seen = time.monotonic()
         self._closed = threading.Event()
         self._threads = [
-            threading.Thread(target=self._repeat, args=(chore,), daemon=True)
-            for chore in (self._renew, self._check_fences)
+            threading.Thread(target=self._repeat, args=(action,), daemon=True)
+            for action in (self._renew, self._check_fences)
         ]
         for thread in self._threads:
             thread.start()
@@ -39,7 +45,7 @@ class Heartbeat:
         """Yield a function that says whether the job must stop."""
         with self._lock:
             self._fenced[claim] = False
-        self._last_contact = time.monotonic()
+        self._postgres_answered = time.monotonic()  # it has just given out the job
         with suppress(RedisError):
             self._leases.renew([claim])
         try:
@@ -75,25 +81,32 @@ class Heartbeat:
             thread.join()
 
     def _isolated(self) -> bool:
-        return time.monotonic() - self._last_contact > ISOLATED_LEASES * self._leases.seconds
+        return self._leases_since(max(self._postgres_answered, self._outage_seen)) > GIVE_UP_AFTER
 
-    def _repeat(self, chore: Callable[[list[JobClaim]], None]) -> None:
+    def _leases_since(self, moment: float) -> float:
+        return (time.monotonic() - moment) / self._leases.seconds
+
+    def _repeat(self, action: Callable[[list[JobClaim]], None]) -> None:
         while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
             with self._lock:
                 claims = list(self._fenced)
             if claims:
                 with suppress(RedisError, DatabaseDown):
-                    chore(claims)
-                    self._last_contact = time.monotonic()
+                    action(claims)
 
     def _renew(self, claims: list[JobClaim]) -> None:
+        without_postgres = self._leases_since(self._postgres_answered) > RENEW_FOR
+        if without_postgres and not self._leases.is_swept():
+            self._outage_seen = time.monotonic()
         with self._renewing:
-            self._leases.renew([claim for claim in claims if claim in self._fenced])
+            if not without_postgres:
+                self._leases.renew([claim for claim in claims if claim in self._fenced])
             for claim in self._locking:
                 self._leases.lock(claim)
 
     def _check_fences(self, claims: list[JobClaim]) -> None:
         with self._database.autocommit() as connection:
             held = outbox.held(connection, [claim.job_id for claim in claims])
+        self._postgres_answered = time.monotonic()
         with self._lock:
             self._fenced.update({t: True for t in claims if t in self._fenced and t not in held})

@@ -51,6 +51,10 @@ class Leases:
         holders = self.redis.mget([_key(claim) for claim in claims]) if claims else []
         return [claim for claim, holder in zip(claims, holders, strict=True) if holder is None]
 
+    def is_swept(self) -> bool:
+        """Whether a sweep has lately reached both servers."""
+        return bool(self.redis.exists(WATCHED_SINCE))
+
     def settled(self) -> bool:
         """Whether sweeps have seen Redis without a break for one lease.
 

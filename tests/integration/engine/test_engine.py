@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -10,7 +10,8 @@ from relay.base.settings import Settings
 from relay.contracts.events import TRACE, HumanReplied
 from relay.engine import commits
 from relay.engine.commits import Change, RequeueJob
-from relay.engine.heartbeat import Heartbeat
+from relay.engine.heartbeat import GIVE_UP_AFTER, Heartbeat
+from relay.engine.leases import Leases
 from relay.engine.sweep import sweep
 from relay.engine.trace import Trace
 from relay.store import tables
@@ -190,6 +191,33 @@ def test_a_holder_that_reaches_neither_server_stops(bench, tmp_path):
     ):
         assert not stopped()
         eventually(stopped)
+
+
+@contextmanager
+def without_postgres(bench, folder, claim):
+    """Hold a claim as a worker does that reaches only Redis. Yields its stop signal."""
+    with (
+        closing(Database(f"postgresql:///relay?host={folder}")) as nowhere,
+        closing(Heartbeat(nowhere, Leases(bench.redis, 0.3))) as heartbeat,
+        heartbeat.running(claim) as stopped,
+    ):
+        yield stopped
+
+
+def test_a_holder_that_reaches_only_redis_loses_its_job_and_stops(bench, tmp_path):
+    bench.submit()
+    with without_postgres(bench, tmp_path, bench.claim()) as stopped:
+        bench.sweep_until(lambda: "job.lost" in bench.types() and stopped())
+    assert bench.claim().generation == 2
+
+
+def test_an_outage_of_postgres_for_everybody_stops_no_job(bench, tmp_path, monkeypatch):
+    bench.submit()
+    looks, is_swept = [], Leases.is_swept
+    monkeypatch.setattr(Leases, "is_swept", lambda self: looks.append(1) or is_swept(self))
+    with without_postgres(bench, tmp_path, bench.claim()) as stopped:
+        eventually(lambda: len(looks) > 6 * GIVE_UP_AFTER)  # it looks six times in a lease
+        eventually(lambda: not stopped())
 
 
 def test_a_task_is_taken_while_redis_is_down(bench, tmp_path):
