@@ -7,6 +7,7 @@ from typing import get_args
 
 import click
 
+from relay.base.errors import UnreadableRecord
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.contracts.channel import Channel, Notice, Occasion
@@ -124,7 +125,10 @@ def test(call: Call, name: str) -> None:
 
 
 def _shown(entry: Entry) -> Document:
-    channel = entry.read(Channel)
+    try:
+        channel = entry.read(Channel)
+    except UnreadableRecord as error:
+        return {"channel_id": entry.name, "type": None, "target": str(error), "on": ()}
     return {
         "channel_id": entry.name,
         "type": channel.type,

@@ -128,6 +128,8 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
                 "delivered",
                 f"by {delivered['mode']}{commit}{', and pushed' * delivered['pushed']}",
             )
+        case "job.skipped":
+            yield "skipped", f"by {payload['by']}: {payload['text']}"
         case "job.deferred":
             yield "deferred", payload["reason"]
         case "job.scheduled":

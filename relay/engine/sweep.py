@@ -1,20 +1,20 @@
 """The sweep makes Redis dispensable: it requeues lost jobs, and rings for those that are due."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from redis import RedisError
 
-from relay.base.errors import Fenced
+from relay.base.errors import Fenced, RelayError
 from relay.contracts import events
-from relay.engine import outbox, routing
+from relay.engine import outbox, routing, skipping
 from relay.engine.batch import Batch
 from relay.engine.commits import RequeueJob
 from relay.engine.doorbell import KEY_PREFIX
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
-from relay.store.database import check_revision
+from relay.store.database import DatabaseDown, NewerSchema, check_revision
 
 MOST_RINGS = 1000
 RINGS_PER_SLOT = 16
@@ -74,7 +74,7 @@ def _requeue(engine: Engine, claim: JobClaim, event: events.Event) -> None:
         key = f"requeued:{claim.job_id}:{claim.generation}"
         batch.apply(update, event, "sweep", key, claim.generation)
 
-    with suppress(Fenced):
+    with _isolated(engine, claim.owner, claim.job_id), suppress(Fenced):
         engine.commit(plan)
 
 
@@ -82,4 +82,17 @@ def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing
     with engine.database.autocommit() as connection:
         jobs = outbox.unnoticed(connection, needs)
     for owner, job_id, generation in jobs:
-        engine.report_unmatched(owner, job_id, generation, runners)
+        with _isolated(engine, owner, job_id):
+            engine.report_unmatched(owner, job_id, generation, runners)
+
+
+@contextmanager
+def _isolated(engine: Engine, owner: str, job_id: int) -> Iterator[None]:
+    """A subject that cannot be read or stepped must not stop the sweep for the others."""
+    try:
+        yield
+    except (DatabaseDown, NewerSchema):
+        raise
+    except Exception as error:  # noqa: BLE001 (whatever is wrong is wrong with this one subject)
+        reason = str(error) if isinstance(error, RelayError) else f"Its step failed: {error!r}"
+        skipping.announce(engine, owner, job_id, "the sweep", reason)

@@ -53,7 +53,7 @@ def scan(engine: Engine, source: FileSource, trigger: str) -> str | None:
 def _watched(connection: Connection, source: FileSource) -> list[str]:
     """The contracts in its workspace. A task that could edit one could start another task."""
     listed = registry.listed(connection, registry.Kind.SOURCE)
-    paths = {source.path, *(e.config["path"] for e in listed if e.config["type"] == source.type)}
+    paths = {source.path, *(str(e.config["path"]) for e in listed if "path" in e.config)}
     root, real = source.placement.workspace, [Path(path).resolve() for path in paths]
     inside = (path for path in (*map(Path, paths), *real) if path.is_relative_to(root))
     return sorted({str(path.relative_to(root)) for path in inside})

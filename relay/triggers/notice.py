@@ -2,7 +2,14 @@
 
 from sqlalchemy import Connection
 
-from relay.base.errors import InvalidInput, NotFound, TryLater, Unavailable
+from relay.base.errors import (
+    InvalidInput,
+    NewerFormat,
+    NotFound,
+    TryLater,
+    Unavailable,
+    UnreadableRecord,
+)
 from relay.contracts import events
 from relay.contracts.channel import Channel, News, Notice
 from relay.contracts.values import clip, timestamp
@@ -40,8 +47,12 @@ def run(job: SystemJob) -> None:
     if notice is None:
         return job.finish("It was answered before anyone was told.")
     try:
-        channels.send(entry.read(Channel), notice, job.settings.environment())
-    except (Unavailable, InvalidInput) as error:
+        if news.occasion not in (channel := entry.read(Channel)).occasions:
+            return job.finish("The channel does not want it.")
+        channels.send(channel, notice, job.settings.environment())
+    except NewerFormat:
+        raise
+    except (Unavailable, InvalidInput, UnreadableRecord) as error:
         if job.state.setbacks >= QUIET_FAILURES:
             reason = f"{error} `relay notify test {name}` tries it."
             job.commit(lambda batch: mark(batch, name, Complained(reason=reason)))

@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import replace
 
+from relay.base.errors import UnreadableRecord
 from relay.contracts.attention import Attention
 from relay.contracts.channel import NOTICE, Channel, News
 from relay.contracts.events import Event
@@ -10,6 +11,7 @@ from relay.engine.batch import Batch, Update
 from relay.engine.commits import EndJob, StartJob
 from relay.engine.context import JobContext
 from relay.engine.retries import RETRY_DELAYS
+from relay.engine.routing import CONTROL
 from relay.engine.subjects import AnySubject, Effects, Feature, Subject
 from relay.store import formats, registry
 from relay.store.redaction import Redactor
@@ -59,16 +61,24 @@ def _start_notices(batch: Batch, about: AnySubject, news: News) -> None:
     if isinstance(about, SystemJobSubject) and about.spec.kind == NOTICE:
         return  # or each notice that fails would start another
     for entry in registry.listed(batch.connection, registry.Kind.CHANNEL):
-        channel = entry.read(Channel)
-        if news.occasion in channel.occasions:
+        if queue := _queue_for(entry, news):
             spec = SystemJobSpec(
                 id=machine.system_job_id(NOTICE, f"{entry.name}:{news.about}"),
                 title=f"The notice of {news.about}",
-                queue=channel.queue,
+                queue=queue,
                 order=formats.dump(news),
                 patience=len(RETRY_DELAYS),  # the channel has one Attention for all its notices
             )
             put(batch, spec)
+
+
+def _queue_for(entry: registry.Entry, news: News) -> str | None:
+    """None if the channel does not want the news. One that cannot be read is left to the job."""
+    try:
+        channel = entry.read(Channel)
+    except UnreadableRecord:
+        return CONTROL
+    return channel.queue if news.occasion in channel.occasions else None
 
 
 def _run_job(context: JobContext[SystemJobSubject]) -> None:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from relay.base.errors import UnreadableRecord
 from relay.contracts.schedule import Schedule
 from relay.contracts.values import timestamp
 from relay.engine.views import Document
@@ -15,24 +16,34 @@ from relay.workflows import store as workflow_store
 
 
 def document(connection: Connection, entry: Entry) -> Document:
-    trigger, owner = parse(entry), system_job_id(entry.kind, entry.name)
-    state = trigger_store.load(connection, owner).state
+    """One that cannot be read is shown with that as its problem, so that it hides no other."""
+    owner = system_job_id(entry.kind, entry.name)
     last = workflow_store.last_started_by(connection, owner)
     shown = {
         f"{entry.kind}_id": entry.name,
-        "type": trigger.type,
         "enabled": entry.enabled,
         "revision": entry.revision,
+        "last_run": last and {"run_id": last[0], "state": last[1]},
+        "updated_at": timestamp(entry.updated_at),
+    }
+    try:
+        return shown | _details(connection, entry, owner)
+    except UnreadableRecord as error:
+        return shown | {"type": None, "config": {}, "when": "unknown", "problem": str(error)}
+
+
+def _details(connection: Connection, entry: Entry, owner: str) -> Document:
+    trigger, state = parse(entry), trigger_store.load(connection, owner).state
+    details: Document = {
+        "type": trigger.type,
         "config": trigger.shown(),
         "when": trigger.when,
-        "last_run": last and {"run_id": last[0], "state": last[1]},
         "problem": state.attention and state.attention.message,
-        "updated_at": timestamp(entry.updated_at),
     }
     if isinstance(trigger, Schedule):
         slot = formats.load(schedule.Cursor, state.notes, owner).slot
-        shown["next_run_at"] = timestamp(slot) if entry.enabled else None
-    return shown
+        details["next_run_at"] = timestamp(slot) if entry.enabled else None
+    return details
 
 
 def documents(connection: Connection, kind: Kind) -> list[Document]:

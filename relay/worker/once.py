@@ -32,7 +32,7 @@ def work_off(engine: Engine) -> int:
             while worker.work(KINDS):
                 done += 1
             with engine.database.begin() as connection:
-                if not outbox.under_way(connection, worker.offers, worker.skipped):
+                if not outbox.under_way(connection, worker.offers, worker.left_alone()):
                     return done
             time.sleep(engine.settings.sweep_seconds)
 

@@ -2,16 +2,18 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from relay.base import logs
-from relay.base.errors import Fenced, RelayError, TryLater
+from relay.base.errors import Fenced, NewerFormat, RelayError, TryLater, UnreadableRecord
 from relay.base.settings import Settings
 from relay.contracts import events
-from relay.engine import outbox, subjects
-from relay.engine.context import JobContext
+from relay.engine import outbox, skipping, subjects
+from relay.engine.commits import Change, RequeueJob
+from relay.engine.context import JobContext, retry_on_outage
 from relay.engine.heartbeat import Heartbeat
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
@@ -21,6 +23,8 @@ from relay.executors.registry import EXECUTORS, Registry
 from relay.store.database import DatabaseDown, NewerSchema
 
 log = logging.getLogger(__name__)
+
+SKIP_SECONDS = 300  # by then an operator may have corrected a damaged row
 
 
 class Worker:
@@ -40,12 +44,19 @@ class Worker:
         self.draining = False
         self.skipped: Collection[str] = ()
         """Owners whose jobs it takes only when asked for them by name."""
+        self._unreadable: dict[str, float] = {}
+        """Owners whose data it could not read, with the time at which to try again."""
         self.calls = 0
         """How often it has looked for a job."""
         self.busy = 0
         """How many jobs it is claiming or running."""
         self._counting = threading.Lock()
         self._heartbeat = heartbeat or Heartbeat(engine.database, engine.leases)
+
+    def left_alone(self) -> list[str]:
+        """The owners whose jobs it does not take now."""
+        now = time.monotonic()
+        return [*self.skipped, *(o for o, until in self._unreadable.copy().items() if until > now)]
 
     def close(self) -> None:
         self._heartbeat.close()
@@ -61,7 +72,7 @@ class Worker:
                 self._heartbeat.running(claim) as stopped,
             ):
                 try:
-                    self._run(self._context(claim, row, stopped))
+                    self._run_or_skip(claim, row, stopped)
                 except (Fenced, NewerSchema) as error:
                     log.info("The %s job was given up. %s", claim.kind, error)
         return True
@@ -78,18 +89,35 @@ class Worker:
                 self.busy -= 1
 
     def _claim(self, kinds: Collection[str], run_id: str | None) -> tuple[JobClaim, Any] | None:
+        skipped = self.left_alone()
+        if run_id in skipped and run_id not in self.skipped:
+            return None
         try:
             with self.engine.database.autocommit() as connection:
-                return outbox.claim(connection, kinds, self.offers, self.name, run_id, self.skipped)
+                return outbox.claim(connection, kinds, self.offers, self.name, run_id, skipped)
         except (DatabaseDown, NewerSchema) as error:  # a claim that did commit is swept up
             log.warning("%s", error)
             return None
 
-    def _context(self, claim: JobClaim, row: Any, stopped: Callable[[], bool]) -> JobContext[Any]:
-        subject, settings = subjects.from_row(self.engine.features, row), self._settings()
-        return JobContext(
-            self.engine, self._heartbeat, claim, subject, settings, self.executors, stopped
-        )
+    def _run_or_skip(self, claim: JobClaim, row: Any, stopped: Callable[[], bool]) -> None:
+        """A job whose data this release cannot read goes back unchanged, for one that can."""
+        engine, settings = self.engine, self._settings()
+        try:
+            subject = subjects.from_row(engine.features, row)
+            self._run(
+                JobContext(
+                    engine, self._heartbeat, claim, subject, settings, self.executors, stopped
+                )
+            )
+        except UnreadableRecord as error:
+            self._unreadable[claim.owner] = time.monotonic() + SKIP_SECONDS
+            back, reason = Change(claim.owner, fence=claim.fence, job=RequeueJob()), str(error)
+
+            def give_up() -> None:
+                skipping.announce(engine, claim.owner, claim.job_id, self.name, reason)
+                engine.commit(lambda batch: batch.changes.append(back))
+
+            retry_on_outage(give_up, stopped)
 
     def _run(self, job: JobContext[Any]) -> None:
         feature, attempt_id = self.engine.features[job.subject.kind], job.subject.attempt_id
@@ -105,7 +133,7 @@ class Worker:
         claim = job.claim
         try:
             feature.run_job(job)
-        except (Fenced, NewerSchema):
+        except (Fenced, NewerSchema, NewerFormat):
             raise
         except TryLater as error:
             log.info("The %s job is put off: %s", claim.kind, error)

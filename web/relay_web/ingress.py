@@ -19,6 +19,7 @@ REFUSALS: dict[type[Exception], tuple[int, str]] = {
     errors.NotFound: (404, "source_not_found"),
     errors.Conflict: (409, "delivery_conflict"),
     errors.Unavailable: (503, "unavailable"),
+    errors.UnreadableRecord: (503, "unavailable"),
 }
 
 

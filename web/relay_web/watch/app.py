@@ -15,6 +15,7 @@ REFUSALS = {
     errors.NotFound: NotFound,
     errors.InvalidInput: BadRequest,
     errors.Unavailable: ServiceUnavailable,
+    errors.UnreadableRecord: ServiceUnavailable,
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, RowMapping, Select, case, func, select, tuple_
 
 from relay.contracts.values import timestamp
 from relay.engine import runners
@@ -59,7 +59,7 @@ def of_workflows(
         table.status.label("state"),
         table.title.label("objective"),
         table.task_id,
-        func.jsonb_array_length(table.state["attempts"]).label("attempt_count"),
+        _length(table.state["attempts"]).label("attempt_count"),
         table.state["tokens"].label("tokens"),
         table.created_at,
         table.updated_at,
@@ -87,7 +87,7 @@ def of_runs(connection: Connection, after: str | None, limit: int) -> Page:
         runs.c.progress["status"].astext.label("status"),
         report["verdict"].astext.label("verdict"),
         report["summary"].astext.label("summary"),
-        func.jsonb_array_length(report["findings"]).label("finding_count"),
+        _length(report["findings"]).label("finding_count"),
         runs.c.created_at,
         runs.c.updated_at,
     )
@@ -123,6 +123,11 @@ def of_artifacts(connection: Connection, owner: str, after: str | None, limit: i
 def of_runners(connection: Connection) -> list[Document]:
     fleet = runners.fleet(connection, engine().settings.lease_seconds)
     return [redacted(member.document()) for member in fleet]
+
+
+def _length(array: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Null for anything but an array, so that one damaged row does not fail the page."""
+    return case((func.jsonb_typeof(array) == "array", func.jsonb_array_length(array)))
 
 
 def _page(rows: Sequence[RowMapping], limit: int) -> Page:
