@@ -1,6 +1,7 @@
 """The webhook ingress. It checks a delivery, stores it, and leaves the rest to a worker."""
 
 import hmac
+import logging
 import re
 
 from flask import Flask, Response, jsonify, request
@@ -11,6 +12,8 @@ from relay.engine.steps import Engine
 from relay.store import registry
 from relay.triggers.github import delivery
 from relay.triggers.github.source import enabled_source
+
+log = logging.getLogger(__name__)
 
 THREADS = 16
 HEADER = re.compile(r"[\w.-]{1,128}", re.ASCII)
@@ -70,6 +73,9 @@ def _http_refusal(error: HTTPException) -> Response:
 
 def _refusal(status: int, code: str) -> Response:
     """The caller may be anyone, so no answer holds more than its code."""
+    if request.endpoint == "receive":
+        delivery_id = request.headers.get("X-GitHub-Delivery", "")
+        log.warning("Refused the delivery %.128a to %.100a: %s.", delivery_id, request.path, code)
     response = jsonify({"error": code})
     response.status_code = status
     return response

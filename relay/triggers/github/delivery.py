@@ -1,12 +1,12 @@
 """A webhook delivery: stored before it is answered, and acted on by a system job of its own."""
 
 import json
+import logging
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs
 
-from pydantic import ValidationError
-
+from relay.base import documents
 from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.events import TRACE, Event
 from relay.contracts.github import Hook
@@ -21,10 +21,14 @@ from relay.triggers import subject as system_jobs
 from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import SystemJobSpec, system_job_id
+from relay.triggers.machine import Complained, SystemJobSpec, system_job_id
 from relay.workflows import events
 
+log = logging.getLogger(__name__)
+
 KIND = "delivery"
+READ = ("workflow_run", "check_run", "check_suite", "pull_request")
+"""The events that can start or resume work."""
 
 
 class Delivery(Stored):
@@ -82,10 +86,13 @@ def run(job: SystemJob) -> None:
     delivery = job.order(Delivery)
     if (source := source_or_finish(job, delivery.source)) is None:
         return None
+    payload = payload_of(job.get(delivery.body)) | {"event": delivery.event}
     try:
-        hook = Hook.model_validate(payload_of(job.get(delivery.body)) | {"event": delivery.event})
-    except ValidationError:
-        hook = Hook(event=delivery.event)
+        hook = documents.validate(Hook, payload, f"The payload of `{delivery.event}` is not usable")
+    except InvalidInput as error:
+        if delivery.event in READ:
+            return _complain(job, delivery, error)
+        hook = Hook(event=delivery.event)  # no rule reads it, whatever its shape
     news = _news(hook)
     objection = hook.objection(source) if isinstance(news, events.Signal) else "No rule reads it."
     if source.workflow:
@@ -97,6 +104,18 @@ def run(job: SystemJob) -> None:
         Received(text=f"{news.text} {outcome}"),
     )
     return job.finish(outcome)
+
+
+def _complain(job: SystemJob, delivery: Delivery, error: InvalidInput) -> None:
+    """It may have been a failed run or a pull request, so the source asks for a person."""
+    delivery_id = job.spec.name.partition(":")[2]
+    reason = (
+        f"Nothing was done about GitHub's delivery {delivery_id}. {clip(str(error), 1000)}\n"
+        "It is under Recent Deliveries in the webhook's settings."
+    )
+    log.warning("%s", reason)
+    job.tell(system_job_id(registry.Kind.SOURCE, delivery.source), Complained(reason=reason))
+    return job.finish(reason)
 
 
 def _news(hook: Hook) -> events.Signal | Received:

@@ -10,6 +10,7 @@ from relay.base import limits
 from relay.contracts.remote import Remote, Workspace
 from relay.store import registry
 from relay.triggers.github import delivery, pull
+from relay_web import ingress
 from tests.support import github
 from tests.support.github import FORK, ci_failure, post, pull_event, signed
 from tests.support.model_server import finding, reviews
@@ -109,7 +110,7 @@ def test_only_a_failure_or_a_pull_request_wakes_the_linked_workflow(bench, hub):
     hub.send(*ci_failure("a" * 40, conclusion="success"))
     hub.send(*ci_failure("a" * 40, FORK))
     hub.send("check_run", {"action": "created", "check_run": {}})
-    hub.send("pull_request", {"action": "\0", "pull_request": 1})
+    hub.send("issues", {"action": "\0", "repository": 1})
     assert bench.work()["workflow"]["state"] == "PAUSED"
     hub.send(*ci_failure("a" * 40))
     assert bench.work()["workflow"]["state"] == "COMPLETED"
@@ -118,11 +119,37 @@ def test_only_a_failure_or_a_pull_request_wakes_the_linked_workflow(bench, hub):
     ]
 
 
+def test_a_payload_that_fails_validation_reaches_the_operator(bench, hub, caplog):
+    hub.add(*FIX)
+    hub.send("issues", {"repository": "of no interest"})
+    bench.drain()
+    assert bench.attention() == []
+    for _ in range(2):
+        hub.send(*ci_failure("not a commit"))
+    bench.drain()
+    [attention] = bench.attention()
+    for text in (attention["message"], bench.relay("source", "list"), caplog.text):
+        assert "workflow_run.head_sha" in text
+    bench.relay("human", "reply", attention["attention_id"], "--text", "retry")
+    assert (bench.attention(), bench.workflows()) == ([], {})
+
+
+def test_the_ingress_logs_what_it_refuses(bench, hub, caplog):
+    hub.add(*FIX)
+    client = ingress.create(bench.engine, limits.WEBHOOK).test_client()
+    for body, headers in (signed("ping", b"{", "one"), signed("ping", {}, "two", secret="guess")):
+        client.post("/webhooks/github/hub", data=body, headers=headers)
+    assert caplog.messages == [
+        "Refused the delivery 'one' to '/webhooks/github/hub': invalid_json.",
+        "Refused the delivery 'two' to '/webhooks/github/hub': invalid_signature.",
+    ]
+
+
 def test_a_pull_request_does_not_resume_what_an_operator_paused(bench, hub, change):
     run_id = bench.submit()
     bench.client.pause(run_id)
     bench.relay(*ADD, "--workflow", run_id)
-    hub.send(*hub.pull_event(change))
+    hub.send(*pull_event(change))
     assert bench.work()["workflow"]["state"] == "PAUSED"
     assert bench.types()[-1] == "github.pr_updated"
 
