@@ -1,10 +1,11 @@
 """What a decider may answer."""
 
 from enum import StrEnum
+from typing import Annotated
 
 from relay.contracts.authorization import Flag
 from relay.contracts.scopes import Scopes
-from relay.contracts.values import Text, Value
+from relay.contracts.values import FREE_TEXT, Prose, Text, Value
 
 
 class Action(StrEnum):
@@ -24,13 +25,13 @@ class Ruling(Value):
 
     criterion: int
     satisfied: bool
-    evidence: str = ""
+    evidence: Prose = ""
 
 
 class Narrowing(Value):
     """A smaller scope for the next attempt."""
 
-    objective: Text
+    objective: Annotated[Text, FREE_TEXT]
     required_capabilities: tuple[str, ...]
     allowed_changes: Scopes
 
@@ -39,7 +40,7 @@ class Decision(Value):
     """A model writes the fields in this order, so it gives its reasons before it decides."""
 
     rulings: tuple[Ruling, ...] = ()
-    reason: Text
+    reason: Annotated[Text, FREE_TEXT]
     decision: Action
     delegated_scope: Narrowing | None = None
     executor: Text | None = None

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from relay.contracts.values import Value
+from relay.contracts.values import Prose, Value
 
 CONTROL, TRACE = "control", "trace"
 
@@ -32,12 +32,12 @@ class JobBlocked(Event):
     """The job cannot go on until a person mends something."""
 
     type = "job.blocked"
-    reason: str
+    reason: Prose
 
 
 class JobDeferred(Event):
     type = "job.deferred"
-    reason: str
+    reason: Prose
     seconds: float | None = None
 
 
@@ -55,14 +55,14 @@ class JobReleased(Event):
 
 class CapabilityMissing(Event):
     type = "capability.missing"
-    reason: str
+    reason: Prose
 
 
 class Request(Event):
     """A person's request, which the machine may refuse."""
 
     by: str
-    text: str = ""
+    text: Prose = ""
 
 
 class Answer(Request):

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from relay.base import limits
 from relay.contracts.authorization import Flag
 from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import Value
+from relay.contracts.values import Prose, Value
 
 SHELLS = {"sh", "bash", "dash", "zsh"}
 WRAPPERS = {
@@ -92,8 +92,8 @@ class Permission(Value):
     """An operation that waits for a person. Without a flag, Relay did not recognise it."""
 
     operation_id: str
-    operation: str
-    reason: str = ""
+    operation: Prose
+    reason: Prose = ""
     flag: Flag | None = None
 
 

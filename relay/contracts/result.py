@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from relay.contracts.values import Value
+from relay.contracts.values import Prose, Value
 
 
 class Verdict(StrEnum):
@@ -19,20 +19,20 @@ class Claim(Value):
     """An agent's last message. It is shown beside what Relay verified, and proves nothing."""
 
     status: Verdict
-    summary: str
-    blockers: tuple[str, ...] = ()
+    summary: Prose
+    blockers: tuple[Prose, ...] = ()
 
 
 class Dropped(Value):
     path: str
-    reason: str
+    reason: Prose
 
 
 class Flagged(Value):
     """An edit that could make a check pass without the work being done."""
 
     path: str
-    reason: str
+    reason: Prose
     named_in_scope: bool
 
 
@@ -50,11 +50,11 @@ class Work(Value):
 class Check(Value):
     """One command as Relay ran it. `output` names the artifact; `tail` is its end."""
 
-    command: str
+    command: Prose
     exit_code: int | None
     seconds: float
     output: str
-    tail: str
+    tail: Prose
 
     @property
     def status(self) -> Verdict:
@@ -70,7 +70,7 @@ class Verification(Value):
     checks: tuple[Check, ...]
     runner: str
     sandbox: str
-    doubt: str | None = None
+    doubt: Prose | None = None
     """Why passing checks may not have exercised this tree."""
 
     @property
@@ -144,4 +144,4 @@ class Cause(StrEnum):
 
 class Failure(Value):
     cause: Cause
-    message: str
+    message: Prose

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from relay.contracts.conversation import Record
-from relay.contracts.values import Value
+from relay.contracts.values import FREE_TEXT, Prose, Value
 
 Words = Annotated[str, Field(pattern=r"\S")]
 Line = Annotated[int, Field(ge=1, le=10**9)]
@@ -31,7 +31,7 @@ class Citation(Record):
     file: Words
     line_start: Line
     line_end: Line
-    quote: str = ""
+    quote: Prose = ""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -44,9 +44,9 @@ class Claimed(Record):
     """A finding as a model gives it."""
 
     severity: Severity
-    claim: Words
+    claim: Annotated[Words, FREE_TEXT]
     evidence: Citation
-    remediation: Words
+    remediation: Annotated[Words, FREE_TEXT]
     confidence: Annotated[float, Field(ge=0, le=1)]
 
 
@@ -65,12 +65,12 @@ class Answer(Record):
 
 class Finding(Claimed):
     evidence_status: EvidenceStatus
-    evidence_note: str | None = None
+    evidence_note: Prose | None = None
     changed_file: str | None = None
     changed_line: int | None = None
     """For evidence in a diff, the place in the workspace that it is about."""
     agreed_by: tuple[str, ...] | None = None
-    also: tuple[str, ...] | None = None
+    also: tuple[Prose, ...] | None = None
     """In a panel, what the other members say of the same lines."""
 
     @property
@@ -91,10 +91,10 @@ class Finding(Claimed):
 
 class Report(Record):
     verdict: Opinion
-    summary: str
+    summary: Prose
     findings: tuple[Finding, ...] = ()
-    open_questions: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
+    open_questions: tuple[Prose, ...] = ()
+    caveats: tuple[Prose, ...] = ()
     """Why the review may have missed something. With any, it is no approval."""
 
     def with_caveats(self, *caveats: str) -> "Report":
@@ -122,9 +122,9 @@ class Review(Value):
 
     run_id: str
     transport: str
-    summary: str
+    summary: Prose
     findings: tuple[Finding, ...]
-    doubt: str | None
+    doubt: Prose | None
 
     @property
     def blocking(self) -> list[Finding]:

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StrictStr,
+    ValidationInfo,
+)
 
 from relay.base import limits
 
@@ -69,6 +77,15 @@ def _not_empty(entries: tuple[str, ...]) -> tuple[str, ...]:
         raise ValueError("is empty; add at least one entry")
     return entries
 
+
+def _redacted(text: str, info: ValidationInfo) -> str:
+    return str(info.context["redact"](text)) if info.context else text
+
+
+FREE_TEXT = AfterValidator(_redacted)
+Prose = Annotated[str, FREE_TEXT]
+"""Free text, which could quote a secret. It is redacted before a state machine sees it, while
+names, paths and ids reach the machine exactly as they are."""
 
 Distinct = AfterValidator(_distinct)
 NotEmpty = AfterValidator(_not_empty)

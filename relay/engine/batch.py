@@ -70,7 +70,7 @@ class Batch:
         _log(update, Entry(event.type, event.lane, source, key, payload, generation=generation))
         if event.lane != CONTROL:
             return
-        event = event.model_validate(payload)
+        event = self.redactor.prose(event)
         effects = before.step(event, self.redactor)
         update.subject = after = replace(before, state=effects.state)
         change.write(

@@ -11,7 +11,7 @@ from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.conversation import ConversationSpec, Mark, Thread
 from relay.contracts.review import Report
-from relay.contracts.values import Stored, Value
+from relay.contracts.values import Prose, Stored, Value
 from relay.engine.retries import MAX_LOSSES
 
 TURN = "turn"
@@ -38,16 +38,16 @@ class Outcome(Value):
 
     answer: str | None = None
     report: Report | None = None
-    caveats: tuple[str, ...] = ()
+    caveats: tuple[Prose, ...] = ()
     provider_conversation_id: str | None = None
     provider_run_id: str | None = None
     model: str | None = None
-    image_urls: tuple[str, ...] = ()
+    image_urls: tuple[Prose, ...] = ()
     image_paths: tuple[str, ...] = ()
 
 
 class RunError(Value):
-    message: str
+    message: Prose
     code: str
     retryable: bool = False
 
@@ -99,7 +99,7 @@ class RunAnswered(events.Event):
 
     type = "run.answered"
     outcome: Outcome
-    problem: str | None = None
+    problem: Prose | None = None
     thread: Thread | None = None
     session_file: str | None = None
     tokens: int = 0

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from relay.base.documents import Model
+
 REDACTED = "[REDACTED]"
 SHORTEST_SECRET = 8  # shorter values are ordinary words too often
 SECRET_NAME = re.compile(
@@ -12,12 +14,14 @@ SECRET_NAME = re.compile(
 )
 URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,256}+:)([^\s/@]{1,256}+)(?=@)")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-# Relay's own names and words, which a step must get back as they were.
+# Relay's own names and words, which a view must show as they are.
 REFERENCE = re.compile(r"artifact://[\w.-]+/[0-9a-f]{64}")
 VERBATIM_KEY = re.compile(
     r"(\w+_)?(id|tree|commit)|decision|status|cause|mode|severity|verdict|evidence_status|code"
     r"|flag|executor|required_authorization|next_steps|depends_on|allowed_changes|required_capabilities|image_paths"
 )
+# File names lose only known secrets: `sk-learn-benchmark-results.csv` merely looks like one.
+FILE_KEY = re.compile(r"path|file|changed(_files?)?|dropped_files|manifests|left_out")
 KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY")
 KEY_ENDS = re.compile(r"-----END [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,8}-----")
 PRIVATE_KEY = re.compile(
@@ -72,28 +76,42 @@ class Redactor:
         self.learn(p for p in passwords if p not in ("postgres", "password"))  # common words too
 
     def text(self, text: str) -> str:
-        """Without secrets, and without the characters that Postgres cannot hold."""
-        text = UNSTORABLE.sub("\ufffd", text)
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED)
+        """Without known secrets or anything shaped like one, and fit for Postgres."""
+        text = self._without_known(text)
         holds = text.casefold().__contains__
         for shape, hints in SHAPES.items():
             if any(map(holds, hints)):
                 text = shape.sub(rf"\1{REDACTED}", text)
         return text
 
-    def json(self, value: Any) -> Any:
-        """Redact every string of a JSON value. Keys, numbers and identifiers stay."""
-        if isinstance(value, str):
-            return value if REFERENCE.fullmatch(value) else self.text(value)
-        if isinstance(value, Mapping):
-            return {
-                key: item if _is_verbatim(key, item) else self.json(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list | tuple):
-            return [self.json(item) for item in value]
-        return value
+    def json(self, value: Any, *, strict: bool = False) -> Any:
+        """Redact the strings of a JSON value for a log or a view. Keys and identifiers stay.
+
+        `strict` treats file names as any other text, for what leaves the user's machines.
+        """
+
+        def redacted(item: Any, key: str) -> Any:
+            if isinstance(item, Mapping):
+                return {k: v if _is_verbatim(k, v) else redacted(v, k) for k, v in item.items()}
+            if isinstance(item, list | tuple):
+                return [redacted(each, key) for each in item]
+            if not isinstance(item, str) or REFERENCE.fullmatch(item):
+                return item
+            is_file = not strict and FILE_KEY.fullmatch(key)
+            return self._without_known(item) if is_file else self.text(item)
+
+        return redacted(value, "")
+
+    def prose(self, value: Model) -> Model:
+        """A copy with only its `Prose` fields redacted, and with every string fit for Postgres."""
+        document = _storable(value.model_dump(mode="json"))
+        return value.model_validate(document, context={"redact": self.text})
+
+    def _without_known(self, text: str) -> str:
+        text = UNSTORABLE.sub("\ufffd", text)
+        for secret in self._secrets:
+            text = text.replace(secret, REDACTED)
+        return text
 
 
 def _is_verbatim(key: str, value: Any) -> bool:
@@ -102,3 +120,12 @@ def _is_verbatim(key: str, value: Any) -> bool:
         value if isinstance(value, str) else ""
     )
     return plain and bool(VERBATIM_KEY.fullmatch(key))
+
+
+def _storable(value: Any) -> Any:
+    """Replace the characters that Postgres cannot hold, in a string or throughout a JSON value."""
+    if isinstance(value, str):
+        return UNSTORABLE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {key: _storable(item) for key, item in value.items()}
+    return [_storable(item) for item in value] if isinstance(value, list) else value

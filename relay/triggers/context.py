@@ -33,7 +33,7 @@ class SystemJob(JobContext[SystemJobSubject]):
         return formats.load(model, self.state.notes, self.spec.id)
 
     def note(self, notes: Stored) -> None:
-        """Commit a cursor, or the intent to act outside Relay. Notes are redacted."""
+        """Commit a cursor, or the intent to act outside Relay. It must hold no secret."""
         if (document := formats.dump(notes)) != self.state.notes:
             self.report(Noted(notes=document))
 

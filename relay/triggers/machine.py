@@ -12,7 +12,7 @@ from pydantic import Field
 from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.attention import Attention, AttentionType
-from relay.contracts.values import Stored
+from relay.contracts.values import Prose, Stored
 from relay.contracts.wording import REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 
@@ -80,7 +80,7 @@ class Complained(events.Event):
     """A person should look, but the job goes on. A second complaint raises no second Attention."""
 
     type = "errand.complained"
-    reason: str
+    reason: Prose
 
 
 class Recovered(events.Event):
@@ -93,7 +93,7 @@ class Stopped(events.Event):
 
 class Finished(events.Event):
     type = "errand.finished"
-    outcome: str
+    outcome: Prose
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from relay.contracts.events import Answer, Event, Request
 from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
+from relay.contracts.values import Prose
 from relay.workflows.state import Delivered, NodeRun, Session
 
 
@@ -51,7 +52,7 @@ class ExecutorEnded(Event):
     work: Work | None = None
     session: Session | None = None
     model: str | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Prose, ...] = ()
     seconds: float = 0
 
 
@@ -132,8 +133,8 @@ class DecisionMade(Event):
     type = "decision.made"
     decider: str
     decision: Decision | None = None
-    problem: str | None = None
-    answer: str | None = None
+    problem: Prose | None = None
+    answer: Prose | None = None
     model: str | None = None
     response_id: str | None = None
     tokens: int = 0
@@ -154,7 +155,7 @@ class DeliveryCompleted(Event):
 class Signal(Event):
     """News for a workflow that waits for some. `text` is a stranger's, and grants nothing."""
 
-    text: str = ""
+    text: Prose = ""
 
 
 class CiFailed(Signal):

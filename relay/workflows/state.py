@@ -11,7 +11,7 @@ from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import Stored, Value
+from relay.contracts.values import Prose, Stored, Value
 
 
 class Status(StrEnum):
@@ -62,7 +62,7 @@ class NodeRun(Value):
     status: Status = Status.RUNNING
     """`RUNNING` until it has ended."""
     tree: str = ""
-    summary: str = ""
+    summary: Prose = ""
     receipt_sha256: str | None = None
 
 

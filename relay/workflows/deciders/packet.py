@@ -21,7 +21,7 @@ def build(
     """Texts are redacted before they are cut, since half a secret would not be recognised."""
     sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
     references = Redactor(name for session in sessions for name in (session.id, session.file))
-    facts = references.json(redactor.json(_facts(spec, state, history, patch)))
+    facts = references.json(redactor.json(_facts(spec, state, history, patch), strict=True))
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
     for length, count in ALLOWANCES:
         packet = {"acceptance_criteria": criteria, **_cut(facts, length, count)}

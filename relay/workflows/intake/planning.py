@@ -102,7 +102,7 @@ def _question(objective: str, root: Path, settings: Settings) -> str:
         "files": [printable(path) for path in shown],
         "files_not_listed": len(files) - len(shown),
     }
-    return json.dumps(redactor.json(facts), ensure_ascii=False)
+    return json.dumps(redactor.json(facts, strict=True), ensure_ascii=False)
 
 
 def _ask(decider: str, model: str | None, question: str, settings: Settings) -> str:

@@ -274,6 +274,19 @@ def test_a_secret_in_a_tasks_id_does_not_break_its_references(bench, tmp_path):
     assert bench.client.verify(bench.run_id).ok
 
 
+def test_a_file_name_that_looks_like_a_secret_stays_as_it_is(bench):
+    kept, dropped = "ghp_rotation_procedure_2026.md", "private/API_KEY=placeholder"
+    command = f"echo a > {kept}; mkdir private; echo b > {dropped}; echo {kept}; {FIX}"
+    result = bench.run(command, forbid=["private/**"])["result"]
+    work = bench.state().work
+    assert (work.changed, work.dropped[0].path) == ((kept, "value.txt"), dropped)
+    assert (result["changed_files"], result["dropped_files"]) == ([kept, "value.txt"], [dropped])
+    assert bench.client.apply(bench.run_id, bench.project) == [kept, "value.txt"]
+    assert bench.sql("SELECT payload->>'text' FROM events WHERE lane = 'trace'")[0] == (
+        "[REDACTED].md\n",
+    )
+
+
 def test_no_view_serves_a_session_file(bench):
     bench.run(FIX)
     with pytest.raises(NotFound):

@@ -98,7 +98,7 @@ def test_lists_still_show_the_others_and_a_damaged_schedule_can_be_removed(bench
     problems = [schedule["problem"] for schedule in bench.json("schedule", "list")["schedules"]]
     assert ("cannot be read (clock" in problems[0], problems[1]) == (True, None)
     watch = app.create(bench.engine).test_client()
-    assert good in watch.get("/ui").text
+    assert good in watch.get("/", headers={"Accept": "text/html"}, follow_redirects=True).text
     assert "cannot be read" in watch.get(f"/workflows/{bad}").json["message"]
     bench.relay("schedule", "remove", "bad")
     assert bench.sql("SELECT owner FROM jobs WHERE kind = 'errand'") == [("schedule:good",)]
