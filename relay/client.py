@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from redis import RedisError
 
 from relay.base import limits
-from relay.base.errors import Conflict, LimitExceeded, Refused, Unavailable
+from relay.base.errors import Conflict, LimitExceeded, Unavailable
 from relay.base.files import printable
 from relay.base.settings import Settings
 from relay.contracts.attention import Attention
@@ -35,15 +35,12 @@ from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, events, outcome, signals, views
+from relay.workflows import audit, by_hand, events, outcome, signals, views
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workflows.outcome import Result
 from relay.workflows.state import Stage, Status
 from relay.workflows.subject import WorkflowSubject
-from relay.workspace import apply, changes, packs
-from relay.workspace.git import store_of
-from relay.workspace.merge import with_edits
 
 if TYPE_CHECKING:
     from relay.reviews.service import ReviewService
@@ -115,10 +112,10 @@ class Client:
         """The workflow once it has ended or needs a person, or as it stands when the time is up."""
         for _ in self.timeline(run_id, follow=True, seconds=seconds):
             pass
-        found = self._load(run_id)
-        result = self.engine.redactor.json(outcome.result(found.spec, found.state).model_dump())
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
+            found = workflow_store.load(connection, run_id)
             attention = workflow_store.waiting_on(connection, run_id, found.state)[1].attention
+        result = self.engine.redactor.json(outcome.result(found.spec, found.state).model_dump())
         return Workflow(
             run_id, found.state.status, Result.model_validate(result), attention, found.receipt
         )
@@ -130,7 +127,7 @@ class Client:
         home = self.settings.home
 
         def announced() -> bool:
-            with suppress(DatabaseDown), self.database.begin() as connection:
+            with suppress(DatabaseDown), self.database.autocommit() as connection:
                 known = {(r.name, r.variables_digest) for r in self.engine.live_runners(connection)}
                 return (home.machine_name, home.variables_digest()) in known
             return False
@@ -140,7 +137,7 @@ class Client:
     # Looking.
 
     def status(self, limit: int) -> Document:
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             fleet = runners.fleet(connection, self.settings.lease_seconds)
             return {
                 "database": self.database.name,
@@ -151,7 +148,7 @@ class Client:
             }
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             return views.workflow(connection, run_id, self.engine.redactor, limit)
 
     def recent_events(
@@ -159,12 +156,12 @@ class Client:
     ) -> list[Document]:
         subject = self.engine.load(run_id)
         task_id = subject.spec.task_id if isinstance(subject, WorkflowSubject) else None
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             rows = log.newest(connection, run_id, limit, control_only=control_only)
         return [event(row, task_id) for row in rows]
 
     def artifact(self, reference: str) -> bytes:
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             return artifacts.get(connection, reference)
 
     def patch(self, run_id: str) -> bytes:
@@ -184,7 +181,7 @@ class Client:
         deadline = answered_at + seconds
         while True:
             try:
-                with self.database.begin() as connection:
+                with self.database.autocommit() as connection:
                     # First, so that no event is missed.
                     status, stage = workflow_store.position(connection, run_id)
                     rows = log.after(connection, run_id, cursor, PAGE)
@@ -215,7 +212,7 @@ class Client:
 
     def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         self._stop(run_id, events.Cancelled(by=_user(), text=reason), key)
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             reviews = review_store.runs_for(connection, run_id)
         for review in reviews:
             self.reviews.cancel(review.progress.id)
@@ -228,12 +225,12 @@ class Client:
 
     def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
         """Giving the same answer twice changes nothing."""
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             run_id = one_attention(connection, attention_id)["workflow_run_id"]
         answer = kind(by=_user(), attention_id=attention_id, text=text)
         said = text if kind is HumanReplied else ""  # a reason makes no other answer
         self._request(run_id, answer, f"{attention_id} {key or said}")
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             return one_attention(connection, attention_id)
 
     def signal(
@@ -252,32 +249,16 @@ class Client:
 
         `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
         """
-        found, home = self._load(run_id), self.settings.home
-        spec, state, root = found.spec, found.state, submission.find_workspace(Path(folder))
-        with self.database.begin() as connection:
-            artifacts.check_kept(connection, run_id)
-        if (work := state.work) is None:
-            raise Refused(f"{run_id} has no change to apply.")
-        if not (unaccepted or (state.ending and state.ending.status is Status.COMPLETED)):
-            raise Refused(
-                f"{run_id} is {state.status}, so its change was not accepted. "
-                "--unaccepted writes it anyway."
-            )
-        if spec.origin.is_on(home.machine_id) and root.is_relative_to(spec.origin.root):
-            root = Path(spec.origin.root)
-        store, journal = store_of(home), apply.journal_of(home, root, f"by-hand-{work.tree}")
-        for tree in (spec.origin.tree, work.tree):
-            packs.download(self.database, store, tree)
-        exact = changes.between(store, spec.origin.tree, work.tree)
-        with apply.exclusive(home, root):
-            written, marked = with_edits(store, root, exact) if merge else (exact, [])
-            apply.apply(store, root, written, journal)
-            journal.unlink()
-        if str(root) == spec.origin.root:
-            self._end_delivery(found, as_verified=written == exact)
-        if marked:
-            raise Conflict(f"Written, with conflict markers to resolve in: {listing(marked, 20)}.")
-        return list(work.changed)
+        found = self._load(run_id)
+        written = by_hand.write(
+            self.engine, found, Path(folder), unaccepted=unaccepted, merge=merge
+        )
+        if str(written.root) == found.spec.origin.root:
+            self._end_delivery(found, as_verified=written.as_verified)
+        if written.with_markers:
+            marked = listing(written.with_markers, 20)
+            raise Conflict(f"Written, with conflict markers to resolve in: {marked}.")
+        return written.paths
 
     def _end_delivery(self, found: workflow_store.Workflow, *, as_verified: bool) -> None:
         """No check has seen a merge, so the receipt does not count one as delivered."""
@@ -292,7 +273,7 @@ class Client:
             self.wait(run_id)
 
     def _load(self, run_id: str) -> workflow_store.Workflow:
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             return workflow_store.load(connection, run_id)
 
     def _request(self, run_id: str, request: Request, key: str | None) -> int | None:
@@ -305,7 +286,7 @@ class Client:
 
     def _stop(self, run_id: str, request: Request, key: str | None) -> None:
         """Return once whoever held the job has let go, by when its agent is gone."""
-        with self.database.begin() as connection:
+        with self.database.autocommit() as connection:
             nodes = (
                 []
                 if is_system_job(run_id)
