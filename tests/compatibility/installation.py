@@ -122,10 +122,11 @@ class Installation(Machine):
 
 
 @contextmanager
-def upgraded(release, folder):
+def upgraded(release, folder, first_sql="SELECT"):
     with ExitStack() as stack:
         installation = Installation(release, folder, stack)
         stack.callback(installation.relay, "down")
+        installation.sql(first_sql)
         installation.relay("runtime", "init")
         yield installation
 
