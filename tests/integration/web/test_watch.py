@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -9,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from relay.base import limits
 from relay.base.settings import Settings
-from relay.store import totals
+from relay.engine.commits import Change, commit
 from relay.worker.features import create_engine
 from relay.workflows import events
 from relay_web.watch.app import create
@@ -170,6 +171,6 @@ def test_metrics_count_what_happened(bench, watch, model):
         ("relay_runners", "ready"): 1,
     }
     with bench.engine.database.begin() as one, bench.engine.database.begin() as other:
-        for connection in (one, other, one):  # neither waits for the other
-            totals.add(connection, "attempts", 1)
+        for connection, owner in ((one, "one"), (other, "other"), (one, "one")):  # neither waits
+            commit(connection, [Change(owner, totals=Counter(attempts=1))])
     assert scrape()["relay_attempts_total",] == 5
