@@ -1,4 +1,4 @@
-"""Celery messages. One says only that a job of some kind may be due; losing it costs a sweep."""
+"""Sends the Celery messages that tell workers to look for a job. The sweep replaces a lost one."""
 
 import logging
 import threading
@@ -26,7 +26,7 @@ def task_name(kind: str) -> str:
 
 
 def broker_url(redis_url: str) -> str:
-    """The URL as kombu spells it. Unlike redis-py, kombu checks no certificate unless told to."""
+    """Convert a redis-py URL for kombu, which checks no certificate unless told to."""
     scheme, _, rest = redis_url.partition("://")
     place, _, query = rest.partition("?")
     options = dict(parse_qsl(query))
@@ -41,7 +41,7 @@ def broker_url(redis_url: str) -> str:
 
 
 class Doorbell:
-    """Publishes with kombu alone, which spares every command the time that Celery takes to load."""
+    """Publishes through kombu directly, because importing Celery would slow every command."""
 
     def __init__(self, redis_url: str) -> None:
         options: Mapping[str, object] = {**TRANSPORT_OPTIONS, "max_retries": 0}

@@ -18,7 +18,7 @@ LONGEST_TICK = 0.5  # bounds how long an agent outlives a cancel
 
 
 class Heartbeat:
-    """One thread for each server, so that a hang in one does not hold up the other.
+    """Renews leases in Redis and checks claims in Postgres, each on a thread of its own.
 
     A worker without Postgres can finish no job, so it lets its leases lapse. It stops its jobs
     only if the sweep is still running, or Redis is gone too: in an outage of Postgres for
@@ -42,7 +42,7 @@ class Heartbeat:
 
     @contextmanager
     def running(self, claim: JobClaim) -> Iterator[Callable[[], bool]]:
-        """Yield a function that says whether the job must stop."""
+        """Keep the job's lease for this block. Yields a function that says whether to stop."""
         with self._lock:
             self._fenced[claim] = False
         self._postgres_answered = time.monotonic()  # it has just given out the job
@@ -60,10 +60,10 @@ class Heartbeat:
                 self._leases.release(claim)
 
     def lock(self, claim: JobClaim, *, contested: bool) -> bool:
-        """Hold the conversation's lock until the job ends. False means: try again later.
+        """Take the subject's lock in Redis until the job ends. False means: try again later.
 
         `contested` says that an earlier holder may still be running. Then a free lock proves
-        nothing until Redis has been whole for a lease. Otherwise Postgres's order is enough.
+        nothing until Redis has been up for a lease. Otherwise Postgres's order is enough.
         """
         with self._renewing:
             try:

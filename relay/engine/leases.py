@@ -1,4 +1,4 @@
-"""A running job's sign of life, in Redis."""
+"""Leases in Redis: keys that expire unless the worker that runs a job keeps renewing them."""
 
 from collections.abc import Collection
 
@@ -10,13 +10,13 @@ from relay.engine.doorbell import KEY_PREFIX
 from relay.engine.outbox import JobClaim
 
 WATCHED_SINCE = f"{KEY_PREFIX}watched-since"
-TAKE_OR_KEEP = """
+LOCK_OR_RENEW = """
 local holder = redis.call('get', KEYS[1])
 if holder and holder ~= ARGV[1] then return 0 end
 redis.call('set', KEYS[1], ARGV[1], 'px', ARGV[2])
 return 1
 """
-LET_GO = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
+UNLOCK = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
 
 
 def connect(url: str) -> Redis:
@@ -30,7 +30,7 @@ class Leases:
         self.redis, self.seconds = redis, seconds
 
     def renew(self, claims: Collection[JobClaim]) -> None:
-        """Also restores a lease that a wipe took. Postgres, not Redis, says whose job it is."""
+        """Extend the leases, or create them again after a wipe. Postgres says whose job it is."""
         with self.redis.pipeline(transaction=False) as pipeline:
             for claim in claims:
                 pipeline.set(_key(claim), claim.worker, px=int(self.seconds * 1000))
@@ -40,12 +40,12 @@ class Leases:
         self.redis.delete(_key(claim))
 
     def lock(self, claim: JobClaim) -> bool:
-        """Take or renew the lock of the ticket's conversation. False if another has it."""
+        """Take or renew the lock of the claim's subject. False if another job has it."""
         milliseconds = int(self.seconds * 1000)
-        return bool(self.redis.eval(TAKE_OR_KEEP, 1, _lock(claim), _key(claim), milliseconds))
+        return bool(self.redis.eval(LOCK_OR_RENEW, 1, _lock(claim), _key(claim), milliseconds))
 
     def unlock(self, claim: JobClaim) -> None:
-        self.redis.eval(LET_GO, 1, _lock(claim), _key(claim))
+        self.redis.eval(UNLOCK, 1, _lock(claim), _key(claim))
 
     def lapsed(self, claims: Collection[JobClaim]) -> list[JobClaim]:
         holders = self.redis.mget([_key(claim) for claim in claims]) if claims else []

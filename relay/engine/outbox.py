@@ -1,4 +1,4 @@
-"""Claims and queries on the `jobs` table. Only a commit starts, ends or requeues a job."""
+"""Claims and queries on the `jobs` table. A job's `owner` is the id of its subject."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Deterministic matching: what a job needs, what a runner offers, and whose doorbell to ring."""
+"""Matches what a job needs against what runners offer, and names the queues to ring."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ class Offer(Value):
 
 
 class Runner(Stored):
-    """A runner's announcement."""
+    """What a runner announces about itself: its queue, slots, executors and transports."""
 
     name: str
     queue: str
@@ -58,7 +58,7 @@ class Runner(Stored):
 
 
 def runner_queue(name: str) -> str:
-    """Each runner has its own, so none can take a message that was meant for an abler one."""
+    """A queue for each runner, so that none takes the message for a job that it cannot do."""
     return f"runner.{name}"
 
 
@@ -81,7 +81,7 @@ def transport_problem(transport: Transport, runners: Sequence[Runner]) -> str | 
 
 
 def queues(wanted: Sequence[str], runners: Sequence[Runner]) -> list[str]:
-    """Where a job with these needs can be taken up. Other needs than a runner's name a queue."""
+    """The queues of the runners that meet these needs. Without RUNNER, each need is a queue."""
     if RUNNER not in wanted:
         return list(wanted)
     return sorted({runner.queue for runner in runners if runner.offers.issuperset(wanted)})

@@ -34,7 +34,7 @@ class Health(StrEnum):
 
 @dataclass(frozen=True)
 class Member:
-    """A runner as the rest of the fleet sees it."""
+    """A runner's last announcement, with its health and load."""
 
     runner: Runner
     state: Health
@@ -53,7 +53,7 @@ class Member:
 
 
 def announce(connection: Connection, runner: Runner) -> bool:
-    """False means that another process holds the name."""
+    """Store the runner's announcement. False means that another process holds its name."""
     values = {"announcement": formats.dump(runner), "seen_at": func.now()}
     row = insert(runners).values(name=runner.name, **values)
     own = row.on_conflict_do_update(
@@ -81,7 +81,7 @@ def withdraw(connection: Connection, name: str) -> None:
 
 
 def live(connection: Connection, lease_seconds: float) -> list[Runner]:
-    """Those that work may be given to. An unhealthy one is still rung, so that it can recover."""
+    """The runners that may be given work. An unhealthy one counts, so that it can recover."""
     return available(connection.scalars(_announcements(lease_seconds)))
 
 
@@ -113,7 +113,7 @@ def _announcements(lease_seconds: float) -> Select[str]:
 
 @lru_cache(maxsize=1024)
 def _parsed(announcement: str) -> Runner | None:
-    """Cached, because every step that needs a runner reads all announcements."""
+    """None if it cannot be read. Cached, as every step that needs a runner reads them all."""
     try:
         return formats.load(Runner, json.loads(announcement), "a runner")
     except UnreadableRecord as error:

@@ -1,4 +1,4 @@
-"""The sweep makes Redis dispensable: it requeues lost jobs, and rings for those that are due."""
+"""The periodic sweep: requeues jobs whose worker is lost, and rings again for jobs that are due."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -52,7 +52,7 @@ def _requeue_lost(engine: Engine, claims: set[JobClaim]) -> None:
 
 
 def release(engine: Engine, workers: Sequence[str], *, dead: bool = True) -> None:
-    """Give back the jobs of workers that stop on purpose. A live one lets its own locks go."""
+    """Requeue the jobs of workers that were stopped on purpose, and unlock for `dead` ones."""
     with engine.database.autocommit() as connection:
         claims = outbox.held_by(connection, workers)
     for claim in claims:
@@ -88,7 +88,7 @@ def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing
 
 @contextmanager
 def _isolated(engine: Engine, owner: str, job_id: int) -> Iterator[None]:
-    """A subject that cannot be read or stepped must not stop the sweep for the others."""
+    """Skip a subject that cannot be read or stepped, so that the sweep goes on for the others."""
     try:
         yield
     except (DatabaseDown, NewerSchema):

@@ -44,7 +44,7 @@ class Trace:
             self.flush()
 
     def flush(self) -> None:
-        """An outage stops no agent. A batch that may have been stored is sent again unchanged."""
+        """Store what has collected. In an outage it is kept, and later sent again unchanged."""
         with suppress(DatabaseDown):
             while self._sealed or self._batch:
                 if not self._sealed:
@@ -54,7 +54,7 @@ class Trace:
         self._due = time.monotonic() + INTERVAL
 
     def _store(self) -> None:
-        """No state machine sees these events, so the subject is neither read nor stepped."""
+        """Commit the sealed batch. No machine sees trace events, so the subject is not read."""
         claim, redact = self._claim, self._engine.redactor.text
         change = Change(claim.owner, fence=claim.fence)
         for number, event in enumerate(self._sealed, start=self._stored):

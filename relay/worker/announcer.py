@@ -19,7 +19,9 @@ from relay.worker.worker import Worker
 log = logging.getLogger(__name__)
 
 TICK = 0.1
-DEAF = "It has a free slot and a job is due, but no message reaches it. Check its way to Redis."
+NO_MESSAGES = (
+    "It has a free slot and a job is due, but no message reaches it. Check its way to Redis."
+)
 
 
 class NameTaken(Refused):
@@ -28,7 +30,7 @@ class NameTaken(Refused):
 
 
 def reserve_name(stack: ExitStack, settings: Settings) -> tuple[str, int]:
-    """The name that was given, or this machine's with the first free number, and its lock."""
+    """Lock a runner's name on this machine: the given one, or else the first free number."""
     folder = settings.home.machine / "runners"
     folder.mkdir(exist_ok=True)
     numbered = (f"{settings.home.machine_name}-{number}" for number in itertools.count(1))
@@ -46,12 +48,12 @@ class Announcer:
         )
         self._due = 0.0
         self._waiting: tuple[int, float] | None = None
-        """Since a job was first seen waiting for a free slot: the worker's calls, and the time."""
+        """`worker.calls` and the time when a job was first seen waiting beside a free slot."""
 
     def join(self, lock: int) -> None:
-        """Take the name. Its lock file names the last holder on this machine, now surely dead.
+        """Take the name in the fleet, or raise NameTaken if another runner keeps announcing it.
 
-        A holder elsewhere is watched: it either announces itself again, or lapses in a lease.
+        The lock file names the last holder on this machine, which must be dead by now.
         """
         name, first_seen = self.runner.name, None
         dead = os.pread(lock, 100, 0).decode(errors="replace").split()[:1]
@@ -87,15 +89,15 @@ class Announcer:
         with self._engine.database.begin() as connection:
             check_revision(connection)
             wanted = worker.busy < runner.slots and outbox.is_due(connection, runner.offers)
-            runner = runner.but(problem=DEAF if self._is_deaf(wanted) else None)
+            runner = runner.but(problem=NO_MESSAGES if self._misses_messages(wanted) else None)
             if not runners.announce(connection, runner):
                 raise NameTaken(runner.name)
         if runner.problem and not self.runner.problem:
             log.warning("This runner is unhealthy. %s", runner.problem)
         self.runner, self._due = runner, time.monotonic() + settings.lease_seconds / 3
 
-    def _is_deaf(self, wanted: bool) -> bool:
-        """Whether work has waited for a lease in which the worker did not even look for any."""
+    def _misses_messages(self, wanted: bool) -> bool:
+        """Whether a job has been due for a whole lease without the worker looking for one."""
         calls, now = self._worker.calls, time.monotonic()
         if not wanted or self._worker.draining:
             self._waiting = None

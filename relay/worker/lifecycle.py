@@ -1,4 +1,4 @@
-"""A runner's time in the fleet, from its first announcement to the end of its drain."""
+"""Joins a runner to the fleet, keeps it announced, and drains it when it is told to stop."""
 
 import logging
 import threading
@@ -24,7 +24,7 @@ class RunnerLifecycle:
         self._announcer.join(lock)
         self.runner = self._announcer.runner
         self._deadline = float("inf")
-        self._dismissal: RelayError | None = None
+        self._fatal_error: RelayError | None = None
         self._leaving = threading.Event()
         self._announcing = threading.Thread(target=self._keep_announcing, daemon=True)
         self._announcing.start()
@@ -50,13 +50,13 @@ class RunnerLifecycle:
         log.info("Runner %s has stopped.", self.runner.name)
 
     def _pause(self) -> None:
-        """A dismissed runner writes nothing more: the rows are no longer its own to change."""
-        if self._dismissal:
-            raise self._dismissal
+        """Sleep briefly. Raise if the name or the schema is no longer this runner's to use."""
+        if self._fatal_error:
+            raise self._fatal_error
         time.sleep(TICK)
 
     def _leave(self) -> None:
-        """Releasing a job fences its handler, which then stops its agent and lets its lock go."""
+        """Requeue the running jobs, which makes their handlers stop, and withdraw the name."""
         self._leaving.set()
         deadline = time.monotonic() + UNWIND_SECONDS
         release(self._engine, [self.worker.name], dead=False)
@@ -72,7 +72,7 @@ class RunnerLifecycle:
             try:
                 self._announcer.refresh()
             except (NameTaken, NewerSchema) as error:
-                self._dismissal = error
+                self._fatal_error = error
                 return
             except Exception as error:  # noqa: BLE001 (a runner that falls silent gets no more work)
                 log.warning("The runner could not announce itself: %s", error)

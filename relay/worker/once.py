@@ -1,4 +1,4 @@
-"""Works off what is due in this process, for `relay service once`."""
+"""Runs every due job in this process, for `relay service once`."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from relay.worker.worker import Worker
 
 
 def work_off(engine: Engine) -> int:
-    """Return how many jobs ran here, once none that it could do is due and none is running."""
+    """Run jobs until none that this machine can do is due or running. Returns how many ran."""
     with closing(Worker(engine, f"once-{os.getpid()}", offers=())) as worker:
         own = runner.describe(engine.settings, worker.executors)
         worker.offers = {
@@ -23,9 +23,8 @@ def work_off(engine: Engine) -> int:
             routing.machine_queue(engine.settings.home.machine_id),
         }
         with engine.database.begin() as connection:
-            worker.skipped = trigger_service.standing(
-                connection
-            )  # or their polls would never let it end
+            # Schedules and sources are always due again, so each is run only once.
+            worker.skipped = trigger_service.standing(connection)
         done = sum(_look_once(worker, owner) for owner in worker.skipped)
         while True:
             sweep(engine)
@@ -38,7 +37,7 @@ def work_off(engine: Engine) -> int:
 
 
 def _look_once(worker: Worker, owner: str) -> bool:
-    """Run a schedule's or a source's system job now, after whoever is running it."""
+    """Run a schedule's or a source's job now, waiting if another worker has it."""
     while True:
         with worker.engine.database.begin() as connection:
             if not outbox.hurry(connection, owner, worker.offers):

@@ -10,6 +10,7 @@ from relay.transports import registry as transports
 
 
 def describe(settings: Settings, executors: Registry, name: str | None = None) -> routing.Runner:
+    """Probe the sandbox, the executors and the transports, and build the announcement."""
     extra = settings.capabilities.replace(",", " ").split()
     digest = settings.home.variables_digest()  # first: a change while probing must not be missed
     settings = settings.current()

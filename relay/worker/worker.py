@@ -43,7 +43,7 @@ class Worker:
         self.name = f"{role}@{self.runner}"
         self.draining = False
         self.skipped: Collection[str] = ()
-        """Owners whose jobs it takes only when asked for them by name."""
+        """Owners whose jobs the caller wants left alone."""
         self._unreadable: dict[str, float] = {}
         """Owners whose data it could not read, with the time at which to try again."""
         self.calls = 0
@@ -54,7 +54,7 @@ class Worker:
         self._heartbeat = heartbeat or Heartbeat(engine.database, engine.leases)
 
     def left_alone(self) -> list[str]:
-        """The owners whose jobs it does not take now."""
+        """The owners whose jobs it takes only when asked for them by name."""
         now = time.monotonic()
         return [*self.skipped, *(o for o, until in self._unreadable.copy().items() if until > now)]
 
@@ -90,8 +90,6 @@ class Worker:
 
     def _claim(self, kinds: Collection[str], run_id: str | None) -> tuple[JobClaim, Any] | None:
         skipped = self.left_alone()
-        if run_id in skipped and run_id not in self.skipped:
-            return None
         try:
             with self.engine.database.autocommit() as connection:
                 return outbox.claim(connection, kinds, self.offers, self.name, run_id, skipped)
@@ -100,7 +98,7 @@ class Worker:
             return None
 
     def _run_or_skip(self, claim: JobClaim, row: Any, stopped: Callable[[], bool]) -> None:
-        """A job whose data this release cannot read goes back unchanged, for one that can."""
+        """Run the job. If its data cannot be read, requeue it unchanged for a worker that can."""
         engine, settings = self.engine, self._settings()
         try:
             subject = subjects.from_row(engine.features, row)
@@ -147,14 +145,14 @@ class Worker:
         return None
 
     def _settings(self) -> Settings:
-        """With what commands have handed over, whose secrets the redactor then knows."""
+        """The settings with the variables that commands have handed over, known to the redactor."""
         if (settings := self.engine.settings.current()) is not self._learned:
             self.engine.redactor.learn_environment(self.engine.settings.environment())
             self._learned = settings
         return settings
 
     def _blocked(self, claim: JobClaim, reason: str) -> events.Event | None:
-        """Ctrl-C also reaches a job's `git`. A fault that is real will show on the next runner."""
+        """The event for a failed job. In a drain it is requeued, as Ctrl-C may be the cause."""
         if not self.draining:
             return events.JobBlocked(reason=reason)
         give_back(self.engine, claim)
