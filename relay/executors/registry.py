@@ -52,8 +52,9 @@ EXECUTORS: Registry = _Installed()
 
 
 def signed_in_agent(settings: Settings) -> str | None:
-    """The first built-in agent that would use a subscription login here."""
-    return next((a.name for a in BUILT_IN_AGENTS if a.access and a.access(settings).login), None)
+    """The first agent that can decide, being a transport, and has a subscription login here."""
+    deciders = (agent for agent in BUILT_IN_AGENTS if agent.review_retention)
+    return next((a.name for a in deciders if a.access and a.access(settings).login), None)
 
 
 def load_plugins() -> list[ExecutorDescriptor]:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.machine import Machine, with_model
 from tests.support.model_server import ModelServer, claims
-from tests.support.things import REPOSITORY, eventually, write
+from tests.support.things import REPOSITORY, contract_file, eventually, write
 
 PAGE = (REPOSITORY / "docs/how-to/add-an-executor.md").read_text()
 ACME = """#!/bin/sh
@@ -19,7 +19,7 @@ DESCRIBED = "from relay.executors.descriptor import *\nE = ExecutorDescriptor({}
 BROKEN = {
     "crashes": ("crashes", "print('noise')\nimport absent", "crashes", "No module named 'absent'"),
     "exits": ("exits", "raise SystemExit(3)", "exits", "SystemExit(3)"),
-    "plain": ("plain", "E = object()", "plain", "is not an ExecutorDescriptor"),
+    "plain": ("open-code", "E = object()", "open-code", "is not an ExecutorDescriptor"),
     "renamed": ("renamed", DESCRIBED("name='command', create=id"), "renamed", "another name"),
     "untyped": ("untyped", DESCRIBED("name='untyped', create=id, variables=7"), "untyped", "tuple"),
     "raises": ("raises", DESCRIBED("name='raises', create=lambda _: 1 / 0"), "raises", "ZeroDiv"),
@@ -94,6 +94,12 @@ def test_a_broken_plugin_is_reported_and_the_others_are_still_offered(machine):
         assert found[listed_as]["detail"] == offered[listed_as]
     assert [name for name in offered if not offered[name]] == ["codex", "command", "acme"]
     assert (found["acme"]["status"], found["acme"]["detail"]) == ("ok", "1.2.3")
+
+
+def test_a_contract_that_names_a_broken_plugin_waits_and_says_why(machine, project, tmp_path):
+    task = contract_file(tmp_path, metadata={"executor": "Open-Code"})
+    [question] = machine.json("run", task, cwd=project, code=3)["attention"]
+    assert "`open-code` is not used" in question["message"]
 
 
 def test_an_unknown_executor_is_refused_with_the_installed_names(machine, project):
