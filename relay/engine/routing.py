@@ -62,8 +62,9 @@ def runner_queue(name: str) -> str:
     return f"runner.{name}"
 
 
-def worker_name(runner: str) -> str:
-    return f"{RUNNER}@{runner}"
+def worker_name(name: str, role: str = RUNNER) -> str:
+    """The name under which a worker claims jobs. `name` is its runner's or its machine's."""
+    return f"{role}@{name}"
 
 
 def machine_queue(machine: str) -> str:

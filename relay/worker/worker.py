@@ -11,7 +11,7 @@ from relay.base import logs
 from relay.base.errors import Fenced, NewerFormat, RelayError, TryLater, UnreadableRecord
 from relay.base.settings import Settings
 from relay.contracts import events
-from relay.engine import outbox, skipping, subjects
+from relay.engine import outbox, routing, skipping, subjects
 from relay.engine.commits import Change, RequeueJob
 from relay.engine.context import JobContext, retry_on_outage
 from relay.engine.heartbeat import Heartbeat
@@ -40,7 +40,7 @@ class Worker:
         self.engine, self.offers, self.executors = engine, offers, executors
         self.runner = runner or engine.settings.home.machine_name
         self._learned: Settings | None = None
-        self.name = f"{role}@{self.runner}"
+        self.name = routing.worker_name(self.runner, role)
         self.draining = False
         self.skipped: Collection[str] = ()
         """Owners whose jobs the caller wants left alone."""

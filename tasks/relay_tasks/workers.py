@@ -58,7 +58,7 @@ def run_runner(app: "Celery[Any]", engine: Engine) -> None:
 
 
 def _hostname(role: str, name: str) -> str:
-    return f"{role}@{name}.{os.getpid()}"  # two control workers may share a home
+    return f"{routing.worker_name(name, role)}.{os.getpid()}"  # two workers may share a home
 
 
 def _consumer(
