@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -77,13 +77,16 @@ class Client:
         runner: bool | None = None,
         migrate: bool = False,
         on_start: Callable[[], None] = lambda: None,
+        notify: control.Notify | None = None,
     ) -> Iterator["Client"]:
         """Use the given servers, or start the local stack. `up` starts workers in either case."""
         settings = settings or Settings.load()
         with ExitStack() as stack:
             local = up or control.is_wanted(settings)
             if local:
-                running = control.running(settings, stay=up, runner=runner, on_start=on_start)
+                running = control.running(
+                    settings, keep_up=up, runner=runner, on_start=on_start, notify=notify
+                )
                 settings = stack.enter_context(running)
             engine = stack.enter_context(closing(create_engine(settings)))
             if not local:
@@ -106,6 +109,7 @@ class Client:
 
     def submit(self, draft: submission.Draft) -> str:
         self.hand_over_secrets(draft.origin.root, draft.config)
+        self.await_runner()
         return submission.submit(self.engine, draft)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
@@ -121,30 +125,61 @@ class Client:
         )
 
     def await_runner(self) -> None:
-        """Wait until this machine's runner has taken up the variables of this command."""
-        if self.stack is None or self.stack.no_runner.exists():
-            return
-        home = self.settings.home
+        """Wait until the local runner has announced itself with this command's variables.
 
-        def announced() -> bool:
-            with suppress(DatabaseDown), self.database.autocommit() as connection:
-                known = {(r.name, r.variables_digest) for r in self.engine.live_runners(connection)}
-                return (home.machine_name, home.variables_digest()) in known
+        Only for what starts work. Raises, with the cause, once a worker is known to keep crashing.
+        """
+        if (stack := self.stack) is None:
+            return
+
+        def settled() -> bool:
+            if not stack.is_running():
+                raise Unavailable(f"The stack has stopped. Its logs are in {stack.logs}.")
+            with suppress(DatabaseDown):
+                starting = self.runner_is_starting()
+                self._check_workers(needs_runner=True)
+                return not starting
             return False
 
-        control.wait_until(announced, self.stack, "The runner did not start")
+        control.wait_until(settled, stack, "The runner did not start")
+        self.engine.expects_runner = False
+
+    def runner_is_starting(self) -> bool:
+        """Whether the local runner is yet to announce itself with this command's variables."""
+        if self.stack is None or self.stack.no_runner.exists():
+            return False
+        if any(loop.process == routing.RUNNER for loop in self.stack.crash_loops()):
+            return False
+        home = self.settings.home
+        with self.database.autocommit() as connection:
+            known = {(r.name, r.variables_digest) for r in self.engine.live_runners(connection)}
+        return (home.machine_name, home.variables_digest()) not in known
+
+    def _check_workers(self, *, needs_runner: bool) -> None:
+        """Raise if a local worker keeps crashing. Any other runner can stand in for the runner."""
+        if self.stack is None or not self.stack.crash_loops():
+            return
+        control.check_workers(self.stack, [r for r in control.WORKERS if r != routing.RUNNER])
+        with self.database.autocommit() as connection:
+            names = {runner.name for runner in self.engine.live_runners(connection)}
+        if needs_runner and names <= {self.settings.home.machine_name}:
+            control.check_workers(self.stack, [routing.RUNNER])
 
     # Looking.
 
     def status(self, limit: int) -> Document:
+        loops = self.stack.crash_loops() if self.stack else []
         with self.database.autocommit() as connection:
             fleet = runners.fleet(connection, self.settings.lease_seconds)
+            if any(loop.process == routing.RUNNER for loop in loops):  # its announcement is stale
+                fleet = [m for m in fleet if m.runner.name != self.settings.home.machine_name]
             return {
                 "database": self.database.name,
                 "home": str(self.settings.home.path),
                 **views.overview(connection, limit),
                 "attention": open_attention(connection),
                 "runners": [m.document() for m in fleet if m.state is not runners.Health.GONE],
+                "crashing": [asdict(loop) for loop in loops],
             }
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
@@ -203,6 +238,7 @@ class Client:
                 continue
             if not (follow and status.working) or answered_at > deadline:
                 return
+            self._check_workers(needs_runner=stage is not Stage.DELIVER)
             if stage is Stage.DELIVER and self.stack is None:
                 self._deliver_here(run_id)
             pause = QUICKEST_POLL if rows else min(SLOWEST_POLL, pause * 1.1)
@@ -309,7 +345,7 @@ class Client:
         self.engine.redactor.learn(os.environ.get(name, "") for name in names)
         if self.stack and names:
             control.hand_over_secrets(self.settings, root, names)
-        self.await_runner()
+        self.engine.expects_runner = self.runner_is_starting()
 
     def _bear_outage(self, run_id: str, since: float) -> None:
         if (

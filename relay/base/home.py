@@ -47,6 +47,10 @@ class Home:
         host = re.sub(r"[^\w.-]", "", socket.gethostname()).lstrip(".-")[:50] or "host"
         return f"{host}-{self.machine_id[:6]}"
 
+    def pulse_file(self, role: str) -> Path:
+        """Where a worker in this role writes its process id, every few seconds while it works."""
+        return self.machine / f"{role}.pulse"
+
     @property
     def variables_file(self) -> Path:
         return self.path / "stack" / "variables.json"

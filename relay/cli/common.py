@@ -41,7 +41,10 @@ class Call:
         settings = settings or self.settings()
         notice = f"Starting the local stack in {settings.home.path}"
         return Client.connect(
-            settings, on_start=lambda: terminal.say(notice, err=True, dim=True), **options
+            settings,
+            on_start=lambda: terminal.say(notice, err=True, dim=True),
+            notify=terminal.note,
+            **options,
         )
 
     def reply(self, document: Any, text: str) -> None:

@@ -57,6 +57,8 @@ class Wish:
         if isinstance(place, Folder) and checked.options.deliver == "branch":
             target = f"relay/{submission.slug(policy.task_id)}"
             branch.start(Path(place.root), target, pushes=Flag.GIT_PUSH in policy.flags)
+        if checked.options.review or checked.options.reviewer:
+            client.await_runner()  # only a runner can say which reviewers it has
         submission.reviewers_for(client.engine, checked.options)
         for flag in sorted(policy.needed_flags - policy.flags):
             notice = f"Each run will wait for you to grant `{flag}`. --grant {flag} does so now."

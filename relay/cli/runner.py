@@ -9,6 +9,7 @@ from relay.base.errors import Refused
 from relay.base.settings import Settings
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
+from relay.cli.runtime import stack_problems
 from relay.cli.stack import become
 from relay.engine import runners
 from relay.engine.routing import Offer
@@ -48,12 +49,15 @@ def start(call: Call, name: str | None, slots: int | None, capability: tuple[str
 def list_(call: Call) -> None:
     """Show every runner: its state, its slots, and what it can do."""
     with call.connect() as client:
-        client.await_runner()
+        problems = stack_problems(client)
         with client.database.begin() as connection:
             fleet = runners.fleet(connection, client.settings.lease_seconds)
+    for problem in problems:
+        terminal.note(problem)
     if call.json or not fleet:
         document = {"runners": [member.document() for member in fleet]}
-        return call.reply(document, "No runner is up. Start one with `relay runner start`.")
+        advice = "" if problems else " Start one with `relay runner start`."
+        return call.reply(document, f"No runner is up.{advice}")
     for member in fleet:
         _show(member)
     return None

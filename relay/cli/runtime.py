@@ -6,14 +6,30 @@ import sys
 
 import click
 
-from relay.cli import terminal
+from relay.cli import database, terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.timeline import show_attention
+from relay.client import Client
 from relay.contracts.values import clip
 
 URL_VARIABLES = ("RELAY_DATABASE_URL", "RELAY_REDIS_URL")
 
 runtime = click.Group("runtime", help="The database: schema, Attention, events and artifacts.")
+runtime.add_command(database.restore)
+runtime.add_command(database.upgrade_postgres)
+
+
+def stack_problems(client: Client) -> list[str]:
+    """A sentence for each process of the local stack that keeps crashing or is not up yet."""
+    if client.stack is None:
+        return []
+    problems = [str(loop) for loop in client.stack.crash_loops()]
+    with client.database.autocommit() as connection:
+        known = {runner.name for runner in client.engine.live_runners(connection)}
+    if client.settings.home.machine_name not in known and client.runner_is_starting():
+        log = client.stack.log_file("runner")
+        problems.append(f"The stack's runner is not up yet. Its log is {log}.")
+    return problems
 
 
 @runtime.command()
@@ -22,7 +38,7 @@ runtime = click.Group("runtime", help="The database: schema, Attention, events a
 def status(call: Call, limit: int) -> None:
     """Show what needs a person, and the latest workflows."""
     with call.connect() as client:
-        client.await_runner()
+        problems = stack_problems(client)
         found = client.status(limit)
         found["dashboard"] = client.stack and client.stack.dashboard()
     if call.json:
@@ -35,6 +51,8 @@ def status(call: Call, limit: int) -> None:
         sandbox = "no sandbox" if runner["sandbox_problem"] else "bubblewrap"
         slots = f"{runner['slots_in_use']} of {runner['slots']} slots in use"
         terminal.say(f"Runner   {runner['name']}: {runner['state']}; {ready}; {sandbox}; {slots}")
+    for problem in problems:
+        terminal.say(f"Stack    {problem}", fg="yellow")
     if found["attention"]:
         terminal.say("\nWaiting for a person", bold=True)
     for entry in found["attention"]:

@@ -60,6 +60,7 @@ def run(call: Call, name: str) -> None:
         with client.database.begin() as connection:
             found = registry.get(connection, Kind.SCHEDULE, name).read(Schedule)
         launch.hand_over(client, found.launch.place)
+        client.await_runner()
         run_id = run_now(client.engine, name)
         call.reply(client.workflow(run_id), run_id)
 

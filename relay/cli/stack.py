@@ -11,8 +11,8 @@ from redis import RedisError
 
 from relay.base import logs
 from relay.base.errors import Refused, Unavailable
-from relay.base.files import locked
 from relay.base.settings import Settings
+from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
@@ -29,9 +29,11 @@ service = click.Group("service", help="Run the stack, or one role of it, in the 
 def up(call: Call, no_runner: bool) -> None:
     """Start the local stack, and keep it up until `relay down`. Unfinished workflows go on."""
     with call.connect(up=True, runner=not no_runner) as client:
+        assert client.stack
+        control.await_workers(client.stack)
         client.await_runner()
         home = str(client.settings.home.path)
-        link = client.stack and client.stack.dashboard()
+        link = client.stack.dashboard()
         call.reply(
             {"ok": True, "home": home, "database": client.database.name, "dashboard": link},
             f"Relay is up in {home}\nDashboard: {link}",
@@ -42,7 +44,7 @@ def up(call: Call, no_runner: bool) -> None:
 @with_call
 def down(call: Call) -> None:
     """Stop the local stack. Running attempts start over at the next `relay up`."""
-    stopped = control.stop(call.settings())
+    stopped = control.stop(call.settings(), terminal.note)
     call.reply(
         {"ok": True, "stopped": stopped}, "Relay is down." if stopped else "Relay was not up."
     )
@@ -77,21 +79,21 @@ def start(call: Call, role: str | None, **options: Any) -> None:
     logs.configure("supervisor", settings.log_format, redactor.text)
     layout = Layout(settings.home)
     with ExitStack() as starting:
-        starting.enter_context(locked(layout.starting))
+        starting.enter_context(control.holding_start_lock(layout, terminal.note))
         if layout.is_running():
             raise Refused(
                 f"The stack in {settings.home.path} is already up. Run `relay down` first."
             )
         control.prepare_start(settings, runner=True)
-        layout.stay.touch()
-        Supervisor(settings, foreground=True).run(on_claimed=starting.close)
+        layout.keep_up.touch()
+        Supervisor(settings, foreground=True).run(on_locked=starting.close)
 
 
 @service.command()
 @service_options
 @with_call
 def once(call: Call, **options: Any) -> None:
-    """Work off what is due, then exit."""
+    """Run the jobs that are due, then exit."""
     with call.connect(_settings(call, **options)) as client:
         jobs = work_off(client.engine)
     call.reply(
@@ -100,10 +102,10 @@ def once(call: Call, **options: Any) -> None:
 
 
 def become(role: str, call: Call, settings: Settings) -> NoReturn:
-    """Replace this process with a worker. It would retry for ever where this says what is wrong."""
+    """Replace this process with a worker. Checks the servers first: a worker would just retry."""
     with call.connect(settings) as client:
         if client.stack:
-            client.stack.stay.touch()  # or the servers could stop under an idle worker
+            client.stack.keep_up.touch()  # or the servers could stop under an idle worker
         try:
             client.engine.leases.redis.ping()
         except RedisError as error:
@@ -116,6 +118,7 @@ def become(role: str, call: Call, settings: Settings) -> NoReturn:
 
 
 def become_web(call: Call, settings: Settings, *arguments: str) -> NoReturn:
+    """Replace this process with `relay_web`, which serves Watch or the ingress."""
     argv = web_argv(*arguments, *["--json"] * call.json)
     variables = control.worker_variables(settings)
     os.chdir("/")

@@ -26,6 +26,11 @@ def say(text: object = "", *, err: bool = False, **style: Any) -> None:
     click.secho(plain(text), err=err, **style)
 
 
+def note(text: str) -> None:
+    """Say something beside a command's result, on stderr."""
+    say(text, err=True, fg="yellow")
+
+
 def verdict(word: str) -> str:
     return click.style(word, fg=COLOURS.get(word.strip(), "yellow"), bold=True)
 

@@ -9,7 +9,10 @@ from relay.cli import terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.run import exit_code, show
 from relay.cli.stack import become_web
+from relay.client import Client
+from relay.contracts.attention import AttentionType
 from relay.ops.stack.layout import LOOPBACK, is_loopback
+from relay.workflows.state import Status
 
 SHORTEST_TOKEN = 16
 
@@ -43,9 +46,17 @@ def watch(call: Call, run_id: str, follow: bool, limit: int) -> None:
     with call.connect() as client:
         if call.json and not follow:
             return terminal.print_json(client.workflow(run_id, limit))
-        client.await_runner()
+        if follow and _needs_workers(client, run_id):
+            client.await_runner()  # or a slow start of the stack would show as a missing runner
         view = show(call, client, run_id, follow=follow, limit=limit)
     sys.exit(exit_code(view) if follow else terminal.DONE)
+
+
+def _needs_workers(client: Client, run_id: str) -> bool:
+    """Whether the workflow is under way, or will go on by itself once a runner appears."""
+    view = client.workflow(run_id, limit=1)
+    waiting_for = {each["type"] for each in view["attention"] if each["status"] == "OPEN"}
+    return Status(view["workflow"]["state"]).working or AttentionType.CAPABILITY in waiting_for
 
 
 @click.command()

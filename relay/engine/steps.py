@@ -36,6 +36,8 @@ class Engine:
         self.database = Database(settings.database_url)
         self.doorbell = Doorbell(settings.redis_url)
         self.leases = Leases(connect(settings.redis_url), settings.lease_seconds)
+        self.expects_runner = False
+        """Set while a runner is starting. Only the sweep then reports that no runner fits a job."""
         self.redactor = Redactor()
         self.redactor.learn_environment(settings.environment())
 
@@ -155,7 +157,7 @@ class Engine:
             if update.job_id is None or not isinstance(job := update.change.job, StartJob):
                 continue
             queues, cause = routing.queues(job.needs, live), update.change.events[0]
-            if not queues and cause.generation is None:
+            if not queues and cause.generation is None and not self.expects_runner:
                 with suppress(DatabaseDown):
                     self.report_unmatched(update.subject.id, update.job_id, 0, live)
             elif not job.delay:

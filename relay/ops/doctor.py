@@ -18,7 +18,7 @@ from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import EXECUTORS
 from relay.ops.stack import servers
-from relay.ops.stack.layout import Layout
+from relay.ops.stack.layout import STACK_VERSION, Layout
 from relay.store.database import Database
 from relay.store.redaction import Redactor
 from relay.transports import registry
@@ -66,13 +66,20 @@ def _with_stack(settings: Settings) -> Settings:
 
 
 def _home(settings: Settings) -> str:
-    running = Layout(settings.home).is_running()
+    layout = Layout(settings.home)
+    if loops := layout.crash_loops():
+        raise Unavailable(" ".join(map(str, loops)))
+    running = layout.is_running()
     return f"{settings.home.path} (the stack is {'up' if running else 'down'})"
 
 
 def _postgres(settings: Settings) -> str:
+    """The server that answers or, while the stack is down, the programs that can open its data."""
+    layout = Layout(settings.home)
+    if (ready := layout.ready()) and ready.serves(settings) and ready.version != STACK_VERSION:
+        return f"used by a stack of another Relay ({ready.version}); run `relay up`"
     if settings.database_url is None:
-        major = servers.major_of_data(Layout(settings.home))
+        major = servers.major_of_data(layout)
         return str(servers.find_postgres(major, wheels_only=settings.servers == "wheels"))
     with closing(Database(settings.database_url)) as database:
         database.check_schema()

@@ -1,5 +1,6 @@
 """The Celery app. Messages are only doorbells, so none is held, delayed or answered."""
 
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -44,9 +45,9 @@ def create_app(settings: Settings) -> "Celery[Any]":
 
 
 def pulse(settings: Settings, role: str) -> None:
-    """A health check reads the time of this file."""
+    """Show that this worker works. Health checks read the file's time, the supervisor its id."""
     with suppress(OSError):
-        (settings.home.machine / f"{role}.pulse").touch()
+        settings.home.pulse_file(role).write_text(str(os.getpid()))
 
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:

@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import threading
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -228,6 +230,94 @@ def test_a_stack_that_cannot_start_says_why(new_machine, tmp_path):
     assert "does not answer" in said
     assert "hunter2" not in said
     assert "Traceback" not in said
+
+
+def pretend_version(machine, version):
+    file = machine.home / "stack/ready.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": version}))
+
+
+@pytest.mark.long
+def test_an_earlier_relays_stack_is_replaced_and_its_work_goes_on(new_machine, project, gate):
+    machine = new_machine()
+    machine.relay("up", env={"RELAY_SLOTS": "7", "ANTHROPIC_API_KEY": "dummy-key-to-keep"})
+    run_id, pids = held_at(gate, machine, project), machine.stack()
+    pretend_version(machine, "99.0")
+    assert "newer Relay" in machine.relay("status", code=1).stderr
+    assert is_alive(machine.pid_of("supervisor"))
+    pretend_version(machine, "0.1.0")  # as the first release wrote it
+    assert "Restarting it" in machine.relay("status").stderr
+    assert not any(map(is_alive, pids))
+    gate.open.set()
+    assert "job.released" in finished_once(machine, project, run_id)
+    assert machine.json("status")["runners"][0]["slots"] == 7
+    assert "dummy-key-to-keep" in (machine.home / "stack/variables.json").read_text()
+    assert (machine.home / "stack/stay").exists()
+
+
+def test_the_first_release_can_read_the_ready_file_and_sees_another_version(machine):
+    ready = json.loads((machine.home / "stack/ready.json").read_text())
+    assert set(ready) == {"version", "database_url", "redis_url", "watch_port", "watch_token"}
+    assert ready["version"] != "0.1.0"
+
+
+@pytest.fixture
+def breakable(new_machine, tmp_path):
+    """A machine where a role crashes, or hangs, at its start while a file in `faults` says so."""
+    hook = f"""
+import os, sys, time
+role = sys.orig_argv[4] if sys.orig_argv[3:4] in (["relay_tasks"], ["relay_web"]) else None
+while os.path.exists(f"{tmp_path}/faults/{{role}}.hang"):
+    time.sleep(0.05)
+if os.path.exists(f"{tmp_path}/faults/{{role}}.crash"):
+    print(f"ImportError: {{role}} lacks a module", flush=True)
+    os._exit(1)
+"""
+    write(tmp_path, {"faults/sitecustomize.py": hook})
+    machine = new_machine(PYTHONPATH=f"{tmp_path}/faults", RELAY_WATCH_PORT="0")
+    machine.faults = tmp_path / "faults"
+    return machine
+
+
+def test_a_crashing_process_is_named_with_its_cause_and_holds_up_no_reader(breakable, project):
+    machine = breakable
+    write(machine.faults, {"runner.crash": "", "watch.crash": ""})
+    assert "runner lacks a module" in machine.relay(*TASK, cwd=project, code=1).stderr
+    assert "runner lacks a module" in machine.relay("up", code=1).stderr
+    assert "runner lacks a module" in machine.relay("runner", "list").stderr
+    with pytest.raises(urllib.error.HTTPError, match="503") as refusal:
+        urllib.request.urlopen(machine.json("status")["dashboard"], timeout=60)
+    refusal.value.close()
+    eventually(lambda: len(machine.json("status")["crashing"]) == 2)
+    shown = machine.relay("status").stdout
+    assert "watch lacks a module" in shown
+    assert f"runner lacks a module). Its log is {machine.home}/stack/logs/runner.log" in shown
+    (machine.faults / "runner.crash").unlink()
+    eventually(lambda: len(machine.json("status")["crashing"]) == 1)
+    machine.relay(*TASK, "--command", APPEND, cwd=project)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("role", ["control", "beat"])
+def test_what_needs_a_crashing_worker_fails_with_the_cause(breakable, project, role):
+    write(breakable.faults, {f"{role}.crash": ""})
+    for command in (["up"], [*TASK, "--command", APPEND]):
+        assert f"{role} lacks a module" in breakable.relay(*command, cwd=project, code=1).stderr
+
+
+@pytest.mark.long
+def test_reading_answering_and_stopping_wait_for_no_runner(breakable, project, gate):
+    machine = breakable
+    machine.variables["RELAY_LEASE_SECONDS"] = "600"  # the sweep reports no missing runner
+    run_id = held_at(gate, machine, project)
+    machine.relay("down")
+    write(machine.faults, {"runner.hang": ""})
+    assert "runner is not up yet" in machine.relay("status").stdout
+    machine.relay("workflow", "pause", run_id)
+    machine.relay("workflow", "resume", run_id)
+    assert machine.json("runtime", "attention")["attention"] == []
+    machine.relay("workflow", "cancel", run_id)
+    assert "CANCELLED" in machine.relay("watch", run_id, "--follow", code=1).stdout
 
 
 @as_root

@@ -1,5 +1,6 @@
-"""Starts and stops the stack, on behalf of a command."""
+"""What a command does with the local stack: start it, hand it variables, replace it, stop it."""
 
+import logging
 import os
 import re
 import secrets
@@ -9,28 +10,38 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 
-from relay import __version__
+import psutil
+from packaging.version import Version
+
 from relay.base.errors import Unavailable
 from relay.base.files import is_locked, locked
 from relay.base.settings import VENDORS, Settings, key_variable, secret_variable
 from relay.executors.registry import EXECUTORS
-from relay.ops.stack.layout import Layout, Ready
+from relay.ops.stack.layout import STACK_VERSION, Layout, Ready
 from relay.transports.registry import TRANSPORTS
 
-PATIENCE = 90
-# What a running stack takes up from later commands, with the variables that executors and
-# transports declare. All else is fixed when it starts.
+log = logging.getLogger(__name__)
+
+Notify = Callable[[str], None]
+"""Shows a line of progress to the user."""
+
+WAIT_SECONDS = 90
+WORKERS = ("runner", "control", "beat")
+SUPERVISOR = "relay.ops.stack.supervisor"
+FIRST_RELEASE_SUPERVISOR = "relay.stack.supervisor"
+# The variables that later commands hand to a running stack, besides those that executors and
+# transports declare. All others are fixed at its start.
 HANDED_OVER = re.compile(
     r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_PREFER_KEYS|GPT_CONTROL_(?!HOME).*"
 )
 
 
 def is_wanted(settings: Settings) -> bool:
-    """With both servers given, a command starts nothing, but uses workers that `up` started."""
+    """Whether a command uses the local stack. With both servers given, only if it is already up."""
     if not (settings.database_url and settings.redis_url):
         return True
     ready = Layout(settings.home).ready()
@@ -41,24 +52,43 @@ def is_wanted(settings: Settings) -> bool:
 def running(
     settings: Settings,
     *,
-    stay: bool = False,
+    keep_up: bool = False,
     runner: bool | None = None,
     on_start: Callable[[], None] = lambda: None,
+    notify: Notify | None = None,
 ) -> Iterator[Settings]:
-    """Yield settings that name the stack's servers, starting it if need be."""
-    layout = Layout(settings.home)
-    with locked(layout.using, shared=True):
-        with locked(layout.starting):
+    """Yield settings that name the stack's servers. Starts it, or replaces an earlier Relay's.
+
+    Without `notify`, progress is logged, and news of a migration is kept for a later command too.
+    """
+    layout, tell = Layout(settings.home), notify or (lambda line: log.warning("%s", line))
+    with locked(layout.use_lock, shared=True):
+        with holding_start_lock(layout, tell):
             # Running but not ready: it is on its way up, or down.
             wait_until(
-                lambda: layout.ready() or not layout.is_running(), layout, "The stack is stuck"
+                lambda: layout.ready() or not layout.is_running(),
+                layout,
+                "The stack is stuck",
+                tell,
             )
-            if (ready := layout.ready()) is None:
+            ready = found = layout.ready()
+            if ready is None:
                 on_start()
-                ready = _start(settings, layout, runner=runner is not False)
-            _check(ready, settings)
-            if stay:
-                layout.stay.touch()
+                prepare_start(settings, runner=runner is not False)
+                ready = _start(layout, worker_variables(settings), tell)
+            elif not ready.serves(settings):
+                raise Unavailable(
+                    "This home's stack uses other servers. "
+                    "Run `relay down`, or set another RELAY_HOME."
+                )
+            elif ready.version != STACK_VERSION:
+                ready = _replace(ready, settings, tell)
+            if layout.notice_file.exists() and (notify or ready is not found):
+                tell(layout.notice_file.read_text())
+                if notify:
+                    layout.notice_file.unlink()
+            if keep_up:
+                layout.keep_up.touch()
             if runner:
                 layout.no_runner.unlink(missing_ok=True)
             elif runner is False and not layout.no_runner.exists():
@@ -67,13 +97,30 @@ def running(
         yield ready.applied_to(settings)
 
 
+@contextmanager
+def holding_start_lock(layout: Layout, notify: Notify) -> Iterator[None]:
+    """Wait for any other command that starts, stops or rebuilds the stack, and keep others out."""
+    with ExitStack() as held:
+
+        def acquired() -> bool:
+            with suppress(BlockingIOError):
+                held.enter_context(locked(layout.start_lock, wait=False))
+                return True
+            return False
+
+        wait_until(acquired, layout, "The stack is busy", notify, seconds=float("inf"))
+        yield
+
+
 def hand_over_secrets(settings: Settings, root: str, names: Sequence[str]) -> None:
+    """Give the stack this command's values of the secrets that the workspace at `root` names."""
     settings.home.hand_over(
         {secret_variable(root, n): os.environ[n] for n in names if n in os.environ}
     )
 
 
 def hand_over(settings: Settings) -> None:
+    """Give the stack this command's API keys, agent programs and transport settings."""
     variables = {**os.environ, **settings.variables()}
     agents = [executor.program for executor in EXECUTORS.values() if executor.program]
     declared = [
@@ -102,9 +149,15 @@ def hand_over(settings: Settings) -> None:
 
 
 def prepare_start(settings: Settings, *, runner: bool) -> None:
-    """Clear what a crashed stack left. Its keys stay, so that its workflows can finish."""
+    """Remove a crashed stack's state files. Its keys stay, so that its workflows can finish."""
     layout = Layout(settings.home)
-    for file in (layout.failure, layout.ready_file, layout.stay, layout.no_runner):
+    for file in (
+        layout.failure_file,
+        layout.ready_file,
+        layout.crashes_file,
+        layout.keep_up,
+        layout.no_runner,
+    ):
         file.unlink(missing_ok=True)
     if not runner:
         layout.no_runner.touch()
@@ -112,31 +165,69 @@ def prepare_start(settings: Settings, *, runner: bool) -> None:
     hand_over(settings)
 
 
-def stop(settings: Settings) -> bool:
-    """Returns whether anything was running."""
+def stop(settings: Settings, notify: Notify = lambda _: None) -> bool:
+    """Stop the stack and delete the keys that it was given. Returns whether it was running."""
     layout = Layout(settings.home)
-    with locked(layout.starting):
-        if was_running := layout.is_running():
-            with suppress(ProcessLookupError):
-                os.kill(int(layout.running.read_text()), signal.SIGTERM)
-        gone = lambda: not (layout.is_running() or is_locked(layout.children))  # noqa: E731
-        wait_until(gone, layout, "The stack did not stop")
+    with holding_start_lock(layout, notify):
+        was_running = layout.is_running()
+        stop_processes(layout, notify)
         settings.home.variables_file.unlink(missing_ok=True)
     return was_running
 
 
-def wait_until(condition: Callable[[], object], layout: Layout, problem: str) -> None:
-    deadline = time.monotonic() + PATIENCE
+def stop_processes(layout: Layout, notify: Notify) -> None:
+    """Return once the supervisor and all its children have exited. Needs the start lock."""
+    if layout.is_running():
+        with suppress(ProcessLookupError):
+            os.kill(layout.supervisor_pid(), signal.SIGTERM)
+    wait_until(
+        lambda: not (layout.is_running() or is_locked(layout.children_lock)),
+        layout,
+        "The stack did not stop",
+        notify,
+    )
+
+
+def wait_until(
+    condition: Callable[[], object],
+    layout: Layout,
+    problem: str,
+    notify: Notify = lambda _: None,
+    seconds: float | None = None,
+) -> None:
+    """Poll `condition`, and raise `problem` on a timeout. A `long_step` restarts the clock."""
+    since, shown = time.monotonic(), None
     while not condition():
-        if time.monotonic() > deadline:
+        if step := layout.current_step():
+            since = time.monotonic()
+            if step != shown:
+                notify(shown := step)
+        elif time.monotonic() - since > (seconds or WAIT_SECONDS):
             raise Unavailable(f"{problem}. Its logs are in {layout.logs}.")
         time.sleep(0.02)
 
 
-def worker_variables(settings: Settings) -> dict[str, str]:
-    """Import paths are made explicit, and one that means "the current folder" is left out.
+def check_workers(layout: Layout, roles: Sequence[str] = WORKERS) -> None:
+    """Raise, with the cause, if a worker in one of these roles keeps crashing."""
+    if loops := [loop for loop in layout.crash_loops() if loop.process in roles]:
+        raise Unavailable(" ".join(map(str, loops)))
 
-    A stack's own runner has the machine's name, by which commands and the supervisor know it.
+
+def await_workers(layout: Layout) -> None:
+    """Wait until each worker has shown that it works, or one is known to keep crashing."""
+
+    def all_work() -> bool:
+        check_workers(layout)
+        roles = [role for role in WORKERS if role != "runner" or not layout.no_runner.exists()]
+        return all(layout.home.pulse_file(role).exists() for role in roles)
+
+    wait_until(all_work, layout, "The stack's workers did not start")
+
+
+def worker_variables(settings: Settings) -> dict[str, str]:
+    """The environment for the stack's processes: this one, without relative import paths.
+
+    The stack's runner gets the machine's name, by which commands and the supervisor find it.
     """
     variables = {**os.environ, **settings.variables()}
     variables["RELAY_RUNNER_NAME"] = settings.home.machine_name
@@ -146,24 +237,15 @@ def worker_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-def _start(settings: Settings, layout: Layout, *, runner: bool) -> Ready:
-    prepare_start(settings, runner=runner)
+def _start(layout: Layout, variables: Mapping[str, str], notify: Notify) -> Ready:
+    """Start the supervisor in the background, and wait until it is ready or has failed."""
     ours, theirs = os.pipe()  # the supervisor holds one end, so the other tells when it dies
-    with open(ours, "rb") as lifeline:
+    with open(ours, "rb") as pipe:
         with open(theirs, "wb"), layout.open_log("supervisor") as output:
             subprocess.run(
                 # The shell leaves at once, so that the supervisor is no command's child.
-                [
-                    "/bin/sh",
-                    "-c",
-                    '"$@" &',
-                    "sh",
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "relay.ops.stack.supervisor",
-                ],
-                env=worker_variables(settings),
+                ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", SUPERVISOR],
+                env=variables,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -173,20 +255,45 @@ def _start(settings: Settings, layout: Layout, *, runner: bool) -> Ready:
             )
         os.set_blocking(ours, False)
         wait_until(
-            lambda: layout.ready() or lifeline.read() == b"", layout, "The stack did not start"
+            lambda: layout.ready() or pipe.read() == b"", layout, "The stack did not start", notify
         )
     if ready := layout.ready():
         return ready
-    reason = layout.failure.read_text() if layout.failure.exists() else "Its supervisor died."
-    raise Unavailable(f"The stack did not start. {reason} Its logs are in {layout.logs}.")
+    failure = layout.failure_file
+    reason = failure.read_text() if failure.exists() else "Its supervisor died."
+    raise Unavailable(f"The stack did not start. {reason} The logs are in {layout.logs}.")
 
 
-def _check(ready: Ready, settings: Settings) -> None:
-    if ready.version != __version__:
+def _replace(ready: Ready, settings: Settings, notify: Notify) -> Ready:
+    """Restart an earlier Relay's stack on this code, with the environment and keys that it had."""
+    layout = Layout(settings.home)
+    if Version(ready.version) > Version(STACK_VERSION):
         raise Unavailable(
-            f"The stack runs Relay {ready.version}. Run `relay down`, then try again."
+            f"The stack runs a newer Relay ({ready.version}) than this one ({STACK_VERSION}). "
+            "Upgrade this one."
         )
-    if not ready.serves(settings):
+    earlier = f"The stack runs an earlier Relay ({ready.version})"
+    try:
+        supervisor = psutil.Process(layout.supervisor_pid())
+        argv, variables = supervisor.cmdline(), supervisor.environ()
+    except psutil.Error:
+        raise Unavailable(f"{earlier}. Run `relay down`, then try again.") from None
+    if not {SUPERVISOR, FIRST_RELEASE_SUPERVISOR} & set(argv):
+        raise Unavailable(f"{earlier} in the foreground. Restart that `relay service start`.")
+    if variables.get("RELAY_DATABASE_URL"):  # other machines may use it, and Relay has no backup
         raise Unavailable(
-            "This home's stack uses other servers. Run `relay down`, or set another RELAY_HOME."
+            f"{earlier} on your own Postgres. Run `relay down` and back that database up; "
+            "`relay up` then migrates it."
         )
+    notify(f"{earlier}. Restarting it; running attempts start over.")
+    keys, keep_up = layout.home.variables(), layout.keep_up.exists()
+    runner = not layout.no_runner.exists()
+    try:
+        stop_processes(layout, notify)
+    finally:
+        layout.home.hand_over(keys)
+    prepare_start(settings, runner=runner)
+    if keep_up:
+        layout.keep_up.touch()
+    variables["PYTHONPATH"] = worker_variables(settings).get("PYTHONPATH", "")
+    return _start(layout, variables, notify)

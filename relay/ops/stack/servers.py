@@ -1,17 +1,18 @@
-"""Finds the Postgres and Redis programs, and says how to run them."""
+"""Finds the Postgres and Redis programs, and builds the command lines that run them."""
 
 import importlib.util
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
 from relay.base.errors import Unavailable
-from relay.base.files import remove
+from relay.base.files import remove, sync
 from relay.ops.stack.layout import Layout
 
 OLDEST_POSTGRES = 13
@@ -26,36 +27,33 @@ AS_NOBODY = (
 
 @dataclass(frozen=True)
 class Server:
+    """The command line that starts a server, and the URL at which it will answer."""
+
     argv: list[str]
     url: str
 
 
 def postgres(layout: Layout, sockets: Path, *, wheels_only: bool) -> Server:
-    """Make the data folder if there is none. No other Postgres may be using it."""
-    major = major_of_data(layout)
-    programs = find_postgres(major, wheels_only=wheels_only)
-    prefix = _unprivileged(layout.postgres)
-    if major is None:
-        _initialise(layout, programs, prefix)
+    """The home's Postgres. Makes the data folder if there is none; no server may be using it."""
+    finish_replacement(layout)
+    programs = find_postgres(major_of_data(layout), wheels_only=wheels_only)
+    if major_of_data(layout) is None:
+        init_draft(layout, programs).replace(layout.postgres)
+    return postgres_on(layout.postgres, programs, layout, sockets)
+
+
+def postgres_on(data: Path, programs: Path, layout: Layout, sockets: Path) -> Server:
+    """A Postgres for the folder `data`, which no server may be using."""
     # After a reboot, the process id in these may be someone else's.
-    (layout.postgres / "postmaster.pid").unlink(missing_ok=True)
+    (data / "postmaster.pid").unlink(missing_ok=True)
     (sockets / ".s.PGSQL.5432.lock").unlink(missing_ok=True)
-    options = [
-        "-D",
-        str(layout.postgres),
-        "-k",
-        str(sockets),
-        "-p",
-        "5432",
-        "-c",
-        "listen_addresses=",
-    ]
+    options = ["-D", str(data), "-k", str(sockets), "-p", "5432", "-c", "listen_addresses="]
     url = f"postgresql://relay:{layout.password()}@/postgres?host={quote(str(sockets))}&port=5432"
-    return Server([*prefix, str(programs / "postgres"), *options], url)
+    return Server([*_unprivileged(data), str(programs / "postgres"), *options], url)
 
 
 def redis(layout: Layout, sockets: Path, *, wheels_only: bool) -> Server:
-    """Nothing is saved: Postgres holds all truth."""
+    """Write Redis's configuration. It saves nothing to disk, since Postgres has all the state."""
     socket, password, config = (
         sockets / "redis.sock",
         layout.password(),
@@ -70,19 +68,42 @@ def redis(layout: Layout, sockets: Path, *, wheels_only: bool) -> Server:
     )
 
 
+def environment() -> dict[str, str]:
+    """The only variables that servers and their tools get, so that no `PG…` one misleads them."""
+    return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+
+
 def major_of_data(layout: Layout) -> int | None:
-    file = layout.postgres / "PG_VERSION"
-    return int(file.read_text()) if file.exists() else None
+    """The Postgres major version that wrote the home's data, or None if there is no data."""
+    for folder in (_replacement(layout), layout.postgres):
+        if (file := folder / "PG_VERSION").exists():
+            return int(file.read_text())
+    return None
+
+
+def installed_postgres(*, wheels_only: bool) -> Iterator[tuple[int, Path]]:
+    """Each usable Postgres as its major version and its folder of programs, preferred first."""
+    for folder in _postgres_folders(wheels_only):
+        if (major := major_of_programs(folder)) >= OLDEST_POSTGRES:
+            yield major, folder
 
 
 def find_postgres(major: int | None = None, *, wheels_only: bool = False) -> Path:
-    """The folder of programs. Existing data needs the major version that wrote it."""
-    for folder in _postgres_folders(wheels_only):
-        found = _major(folder / "postgres") if (folder / "initdb").exists() else 0
-        if found == major or (major is None and found >= OLDEST_POSTGRES):
+    """The folder of programs of this major version, or of the preferred one."""
+    others = []
+    for found, folder in installed_postgres(wheels_only=wheels_only):
+        if major in (None, found):
             return folder
-    wanted = f"Postgres {major}, which wrote the data in Relay's home," if major else "Postgres"
-    raise Unavailable(f"{wanted} is not installed. Install it, or set RELAY_DATABASE_URL.")
+        others.append(found)
+    if major is None:
+        raise Unavailable("Postgres is not installed. Install it, or set RELAY_DATABASE_URL.")
+    problem = f"Postgres {major} wrote the data in Relay's home, and is not installed"
+    if newer := [found for found in others if found > major]:
+        raise Unavailable(
+            f"{problem}. Run `relay runtime upgrade-postgres` to carry the data over to "
+            f"Postgres {newer[0]}."
+        )
+    raise Unavailable(f"{problem}. An older Postgres cannot take it over, so install {major}.")
 
 
 def find_redis(*, wheels_only: bool = False) -> Path:
@@ -102,20 +123,25 @@ def _postgres_folders(wheels_only: bool) -> Iterator[Path]:
 
 
 def _in_wheel(package: str, pattern: str) -> list[Path]:
-    """The package is never imported: only its binaries are used."""
+    """The paths in an installed package that match `pattern`. The package is not imported."""
     spec = importlib.util.find_spec(package)
     return sorted(Path(spec.origin).parent.glob(pattern)) if spec and spec.origin else []
 
 
-def _major(program: Path) -> int:
+def major_of_programs(folder: Path) -> int:
+    """The major version of the Postgres server in `folder`, or 0 if none there can run."""
+    if not (folder / "initdb").exists():
+        return 0
+    argv = [str(folder / "postgres"), "--version"]
     try:
-        said = subprocess.check_output([program, "--version"], text=True, stderr=subprocess.DEVNULL)
+        said = subprocess.check_output(argv, text=True, stderr=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):
         return 0
     return int(found[0]) if (found := re.search(r"\d+", said)) else 0
 
 
 def _unprivileged(data: Path) -> tuple[str, ...]:
+    """What to put before a Postgres command so that it does not run as root."""
     if os.geteuid() != 0:
         return ()
     was_nobody = data.exists() and data.stat().st_uid == NOBODY
@@ -132,15 +158,17 @@ def _unprivileged(data: Path) -> tuple[str, ...]:
     )
 
 
-def _initialise(layout: Layout, programs: Path, prefix: tuple[str, ...]) -> None:
-    """Build the data folder aside, so that a crash leaves none rather than half of one."""
-    draft = layout.postgres.with_name("postgres.new")
+def init_draft(layout: Layout, programs: Path, pass_fds: Sequence[int] = ()) -> Path:
+    """Make an empty data folder beside the real one, which a crash therefore cannot damage."""
+    draft = draft_folder(layout)
     remove(draft)
     layout.password()
+    prefix = _unprivileged(draft)
     options = ["--username=relay", f"--pwfile={layout.folder / 'password'}", "--auth=scram-sha-256"]
     done = subprocess.run(
         [*prefix, programs / "initdb", "-D", draft, "--encoding=UTF8", "--locale=C", *options],
-        env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"},
+        env=environment(),
+        pass_fds=pass_fds,
         cwd="/",
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -149,4 +177,32 @@ def _initialise(layout: Layout, programs: Path, prefix: tuple[str, ...]) -> None
     )
     if done.returncode:
         raise Unavailable(f"Postgres could not make its data folder: {done.stderr.strip()}")
-    draft.replace(layout.postgres)
+    return draft
+
+
+def draft_folder(layout: Layout) -> Path:
+    return layout.postgres.with_name("postgres.new")
+
+
+def replace_with_draft(layout: Layout) -> Path | None:
+    """Make the finished draft the home's data. Returns where the former data is kept, if any."""
+    draft_folder(layout).rename(_replacement(layout))  # from here on, a crash ends in the new data
+    sync(layout.folder)
+    return finish_replacement(layout)
+
+
+def finish_replacement(layout: Layout) -> Path | None:
+    """Do the renames that remain of `replace_with_draft`, as after a crash in it."""
+    if not _replacement(layout).exists():
+        return None
+    kept = None
+    if layout.postgres.exists():
+        kept = layout.folder / f"postgres-until-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        layout.postgres.rename(kept)
+    _replacement(layout).rename(layout.postgres)
+    sync(layout.folder)
+    return kept
+
+
+def _replacement(layout: Layout) -> Path:
+    return layout.postgres.with_name("postgres.next")

@@ -1,68 +1,38 @@
-"""Starts the servers and the workers, restarts any that dies, and takes them along when it goes."""
+"""The process that starts the servers and workers, restarts any that exits, and stops them all."""
 
-import ctypes
 import logging
 import os
-import select
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from psycopg import pq
 from redis import RedisError
 
-from relay import __version__
 from relay.base.errors import Unavailable
 from relay.base.files import locked, remove
 from relay.base.settings import Settings
-from relay.engine import leases, outbox, runners
+from relay.engine import leases, outbox, routing, runners
 from relay.engine.steps import Engine
 from relay.engine.sweep import release
-from relay.ops.stack import servers
-from relay.ops.stack.control import worker_variables
-from relay.ops.stack.layout import LOOPBACK, Layout, Ready
+from relay.ops.stack import backups, servers
+from relay.ops.stack.children import Child
+from relay.ops.stack.control import WORKERS, worker_variables
+from relay.ops.stack.layout import LOOPBACK, STACK_VERSION, CrashLoop, Layout, Ready
 from relay.store import registry
 from relay.store.database import Database, DatabaseDown
 from relay.worker.features import create_engine
 
 log = logging.getLogger(__name__)
 
-PR_SET_PDEATHSIG = 1
-PATIENCE = 60
-TICK = 0.1
-RESTART_DELAY = 1
-
-
-@dataclass
-class Child:
-    argv: list[str]
-    variables: dict[str, str]
-    stop_signal: signal.Signals
-    listener: socket.socket | None = None
-    """Handed to the child, which is started only once someone connects."""
-    process: "subprocess.Popen[bytes] | None" = None
-    started_at: float = float("-inf")
-
-    @property
-    def alive(self) -> bool:
-        return self.process is not None and self.process.poll() is None
-
-    @property
-    def called_for(self) -> bool:
-        return self.listener is None or bool(select.select([self.listener], [], [], 0)[0])
-
-    def stop(self) -> None:
-        if self.process:
-            self.process.send_signal(self.stop_signal)
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(PATIENCE / 2)
-            self.process.kill()
-            self.process.wait()
+SERVER_START_SECONDS = 60
+LOCK_SECONDS = 30
+POLL_SECONDS = 0.1
 
 
 class Supervisor:
@@ -72,31 +42,40 @@ class Supervisor:
         self.children: dict[str, Child] = {}
         self._stopping = False
         self._children_lock = -1
+        self._recorded_loops: list[CrashLoop] = []
 
-    def run(self, on_claimed: Callable[[], None] = lambda: None) -> None:
+    def run(self, on_locked: Callable[[], None] = lambda: None) -> None:
+        """Run until a signal comes or the stack is idle. `on_locked` follows taking the lock."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_stopping", True))
         layout = self.layout
         with ExitStack() as stack:
-            running = self._acquire(stack, layout.running, "Another supervisor runs in this home.")
-            os.dup(running)  # never closed, so that the lock lasts as long as the process
-            os.ftruncate(running, 0)
-            os.write(running, str(os.getpid()).encode())
-            on_claimed()
-            self._children_lock = self._acquire(
-                stack, layout.children, "Processes of an earlier stack are still running. End them."
+            lock = self._acquire(
+                stack, layout.supervisor_lock, "Another supervisor runs in this home."
             )
-            stack.callback(self._clear)
-            ready = self._start_servers(stack)
+            os.dup(lock)  # never closed, so that the lock lasts as long as the process
+            os.ftruncate(lock, 0)
+            os.write(lock, str(os.getpid()).encode())
+            on_locked()
+            self._children_lock = self._acquire(
+                stack,
+                layout.children_lock,
+                "Processes of an earlier stack are still running. End them.",
+            )
+            stack.callback(self._remove_run_files)
+            ready = self._add_servers(stack)
             engine = stack.enter_context(closing(create_engine(ready.applied_to(self.settings))))
-            self._await_servers(engine.database, ready.redis_url)
+            self._await_servers(engine.database, ready)
+            self._migrate(engine.database, ready.database_url)
+            self._add_workers(ready)
             stack.callback(self._stop_workers, engine)
-            self._start_workers(ready)
-            layout.mark_ready(self._offer_watch(stack, ready))
-            self._watch(engine.database)
+            self._restart_children()
+            layout.mark_ready(self._add_watch(stack, ready))
+            self._supervise(engine.database)
             layout.ready_file.unlink(missing_ok=True)
 
-    def _start_servers(self, stack: ExitStack) -> Ready:
+    def _add_servers(self, stack: ExitStack) -> Ready:
+        """Add a child for each server that the settings do not name."""
         settings, sockets = self.settings, self.layout.socket_folder()
         stack.callback(remove, sockets)
         urls = {"postgres": settings.database_url, "redis": settings.redis_url}
@@ -104,37 +83,70 @@ class Supervisor:
             if urls[name] is None:
                 server = prepare(self.layout, sockets, wheels_only=settings.servers == "wheels")
                 urls[name] = server.url
-                variables = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
-                self.children[name] = Child(server.argv, variables, signal.SIGINT)
+                self.children[name] = Child(name, server.argv, servers.environment(), signal.SIGINT)
                 stack.callback(self.children[name].stop)
-        return Ready(__version__, str(urls["postgres"]), str(urls["redis"]))
+        return Ready(STACK_VERSION, str(urls["postgres"]), str(urls["redis"]))
 
-    def _await_servers(self, database: Database, redis_url: str) -> None:
-        deadline = time.monotonic() + PATIENCE
-        with leases.connect(redis_url) as redis:
+    def _await_servers(self, database: Database, ready: Ready) -> None:
+        deadline = time.monotonic() + SERVER_START_SECONDS
+        with leases.connect(ready.redis_url) as redis:
             while True:
-                self._revive()
+                self._restart_children()
+                if loops := self._crash_loops():
+                    raise Unavailable(str(loops[0]))
+                if "postgres" in self.children:
+                    deadline += self._await_recovery(ready.database_url)
                 try:
                     redis.ping()
-                    return database.migrate()
+                    with database.begin():
+                        return
                 except (DatabaseDown, RedisError) as error:
-                    given = (
-                        self.settings.redis_url
-                        if isinstance(error, RedisError)
-                        else self.settings.database_url
-                    )
-                    if given or self._stopping or time.monotonic() > deadline:
+                    server = "redis" if isinstance(error, RedisError) else "postgres"
+                    if server not in self.children or self._stopping or time.monotonic() > deadline:
                         raise Unavailable(f"A server does not answer: {error}") from None
                 time.sleep(0.05)
 
-    def _start_workers(self, ready: Ready) -> None:
-        variables = worker_variables(ready.applied_to(self.settings))
-        for role in ("runner", "control", "beat"):
-            # Workers are simply killed: an agent dies with its runner, and its job runs again.
-            self.children[role] = Child(role_argv(role), variables, signal.SIGKILL)
-        self._revive()
+    def _await_recovery(self, url: str) -> float:
+        """Wait while Postgres runs but refuses connections, as after a crash. Returns the time."""
+        started = time.monotonic()
+        with ExitStack() as step:
+            reported = False
+            while not self._stopping and pq.PGconn.ping(url.encode()) == pq.Ping.REJECT:
+                if not reported and time.monotonic() - started > 2:
+                    step.enter_context(self.layout.long_step("Waiting for Postgres to recover"))
+                    reported = True
+                time.sleep(0.05)
+        return time.monotonic() - started
 
-    def _offer_watch(self, stack: ExitStack, ready: Ready) -> Ready:
+    def _migrate(self, database: Database, url: str) -> None:
+        """Create or migrate the schema. A server that the user gave is theirs to back up."""
+        if not database.needs_migration():
+            database.migrate()
+        elif "postgres" in self.children:
+            programs = servers.find_postgres(
+                servers.major_of_data(self.layout), wheels_only=self.settings.servers == "wheels"
+            )
+            tools = backups.DumpTools(
+                programs, url, self.layout, self._children_lock, lambda: self._stopping
+            )
+            log.info("%s", backups.back_up_and_migrate(database, tools))
+        else:
+            with self.layout.long_step(f"Migrating {database.name}"):
+                database.migrate()
+
+    def _add_workers(self, ready: Ready) -> None:
+        variables = worker_variables(ready.applied_to(self.settings))
+        for role in WORKERS:
+            pulse = self.settings.home.pulse_file(role)
+            with suppress(OSError):
+                pulse.unlink(missing_ok=True)  # or an earlier stack's would show it as working
+            # Workers are simply killed: an agent dies with its runner, and its job runs again.
+            self.children[role] = Child(
+                role, role_argv(role), variables, signal.SIGKILL, pulse_file=pulse
+            )
+
+    def _add_watch(self, stack: ExitStack, ready: Ready) -> Ready:
+        """Listen on Watch's port. Its process starts with the first request."""
         try:
             listener = socket.create_server((LOOPBACK, self.settings.watch_port))
         except OSError:  # taken, perhaps by another home's stack
@@ -142,41 +154,43 @@ class Supervisor:
         stack.enter_context(listener)
         argv = web_argv("watch", f"--fd={listener.fileno()}")
         variables = worker_variables(ready.applied_to(self.settings))
-        self.children["watch"] = Child(argv, variables, signal.SIGINT, listener)
+        self.children["watch"] = Child("watch", argv, variables, signal.SIGINT, listener)
         stack.callback(self.children["watch"].stop)
         port = listener.getsockname()[1]
         return replace(ready, watch_port=port, watch_token=self.settings.watch_token)
 
     def _stop_workers(self, engine: Engine) -> None:
-        for role in ("runner", "control", "beat"):
+        """Kill the workers, and requeue the jobs that they held."""
+        for role in WORKERS:
             self.children[role].stop()
         name = self.settings.home.machine_name
         with suppress(DatabaseDown):
-            release(engine, [f"{role}@{name}" for role in ("runner", "control")])
+            roles = (routing.RUNNER, routing.CONTROL)
+            release(engine, [routing.worker_name(name, role) for role in roles])
             with engine.database.begin() as connection:
                 runners.withdraw(connection, name)
 
-    def _watch(self, database: Database) -> None:
+    def _supervise(self, database: Database) -> None:
         idle_seconds = self.settings.idle_seconds
         due = time.monotonic() + idle_seconds
         while not self._stopping:
-            self._revive()
-            time.sleep(TICK)
+            self._restart_children()
+            time.sleep(POLL_SECONDS)
             if time.monotonic() >= due:
-                if self._withdraw_if_idle(database):
+                if self._unready_if_idle(database):
                     log.info("Nothing to do for %g s; stopping.", idle_seconds)
                     return
                 due = time.monotonic() + idle_seconds / 30
 
-    def _withdraw_if_idle(self, database: Database) -> bool:
-        """Stop being ready, unless a command is running. The next one starts the stack anew."""
+    def _unready_if_idle(self, database: Database) -> bool:
+        """With no work and no command running, remove the ready file and return True."""
         with (
             suppress(BlockingIOError, DatabaseDown),
-            locked(self.layout.using, wait=False),
+            locked(self.layout.use_lock, wait=False),
             database.begin() as connection,
         ):
             if not (
-                self.layout.stay.exists()
+                self.layout.keep_up.exists()
                 or outbox.has_work(connection, self.settings.idle_seconds)
                 or registry.has_triggers(connection)
             ):
@@ -184,46 +198,43 @@ class Supervisor:
                 return True
         return False
 
-    def _revive(self) -> None:
+    def _restart_children(self) -> None:
+        """Start each child that should run and does not, and record which keep crashing."""
         for name, child in self.children.items():
-            wanted = child.called_for and not (name == "runner" and self.layout.no_runner.exists())
-            if wanted and not child.alive and time.monotonic() - child.started_at > RESTART_DELAY:
-                if child.process:
-                    log.warning("%s exited with %s; restarting it.", name, child.process.returncode)
-                self._spawn(name, child)
+            if cause := child.poll():
+                log.warning("%s stopped (%s); restarting it.", name, cause)
+            if child.is_due and not (name == routing.RUNNER and self.layout.no_runner.exists()):
+                child.start(self.layout, self._children_lock, foreground=self.foreground)
+        if (loops := self._crash_loops()) != self._recorded_loops:
+            with suppress(OSError):  # a full disk may be the very cause; the next poll tries again
+                self.layout.record_crash_loops(loops)
+                self._recorded_loops = loops
 
-    def _spawn(self, name: str, child: Child) -> None:
-        child.started_at = time.monotonic()
-        listeners = [child.listener.fileno()] if child.listener else []
-        with self.layout.open_log(name) as output:
-            child.process = subprocess.Popen(
-                child.argv,
-                env=child.variables,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr if self.foreground else output,
-                stderr=subprocess.STDOUT,
-                pass_fds=[self._children_lock, *listeners],
-                start_new_session=True,
-                preexec_fn=lambda: _die_with_parent(child.stop_signal),
-            )
+    def _crash_loops(self) -> list[CrashLoop]:
+        return [child.crash_loop for child in self.children.values() if child.crash_loop]
 
     def _acquire(self, stack: ExitStack, lock: Path, problem: str) -> int:
-        deadline = time.monotonic() + PATIENCE / 2
+        deadline = time.monotonic() + LOCK_SECONDS
         while time.monotonic() < deadline and not self._stopping:
             with suppress(BlockingIOError):
                 return stack.enter_context(locked(lock, wait=False))
             time.sleep(0.02)
         raise Unavailable(problem)
 
-    def _clear(self) -> None:
-        """Keys rest on disk only while the stack is up."""
-        for file in (self.layout.stay, self.layout.no_runner, self.settings.home.variables_file):
+    def _remove_run_files(self) -> None:
+        """Remove what may exist only while the stack is up, above all the handed-over keys."""
+        layout = self.layout
+        for file in (
+            layout.keep_up,
+            layout.no_runner,
+            layout.crashes_file,
+            layout.home.variables_file,
+        ):
             file.unlink(missing_ok=True)
 
 
 def role_argv(role: str) -> list[str]:
-    """`-P` keeps the current folder, which may be someone's repository, off the import path."""
+    """A worker's command line. `-P` keeps the current folder off its import path."""
     return [sys.executable, "-P", "-m", "relay_tasks", role]
 
 
@@ -231,20 +242,15 @@ def web_argv(*arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", "relay_web", *arguments]
 
 
-def _die_with_parent(number: signal.Signals) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(number), 0, 0, 0)
-
-
 def main() -> None:
-    """In the background. A failure is left in a file for the command that is waiting."""
+    """Run as the background supervisor. A failure is left in a file for the waiting command."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     supervisor = Supervisor(Settings.load())
     try:
         supervisor.run()
     except Exception as error:
-        supervisor.layout.write(supervisor.layout.failure, str(error))
+        supervisor.layout.write(supervisor.layout.failure_file, str(error))
         raise
 
 

@@ -1,0 +1,174 @@
+"""One process that the supervisor keeps running, and how to tell that it keeps crashing."""
+
+import ctypes
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from relay.contracts.values import tail
+from relay.ops.stack.layout import CrashLoop, Layout
+from relay.store.redaction import Redactor
+
+PR_SET_PDEATHSIG = 1
+STOP_SECONDS = 30
+RESTART_SECONDS, LONGEST_RESTART_SECONDS = 1, 5
+CRASHES_IN_A_LOOP = 2
+STABLE_SECONDS = 60
+"""A process that has run this long starts its count of crashes anew."""
+STARTUP_SECONDS = 5
+"""A process with no pulse file counts as working once it has run this long."""
+UNAVAILABLE = (
+    b"HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
+    b"Watch keeps crashing. `relay status` says why.\n"
+)
+
+
+@dataclass
+class Child:
+    name: str
+    argv: list[str]
+    variables: dict[str, str]
+    stop_signal: signal.Signals
+    listener: socket.socket | None = None
+    """A socket for the child to serve. The child is started only once someone connects."""
+    pulse_file: Path | None = None
+    """Where a worker writes its process id once it works."""
+    process: "subprocess.Popen[bytes] | None" = None
+    crash_loop: CrashLoop | None = None
+    """Set from the second quick exit in a row until the child works again."""
+    _crashes: int = 0
+    _started_at: float = float("-inf")
+    _restart_at: float = float("-inf")
+    _log: Path | None = None
+    _log_start: int = 0
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it should be started now."""
+        return (
+            self.process is None
+            and time.monotonic() >= self._restart_at
+            and (self.listener is None or _is_readable(self.listener))
+        )
+
+    def start(self, layout: Layout, children_lock: int, *, foreground: bool = False) -> None:
+        listeners = [self.listener.fileno()] if self.listener else []
+        with layout.open_log(self.name) as log:
+            self._log = None if foreground else layout.log_file(self.name)
+            self._log_start, self._started_at = log.tell(), time.monotonic()
+            self.process = spawn(
+                self.argv,
+                self.variables,
+                self.stop_signal,
+                pass_fds=[children_lock, *listeners],
+                stdout=sys.stderr if foreground else log,
+                stderr=subprocess.STDOUT,
+            )
+
+    def poll(self) -> str | None:
+        """Update `crash_loop`. If the process has exited since the last call, return why."""
+        if self.process is None:
+            return None
+        age = time.monotonic() - self._started_at
+        if (code := self.process.poll()) is None:
+            if self.crash_loop and self._works(self.process.pid, age):
+                self.crash_loop = None
+            return None
+        self.process, cause = None, self._cause(code)
+        self._crashes = 1 if age > STABLE_SECONDS else self._crashes + 1
+        self._restart_at = self._started_at + RESTART_SECONDS
+        if self._crashes >= CRASHES_IN_A_LOOP:
+            self.crash_loop = CrashLoop(self.name, cause, str(self._log) if self._log else None)
+            self._restart_at = time.monotonic() + min(self._crashes - 1, LONGEST_RESTART_SECONDS)
+            self._refuse_waiting_clients()
+        return cause
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.send_signal(self.stop_signal)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(STOP_SECONDS)
+            self.process.kill()
+            self.process.wait()
+
+    def _works(self, pid: int, age: float) -> bool:
+        if self.pulse_file is None:
+            return age > STARTUP_SECONDS
+        return age > STABLE_SECONDS or pulsing_pid(self.pulse_file) == pid
+
+    def _cause(self, code: int) -> str:
+        """How it ended and, unless a signal ended it, the last error that it logged."""
+        if code < 0:
+            return f"ended by signal {-code}"
+        lines = []
+        if self._log:
+            with suppress(OSError), self._log.open("rb") as log:
+                log.seek(max(self._log_start, self._log.stat().st_size - 100_000))
+                lines = log.read().decode(errors="replace").strip().splitlines()
+        errors = [line for line in lines if any(w in line for w in ("Error", "ERROR", "FATAL"))]
+        redactor = Redactor()
+        redactor.learn_environment(self.variables)
+        last_words = [tail(redactor.text(line), 400) for line in (errors or lines)[-1:]]
+        return ": ".join([f"exit code {code}", *last_words])
+
+    def _refuse_waiting_clients(self) -> None:
+        """Otherwise a browser would wait for ever, and the child be restarted for it for ever."""
+        while self.listener and _is_readable(self.listener):
+            try:
+                client, _ = self.listener.accept()
+            except OSError:
+                return
+            with client, suppress(OSError):
+                client.sendall(UNAVAILABLE)
+                client.recv(65_536, socket.MSG_DONTWAIT)  # closing on unread data sends a reset
+
+
+def pulsing_pid(pulse_file: Path) -> int | None:
+    """The id of the worker that last wrote this pulse file."""
+    with suppress(OSError, ValueError):
+        return int(pulse_file.read_text())
+    return None
+
+
+def spawn(
+    argv: Sequence[str],
+    variables: dict[str, str],
+    stop_signal: signal.Signals,
+    *,
+    pass_fds: Sequence[int],
+    stdout: IO[Any] | int,
+    stderr: IO[Any] | int,
+) -> "subprocess.Popen[bytes]":
+    """Start a process that Ctrl-C does not reach, and that gets `stop_signal` if this one dies."""
+    parent = os.getpid()
+
+    def stop_with_parent() -> None:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(stop_signal), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return subprocess.Popen(
+        argv,
+        env=variables,
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=pass_fds,
+        start_new_session=True,
+        preexec_fn=stop_with_parent,
+    )
+
+
+def _is_readable(listener: socket.socket) -> bool:
+    return bool(select.select([listener], [], [], 0)[0])
