@@ -1,6 +1,7 @@
 """Beat, which runs the sweep in its own process so that it never waits behind other work."""
 
 import logging
+from datetime import UTC, datetime
 from typing import Any
 
 from celery import Celery
@@ -35,8 +36,11 @@ def run(app: "Celery[Any]", engine: Engine) -> None:
         pulse(engine.settings, "beat")
 
     seconds = engine.settings.sweep_seconds
+    long_ago = datetime.fromtimestamp(0, UTC)  # sweep at once: `relay up` waits for the pulse
     app.conf.update(
-        beat_schedule={"sweep": {"task": "relay.sweep", "schedule": seconds}},
+        beat_schedule={
+            "sweep": {"task": "relay.sweep", "schedule": seconds, "last_run_at": long_ago}
+        },
         beat_max_loop_interval=seconds,
         result_expires=None,
     )

@@ -308,7 +308,9 @@ def test_what_needs_a_crashing_worker_fails_with_the_cause(breakable, project, r
 @pytest.mark.long
 def test_reading_answering_and_stopping_wait_for_no_runner(breakable, project, gate):
     machine = breakable
-    machine.variables["RELAY_LEASE_SECONDS"] = "600"  # the sweep reports no missing runner
+    # So slow a sweep reports no missing runner, and must not hold up `relay up` either.
+    machine.variables |= {"RELAY_LEASE_SECONDS": "3600", "RELAY_SWEEP_MS": "600000"}
+    machine.relay("up")
     run_id = held_at(gate, machine, project)
     machine.relay("down")
     write(machine.faults, {"runner.hang": ""})
