@@ -35,7 +35,7 @@ from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, by_hand, events, outcome, signals, views
+from relay.workflows import audit, events, manual_apply, outcome, signals, views
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workflows.outcome import Result
@@ -53,7 +53,7 @@ STOP_SECONDS = 10
 
 @dataclass(frozen=True)
 class Workflow:
-    """Where a delegated task stands."""
+    """A delegated task's status and result, with its open Attention or its receipt."""
 
     run_id: str
     status: Status
@@ -113,7 +113,7 @@ class Client:
         return submission.submit(self.engine, draft)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
-        """The workflow once it has ended or needs a person, or as it stands when the time is up."""
+        """Wait until the workflow ends, needs a person or `seconds` pass, and return it."""
         for _ in self.timeline(run_id, follow=True, seconds=seconds):
             pass
         with self.database.autocommit() as connection:
@@ -165,7 +165,7 @@ class Client:
         if needs_runner and names <= {self.settings.home.machine_name}:
             control.check_workers(self.stack, [routing.RUNNER])
 
-    # Looking.
+    # Queries.
 
     def status(self, limit: int) -> Document:
         loops = self.stack.crash_loops() if self.stack else []
@@ -210,7 +210,10 @@ class Client:
     def timeline(
         self, run_id: str, *, follow: bool, seconds: float = float("inf"), cursor: int = 0
     ) -> Iterator[Document]:
-        """Every event, with its whole payload; with `follow`, until the workflow ends or waits."""
+        """Yield each event with its whole payload.
+
+        With `follow`, keep polling until the workflow ends or waits.
+        """
         task_id = self._load(run_id).spec.task_id
         pause, answered_at = QUICKEST_POLL, time.monotonic()
         deadline = answered_at + seconds
@@ -230,7 +233,7 @@ class Client:
             except DatabaseDown:
                 if time.monotonic() > deadline:
                     raise
-                self._bear_outage(run_id, answered_at)
+                self._wait_out_outage(run_id, answered_at)
                 continue
             yield from page
             cursor, answered_at = rows[-1].cursor if rows else cursor, time.monotonic()
@@ -244,7 +247,7 @@ class Client:
             pause = QUICKEST_POLL if rows else min(SLOWEST_POLL, pause * 1.1)
             time.sleep(pause)
 
-    # Acting.
+    # Commands.
 
     def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         self._stop(run_id, events.Cancelled(by=_user(), text=reason), key)
@@ -260,7 +263,7 @@ class Client:
         return self._request(run_id, events.Resumed(by=_user(), text=reason), key)
 
     def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
-        """Giving the same answer twice changes nothing."""
+        """Answer an Attention and return it. Giving the same answer twice changes nothing."""
         with self.database.autocommit() as connection:
             run_id = one_attention(connection, attention_id)["workflow_run_id"]
         answer = kind(by=_user(), attention_id=attention_id, text=text)
@@ -272,7 +275,7 @@ class Client:
     def signal(
         self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
     ) -> Meaning:
-        """Act on free text. Say that it is not `trusted` unless an operator wrote it."""
+        """Act on free text. Pass `trusted=False` unless an operator wrote the text."""
         spec = self._load(run_id).spec
         self.hand_over_secrets(spec.origin.root, spec.config)
         by = _user() if trusted else f"a message relayed by {_user()}"
@@ -286,7 +289,7 @@ class Client:
         `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
         """
         found = self._load(run_id)
-        written = by_hand.write(
+        written = manual_apply.write(
             self.engine, found, Path(folder), unaccepted=unaccepted, merge=merge
         )
         if str(written.root) == found.spec.origin.root:
@@ -347,7 +350,8 @@ class Client:
             control.hand_over_secrets(self.settings, root, names)
         self.engine.expects_runner = self.runner_is_starting()
 
-    def _bear_outage(self, run_id: str, since: float) -> None:
+    def _wait_out_outage(self, run_id: str, since: float) -> None:
+        """Sleep before a retry, or raise if the stack is down or the outage is too long."""
         if (
             self.stack and not self.stack.is_running()
         ) or time.monotonic() - since > OUTAGE_SECONDS:
@@ -357,7 +361,7 @@ class Client:
         time.sleep(SLOWEST_POLL)
 
     def _deliver_here(self, run_id: str) -> None:
-        """With no worker on this machine, the command that follows a task delivers it."""
+        """Run the delivery job in this process, for a machine that has no worker."""
         from relay.worker.worker import Worker  # loads every handler
 
         offers = [routing.machine_queue(self.settings.home.machine_id)]

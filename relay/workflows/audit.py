@@ -37,18 +37,18 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
     with tempfile.TemporaryDirectory(prefix="relay-verify-") as folder:
         store = Store(Path(folder))
         work = found.state.work
-        findings.append(Finding("base tree", _is_whole(database, store, receipt.base_tree)))
+        findings.append(Finding("base tree", _restore_tree(database, store, receipt.base_tree)))
         if work:
             name = "delivered tree" if receipt.delivered_tree else "changed tree"
-            findings.append(Finding(name, _is_whole(database, store, work.tree)))
-            patched = _patched(store, receipt.base_tree, read_artifact(database, work.patch))
+            findings.append(Finding(name, _restore_tree(database, store, work.tree)))
+            patched = _apply_patch(store, receipt.base_tree, read_artifact(database, work.patch))
             findings.append(Finding(f"patch gives the {name}", patched == work.tree))
         if receipt.review:
             findings.append(
                 Finding("review", audit_run(database, machine, receipt.review.run_id, None).ok)
             )
         findings += [
-            Finding(f"node {node.node_id}", _is_sealed(database, node.run_id, node.receipt_sha256))
+            Finding(f"node {node.node_id}", _has_seal(database, node.run_id, node.receipt_sha256))
             for node in receipt.nodes
             if node.run_id and node.receipt_sha256
         ]
@@ -75,7 +75,8 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
     return Audit(run_id, findings, changed_since)
 
 
-def _is_sealed(database: Database, run_id: str, sha256: str) -> bool:
+def _has_seal(database: Database, run_id: str, sha256: str) -> bool:
+    """Whether the receipt rebuilt from the workflow's state has this hash."""
     with database.begin() as connection:
         found = workflow_store.load(connection, run_id)
     version = version_of(found.receipt or {}, run_id)
@@ -88,7 +89,8 @@ def _artifacts(database: Database, receipt: Receipt) -> Iterator[Finding]:
     return check_artifacts(database, receipt.run_id, hashes)
 
 
-def _is_whole(database: Database, store: Store, tree: str) -> bool:
+def _restore_tree(database: Database, store: Store, tree: str) -> bool:
+    """Download `tree` into `store`, and return whether all of its objects are there."""
     try:
         packs.download(database, store, tree)
         store.git.run("rev-list", "--objects", "--quiet", tree)
@@ -97,7 +99,8 @@ def _is_whole(database: Database, store: Store, tree: str) -> bool:
     return True
 
 
-def _patched(store: Store, base: str, patch: bytes | None) -> str | None:
+def _apply_patch(store: Store, base: str, patch: bytes | None) -> str | None:
+    """Return the tree that `patch` makes of `base`; None if it is missing or does not apply."""
     if not patch:
         return None if patch is None else base
     try:

@@ -1,4 +1,4 @@
-"""The events of a workflow. Control events move it; trace events only tell what an agent does."""
+"""The events of a workflow. Control events change its state; trace events only log activity."""
 
 from relay.contracts.decision import Decision
 from relay.contracts.events import Answer, Event, Request
@@ -14,7 +14,7 @@ class TaskCreated(Event):
 
 
 class TaskResubmitted(TaskCreated):
-    """Its contract's `metadata.attempt` is above 1."""
+    """A task was created from a contract whose `metadata.attempt` is above 1."""
 
     type = "task.resumed"
 
@@ -32,7 +32,7 @@ class ExecutorStarted(Event):
 
 
 class Used(Event):
-    """What the attempt has spent since it last said so."""
+    """The tokens and seconds that the attempt has spent since its last such report."""
 
     type = "usage.recorded"
     tokens: int = 0
@@ -40,7 +40,7 @@ class Used(Event):
 
 
 class ExecutorSuspended(Event):
-    """It stopped to ask a person or, with nothing `asked`, because its model's server failed."""
+    """The executor stopped to ask permission or, without `asked`, as its model server failed."""
 
     type = "executor.suspended"
     work: Work
@@ -72,7 +72,7 @@ class NodeStarted(Event):
 
 
 class NodeEnded(NodeStarted):
-    """Also of a node that could not start, or whose earlier run still holds."""
+    """A node ended, could not start, or reuses the result of an earlier run."""
 
     type = "node.ended"
     tokens: int = 0
@@ -128,7 +128,7 @@ class DecisionRequested(Event):
 
 
 class DecisionMade(Event):
-    """An answer. `decision` is absent when it was not one, and `problem` then says why."""
+    """A decider's answer. If it is no valid decision, `decision` is None and `problem` says why."""
 
     type = "decision.made"
     decider: str
@@ -153,7 +153,7 @@ class DeliveryCompleted(Event):
 
 
 class Signal(Event):
-    """News for a workflow that waits for some. `text` is a stranger's, and grants nothing."""
+    """Outside news for a paused workflow. `text` is untrusted, and grants nothing."""
 
     text: Prose = ""
 

@@ -1,4 +1,4 @@
-"""The answer to a 1.9 task: a version 2 result, still without its stamp."""
+"""Builds the version 2 result that answers a 1.9 task. Delivery stamps it afterwards."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,7 +14,10 @@ from relay.workflows.state import State
 def result(
     spec: WorkflowSpec, state: State, found: ResultContract, differing: Iterable[str]
 ) -> dict[str, Any]:
-    """`differing` has changed since the source commit. Only the task's part of it is listed."""
+    """Return the result document.
+
+    `differing` holds the paths changed since the source commit; only the task's own are listed.
+    """
     assert spec.handoff
     boundary = spec.handoff.boundary
     changed = [p for p in differing if p in (ACTIVE_TASK, COMPANION) or not boundary.objection(p)]

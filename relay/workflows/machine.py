@@ -36,9 +36,9 @@ from relay.workflows.rules.waiting import (
     Step,
     ask,
     ask_approval,
-    ask_freely,
+    ask_open_question,
     ask_permission,
-    at_rest,
+    interrupted,
     pause,
 )
 from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
@@ -64,7 +64,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.TaskCreated():
             return _enter(spec, state, Stage.DECIDE)
         case events.ExecutorStarted():
-            return _taken_up(_started(state, event), Status.RUNNING)
+            return _job_started(_with_executor_facts(state, event), Status.RUNNING)
         case events.Used(tokens=tokens, seconds=seconds):
             return Step(state.with_usage(tokens, seconds))
         case events.ExecutorSuspended():
@@ -83,7 +83,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
             return _ask_about_nodes(spec, state, failure.message)
         case events.VerificationStarted():
-            return _taken_up(state, Status.VERIFYING)
+            return _job_started(state, Status.VERIFYING)
         case events.Verified(verification=verification):
             seconds = state.seconds + sum(check.seconds for check in verification.checks)
             state = state.with_last(verification=verification).but(seconds=seconds)
@@ -108,11 +108,11 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case JobLost():
             return _lost(spec, state)
         case JobReleased():
-            return _requeued(spec, _without_worker(state))
+            return _requeued(spec, _worker_gone(state))
         case events.Signal() if state.status is Status.PAUSED:
             state = state.but(news=event.text or event.type)
             return _enter(spec, state, state.stage) if state.awaits_news else Step(state)
-        case CapabilityMissing() if _any_agent_will_do(spec, state):
+        case CapabilityMissing() if _can_switch_agent(spec, state):
             return _enter(spec, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case CapabilityMissing(reason=reason) if state.attention is None:
             # The job stays queued, so the workflow goes on by itself when a runner appears.
@@ -137,7 +137,7 @@ def _enter(spec: WorkflowSpec, state: State, stage: Stage) -> Step:
 
 
 def _over_budget(spec: WorkflowSpec, state: State) -> Step | None:
-    if (spent := budget.against_job(spec, state)) is None:
+    if (spent := budget.job_problem(spec, state)) is None:
         return None
     if state.stage is Stage.ATTEMPT:
         failure = Failure(cause=Cause.ERROR, message=spent)
@@ -163,7 +163,7 @@ def _dispatch(
     executor: str | None = None,
 ) -> Step:
     """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
-    if spent := budget.against_attempt(spec, state):
+    if spent := budget.attempt_problem(spec, state):
         checked = state.last.verification if state.last else None
         failing = (
             f" `{checked.failures[0].command}` still fails." if checked and checked.failures else ""
@@ -188,7 +188,10 @@ def _dispatch(
 
 
 def _executor(spec: WorkflowSpec, state: State, action: Action, named: str | None = None) -> str:
-    """A graph's merged work is followed up by an agent. All else runs its nodes."""
+    """Choose the next attempt's executor.
+
+    A graph runs its nodes, unless an agent follows up on their merged work.
+    """
     if not spec.nodes:
         return named or state.executor(spec)
     merged = action is Action.FOLLOW_UP and state.last and state.last.work
@@ -198,23 +201,24 @@ def _executor(spec: WorkflowSpec, state: State, action: Action, named: str | Non
 
 
 def _ask_about_nodes(spec: WorkflowSpec, state: State, problem: str) -> Step:
-    """Only a person has nodes run again: some may have acted beyond their copy."""
-    return ask(spec, state, AttentionType.FAILURE, f"{problem}\n{graph.what_a_retry_does(state)}")
+    """Ask a person before nodes run again, since some may have acted outside their copy."""
+    return ask(spec, state, AttentionType.FAILURE, f"{problem}\n{graph.describe_retry(state)}")
 
 
-def _any_agent_will_do(spec: WorkflowSpec, state: State) -> bool:
-    """No one named the agent, and it has no session to go on with."""
+def _can_switch_agent(spec: WorkflowSpec, state: State) -> bool:
+    """Whether any agent may take the attempt: none was named, and no session is resumed."""
     if state.stage is not Stage.ATTEMPT or not spec.agents or state.attention:
         return False
     return state.attempts[-1].executor != ANY_AGENT and not state.attempts[-1].resumes
 
 
-def _started(state: State, event: events.ExecutorStarted) -> State:
+def _with_executor_facts(state: State, event: events.ExecutorStarted) -> State:
     facts = event.model_dump(include={"executor", "runner", "sandbox", "access"})
     return state.with_last(status="RUNNING", executor_version=event.version, **facts)
 
 
-def _taken_up(state: State, status: Status) -> Step:
+def _job_started(state: State, status: Status) -> Step:
+    """Set the status of a job that a runner began, and close any Attention that waited for one."""
     running = Step(state.but(status=status, attention=None))
     return running.after("capability.became_ready") if state.attention else running
 
@@ -223,7 +227,7 @@ def _taken_up(state: State, status: Status) -> Step:
 
 
 def _suspended(spec: WorkflowSpec, state: State, event: events.ExecutorSuspended) -> Step:
-    """The attempt keeps its work and its session, and later goes on from there."""
+    """Save the attempt's work and session to continue from, and ask for any permission."""
     state = state.but(deferrals=0).with_last(
         work=event.work,
         start_tree=event.work.tree,
@@ -245,7 +249,9 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
         state = state.with_last(status="FAILED", failure=event.failure)
         if event.failure.cause is Cause.SESSION_LOST:
             return _enter(spec, state.with_last(session=None), Stage.DECIDE).after("session.lost")
-        following = _cut_off(spec, state, Stage.DECIDE) or _enter(spec, state, Stage.DECIDE)
+        following = _ask_before_rerun(spec, state, Stage.DECIDE) or _enter(
+            spec, state, Stage.DECIDE
+        )
     else:
         assert isinstance(event, events.ExecutorCompleted)
         state = state.with_last(status="COMPLETED", claim=event.claim)
@@ -260,7 +266,7 @@ def _due_for_review(spec: WorkflowSpec, state: State) -> bool:
 
 
 def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
-    """Serious findings go back to the agent. A review that proves nothing goes to a person."""
+    """Send blocking findings back to the agent. Ask a person if the review is in doubt."""
     if not review.blocking:
         if review.doubt:
             return ask(
@@ -311,7 +317,7 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
         case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if spec.handoff and state.is_blocked:
             return _end(spec, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
         case Action.ASK_HUMAN if decider != budget.RULES or state.is_blocked:
-            return ask_freely(spec, state, reason)
+            return ask_open_question(spec, state, reason)
         case Action.ASK_HUMAN:
             return ask(spec, state, AttentionType.DECISION, reason)
         case Action.REQUEST_APPROVAL:
@@ -322,8 +328,8 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
 
 
 def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> Step:
-    if held := _cut_off(spec, state):
-        return held
+    if asking := _ask_before_rerun(spec, state):
+        return asking
     if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
         state = state.but(decisions=max(0, state.decisions - 1))
     if state.deferrals >= len(RETRY_DELAYS):
@@ -337,30 +343,30 @@ def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> 
 
 
 def _lost(spec: WorkflowSpec, state: State) -> Step:
-    """The job is back in its queue. It touched only a copy, so it may simply run again."""
-    state = _without_worker(state).but(losses=state.losses + 1)
+    """Count a lost worker. The job is queued again, which is safe as it touched only a copy."""
+    state = _worker_gone(state).but(losses=state.losses + 1)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
         return _over_budget(spec, state) or ask(spec, state, AttentionType.RECOVERY, message)
     return _requeued(spec, state)
 
 
-def _without_worker(state: State) -> State:
+def _worker_gone(state: State) -> State:
     return state.but(delivering=False, delivery_cut_off=state.delivery_cut_off or state.delivering)
 
 
 def _requeued(spec: WorkflowSpec, state: State) -> Step:
-    return _cut_off(spec, state) or _over_budget(spec, state) or Step(_queued(state))
+    return _ask_before_rerun(spec, state) or _over_budget(spec, state) or Step(_queued(state))
 
 
 def _queued(state: State) -> State:
     if state.stage is not Stage.ATTEMPT or state.attention:
         return state.but(delivering=False)
-    return at_rest(state).but(status=Status.WAITING_FOR_EXECUTOR)
+    return interrupted(state).but(status=Status.WAITING_FOR_EXECUTOR)
 
 
-def _cut_off(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
-    """An attempt has ended without a claim. If it could act beyond its copy, a person looks."""
+def _ask_before_rerun(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
+    """Ask a person if an attempt that ended without a claim could act outside its copy."""
     risky = state.flags(spec) & UNREPEATABLE_FLAGS
     if state.stage is not Stage.ATTEMPT or not risky or state.executor(spec) == GRAPH:
         return None
@@ -372,7 +378,7 @@ def _cut_off(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTEMPT) -> S
 
 
 def _end(spec: WorkflowSpec, state: State, status: Status, reason: str, **acceptance: Any) -> Step:
-    """Settle the outcome. The workflow is over only once the workspace has what it is owed."""
+    """Record the outcome, then deliver any change or result file before the workflow finishes."""
     state = state.but(ending=Ending(status=status, reason=reason, **acceptance))
     has_work = status is Status.COMPLETED and state.work is not None
     if spec.result_path or (has_work and spec.delivery != "patch"):
@@ -461,7 +467,7 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
         extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(spec)),
         extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(spec)),
     )
-    if spent := budget.against_attempt(spec, state):
+    if spent := budget.attempt_problem(spec, state):
         raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
     switches = {f"retry {how}{name}": name for name in spec.known_agents for how in ("", "with ")}
     if word in switches and not is_agent(spec.executor):

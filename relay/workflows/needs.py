@@ -20,11 +20,12 @@ from relay.workflows.state import Stage, State
 
 
 def needs_sandbox(spec: WorkflowSpec) -> bool:
-    """A plain command is the user's own words, and may go without."""
+    """Whether a sandbox is required. A plain command is the user's own, so it may go without."""
     return spec.sandbox and spec.executor != COMMAND
 
 
 def of(spec: WorkflowSpec, state: State) -> tuple[str, ...]:
+    """Return what a runner must offer to take the job of the current stage."""
     sandbox = (SANDBOX,) if needs_sandbox(spec) else ()
     match state.stage:
         case Stage.ATTEMPT if state.executor(spec) == GRAPH:
@@ -47,7 +48,7 @@ def able_agents(gap: Sequence[str], runners: Sequence[Runner]) -> tuple[str, ...
 
 
 def ranked(gap: Sequence[str], offers: Sequence[Offer]) -> list[Offer]:
-    """By capabilities, then priority, then name. `command` is never chosen unasked."""
+    """Return the usable offers that cover `gap`, by priority, then name. Never `command`."""
     able = [o for o in offers if o.name != COMMAND and not o.problem]
     able = [offer for offer in able if set(gap) <= set(offer.capabilities)]
     return sorted(able, key=lambda offer: (-offer.priority, offer.name))
@@ -61,10 +62,12 @@ def explain(spec: WorkflowSpec, state: State, runners: Sequence[Runner]) -> str:
         problem = transport_problem(Transport(spec.decider), runners)
         return f"No runner has the decider `{spec.decider}`. {problem}"
     executor = state.executor(spec) if state.stage is Stage.ATTEMPT else COMMAND
-    return " ".join(f"{runner.name}: {_lack(spec, executor, runner)}" for runner in runners[:3])
+    return " ".join(
+        f"{runner.name}: {_runner_problem(spec, executor, runner)}" for runner in runners[:3]
+    )
 
 
-def _lack(spec: WorkflowSpec, executor: str, runner: Runner) -> str:
+def _runner_problem(spec: WorkflowSpec, executor: str, runner: Runner) -> str:
     any_agent = executor == ANY_AGENT
     offers = [o for o in runner.executors if o.name == executor or (any_agent and is_agent(o.name))]
     if not offers:

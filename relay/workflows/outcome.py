@@ -1,4 +1,4 @@
-"""What a workflow has to show: its result, its Result Contract and its receipt."""
+"""Derives a workflow's result, Result Contract and receipt from its state."""
 
 from relay.contracts.receipt import CheckEntry, NodeEntry, Receipt, ReviewEntry, digest_of
 from relay.contracts.result import (
@@ -20,7 +20,7 @@ from relay.contracts.values import Value, tail
 from relay.workflows.rules import graph
 from relay.workflows.state import State, Status
 
-NOTHING = Work(tree="", patch="")
+NO_WORK = Work(tree="", patch="")
 
 
 class Result(Value):
@@ -36,7 +36,7 @@ class Result(Value):
 
 
 def result(spec: WorkflowSpec, state: State) -> Result:
-    work = state.work or NOTHING
+    work = state.work or NO_WORK
     return Result(
         status=_verdict(spec, state),
         summary=_summary(state),
@@ -55,7 +55,7 @@ def result_contract(spec: WorkflowSpec, state: State, timeline: Timeline) -> Res
     assert state.ending
     found = result(spec, state)
     completed = state.ending.status is Status.COMPLETED
-    work = state.work or NOTHING
+    work = state.work or NO_WORK
     files = [ArtifactEntry(path=path, kind="change") for path in work.changed if completed]
     stored = [(work.patch, "patch")] if work.changed else []
     verification = _verification(state)

@@ -1,4 +1,7 @@
-"""Free text for a workflow. It may wake, resume or deny; only an operator's plain yes grants."""
+"""Turns free text into a workflow event.
+
+It may wake, resume or deny; only an operator's plain yes grants.
+"""
 
 import hashlib
 import uuid
@@ -43,10 +46,10 @@ def send(
 def _check_not_for_a_node(
     connection: Connection, meant: Meaning, run_id: str, state: State
 ) -> None:
-    """Several nodes may be asking, so a yes to their graph is never unambiguous."""
-    node, its = workflow_store.waiting_on(connection, run_id, state)
-    if node != run_id and its.attention and meant not in (*NEWS, Meaning.RESUME):
-        steps = "".join(f"\n  {step}" for step in its.attention.next_steps)
+    """Refuse an answer sent to a graph whose node is asking: several nodes may be."""
+    node, node_state = workflow_store.waiting_on(connection, run_id, state)
+    if node != run_id and node_state.attention and meant not in (*NEWS, Meaning.RESUME):
+        steps = "".join(f"\n  {step}" for step in node_state.attention.next_steps)
         raise Refused(f"{run_id} waits for its node {node}, so nothing was done. Use:{steps}")
 
 

@@ -1,4 +1,4 @@
-"""Everything that a workflow remembers."""
+"""The stored state of a workflow."""
 
 from enum import StrEnum
 
@@ -36,7 +36,7 @@ class Status(StrEnum):
 
 
 class Stage(StrEnum):
-    """The kind of job that is under way, or that a resume takes up again."""
+    """The kind of job that is under way, or that a resume starts again."""
 
     ATTEMPT = "attempt"
     VERIFY = "verify"
@@ -53,14 +53,14 @@ class Session(Value):
 
 
 class NodeRun(Value):
-    """One node in one attempt of a graph. Without a workflow, its parents' changes conflict."""
+    """One node in one attempt of a graph. `run_id` is None if its parents' changes conflict."""
 
     node_id: str
     run_id: str | None = None
     start_tree: str = ""
     max_tokens: int | None = None
     status: Status = Status.RUNNING
-    """`RUNNING` until it has ended."""
+    """`RUNNING` until the node has ended."""
     tree: str = ""
     summary: Prose = ""
     receipt_sha256: str | None = None
@@ -75,7 +75,7 @@ class Attempt(Value):
     narrowing: Narrowing | None = None
     resumes: Session | None = None
     suspended: bool = False
-    """It has begun, and `start_tree` and `resumes` are its own."""
+    """The attempt was interrupted; `start_tree` and `resumes` hold its own work and session."""
     asked: Permission | None = None
     status: str = "QUEUED"
     executor_version: str | None = None
@@ -101,7 +101,7 @@ class Attempt(Value):
 
 
 class Ending(Value):
-    """How the workflow ends once delivery has had its turn."""
+    """The outcome that the workflow takes once delivery is done."""
 
     status: Status
     reason: str
@@ -130,7 +130,7 @@ class State(Stored):
     news: str | None = None
     """What has happened outside, until the next decision."""
     awaits_news: bool = False
-    """The decider paused it, so news resumes it. What an operator paused, only one resumes."""
+    """The decider paused the workflow, so news resumes it. News never ends an operator's pause."""
     rejection: str | None = None
     # Spent over the whole life. Only a person's reply adds to what may be spent.
     decisions: int = 0
@@ -139,7 +139,7 @@ class State(Stored):
     seconds: float = 0
     extra_attempts: int = 0
     extra_decisions: int = 0
-    # Setbacks of the current job.
+    # How often the current job has lost its worker, or been put off.
     losses: int = 0
     deferrals: int = 0
     delivering: bool = False
@@ -164,7 +164,7 @@ class State(Stored):
 
     @property
     def open_nodes(self) -> list[str]:
-        """The workflows of a graph's nodes that it has not seen end."""
+        """The ids of the node workflows that this graph has not yet seen end."""
         runs = (run for attempt in self.attempts for run in attempt.nodes)
         return sorted(run.run_id for run in runs if run.run_id and not run.status.final)
 
@@ -175,11 +175,11 @@ class State(Stored):
         return self.last.executor if self.last else spec.executor
 
     def reviewer(self, spec: WorkflowSpec) -> Transport:
-        """Another vendor than the executor's, where there is one."""
+        """Choose the reviewing transport, preferring another vendor than the executor's."""
         return min(spec.reviewers, key=lambda transport: transport == self.executor(spec))
 
     def with_grant(self, flag: Flag | None) -> "State":
-        """Without a flag, what is granted is the one operation that the agent asked for."""
+        """Grant `flag` or, if it is None, the one operation that the agent asked for."""
         if flag:
             return self.but(granted=self.granted | {flag})
         asked = self.attempts[-1].asked

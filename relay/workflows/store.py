@@ -44,7 +44,7 @@ def state_row(run_id: str, state: State, receipt: dict[str, Any] | None) -> Row:
 
 
 def free_id(connection: Connection, name: str, task_id: str) -> str:
-    """`name`, or `name-2`, `name-3`… if the task has run before."""
+    """Return an unused workflow id: `name`, or else `name-2`, `name-3`…"""
     run_id, number = name, 1
     while connection.scalar(IS_TAKEN, {"id": run_id}):
         named = workflows.c.run_id.startswith(name, autoescape=True)
@@ -57,7 +57,7 @@ def free_id(connection: Connection, name: str, task_id: str) -> str:
 
 
 def launched(connection: Connection, *keys: str) -> str | None:
-    """The workflow that was started under one of these keys."""
+    """Return the id of the workflow that was started under one of these keys, if any."""
     found = select(workflows.c.run_id).where(workflows.c.launch_key.in_(keys))
     run_id: str | None = connection.scalar(found)
     return run_id
@@ -92,7 +92,10 @@ def load(connection: Connection, run_id: str) -> Workflow:
 
 
 def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
-    """A waiting graph counts as running from the moment that a node has woken its job."""
+    """Return the status and stage.
+
+    A waiting graph counts as running once a node has woken its job.
+    """
     awake = exists().where(jobs.c.owner == run_id, jobs.c.waits_for.is_(None))
     query = select(workflows.c.status, workflows.c.state["stage"].astext, awake)
     status, stage, woken = connection.execute(query.where(workflows.c.run_id == run_id)).one()
@@ -101,7 +104,7 @@ def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
 
 
 def waiting_on(connection: Connection, run_id: str, state: State) -> tuple[str, State]:
-    """The workflow whose Attention holds this one up: itself, or else a node of its graph."""
+    """Return the id and state of the workflow that waits for a person: this one, or its node."""
     if state.status is Status.WAITING_FOR_HUMAN and state.attention is None:
         for node in state.open_nodes:
             if (found := load(connection, node).state).attention:

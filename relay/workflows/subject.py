@@ -69,7 +69,7 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
 
 
 def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
-    """A graph that ends cancels its open nodes. One that pauses or resumes takes them along."""
+    """Forward a graph's pause or resume to its open nodes, or cancel them if it has ended."""
     if state.status.final:
         event, statuses = events.Cancelled(by=run_id), [s for s in Status if not s.final]
     elif isinstance(event, events.Paused):

@@ -105,7 +105,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
 
 
 def _nodes(connection: Connection, spec: WorkflowSpec, state: State) -> list[Document]:
-    """Of a graph. One that has not started is `PENDING`, or `BLOCKED` if it no longer will."""
+    """List a graph's nodes. A node not yet started is `PENDING`, or `BLOCKED` if it never will."""
     runs, above, found = graph.runs(state), graph.ancestors(spec, state), dict[str, Document]()
     for node in spec.nodes:
         run, parents = (

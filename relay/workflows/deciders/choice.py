@@ -1,4 +1,4 @@
-"""Who decides, where no one has said."""
+"""Chooses the decider: the configured one, else OpenAI's API, a signed-in agent or the rules."""
 
 from relay.base.settings import Settings
 from relay.executors.registry import signed_in_agent

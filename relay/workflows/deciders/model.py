@@ -60,7 +60,7 @@ def ask_agent(
     agents: Sequence[str],
     stopped: Callable[[], bool],
 ) -> DecisionMade:
-    """The agent gets the packet, no files, and a session that is not kept."""
+    """Ask a signed-in agent to decide. It gets the packet, no files, and a throwaway session."""
     prompt = f"{INSTRUCTIONS}\n\nUse no tool but to answer. The packet:\n\n{packet}"
     turn = Turn.alone(prompt, decision_schema(agents), stopped)
     agent.version()

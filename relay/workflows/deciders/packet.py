@@ -12,18 +12,21 @@ from relay.workflows.state import Attempt, State
 
 RECENT_EVENTS = 12
 # Characters of a text and entries of a list, from generous to as few as still say something.
-ALLOWANCES = ((4000, 50), (2500, 30), (1500, 20), (800, 10), (400, 5), (150, 3), (40, 1), (10, 0))
+SIZE_STEPS = ((4000, 50), (2500, 30), (1500, 20), (800, 10), (400, 5), (150, 3), (40, 1), (10, 0))
 
 
 def build(
     spec: WorkflowSpec, state: State, history: Sequence[str], patch: str, redactor: Redactor
 ) -> str:
-    """Texts are redacted before they are cut, since half a secret would not be recognised."""
+    """Return the packet as JSON.
+
+    Text is redacted before it is cut, since half a secret would not be recognised.
+    """
     sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
     references = Redactor(name for session in sessions for name in (session.id, session.file))
     facts = references.json(redactor.json(_facts(spec, state, history, patch), strict=True))
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
-    for length, count in ALLOWANCES:
+    for length, count in SIZE_STEPS:
         packet = {"acceptance_criteria": criteria, **_cut(facts, length, count)}
         text = json.dumps(packet, ensure_ascii=False, separators=(",", ":"))
         if len(text.encode()) <= limits.PACKET:

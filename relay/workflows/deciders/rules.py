@@ -21,7 +21,7 @@ def decide(spec: WorkflowSpec, state: State) -> Decision:
         return Decision(
             decision=Action.RETRY, reason=reason, executor=others[0] if switches else None
         )
-    if attempt.review and guards.against_review(spec, state):
+    if attempt.review and guards.review_problem(spec, state):
         return _ask("The change has not passed its review.")
     assert attempt.claim
     assert attempt.work
@@ -38,7 +38,10 @@ def decide(spec: WorkflowSpec, state: State) -> Decision:
 
 
 def _missing_program(state: State) -> str | None:
-    """Once, it may be a program that the agent has yet to write."""
+    """Return a check that exited 127 (not found) in both of the last two attempts.
+
+    Once is not enough: the agent may have yet to write the program.
+    """
     not_found = [
         {check.command for check in attempt.verification.checks if check.exit_code == 127}
         for attempt in state.attempts[-2:]
@@ -79,6 +82,7 @@ def _judge(spec: WorkflowSpec, claim: Claim, work: Work, verification: Verificat
 
 
 def _doubt(spec: WorkflowSpec, work: Work, verification: Verification) -> str | None:
+    """Return why passing checks are not enough to complete the task, if they are not."""
     if not verification.checks:
         return "The task has no check, so Relay cannot tell whether the work is right."
     if verification.doubt:

@@ -24,7 +24,7 @@ it changes no key."""
 
 
 def launch_keys(task: TaskFile | str, options: Options, root: Path) -> tuple[str, ...]:
-    """Every version's key for this submission, newest first. None without an idempotency key."""
+    """Return every version's key for this submission, newest first; empty without a key."""
     if options.idempotency_key is None:
         return ()
     beyond_v1 = isinstance(task, str) and _chosen(options).keys() - {*OPTIONS_V1}
@@ -46,7 +46,7 @@ def _chosen(options: Options) -> dict[str, object]:
 
 
 def _version_1(task: TaskFile | str, options: Options, root: Path) -> str:
-    """Spells out, field by field, the text that the first release hashed."""
+    """Return the first release's key, by rebuilding field by field the text that it hashed."""
     contract = _objective_v1(task, options, root) if isinstance(task, str) else task.data
     return _sha256(f"({str(root)!a}, {contract!a}, {options.idempotency_key!a})")
 

@@ -20,7 +20,7 @@ TOOLCHAIN_VARIABLES = (
 
 
 def here(root: Path, settings: Settings) -> Folder:
-    """A workspace as this command sees it."""
+    """Describe the workspace at `root`, with this process's home and toolchain variables."""
     return Folder(
         machine=settings.home.machine_id,
         root=str(root),
@@ -33,7 +33,10 @@ def here(root: Path, settings: Settings) -> Folder:
 def of_folder(
     folder: Folder, config: Config, settings: Settings, name: str | None, *, pushes: bool
 ) -> tuple[Origin, str | None]:
-    """Also returns the tree before it from the same place. `name` is the branch to deliver."""
+    """Snapshot a folder, and return its origin and the previous snapshot's tree.
+
+    `name` is the branch to deliver, if any.
+    """
     root, home, store = Path(folder.root), settings.home, store_of(settings.home)
     start = branch.start(root, name, pushes=pushes) if name else None
     with apply.exclusive(home, root):

@@ -1,4 +1,4 @@
-"""Has the primary model draft a task or a graph. Its answer has no place for a flag."""
+"""Has the primary model draft a task or a graph. Its answer cannot grant an authorization flag."""
 
 import json
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ class Plan:
 
 
 def draft(objective: str, root: Path, settings: Settings, model: str | None = None) -> Plan:
-    """An answer that could not run is sent back once, with what is wrong."""
+    """Ask the model for a plan. An invalid plan is sent back once, with what is wrong."""
     if len(objective.encode(errors="replace")) > limits.QUESTION:
         raise LimitExceeded(f"The objective is over {limits.spell(limits.QUESTION)}. Shorten it.")
     if (decider := choose_decider(settings)) == "rules":

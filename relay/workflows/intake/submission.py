@@ -1,4 +1,4 @@
-"""From what a person typed to a stored workflow. Refusals come before anything starts."""
+"""Validates a task, snapshots its workspace and stores the workflow. Refusals come first."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ from relay.engine.steps import Engine
 from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
-from relay.workflows.intake import keys, origins, reading, takeover
+from relay.workflows.intake import keys, legacy, origins, parsing
 from relay.workspace import packs, result_file
 from relay.workspace.git import store_of
 
@@ -41,7 +41,7 @@ Place = Folder | Workspace
 
 @dataclass(frozen=True)
 class Checked:
-    """A task that has passed every check."""
+    """A task that has passed validation."""
 
     contract: bytes
     policy: Policy
@@ -87,7 +87,7 @@ def read(file: Path) -> TaskFile:
 
 
 def prepare(task: Path | str, folder: Path, options: Options, settings: Settings) -> Draft:
-    """`task` is a contract's file, or an objective."""
+    """Validate a task and snapshot its workspace. `task` is a contract's file or an objective."""
     place = folder_at(folder, settings)
     checked = check(read(task) if isinstance(task, Path) else task, place, options, settings)
     return take_snapshot(checked, place, settings)
@@ -96,18 +96,20 @@ def prepare(task: Path | str, folder: Path, options: Options, settings: Settings
 def check(
     task: TaskFile | str, place: Place, options: Options, settings: Settings, name: str = ""
 ) -> Checked:
-    """All that can be refused without a snapshot. `name` is the id for an objective."""
+    """Validate all that needs no snapshot. `name` is the task id for an objective."""
     root = Path(place.root if isinstance(place, Folder) else place.remote.root)
     config = load_config(root) if isinstance(place, Folder) else place.config
-    found, notices = reading.read(task, config, options, name), list[str]()
+    found, notices = parsing.parse(task, config, options, name), list[str]()
     if isinstance(place, Workspace):  # it has no working tree for a change or a result file
         if options.deliver == "apply":
             commits = found.policy.flags & {Flag.GIT_COMMIT, Flag.GIT_PUSH}
             options = options.but(deliver="branch" if commits else "patch")
-            found = reading.read(task, config, options, name)
+            found = parsing.parse(task, config, options, name)
         policy = found.policy.but(result_path=None, handoff=None)
     elif isinstance(task, TaskFile) and found.task and found.task.legacy:
-        policy, notices = takeover.settle(found.policy, found.task.legacy, Path(task.name), root)
+        policy, notices = legacy.prepare_policy(
+            found.policy, found.task.legacy, Path(task.name), root
+        )
     else:
         policy = found.policy
     decider = choose_decider(settings)
@@ -144,7 +146,7 @@ def take_snapshot(
     commit: str | None = None,
     branch: str | None = None,
 ) -> Draft:
-    """`commit` pins a mirror, and `branch` is delivered in place of `relay/<task id>`."""
+    """Snapshot the workspace. `commit` pins a mirror; `branch` replaces `relay/<task id>`."""
     policy, options = checked.policy, checked.options
     name = (branch or f"relay/{slug(policy.task_id)}") if options.deliver == "branch" else None
     if isinstance(place, Workspace):
@@ -159,11 +161,11 @@ def take_snapshot(
 def submit(
     engine: Engine, draft: Draft, *, key: str | None = None, trigger: str | None = None
 ) -> str:
-    """With a `key` that has been used, this starts nothing, and returns that workflow."""
+    """Start the workflow and return its id. A `key` used before returns that workflow's id."""
     options, settings = draft.options, engine.settings
     reviewers = reviewers_for(engine, options)
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
-    origin = takeover.continued(engine, draft.policy, draft.origin)
+    origin = legacy.carry_earlier_work(engine, draft.policy, draft.origin)
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
     agents = needs.able_agents(draft.policy.gap, runners) or (DEFAULT_AGENT.name,)
@@ -195,7 +197,7 @@ def submit(
 
 
 def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
-    """Who can staff the review gate, if the task has one."""
+    """Return the transports that can review the task; empty if it has no review gate."""
     if not (options.review or options.reviewer):
         return []
     from relay.reviews.service import ReviewService
@@ -205,7 +207,7 @@ def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
 
 
 def slug(task_id: str) -> str:
-    """The id itself if it is safe in a shell, a URL and a branch name; else a unique stand-in."""
+    """Return the id if it is safe in a shell, a URL and a branch name; else a unique stand-in."""
     if (
         re.fullmatch(r"\w+([.-]\w+)*", task_id, re.ASCII)
         and len(task_id) <= 80
@@ -228,7 +230,7 @@ def check_root(root: Path, settings: Settings) -> None:
 
 
 def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings) -> str:
-    """An agent that no one named decides only if a runner has it."""
+    """Return the decider, or `rules` in place of a default agent that no runner has."""
     delegated = draft.policy.gap and all(node.policy.gap for node in draft.nodes)
     unasked = is_agent_decider(draft.decider) and not settings.decider and delegated
     if unasked and routing.transport_problem(Transport(draft.decider), runners):

@@ -65,7 +65,7 @@ def run(job: Job, executors: Registry) -> None:
         except LimitExceeded as error:
             failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
             work, report = None, replace(report, ending=failure)
-    _conclude(job, report, work, seconds)
+    _report_ending(job, report, work, seconds)
 
 
 def _choose(job: Job, executors: Registry) -> ExecutorDescriptor:
@@ -83,7 +83,7 @@ def _execute(
     sandbox_spec: SandboxSpec,
     collect: Callable[[], Work],
 ) -> tuple[Report, float]:
-    """Returns the report, and the time that is not yet on record."""
+    """Run the executor. Return its report, and the seconds not yet recorded as usage."""
     spec, state, trace, meter = job.spec, job.state, job.trace, Meter(job)
     session, salvaged = state.attempts[-1].resumes, list[Transcript | None]()
 
@@ -120,15 +120,17 @@ def _execute(
         if meter.tokens and any(salvaged):  # what was paid for is not done twice
             with suppress(LimitExceeded):
                 job.report(
-                    events.ExecutorSuspended(work=collect(), session=_keep(job, salvaged[0]))
+                    events.ExecutorSuspended(
+                        work=collect(), session=_store_session(job, salvaged[0])
+                    )
                 )
         raise
     finally:
         trace.flush()
 
 
-def _conclude(job: Job, report: Report, work: Work | None, seconds: float) -> None:
-    ending, session = report.ending, _keep(job, report.transcript)
+def _report_ending(job: Job, report: Report, work: Work | None, seconds: float) -> None:
+    ending, session = report.ending, _store_session(job, report.transcript)
     if isinstance(ending, Permission):
         assert work
         job.report(events.Used(seconds=seconds))
@@ -138,11 +140,11 @@ def _conclude(job: Job, report: Report, work: Work | None, seconds: float) -> No
     )
     if isinstance(ending, Failure):
         return job.report(events.ExecutorFailed(**dict(ended), failure=ending))
-    return job.report(events.ExecutorCompleted(**dict(ended), claim=_bounded(job, ending)))
+    return job.report(events.ExecutorCompleted(**dict(ended), claim=_redact_and_clip(job, ending)))
 
 
 def _guidance(job: Job) -> dict[str, str]:
-    """The agent is told not to trust the repository, so its notes travel in the prompt."""
+    """Read AGENTS.md and CLAUDE.md for the prompt, as the agent is told not to trust the copy."""
     entries = job.store.entries(job.spec.origin.tree, *GUIDANCE_FILES)
     return {
         name: job.store.read(entry.blob)[: limits.GUIDANCE].decode("utf-8-sig", errors="replace")
@@ -152,6 +154,7 @@ def _guidance(job: Job) -> dict[str, str]:
 
 
 def keep_in_scope(job: Job, captured: str) -> Work:
+    """Drop the changes in the `captured` tree that are out of scope, and store the rest."""
     spec, base = job.spec, job.spec.origin.tree
     attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
     if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
@@ -176,13 +179,13 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     )
 
 
-def _keep(job: Job, transcript: Transcript | None) -> Session | None:
+def _store_session(job: Job, transcript: Transcript | None) -> Session | None:
     if transcript is None:
         return None
     return Session(id=transcript.session_id, file=job.put("session", transcript.data))
 
 
-def _bounded(job: Job, claim: Claim) -> Claim:
+def _redact_and_clip(job: Job, claim: Claim) -> Claim:
     redact = job.engine.redactor.text
     blockers = tuple(clip(redact(blocker), 1000) for blocker in claim.blockers[:MOST_BLOCKERS])
     return claim.but(summary=clip(redact(claim.summary), SUMMARY_LENGTH), blockers=blockers)

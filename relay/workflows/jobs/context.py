@@ -15,7 +15,7 @@ from relay.workspace.git import Store, store_of
 class Job(JobContext[WorkflowSubject]):
     @classmethod
     def of(cls, context: JobContext[WorkflowSubject]) -> "Job":
-        """With the model servers that the task names, and its secrets known to the redactor."""
+        """Wrap a context, apply the task's model server URLs and teach the redactor its secrets."""
         job = cls(**vars(context))
         if names := job.spec.config.secrets.names:
             known = job.settings.environment()

@@ -1,4 +1,4 @@
-"""A decision. The packet is stored before a model sees it, and the answer before it is acted on."""
+"""The decide job. The packet is stored before a model sees it, and the answer before it is used."""
 
 from relay.base import limits
 from relay.base.errors import Unavailable

@@ -31,8 +31,9 @@ HOME_STORES = (
 @dataclass
 class Dependencies:
     lent: dict[Path, Path] = field(default_factory=dict)
+    """Folders to mount read-only, as the path in the sandbox to the path on this machine."""
     paths: set[str] = field(default_factory=set)
-    """What now stands in the copy without being anyone's work."""
+    """The paths added to the copy, which do not count as the agent's work."""
     from_workspace: bool = False
     products: list[str] = field(default_factory=list)
     """What `setup` built from the sources of `built_from`, such as dist/."""
@@ -48,13 +49,18 @@ class SetupFailed(Unavailable):
 
 
 def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None) -> Dependencies:
-    """With `fresh_for`, `setup` runs on that tree, and nothing older is used or kept."""
+    """Give `copy` its dependencies.
+
+    With `fresh_for`, `setup` runs on that tree, and no cache is read or written.
+    """
     spec, found = job.spec, Dependencies()
     if spec.config.setup:
         built = Copy(
             job.store, copy.scratch / "setup" if fresh_for else _cache_folder(job, sandbox)
         )
-        found.built_from, made = _built(job, sandbox, built, fresh_for or spec.origin.trusted_tree)
+        found.built_from, made = _run_setup(
+            job, sandbox, built, fresh_for or spec.origin.trusted_tree
+        )
         found.products = [
             p for p in made if not (is_shared(p, spec.config.share) or names.is_inert(p))
         ]
@@ -62,7 +68,7 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
     if not fresh_for and job.at_origin:
         for path in spec.origin.shared:
             folder = Path(spec.origin.root, path)
-            if path not in found.paths and folder.is_dir() and _has_room(copy, path):
+            if path not in found.paths and folder.is_dir() and _is_free(copy, path):
                 found.lent[folder] = folder
                 found.paths.add(path)
                 found.from_workspace = True
@@ -76,7 +82,7 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
 
 
 def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
-    """Named for all that `setup` is expected to depend on."""
+    """Return the cache folder for `setup`, named by a hash of its expected inputs."""
     origin, setup = job.spec.origin, job.spec.config.setup
     words = {word.removeprefix("./") for command in setup for word in command.split()}
     inputs = {
@@ -89,11 +95,11 @@ def _cache_folder(job: Job, sandbox: Sandbox) -> Path:
     return job.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
-def _built(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list[str]]:
+def _run_setup(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, list[str]]:
     """Run `setup` unless it has run. Return the tree that it ran on, and the paths it made."""
     done = copy.folder / "made.json"
     copy.folder.mkdir(parents=True, exist_ok=True)
-    with _turn(job, copy.folder / "lock"):
+    with _wait_for_lock(job, copy.folder / "lock"):
         if not done.exists():
             copy.reset(tree)
             with build_sandbox_spec(
@@ -115,7 +121,7 @@ def _take_from_setup(
     job: Job, built: Copy, made: list[str], copy: Copy, found: Dependencies
 ) -> None:
     root = workspace(job)
-    for path in filter(lambda path: _has_room(copy, path), made):
+    for path in filter(lambda path: _is_free(copy, path), made):
         source = built.path / path
         found.paths.add(path)
         if source.is_symlink() or source.is_file():
@@ -130,15 +136,15 @@ def _take_from_setup(
             found.lent[user_home(job) / store] = home / store
 
 
-def _has_room(copy: Copy, path: str) -> bool:
-    """The place is free, and is reached through no link that an agent could have planted."""
+def _is_free(copy: Copy, path: str) -> bool:
+    """Whether `path` is unused, and is reached through no link that an agent could have planted."""
     place = copy.path / path
     real = os.path.realpath(place.parent) == str(place.parent)
     return real and place.parent.is_dir() and not os.path.lexists(place)
 
 
 @contextmanager
-def _turn(job: Job, lock: Path) -> Iterator[None]:
+def _wait_for_lock(job: Job, lock: Path) -> Iterator[None]:
     with ExitStack() as stack:
         while True:
             try:

@@ -1,4 +1,7 @@
-"""A graph's attempt. It starts the nodes that are ready, and sleeps until one of them moves."""
+"""A graph's attempt.
+
+It starts the nodes that are ready, and sleeps until a node's status changes.
+"""
 
 from collections.abc import Sequence
 
@@ -29,7 +32,7 @@ def run(job: Job) -> None:
 
 
 def _advance(job: Job) -> bool:
-    """Take one step. False once the job has ended or sleeps."""
+    """Take one step. Return False once the job has ended or sleeps."""
     spec, state = job.spec, job.state
     started = {run.run_id: run for run in graph.runs(state).values()}
     seen = job.query(lambda connection: _statuses(connection, state.open_nodes))
@@ -67,7 +70,7 @@ def _start(job: Job, node: Node) -> None:
     spec, contract = _spec(job, node, tree), job.get(job.spec.contract)
 
     def start(batch: Batch) -> None:
-        """The node and the graph's record of it in one commit, so that none runs unknown to it."""
+        """Create the node and record it in the graph in one commit, so none runs untracked."""
         graph_update = batch.load(job.claim.owner)
         run = NodeRun(
             node_id=node.node_id,
@@ -82,7 +85,7 @@ def _start(job: Job, node: Node) -> None:
 
 
 def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
-    """A node is checked and decided on, but neither reviewed nor delivered: the whole is."""
+    """Build a node's spec. Only the whole graph is reviewed and delivered, never a node."""
     spec, state = job.spec, job.state
     tokens, seconds = graph.allowance(spec, state, node)
     done = graph.runs(state)
@@ -137,7 +140,7 @@ def _conclusion(job: Job) -> Event:
 
 
 def _merged(job: Job, names: Sequence[str]) -> str:
-    """The graph's snapshot, with what these nodes changed."""
+    """Return the graph's snapshot with the changes of these nodes merged in."""
     tree, done = job.spec.origin.tree, graph.runs(job.state)
     job.fetch(tree)
     for run in (done[name] for name in names):

@@ -1,4 +1,4 @@
-"""Puts what an attempt spends on record as it goes, so that no crash gives it back."""
+"""Records an attempt's tokens and time while it runs, so that a crash does not refund them."""
 
 import time
 from contextlib import suppress
@@ -26,7 +26,7 @@ class Meter:
             self._job.report(events.Used(tokens=tokens))
 
     def tick(self) -> None:
-        """An outage stops no agent: the time is then put on record with the next reading."""
+        """Record the elapsed time, if due. In a database outage it is added to the next reading."""
         if (now := time.monotonic()) - self._tried < self._interval:
             return
         with suppress(DatabaseDown):

@@ -1,4 +1,4 @@
-"""What an executor is told."""
+"""Builds the prompt for an executor."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -19,7 +19,7 @@ GO_ON = "Your changes within the scope are in place; running programs and all ot
 
 
 def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> str:
-    """A resumed session already knows the task, and gets only what has happened since."""
+    """Return the prompt. A resumed session knows the task, so it gets only what is new."""
     attempt = state.attempts[-1]
     sections = [] if attempt.resumes else [*_task(spec, guidance)]
     if attempt.suspended:

@@ -1,4 +1,4 @@
-"""Furnishes a copy for a command: toolchains, dependencies, variables and what it may reach."""
+"""Builds the sandbox for one command: its toolchains, dependencies, variables and network."""
 
 import os
 import sys
@@ -29,16 +29,20 @@ TAIL_LENGTH = 4000
 # Test runners would otherwise watch for ever, and `uv run` would reinstall into a read-only .venv.
 UNATTENDED = {"CI": "1", "UV_NO_SYNC": "1"}
 PROGRAM_FOLDERS = ("bin", ".bin")
-SPARE_PLACE = Path("/relay-workspace")
+FALLBACK_MOUNT = Path("/relay-workspace")
 
 
 def user_home(job: Job) -> Path:
-    """The home that toolchains and mounts are found in, and that is otherwise kept out of sight."""
+    """Return the home folder that holds toolchains and mounts. The sandbox hides the rest of it."""
     return Path(job.spec.origin.user_home) if job.at_origin else Path.home().resolve()
 
 
 def workspace(job: Job) -> Path:
-    """Where the copy appears: at the workspace's path, unless this runner has a use for that."""
+    """Return the copy's path in the sandbox.
+
+    That is the workspace's own path, unless it overlaps this runner's system folders or tools, or
+    contains its home.
+    """
     root = Path(job.spec.origin.root)
     if job.at_origin:
         return root
@@ -49,7 +53,7 @@ def workspace(job: Job) -> Path:
     tools = toolchains.readable_for(folders, filter(Path.is_absolute, programs), home)
     read_only = any(map(root.is_relative_to, (*toolchains.SYSTEM, *tools)))
     covers = any(needed.is_relative_to(root) for needed in (home, *tools))
-    return SPARE_PLACE / root.name if read_only or covers else root
+    return FALLBACK_MOUNT / root.name if read_only or covers else root
 
 
 @contextmanager
@@ -154,7 +158,10 @@ def _mounts(mounts: Sequence[str], home: Path) -> list[Path]:
 
 
 def sandbox_for(spec: WorkflowSpec, settings: Settings) -> Sandbox:
-    """Fails closed, unless the user chose otherwise or the work is their own command."""
+    """Return the sandbox to use.
+
+    If none works, raise, unless the user opted out or the work is their own command.
+    """
     if not spec.sandbox:
         return NoSandbox()
     try:

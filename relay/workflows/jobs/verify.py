@@ -41,7 +41,9 @@ def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | N
         provided = (
             None if work.manifests and config.setup else dependencies.provide(job, sandbox, copy)
         )
-        if provided is None or (_stale(provided, work) and Flag.NETWORK in job.state.flags(spec)):
+        if provided is None or (
+            _has_stale_build(provided, work) and Flag.NETWORK in job.state.flags(spec)
+        ):
             try:
                 copy.reset(work.tree)
                 provided = dependencies.provide(job, sandbox, copy, fresh_for=work.tree)
@@ -57,7 +59,7 @@ def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | N
         return checks, _doubt(work, provided, sandbox_spec, has_setup=bool(config.setup))
 
 
-def _stale(provided: Dependencies, work: Work) -> bool:
+def _has_stale_build(provided: Dependencies, work: Work) -> bool:
     return bool(provided.products) and provided.built_from != work.tree
 
 
@@ -75,7 +77,7 @@ def _doubt(
             f"They ran on dependencies from before {listing(work.manifests)} changed. "
             "With `setup` in relay.toml, Relay installs them afresh."
         )
-    if _stale(provided, work):
+    if _has_stale_build(provided, work):
         return (
             f"`setup` built {listing(provided.products)} from older sources. "
             "With `network` granted, "

@@ -10,17 +10,18 @@ from relay.workflows.state import NodeRun, State, Status
 
 
 def runs(state: State) -> dict[str, NodeRun]:
-    """Those of the newest attempt that ran the nodes."""
+    """Return the node runs, by node id, of the newest attempt that ran the nodes."""
     found = next((a.nodes for a in reversed(state.attempts) if a.executor == GRAPH), ())
     return {run.node_id: run for run in found}
 
 
 def recorded(state: State, run: NodeRun) -> State:
+    """Return the state with `run` added to the last attempt, replacing the node's earlier entry."""
     return state.with_last(nodes=tuple((runs(state) | {run.node_id: run}).values()))
 
 
 def ancestors(spec: WorkflowSpec, state: State) -> dict[str, list[str]]:
-    """For each node, those whose work it starts from, in the order in which that is merged."""
+    """Map each node to the nodes whose work it starts from, in merge order."""
     order = [node.node_id for node in spec.nodes]
     if _is_serial(state):
         return {name: order[:at] for at, name in enumerate(order)}
@@ -38,14 +39,14 @@ def ready(spec: WorkflowSpec, state: State) -> list[Node]:
 
 
 def earlier_pass(state: State, node_id: str, start_tree: str) -> NodeRun | None:
-    """A node that passed is not run again on the same files."""
+    """Return the node's completed run on the same tree, if any, so that it need not run again."""
     wanted = (node_id, start_tree, Status.COMPLETED)
     earlier = (run for attempt in state.attempts for run in attempt.nodes)
     return next((r for r in earlier if (r.node_id, r.start_tree, r.status) == wanted), None)
 
 
 def allowance(spec: WorkflowSpec, state: State, node: Node) -> tuple[int | None, float | None]:
-    """The node's tokens and seconds. Those that start together share the tokens that are left."""
+    """Return the node's token and time budgets. Nodes that start together share the tokens left."""
     own, tokens, seconds = node.policy, node.policy.max_tokens, node.policy.max_seconds
     if spec.max_tokens:
         lent = sum(run.max_tokens or 0 for run in runs(state).values() if not run.status.final)
@@ -73,19 +74,19 @@ def failure(spec: WorkflowSpec, state: State) -> Failure | None:
     return Failure(cause=cause, message="\n".join(lines))
 
 
-def what_a_retry_does(state: State) -> str:
-    if any(_clashed(state, number) for number in range(len(state.attempts))):
+def describe_retry(state: State) -> str:
+    if any(_needs_serial_retry(state, number) for number in range(len(state.attempts))):
         return "`retry` runs the nodes one after another, each on the work of those before it."
     return "`retry` runs the nodes that have not passed."
 
 
 def _is_serial(state: State) -> bool:
-    """Branches that have clashed once would do so again."""
-    return any(_clashed(state, number) for number in range(len(state.attempts) - 1))
+    """Whether the nodes run one by one, since in parallel they would clash as they did before."""
+    return any(_needs_serial_retry(state, number) for number in range(len(state.attempts) - 1))
 
 
-def _clashed(state: State, number: int) -> bool:
-    """The nodes' changes conflict, or they merged and were still not enough."""
+def _needs_serial_retry(state: State, number: int) -> bool:
+    """Whether that attempt's nodes conflicted, or merged into work that was still not enough."""
     attempt = state.attempts[number]
     conflict = attempt.failure and attempt.failure.cause is Cause.CONFLICT
     return attempt.executor == GRAPH and bool(conflict or attempt.work)

@@ -1,4 +1,4 @@
-"""What no decider may do, whatever it answers."""
+"""Checks that reject a decision, whichever decider made it."""
 
 from relay.contracts.decision import Action, Decision
 from relay.contracts.result import Verdict
@@ -12,9 +12,9 @@ def objection(spec: WorkflowSpec, state: State, decision: Decision) -> str | Non
     """Why the decision must be rejected, if it must."""
     if decision.decision in DISPATCHING:
         same = decision.executor == state.executor(spec)
-        return _against_dispatch(spec, decision.but(executor=None) if same else decision)
+        return _dispatch_problem(spec, decision.but(executor=None) if same else decision)
     if decision.decision is Action.COMPLETE:
-        return _against_result(spec, state) or _against_rulings(spec, decision)
+        return _result_problem(spec, state) or _rulings_problem(spec, decision)
     if decision.decision is Action.REQUEST_APPROVAL:
         flag = decision.required_authorization
         if flag is None:
@@ -27,7 +27,7 @@ def objection(spec: WorkflowSpec, state: State, decision: Decision) -> str | Non
 
 
 def unacceptable(state: State) -> str | None:
-    """Why not even a person can accept the work. They can where checks prove too little."""
+    """Why not even a person can accept the work: it is unverified, or a check fails."""
     verification = state.last.verification if state.last else None
     if verification is None:
         return "no attempt has left work that Relay verified"
@@ -40,14 +40,14 @@ def needs_review(spec: WorkflowSpec, state: State) -> bool:
     return bool(spec.reviewers and state.work and state.work.changed)
 
 
-def against_review(spec: WorkflowSpec, state: State) -> str | None:
+def review_problem(spec: WorkflowSpec, state: State) -> str | None:
     review = state.last.review if state.last else None
     if not needs_review(spec, state) or (review and not review.blocking and not review.doubt):
         return None
     return "the change has not passed its review"
 
 
-def _against_dispatch(spec: WorkflowSpec, decision: Decision) -> str | None:
+def _dispatch_problem(spec: WorkflowSpec, decision: Decision) -> str | None:
     if not spec.gap:
         return "the task has no capability gap, so there is nothing to delegate"
     if decision.executor and decision.decision is Action.FOLLOW_UP:
@@ -64,17 +64,17 @@ def _against_dispatch(spec: WorkflowSpec, decision: Decision) -> str | None:
     return None
 
 
-def _against_result(spec: WorkflowSpec, state: State) -> str | None:
+def _result_problem(spec: WorkflowSpec, state: State) -> str | None:
     if not spec.gap:
         return None
     verification = state.last.verification if state.last else None
     if verification is None or verification.status is not Verdict.PASS:
         found = verification.status if verification else "nothing"
         return f"COMPLETE needs a PASS that Relay verified, and Relay found {found}"
-    return against_review(spec, state)
+    return review_problem(spec, state)
 
 
-def _against_rulings(spec: WorkflowSpec, decision: Decision) -> str | None:
+def _rulings_problem(spec: WorkflowSpec, decision: Decision) -> str | None:
     met = {ruling.criterion for ruling in decision.rulings if ruling.satisfied}
     met -= {ruling.criterion for ruling in decision.rulings if not ruling.satisfied}
     if unmet := sorted(set(range(1, len(spec.criteria) + 1)) - met):

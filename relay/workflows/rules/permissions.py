@@ -10,7 +10,7 @@ REASON_LENGTH = 500
 
 
 def judge(spec: WorkflowSpec, state: State, operation: Operation) -> bool | Permission:
-    """True where the task authorizes it, False where no one can, and else a person's question."""
+    """Return True if the task authorizes the operation, False if no one can, else what to ask."""
     needed, recognised = flags_needed(operation, spec)
     if spec.denied_flags.intersection(needed):
         return False

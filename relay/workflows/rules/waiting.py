@@ -1,4 +1,4 @@
-"""A step of a workflow, and the steps that bring it to rest."""
+"""`Step`, the result of one event, and the steps that pause a workflow or open an Attention."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +8,7 @@ from relay.contracts.authorization import SECURITY_FLAGS, Flag
 from relay.contracts.events import Note
 from relay.contracts.operations import Permission
 from relay.contracts.spec import WorkflowSpec
-from relay.workflows.rules import advice
+from relay.workflows.rules import next_steps
 from relay.workflows.state import Stage, State, Status
 
 
@@ -23,12 +23,14 @@ class Step:
     notes: tuple[Note, ...] = ()
 
     def after(self, type: str, **payload: Any) -> "Step":
+        """Return this step with a note for the event log, placed before its other notes."""
         return replace(self, notes=(Note(type=type, payload=payload), *self.notes))
 
 
 def ask(
     spec: WorkflowSpec, state: State, attention_type: AttentionType, message: str, **subject: Any
 ) -> Step:
+    """End the current job and open an Attention."""
     count = state.attention_count + 1
     attention = Attention(
         attention_id=f"ATT-{spec.run_id.removeprefix('W-')}-{count}",
@@ -36,19 +38,19 @@ def ask(
         message=message,
         **subject,
     )
-    attention = attention.but(next_steps=advice.next_steps(spec, state, attention))
+    attention = attention.but(next_steps=next_steps.commands(spec, state, attention))
     status = Status.WAITING_FOR_APPROVAL if attention.is_approval else Status.WAITING_FOR_HUMAN
     if attention_type is AttentionType.CAPABILITY:
         status = Status.WAITING_FOR_CAPABILITY
-    state = at_rest(state).but(
+    state = interrupted(state).but(
         status=status, attention=attention, attention_count=count, question=None
     )
     note = "approval.requested" if attention.is_approval else "human.input_required"
     return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))
 
 
-def ask_freely(spec: WorkflowSpec, state: State, question: str) -> Step:
-    """Ask what a model has worded, to which "yes" or "no" could mean anything."""
+def ask_open_question(spec: WorkflowSpec, state: State, question: str) -> Step:
+    """Ask a question that a model worded, so that "yes" or "no" is not taken as a verdict."""
     step = ask(spec, state, AttentionType.DECISION, question)
     return replace(step, state=step.state.but(question=question))
 
@@ -67,12 +69,12 @@ def ask_permission(spec: WorkflowSpec, state: State, asked: Permission) -> Step:
 
 
 def pause(state: State, *, awaits_news: bool = False) -> Step:
-    paused = at_rest(state).but(status=Status.PAUSED, attention=None, awaits_news=awaits_news)
+    paused = interrupted(state).but(status=Status.PAUSED, attention=None, awaits_news=awaits_news)
     return Step(paused, halt=True)
 
 
-def at_rest(state: State) -> State:
-    """An attempt that is interrupted waits to run again, and is not spent."""
+def interrupted(state: State) -> State:
+    """Return the state with no job running. An attempt is queued again, and is not used up."""
     if state.last and state.last.status == "RUNNING":
         state = state.with_last(status="QUEUED")
     return state.but(delivering=False)

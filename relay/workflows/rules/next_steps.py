@@ -6,7 +6,7 @@ from relay.workflows.rules import guards
 from relay.workflows.state import Stage, State
 
 
-def next_steps(spec: WorkflowSpec, state: State, attention: Attention) -> tuple[str, ...]:
+def commands(spec: WorkflowSpec, state: State, attention: Attention) -> tuple[str, ...]:
     run_id, attention_id = spec.run_id, attention.attention_id
     reply = f"relay human reply {attention_id} --text"
     diff = [f"relay diff {run_id}"] if state.work and state.work.changed else []

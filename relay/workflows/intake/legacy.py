@@ -13,14 +13,16 @@ from relay.workspace import changes, history, packs, result_file, snapshot
 from relay.workspace.git import Git, store_of
 
 
-def settle(policy: Policy, task: LegacyTask, file: Path, root: Path) -> tuple[Policy, list[str]]:
+def prepare_policy(
+    policy: Policy, task: LegacyTask, file: Path, root: Path
+) -> tuple[Policy, list[str]]:
     """Pin the source commit, and tell the agent what blocked it before. Also returns notices."""
     assert policy.handoff
     _check_project(file.resolve(), root)
     notices = [f"Prose, so judged as an acceptance criterion and not run: {p}" for p in task.prose]
     if git := snapshot.repository_at(root):
         source = _source(git, task)
-        notices += _strays(git, source, task)
+        notices += _out_of_scope_notices(git, source, task)
         if task.source_commit == LATEST:
             policy = policy.but(handoff=policy.handoff.but(source_commit=source))
     else:
@@ -31,8 +33,8 @@ def settle(policy: Policy, task: LegacyTask, file: Path, root: Path) -> tuple[Po
     return policy, notices
 
 
-def continued(engine: Engine, policy: Policy, origin: Origin) -> Origin:
-    """A blocked workflow delivers nothing, so its successor starts from what it had done."""
+def carry_earlier_work(engine: Engine, policy: Policy, origin: Origin) -> Origin:
+    """Return `origin` with the work of the task's blocked predecessor, which delivered none."""
     earlier = _earlier_result(policy, Path(origin.root))
     if earlier is None or earlier.run_id is None:
         return origin
@@ -80,11 +82,13 @@ def _source(git: Git, task: LegacyTask) -> str:
     return source
 
 
-def _strays(git: Git, source: str, task: LegacyTask) -> Iterator[str]:
+def _out_of_scope_notices(git: Git, source: str, task: LegacyTask) -> Iterator[str]:
     own = {ACTIVE_TASK, COMPANION, task.result_path, task.resumed_from}
     boundary = task.boundary
-    if strays := sorted(p for p in history.since(git, source).paths - own if boundary.objection(p)):
+    if outside := sorted(
+        p for p in history.since(git, source).paths - own if boundary.objection(p)
+    ):
         yield (
             "`validate handoff` will object to these changes, which are outside the task's scope: "
-            + listing(strays, 10)
+            + listing(outside, 10)
         )

@@ -1,4 +1,4 @@
-"""`relay apply`: writes a workflow's change to a working tree because a person asks."""
+"""`relay apply`: writes a workflow's change to a working tree at a person's request."""
 
 from dataclasses import dataclass
 from pathlib import Path

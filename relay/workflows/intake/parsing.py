@@ -1,4 +1,4 @@
-"""Reads what was submitted, be it an objective, a contract or a graph, into a policy."""
+"""Parses a submitted objective, contract or graph into a policy."""
 
 import re
 import secrets
@@ -17,7 +17,7 @@ from relay.executors.registry import EXECUTORS
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedTask:
     contract: bytes
     options: Options
     policy: Policy
@@ -25,8 +25,8 @@ class Reading:
     nodes: tuple[Node, ...] = ()
 
 
-def read(task: TaskFile | str, config: Config, options: Options, name: str) -> Reading:
-    """`name` is the id for an objective."""
+def parse(task: TaskFile | str, config: Config, options: Options, name: str) -> ParsedTask:
+    """Parse a contract's file or an objective. `name` is the task id for an objective."""
     if isinstance(task, str):
         return _objective(task, config, options, name)
     document = documents.parse_json(task.data, task.name)
@@ -34,20 +34,23 @@ def read(task: TaskFile | str, config: Config, options: Options, name: str) -> R
         return _graph(task, document, config, options)
     parsed = documents.validate(Task, document, task.name)
     options = _with_executor(options, parsed, task.name)
-    return Reading(task.data, options, resolve(config, options, parsed, task.name), parsed)
+    return ParsedTask(task.data, options, resolve(config, options, parsed, task.name), parsed)
 
 
-def _objective(text: str, config: Config, options: Options, name: str) -> Reading:
-    """What stands in for a contract is the objective, with the flags that came with it."""
+def _objective(text: str, config: Config, options: Options, name: str) -> ParsedTask:
+    """Parse a bare objective. It and its options are stored in place of a contract."""
     document = {"id": name or secrets.token_hex(4), "objective": text}
     task = documents.validate(Objective, document, "the task")
     contract = f'{{"task":{task.model_dump_json()},"options":{options.model_dump_json()}}}'
     options = _with_executor(options, None, "the task")
-    return Reading(contract.encode(), options, resolve(config, options, task, "the task"))
+    return ParsedTask(contract.encode(), options, resolve(config, options, task, "the task"))
 
 
-def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> Reading:
-    """Checks, criteria and delivery are for the whole. Other flags hold for each node too."""
+def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> ParsedTask:
+    """Parse a graph.
+
+    Checks, criteria and delivery apply to the merged work; other options to each node too.
+    """
     graph = documents.validate(
         Graph, {"nodes": document} if isinstance(document, list) else document, file.name
     )
@@ -79,7 +82,7 @@ def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> R
     task = Objective(id=graph.id or Path(file.name).stem, objective=objective)
     policy = resolve(config, options, task, file.name)
     whole = of_the_whole(policy, tuple(nodes), has_checks=bool(options.check))
-    return Reading(file.data, options, whole, nodes=tuple(nodes))
+    return ParsedTask(file.data, options, whole, nodes=tuple(nodes))
 
 
 def _with_executor(options: Options, task: Task | None, source: str) -> Options:
