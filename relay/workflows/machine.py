@@ -15,7 +15,6 @@ from relay.contracts.attention import AttentionType
 from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
 from relay.contracts.decision import Action, Decision, Narrowing
 from relay.contracts.events import (
-    Answer,
     CapabilityMissing,
     Event,
     HumanReplied,
@@ -28,10 +27,10 @@ from relay.contracts.events import (
 from relay.contracts.result import Cause, Failure
 from relay.contracts.review import Review
 from relay.contracts.spec import ANY_AGENT, GRAPH, WorkflowSpec, is_agent
-from relay.contracts.wording import ACCEPT, PLAIN_VERDICTS, REJECT
+from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
-from relay.workflows.rules import budget, graph, guards
+from relay.workflows.rules import budget, graph, guards, requests
 from relay.workflows.rules.waiting import (
     Step,
     ask,
@@ -403,13 +402,7 @@ def _finish(state: State) -> Step:
 
 
 def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
-    if state.status.final:
-        raise Refused(f"{spec.run_id} is already {state.status}.")
-    if state.delivering:
-        raise Refused(
-            f"{spec.run_id} is being delivered, which cannot stop halfway. If its machine has "
-            "died, try again once Relay has noticed, within half a minute by default."
-        )
+    requests.check(spec, state, request)
     match request:
         case events.Cancelled():
             reason = request.text or f"Cancelled by {request.by}."
@@ -417,32 +410,21 @@ def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
             return _finish(state.but(ending=Ending(status=Status.CANCELLED, reason=reason)))
         case events.Paused():
             return pause(state)
-        case events.Resumed() if state.status.working:
-            raise Refused(f"{spec.run_id} is {state.status}, so there is nothing to resume.")
-        case events.Resumed() if state.attention and state.attention.is_approval:
-            raise Refused(f"{spec.run_id} waits for an approval. Use `relay approval grant`.")
         case events.Resumed():
             return _enter(spec, state, state.stage)
-    assert isinstance(request, Answer)
-    if state.attention is None or state.attention.attention_id != request.attention_id:
-        raise Refused(f"{request.attention_id} is no longer open.")
+        case HumanReplied():
+            return _replied(spec, state, request)
+    assert state.attention
     flag = state.attention.required_authorization
-    if not state.attention.is_approval:
-        if not isinstance(request, HumanReplied):
-            raise Refused(f"{request.attention_id} is no approval. Use `relay human reply`.")
-        return _replied(spec, state, request)
     if isinstance(request, events.ApprovalGranted):
         return _enter(spec, state.with_grant(flag), state.stage)
-    if isinstance(request, events.ApprovalDenied):
-        denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
-        return _end(spec, state, Status.FAILED, denied.strip())
-    raise Refused(f"{request.attention_id} is an approval. Use `relay approval grant` or `deny`.")
+    assert isinstance(request, events.ApprovalDenied)
+    denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
+    return _end(spec, state, Status.FAILED, denied.strip())
 
 
 def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
-    word = reply.word
-    if state.question and word in (ACCEPT | REJECT) - PLAIN_VERDICTS:
-        word = ""  # an answer to the question, which goes to whoever asked it
+    word = requests.keyword(state, reply)
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
             ending = Ending(status=Status.FAILED, reason=f"Delivery was given up by {reply.by}.")
