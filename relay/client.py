@@ -10,24 +10,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from redis import RedisError
-
-from relay.base import limits
-from relay.base.errors import Conflict, LimitExceeded, Unavailable
+from relay.base.errors import Conflict, Unavailable
 from relay.base.files import printable
 from relay.base.settings import Settings
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
-from relay.contracts.events import Answer, HumanReplied, Request
-from relay.contracts.spec import Options
+from relay.contracts.events import Answer
+from relay.contracts.spec import Options, WorkflowSpec
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
-from relay.engine import outbox, routing, runners
+from relay.engine import routing, runners
 from relay.engine.steps import Engine
-from relay.engine.views import Document, event, one_attention, open_attention
+from relay.engine.views import Document, event, open_attention
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
-from relay.reviews import store as review_store
 from relay.reviews.audit import audit_run
 from relay.store import artifacts
 from relay.store import events as log
@@ -35,10 +31,11 @@ from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, events, manual_apply, outcome, signals, views
+from relay.workflows import audit, manual_apply, outcome, views
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 from relay.workflows.outcome import Result
+from relay.workflows.service import WorkflowService
 from relay.workflows.state import Stage, Status
 from relay.workflows.subject import WorkflowSubject
 
@@ -48,7 +45,6 @@ if TYPE_CHECKING:
 PAGE = 500
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
 OUTAGE_SECONDS = 120
-STOP_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -98,6 +94,13 @@ class Client:
         from relay.reviews.service import ReviewService  # loads every transport
 
         return ReviewService(self.engine, _user(), self.await_runner)
+
+    @cached_property
+    def _workflows(self) -> WorkflowService:
+        def prepare_runner(spec: WorkflowSpec) -> None:
+            self.hand_over_secrets(spec.origin.root, spec.config)
+
+        return WorkflowService(self.engine, _user(), prepare_runner, is_system_job)
 
     def delegate(
         self, task: Path | str, folder: Path | str = ".", options: Options | None = None
@@ -200,7 +203,7 @@ class Client:
             return artifacts.get(connection, reference)
 
     def patch(self, run_id: str) -> bytes:
-        work = self._load(run_id).state.work
+        work = self._workflows.load(run_id).state.work
         return self.artifact(work.patch) if work else b""
 
     def verify(self, run_id: str, receipt: Mapping[str, Any] | None = None) -> Audit:
@@ -214,7 +217,7 @@ class Client:
 
         With `follow`, keep polling until the workflow ends or waits.
         """
-        task_id = self._load(run_id).spec.task_id
+        task_id = self._workflows.load(run_id).spec.task_id
         pause, answered_at = QUICKEST_POLL, time.monotonic()
         deadline = answered_at + seconds
         while True:
@@ -250,36 +253,24 @@ class Client:
     # Commands.
 
     def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
-        self._stop(run_id, events.Cancelled(by=_user(), text=reason), key)
-        with self.database.autocommit() as connection:
-            reviews = review_store.runs_for(connection, run_id)
-        for review in reviews:
-            self.reviews.cancel(review.progress.id)
+        for review_id in self._workflows.cancel(run_id, reason, key):
+            self.reviews.cancel(review_id)
 
     def pause(self, run_id: str, reason: str = "", key: str | None = None) -> None:
-        self._stop(run_id, events.Paused(by=_user(), text=reason), key)
+        self._workflows.pause(run_id, reason, key)
 
     def resume(self, run_id: str, reason: str = "", key: str | None = None) -> int | None:
-        return self._request(run_id, events.Resumed(by=_user(), text=reason), key)
+        return self._workflows.resume(run_id, reason, key)
 
     def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
         """Answer an Attention and return it. Giving the same answer twice changes nothing."""
-        with self.database.autocommit() as connection:
-            run_id = one_attention(connection, attention_id)["workflow_run_id"]
-        answer = kind(by=_user(), attention_id=attention_id, text=text)
-        said = text if kind is HumanReplied else ""  # a reason makes no other answer
-        self._request(run_id, answer, f"{attention_id} {key or said}")
-        with self.database.autocommit() as connection:
-            return one_attention(connection, attention_id)
+        return self._workflows.answer(kind, attention_id, text, key)
 
     def signal(
         self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
     ) -> Meaning:
         """Act on free text. Pass `trusted=False` unless an operator wrote the text."""
-        spec = self._load(run_id).spec
-        self.hand_over_secrets(spec.origin.root, spec.config)
-        by = _user() if trusted else f"a message relayed by {_user()}"
-        return signals.send(self.engine, run_id, text, by=by, trusted=trusted, key=key)
+        return self._workflows.signal(run_id, text, trusted=trusted, key=key)
 
     def apply(
         self, run_id: str, folder: Path | str, *, unaccepted: bool = False, merge: bool = False
@@ -288,55 +279,18 @@ class Client:
 
         `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
         """
-        found = self._load(run_id)
+        found = self._workflows.load(run_id)
         written = manual_apply.write(
             self.engine, found, Path(folder), unaccepted=unaccepted, merge=merge
         )
         if str(written.root) == found.spec.origin.root:
-            self._end_delivery(found, as_verified=written.as_verified)
+            pending = self._workflows.unblock_delivery(found, as_verified=written.as_verified)
+            if pending and found.spec.origin.is_on(self.settings.home.machine_id):
+                self.wait(run_id)
         if written.with_markers:
             marked = listing(written.with_markers, 20)
             raise Conflict(f"Written, with conflict markers to resolve in: {marked}.")
         return written.paths
-
-    def _end_delivery(self, found: workflow_store.Workflow, *, as_verified: bool) -> None:
-        """No check has seen a merge, so the receipt does not count one as delivered."""
-        run_id, state = found.spec.run_id, found.state
-        if state.stage is not Stage.DELIVER or state.status.final:
-            return
-        if state.attention and not as_verified:
-            self.answer(HumanReplied, state.attention.attention_id, "accept", None)
-        elif not state.status.working:
-            self.resume(run_id)
-        if found.spec.origin.is_on(self.settings.home.machine_id):
-            self.wait(run_id)
-
-    def _load(self, run_id: str) -> workflow_store.Workflow:
-        with self.database.autocommit() as connection:
-            return workflow_store.load(connection, run_id)
-
-    def _request(self, run_id: str, request: Request, key: str | None) -> int | None:
-        if len(request.text.encode()) > limits.REPLY:
-            raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
-        if not is_system_job(run_id):
-            spec = self._load(run_id).spec
-            self.hand_over_secrets(spec.origin.root, spec.config)
-        return self.engine.request(run_id, request, key)
-
-    def _stop(self, run_id: str, request: Request, key: str | None) -> None:
-        """Return once whoever held the job has let go, by when its agent is gone."""
-        with self.database.autocommit() as connection:
-            nodes = (
-                []
-                if is_system_job(run_id)
-                else workflow_store.load(connection, run_id).state.open_nodes
-            )
-            held = [t for owner in (run_id, *nodes) if (t := outbox.holder(connection, owner))]
-        self.engine.request(run_id, request, key)
-        deadline = time.monotonic() + STOP_SECONDS
-        with suppress(RedisError):
-            while self.engine.leases.lapsed(held) != held and time.monotonic() < deadline:
-                time.sleep(QUICKEST_POLL)
 
     def hand_over(self, *names: str) -> None:
         """Give the local stack these variables of this command, until it goes down."""

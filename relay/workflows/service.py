@@ -1,17 +1,30 @@
 """What the command line, the Python API and triggers do to workflows."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
+from redis import RedisError
+
+from relay.base import limits
+from relay.base.errors import LimitExceeded
+from relay.contracts.events import Answer, HumanReplied, Request
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip
+from relay.contracts.wording import Meaning
+from relay.engine import outbox
 from relay.engine.batch import Batch
 from relay.engine.steps import Engine
+from relay.engine.views import Document, one_attention
+from relay.reviews import store as review_store
 from relay.store import artifacts
-from relay.workflows import events
+from relay.workflows import events, signals
 from relay.workflows import store as workflow_store
-from relay.workflows.state import State
+from relay.workflows.state import Stage, State
 from relay.workflows.subject import WorkflowSubject
 
+STOP_SECONDS, STOP_POLL_SECONDS = 10, 0.02
 TITLE_LENGTH = 500
 
 
@@ -50,3 +63,78 @@ def add(
     update.change.attach("contract", contract)
     batch.apply(update, event(), "submission", "created")
     return run_id
+
+
+@dataclass(frozen=True)
+class WorkflowService:
+    """Carries out one user's requests to workflows that exist."""
+
+    engine: Engine
+    user: str
+    prepare_runner: Callable[[WorkflowSpec], None]
+    """Called before a request that may start a job, to give the runner the task's secrets."""
+    is_system_job: Callable[[str], bool]
+    """System jobs take requests too, but have no spec to prepare for and no nodes."""
+
+    def load(self, run_id: str) -> workflow_store.Workflow:
+        with self.engine.database.autocommit() as connection:
+            return workflow_store.load(connection, run_id)
+
+    def cancel(self, run_id: str, reason: str, key: str | None) -> list[str]:
+        """Cancel the workflow, and return the ids of its review runs for the caller to cancel."""
+        self._stop(run_id, events.Cancelled(by=self.user, text=reason), key)
+        with self.engine.database.autocommit() as connection:
+            return [run.progress.id for run in review_store.runs_for(connection, run_id)]
+
+    def pause(self, run_id: str, reason: str, key: str | None) -> None:
+        self._stop(run_id, events.Paused(by=self.user, text=reason), key)
+
+    def resume(self, run_id: str, reason: str = "", key: str | None = None) -> int | None:
+        return self._request(run_id, events.Resumed(by=self.user, text=reason), key)
+
+    def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
+        """Answer an Attention and return it. Giving the same answer twice changes nothing."""
+        with self.engine.database.autocommit() as connection:
+            run_id = one_attention(connection, attention_id)["workflow_run_id"]
+        answer = kind(by=self.user, attention_id=attention_id, text=text)
+        said = text if kind is HumanReplied else ""  # a grant with another reason is the same grant
+        self._request(run_id, answer, f"{attention_id} {key or said}")
+        with self.engine.database.autocommit() as connection:
+            return one_attention(connection, attention_id)
+
+    def signal(self, run_id: str, text: str, *, trusted: bool, key: str | None) -> Meaning:
+        self.prepare_runner(self.load(run_id).spec)
+        by = self.user if trusted else f"a message relayed by {self.user}"
+        return signals.send(self.engine, run_id, text, by=by, trusted=trusted, key=key)
+
+    def unblock_delivery(self, workflow: workflow_store.Workflow, *, as_verified: bool) -> bool:
+        """Let delivery end after a person applied the change. False if none was pending.
+
+        No check has seen a merged change, so the receipt does not count it as delivered.
+        """
+        state = workflow.state
+        if state.stage is not Stage.DELIVER or state.status.final:
+            return False
+        if state.attention and not as_verified:
+            self.answer(HumanReplied, state.attention.attention_id, "accept", None)
+        elif not state.status.working:
+            self.resume(workflow.spec.run_id)
+        return True
+
+    def _request(self, run_id: str, request: Request, key: str | None) -> int | None:
+        if len(request.text.encode()) > limits.REPLY:
+            raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
+        if not self.is_system_job(run_id):
+            self.prepare_runner(self.load(run_id).spec)
+        return self.engine.request(run_id, request, key)
+
+    def _stop(self, run_id: str, request: Request, key: str | None) -> None:
+        """Apply a pause or cancel, then wait for the jobs' leases to end, and their agents too."""
+        nodes = [] if self.is_system_job(run_id) else self.load(run_id).state.open_nodes
+        with self.engine.database.autocommit() as connection:
+            claims = [c for owner in (run_id, *nodes) if (c := outbox.holder(connection, owner))]
+        self.engine.request(run_id, request, key)
+        deadline = time.monotonic() + STOP_SECONDS
+        with suppress(RedisError):
+            while self.engine.leases.lapsed(claims) != claims and time.monotonic() < deadline:
+                time.sleep(STOP_POLL_SECONDS)
