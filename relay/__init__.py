@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from relay.client import Client, Workflow
     from relay.contracts.conversation import Transport
     from relay.contracts.spec import Options
-    from relay.reviews.asking import Ask
+    from relay.reviews.intake import Ask
     from relay.reviews.views import Run
 
 __version__ = "0.1.0"
@@ -17,7 +17,7 @@ __all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workfl
 
 # Loaded on first use, so that importing any part of Relay does not load all of it.
 _MODULES = {
-    "Ask": "reviews.asking",
+    "Ask": "reviews.intake",
     "Client": "client",
     "Options": "contracts.spec",
     "Run": "reviews.views",

@@ -14,7 +14,7 @@ from relay.cli.report import show_manifest, show_report
 from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.review import Report, Severity
-from relay.reviews import asking, diffs, formats, panel
+from relay.reviews import diffs, formats, intake, panel
 from relay.reviews.machine import RunStatus
 from relay.reviews.prompt import DEFAULT_QUESTION
 from relay.reviews.views import Run
@@ -92,7 +92,7 @@ def review(
         raise click.UsageError("Name files, --diff BASE or --staged; or ask a --question.")
     if flags["diff"] or flags["staged"]:  # as with `git diff`, the change is the whole repository's
         flags["files"] = [os.path.abspath(file) for file in flags["files"]]
-        flags["workspace_root"] = diffs.top_of(Path.cwd())
+        flags["workspace_root"] = diffs.repository_root(Path.cwd())
     text = DEFAULT_QUESTION if question is None else text_argument(question)
     _ask(call, {**flags, "text": text}, transports, style, fail_on)
 
@@ -158,21 +158,21 @@ def _ask(
     dry_run, detach = flags.pop("dry_run"), flags.pop("detach")
     if detach and fail_on:
         raise click.UsageError("--fail-on needs the result, so it cannot go with --detach.")
-    ask = parse_flags(asking.Ask, {"workspace_root": Path.cwd(), **flags})
-    parcel, members = asking.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
+    ask = parse_flags(intake.Ask, {"workspace_root": Path.cwd(), **flags})
+    packed, members = intake.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
     as_json = call.json or style == "json"
     if dry_run and as_json:
         return terminal.print_json(
-            {"manifest": parcel.manifest.document(), "omitted": parcel.bundle.omissions}
+            {"manifest": packed.manifest.document(), "omitted": packed.bundle.omissions}
         )
     if dry_run:
-        return show_manifest(parcel.manifest, parcel.bundle.omissions)
+        return show_manifest(packed.manifest, packed.bundle.omissions)
     with call.connect() as client:
         if len(members) > 1:
-            runs = client.reviews.submit_panel(ask, members, parcel)
+            runs = client.reviews.submit_panel(ask, members, packed)
         else:
             runs = [
-                client.reviews.submit(ask.but(transport=members[0] if members else None), parcel)
+                client.reviews.submit(ask.but(transport=members[0] if members else None), packed)
             ]
         if detach and as_json:
             return terminal.print_json(_document(runs))

@@ -15,7 +15,7 @@ from relay.base import documents
 from relay.client import Client
 from relay.contracts.conversation import Kind, Transport
 from relay.mcp.calls import DeclaredRoots, Host, result
-from relay.reviews import asking, service
+from relay.reviews import intake, service
 from relay.reviews.views import Run
 
 Milliseconds = Annotated[int, Field(gt=0)]
@@ -49,7 +49,7 @@ def _common(
     """The parameters of every tool that asks a model."""
 
 
-def _asking(tool: Callable[..., Any]) -> Callable[..., Any]:
+def _with_common_parameters(tool: Callable[..., Any]) -> Callable[..., Any]:
     """Spell out the tool's `**common`, so that the SDK puts those parameters in its schema."""
     signature, common = inspect.signature(tool), inspect.signature(_common).parameters
     own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
@@ -72,10 +72,10 @@ def register(server: MCPServer, host: Host) -> None:
         fields["workspace_root"] = host.folder(more["workspace_root"])
 
         def action(client: Client, left: Callable[..., float]) -> Run:
-            request = documents.validate(asking.Ask, fields, "the call")
+            request = documents.validate(intake.Ask, fields, "the call")
             if request.conversation_id:
                 host.confine(client.reviews.workspace_of(request.conversation_id), declared)
-            run = client.reviews.submit(request, asking.pack(request, host.reach(declared)))
+            run = client.reviews.submit(request, intake.pack(request, host.reach(declared)))
             return client.reviews.wait(run.id, left()) if wait else run
 
         run = await host.call(context, action)
@@ -86,7 +86,7 @@ def register(server: MCPServer, host: Host) -> None:
         return client.reviews
 
     @server.tool()
-    @_asking
+    @_with_common_parameters
     async def gpt_consult(
         question: str,
         diff: Annotated[
@@ -99,13 +99,13 @@ def register(server: MCPServer, host: Host) -> None:
         return await ask("consult", question, diff=diff, staged=staged, **common)
 
     @server.tool()
-    @_asking
+    @_with_common_parameters
     async def gpt_chat(prompt: str, **common: Any) -> CallToolResult:
         """Ask another model anything."""
         return await ask("chat", prompt, **common)
 
     @server.tool()
-    @_asking
+    @_with_common_parameters
     async def gpt_image(
         prompt: str,
         output_dir: str | None = None,

@@ -1,1 +1,1 @@
-"""Reviews: what is sent, what is asked, and how much of the answer stands up."""
+"""Reviews and chats: what is sent to another model, and the checking of its findings."""

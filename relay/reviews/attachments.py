@@ -1,4 +1,7 @@
-"""The attachment boundary. Each file is read once; what is hashed is what is sent."""
+"""Reads the files to attach, and refuses unsafe ones.
+
+Each is read once, so what is hashed is sent.
+"""
 
 import hashlib
 import os
@@ -37,11 +40,13 @@ PRIVATE_PLACES = (
 
 @dataclass(frozen=True)
 class Guards:
+    """Which files a request may attach."""
+
     root: Path
     allow_outside: bool = False
     allow_sensitive: bool = False
     confines: Sequence[Path] | None = None
-    """Folders that not even `allow_outside` leads out of, as an MCP server's roots."""
+    """Folders that limit even `allow_outside`, such as an MCP server's roots."""
 
     def confine(self, path: Path) -> None:
         if self.confines is not None and not any(map(path.is_relative_to, self.confines)):
@@ -54,6 +59,8 @@ class Guards:
 
 @dataclass(frozen=True)
 class Bundle:
+    """The attachments of one request, and a note on each file that was left out."""
+
     root: Path
     attachments: tuple[Attachment, ...] = ()
     omissions: tuple[str, ...] = ()
@@ -79,12 +86,12 @@ def collect(files: Sequence[str], guards: Guards) -> Bundle:
         )
     attachments: list[Attachment] = []
     for file in files:
-        room = limits.ATTACHMENTS - sum(len(attachment.data) for attachment in attachments)
-        attachments.append(read(file, guards, room))
+        bytes_left = limits.ATTACHMENTS - sum(len(attachment.data) for attachment in attachments)
+        attachments.append(read(file, guards, bytes_left))
     return Bundle(guards.root, tuple(attachments))
 
 
-def read(file: str, guards: Guards, room: int) -> Attachment:
+def read(file: str, guards: Guards, bytes_left: int) -> Attachment:
     given = guards.root / file
     path, shown = Path(os.path.realpath(given)), printable(file)
     guards.confine(path)
@@ -100,26 +107,29 @@ def read(file: str, guards: Guards, room: int) -> Attachment:
                 "--allow-outside-workspace (allow_outside_workspace) sends it anyway."
             )
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as opened:
-            data = opened.read(room + 1)
+            data = opened.read(bytes_left + 1)
     except OSError as error:
         raise Refused(f"{shown} cannot be read: {error.strerror}.") from None
     if not guards.allow_sensitive and (
-        reason := sensitivity(path, name, data) or sensitivity(given, given.name, b"")
+        reason := sensitive_reason(path, name, data) or sensitive_reason(given, given.name, b"")
     ):
         raise Refused(
             f"{shown} {reason}. --allow-sensitive-files (allow_sensitive_files) sends it anyway."
         )
-    if len(data) > room:
+    if len(data) > bytes_left:
         raise LimitExceeded(
             f"With {shown}, the files are over {limits.spell(limits.ATTACHMENTS)}. Send fewer."
         )
-    if problem := unreadability(name, data):
+    if problem := text_problem(name, data):
         raise Refused(f"{shown} {problem}. Only UTF-8 text can be sent; convert it.")
     return Attachment(name, data)
 
 
-def sensitivity(path: Path, name: str, data: bytes) -> str | None:
-    """Ordinary words count only as the file's own name: a project may lie in a `cookies` folder."""
+def sensitive_reason(path: Path, name: str, data: bytes) -> str | None:
+    """Return why a file looks like credentials, if it does.
+
+    Ordinary words count only as the file's own name: a project may lie in a `cookies` folder.
+    """
     lowered, own = str(path).lower(), path.name.lower()
     if (
         names.is_credential(lowered)
@@ -132,7 +142,8 @@ def sensitivity(path: Path, name: str, data: bytes) -> str | None:
     return "holds what looks like a key" if holds_key(data.decode(errors="replace")) else None
 
 
-def unreadability(name: str, data: bytes) -> str | None:
+def text_problem(name: str, data: bytes) -> str | None:
+    """Return why a file cannot be sent as UTF-8 text, if it cannot."""
     if printable(name) != name:
         return "has a name that is not UTF-8"
     if b"\0" in data:

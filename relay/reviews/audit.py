@@ -55,11 +55,14 @@ def audit_run(
                 findings.append(Finding("receipt", _matches(given, receipt.document())))
             if outcome.report and outcome.answer:
                 answer = artifacts.get(connection, outcome.answer, private=True).decode()
-                again = evidence.report(answer, runs.citable(connection, stored)).with_caveats(
-                    *outcome.report.caveats
-                )
+                again = evidence.report(
+                    answer, runs.citable_files(connection, stored)
+                ).with_caveats(*outcome.report.caveats)
                 findings.append(
-                    Finding("verdict and evidence", _substance(again) == _substance(outcome.report))
+                    Finding(
+                        "verdict and evidence",
+                        _unredacted_fields(again) == _unredacted_fields(outcome.report),
+                    )
                 )
     changed = [
         f.relative_path
@@ -70,12 +73,15 @@ def audit_run(
 
 
 def _matches(given: Mapping[str, Any], rebuilt: Mapping[str, Any]) -> bool:
-    """A run's receipt has no version, so one saved earlier may lack the fields added since."""
+    """Compare a saved receipt with the rebuilt one, ignoring later fields that it lacks.
+
+    A run's receipt has no version.
+    """
     return given == {k: v for k, v in rebuilt.items() if k in FIRST_RECEIPT_FIELDS or k in given}
 
 
-def _substance(report: Report) -> object:
-    """What redaction leaves alone."""
+def _unredacted_fields(report: Report) -> object:
+    """Return the parts of a report that redaction never changes, so they can be compared."""
     places = [
         (f.severity, f.evidence_status, f.evidence.line_start, f.evidence.line_end)
         for f in report.findings

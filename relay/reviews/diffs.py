@@ -11,7 +11,7 @@ from relay.base import limits
 from relay.base.errors import Refused
 from relay.base.files import printable
 from relay.contracts.values import listing
-from relay.reviews.attachments import Bundle, Guards, sensitivity, unreadability
+from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_problem
 from relay.transports.base import Attachment
 from relay.workspace import changes, names
 from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, GitFailed, Store
@@ -32,8 +32,11 @@ def _no_file() -> None:
 
 
 @dataclass(frozen=True)
-class Changed:
-    """Read only if there is room for it. `content` gives None where there is no file to show."""
+class ChangedFile:
+    """A changed file, read lazily in case it is left out.
+
+    `content` returns None if there is no file to show; `obstacle` says why it cannot be sent.
+    """
 
     path: str
     hunks: Callable[[], bytes] = lambda: b""
@@ -41,25 +44,25 @@ class Changed:
     obstacle: str | None = None
 
 
-def bundle(changed: Iterable[Changed], guards: Guards, earlier: Bundle) -> Bundle:
-    """Add a change to the files that were named one by one."""
+def bundle(changed: Iterable[ChangedFile], guards: Guards, earlier: Bundle) -> Bundle:
+    """Return `earlier`, the files named one by one, with a diff and its changed files added."""
     named = {attachment.name for attachment in earlier.attachments}
-    room = limits.ATTACHMENTS - limits.DIFF - sum(len(a.data) for a in earlier.attachments)
+    bytes_left = limits.ATTACHMENTS - limits.DIFF - sum(len(a.data) for a in earlier.attachments)
     diff, context, omissions = b"", list[Attachment](), list[str]()
     for number, file in enumerate(changed):
         problem = file.obstacle
         if len(context) >= limits.DIFF_FILE_COUNT or number >= MOST_EXAMINED:
             problem = "is past the limit of files"
         hunks, content = (b"", None) if problem else (file.hunks(), file.content())
-        if problem := problem or _obstacle(
-            file.path, hunks, content or b"", guards, limits.DIFF - len(diff), room
+        if problem := problem or _omission_reason(
+            file.path, hunks, content or b"", guards, limits.DIFF - len(diff), bytes_left
         ):
             omissions.append(f"{printable(file.path)} ({problem})")
             continue
         diff += hunks
         if content is not None and file.path not in named:
             context.append(Attachment(file.path, content, essential=False))
-            room -= len(content)
+            bytes_left -= len(content)
     if not diff:
         raise Refused(
             f"None of the change can be sent: {listing(omissions)}."
@@ -74,7 +77,7 @@ def of_trees(store: Store, base: str, tree: str, *, root: Path) -> Bundle:
     return bundle(between_trees(store, base, tree), Guards(root), Bundle(root))
 
 
-def between_trees(store: Store, base: str, tree: str) -> Iterator[Changed]:
+def between_trees(store: Store, base: str, tree: str) -> Iterator[ChangedFile]:
     git, found = _unquoted(store.git), changes.between(store, base, tree)
     sources = {change.moved_from for change in found}
     for change in found:
@@ -82,36 +85,39 @@ def between_trees(store: Store, base: str, tree: str) -> Iterator[Changed]:
             paths = [path for path in (change.moved_from, change.path) if path]
             hunks = partial(_hunks, git, ("diff-tree", "-p", *PLAIN, base, tree), paths)
             is_file = change.new.mode in (FILE, EXECUTABLE)
-            yield Changed(
+            yield ChangedFile(
                 change.path, hunks, partial(store.read, change.new.blob) if is_file else _no_file
             )
 
 
-def top_of(folder: Path) -> Path:
+def repository_root(folder: Path) -> Path:
     """The top of the folder's repository, or the folder itself."""
     git = repository_at(folder)
     return Path(git.text("rev-parse", "--show-toplevel")) if git else folder
 
 
-def in_repository(root: Path, base: str | None, *, staged: bool) -> list[Changed]:
-    """The index against HEAD, or the working tree; with `base`, since the branch left that."""
+def in_repository(root: Path, base: str | None, *, staged: bool) -> list[ChangedFile]:
+    """List the staged changes, or else the working tree's.
+
+    With `base`, list those since the branch forked from it.
+    """
     if (found := repository_at(root)) is None:
         raise Refused(f"{root} is in no Git repository, so there is no diff. Name files instead.")
     git = _unquoted(found)
     against = [*(["--cached"] if staged else []), *([_fork_point(git, base)] if base else [])]
     changed = list(_tracked(git, against, staged=staged))
     changed += [] if staged else _untracked(git)
-    if (top := top_of(root)) != root:
+    if (top := repository_root(root)) != root:
         elsewhere = {file.path for file in in_repository(top, base, staged=staged)}
         elsewhere -= {str((root / file.path).relative_to(top)) for file in changed}
         if elsewhere:  # counted and not named, since they may be beyond a server's roots
             changed.append(
-                Changed("..", obstacle=f"{len(elsewhere)} more outside the workspace root")
+                ChangedFile("..", obstacle=f"{len(elsewhere)} more outside the workspace root")
             )
     return changed
 
 
-def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Changed]:
+def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[ChangedFile]:
     diff = ("diff", *PLAIN, "--relative", *against)
     fields = iter(git.names(*diff, "--raw", "--no-abbrev", "-z"))
     for head in fields:
@@ -119,11 +125,11 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
         paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
         path, hunks = paths[-1], partial(_hunks, git, diff, paths)
         if SUBMODULE in (old_mode, mode):
-            yield Changed(path, obstacle="is a submodule")
+            yield ChangedFile(path, obstacle="is a submodule")
         elif status == "R100" or mode not in (FILE, EXECUTABLE):
-            yield Changed(path, hunks)
+            yield ChangedFile(path, hunks)
         else:
-            yield Changed(
+            yield ChangedFile(
                 path,
                 hunks,
                 partial(git.run, "cat-file", "blob", blob)
@@ -132,39 +138,39 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
             )
 
 
-def _untracked(git: Git) -> Iterator[Changed]:
+def _untracked(git: Git) -> Iterator[ChangedFile]:
     for path in git.names("ls-files", "-z", "--others", "--exclude-standard", *LITTER):
         if path.endswith("/"):
-            yield Changed(path.rstrip("/"), obstacle="is a repository of its own")
+            yield ChangedFile(path.rstrip("/"), obstacle="is a repository of its own")
         else:
             content = cache(partial(_on_disk, git.cwd / path))
-            yield Changed(path, partial(_as_new, git.cwd, path, content), content)
+            yield ChangedFile(path, partial(_as_new, git.cwd, path, content), content)
 
 
 def _hunks(git: Git, diff: Sequence[str], paths: Sequence[str]) -> bytes:
-    """Of exactly these paths. Left to itself, Git adds what lies in a folder of the same name."""
+    """Return the diff of exactly these paths. By default Git adds a same-named folder's files."""
     if len(paths) > 1 and os.path.commonpath(paths) in paths:
         return b"".join(_hunks(git, diff, [path]) for path in paths)
     exact = [spec for path in paths for spec in (f":(literal){path}", f":(literal,exclude){path}/")]
     return git.run(*diff, "--", *exact)
 
 
-def _obstacle(
-    path: str, hunks: bytes, content: bytes, guards: Guards, diff_room: int, room: int
+def _omission_reason(
+    path: str, hunks: bytes, content: bytes, guards: Guards, diff_bytes_left: int, bytes_left: int
 ) -> str | None:
     if not guards.allow_sensitive and (
-        reason := sensitivity(guards.root / path, path, hunks + content)
+        reason := sensitive_reason(guards.root / path, path, hunks + content)
     ):
         return reason
-    if len(content) > room:
+    if len(content) > bytes_left:
         return f"is past {limits.spell(limits.ATTACHMENTS)} of files"
-    if problem := unreadability(path, hunks + content):
+    if problem := text_problem(path, hunks + content):
         return problem
     if not hunks:
         return "has a change that Git does not show"
     if path == DIFF_NAME:
         return "has the name of Relay's own diff"
-    return f"is past {limits.spell(limits.DIFF)} of diff" if len(hunks) > diff_room else None
+    return f"is past {limits.spell(limits.DIFF)} of diff" if len(hunks) > diff_bytes_left else None
 
 
 def _fork_point(git: Git, base: str) -> str:
@@ -187,7 +193,7 @@ def _unquoted(git: Git) -> Git:
 
 
 def _as_new(root: Path, path: str, content: Callable[[], bytes | None]) -> bytes:
-    """An untracked file or link as a diff. `git diff --no-index` would follow a link."""
+    """Format an untracked file or link as a diff. `git diff --no-index` would follow a link."""
     data = os.fsencode(os.readlink(root / path)) if (root / path).is_symlink() else content() or b""
     lines = data.removesuffix(b"\n").split(b"\n") if data else []
     name = f"b/{path}" if path.isprintable() else json.dumps(f"b/{path}", ensure_ascii=False)

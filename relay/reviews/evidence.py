@@ -22,13 +22,16 @@ PREFIXES = ("", "/review/", "/review", "./", "b/")
 
 
 def report(text: str, files: Mapping[str, bytes]) -> Report:
-    """Raises InvalidInput unless the text is bare JSON of a review, or one fence around that."""
+    """Parse a review and check its findings against `files`.
+
+    Raises InvalidInput unless `text` is a review's JSON, bare or in one code fence.
+    """
     fenced = FENCE.fullmatch(text.strip())
     data = (fenced[1] if fenced else text).encode(errors="replace")
     answer = documents.validate(Answer, documents.parse_json(data, "the answer"), "the answer")
     if len(answer.findings) > limits.FINDING_COUNT:
         raise InvalidInput("the answer", [f"has over {limits.FINDING_COUNT} findings"])
-    findings = list(map(Sent(files).check, answer.findings))
+    findings = list(map(SentFiles(files).check, answer.findings))
     grave = any(finding.blocks_at(Severity.HIGH) for finding in findings)
     return Report(
         verdict="request_changes" if grave and answer.verdict == "approve" else answer.verdict,
@@ -39,16 +42,16 @@ def report(text: str, files: Mapping[str, bytes]) -> Report:
 
 
 def lines_of(data: bytes) -> list[str]:
-    """As an editor counts them: only a line feed ends a line."""
+    """Split a file into lines as an editor does: only a line feed ends a line."""
     text = data.decode("utf-8-sig")
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 
 class Source:
-    """Lines without their white space, which models do not copy faithfully."""
+    """A file's lines, searchable without white space, which models do not copy faithfully."""
 
     def __init__(self, lines: Iterable[str]) -> None:
-        squeezed = [_squeezed(line) for line in lines]
+        squeezed = [_without_spaces(line) for line in lines]
         self.line_count = len(squeezed)
         self._text = "".join(squeezed)
         self._starts = [0, *itertools.accumulate(map(len, squeezed))]
@@ -73,7 +76,7 @@ class Source:
         return bisect.bisect_right(self._starts, offset)
 
 
-class Sent:
+class SentFiles:
     """The files that a reviewer was sent."""
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
@@ -84,7 +87,7 @@ class Sent:
     def check(self, claimed: Claimed) -> Finding:
         cited = claimed.evidence
         names = [cited.file.removeprefix(prefix) for prefix in PREFIXES]
-        quotes = [_squeezed(text) for text in (cited.quote, LINE_NUMBER.sub("", cited.quote))]
+        quotes = [_without_spaces(text) for text in (cited.quote, LINE_NUMBER.sub("", cited.quote))]
         if len(quotes[-1]) < SHORTEST_QUOTE:
             return self._finding(claimed, "unsupported", "it has no quote to speak of")
         name = next((name for name in names if name in self._files), None)
@@ -105,7 +108,10 @@ class Sent:
         )
 
     def _read(self, name: str) -> list[Source]:
-        """A quote from a diff may leave out the markers, and the lines of the other side."""
+        """Return the forms of a file that a quote may match.
+
+        A quote from the diff may leave out the markers, and the lines of the other side.
+        """
         sides = [
             Source(line.text if line.marker in (" ", side) else "" for line in self._diff)
             for side in ("-+" if name == DIFF_NAME else "")
@@ -132,5 +138,5 @@ class Sent:
         return finding
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())

@@ -40,7 +40,10 @@ def markdown(report: Report) -> str:
 
 
 def sarif(report: Report) -> dict[str, Any]:
-    """Unsupported findings are no results, so that nothing posts them. They are kept beside."""
+    """Return the report as SARIF.
+
+    Unsupported findings go in `properties`, so no tool posts them.
+    """
     notices = [report.doubt] if report.doubt else []
     rules = [
         {"id": f"review/{s}", "shortDescription": {"text": f"A reviewer's finding: {s}"}}
@@ -91,12 +94,12 @@ def _result(finding: Finding) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, square brackets make a link."""
+    """Return a SARIF message, escaping square brackets, which would make a link."""
     return {"text": re.sub(r"([\[\]])", r"\\\1", text)}
 
 
 def as_text(text: str) -> str:
-    """A model's words, on one line, unable to make a link, an image, a tag or a mention."""
+    """Escape a model's words as one line of Markdown with no link, image, tag or mention."""
     escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", " ".join(text.split()))
     return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", "\\g<0>\u200b", escaped)
 

@@ -11,7 +11,7 @@ HUNK = re.compile(r"@@ -\S+ \+(\d+)")
 class DiffLine:
     file: str
     line: int
-    """In the file as the change leaves it; for a removed line, where it stood."""
+    """The line's number after the change; for a removed line, where it stood."""
     marker: str
     text: str
 
@@ -33,7 +33,7 @@ def read(lines: Sequence[str]) -> Iterator[DiffLine]:
 
 
 def _unquoted(name: str) -> str:
-    """Git writes an awkward name as a C string."""
+    """Decode a file name that Git has quoted as a C string."""
     if not name.startswith('"'):
         return name
     return name[1:-1].encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")

@@ -23,23 +23,23 @@ TurnJob = JobContext[ConversationSubject]
 
 
 def run(context: TurnJob) -> None:
-    talk = context.subject
+    conversation = context.subject
     stored = context.query(
-        lambda connection: review_store.load_run(connection, talk.state.queue[0].id)
+        lambda connection: review_store.load_run(connection, conversation.state.queue[0].id)
     )
-    if not context.heartbeat.lock(context.claim, contested=talk.state.contested):
+    if not context.heartbeat.lock(context.claim, contested=conversation.state.contested):
         return context.requeue(LOCK_RETRY_SECONDS)
     if stored.workflow_id and _has_ended(context, stored.workflow_id):
         cancelled = machine.RunCancelled(by=stored.workflow_id, run_id=stored.progress.id)
         return context.report(cancelled)
     # On any machine: files that were meant for a local server must not go to the runner's own.
     settings = context.settings.with_base_urls(stored.request.base_urls)
-    client = registry.client(talk.spec.transport, settings)
+    client = registry.client(conversation.spec.transport, settings)
     try:
         if stored.progress.mark and not stored.progress.mark.accepted:
             raise NeedsUser(IN_DOUBT)
         context.report(machine.RunStarted(version=client.version()))
-        reply = client.ask(_turn(context, talk, stored))
+        reply = client.ask(_turn(context, conversation, stored))
         if not (reply.text.strip() or reply.image_paths):
             raise NoAnswer("The answer is empty.", tokens=reply.tokens, retryable=True)
     except Fenced:
@@ -48,7 +48,11 @@ def run(context: TurnJob) -> None:
     except TryLater:
         raise
     except RelayError as error:
-        said = _keep(context, error.text) if isinstance(error, NoAnswer) and error.text else None
+        said = (
+            _store_answer(context, error.text)
+            if isinstance(error, NoAnswer) and error.text
+            else None
+        )
         trouble = machine.RunError(message=str(error), code=error.code, retryable=error.retryable)
         tokens = error.tokens if isinstance(error, NoAnswer) else 0
         return context.report(machine.RunFailed(trouble=trouble, answer=said, tokens=tokens))
@@ -59,7 +63,7 @@ def _has_ended(context: TurnJob, workflow_id: str) -> bool:
     return context.retry_on_outage(lambda: context.engine.load(workflow_id)).has_ended
 
 
-def _turn(context: TurnJob, talk: ConversationSubject, stored: StoredRun) -> Turn:
+def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun) -> Turn:
     request, progress = stored.request, stored.progress
     if progress.unparsable:
         text, files = (
@@ -67,9 +71,9 @@ def _turn(context: TurnJob, talk: ConversationSubject, stored: StoredRun) -> Tur
             {},
         )
     else:
-        text = context.get(artifacts.named(talk.spec.id, request.prompt_sha256)).decode()
+        text = context.get(artifacts.named(conversation.spec.id, request.prompt_sha256)).decode()
         files = context.query(
-            lambda connection: runs.files(connection, talk.spec.id, request.manifest)
+            lambda connection: runs.files(connection, conversation.spec.id, request.manifest)
         )
 
     def record(thread: Thread | None, mark: Mark | None) -> None:
@@ -77,7 +81,7 @@ def _turn(context: TurnJob, talk: ConversationSubject, stored: StoredRun) -> Tur
 
     return Turn(
         run_id=progress.id,
-        conversation_id=talk.spec.id,
+        conversation_id=conversation.spec.id,
         kind=request.kind,
         prompt=text,
         attachments=[
@@ -88,8 +92,10 @@ def _turn(context: TurnJob, talk: ConversationSubject, stored: StoredRun) -> Tur
         schema=prompt.review_schema() if request.kind == "consult" else None,
         model=request.model,
         timeout=request.timeout,
-        thread=talk.state.thread,
-        transcript=context.get(talk.state.session_file) if talk.state.session_file else None,
+        thread=conversation.state.thread,
+        transcript=context.get(conversation.state.session_file)
+        if conversation.state.session_file
+        else None,
         mark=progress.mark,
         output_dir=Path(request.output_dir) if request.output_dir else None,
     )
@@ -100,15 +106,15 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
     caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
     if stored.request.kind == "consult":
         try:
-            files = context.query(lambda connection: runs.citable(connection, stored))
-            unseen = context.query(lambda connection: runs.unseen(connection, stored))
+            files = context.query(lambda connection: runs.citable_files(connection, stored))
+            unseen = context.query(lambda connection: runs.file_caveats(connection, stored))
             report = evidence.report(reply.text, files).with_caveats(
                 *dict.fromkeys((*unseen, *caveats))
             )
         except InvalidInput as error:
             problem = clip(str(error), 1000)
     outcome = machine.Outcome(
-        answer=_keep(context, reply.text),
+        answer=_store_answer(context, reply.text),
         report=report,
         caveats=caveats,
         provider_conversation_id=reply.thread.id if reply.thread else None,
@@ -127,17 +133,20 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
     )
 
 
-def _keep(context: TurnJob, text: str) -> str:
+def _store_answer(context: TurnJob, text: str) -> str:
     return context.put("answer", text.encode(errors="replace"))
 
 
 def _abandon_if_cancelled(context: TurnJob, client: TransportClient, stored: StoredRun) -> None:
-    """A job that only changed hands must leave the answer alone, for its successor to fetch."""
+    """Abandon a cancelled run at the provider.
+
+    If the job only moved to another worker, the answer is left for that worker to fetch.
+    """
     now = context.query(
         lambda connection: review_store.load_run(connection, stored.progress.id)
     ).progress
     if now.status is machine.RunStatus.CANCELLED and now.mark:
-        talk = context.query(
+        conversation = context.query(
             lambda connection: review_store.load(connection, stored.conversation_id)
         )
-        client.abandon(talk.state.thread, now.mark)
+        client.abandon(conversation.state.thread, now.mark)

@@ -73,7 +73,7 @@ class ConversationState(Stored):
     thread: Thread | None = None
     session_file: str | None = None
     contested: bool = False
-    """A turn was taken from a worker that may still be in it."""
+    """A turn was taken from a worker that may still be running it."""
     closed: bool = False
 
 
@@ -95,7 +95,7 @@ class RunMarked(events.Event):
 
 
 class RunAnswered(events.Event):
-    """`problem` says why the answer is no review."""
+    """The transport answered. `problem` says why the answer is not a valid review."""
 
     type = "run.answered"
     outcome: Outcome
@@ -123,7 +123,10 @@ class Closed(events.Request):
 
 @dataclass(frozen=True)
 class Step:
-    """`runs` have changed. `job` and `halt` mean what they do for a workflow."""
+    """The next state and the `runs` that changed.
+
+    `job` starts a job; `halt` ends the current one.
+    """
 
     state: ConversationState
     runs: tuple[Progress, ...] = ()
@@ -150,9 +153,11 @@ def _step(spec: ConversationSpec, state: ConversationState, event: events.Event)
         case Closed():
             return _cancel(state.but(closed=True), {run.id for run in state.queue})
         case RunStarted(version=version):
-            return _go_on(state.but(contested=False), status=RunStatus.RUNNING, version=version)
+            return _update_run(
+                state.but(contested=False), status=RunStatus.RUNNING, version=version
+            )
         case RunMarked(thread=thread, mark=mark):
-            return _go_on(
+            return _update_run(
                 state.but(thread=thread or state.thread), mark=mark or state.queue[0].mark
             )
         case RunAnswered():
@@ -194,7 +199,7 @@ def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswer
     if event.problem is None:
         return _end(state, status=RunStatus.COMPLETED, **changes)
     if run.unparsable is None and spec.transport.continues:  # one repair, free or confirmed
-        repairing = _go_on(
+        repairing = _update_run(
             state, unparsable=event.outcome.answer, problem=event.problem, mark=None, **changes
         )
         return Step(repairing.state, repairing.runs, job=True)
@@ -203,12 +208,15 @@ def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswer
 
 
 def _deferred(state: ConversationState, reason: str, seconds: float) -> Step:
-    """The provider took nothing, so an intent that was recorded is void."""
+    """Retry later, or fail.
+
+    The provider took nothing, so a mark that it never accepted is dropped.
+    """
     run = state.queue[0]
     if run.deferrals >= len(RETRY_DELAYS) or seconds > LONGEST_DELAY:
         return _fail(state, RunError(message=reason, code="try_later", retryable=True))
     mark = run.mark if run.mark and run.mark.accepted else None
-    waiting = _go_on(state, deferrals=run.deferrals + 1, mark=mark)
+    waiting = _update_run(state, deferrals=run.deferrals + 1, mark=mark)
     delay = max(RETRY_DELAYS[run.deferrals], seconds)
     return Step(waiting.state, waiting.runs, job=True, delay=delay)
 
@@ -221,11 +229,11 @@ def _lost(state: ConversationState) -> Step:
             message += " Its request was sent, so look for the answer at the provider."
             return _fail(state, RunError(message=message, code="needs_user"))
         return _fail(state, RunError(message=message, code="lost", retryable=True))
-    return _go_on(state, losses=losses)
+    return _update_run(state, losses=losses)
 
 
 def _cancel(state: ConversationState, run_ids: set[str]) -> Step:
-    """Cancelling a run that has ended changes nothing."""
+    """Cancel these runs. Cancelling a run that has ended changes nothing."""
     cancelled = tuple(
         run.but(status=RunStatus.CANCELLED) for run in state.queue if run.id in run_ids
     )
@@ -236,7 +244,7 @@ def _cancel(state: ConversationState, run_ids: set[str]) -> Step:
     return Step(state.but(queue=queue, contested=contested), cancelled, job=bool(queue), halt=True)
 
 
-def _go_on(state: ConversationState, **changes: Any) -> Step:
+def _update_run(state: ConversationState, **changes: Any) -> Step:
     run = state.queue[0].but(**changes)
     return Step(state.but(queue=(run, *state.queue[1:])), (run,))
 

@@ -1,4 +1,4 @@
-"""Several reviews of the same files, as one."""
+"""Merges several reviews of the same files into one."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,10 @@ GRAVEST_FIRST: tuple[Opinion, ...] = ("request_changes", "inconclusive", "approv
 
 
 def merge(members: Mapping[str, Report]) -> Report:
-    """Findings of different members at overlapping lines become one, in the gravest one's words."""
+    """Merge the reports.
+
+    Findings of different members at overlapping lines become one, in the words of the most severe.
+    """
     claimed = [(name, finding) for name, report in members.items() for finding in report.findings]
     merged: list[Finding] = []
     for name, finding in sorted(

@@ -43,7 +43,10 @@ def compose(question: str, bundle: Bundle, manifest: Manifest) -> str:
 
 
 def repair(answer: str, problem: str) -> str:
-    """It quotes the answer, since a compatible server may keep no conversation."""
+    """Return the prompt that asks again for an unparsable review.
+
+    It quotes the answer, since a compatible server may keep no conversation.
+    """
     return (
         f"Your answer could not be read as a review: {problem}\n\n"
         f"It was:\n{clip(answer, 100_000)}\n\nGive the same review again. {_format()}"

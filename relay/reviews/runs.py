@@ -1,4 +1,4 @@
-"""Stores a run with all that it will send, and shows one as GPT-Control's records do."""
+"""Submits a run with all that it will send, waits for it, and reads back its files."""
 
 import hashlib
 import uuid
@@ -28,7 +28,7 @@ from relay.store import artifacts
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedPrompt:
     """A prompt and its files, ready for any transport."""
 
     kind: Kind
@@ -38,7 +38,7 @@ class Parcel:
     manifest: Manifest
 
     @classmethod
-    def of(cls, kind: Kind, text: str, bundle: Bundle) -> "Parcel":
+    def of(cls, kind: Kind, text: str, bundle: Bundle) -> "PackedPrompt":
         manifest = bundle.manifest
         whole = prompt.compose(text, bundle, manifest) if kind == "consult" else text
         return cls(kind, text, whole, bundle, manifest)
@@ -60,8 +60,11 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{uuid.uuid4().hex}"
 
 
-def earlier(connection: Connection, key: str | None, request: Request) -> str | None:
-    """The run that was submitted under this key. Its verdict must not pass for other files'."""
+def find_repeat(connection: Connection, key: str | None, request: Request) -> str | None:
+    """Return the id of the run submitted under `key`, if any.
+
+    A different request is refused, so that a verdict never passes for that of other files.
+    """
     if key is None or (found := review_store.run_with_key(connection, key)) is None:
         return None
     if not request.repeats(found.request):
@@ -75,7 +78,7 @@ def earlier(connection: Connection, key: str | None, request: Request) -> str | 
 def submit(
     engine: Engine,
     spec: ConversationSpec,
-    parcel: Parcel,
+    packed: PackedPrompt,
     request: Request,
     *,
     api_confirmed: bool,
@@ -85,14 +88,14 @@ def submit(
     """Queue a run, opening its conversation if that is new."""
 
     def plan(batch: Batch) -> str:
-        if run_id := earlier(batch.connection, key, request):
+        if run_id := find_repeat(batch.connection, key, request):
             return run_id
         run_id = new_id("run")
         update = batch.find(spec.id) or batch.add(
             ConversationSubject(spec.id, spec, ConversationState()), review_store.new_row(spec)
         )
-        update.change.attach("prompt", parcel.prompt.encode())
-        for attachment in parcel.bundle.attachments:
+        update.change.attach("prompt", packed.prompt.encode())
+        for attachment in packed.bundle.attachments:
             update.change.attach("attachment", attachment.data)
         update.change.write(review_store.new_run_row(spec.id, run_id, request, key, workflow_id))
         submitted = RunSubmitted(run_id=run_id, api_confirmed=api_confirmed)
@@ -105,7 +108,7 @@ def submit(
 
 
 def wait_for(job: JobContext[Any], run_id: str) -> Run | None:
-    """The run, if it has ended. Otherwise None, and `job` is requeued until it does."""
+    """Return the run if it has ended. Otherwise return None, and requeue `job` until it does."""
 
     def ended(connection: Connection) -> Run | None:
         shown = show(connection, run_id, job.engine.redactor)
@@ -116,7 +119,7 @@ def wait_for(job: JobContext[Any], run_id: str) -> Run | None:
 
 
 def files(connection: Connection, conversation_id: str, manifest: Manifest) -> dict[str, bytes]:
-    """The very bytes that the manifest hashes."""
+    """Return the stored bytes of each file in the manifest, by relative path."""
     return {
         file.relative_path: artifacts.get(
             connection, artifacts.named(conversation_id, file.sha256), private=True
@@ -125,8 +128,8 @@ def files(connection: Connection, conversation_id: str, manifest: Manifest) -> d
     }
 
 
-def citable(connection: Connection, stored: review_store.StoredRun) -> dict[str, bytes]:
-    """What a finding may cite: each file as the conversation had last been sent it."""
+def citable_files(connection: Connection, stored: review_store.StoredRun) -> dict[str, bytes]:
+    """Return the files that a finding may cite, each as last sent in the conversation."""
     found: dict[str, bytes] = {}
     for run in review_store.runs_until(connection, stored):
         if run.progress.id == stored.progress.id or run.progress.outcome.answer:
@@ -134,8 +137,8 @@ def citable(connection: Connection, stored: review_store.StoredRun) -> dict[str,
     return found
 
 
-def unseen(connection: Connection, stored: review_store.StoredRun) -> tuple[str, ...]:
-    """Caveats on the files that a turn is about: its own, or else those that were sent last."""
+def file_caveats(connection: Connection, stored: review_store.StoredRun) -> tuple[str, ...]:
+    """Return caveats on files the reviewer may have missed: this run's, else the last sent."""
     caveats: tuple[str, ...] = ()
     for run in review_store.runs_until(connection, stored):
         omissions, outcome = run.request.omissions, run.progress.outcome

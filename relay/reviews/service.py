@@ -16,8 +16,8 @@ from relay.engine import outbox, routing
 from relay.engine.steps import Engine
 from relay.reviews import diagnosis, machine, runs
 from relay.reviews import store as review_store
-from relay.reviews.asking import Ask, output_dir_of, pack
-from relay.reviews.runs import Parcel
+from relay.reviews.intake import Ask, output_dir_of, pack
+from relay.reviews.runs import PackedPrompt
 from relay.reviews.views import Run, show
 from relay.store.database import DatabaseDown
 from relay.transports import registry
@@ -40,7 +40,7 @@ class Conversation(Record):
     updated_at: str
     closed_at: str
     retention: str
-    """What stays behind once it is closed."""
+    """What is still kept after the conversation is closed."""
 
 
 @dataclass
@@ -49,7 +49,7 @@ class ReviewService:
     user: str
     await_runner: Callable[[], None]
 
-    def submit(self, ask: Ask, parcel: Parcel | None = None) -> Run:
+    def submit(self, ask: Ask, parcel: PackedPrompt | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
         settings, parcel, key = self.engine.settings, parcel or pack(ask), _key(ask)
         request = parcel.request(
@@ -61,7 +61,7 @@ class ReviewService:
             asked_of=(ask.transport, ask.conversation_id),
         )
         with self.engine.database.begin() as connection:
-            run_id = runs.earlier(connection, key, request)  # it needs no transport to be ready
+            run_id = runs.find_repeat(connection, key, request)  # it needs no transport to be ready
         return self.get(
             run_id
             or runs.submit(
@@ -75,9 +75,9 @@ class ReviewService:
         )
 
     def submit_panel(
-        self, ask: Ask, transports: Sequence[Transport], parcel: Parcel | None = None
+        self, ask: Ask, transports: Sequence[Transport], parcel: PackedPrompt | None = None
     ) -> list[Run]:
-        """The same bytes go to each member. If one cannot be asked, none is."""
+        """Queue one run per transport, on the same bytes. If one cannot be asked, none is."""
         if ask.model or ask.conversation_id:
             raise Refused(
                 "A panel cannot name a model or a conversation: each belongs to one transport."
@@ -96,7 +96,7 @@ class ReviewService:
             return show(connection, run_id, self.engine.redactor)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Run:
-        """The run once it has ended, or as it stands when the time is up."""
+        """Wait until the run ends or `seconds` pass, and return it."""
         deadline, answered_at = time.monotonic() + seconds, time.monotonic()
         while True:
             try:
@@ -109,7 +109,7 @@ class ReviewService:
             time.sleep(POLL_SECONDS)
 
     def cancel(self, run_id: str) -> Run:
-        """Final: no later answer is taken. A run that has ended is returned as it is."""
+        """Cancel a run; no later answer is accepted. A run that has ended is returned as it is."""
         before = self.get(run_id)
         with self.engine.database.begin() as connection:
             holder = outbox.holder(connection, before.conversation_id)
@@ -128,7 +128,7 @@ class ReviewService:
         return Path(self._load(name).spec.workspace_root)
 
     def close(self, conversation_id: str) -> Conversation:
-        """Cancel its unfinished runs and close its browser tab. Nothing is deleted anywhere."""
+        """Cancel a conversation's unfinished runs and close its browser tab. Nothing is deleted."""
         self._load(conversation_id)
         self.engine.request(conversation_id, machine.Closed(by=self.user), key="close")
         found = self._load(conversation_id)
@@ -156,10 +156,13 @@ class ReviewService:
 
     def cited_files(self, run_id: str) -> dict[str, bytes]:
         with self.engine.database.begin() as connection:
-            return runs.citable(connection, review_store.load_run(connection, run_id))
+            return runs.citable_files(connection, review_store.load_run(connection, run_id))
 
     def route(self, ask: Ask) -> ConversationSpec:
-        """A named transport is used or refused, never swapped; its flag is checked first."""
+        """Return the conversation for a request, or raise if it cannot be sent.
+
+        A named transport is never swapped, and its flag is checked before its availability.
+        """
         if ask.conversation_id:
             found = self._load(ask.conversation_id)
             spec, state = found.spec, found.state
@@ -188,7 +191,7 @@ class ReviewService:
         return spec
 
     def reviewers(self, named: Transport | None, *, api_confirmed: bool) -> list[Transport]:
-        """For a task's review gate: the named transport, or each agent that can review."""
+        """Return the transports for a review gate: the named one, or each agent that is ready."""
         ready, problems = [], []
         for transport in [named] if named else sorted(t.name for t in AGENT_TRANSPORTS):
             try:
@@ -230,11 +233,11 @@ class ReviewService:
     def _abandon(self, run_id: str) -> None:
         with self.engine.database.begin() as connection:
             run = review_store.load_run(connection, run_id)
-        talk, settings = self._load(run.conversation_id), self.engine.settings.current()
+        conversation, settings = self._load(run.conversation_id), self.engine.settings.current()
         if run.progress.mark:
             settings = settings.with_base_urls(run.request.base_urls)
-            client = registry.client(talk.spec.transport, settings)
-            client.abandon(talk.state.thread, run.progress.mark)
+            client = registry.client(conversation.spec.transport, settings)
+            client.abandon(conversation.state.thread, run.progress.mark)
 
     def _runners(self) -> list[routing.Runner]:
         self.await_runner()
@@ -251,7 +254,7 @@ def _image_maker() -> Transport:
 
 
 def _key(ask: Ask) -> str | None:
-    """A key holds within one workspace, and cannot collide with the review gate's."""
+    """Prefix the idempotency key with its workspace, which also keeps it from the review gate's."""
     return (
         ask.idempotency_key
         and f"{workspace_key(ask.workspace_root.resolve())}:{ask.idempotency_key}"

@@ -9,7 +9,7 @@ import pytest
 
 from relay.base.settings import Settings
 from relay.client import Client
-from relay.reviews.asking import Ask
+from relay.reviews.intake import Ask
 from tests.support import cable
 from tests.support.fleet import Fleet, gate_in
 from tests.support.machine import Machine, with_claude, with_model

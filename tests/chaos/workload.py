@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from relay.contracts.spec import Options
-from relay.reviews.asking import Ask
+from relay.reviews.intake import Ask
 from relay.workflows.intake import submission
 from tests.support.things import repository
 

@@ -12,7 +12,7 @@ from relay.engine import outbox, routing, runners
 from relay.engine.commits import Change
 from relay.engine.sweep import sweep
 from relay.executors.registry import EXECUTORS
-from relay.reviews.asking import Ask
+from relay.reviews.intake import Ask
 from relay.worker import runner
 from relay.worker.features import KINDS, create_engine
 from relay.worker.worker import Worker

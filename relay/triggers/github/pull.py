@@ -118,20 +118,25 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
             )
             for tree in (before, after):
                 origins.store_tree(copy, store, tree)
-        parcel = runs.Parcel.of(
+        packed = runs.PackedPrompt.of(
             "consult", QUESTION, diffs.of_trees(store, before, after, root=Path(remote.root))
         )
-        talk = ConversationSpec(
+        conversation = ConversationSpec(
             id=runs.new_id("conv"),
             transport=rules.review_pulls,
             workspace_root=remote.root,
             machine=machine,
             single_run=True,
         )
-        request = parcel.request(machine, settings.base_urls())
+        request = packed.request(machine, settings.base_urls())
         run_id = job.retry_on_outage(
             lambda: runs.submit(
-                job.engine, talk, parcel, request, api_confirmed=rules.api_confirmed, key=key
+                job.engine,
+                conversation,
+                packed,
+                request,
+                api_confirmed=rules.api_confirmed,
+                key=key,
             )
         )
     job.note(progress.but(run_id=run_id))

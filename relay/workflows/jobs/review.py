@@ -45,25 +45,25 @@ def _submit(job: Job, key: str) -> str:
         f"without defects and without weakening the checks?\n\n"
         f"Objective: {clip(spec.objective, 20_000)}{criteria}"
     )
-    parcel = runs.Parcel.of("consult", job.engine.redactor.text(question), bundle)
-    talk = ConversationSpec(
+    packed = runs.PackedPrompt.of("consult", job.engine.redactor.text(question), bundle)
+    conversation = ConversationSpec(
         id=runs.new_id("conv"),
         transport=job.state.reviewer(spec),
         workspace_root=origin.root,
         machine=origin.machine,
         single_run=True,
     )
-    request = parcel.request(origin.machine, origin.base_urls)
+    request = packed.request(origin.machine, origin.base_urls)
     run_id = job.retry_on_outage(
         lambda: runs.submit(
             job.engine,
-            talk,
-            parcel,
+            conversation,
+            packed,
             request,
             api_confirmed=spec.api_confirmed,
             key=key,
             workflow_id=spec.run_id,
         )
     )
-    job.report(events.ReviewRequested(run_id=run_id, transport=talk.transport))
+    job.report(events.ReviewRequested(run_id=run_id, transport=conversation.transport))
     return run_id

@@ -8,8 +8,8 @@ import pytest
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.contracts.spec import Options
-from relay.reviews.asking import Ask, pack
 from relay.reviews.diffs import DIFF_NAME
+from relay.reviews.intake import Ask, pack
 from tests.support.things import git, repository, write
 
 TOKEN = "ghp_" + "aB3dE6gH9j" * 4

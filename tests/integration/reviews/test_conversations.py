@@ -11,7 +11,7 @@ import pytest
 from relay.base.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
 from relay.contracts.review import Severity
 from relay.engine.sweep import sweep
-from relay.reviews.asking import Ask
+from relay.reviews.intake import Ask
 from relay.reviews.machine import Outcome, RunAnswered
 from relay.transports.responses.transport import ResponsesClient
 from relay.worker.features import KINDS

@@ -97,7 +97,7 @@ def review(run_id: str) -> Response:
         run = show(connection, run_id, engine().redactor)
         if run.result and run.result.findings:
             with suppress(NotFound):  # pruned
-                files = runs.citable(connection, stored)
+                files = runs.citable_files(connection, stored)
     page = render_template(
         "review.html",
         run=redacted(run.model_dump(mode="json")),

@@ -1,4 +1,4 @@
-"""A request to another model, and the parcel that is packed for it."""
+"""A request to another model, and the packing of its prompt and files."""
 
 import os
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ from relay.contracts.scopes import Boundary
 from relay.contracts.values import Text, Value
 from relay.reviews import attachments, diffs
 from relay.reviews.attachments import Guards
-from relay.reviews.runs import Parcel
+from relay.reviews.runs import PackedPrompt
 
 Name = Annotated[Text, Field(max_length=4096)]
 
 
-def _spelled(file: object) -> object:
+def _path_to_str(file: object) -> object:
     return str(file) if isinstance(file, Path) else file
 
 
@@ -32,7 +32,7 @@ class Ask(Value):
 
     text: Text
     kind: Kind = "consult"
-    files: tuple[Annotated[Name, BeforeValidator(_spelled)], ...] = ()
+    files: tuple[Annotated[Name, BeforeValidator(_path_to_str)], ...] = ()
     diff: Name | None = None
     staged: bool = False
     exclude: tuple[TypedScope, ...] = ()
@@ -50,7 +50,7 @@ class Ask(Value):
     allow_external_output: bool = False
 
 
-def pack(ask: Ask, confines: Sequence[Path] | None = None) -> Parcel:
+def pack(ask: Ask, confines: Sequence[Path] | None = None) -> PackedPrompt:
     """Read and hash what would be sent. This needs no server, and sends nothing."""
     if len(ask.text.encode()) > limits.QUESTION:
         raise LimitExceeded(
@@ -63,7 +63,9 @@ def pack(ask: Ask, confines: Sequence[Path] | None = None) -> Parcel:
     guards.confine(root)
     if not root.is_dir():
         raise Refused(f"The workspace root {root} is no folder.")
-    if (output_dir := output_dir_of(ask)) and not Path(output_dir).is_relative_to(_images()):
+    if (output_dir := output_dir_of(ask)) and not Path(output_dir).is_relative_to(
+        _default_image_dir()
+    ):
         guards.confine(Path(output_dir))
     bundle = attachments.collect(ask.files, guards)
     if ask.diff or ask.staged:
@@ -74,17 +76,18 @@ def pack(ask: Ask, confines: Sequence[Path] | None = None) -> Parcel:
         bundle = diffs.bundle(
             (c for c in changed if not excluded.objection(c.path)), guards, bundle
         )
-    return Parcel.of(ask.kind, ask.text, bundle)
+    return PackedPrompt.of(ask.kind, ask.text, bundle)
 
 
-def _images() -> Path:
+def _default_image_dir() -> Path:
     return (Path.home() / ".gpt-control" / "generated").resolve()
 
 
 def output_dir_of(ask: Ask) -> str | None:
+    """Return the folder for generated images; None unless the request is for an image."""
     if ask.kind != "image":
         return None
-    images = _images()
+    images = _default_image_dir()
     folder = (images / os.path.expanduser(ask.output_dir or "")).resolve()
     if not (folder.is_relative_to(images) or ask.allow_external_output):
         raise Refused(f"{folder} is outside {images}. allow_external_output writes there anyway.")
