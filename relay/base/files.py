@@ -1,5 +1,6 @@
 """File operations that hold up under a crash, a second process or an agent's leftovers."""
 
+import errno
 import fcntl
 import os
 import secrets
@@ -57,12 +58,14 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
         file.write(data)
 
 
-def move_to_free_name(source: Path, target: Path) -> None:
+def move_to_free_name(source: Path, target: Path, *, keep_as: Path | None = None) -> None:
     """Rename, but raise FileExistsError where rename(2) would overwrite a file.
 
-    This takes link(2), because NFS and 9p refuse RENAME_NOREPLACE.
+    This uses link(2), because NFS and 9p refuse RENAME_NOREPLACE. Where links are refused too,
+    the file is copied, and the original is deleted or, if given, renamed to `keep_as`.
     """
-    if stat.S_ISDIR(source.lstat().st_mode):
+    mode = source.lstat().st_mode
+    if stat.S_ISDIR(mode):
         source.rename(target)  # a folder can only replace an empty folder
         return
     try:
@@ -70,11 +73,46 @@ def move_to_free_name(source: Path, target: Path) -> None:
     except FileExistsError:  # a crash, or a lost NFS reply, can leave the link made
         if not os.path.samestat(source.lstat(), target.lstat()):
             raise
+    except OSError:  # file systems differ in the error that means "no hard links"
+        if stat.S_ISREG(mode):
+            _move_by_copy(source, target, keep_as)
+            return
+        if not stat.S_ISLNK(mode):
+            raise
+        target.symlink_to(os.readlink(source))
     source.unlink()
 
 
+def _move_by_copy(source: Path, target: Path, keep_as: Path | None) -> None:
+    """Copy to a new file and remove `source`. An error removes the copy; a crash cuts it short."""
+    data, mode = source.read_bytes(), stat.S_IMODE(source.stat().st_mode)
+    # With O_APPEND, the copy cannot overwrite what someone saves to the new file meanwhile.
+    descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, mode)
+    try:
+        with os.fdopen(descriptor, "wb", closefd=False) as file:
+            file.write(data)
+        if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
+            os.fchmod(descriptor, mode)
+        os.fsync(descriptor)
+        if keep_as:
+            source.rename(keep_as)
+        else:
+            source.unlink()
+    except OSError:
+        if data.startswith(target.read_bytes()):
+            aside = move_aside(target)
+            if data.startswith(aside.read_bytes()):
+                aside.unlink()
+        raise
+    finally:
+        os.close(descriptor)
+
+
 def create(path: Path, data: bytes) -> None:
-    """Write a new file, whole or not at all. Raises FileExistsError if the name is taken."""
+    """Write a new file, or raise FileExistsError if the name is taken.
+
+    Where there are hard links, even a crash leaves the file whole or absent.
+    """
     with _drafted(path, data, 0o666) as draft:
         move_to_free_name(draft, path)
     sync(path.parent)
@@ -117,17 +155,28 @@ def _holds(path: Path, data: bytes) -> bool:
 
 @contextmanager
 def _drafted(beside: Path, data: bytes, mode: int) -> Iterator[Path]:
-    """A draft under a name of its own, already linked once to show that the folder allows it."""
-    first, draft = (beside.with_name(f".relay-draft-{secrets.token_hex(8)}") for _ in range(2))
+    """Yield a temporary file with `data`, under a random name in the folder of `beside`."""
+    draft = beside.with_name(f".relay-draft-{secrets.token_hex(8)}")
     try:
-        with open(os.open(first, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
-        sync(first)
-        move_to_free_name(first, draft)
+        sync(draft)
         yield draft
     finally:
-        first.unlink(missing_ok=True)
         draft.unlink(missing_ok=True)
+
+
+def same_mount(first: Path, second: Path) -> bool:
+    """Whether a file can be renamed from one of these folders to the other."""
+    if first.stat().st_dev != second.stat().st_dev:
+        return False
+    # A bind mount has the same st_dev. Linux reports EXDEV before it looks for the file.
+    missing = secrets.token_hex(16)
+    try:
+        os.rename(first / missing, second / missing)
+    except OSError as error:
+        return error.errno != errno.EXDEV
+    return True
 
 
 def sync(path: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import groupby
 from pathlib import Path
 
 from relay.base.errors import Conflict
@@ -38,9 +39,10 @@ class Stopped(Exception):
         if self.error:
             yield f"Writing failed: {self.error}."
         for tried in _tries(root, journal):
-            if tried.phase is not Phase.WRITTEN and (paths := tried.displaced()):
-                folder = printable(str(tried.folder / "old"))
-                yield f"What stood at {_named(paths)} could not be put back, and is in {folder}."
+            displaced = [] if tried.phase is Phase.WRITTEN else tried.displaced()
+            for kept_in, group in groupby(displaced, tried.folder_for):
+                paths, folder = _named(list(group)), printable(str(kept_in / "old"))
+                yield f"What stood at {paths} could not be put back, and is in {folder}."
             if files := [printable(str(file)) for file in tried.displaced_edits()]:
                 yield (
                     f"Edits that were saved during the delivery are in {listing(files, 20)}. "

@@ -1,7 +1,7 @@
 """Changes files in a working tree that a person may be editing: all or none, overwriting nothing.
 
 No lock keeps an editor out, so a file can change after any look at it. It is therefore renamed
-aside first and checked afterwards, and its successor is put in place by link(2), which fails if
+aside first and checked afterwards, and its successor is put in place by a call that fails if
 the name is taken. What was moved aside is kept, since a program may still have it open.
 """
 
@@ -11,14 +11,16 @@ import secrets
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
-from relay.base.files import create, move_to_free_name, remove, sync, write_atomically
+from relay.base.files import create, move_to_free_name, remove, same_mount, sync, write_atomically
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, LINK, Entry
 from relay.workspace.working_tree import blocker, entry_at, is_folder, standing
+
+DISPLACED = ".relay-displaced"
 
 
 class Phase(StrEnum):
@@ -34,7 +36,8 @@ class Transaction:
     """One try at a set of changes. Its `folder` has three parts, each laid out like the tree:
 
     `new` holds drafts that are not in place yet, `old` what was moved out of their way, and
-    `undone` what an undo took out again.
+    `undone` what an undo took out again. Without hard links, an undo copies files back,
+    and keeps the originals as `copied-*`, since a program may have them open.
     """
 
     root: Path
@@ -45,6 +48,8 @@ class Transaction:
     changes: list[Change]
     new_folders: list[str]
     expires: bool
+    mounts: list[str]
+    """Mount points above changed files, deepest first. Each gets its own folder like `folder`."""
     phase: Phase = Phase.DRAFTING
 
     @classmethod
@@ -56,7 +61,8 @@ class Transaction:
         ordered = sorted(changes, key=lambda change: change.new != NO_ENTRY)
         missing = sorted(above for above in _folders(changes) if not is_folder(root / above))
         folder = _displaced_folder(root) / name
-        begun = cls(root, records / f"{name}.json", folder, delivery, ordered, missing, expires)
+        record, mounts = records / f"{name}.json", _mounts(root, changes)
+        begun = cls(root, record, folder, delivery, ordered, missing, expires, mounts)
         records.mkdir(exist_ok=True)
         begun._enter(Phase.DRAFTING)
         return begun
@@ -65,19 +71,20 @@ class Transaction:
     def load(cls, root: Path, record: Path) -> "Transaction":
         saved = json.loads(record.read_bytes())
         changes = [Change(path, Entry(*old), Entry(*new)) for path, old, new in saved["changes"]]
-        rest = saved["new_folders"], saved["expires"], Phase(saved["phase"])
+        rest = saved["new_folders"], saved["expires"], saved["mounts"], Phase(saved["phase"])
         return cls(root, record, root / saved["folder"], saved["delivery"], changes, *rest)
 
     def write(self, read: Callable[[Entry], bytes]) -> list[str]:
         """Make the changes. Returns the paths that someone edited meanwhile: if any, `undo`."""
-        self.folder.mkdir(mode=0o700)
-        # Without hard links, fail while nothing has been moved: it could not be put back.
-        (probe := self.folder / "probe").touch()
-        move_to_free_name(probe, linked := self.folder / "linked")
-        linked.unlink()
-        for change in self.changes:
+        for folder in self._all_folders():
+            _make_ignored_folder(folder.parent)
+            folder.mkdir(mode=0o700)
+        for index, change in enumerate(self.changes):
             if change.new != NO_ENTRY:
                 self._draft(change, read(change.new))
+                # FAT and the like ignore chmod, so expect the mode that the draft really has.
+                mode = entry_at(self.place("new", change.path)).mode
+                self.changes[index] = replace(change, new=replace(change.new, mode=mode))
         self._enter(Phase.WRITING)
         for change in self.changes:
             if not self._put(change):
@@ -113,6 +120,9 @@ class Transaction:
         If the crash hid an edit, or came during an undo, all are undone instead.
         """
         if self.phase is Phase.WRITING:
+            for change in self.changes:
+                if self._is_copied(change):
+                    self.place("new", change.path).unlink(missing_ok=True)
             written = {change.path for change in self.changes if self._is_written(change)}
             for change in self.changes:
                 if change.path not in written:
@@ -124,13 +134,22 @@ class Transaction:
         return []
 
     def discard(self) -> None:
-        remove(self.folder)
+        for folder in reversed(self._all_folders()):
+            remove(folder)
         self.record.unlink()
+
+    def place(self, part: str, path: str) -> Path:
+        """Where `part` keeps the file for `path`: always on the same mount, as a rename needs."""
+        return self.folder_for(path) / part / path
+
+    def folder_for(self, path: str) -> Path:
+        mount = next((mount for mount in self.mounts if path.startswith(f"{mount}/")), None)
+        return self.root / mount / DISPLACED / self.folder.name if mount else self.folder
 
     def displaced(self) -> list[str]:
         """Paths whose earlier file lies in `old`."""
         paths = (change.path for change in self.changes if change.old != NO_ENTRY)
-        return [path for path in paths if os.path.lexists(self.folder / "old" / path)]
+        return [path for path in paths if os.path.lexists(self.place("old", path))]
 
     def displaced_edits(self) -> list[Path]:
         """Files in `folder` with content that Relay did not expect, and so is someone's work."""
@@ -139,8 +158,11 @@ class Transaction:
             for change in self.changes
             for part, expected in (("old", change.old), ("undone", change.new))
             if expected != NO_ENTRY
-            and entry_at(file := self.folder / part / change.path) not in (expected, NO_ENTRY)
+            and entry_at(file := self.place(part, change.path)) not in (expected, NO_ENTRY)
         ]
+
+    def _all_folders(self) -> list[Path]:
+        return [self.folder, *(self.folder_for(f"{mount}/") for mount in self.mounts)]
 
     def _enter(self, phase: Phase) -> None:
         saved = {
@@ -149,13 +171,14 @@ class Transaction:
             "changes": [(c.path, astuple(c.old), astuple(c.new)) for c in self.changes],
             "new_folders": self.new_folders,
             "expires": self.expires,
+            "mounts": self.mounts,
             "phase": phase,
         }
         write_atomically(self.record, json.dumps(saved).encode())
         self.phase = phase
 
     def _draft(self, change: Change, data: bytes) -> None:
-        draft, file = self.folder / "new" / change.path, self.root / change.path
+        draft, file = self.place("new", change.path), self.root / change.path
         draft.parent.mkdir(parents=True, exist_ok=True)
         if change.new.mode == LINK:
             return draft.symlink_to(os.fsdecode(data))
@@ -178,7 +201,7 @@ class Transaction:
 
     def _take_back(self, change: Change) -> bool:
         """False if the change stays in the tree."""
-        path, undone = change.path, self.folder / "undone" / change.path
+        path, undone = change.path, self.place("undone", change.path)
         if change.new != NO_ENTRY and self._is_written(change):
             if not (os.path.lexists(undone) or self._is_edited(change)):
                 self._move_out(path, "undone")
@@ -187,25 +210,30 @@ class Transaction:
                 if taken != NO_ENTRY:
                     self._move_in("undone", path)
                 return False
-        if change.old != NO_ENTRY and os.path.lexists(self.folder / "old" / path):
+        if change.old != NO_ENTRY and os.path.lexists(self.place("old", path)):
             return self._move_in("old", path) or change.new != NO_ENTRY
         return True
 
     def _is_written(self, change: Change) -> bool:
         if change.new == NO_ENTRY:
-            return os.path.lexists(self.folder / "old" / change.path)
-        draft = self.folder / "new" / change.path
+            return os.path.lexists(self.place("old", change.path))
+        draft = self.place("new", change.path)
         return not os.path.lexists(draft) or draft.lstat().st_nlink > 1
+
+    def _is_copied(self, change: Change) -> bool:
+        """Whether the tree has the new file, though a crash may have left its draft behind."""
+        made_way = change.old == NO_ENTRY or os.path.lexists(self.place("old", change.path))
+        return change.new != NO_ENTRY and made_way and not self._is_edited(change)
 
     def _is_edited(self, change: Change) -> bool:
         return standing(self.root, change.path) != change.new
 
     def _old_is_edited(self, change: Change) -> bool:
-        return change.old != NO_ENTRY and entry_at(self.folder / "old" / change.path) != change.old
+        return change.old != NO_ENTRY and entry_at(self.place("old", change.path)) != change.old
 
     def _move_out(self, path: str, part: str) -> Entry:
         """Returns what was moved, which may not be what was seen a moment ago."""
-        aside = self.folder / part / path
+        aside = self.place(part, path)
         aside.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError, NotADirectoryError):
             (self.root / path).rename(aside)
@@ -221,7 +249,10 @@ class Transaction:
                 os.rmdir(folder)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            move_to_free_name(self.folder / part / path, file)
+            original = self.folder_for(path) / f"copied-{secrets.token_hex(4)}-{file.name[:50]}"
+            move_to_free_name(
+                self.place(part, path), file, keep_as=None if part == "new" else original
+            )
         except (FileExistsError, NotADirectoryError):
             return False
         return True
@@ -234,26 +265,39 @@ class Transaction:
             with suppress(OSError):
                 if not blocker(self.root, above):
                     (self.root / above).rmdir()
-        for top in (self.root, self.folder / "old"):
+        for top in (self.root, *(folder / "old" for folder in self._all_folders())):
             for above in ("", *_folders(self.changes)):
                 with suppress(FileNotFoundError, NotADirectoryError):
                     sync(top / above)
         self._enter(phase)
-        with suppress(OSError):
-            remove(self.folder / "new")
+        for folder in self._all_folders():
+            with suppress(OSError):
+                remove(folder / "new")
 
 
 def _folders(changes: Sequence[Change]) -> list[str]:
     return sorted({str(above) for c in changes for above in Path(c.path).parents[:-1]})
 
 
+def _mounts(root: Path, changes: Sequence[Change]) -> list[str]:
+    return [
+        above
+        for above in reversed(_folders(changes))
+        if is_folder(folder := root / above)
+        and not blocker(root, above)
+        and not same_mount(folder, folder.parent)
+    ]
+
+
 def _displaced_folder(root: Path) -> Path:
     """A place that Git does not list, on the workspace's file system as a rename requires."""
     git = root / ".git"
-    hidden = is_folder(git) and os.access(git, os.W_OK) and not git.is_mount()
-    folder = git / "relay-displaced" if hidden else root / ".relay-displaced"
+    hidden = is_folder(git) and os.access(git, os.W_OK) and same_mount(git, root)
+    return git / "relay-displaced" if hidden else root / DISPLACED
+
+
+def _make_ignored_folder(folder: Path) -> None:
     if not is_folder(folder):
         folder.mkdir()
     with suppress(FileExistsError):
         create(folder / ".gitignore", b"*\n")
-    return folder

@@ -6,6 +6,8 @@ import itertools
 import json
 import os
 import shutil
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -51,6 +53,17 @@ def crash():
 
 def fill_the_disk():
     raise OSError(errno.ENOSPC, "No space left")
+
+
+def refuse(*arguments, **options):
+    raise PermissionError(errno.EPERM, "Operation not permitted")
+
+
+@pytest.fixture(params=[True, False], ids=["links", "no links"])
+def hard_links(request, monkeypatch):
+    if not request.param:
+        monkeypatch.setattr(os, "link", refuse)
+    return request.param
 
 
 @contextmanager
@@ -177,6 +190,14 @@ class Scene:
             named = any(str(p) in m for m in self.messages for p in (places[0], places[0].parent))
             assert named or text in self.late, f"{text} is only in {places}. {self.messages}"
 
+    def assert_old_files_are_kept(self):
+        for path, (old, _) in self.before.items():
+            if bytes_in(self.root / path) != old:
+                (kept,) = self.root.glob(f".git/relay-displaced/*/old/{path}")
+                assert kept.read_bytes() == old
+                named = str(kept).removesuffix(f"/{path}") in self.messages[0]
+                assert named or self.plan[path][1] is None
+
     def others(self, tree, path):
         top = path.partition("/")[0]
         return {name: value for name, value in tree.items() if name.partition("/")[0] != top}
@@ -239,7 +260,9 @@ def test_a_save_to_the_last_of_200_files_survives_their_delivery(bench, monkeypa
         ("file to link", "in place", "l"),
     ],
 )
-def test_an_edit_before_any_call_is_kept_and_the_rest_is_all_or_nothing(tmp_path, kind, way, path):
+def test_an_edit_before_any_call_is_kept_and_the_rest_is_all_or_nothing(
+    tmp_path, hard_links, kind, way, path
+):
     outcomes = Counter()
     for number, scene in scenes(tmp_path, KINDS[kind] | LAST):
         begun = []
@@ -260,7 +283,7 @@ def test_an_edit_before_any_call_is_kept_and_the_rest_is_all_or_nothing(tmp_path
 
 
 @pytest.mark.parametrize("way", ["in place", "rename", "append"])
-def test_an_edit_at_any_moment_of_an_undo_is_kept(tmp_path, way):
+def test_an_edit_at_any_moment_of_an_undo_is_kept(tmp_path, hard_links, way):
     def run(scene, number):
         def before():
             nonlocal seen
@@ -286,17 +309,27 @@ def test_an_edit_at_any_moment_of_an_undo_is_kept(tmp_path, way):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_delivery_finishes_after_a_crash_before_any_call(tmp_path, kind):
+def test_a_delivery_finishes_after_a_crash_before_any_call(tmp_path, hard_links, kind):
     for number, scene in scenes(tmp_path, KINDS[kind] | LAST):
         assert scene.deliver({number: crash}) == "crash"
-        assert (scene.deliver(), contents(scene.root)) == ("done", scene.after)
+        unfilled = [path for path, found in contents(scene.root).items() if found == (b"", False)]
+        if unfilled and not hard_links:
+            assert scene.deliver() == "conflict"
+            assert f"began: {unfilled[0]}." in scene.messages[0]
+            scene.assert_old_files_are_kept()
+        else:
+            assert (scene.deliver(), contents(scene.root)) == ("done", scene.after)
 
 
 @pytest.mark.parametrize("way", ["open file", "append"])
-def test_an_edit_after_a_crash_before_any_call_is_found(tmp_path, way):
+def test_an_edit_after_a_crash_before_any_call_is_found(tmp_path, hard_links, way):
     for number, scene in scenes(tmp_path, KINDS["changed"] | LAST):
         scene.deliver({number: crash})
         delivered = bytes_in(scene.root / "x") == b"new\n"
+        if not hard_links and any(scene.root.glob(".git/relay-displaced/*/new/x")):
+            delivered = False  # while its draft is there, an edited copy could be anyone's file
+        if not hard_links and contents(scene.root).get("z") == (b"", False):
+            delivered = False  # the crash left a copy unfilled
         scene.edit(way, "x")
         scene.late.clear()
         outcome = scene.deliver()
@@ -308,7 +341,7 @@ def test_an_edit_after_a_crash_before_any_call_is_found(tmp_path, way):
             assert outcome == "conflict"
 
 
-def test_an_error_at_any_call_leaves_all_or_nothing(tmp_path):
+def test_an_error_at_any_call_leaves_all_or_nothing(tmp_path, hard_links):
     for number, scene in scenes(tmp_path, KINDS["changed"] | KINDS["deleted"] | LAST):
         scene.deliver({number: fill_the_disk})
         assert contents(scene.root) in (scene.before, scene.after), scene.messages
@@ -320,7 +353,9 @@ EDITS = st.tuples(st.sampled_from(WAYS), st.sampled_from([*EVERYTHING, "d", "e",
 
 @settings(max_examples=100, suppress_health_check=list(HealthCheck))
 @given(st.randoms(use_true_random=True), st.lists(EDITS, min_size=1, max_size=4), st.integers(0, 2))
-def test_whatever_happens_each_save_is_in_the_tree_or_named(tmp_path, random, edits, crashes):
+def test_whatever_happens_each_save_is_in_the_tree_or_named(
+    tmp_path, hard_links, random, edits, crashes
+):
     with Scene(tmp_path / "scene", EVERYTHING) as scene:
         scene.deliver()
     calls = scene.calls
@@ -349,14 +384,62 @@ def test_a_file_with_the_name_of_a_draft_is_left_alone(tmp_path):
         assert (scene.deliver(), (scene.root / ".relay-draft").read_text()) == ("done", "mine")
 
 
-def test_without_hard_links_nothing_is_moved(tmp_path, monkeypatch):
-    def refuse(*arguments, **options):
-        raise PermissionError(errno.EPERM, "Operation not permitted")
-
+def test_a_file_system_without_links_or_modes_gets_its_delivery(tmp_path, monkeypatch):
+    """As on FAT, where each file is executable whatever chmod is told."""
+    chmod = os.chmod
     monkeypatch.setattr(os, "link", refuse)
-    with Scene(tmp_path / "scene", EVERYTHING) as scene:
-        assert (scene.deliver(), contents(scene.root)) == ("conflict", scene.before)
-        assert scene.messages[0].startswith("Nothing was written. Writing failed")
+    monkeypatch.setattr(os, "chmod", lambda path, mode, **options: chmod(path, 0o755))
+    with Scene(tmp_path / "scene", KINDS["added"]) as scene:
+        assert (scene.deliver(), contents(scene.root)) == ("done", {"d/x": (b"added\n", True)})
+
+
+def test_a_project_is_set_up_without_hard_links(project, monkeypatch):
+    monkeypatch.setattr(os, "link", refuse)
+    before = contents(project)
+    installation.install(Project(project))
+    assert (project / installation.GUIDE).read_text()
+    assert installation.uninstall(Project(project)) == []
+    assert contents(project) == before
+
+
+def deliver_to_a_mount(folder, mount):
+    """Runs in a mount namespace. Crashes, or saves a file, before every fifth call."""
+    plan = {"m/x": (b"old\n", b"new\n"), "m/d/y": (None, b"added\n")} | LAST
+
+    @contextmanager
+    def mounted():
+        with Scene(folder / "scene", plan) as scene:
+            point = scene.root / "m"
+            subprocess.run(["mount", *mount.split(), point], cwd=point, check=True)
+            write(point, {"x": "old\n"})
+            yield scene
+        subprocess.run(["umount", point], check=True)
+
+    def tree(scene):
+        return {k: v for k, v in contents(scene.root).items() if ".relay-displaced" not in k}
+
+    with mounted() as scene:
+        assert (scene.deliver(), tree(scene)) == ("done", scene.after), scene.messages
+        assert [f.read_text() for f in scene.root.glob("m/.relay-*/*/old/m/x")] == ["old\n"]
+    for number in range(0, scene.calls, 5):
+        with mounted() as scene:
+            scene.deliver({number: crash})
+            assert (scene.deliver(), tree(scene)) == ("done", scene.after), scene.messages
+        with mounted() as scene:
+            outcome = scene.deliver({number: lambda s=scene: s.edit("append", "z")})
+            scene.assert_nothing_is_lost()
+            expected = scene.after if outcome == "done" else scene.before
+            assert scene.others(tree(scene), "z") == scene.others(expected, "z")
+
+
+@pytest.mark.parametrize("mount", ["-t tmpfs tmpfs", "--bind ."])
+def test_a_workspace_may_span_two_mounts(tmp_path, pytestconfig, mount):
+    call = (
+        "from tests.integration.workspace.test_concurrent_edits import *\n"
+        f"deliver_to_a_mount(Path({str(tmp_path)!r}), {mount!r})"
+    )
+    command = ["unshare", "-Urm", sys.executable, "-c", call]
+    subprocess.run(command, cwd=pytestconfig.rootpath, check=True, timeout=120)
 
 
 @pytest.mark.parametrize(("days", "edited", "kept"), [(29, 0, 1), (31, 0, 0), (31, 1, 1)])
@@ -412,7 +495,7 @@ def test_a_save_to_the_result_file_at_any_moment_is_kept(bench, tmp_path, replac
 
 @pytest.mark.parametrize("way", ["in place", "rename", "append"])
 @pytest.mark.parametrize(("old", "new"), [(None, b"new"), (b"old", b"new"), (b"old", None)])
-def test_a_save_at_any_moment_of_a_single_write_is_kept(tmp_path, way, old, new):
+def test_a_save_at_any_moment_of_a_single_write_is_kept(tmp_path, hard_links, way, old, new):
     def change(scene):
         file = scene.root / "x"
         return lambda: files.replace_unchanged(file, old, new) if old else files.create(file, new)
