@@ -122,16 +122,17 @@ def test_the_start_timeout_does_not_run_during_a_long_step(tmp_path, monkeypatch
     layout, clock, shown = Layout(Home(tmp_path)), [0], []
     monkeypatch.setattr(control.time, "monotonic", lambda: clock[0])
 
-    def an_hour_passes():
-        clock[0] += 3600
-        if clock[0] == 3 * 3600:
+    def a_minute_passes():
+        clock[0] += 60
+        if clock[0] == 3600:
             step.close()
 
     with ExitStack() as step:
         step.enter_context(layout.long_step("Backing up"))
         with pytest.raises(Unavailable, match="Too slow"):
-            control.wait_until(an_hour_passes, layout, "Too slow", shown.append)
-    assert (clock, shown) == ([3 * 3600], ["Backing up"])
+            control.wait_until(a_minute_passes, layout, "Too slow", shown.append)
+    assert 3600 < clock[0] <= 3600 + control.WAIT_SECONDS
+    assert shown == ["Backing up"]
 
 
 @pytest.mark.long
