@@ -42,7 +42,11 @@ def read(path: Path, limit: int = limits.DOCUMENT) -> bytes:
 
 
 def parse_json(data: bytes, source: str, on_repeat: Callable[[str], None] | None = None) -> Any:
-    """A repeated key is an error, unless `on_repeat` takes the complaint; the last then wins."""
+    """Parse JSON, or raise InvalidInput.
+
+    A repeated key is an error, unless `on_repeat` is given: it gets the message, and the last value
+    wins.
+    """
 
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, count in Counter(key for key, _ in pairs).items():
@@ -84,7 +88,7 @@ def validate(model: type[Model], document: Any, source: str) -> Model:
 
 
 def to_json(document: Any) -> bytes:
-    """As contracts are saved. Half a surrogate pair keeps the escape that it was read from."""
+    """Encode as indented UTF-8 JSON. A lone surrogate is written as its JSON escape."""
     text = json.dumps(document, indent=2, ensure_ascii=False)
     return f"{text}\n".encode(errors="backslashreplace")
 

@@ -64,7 +64,7 @@ class NoAnswer(RelayError):
 
 
 class NeedsUser(NoAnswer):
-    """Only a person can go on: a page wants a login, or a paid request's fate is unknown."""
+    """A person must act: a page needs a login, or a paid request's outcome is unknown."""
 
     code = "needs_user"
 

@@ -1,4 +1,4 @@
-"""File operations that hold up under a crash, a second process or an agent's leftovers."""
+"""File operations that are safe against crashes, other processes and files that agents leave."""
 
 import errno
 import fcntl
@@ -13,7 +13,10 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[int]:
-    """Hold a lock that dies with the process. Without `wait`, a held one is a BlockingIOError."""
+    """Hold a file lock, which is released if the process dies.
+
+    Without `wait`, raise BlockingIOError if another holds it.
+    """
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -35,8 +38,8 @@ def is_locked(path: Path) -> bool:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to, which then takes the place of `path` in one durable step.
 
-    The name is fixed, so a rerun clears what a crash left. Writers to one folder take turns.
-    It overwrites both names unseen: for a user's files, use `create` or `replace_unchanged`.
+    The name is fixed, so a rerun clears what a crash left. Allow one writer per folder.
+    Both names are overwritten unchecked: for a user's files, use `create` or `replace_unchanged`.
     """
     draft = path.with_name(".relay-draft")
     draft.unlink(missing_ok=True)
@@ -113,7 +116,7 @@ def create(path: Path, data: bytes) -> None:
 
     Where there are hard links, even a crash leaves the file whole or absent.
     """
-    with _drafted(path, data, 0o666) as draft:
+    with _temporary_file(path, data, 0o666) as draft:
         move_to_free_name(draft, path)
     sync(path.parent)
 
@@ -124,13 +127,13 @@ def replace_unchanged(path: Path, old: bytes, new: bytes | None) -> None:
     If it has been saved since, the edit is kept and FileExistsError says where.
     """
     mode = stat.S_IMODE(path.stat().st_mode)
-    with nullcontext() if new is None else _drafted(path, new, mode) as draft:
+    with nullcontext() if new is None else _temporary_file(path, new, mode) as draft:
         aside = move_aside(path)
         try:
-            unchanged = _holds(aside, old)
+            unchanged = _has_content(aside, old)
             if draft and unchanged:
                 move_to_free_name(draft, path)
-            if not (unchanged and _holds(aside, old)):
+            if not (unchanged and _has_content(aside, old)):
                 raise FileExistsError(f"{path} was edited meanwhile, and is left as it is.")
         except OSError:
             try:
@@ -149,12 +152,12 @@ def move_aside(path: Path) -> Path:
     return path.rename(path.with_name(f"{path.name[:50]}.{secrets.token_hex(4)}.kept"))
 
 
-def _holds(path: Path, data: bytes) -> bool:
+def _has_content(path: Path, data: bytes) -> bool:
     return stat.S_ISREG(path.lstat().st_mode) and path.read_bytes() == data
 
 
 @contextmanager
-def _drafted(beside: Path, data: bytes, mode: int) -> Iterator[Path]:
+def _temporary_file(beside: Path, data: bytes, mode: int) -> Iterator[Path]:
     """Yield a temporary file with `data`, under a random name in the folder of `beside`."""
     draft = beside.with_name(f".relay-draft-{secrets.token_hex(8)}")
     try:
@@ -180,6 +183,7 @@ def same_mount(first: Path, second: Path) -> bool:
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -195,11 +199,14 @@ def remove(path: Path) -> None:
     try:
         shutil.rmtree(path)
     except (PermissionError, RecursionError):
-        _remove_stubborn(path)
+        _force_remove(path)
 
 
-def _remove_stubborn(top: Path) -> None:
-    """Hoist each subfolder to the top before entering it, so that depth costs nothing."""
+def _force_remove(top: Path) -> None:
+    """Delete a read-only or very deep tree.
+
+    Each subfolder is moved to the top before it is entered, so that no path grows too long.
+    """
     top.chmod(stat.S_IRWXU)
     pending = [top]
     for folder in pending:

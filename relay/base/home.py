@@ -26,7 +26,7 @@ class Home:
 
     @cached_property
     def machine(self) -> Path:
-        """What only this machine knows: its id, and the journals of deliveries under way."""
+        """The folder for this machine's id and the journals of its unfinished deliveries."""
         return self._private("machine")
 
     @property
@@ -56,18 +56,21 @@ class Home:
         return self.path / "stack" / "variables.json"
 
     def variables(self) -> dict[str, str]:
-        """Variables that commands have handed to the running stack."""
+        """The environment variables that commands have passed to the running stack."""
         try:
             return dict(json.loads(self.variables_file.read_bytes()))
         except FileNotFoundError:
             return {}
 
     def variables_digest(self) -> str:
-        """A runner announces this, so that a command can tell when its variables have arrived."""
+        """A hash of `variables`.
+
+        Runners announce it, so a command can tell when they have its variables.
+        """
         return hashlib.sha256(json.dumps(self.variables(), sort_keys=True).encode()).hexdigest()
 
     def hand_over(self, variables: Mapping[str, str]) -> None:
-        """Add to what the stack knows. A variable that is absent clears nothing."""
+        """Add or update variables for the running stack. Those not given keep their values."""
         with locked(self.stack / "files.lock"):
             known = self.variables()
             if (merged := {**known, **variables}) != known:

@@ -44,4 +44,5 @@ SHOWN_PATCH = 1 * MIB
 
 
 def spell(size: int) -> str:
+    """Format a number of bytes for a message, such as "16 MiB"."""
     return f"{size / MIB:,.0f} MiB" if size >= MIB else f"{size / KIB:,.0f} KiB"

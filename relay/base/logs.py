@@ -15,7 +15,10 @@ _ids: ContextVar[Mapping[str, str | int]] = ContextVar("ids")
 
 @contextmanager
 def about(**ids: str | int) -> Iterator[None]:
-    """Add ids to every line of this block. A new thread needs `copy_context` to inherit them."""
+    """Add ids to each line logged in this block.
+
+    A new thread needs `copy_context` to inherit them.
+    """
     token = _ids.set({**_ids.get({}), **ids})
     try:
         yield
@@ -41,7 +44,7 @@ class Formatter(logging.Formatter):
 
 
 def configure(role: str, style: str, redact: Callable[[str], str]) -> None:
-    """Send Relay's notes, and the warnings of its libraries, to stderr."""
+    """Log to stderr: Relay's messages from INFO up, and its libraries' from WARNING up."""
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(role, style, redact))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -31,7 +31,7 @@ def _url(example: str, *schemes: str) -> AfterValidator:
 
 
 def _absolute(path: str | Path) -> str:
-    """Workers run in another folder than the command that starts them."""
+    """Make a path absolute, since workers run in another folder than the command does."""
     return os.path.abspath(os.path.expanduser(path))
 
 
@@ -103,7 +103,7 @@ class Settings(BaseSettings):
         return min(self.sweep_ms / 1000, self.lease_seconds / 6)
 
     def variables(self) -> dict[str, str]:
-        """The settings that were given, as the variables that would give them again."""
+        """The settings that were set explicitly, and the home, as environment variables."""
         given = {
             alias: str(getattr(self, name))
             for name, field in type(self).model_fields.items()
@@ -112,14 +112,15 @@ class Settings(BaseSettings):
         return {**given, "RELAY_HOME": str(self.home.path)}
 
     def environment(self) -> dict[str, str]:
-        """What a worker knows now: its own variables, and those that later commands handed over."""
+        """This process's variables, overridden by those that commands passed to the stack."""
         return {**os.environ, **self.variables(), **self.home.variables()}
 
     def current(self) -> "Settings":
+        """The settings, reloaded with the variables that commands passed to the stack."""
         return _loaded(frozenset(self.environment().items()))
 
     def base_urls(self) -> dict[str, str]:
-        """By vendor, the model servers that this command names or the stack last heard of."""
+        """Each vendor's base URL, if set: by these settings, or else by the stack's variables."""
         return {
             vendor: getattr(settings, f"{vendor}_base_url")
             for settings in (self.current(), self)
@@ -128,9 +129,9 @@ class Settings(BaseSettings):
         }
 
     def with_base_urls(self, base_urls: Mapping[str, str]) -> "Settings":
-        """With these model servers, and the keys that came with them. No other is sent there.
+        """A copy with these base URLs, each with only the API key that was given for that URL.
 
-        Where none is named, it is this process's own, whatever later commands have handed over.
+        A vendor not in `base_urls` gets this process's own URL, not one passed to the stack later.
         """
         handed, changes = self.home.variables(), dict[str, str | None]()
         for vendor in VENDORS:
@@ -146,14 +147,15 @@ class Settings(BaseSettings):
 
 @lru_cache(maxsize=8)
 def _loaded(environment: frozenset[tuple[str, str]]) -> Settings:
-    """Every job asks, and parsing costs more than a step of the engine."""
+    """`Settings.load`, cached: every job calls it, and it costs more than an engine step."""
     return Settings.load(dict(environment))
 
 
 def secret_variable(root: str, name: str) -> str:
-    """The name under which a command hands over one workspace's secret."""
+    """The name of the stack variable that holds one workspace's secret."""
     return f"RELAY_{hashlib.sha256(root.encode()).hexdigest()[:12]}_{name}_SECRET"
 
 
 def key_variable(vendor: str, base_url: str) -> str:
+    """The name of the stack variable that holds the API key for one base URL."""
     return f"RELAY_{vendor.upper()}_{hashlib.sha256(base_url.encode()).hexdigest()[:12]}_KEY"
