@@ -1,1 +1,1 @@
-"""Retention: what has had its time is removed, from the database and from each machine's caches."""
+"""Retention: removes expired data from the database and from each machine's caches."""

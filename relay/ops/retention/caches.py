@@ -1,4 +1,4 @@
-"""Prunes one machine's copies, setup caches and object store, beside the jobs that use them."""
+"""Prunes one machine's copies, setup caches and object store, safely while jobs use them."""
 
 import shutil
 import time
@@ -20,26 +20,29 @@ def prune(
 ) -> None:
     now = time.time()
     cutoff = now - age.total_seconds()
-    copies = [lock for lock in home.cache.glob("copies/*/*/lock") if _used(lock) < cutoff]
-    tally.copies += sum(_empty(lock, cutoff, dry_run) for lock in copies)
-    # A setup cache is lent without a lock, but only to a job that had borrowed a copy before.
-    unlent = min([cutoff, *(_used(lock) for lock in copies if is_locked(lock))])
+    copies = [lock for lock in home.cache.glob("copies/*/*/lock") if _last_used(lock) < cutoff]
+    tally.copies += sum(_clear_if_unused(lock, cutoff, dry_run) for lock in copies)
+    # A job uses a setup cache without locking it, but only after it has locked a copy.
+    setup_cutoff = min([cutoff, *(_last_used(lock) for lock in copies if is_locked(lock))])
     setups = home.cache.glob("setup/*/lock")
-    tally.setup_caches += sum(_empty(lock, unlent, dry_run) for lock in setups)
+    tally.setup_caches += sum(_clear_if_unused(lock, setup_cutoff, dry_run) for lock in setups)
     unused = min(cutoff, now - GRACE.total_seconds())
     tally.cached_trees += _prune_store(database, store_of(home), unused, dry_run)
 
 
-def _used(path: Path) -> float:
+def _last_used(path: Path) -> float:
     return path.stat().st_mtime
 
 
-def _empty(lock: Path, cutoff: float, dry_run: bool) -> bool:
-    """Remove all that stands beside a free lock. The lock stays, as a job may have it open."""
+def _clear_if_unused(lock: Path, cutoff: float, dry_run: bool) -> bool:
+    """Empty the lock's folder, unless it is locked or was used since `cutoff`.
+
+    Returns whether there was anything to remove. The lock file stays, as a job may have it open.
+    """
     with suppress(BlockingIOError), locked(lock, wait=False):
         contents = [path for path in lock.parent.iterdir() if path != lock]
-        if contents and _used(lock) < cutoff:
-            # Files first: they vouch for the folders, and must not outlast them in a crash.
+        if contents and _last_used(lock) < cutoff:
+            # Files first: they mark the folders as valid, so a crash must not leave only them.
             for path in [] if dry_run else sorted(contents, key=Path.is_dir):
                 remove(path)
             return True
@@ -50,22 +53,25 @@ def _prune_store(database: Database, store: Store, cutoff: float, dry_run: bool)
     needed = trees_named(database, ~ENDED)
     with locked(store.lock):
         marks = set((store.path / "whole").iterdir())
-        stale = {mark for mark in marks if mark.name not in needed and _used(mark) < cutoff}
+        stale = {mark for mark in marks if mark.name not in needed and _last_used(mark) < cutoff}
         if stale and not dry_run:
             for mark in stale:
                 mark.unlink()
             git = replace(store.git, lock=None)
             kept = {mark.name for mark in marks - stale} | _indexed_trees(git, cutoff)
-            _collect(git, kept)
+            _collect_garbage(git, kept)
     return len(stale)
 
 
 def _indexed_trees(git: Git, cutoff: float) -> set[str]:
-    """The next snapshot of a workspace counts on what its index names. Old indexes are dropped."""
+    """The trees of the workspaces' indexes, which their next snapshots need.
+
+    Indexes unused since `cutoff` are deleted instead.
+    """
     trees, spare = set(), git.cwd / "tmp" / "index"
     for index in git.cwd.glob("workspaces/*/index"):
         last = index.with_name("last")
-        if not last.exists() or _used(last) < cutoff:
+        if not last.exists() or _last_used(last) < cutoff:
             with suppress(BlockingIOError), locked(index.with_name("lock"), wait=False):
                 index.unlink()
                 continue
@@ -79,8 +85,11 @@ def _indexed_trees(git: Git, cutoff: float) -> set[str]:
     return trees
 
 
-def _collect(git: Git, kept: set[str]) -> None:
-    """Git also spares recent objects, which may belong to a tree that is still being made."""
+def _collect_garbage(git: Git, kept: set[str]) -> None:
+    """Delete the Git objects that no tree in `kept` needs.
+
+    Recent objects stay, since they may belong to a tree that is still being written.
+    """
     recent, refs = f"{GRACE.total_seconds():.0f}.seconds.ago", git.cwd / "packed-refs"
     refs.write_text("".join(f"{tree} refs/kept/{tree}\n" for tree in sorted(kept)))
     try:

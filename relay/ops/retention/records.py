@@ -42,7 +42,7 @@ from relay.triggers.machine import SystemJobStatus
 from relay.workflows.state import Status
 
 PAGE = 200
-# A tree is stored a moment before the row that names it. This covers that moment amply.
+# A tree is stored a moment before the row that names it. It is not pruned for this long.
 GRACE = timedelta(hours=1)
 PRUNED = "record.pruned"
 NOTICE = {"by": "retention", "text": "its trace and files have been removed"}
@@ -55,12 +55,12 @@ def prune(database: Database, age: timedelta, tally: PruneReport, *, dry_run: bo
     pruning = Pruning(database, now - age, now - GRACE, tally, dry_run)
     pruning.workflows()
     pruning.conversations()
-    pruning.errands()
+    pruning.system_jobs()
     pruning.trees()
 
 
 def trees_named(database: Database, condition: ColumnElement[bool]) -> set[str]:
-    """Every tree in the terms or the state of these workflows."""
+    """Every tree id in the spec's origin or the state of the workflows that match."""
     both = func.jsonb_build_array(workflows.c.terms["origin"], workflows.c.state)
     path = cast('strict $.** ? (@ like_regex "^[0-9a-f]{40}$")', JSONPATH)
     query = select(func.jsonb_path_query(both, path, type_=JSONB)).select_from(workflows)
@@ -78,28 +78,32 @@ class Pruning:
 
     @property
     def _kept(self) -> ColumnElement[bool]:
-        """Workflows that still have their files afterwards."""
-        return ~(ENDED & (workflows.c.updated_at < self.cutoff)) & _is_whole(workflows.c.run_id)
+        """The condition for workflows that still have their files after this pruning."""
+        return ~(ENDED & (workflows.c.updated_at < self.cutoff)) & _is_unpruned(workflows.c.run_id)
 
     def workflows(self) -> None:
         due = select(workflows.c.run_id).where(ENDED, workflows.c.updated_at < self.cutoff)
-        for connection, run_id in self._each(due.where(_is_whole(workflows.c.run_id))):
+        for connection, run_id in self._each(due.where(_is_unpruned(workflows.c.run_id))):
             self._strip(connection, run_id, keep=[])
             self.tally.workflows += 1
 
     def conversations(self) -> None:
-        """An open one may be continued, and a workflow's receipt rests on its review."""
-        talk = conversations.c
+        """Prune closed conversations, except reviews that a kept workflow's receipt needs."""
+        columns = conversations.c
         needed = exists().where(
-            runs.c.conversation_id == talk.id, runs.c.workflow_id == workflows.c.run_id, self._kept
+            runs.c.conversation_id == columns.id,
+            runs.c.workflow_id == workflows.c.run_id,
+            self._kept,
         )
-        due = select(talk.id).where(talk.closed_at < self.cutoff, _is_whole(talk.id), ~needed)
+        due = select(columns.id).where(
+            columns.closed_at < self.cutoff, _is_unpruned(columns.id), ~needed
+        )
         for connection, conversation_id in self._each(due):
             self._strip(connection, conversation_id, _answers(connection, conversation_id))
             self.tally.conversations += 1
 
-    def errands(self) -> None:
-        """One that is done goes whole. One that goes on loses its old events."""
+    def system_jobs(self) -> None:
+        """Delete finished system jobs, and the old events of the unfinished ones."""
         done = errands.c.state["status"].astext == SystemJobStatus.DONE
         due = select(errands.c.id).where(done, errands.c.updated_at < self.cutoff)
         for connection, system_job_id in self._each(due):
@@ -111,7 +115,10 @@ class Pruning:
             self.tally.trace_events += self._remove(connection, events, old)
 
     def trees(self) -> None:
-        """Children first. A tree that is taken up meanwhile stays, and so do its ancestors."""
+        """Delete unneeded trees, children first.
+
+        A tree that is used meanwhile stays, and so do its ancestors.
+        """
         child = trees.alias()
         size = select(func.coalesce(func.sum(func.octet_length(packs.c.data)), 0))
         for tree in self._unneeded_trees():
@@ -137,7 +144,7 @@ class Pruning:
                 yield row.tree
 
     def _each(self, due: "Select[str]") -> Iterator[tuple[Connection, str]]:
-        """The owners that are still due once locked, each in a transaction of its own."""
+        """Yield each id that `due` selects, locked and checked again in its own transaction."""
         key, last = due.selected_columns[0], ""
         while True:
             with self.database.begin() as connection:
@@ -153,6 +160,7 @@ class Pruning:
                         yield connection, last
 
     def _strip(self, connection: Connection, owner: str, keep: list[str]) -> None:
+        """Delete an owner's trace events and artifacts, except `keep`, and mark it as pruned."""
         trace = (events.c.owner == owner) & (events.c.lane == TRACE)
         files = (
             (artifacts.c.owner == owner)
@@ -175,14 +183,14 @@ class Pruning:
         return connection.execute(delete(table).where(rows)).rowcount
 
 
-def _is_whole(owner: ColumnElement[Any]) -> ColumnElement[bool]:
+def _is_unpruned(owner: ColumnElement[Any]) -> ColumnElement[bool]:
     return (
         exists().where(owners.c.id == owner, owners.c.pruned_at.is_(None)).correlate_except(owners)
     )
 
 
 def _answers(connection: Connection, conversation_id: str) -> list[str]:
-    """These stay, since a run is shown with its answer."""
+    """The hashes of a conversation's answers, which stay because a run is shown with its answer."""
     progress = runs.c.progress
     query = select(progress["outcome"]["answer"].astext, progress["unparsable"].astext)
     rows = connection.execute(query.where(runs.c.conversation_id == conversation_id))

@@ -1,4 +1,4 @@
-"""Pruning in the background, on a thread that nothing waits for."""
+"""Prunes every hour, on a daemon thread."""
 
 import logging
 import threading
