@@ -1,1 +1,1 @@
-"""Runs what a runner executes: confined, watched, and gone without a trace when it ends."""
+"""Runs a runner's programs: isolated, with timeouts, and leaving no process behind."""

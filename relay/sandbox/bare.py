@@ -1,4 +1,4 @@
-"""Running without bubblewrap. The copy is then the only boundary."""
+"""Runs programs without bubblewrap. Their only isolation is that they work in a copy."""
 
 import os
 import subprocess
@@ -25,8 +25,8 @@ class NoSandbox:
     def start(
         self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
     ) -> Iterator[Process]:
-        _link_lent(sandbox_spec)
-        # Not in the room's scratch: programs put sockets here, whose paths hold 107 bytes.
+        _link_mounts(sandbox_spec)
+        # Not in the scratch folder: programs put sockets here, whose paths are 107 bytes at most.
         with tempfile.TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as short:
             variables = {**_variables(sandbox_spec), "TMPDIR": short}
             with reaped(argv, sandbox_spec.copy, variables, merge_stderr=merge_stderr) as process:
@@ -37,7 +37,7 @@ class NoSandbox:
 def reaped(
     argv: Sequence[str], folder: Path, variables: Mapping[str, str], *, merge_stderr: bool
 ) -> Iterator[Process]:
-    """The program and all that it starts end with this block, or with this process."""
+    """Run a program. It and its descendants are killed when this block or this process ends."""
     their_end, our_end = os.pipe()
     with open(our_end, "wb") as lifeline:
         with open(their_end, "rb"):
@@ -60,7 +60,8 @@ def reaped(
             yield process
 
 
-def _link_lent(sandbox_spec: SandboxSpec) -> None:
+def _link_mounts(sandbox_spec: SandboxSpec) -> None:
+    """Stand in for the read-only mounts with symbolic links."""
     for place, source in sandbox_spec.lent.items():
         inside = place.is_relative_to(sandbox_spec.workspace)
         base, top = (

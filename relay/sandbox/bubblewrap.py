@@ -70,7 +70,7 @@ class Bubblewrap:
                 [
                     self.program,
                     *("--json-status-fd", str(their_info.fileno())),
-                    # With no reader of its status, bubblewrap would exit and strand its child.
+                    # With no reader of its status, bubblewrap would exit and orphan its child.
                     *("--sync-fd", str(info.fileno())),
                     *_options(sandbox_spec),
                     *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), *argv),
@@ -102,7 +102,7 @@ class Bubblewrap:
 
 
 def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
-    """A bubblewrap that works here: the one that was named, else the system's, else `fallback`."""
+    """Return a bubblewrap that works here: `explicit`, else the system's, else `fallback`."""
     system = shutil.which("bwrap")
     candidates = [explicit] if explicit else [str(c) for c in (system, fallback) if c]
     problem = "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
@@ -117,6 +117,7 @@ def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
 
 
 def _probe(sandbox: Bubblewrap) -> str | None:
+    """Run an empty command in the sandbox. Returns why it failed, or None if it ran."""
     with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
         folder = Path(name)
         sandbox_spec = SandboxSpec(
@@ -131,7 +132,7 @@ def _probe(sandbox: Bubblewrap) -> str | None:
 
 
 def _open_init(status: bytes) -> int | None:
-    """A handle on the namespace's first process, which is the last to go."""
+    """Open a pidfd for the sandbox's init process, which is the last in it to exit."""
     with suppress(ValueError, ProcessLookupError):
         return os.pidfd_open(json.loads(status)["child-pid"])
     return None
@@ -212,7 +213,10 @@ def _system() -> list[str]:
 
 
 def _mask_private(top: str) -> Iterator[str]:
-    """Hide what not everyone may read. Under root, ownership alone would let it through."""
+    """Options that hide whatever under `top` is not world-readable.
+
+    If Relay runs as root, the sandbox's user owns those files and could read them.
+    """
     with suppress(OSError), os.scandir(top) as entries:
         for entry in entries:
             mode = entry.stat(follow_symlinks=False).st_mode

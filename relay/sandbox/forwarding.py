@@ -1,4 +1,4 @@
-"""Carries connections from a sandbox's own loopback to the same ports on the machine's."""
+"""Forwards connections from a sandbox's loopback to the same ports on the host's."""
 
 import selectors
 import socket
@@ -7,25 +7,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 
-MOST_PORTS = 250
-MOST_CONNECTIONS = 128
+MAX_PORTS = 250
+MAX_CONNECTIONS = 128
 Handler = Callable[[socket.socket], object]
 
 
 @contextmanager
 def serve(channel: socket.socket) -> Iterator[None]:
     """Take the listening sockets that `listener.py` sends over `channel`, and serve them."""
-    _, descriptors, _, _ = socket.recv_fds(channel, 1, MOST_PORTS)
+    _, descriptors, _, _ = socket.recv_fds(channel, 1, MAX_PORTS)
     with accepting([socket.socket(fileno=descriptor) for descriptor in descriptors], _forward):
         yield
 
 
 @contextmanager
 def accepting(listeners: Sequence[socket.socket], handle: Handler) -> Iterator[None]:
-    """Give each connection a thread. When the block ends, all are cut."""
+    """Handle each connection on its own thread. All are shut down when the block ends."""
     connections: set[socket.socket] = set()
 
-    def attend(connection: socket.socket) -> None:
+    def serve_connection(connection: socket.socket) -> None:
         with connection, suppress(OSError):
             handle(connection)
         connections.discard(connection)
@@ -37,23 +37,23 @@ def accepting(listeners: Sequence[socket.socket], handle: Handler) -> Iterator[N
                     return
                 with suppress(OSError):
                     connection = key.data.accept()[0]
-                    if len(connections) >= MOST_CONNECTIONS:
+                    if len(connections) >= MAX_CONNECTIONS:
                         connection.close()
                         continue
                     connections.add(connection)
-                    _spawn(attend, connection)
+                    _spawn(serve_connection, connection)
 
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.PollSelector())
-        alarm, bell = map(stack.enter_context, socket.socketpair())
-        selector.register(alarm, selectors.EVENT_READ)
+        stop_reader, stop_writer = map(stack.enter_context, socket.socketpair())
+        selector.register(stop_reader, selectors.EVENT_READ)
         for listener in listeners:
             selector.register(stack.enter_context(listener), selectors.EVENT_READ, listener)
         acceptor = _spawn(accept)
         try:
             yield
         finally:
-            bell.close()
+            stop_writer.close()
             acceptor.join()
             for connection in list(connections):
                 with suppress(OSError):
@@ -62,7 +62,7 @@ def accepting(listeners: Sequence[socket.socket], handle: Handler) -> Iterator[N
 
 @contextmanager
 def on_loopback(handle: Handler) -> Iterator[int]:
-    """Serve on a free port of the machine's loopback, and yield it."""
+    """Serve on a free port of the host's loopback, and yield the port."""
     listener = socket.create_server(("127.0.0.1", 0))
     with accepting([listener], handle):
         yield listener.getsockname()[1]
@@ -77,7 +77,7 @@ def splice(inside: socket.socket, outside: socket.socket) -> None:
 
 
 def _spawn(target: Callable[..., None], *sockets: socket.socket) -> threading.Thread:
-    """In the caller's context, so that what the thread logs carries the job's ids."""
+    """Start a daemon thread in the caller's context, so that its logs carry the job's ids."""
     thread = threading.Thread(target=copy_context().run, args=(target, *sockets), daemon=True)
     thread.start()
     return thread

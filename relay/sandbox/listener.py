@@ -1,4 +1,4 @@
-"""Runs first in a sandbox: opens loopback ports, hands them to the runner, becomes the program."""
+"""Runs first in a sandbox: opens loopback ports, sends them to the runner, execs the program."""
 
 import os
 import signal

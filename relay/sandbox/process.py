@@ -27,7 +27,7 @@ class Stalled(Exception):
 
 @dataclass
 class Watchdog:
-    """Ends a wait when the job is stopped, time is up, or there is no sign of life."""
+    """Raises from `check` once the job is stopped, time is up, or `feed` is overdue."""
 
     seconds: float
     stall_seconds: float = float("inf")
@@ -54,7 +54,7 @@ class Watchdog:
 
 
 class Process:
-    """A running program. `kill` ends it and all that it started, and returns once they are gone."""
+    """A running program. `kill` must end it and its descendants, and wait until they are gone."""
 
     def __init__(self, child: "subprocess.Popen[bytes]", kill: Callable[[], None]) -> None:
         assert child.stdin
@@ -74,7 +74,7 @@ class Process:
 
     @property
     def stderr(self) -> str:
-        """The end of what it wrote there."""
+        """The last few KiB of stderr, or of stdout if the two are merged."""
         return self._stderr.decode(errors="replace").strip()
 
     def send(self, data: bytes, *, last: bool = False) -> None:
@@ -86,7 +86,7 @@ class Process:
         self._unsent, self._last_input = memoryview(bytes(self._unsent) + data), last
 
     def chunks(self, watchdog: Watchdog) -> Iterator[bytes]:
-        """Its output, until it has exited and its pipes are drained."""
+        """Yield stdout in chunks, until the program has exited and its pipes are drained."""
         while True:
             watchdog.check()
             exited = self.exit_code is not None
@@ -114,7 +114,10 @@ class Process:
                         yield chunk
 
     def finish(self, watchdog: Watchdog) -> None:
-        """Give it a moment to write its files and leave. One that lingers is killed on `close`."""
+        """Close stdin, and give the program a few seconds to write its files and exit.
+
+        If it is still running then, `close` kills it.
+        """
         self.send(b"", last=True)
         with suppress(TimedOut):
             for _ in self.chunks(Watchdog(GRACE_SECONDS, stopped=watchdog.stopped)):
@@ -167,9 +170,9 @@ class Output:
         self._head, self._tail, self._size = bytearray(), bytearray(), 0
 
     def add(self, chunk: bytes) -> None:
-        sandbox_spec = self._head_limit - len(self._head)
-        self._head += chunk[:sandbox_spec]
-        self._tail += chunk[sandbox_spec:]
+        head_space = self._head_limit - len(self._head)
+        self._head += chunk[:head_space]
+        self._tail += chunk[head_space:]
         del self._tail[: -self._tail_limit]
         self._size += len(chunk)
 

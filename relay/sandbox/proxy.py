@@ -38,12 +38,12 @@ def serving(hosts: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
                 return forwarding.splice(self.connection, outside)
 
         def log_message(self, format: str, *args: Any) -> None:
-            """The agent chooses what these would say."""
+            """Log nothing, since the agent controls the text."""
 
-    def attend(connection: socket.socket) -> None:
+    def handle(connection: socket.socket) -> None:
         Tunnel(connection, ("sandbox", 0), None)  # type: ignore[arg-type]
 
-    with forwarding.on_loopback(attend) as port:
+    with forwarding.on_loopback(handle) as port:
         url = f"http://{credentials}@127.0.0.1:{port}"
         direct = "127.0.0.1,localhost"
         yield port, {"HTTPS_PROXY": url, "https_proxy": url, "NO_PROXY": direct, "no_proxy": direct}

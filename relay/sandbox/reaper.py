@@ -1,4 +1,4 @@
-"""Runs a program, and kills all that it started once it exits or the runner lets go of a pipe."""
+"""Runs a program, and kills its descendants when it exits or the runner closes a pipe."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""What a sandbox is given, and the protocol that a host can replace."""
+"""Describes a sandbox, and defines the protocol for implementing one."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ SHELL = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
 
 @dataclass(frozen=True)
 class SandboxSpec:
-    """An isolated copy, with all that may be seen from it."""
+    """The sandbox for one command: its copy of the workspace, mounts, variables and network."""
 
     copy: Path
     workspace: Path
@@ -24,7 +24,7 @@ class SandboxSpec:
     variables: Mapping[str, str]
     readable: Sequence[Path] = ()
     lent: Mapping[Path, Path] = field(default_factory=dict)
-    """Read-only folders: where each appears, and where it is."""
+    """Folders to mount read-only: from the path in the sandbox to the path on the host."""
     hidden: Sequence[Path] = ()
     network: bool = False
     ports: Sequence[int] = ()
@@ -39,7 +39,7 @@ class SandboxSpec:
 
 @dataclass(frozen=True)
 class View:
-    """The room's folders, as a program inside sees them."""
+    """The sandbox's folders, as a program inside sees them."""
 
     workdir: Path
     home: Path

@@ -1,4 +1,4 @@
-"""Finds what programs on PATH need in order to run, without laying open the folders around them."""
+"""Finds what programs on PATH need in order to run, without exposing the folders around them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ COMPANIONS = {
 
 def readable_for(folders: Iterable[Path], programs: Iterable[Path], home: Path) -> list[Path]:
     """What to mount for these folders of programs, and for these single programs."""
-    pending = [*folders, *(hop.parent for program in programs for hop in _hops(program))]
+    pending = [*folders, *(hop.parent for program in programs for hop in _link_chain(program))]
     direct = set(pending)
     seen: set[Path] = set()
     found: set[Path] = set()
@@ -66,7 +66,7 @@ def interpreter_folders(virtualenv: Path) -> list[Path]:
     """The `bin` folders on the way from a virtualenv to its real interpreter."""
     if not os.path.exists(virtualenv / "pyvenv.cfg"):
         return []
-    folders = [hop.parent for hop in _hops(virtualenv / "bin" / "python")][1:]
+    folders = [hop.parent for hop in _link_chain(virtualenv / "bin" / "python")][1:]
     for line in (virtualenv / "pyvenv.cfg").read_text(errors="replace").splitlines():
         key, _, value = line.partition("=")
         if key.strip() == "home":
@@ -75,6 +75,7 @@ def interpreter_folders(virtualenv: Path) -> list[Path]:
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:
+    """The paths that are not inside another of them."""
     kept: list[Path] = []
     for path in sorted(set(paths)):
         if not _beneath(path, kept):
@@ -95,7 +96,7 @@ def _installation(folder: Path, home: Path) -> list[Path]:
 
 
 def _too_wide(folder: Path, home: Path) -> bool:
-    """Folders that hold much else: the home, what is above it, and its catch-alls."""
+    """Whether a folder is too broad to mount, such as the home, its parents or ~/.config."""
     wide = (home / ".local", home / ".local" / "share", home / ".config", Path("/tmp"))
     return home.resolve().is_relative_to(folder.resolve()) or folder in wide
 
@@ -107,10 +108,10 @@ def _link_targets(folder: Path) -> Iterator[Path]:
     except OSError:
         return
     for link in links:
-        yield from _hops(link)[1:]
+        yield from _link_chain(link)[1:]
 
 
-def _hops(path: Path) -> list[Path]:
+def _link_chain(path: Path) -> list[Path]:
     """`path`, and each name that its chain of links passes through."""
     hops = [path]
     while os.path.islink(path) and len(hops) < 40:
