@@ -1,1 +1,1 @@
-"""Postgres, which holds all truth."""
+"""Access to Postgres, the source of truth for all state."""

@@ -17,6 +17,7 @@ class Pruned(NotFound):
 
 
 def named(owner: str, sha256: str) -> str:
+    """The `artifact://` reference for this hash."""
     return f"{SCHEME}{owner}/{sha256}"
 
 
@@ -35,6 +36,7 @@ def get(connection: Connection, name: str, *, private: bool = False) -> bytes:
 
 
 def check_kept(connection: Connection, owner: str) -> None:
+    """Raise Pruned if retention has removed this owner's files."""
     if when := connection.scalar(select(owners.c.pruned_at).where(owners.c.id == owner)):
         raise Pruned(
             f"{owner} was pruned on {when:%Y-%m-%d}: its record is kept, but its files are gone. "

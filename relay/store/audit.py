@@ -28,7 +28,11 @@ class Audit:
 
 
 def is_pruned(database: Database, owner: str, record_holds: bool) -> bool:
-    """A sound record whose files were pruned gets no verdict either way, but an error."""
+    """Whether the owner's files were pruned.
+
+    If so and the record itself is valid (`record_holds`), raise Pruned: it can be neither passed
+    nor failed.
+    """
     try:
         with database.begin() as connection:
             artifacts.check_kept(connection, owner)

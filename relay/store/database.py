@@ -121,7 +121,7 @@ class Database:
 
 
 def now(connection: Connection) -> datetime:
-    """The one clock that all machines share."""
+    """The database's time, which is the one clock that all machines share."""
     moment: datetime = connection.execute(select(func.now())).scalar_one()
     return moment
 
@@ -143,7 +143,10 @@ def _limit_idleness(connection: Any, _record: object) -> None:
 
 
 def _discard_if_closed(connection: Any, *_: object) -> None:
-    """Postgres says nothing to an idle connection but goodbye. Looking costs less than a ping."""
+    """Discard a pooled connection that the server has closed.
+
+    An idle connection becomes readable only then, and polling it costs less than a ping.
+    """
     waiting = poll()
     waiting.register(connection.fileno(), POLLIN)
     if waiting.poll(0):
@@ -151,7 +154,10 @@ def _discard_if_closed(connection: Any, *_: object) -> None:
 
 
 def _is_usable(connection: Connection) -> bool:
-    """False if it is empty or older. A newer schema must list this code as compatible."""
+    """Whether this code can use the schema: False if it is missing or older.
+
+    Raises NewerSchema for a newer one that does not list this code as compatible.
+    """
     found = _revision(connection)
     if found is None or found in REVISIONS:
         return found == REVISION

@@ -42,6 +42,7 @@ def newest(
 
 
 def whole_payload(connection: Connection, payload: dict[str, Any]) -> dict[str, Any]:
+    """The full payload of an event, read from its artifact if it was truncated."""
     if not payload.get("truncated"):
         return payload
     return dict(json.loads(artifacts.get(connection, payload["artifact_ref"])))

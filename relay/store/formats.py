@@ -20,7 +20,7 @@ def dump(value: Stored) -> dict[str, Any]:
 
 
 def load(model: type[Model], stored: object, name: str) -> Model:
-    """Read a document of this or an older format. `name` says in an error whose it is."""
+    """Read a document of this or an older format. `name` identifies its owner in errors."""
     if not isinstance(stored, Mapping):
         raise _damaged(name, "it is not a JSON object")
     document = dict(stored)
@@ -49,7 +49,10 @@ def _damaged(name: str, problem: str) -> UnreadableRecord:
 
 
 def _restore_unknown_keys(value: object, dumped: Any) -> None:
-    """pydantic keeps these on each object, but leaves them out of a dump, and so out of views."""
+    """Copy the unknown keys of `value` and its nested models into `dumped`.
+
+    pydantic keeps them on each object, but leaves them out of a dump, and so out of views.
+    """
     if isinstance(value, BaseModel):
         for name, field in vars(value).items():
             if isinstance(field, BaseModel | tuple) and name in dumped:

@@ -53,7 +53,7 @@ SHAPES = {
 
 
 def holds_key(text: str) -> bool:
-    """Whether the text has a private key or a vendor's token. Guesses by name do not count."""
+    """Whether the text has a private key or a vendor's token. `password=...` does not count."""
     return bool(PRIVATE_KEY.search(text) or VENDOR_TOKEN.search(text))
 
 
@@ -64,7 +64,7 @@ class Redactor:
         self.learn(secrets)
 
     def learn(self, secrets: Iterable[str]) -> None:
-        """Add values, each line by itself too, since output is handled by the line."""
+        """Add secrets to redact, and each of their lines, since output is handled by line."""
         values = {part.strip() for secret in secrets for part in (secret, *secret.split("\n"))}
         with self._learning:
             known = {*self._secrets, *(value for value in values if len(value) >= SHORTEST_SECRET)}
@@ -76,7 +76,7 @@ class Redactor:
         self.learn(p for p in passwords if p not in ("postgres", "password"))  # common words too
 
     def text(self, text: str) -> str:
-        """Without known secrets or anything shaped like one, and fit for Postgres."""
+        """Redact known secrets and credential patterns, and replace what Postgres cannot store."""
         text = self._without_known(text)
         holds = text.casefold().__contains__
         for shape, hints in SHAPES.items():
@@ -115,7 +115,10 @@ class Redactor:
 
 
 def _is_verbatim(key: str, value: Any) -> bool:
-    """A mapping is looked into, and so is text that Postgres could not hold."""
+    """Whether a value skips redaction because of its key.
+
+    Mappings never do, nor does text that Postgres cannot store.
+    """
     plain = not isinstance(value, Mapping) and not UNSTORABLE.search(
         value if isinstance(value, str) else ""
     )

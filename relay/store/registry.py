@@ -51,14 +51,14 @@ class Entry:
 
 
 def check_name(kind: Kind, name: str) -> None:
-    """A name goes into ids, URLs, branches and shell commands as it is."""
+    """Raise InvalidInput unless the name is safe unescaped in ids, URLs, branches and shells."""
     if not NAME.fullmatch(name):
         problem = "must be up to 64 letters, digits and underscores, with single dots or hyphens"
         raise InvalidInput(f"the {kind}'s name", [f"{clip(name, 80)!r} {problem} between them"])
 
 
 def put(connection: Connection, kind: Kind, name: str, config: Stored) -> Entry:
-    """Add it, or replace the one of that name. Either way it is enabled."""
+    """Add an entry, or replace the one of that name. Either way it is enabled."""
     check_name(kind, name)
     given = {"config": formats.dump(config), "enabled": True}
     row = insert(registry).values(kind=kind, name=name, revision=1, **given)
@@ -85,7 +85,7 @@ def listed(connection: Connection, kind: Kind) -> list[Entry]:
 
 
 def naming(connection: Connection, workspace: str) -> list[str]:
-    """The triggers that have this workspace as a `place` or a `workspace`, at any depth."""
+    """The triggers that refer to this workspace, as a `place` or `workspace` at any depth."""
     path = cast("$.** ? (@.place == $name || @.workspace == $name)", JSONPATH)
     names = func.jsonb_path_exists(registry.c.config, path, cast({"name": workspace}, JSONB))
     rows = connection.execute(select(registry.c.kind, registry.c.name).where(names))
