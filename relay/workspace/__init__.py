@@ -1,1 +1,1 @@
-"""From a working tree to a snapshot, a copy, a filtered change, and back."""
+"""Snapshots a working tree, copies it for agents, filters their changes and delivers them."""

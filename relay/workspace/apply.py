@@ -1,4 +1,4 @@
-"""Delivers a change to a working tree, also after a crash, and says what stands where if not."""
+"""Delivers changes to a working tree, resumes after a crash, and explains any conflict."""
 
 import os
 import time
@@ -28,17 +28,17 @@ EDITED = (
 
 @dataclass
 class Stopped(Exception):
-    """Writing met an edit or an error, and was undone but for the paths in `left`."""
+    """A write met an edit or an error. It was undone, except for the paths in `left`."""
 
     edited: Sequence[str] = ()
     error: OSError | None = None
     left: Sequence[str] = ()
 
     def details(self, root: Path, journal: Path) -> Iterator[str]:
-        """Sentences on the error, and on each file of this delivery that is out of its place."""
+        """Yield sentences that give the error, and where this delivery's moved files are."""
         if self.error:
             yield f"Writing failed: {self.error}."
-        for tried in _tries(root, journal):
+        for tried in _transactions_of(root, journal):
             displaced = [] if tried.phase is Phase.WRITTEN else tried.displaced()
             for kept_in, group in groupby(displaced, tried.folder_for):
                 paths, folder = _named(list(group)), printable(str(kept_in / "old"))
@@ -52,7 +52,7 @@ class Stopped(Exception):
 
 @contextmanager
 def exclusive(home: Home, root: Path) -> Iterator[None]:
-    """Only one delivery at a time writes to a workspace, and no snapshot runs during one."""
+    """Lock a workspace against other deliveries and snapshots, and recover from any crash."""
     with locked(home.machine / f"workspace-{workspace_key(root)}.lock"):
         for transaction in _transactions(home.machine, root):
             _recover(transaction, home.machine / transaction.delivery)
@@ -60,12 +60,19 @@ def exclusive(home: Home, root: Path) -> Iterator[None]:
 
 
 def journal_of(home: Home, root: Path, name: str) -> Path:
-    """Lists the paths already written. Delete it once the delivery has been recorded."""
+    """The file that lists the paths a delivery has written.
+
+    Delete it once the delivery has been recorded.
+    """
     return home.machine / f"journal-{workspace_key(root)}-{name}"
 
 
 def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) -> None:
-    """Raises Conflict if a file is neither as it was nor as it should become. Hold `exclusive`."""
+    """Write the changes that are not in the working tree yet.
+
+    Raises Conflict if a file matches neither its old nor its new version. The caller must hold
+    `exclusive`.
+    """
     begun = set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
     found = {change.path: standing(root, change.path) for change in changes}
     # A file that was written before a crash, and edited since, has been delivered.
@@ -81,12 +88,14 @@ def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) ->
             raise Stopped(edited)
         write(root, pending, lambda entry: store.read(entry.blob), journal)
     except Stopped as stop:
-        tried = {change.path for earlier in _tries(root, journal) for change in earlier.changes}
+        tried = {
+            change.path for earlier in _transactions_of(root, journal) for change in earlier.changes
+        }
         left = sorted((begun | tried).difference(c.path for c in pending).union(stop.left))
         written = f"Only this was written: {_named(left)}." if left else "Nothing was written."
         edits = [EDITED.format(_named(stop.edited))] if stop.edited else []
         raise Conflict(" ".join([written, *edits, *stop.details(root, journal)])) from None
-    _note(journal, [change.path for change in pending])
+    _append_to_journal(journal, [change.path for change in pending])
 
 
 def write(
@@ -97,11 +106,11 @@ def write(
     *,
     expires: bool = True,
 ) -> None:
-    """Make all the changes, or undo them and raise Stopped. Hold `exclusive`.
+    """Make all the changes, or undo them and raise Stopped. The caller must hold `exclusive`.
 
     Unless `expires`, the files that they replace are kept for good.
     """
-    if any(earlier.displaced_edits() for earlier in _tries(root, journal)):
+    if any(earlier.displaced_edits() for earlier in _transactions_of(root, journal)):
         raise Stopped()
     if not changes:
         return
@@ -121,12 +130,12 @@ def write(
 
 
 def _recover(transaction: Transaction, journal: Path) -> None:
-    """Close what a crash cut short, so that its delivery can go on. Drop what has expired."""
+    """Finish or undo an interrupted transaction, or delete an expired one."""
     with suppress(OSError):  # it is tried again, and must not block the workspace until then
         if not transaction.folder.exists():
             transaction.record.unlink()
         elif transaction.phase not in (Phase.WRITTEN, Phase.UNDONE):
-            _note(journal, transaction.recover())
+            _append_to_journal(journal, transaction.recover())
         elif _has_expired(transaction):
             transaction.discard()
 
@@ -147,13 +156,13 @@ def _transactions(machine: Path, root: Path) -> list[Transaction]:
     return [Transaction.load(root, file) for file in sorted(_records(machine, root).glob("*.json"))]
 
 
-def _tries(root: Path, journal: Path) -> list[Transaction]:
+def _transactions_of(root: Path, journal: Path) -> list[Transaction]:
     return [
         found for found in _transactions(journal.parent, root) if found.delivery == journal.name
     ]
 
 
-def _note(journal: Path, paths: Sequence[str]) -> None:
+def _append_to_journal(journal: Path, paths: Sequence[str]) -> None:
     with journal.open("ab") as log:
         log.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
 

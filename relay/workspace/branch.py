@@ -24,7 +24,7 @@ class Start:
 
 
 def start(root: Path, branch: str, *, pushes: bool) -> Start:
-    """Where a branch delivery begins: the commit that is checked out."""
+    """Check that a branch delivery is possible, and return its base: the checked-out commit."""
     git = repository_at(root)
     commit = resolve(git, "HEAD") if git else None
     if git is None or commit is None or len(commit) != 40 or git.text("rev-parse", "--show-prefix"):
@@ -42,7 +42,11 @@ def start(root: Path, branch: str, *, pushes: bool) -> Start:
 def start_at(
     git: Git, commit: str, branch: str | None, tip: str | None, *, reuse_merged: bool = False
 ) -> Start:
-    """With `reuse_merged`, a person's commit on the branch is no obstacle once it is merged."""
+    """Return the base for a delivery from `commit`.
+
+    Refuses a branch whose tip is not Relay's, unless `reuse_merged` is set and `commit` contains
+    that tip.
+    """
     foreign = tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL
     if tip and foreign and not (reuse_merged and reaches(git, commit, tip)):
         raise Refused(
@@ -62,7 +66,7 @@ def copy_objects(source: Git, target: Git, tree: str, known: str | None = None) 
 def commit(
     git: Git, store: Store, origin: Origin, tree: str, subject: str, run_id: str, at: datetime
 ) -> str:
-    """The commit is the same each time, so a rerun is safe."""
+    """Commit `tree` and return the hash. It is the same each time, so a rerun is safe."""
     assert origin.commit
     copy_objects(store.git, git, tree, known=origin.tree)
     identity = {"NAME": "Relay", "EMAIL": EMAIL, "DATE": f"{int(at.timestamp())} +0000"}
@@ -94,17 +98,19 @@ def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
 
 
 def reaches(git: Git, tip: str, commit: str) -> bool:
+    """Whether `commit` exists, and is `tip` or one of its ancestors."""
     known = resolve(git, f"{commit}^{{commit}}")
     return known is not None and is_ancestor(git, known, tip)
 
 
 def is_for_later_commit(git: Git, delivery: str, commit: str) -> bool:
+    """Whether the parent of the commit `delivery` is a descendant of `commit`."""
     base = resolve(git, f"{delivery}^")
     return base is not None and base != commit and reaches(git, base, commit)
 
 
 def is_older_delivery(git: Git, tip: str, made: str) -> bool:
-    """Whether Relay made `tip` too, for a workflow and a commit that are no later."""
+    """Whether `tip` is Relay's commit, and neither it nor its base is newer than `made`'s."""
     (email, then), (_, now) = (
         git.text("log", "-1", "--no-show-signature", "--format=%ce %ct", commit).rsplit(" ", 1)
         for commit in (tip, made)

@@ -40,7 +40,10 @@ class Change:
 
 
 def between(store: Store, base: str, tree: str) -> list[Change]:
-    """One change a path: a move is a deletion, and an addition that names it."""
+    """The changes from `base` to `tree`, one per path.
+
+    A move is a deletion, and an addition with `moved_from`.
+    """
     if base == tree:
         return []
     fields = iter(store.git.names("diff-tree", "-r", "-z", "-M", "-l5000", base, tree))
@@ -64,12 +67,15 @@ def patch(store: Store, base: str, tree: str) -> bytes:
 def confine(
     store: Store, base: str, tree: str, boundary: Boundary
 ) -> tuple[str, list[Change], list[Dropped]]:
-    """The tree with only the permitted changes, those changes, and what was dropped."""
+    """Drop the changes that `boundary` forbids.
+
+    Returns the resulting tree, the changes that were kept, and those that were dropped.
+    """
     changes = between(store, base, tree)
     reasons = {c.path: reason for c in changes if (reason := boundary.objection(c.path))}
-    bonds = _bonds(changes)
+    ties = _tied_paths(changes)
     while True:  # dropping one link can change where another leads
-        _spread(reasons, bonds)
+        _drop_tied(reasons, ties)
         kept = [change for change in changes if change.path not in reasons]
         confined = applied(store, base, kept) if reasons else tree
         if not (escaping := _escaping_links(store, confined, kept)):
@@ -80,17 +86,17 @@ def confine(
 
 
 def carry(store: Store, base: str, tree: str, onto: str) -> str:
-    """`onto` with the changes from `base` to `tree`, but for files that it has changed itself."""
+    """Apply the changes from `base` to `tree` to `onto`, skipping files that `onto` changed."""
     theirs, ours = between(store, base, onto), between(store, base, tree)
     left = {change.path: "has changed since" for change in theirs}
-    _spread(left, _bonds([*ours, *theirs]))
+    _drop_tied(left, _tied_paths([*ours, *theirs]))
     return applied(store, onto, [change for change in ours if change.path not in left])
 
 
 def flagged(
     changes: Sequence[Change], named: Sequence[str], checks: Sequence[str]
 ) -> list[Flagged]:
-    """Edits to existing tests, and to whatever decides what the checks do."""
+    """Find the edits to existing tests, and to files that configure the checks."""
     scripts = {script for check in checks for script in _scripts(check)}
     modules = {name for check in checks for name in re.findall(r"\s-m\s*(\w+)", check)} | {"pytest"}
     shadows = {
@@ -111,8 +117,11 @@ def flagged(
     return found
 
 
-def _bonds(changes: list[Change]) -> dict[str, list[str]]:
-    """Changes that fall together: a move's two ends, a file and the folder in its place."""
+def _tied_paths(changes: list[Change]) -> dict[str, list[str]]:
+    """Map each path to those that must be kept or dropped with it.
+
+    These are the two ends of a move, or a file and the folder that replaces it.
+    """
     pairs = [(c.moved_from, c.path) for c in changes if c.moved_from]
     moved = {source for source, _ in pairs}
     deleted = {c.old.blob: c.path for c in changes if c.new == NO_ENTRY and c.path not in moved}
@@ -122,23 +131,25 @@ def _bonds(changes: list[Change]) -> dict[str, list[str]]:
     pairs += [
         (str(up), path) for path in paths for up in PurePosixPath(path).parents if str(up) in paths
     ]
-    bonds = defaultdict(list)
+    ties = defaultdict(list)
     for one, other in pairs:
-        bonds[one].append(other)
-        bonds[other].append(one)
-    return bonds
+        ties[one].append(other)
+        ties[other].append(one)
+    return ties
 
 
-def _spread(reasons: dict[str, str], bonds: dict[str, list[str]]) -> None:
+def _drop_tied(reasons: dict[str, str], ties: dict[str, list[str]]) -> None:
+    """Add to `reasons` every path that is tied to a dropped one."""
     pending = list(reasons)
     for path in pending:
-        for other in bonds.get(path, ()):
+        for other in ties.get(path, ()):
             if other not in reasons:
                 reasons[other] = f"is one move with {printable(path)}, which was dropped"
                 pending.append(other)
 
 
 def applied(store: Store, base: str, changes: list[Change]) -> str:
+    """The tree that results from applying `changes` to `base`."""
     lines = joined(f"{c.new.mode} {c.new.blob}\t{c.path}" for c in changes)
     with store.scratch() as git:
         git.run("read-tree", base)
@@ -156,7 +167,7 @@ def _escaping_links(store: Store, tree: str, changes: list[Change]) -> list[str]
 
 
 def _escapes(link: str, targets: dict[str, str]) -> bool:
-    """Follow a link through the tree's other links, as the kernel would."""
+    """Whether a link leads out of the tree or into `.git`, following other links on the way."""
     place: list[str] = []
     ahead, hops = link.split("/"), 0
     while ahead:

@@ -1,4 +1,4 @@
-"""Isolated copies. They are kept and resynchronised, so a warm start costs what changed."""
+"""Isolated copies of a workspace. They are reused, so a warm start writes only what changed."""
 
 import itertools
 import os
@@ -23,7 +23,7 @@ class Copy:
     folder: Path
 
     def __post_init__(self) -> None:
-        """The lock's time tells retention when the folder was last taken up."""
+        """Create the folder, and touch its lock so that retention sees it as used."""
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "lock").touch()
 
@@ -46,11 +46,11 @@ class Copy:
             self._resynchronise(tree)
 
     def restore(self, tree: str) -> None:
-        """Put the tree's own files back, and leave all else."""
+        """Restore the files of `tree`, and leave untracked files alone."""
         self._git().run("read-tree", "--reset", "-u", tree)
 
     def capture(self, base: str, ignore_rules: Sequence[str], skip: Collection[str]) -> str:
-        """The tree that stands here now. New files count unless the base tree ignores them."""
+        """Store the copy's files as a tree, without new files that `base` ignores."""
         git = self._git()
         known = _indexed(git)
         present = list(self._walk(skip))
@@ -59,11 +59,11 @@ class Copy:
         touched = set(git.names("diff-files", "-z", "--name-only", "--ignore-submodules"))
         changed = [p for p in present if p in touched or (p not in known and p not in ignored)]
         gone = {path for path, mode in known.items() if mode != SUBMODULE}.difference(present)
-        self._admit(changed, new=[path for path in new if path not in ignored])
+        self._check_and_make_readable(changed, new=[path for path in new if path not in ignored])
         return record(git, changed, gone)
 
     def strays(self) -> list[str]:
-        """The topmost files and folders that are not of the tree."""
+        """The files and folders that are not in the index, without those folders' contents."""
         known = _indexed(self._git())
         folders = {""}
         for path in known:
@@ -101,7 +101,7 @@ class Copy:
             return list(entries)
 
     def _walk(self, skip: Collection[str]) -> Iterator[str]:
-        """Every file and link. Git cannot be asked: it stops at a repository that an agent made."""
+        """Yield every file and link. Git's listing would stop at a nested repository."""
         pending = [""]
         while pending:
             prefix = pending.pop()
@@ -118,8 +118,8 @@ class Copy:
                 elif entry.is_symlink() or entry.is_file():
                     yield path
 
-    def _admit(self, changed: list[str], new: list[str]) -> None:
-        """Refuse an oversized change before Git reads it, and let Git read the rest."""
+    def _check_and_make_readable(self, changed: list[str], new: list[str]) -> None:
+        """Raise LimitExceeded for an oversized change, and make its files readable for Git."""
         if len(new) > limits.CHANGE_FILE_COUNT:
             raise LimitExceeded(f"The change adds over {limits.CHANGE_FILE_COUNT:,} files.")
         added, total = set(new), 0
@@ -136,7 +136,7 @@ class Copy:
 
 @contextmanager
 def borrow(store: Store, cache: Path, workspace: Path, role: str, tree: str) -> Iterator[Copy]:
-    """A copy of `tree` that no one else is using. Roles never share a copy."""
+    """Yield a locked copy of `tree`. Different roles never reuse the same copy."""
     with ExitStack() as stack:
         for number in itertools.count():
             folder = cache / "copies" / workspace_key(workspace) / f"{role}-{number}"
@@ -158,7 +158,7 @@ def _indexed(git: Git) -> dict[str, str]:
 
 
 def _ignored(store: Store, base: str, rules: Sequence[str], paths: list[str]) -> set[str]:
-    """Judged in a folder that holds only the base tree's .gitignore files."""
+    """Which `paths` are ignored by `rules` or by the .gitignore files of `base`."""
     with store.scratch() as git:
         git.run("read-tree", base)
         files = git.run("ls-files", "-z", ":(glob)**/.gitignore")

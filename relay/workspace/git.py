@@ -55,7 +55,7 @@ class Git:
     variables: Mapping[str, str]
     options: tuple[str, ...] = ()
     lock: Path | None = None
-    """Shared while a command runs, so that none overlaps with the pruning of its store."""
+    """Held shared while a command runs, so that the store is not pruned meanwhile."""
 
     def run(
         self,
@@ -92,7 +92,7 @@ class Git:
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).removesuffix("\n")
 
     def names(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Run a command that has `-z`, and split its output at the NULs."""
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).split("\0")[:-1]
 
     def with_variables(self, **variables: str) -> "Git":
@@ -130,7 +130,7 @@ class Store:
             self._create()
 
     def at(self, folder: Path, index: Path) -> Git:
-        """Git for one folder, with an index that remembers what stood there."""
+        """Git with `folder` as its work tree and `index` as its index file."""
         index.with_name(f"{index.name}.lock").unlink(missing_ok=True)  # callers hold a real lock
         variables = {"GIT_WORK_TREE": str(folder), "GIT_INDEX_FILE": str(index)}
         return Git(
@@ -145,13 +145,17 @@ class Store:
             yield self.at(folder, Path(name, "index"))
 
     def has(self, tree: str) -> bool:
-        """Whether every object of the tree is here. Asking counts as use, so it then stays."""
+        """Whether the store has every object of the tree.
+
+        This also marks the tree as used, so that it is not pruned.
+        """
         with locked(self.lock, shared=True):
             if whole := (self.path / "whole" / tree).exists():
                 self.mark_whole(tree)
         return whole
 
     def mark_whole(self, tree: str) -> None:
+        """Record that the store has every object of the tree, and that it was used now."""
         (self.path / "whole" / tree).touch()
 
     def entries(self, tree: str, *only: str) -> dict[str, Entry]:
@@ -176,7 +180,7 @@ class Store:
 
 
 def record(git: Git, paths: list[str], gone: Iterable[str]) -> str:
-    """Bring the index up to date with these files, and return its tree."""
+    """Update `paths` in the index, remove `gone` from it, and return its tree."""
     if stale := joined(gone):
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=stale)
     git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(paths))

@@ -1,4 +1,4 @@
-"""What the user's repository says about a handoff. Paths start at the folder that `git` is in."""
+"""Queries the user's repository. Paths are relative to the folder that `git` runs in."""
 
 import posixpath
 from dataclasses import dataclass
@@ -33,19 +33,19 @@ def is_ancestor(git: Git, earlier: str, later: str) -> bool:
 
 
 def commits_touching(git: Git, path: str, *selection: str) -> list[str]:
-    """Newest first."""
+    """The commits that change `path`, newest first. `selection` is passed to `git log`."""
     return git.text(
         "log", "--no-show-signature", "--format=%H", *selection, "--", _only(path)
     ).split()
 
 
 def file_at(git: Git, commit: str, path: str) -> bytes:
-    """Empty if the commit has no such file."""
+    """The content of a file at a commit. Empty if the commit has no such file."""
     return git.run("cat-file", "blob", f"{commit}:./{path}", allow=(0, 128))
 
 
 def differs(git: Git, path: str, commit: str) -> bool:
-    """Whether the file on disk is not as that commit has it."""
+    """Whether the file on disk differs from its version in `commit`."""
     return not file_at(git, commit, path) or path in _diff(git, commit).paths
 
 
@@ -54,7 +54,7 @@ def between(git: Git, base: str, commit: str) -> Difference:
 
 
 def since(git: Git, base: str) -> Difference:
-    """What is committed, staged, unstaged or untracked, and not ignored."""
+    """The paths changed since `base`: committed, staged, unstaged, or untracked and not ignored."""
     parts = [_diff(git, base, "HEAD"), _diff(git, "--cached"), _diff(git)]
     untracked = git.names("ls-files", "-z", "--others", "--exclude-standard", "--", ":/")
     return Difference(

@@ -1,4 +1,4 @@
-"""Merges two lines of work on one tree. It never guesses: what is not plain is a conflict."""
+"""Three-way merges of trees, and of a change with the user's edits."""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -16,7 +16,7 @@ CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
 
 
 def merge(store: Store, base: str, ours: str, theirs: str) -> str:
-    """`ours`, with the changes from `base` to `theirs`."""
+    """Apply the changes from `base` to `theirs` to `ours`. Raises Conflict if they clash."""
     if ours == base:
         return theirs
     entries, merged, clashing = store.entries(ours), [], []
@@ -61,7 +61,10 @@ def _are_files(*entries: Entry) -> bool:
 
 
 def _blend(store: Store, change: Change, own: Entry, *, markers: bool = False) -> Entry | None:
-    """Both sides have edited the file, which is fine if they kept to different lines."""
+    """Merge `change` with the version `own`.
+
+    Returns None if they are not text files, or if they conflict and `markers` is not set.
+    """
     versions = {"yours": own, "base": change.old, "relay": change.new}
     if not _are_files(*versions.values()):
         return None

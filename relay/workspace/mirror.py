@@ -22,7 +22,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 @dataclass(frozen=True)
 class Mirror:
-    """Its `git` knows the remote as `origin`."""
+    """A local bare repository, whose `origin` is `remote`."""
 
     remote: Remote
     git: Git
@@ -33,26 +33,31 @@ class Mirror:
         kept = f"refs/fetched/{_digest(wanted)}"
         if not (COMMIT.fullmatch(wanted) and self._reaches(wanted)):
             options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
-            self._ask(wanted, FETCH_SECONDS, "fetch", *options, "origin", f"+{wanted}:{kept}")
+            self._run_remote(
+                wanted, FETCH_SECONDS, "fetch", *options, "origin", f"+{wanted}:{kept}"
+            )
             wanted = kept
         return self.git.text("rev-parse", "--verify", f"{wanted}^{{commit}}")
 
     def tip(self, branch: str) -> str | None:
-        """The commit that a branch of the remote ends in, fetched; None if there is none."""
+        """Fetch a branch and return its commit, or None if the remote has no such branch."""
         ref = f"refs/heads/{_checked(branch)}"
         return self.fetch(ref) if self.look(ref) else None
 
     def look(self, ref: str | None = None) -> str:
-        """What the remote has under that name now. It changes when the ref does."""
+        """The output of `git ls-remote` for a ref, which changes when the ref does."""
         wanted = _checked(ref or self.remote.ref)
-        return self._ask(wanted, LOOK_SECONDS, "ls-remote", "origin", wanted)
+        return self._run_remote(wanted, LOOK_SECONDS, "ls-remote", "origin", wanted)
 
     def _reaches(self, commit: str) -> bool:
-        """An interrupted fetch can leave a commit without its files, but never under a ref."""
+        """Whether a fetched ref contains the commit.
+
+        That the commit exists is not enough: an interrupted fetch can leave it without its files.
+        """
         holders = ("for-each-ref", "--count=1", f"--contains={commit}", "refs/fetched")
         return bool(self.git.run(*holders, allow=(0, 129)))
 
-    def _ask(self, ref: str, seconds: float, *arguments: str) -> str:
+    def _run_remote(self, ref: str, seconds: float, *arguments: str) -> str:
         try:
             return self.git.run(*arguments, timeout=seconds).decode(errors="replace")
         except GitFailed as error:
@@ -63,7 +68,7 @@ class Mirror:
 
 @contextmanager
 def opened(remote: Remote, settings: Settings) -> Iterator[Mirror]:
-    """This machine's mirror, made if need be, and locked."""
+    """Lock and yield this machine's mirror, creating it if needed."""
     path = _path(settings.home, remote)
     git = repository(path)
     git = git.with_variables(GIT_DIR=str(path), GIT_ALLOW_PROTOCOL=":".join(PROTOCOLS))
@@ -105,7 +110,7 @@ def _configuration(remote: Remote, settings: Settings) -> dict[str, str]:
 
 
 def _configured(git: Git, configuration: dict[str, str]) -> Git:
-    """Through the environment, which unlike arguments no other user can read."""
+    """Add configuration through the environment, which other users cannot read as they can argv."""
     first = int(git.variables.get("GIT_CONFIG_COUNT") or 0)
     variables = {"GIT_CONFIG_COUNT": str(first + len(configuration))}
     for number, (key, value) in enumerate(configuration.items(), first):

@@ -1,4 +1,4 @@
-"""What a file's name says about it."""
+"""Classifies files by name: caches, credentials, manifests, tests and check configuration."""
 
 import re
 from fnmatch import translate
@@ -8,7 +8,7 @@ def _any_of(patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns.split())))
 
 
-# Tool droppings, which are neither snapshotted when untracked nor taken for an agent's work.
+# Tools' caches and temporary files. They are not snapshotted if untracked, nor counted as changes.
 LITTER = (
     *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
     *(".tox/", ".coverage", ".relay-draft*", ".relay-displaced/"),
@@ -48,7 +48,7 @@ def is_litter(path: str) -> bool:
 
 
 def is_inert(path: str) -> bool:
-    """What an install leaves in a project without compiling any of its sources."""
+    """Whether this is a file that an install writes without compiling the project's sources."""
     return bool(INERT.match(path.rpartition("/")[2])) or is_manifest(path)
 
 

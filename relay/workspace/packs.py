@@ -1,4 +1,4 @@
-"""Trees travel between machines through Postgres, each as a pack of what its parent lacks."""
+"""Moves trees between machines through Postgres, each as a Git pack of what its parent lacks."""
 
 import tempfile
 
@@ -66,7 +66,10 @@ def download(database: Database, store: Store, tree: str) -> None:
 
 
 def _depth(connection: Connection, tree: str) -> int | None:
-    """Also marks the tree as used, so that it is not pruned before a row names it."""
+    """The number of a stored tree's ancestors, or None if it is not stored.
+
+    Also marks the tree as used, so that it is not pruned before a row names it.
+    """
     used = update(trees).where(trees.c.tree == tree).values(used_at=func.now())
     depth: int | None = connection.scalar(used.returning(trees.c.depth))
     return depth

@@ -29,10 +29,13 @@ def check(root: Path, path: str, task_id: str) -> None:
 
 
 def publish(root: Path, path: str, task_id: str, document: dict[str, Any], journal: Path) -> None:
-    """An earlier result is kept for good, as nothing shows whether a person has added to it."""
+    """Write the result file.
+
+    An earlier result is moved aside and never expires, since a person may have added to it.
+    """
     data = documents.to_json(document)
     change = Change(path, standing(root, path), entry_of(FILE, data))
-    check(root, path, task_id)  # after the look, so that it vouches for what gets replaced
+    check(root, path, task_id)  # after reading the entry, so it checks the file that is replaced
     pending = [change] if change.old != change.new else []
     try:
         apply.write(root, pending, lambda _: data, journal, expires=False)

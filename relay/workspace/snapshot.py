@@ -1,4 +1,4 @@
-"""A snapshot: the working tree as it stands, byte for byte, as a Git tree."""
+"""Takes snapshots: stores a working tree, byte for byte, as a Git tree."""
 
 import hashlib
 import os
@@ -32,7 +32,10 @@ def share_rules(share: Sequence[str]) -> list[str]:
 
 
 def is_shared(path: str, share: Sequence[str]) -> bool:
-    """As in .gitignore, an entry without a slash counts at any depth."""
+    """Whether `share` names this path.
+
+    As in .gitignore, an entry without a slash counts at any depth.
+    """
     return any(matches(e, path if "/" in e else path.rpartition("/")[2]) for e in share)
 
 
@@ -65,7 +68,7 @@ def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path])
 
 
 def take(store: Store, found: Survey) -> tuple[str, str | None]:
-    """Return the tree, and the one before it from the same folder."""
+    """Store the snapshot. Returns its tree, and the previous snapshot of the same folder."""
     folder = store.path / "workspaces" / workspace_key(found.root)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / "lock"):
@@ -83,7 +86,7 @@ def workspace_key(root: Path) -> str:
 
 
 def repository_at(folder: Path) -> Git | None:
-    """The repository whose files these are, unless there is none or it ignores the folder."""
+    """The repository that contains `folder`. None if there is none, or it ignores the folder."""
     if not any(os.path.lexists(above / ".git") for above in (folder, *folder.parents)):
         return None
     git = repository(folder)
@@ -99,7 +102,7 @@ def repository_at(folder: Path) -> Git | None:
 def _listed(
     store: Store, folder: Path, prefix: str, excludes: list[str]
 ) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it is tracked. Every nested repository is asked about its own."""
+    """Yield each file and whether it is tracked, including those of nested repositories."""
     others = ("ls-files", "-z", "--others", "--exclude-standard", *excludes)
     if git := repository_at(folder):
         staged = [line.partition("\t") for line in git.names("ls-files", "-z", "--stage")]
@@ -164,5 +167,5 @@ def _check_limits(path: str, size: int, total: int, count: int) -> None:
     else:
         return
     raise LimitExceeded(
-        f"{problem}. Untrack and ignore large files; `share` in relay.toml can lend their folder."
+        f"{problem}. Untrack and ignore large files; `share` in relay.toml can mount their folder."
     )

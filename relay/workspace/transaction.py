@@ -42,7 +42,7 @@ class Transaction:
 
     root: Path
     record: Path
-    """Lies in Relay's home, so that no file in a workspace can direct a recovery."""
+    """The saved state. It is in Relay's home, so no workspace file can direct a recovery."""
     folder: Path
     delivery: str
     changes: list[Change]
@@ -147,12 +147,12 @@ class Transaction:
         return self.root / mount / DISPLACED / self.folder.name if mount else self.folder
 
     def displaced(self) -> list[str]:
-        """Paths whose earlier file lies in `old`."""
+        """The paths whose previous file is in `old`."""
         paths = (change.path for change in self.changes if change.old != NO_ENTRY)
         return [path for path in paths if os.path.lexists(self.place("old", path))]
 
     def displaced_edits(self) -> list[Path]:
-        """Files in `folder` with content that Relay did not expect, and so is someone's work."""
+        """Moved files whose content is not what Relay expected, and so holds someone's edit."""
         return [
             file
             for change in self.changes
@@ -200,7 +200,7 @@ class Transaction:
         return change.new == NO_ENTRY or self._move_in("new", change.path)
 
     def _take_back(self, change: Change) -> bool:
-        """False if the change stays in the tree."""
+        """Undo one change. Returns False if it stays in the tree."""
         path, undone = change.path, self.place("undone", change.path)
         if change.new != NO_ENTRY and self._is_written(change):
             if not (os.path.lexists(undone) or self._is_edited(change)):
@@ -232,7 +232,10 @@ class Transaction:
         return change.old != NO_ENTRY and entry_at(self.place("old", change.path)) != change.old
 
     def _move_out(self, path: str, part: str) -> Entry:
-        """Returns what was moved, which may not be what was seen a moment ago."""
+        """Move a file from the tree into `part`, and return its entry.
+
+        That may differ from what an earlier check saw.
+        """
         aside = self.place(part, path)
         aside.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -240,7 +243,10 @@ class Transaction:
         return entry_at(aside)
 
     def _move_in(self, part: str, path: str) -> bool:
-        """False if anything but empty folders is in the way."""
+        """Move a file from `part` into the tree.
+
+        Returns False if anything but empty folders is in the way.
+        """
         file = self.root / path
         if blocker(self.root, path):
             return False
@@ -290,7 +296,7 @@ def _mounts(root: Path, changes: Sequence[Change]) -> list[str]:
 
 
 def _displaced_folder(root: Path) -> Path:
-    """A place that Git does not list, on the workspace's file system as a rename requires."""
+    """Where to keep moved files: in `.git` if it is writable and on the workspace's mount."""
     git = root / ".git"
     hidden = is_folder(git) and os.access(git, os.W_OK) and same_mount(git, root)
     return git / "relay-displaced" if hidden else root / DISPLACED

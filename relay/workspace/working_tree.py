@@ -1,4 +1,4 @@
-"""Reads what stands at a path of a working tree, in Git's terms, following no link."""
+"""Reads the entry at a path of a working tree, as a Git mode and hash, following no link."""
 
 import errno
 import hashlib
@@ -17,7 +17,7 @@ def entry_of(mode: str, data: bytes) -> Entry:
 
 
 def entry_at(file: Path) -> Entry:
-    """OBSTACLE for whatever is neither a file nor a link."""
+    """The entry of a file or link. NO_ENTRY if there is nothing, OBSTACLE for anything else."""
     try:
         mode = file.lstat().st_mode
         if stat.S_ISLNK(mode):
@@ -33,12 +33,12 @@ def entry_at(file: Path) -> Entry:
 
 
 def standing(root: Path, path: str) -> Entry:
-    """What is at `path`. A folder there, or a non-folder above, is no entry."""
+    """The entry at `path`. NO_ENTRY if it is a folder, or lies below a file or a link."""
     return NO_ENTRY if blocker(root, path) or is_folder(root / path) else entry_at(root / path)
 
 
 def blocker(root: Path, path: str) -> str | None:
-    """A file or link where `path` needs a folder."""
+    """The first parent of `path` that is a file or a link instead of a folder, if any."""
     for above in reversed(Path(path).parents[:-1]):
         if os.path.lexists(root / above) and not is_folder(root / above):
             return str(above)
