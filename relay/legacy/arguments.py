@@ -1,4 +1,4 @@
-"""Options as 1.9 reads them: `--name value`, and nothing shorter."""
+"""Parses options as `agent-workflow` 1.9 does: `--name value`, with no short forms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Arguments:
 
     @classmethod
     def parse(cls, words: Sequence[str], options: str, switches: str = "") -> "Arguments":
-        """`options` and `switches` are names with spaces between them."""
+        """Parse `words`. `options` and `switches` list the allowed names, separated by spaces."""
         given, rest = [], iter(words)
         for word in rest:
             if word in switches.split():
@@ -34,7 +34,7 @@ class Arguments:
         return list(dict.fromkeys(value for option, value in self.given if option == name))
 
     def get(self, name: str) -> str:
-        """The last one wins. An absent one is empty."""
+        """The last value given for an option, or "" if there is none."""
         return dict(self.given).get(name, "")
 
     def required(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""One function for each command. It prints, and returns whether all is well."""
+"""One function for each command. Each prints its output, and returns whether it succeeded."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What a project's files say about it, for the installed guide and the manifest."""
+"""Detects a project's languages, build commands and CI, for the guide and the manifest."""
 
 from pathlib import Path
 from typing import Any

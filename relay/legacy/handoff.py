@@ -1,4 +1,4 @@
-"""Whether a result answers its task, and tells the truth about what Git shows."""
+"""Checks that a result matches its task, and that its `changed_files` agree with Git."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +19,7 @@ from relay.workspace.git import Git, GitFailed
 
 
 def check(project: Project, task_file: Path, answer_file: Path) -> list[str]:
-    """Every problem of the handoff. A file that cannot be read is InvalidInput."""
+    """List every problem of the handoff. Raises InvalidInput if a file cannot be read."""
     if task_file.resolve() != project.file(ACTIVE_TASK).resolve():
         return [f"--task must be the target's active task, {project.root / ACTIVE_TASK}"]
     task, of_task = _parsed(LegacyTask, task_file, "task")
@@ -32,7 +32,10 @@ def check(project: Project, task_file: Path, answer_file: Path) -> list[str]:
 def problems(
     project: Project, task: LegacyTask, result: LegacyResult, *, as_committed: bool = False
 ) -> Iterator[str]:
-    """With `as_committed`, a committed result is judged as of its commit, and not as of now."""
+    """Yield each way in which the result disagrees with the task or with Git.
+
+    With `as_committed`, a committed result is compared with its commit instead of the working tree.
+    """
     if result.task_id != task.id:
         yield f"task_id is {result.task_id!r}, but the task's id is {task.id!r}"
     if result.result_path != task.result_contract:
@@ -59,7 +62,7 @@ class Comparison:
     git: Git
     base: str
     end: str | None
-    """Without one, the working tree."""
+    """The commit to compare with `base`, or None for the working tree."""
     task: LegacyTask
     result: LegacyResult
 
@@ -86,7 +89,7 @@ class Comparison:
             yield f"changed_files has {path!r}, which Git does not report as changed"
 
     def _committed_task(self) -> LegacyTask:
-        """The task as it was handed over. What an executor makes of it later does not count."""
+        """The task as it was committed for the handoff, ignoring an executor's later edits."""
         task, git = self.task, self.git
         later = history.commits_touching(git, ACTIVE_TASK, f"{self.base}..{self.end or 'HEAD'}")
         versions = [
@@ -103,7 +106,7 @@ class Comparison:
         return next(same, versions[-1])
 
     def _resumes(self, agreed: LegacyTask) -> bool:
-        """`task resume` has given the task a new result path, which is not committed yet."""
+        """Whether `task resume` gave the task a new result path that is not committed yet."""
         attempt = self.task.attempt
         return attempt > agreed.attempt and self.task.result_contract == agreed.result_of_attempt(
             attempt
@@ -144,7 +147,7 @@ class Comparison:
         return "is outside completion_commit_contract" if allowed else "is outside allowed_changes"
 
     def _is_earlier_result(self, path: str) -> bool:
-        """A blocked attempt's result need not have been committed before the next began."""
+        """Whether `path` is a blocked attempt's result, which may still be uncommitted."""
         if not (self.task.resumed_from and path.startswith(RESULTS_FOLDER)):
             return False
         earlier = result_file.read(self.project.root / path)
@@ -168,7 +171,7 @@ def _parsed(model: type[Model], file: Path, kind: str) -> tuple[Model | None, li
 
 
 def _commit_with(git: Git, path: str) -> str | None:
-    """The commit that recorded the file as it now stands."""
+    """The last commit that changed the file, or None if the file differs from it."""
     last = history.commits_touching(git, path, "-1")
     return last[0] if last and not history.differs(git, path, last[0]) else None
 

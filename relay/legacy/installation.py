@@ -1,4 +1,4 @@
-"""The managed files, and the manifest that lists them."""
+"""Installs and uninstalls the managed files, and the manifest that lists them."""
 
 import hashlib
 import re
@@ -52,7 +52,7 @@ class Manifest(Value):
     """Empty where the Node.js tool did the install."""
 
     def flaw(self, project: Project) -> str | None:
-        """Why the installation is not valid."""
+        """Why the installation is invalid, or None if it is valid."""
         if self.source_repository != OWNERSHIP_MARK:
             return f"{MANIFEST} is another tool's."
         if not KNOWN_VERSION.fullmatch(str(self.workflow_version)):
@@ -72,7 +72,7 @@ def read_manifest(project: Project) -> Manifest:
 
 
 def install(project: Project) -> int:
-    """Returns the number of managed files. Writes all of them or none."""
+    """Write all the managed files or none, and return their number."""
     if project.has(MANIFEST):
         raise Refused(f"Agent Workflow is already installed in {project.root}. Uninstall it first.")
     if taken := [path for path in TEMPLATES if project.has(path)]:
@@ -103,7 +103,7 @@ def install(project: Project) -> int:
 
 
 def uninstall(project: Project) -> list[str]:
-    """Returns the managed files that were edited, and so stay."""
+    """Remove the managed files. Returns those that were kept because they were edited."""
     if not project.has(MANIFEST):
         raise Refused(f"Agent Workflow is not installed in {project.root}: it has no {MANIFEST}.")
     manifest = read_manifest(project)
@@ -126,7 +126,10 @@ def uninstall(project: Project) -> list[str]:
 
 
 def _is_edited(project: Project, manifest: Manifest, path: str) -> bool:
-    """Without a hash, the commit that added the manifest tells; without that, the clock."""
+    """Whether a managed file has changed since the install.
+
+    This uses the manifest's hash, else the commit that added the manifest, else modification times.
+    """
     file, git = project.file(path), project.git
     if not file.is_file():
         return True
@@ -142,24 +145,22 @@ def _is_edited(project: Project, manifest: Manifest, path: str) -> bool:
 
 
 def _installing_commit(project: Project) -> str | None:
-    """The first commit that has the manifest as it stands."""
+    """The first commit that has the manifest's current content."""
     git = project.git
     if git is None or history.commit_of(git, "HEAD") is None:
         return None
-    standing = _digest(project.file(MANIFEST).read_bytes())
+    current = _digest(project.file(MANIFEST).read_bytes())
     commits = reversed(history.commits_touching(git, MANIFEST))
-    return next(
-        (c for c in commits if _digest(history.file_at(git, c, MANIFEST)) == standing), None
-    )
+    return next((c for c in commits if _digest(history.file_at(git, c, MANIFEST)) == current), None)
 
 
 def _digest(data: bytes) -> str:
-    """A checkout that converts line endings is no edit."""
+    """SHA-256 with CRLF read as LF, so that a checkout that converts line endings is no edit."""
     return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def _folders(paths: Iterable[str]) -> list[str]:
-    """Shallowest first."""
+    """The parent folders of these paths, shallowest first."""
     above = (str(folder) for path in paths for folder in PurePosixPath(path).parents[:-1])
     return sorted(dict.fromkeys(above), key=lambda folder: folder.count("/"))
 

@@ -33,7 +33,7 @@ class Project:
         return repository_at(self.root)
 
     def file(self, path: str) -> Path:
-        """Where `path` lies. No link is followed, so that nothing outside is touched."""
+        """The absolute path of `path`. Refuses symbolic links, which could lead outside."""
         for step in (Path(path), *Path(path).parents[:-1]):
             if (self.root / step).is_symlink():
                 raise Refused(f"{self.root / step} is a symbolic link. Remove the link.")
@@ -43,7 +43,7 @@ class Project:
         return self.file(path).exists()
 
     def create(self, path: str, data: bytes) -> None:
-        """Raises FileExistsError rather than overwrite."""
+        """Write a new file and its folders. Raises FileExistsError if the name is taken."""
         file = self.file(path)
         file.parent.mkdir(parents=True, exist_ok=True)
         create(file, data)

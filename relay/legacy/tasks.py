@@ -121,7 +121,7 @@ def resume(project: Project, source_commit: str) -> LegacyTask:
 
 
 def _remove_companion(project: Project, task: LegacyTask) -> None:
-    """One that is neither as it was generated nor committed holds someone's notes, and is kept."""
+    """Delete the task's Markdown copy, or rename it if it has uncommitted edits."""
     file, git = project.file(COMPANION), project.git
     data = file.read_bytes()
     generated = _companion(task).encode(errors="backslashreplace")
@@ -147,7 +147,11 @@ def _branch(project: Project) -> str:
 def _activate(
     project: Project, document: dict[str, Any], before: bytes | None = None
 ) -> LegacyTask:
-    """The task is written last: a source that watches it must find its companion in place."""
+    """Validate and write the active task.
+
+    Its Markdown copy is written first, since a source that watches the task must find that in
+    place.
+    """
     task = documents.validate(LegacyTask, document, "The task would not be valid")
     if task.metadata.get("companion") is True:
         project.create(COMPANION, _companion(task).encode(errors="backslashreplace"))
