@@ -1,1 +1,1 @@
-"""What tasks, configuration, decisions and results look like, and the rules on them. Pure."""
+"""The types of tasks, configuration, decisions and results, and their validation rules."""

@@ -1,4 +1,4 @@
-"""Capabilities say what work needs; flags say what a person has permitted. They stay apart."""
+"""Capabilities, which say what work needs, and flags, which say what a person has permitted."""
 
 from collections.abc import Collection, Iterable
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""Where notices go, and what one says."""
+"""Notification channels, and the notices that are sent to them."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ class Channel(Stored):
 
 
 class News(Stored):
-    """What a notice's system job is given. `about` is an Attention's id or a workflow's."""
+    """The input of the system job that sends a notice. `about` is an Attention or workflow id."""
 
     occasion: Occasion
     about: str
@@ -25,7 +25,7 @@ class News(Stored):
 
 class Notice(Value):
     id: str
-    """The same when a crash makes Relay send it again."""
+    """Stays the same if a crash makes Relay send the notice again."""
     occasion: Occasion | Literal["test"]
     workflow_run_id: str | None
     title: str

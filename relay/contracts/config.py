@@ -15,6 +15,8 @@ CONFIG_FILE = "relay.toml"
 
 
 def shaped(pattern: str, advice: str) -> AfterValidator:
+    """A validator that requires a full match of `pattern`. Its error says "must be `advice`"."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{text!r} must be {advice}")
@@ -40,6 +42,8 @@ Port = Annotated[StrictInt, Field(ge=1024, le=65535)]
 
 
 class Table(Value):
+    """A value that refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid")
 
 

@@ -26,16 +26,17 @@ class Transport(StrEnum):
 
     @property
     def in_browser(self) -> bool:
-        """These run on the machine that asked, whose browser it is."""
+        """Whether it uses a browser, and so must run on the machine that made the request."""
         return self in (Transport.CHROME_BRIDGE, Transport.ORACLE_BROWSER)
 
     @property
     def continues(self) -> bool:
+        """Whether it supports follow-up messages in a conversation."""
         return self not in (Transport.ORACLE_API, Transport.ORACLE_BROWSER)
 
 
 class Record(Value):
-    """Spelled in camelCase, without absent values, as GPT-Control's records are."""
+    """A value that is written in camelCase and without nulls, as GPT-Control's records are."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
@@ -76,7 +77,7 @@ class Thread(Value):
 
 
 class Mark(Value):
-    """How far a turn has got. A mark that is not `accepted` is an intent with no known outcome."""
+    """A turn's saved progress. Unless `accepted`, the provider may or may not have the request."""
 
     accepted: bool = False
     provider_run_id: str | None = None
@@ -84,14 +85,14 @@ class Mark(Value):
 
 
 class ConversationSpec(Stored):
-    """Fixed when a conversation opens. Its transport is never swapped."""
+    """The settings that are fixed when a conversation opens, including its transport."""
 
     id: str
     transport: Transport
     workspace_root: str
     machine: str
     single_run: bool = False
-    """Relay opened it, so no person will close it. It closes when its run ends."""
+    """Whether it closes when its run ends. Set if Relay opened it, as no person will close it."""
 
 
 class Request(Stored):
@@ -100,7 +101,7 @@ class Request(Stored):
     kind: Kind
     prompt_sha256: str
     question_sha256: str | None = None
-    """Of the caller's own text, without Relay's instructions. The first release stored none."""
+    """The hash of the caller's text, without Relay's instructions. The first release had none."""
     manifest: Manifest
     context: tuple[str, ...] = ()
     """Attachments that only give context to a diff."""

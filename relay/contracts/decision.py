@@ -37,7 +37,7 @@ class Narrowing(Value):
 
 
 class Decision(Value):
-    """A model writes the fields in this order, so it gives its reasons before it decides."""
+    """A decider's answer. A model writes the fields in order, so reasons precede the decision."""
 
     rulings: tuple[Ruling, ...] = ()
     reason: Annotated[Text, FREE_TEXT]

@@ -1,4 +1,4 @@
-"""The part of a task that an executor is given, and the rule that it exceeds nothing."""
+"""The part of a task that an executor is given, and the check that it stays within the task."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated

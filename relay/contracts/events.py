@@ -1,4 +1,4 @@
-"""The events that every state machine shares. Control events move one; trace events do not."""
+"""The events that all state machines share. Control events change state; trace events do not."""
 
 from typing import Any, ClassVar
 
@@ -15,7 +15,10 @@ class Event(Value):
 
 
 class Note(Value):
-    """A control event that the machine itself announces. It is stored, and causes nothing more."""
+    """A control event that the state machine emits itself.
+
+    It is stored, and has no other effect.
+    """
 
     type: str
     payload: dict[str, Any] = Field(default_factory=dict)
@@ -29,7 +32,7 @@ class Progress(Event):
 
 
 class JobBlocked(Event):
-    """The job cannot go on until a person mends something."""
+    """The job cannot continue until a person fixes something."""
 
     type = "job.blocked"
     reason: Prose
@@ -47,7 +50,7 @@ class JobLost(Event):
 
 
 class JobReleased(Event):
-    """Its worker was stopped on purpose, which counts as no loss."""
+    """The job's worker was stopped on purpose, so the job does not count as lost."""
 
     type = "job.released"
     worker: str
@@ -59,7 +62,7 @@ class CapabilityMissing(Event):
 
 
 class Request(Event):
-    """A person's request, which the machine may refuse."""
+    """A person's request, which the state machine may refuse."""
 
     by: str
     text: Prose = ""

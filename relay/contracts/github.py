@@ -1,4 +1,4 @@
-"""The parts of GitHub's documents that Relay reads. Whoever can push wrote their text."""
+"""The parts of GitHub's payloads that Relay reads. Anyone who can push controls their text."""
 
 from fnmatch import fnmatchcase
 from typing import Annotated
@@ -31,7 +31,7 @@ class CiRun(Value):
 
 
 class CiWorkflow(Value):
-    """A run's own name is another if its workflow sets `run-name`."""
+    """A GitHub Actions workflow. Its name differs from its runs' if it sets `run-name`."""
 
     name: str = ""
 
@@ -55,7 +55,7 @@ class Pull(Value):
 
     @property
     def from_fork(self) -> bool:
-        """The repository of a fork that was deleted is null."""
+        """Whether the head is in another repository, or in a deleted fork, whose `repo` is null."""
         return not (self.head.repo and self.base.repo and self.head.repo.id == self.base.repo.id)
 
 
@@ -100,7 +100,7 @@ class Hook(Value):
 
     @property
     def branch(self) -> str | None:
-        """Where CI ran, or where a pull request would be merged."""
+        """The branch that CI ran on, or that a pull request would be merged into."""
         if self.pull:
             return self.pull.base.ref
         found = self.run or (self.check_run.check_suite if self.check_run else self.check_suite)
@@ -125,7 +125,7 @@ class Hook(Value):
         return {declared, self.run.name, self.run.path.partition("@")[0].rpartition("/")[2]}
 
     def objection(self, source: GitHubSource) -> str | None:
-        """Why this source acts on it in no way."""
+        """Why `source` ignores this webhook, or None if it does not."""
         named = self.repository.full_name if self.repository else ""
         if source.rules and named.lower() != source.rules.repo.lower():
             return f"It is not about {source.rules.repo}."

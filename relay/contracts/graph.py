@@ -16,7 +16,10 @@ from relay.contracts.values import Command, NotEmpty, Text, Texts, Value, clip
 
 
 class WrittenNode(Table):
-    """An unknown key is refused, since a misspelt `depends_on` would lose a barrier."""
+    """A node in a graph file.
+
+    Unknown keys are refused: a misspelt `depends_on` would lose a dependency.
+    """
 
     node_id: Annotated[Text, Field(max_length=80)]
     task: Task
@@ -47,7 +50,7 @@ class Graph(Value):
         return self
 
     def in_order(self) -> list[WrittenNode]:
-        """Each node after its parents."""
+        """The nodes, each after those that it depends on."""
         nodes = {node.node_id: node for node in self.nodes}
         sorter = TopologicalSorter({name: node.depends_on for name, node in nodes.items()})
         try:
@@ -59,14 +62,14 @@ class Graph(Value):
 
 
 def is_graph(document: Any) -> bool:
-    """An object with `nodes` that is no task, or the bare list of nodes."""
+    """Whether a document is a graph: a list of nodes, or an object with `nodes` that is no task."""
     if isinstance(document, dict):
         return "nodes" in document and "allowed_changes" not in document
     return isinstance(document, list)
 
 
 def of_the_whole(own: Policy, nodes: tuple[Node, ...], *, has_checks: bool) -> Policy:
-    """What holds for the merged work: it may touch only what some node may."""
+    """The policy for a graph's merged work, which may change only what some node may."""
     parts = [node.policy for node in nodes]
     named = tuple(dict.fromkeys(scope for part in parts for scope in part.named))
     listed = "".join(f"\n- {node.node_id}: {clip(node.policy.objective, 1000)}" for node in nodes)

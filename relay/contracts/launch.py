@@ -30,7 +30,10 @@ class Placement(Value):
     """A folder on one machine, or the name of a registered workspace."""
     decider: str | None = None
     decision_model: str | None = None
-    """Both as the command that added the trigger named them; else a worker's settings hold."""
+    """This and `decider` are as given when the trigger was added.
+
+    None uses the worker's setting.
+    """
 
     @property
     def workspace(self) -> str:

@@ -18,7 +18,11 @@ DAYS_IN_400_YEARS = 146_097
 
 
 def instant(time: str) -> int:
-    """Seconds on one scale. The format has days that `datetime` refuses, such as 30 February."""
+    """Convert a time to seconds, for comparing.
+
+    This is done by hand because the format allows days that `datetime` refuses, such as 30
+    February.
+    """
     if not (found := TIME.fullmatch(time)):
         raise ValueError(f"{time!r} must be a time like 2026-03-09T09:05:00Z, with no fraction")
     year, month, day, clock, sign, offset = found.groups()

@@ -33,14 +33,14 @@ class Period(Table):
         return self
 
 
-class Trial(Table):
+class ReportedTest(Table):
     name: Entry
     status: Verdict
     evidence: StrictStr = ""
 
 
 class Stamp(Table):
-    """Says that the document is well formed, whatever its own status."""
+    """Records that a result passed validation, whatever the result's own status."""
 
     status: Literal["PASS"]
     validator: Entry
@@ -58,7 +58,7 @@ class LegacyResult(Table):
     summary: StrictStr = ""
     timeline: Annotated[Period | None, NotNull] = None
     changed_files: Entries
-    tests: tuple[Trial, ...]
+    tests: tuple[ReportedTest, ...]
     blockers: Entries
     result_path: ResultPath
     result_validation: Annotated[Stamp | None, NotNull] = None
@@ -66,7 +66,9 @@ class LegacyResult(Table):
 
     @field_validator("tests")
     @classmethod
-    def _bear_out_a_pass(cls, tests: tuple[Trial, ...], info: ValidationInfo) -> tuple[Trial, ...]:
+    def _pass_needs_passing_tests(
+        cls, tests: tuple[ReportedTest, ...], info: ValidationInfo
+    ) -> tuple[ReportedTest, ...]:
         short = [test for test in tests if test.status is not Verdict.PASS]
         if short and info.data.get("status") is Verdict.PASS:
             raise ValueError(f"has {short[0].name!r} as {short[0].status}, so status is no PASS")
@@ -74,14 +76,16 @@ class LegacyResult(Table):
 
     @field_validator("blockers")
     @classmethod
-    def _explain_a_block(cls, blockers: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    def _blocked_needs_a_blocker(
+        cls, blockers: tuple[str, ...], info: ValidationInfo
+    ) -> tuple[str, ...]:
         if not blockers and info.data.get("status") is Verdict.BLOCKED:
             raise ValueError("is empty; say why the status is BLOCKED")
         return blockers
 
     @field_validator("result_validation")
     @classmethod
-    def _follows_the_work(cls, stamp: Stamp, info: ValidationInfo) -> Stamp:
+    def _stamped_after_completion(cls, stamp: Stamp, info: ValidationInfo) -> Stamp:
         period = info.data.get("timeline")
         if period and instant(stamp.validated_at) < instant(period.completed_at):
             raise ValueError(
@@ -104,12 +108,12 @@ class LegacyResult(Table):
 
     @property
     def run_id(self) -> str | None:
-        """The workflow that published it, if one did."""
+        """The id of the workflow that published this result, if any."""
         marked = (note for note in self.notes if note.startswith(WORKFLOW_NOTE))
         return next((note.removeprefix(WORKFLOW_NOTE) for note in marked), None)
 
     def warnings(self) -> Iterator[str]:
-        """What 1.9 accepts, and is probably a mistake."""
+        """Yield the likely mistakes that 1.9 accepts."""
         if self.status is Verdict.PASS and not self.tests:
             yield "status is PASS, but tests is empty"
         if self.status is Verdict.PASS and self.blockers:

@@ -59,7 +59,7 @@ class LegacyTask(Table):
     @classmethod
     def _fits_the_task(cls, scopes: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         commits = info.field_name == "completion_commit_contract"
-        if problems := list(_misfits(scopes, info.data, commits=commits)):
+        if problems := list(_scope_problems(scopes, info.data, commits=commits)):
             raise ValueError(f"\n{info.field_name} ".join(problems))
         return scopes
 
@@ -80,7 +80,7 @@ class LegacyTask(Table):
 
     @property
     def capabilities(self) -> tuple[str, ...]:
-        """Those that the task names, or else the least that its mode needs."""
+        """The capabilities that the task names, or else the least that its mode needs."""
         if self.required_capabilities is not None:
             return self.required_capabilities
         if self.delegated_scope:
@@ -94,12 +94,13 @@ class LegacyTask(Table):
 
     @property
     def boundary(self) -> Boundary:
-        """What the work may change. The result and the task's own files are judged apart."""
+        """The paths that the work may change. The result and task files are checked separately."""
         allowed = Boundary(forbidden=self.forbidden_changes).narrowed(slashed(self.allowed_changes))
         return allowed.narrowed(slashed(self.completion_commit_contract))
 
     @property
     def prose(self) -> tuple[str, ...]:
+        """The entries of `validation` that are sentences, not commands."""
         return tuple(filter(is_prose, self.validation))
 
     @property
@@ -115,7 +116,7 @@ class LegacyTask(Table):
         return f"{RESULTS_FOLDER}{self.id}-attempt-{number}-result.json"
 
     def warnings(self) -> Iterator[str]:
-        """What 1.9 accepts, and is probably a mistake."""
+        """Yield the likely mistakes that 1.9 accepts."""
         if not self.objective.strip():
             yield "objective is blank"
         for scope in self.allowed_changes:
@@ -124,7 +125,7 @@ class LegacyTask(Table):
 
 
 def attempt_of(written: object) -> int:
-    """The number in `metadata.attempt`. What is no whole number counts as the first."""
+    """Read `metadata.attempt`. Anything but a whole number counts as 1."""
     match written:
         case bool():
             return 1
@@ -136,9 +137,9 @@ def attempt_of(written: object) -> int:
 
 
 def is_prose(entry: str) -> bool:
-    """Whether an entry of `validation` begins or ends as a sentence does, and no command would.
+    """Whether an entry of `validation` begins or ends like a sentence, and so is no command.
 
-    What is in doubt counts as a command: that fails in plain sight, and skips no check.
+    A doubtful entry counts as a command, which fails visibly instead of skipping a check.
     """
     first = next(iter(entry.split()), "").rstrip(",:")
     if first in CAPITALISED_PROGRAMS:
@@ -147,7 +148,9 @@ def is_prose(entry: str) -> bool:
     return opens or bool(re.search(r"[^\W\d_][.。]\s*\Z", entry))
 
 
-def _misfits(scopes: tuple[str, ...], known: dict[str, Any], *, commits: bool) -> Iterator[str]:
+def _scope_problems(
+    scopes: tuple[str, ...], known: dict[str, Any], *, commits: bool
+) -> Iterator[str]:
     needed = [known["result_contract"]] if "result_contract" in known else []
     if commits:
         needed.append(ACTIVE_TASK)

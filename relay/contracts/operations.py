@@ -79,9 +79,9 @@ class Operation(Value):
     host: str | None = None
     workdir: str = "/"
     routine: bool = False
-    """The agent asks before everything, and wants no more for this than for the rest."""
+    """The agent asks before every operation, and this one needs no extra access."""
     confined: bool = True
-    """Relay's sandbox bounds it, whatever the answer."""
+    """Relay's sandbox confines the operation even if it is approved."""
 
     @property
     def operation_id(self) -> str:
@@ -98,7 +98,7 @@ class Permission(Value):
 
 
 def flags_needed(operation: Operation, spec: WorkflowSpec) -> tuple[list[Flag], bool]:
-    """The flags, gravest first, and whether they account for the whole operation."""
+    """The flags that an operation needs, most dangerous first, and whether they cover all of it."""
     flags, known = set[Flag](), operation.routine
     words = list(operation.paths)
     if operation.is_command:
@@ -215,6 +215,9 @@ def _inside(path: str, folder: str) -> bool:
 
 
 def _disposable(path: str, workdir: str) -> bool:
-    """A relative path starts from wherever the script has gone, which is taken to be the copy."""
+    """Whether deleting `path` is harmless: it is in the copy or /tmp, or is /dev/null.
+
+    A relative path is assumed to be in the copy.
+    """
     outside = path.startswith(("/", "~", "$HOME", "${HOME"))
     return not outside or any(_inside(path, folder) for folder in (workdir, "/tmp", "/dev/null"))

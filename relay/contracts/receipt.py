@@ -80,14 +80,17 @@ class Receipt(Value):
     tokens: int
 
     def sealed(self, version: int | None = None) -> dict[str, Any]:
-        """The receipt with its hash, as that version writes it, or else the present one."""
+        """The receipt as a document with its hash, in the format of `version` or else its own."""
         version = version or self.version
         document = self.but(version=version).model_dump(mode="json", include=FIELDS[version])
         return {**document, "sha256": seal(document)}
 
 
 def version_of(stored: Mapping[str, Any], run_id: str) -> int:
-    """The version by whose rules a stored receipt is checked. A damaged one fails the present's."""
+    """The version to check a stored receipt by.
+
+    An invalid version number gives the current one, whose check the receipt then fails.
+    """
     version = stored.get("version")
     if not isinstance(version, int) or version < 1:
         return VERSION
@@ -107,5 +110,5 @@ def seal(document: Mapping[str, Any]) -> str:
 
 
 def digest_of(reference: str) -> str:
-    """An `artifact://` reference ends in the SHA-256 of what it names."""
+    """The SHA-256 at the end of an `artifact://` reference."""
     return reference.rpartition("/")[2]

@@ -18,7 +18,7 @@ NOT_IN_A_REF = re.compile(
 
 
 def _url(url: str) -> str:
-    """No message repeats the URL, which may hold a secret."""
+    """Validate a Git URL. Errors never quote it, since it may hold a secret."""
     if "://" in url:
         parts = urlsplit(url)
         if parts.password is not None or (parts.scheme.startswith("http") and parts.username):
@@ -58,12 +58,12 @@ class Remote(Value):
 
     @property
     def root(self) -> str:
-        """Where its copies appear in the sandbox."""
+        """The path at which a copy of this workspace appears in the sandbox."""
         return f"/workspace/{self.name}"
 
 
 class Workspace(Stored):
-    """A registered mirror. Its policy is the operator's, whatever a commit holds."""
+    """A registered workspace. Its `config` comes from the operator, never from a commit."""
 
     remote: Remote
     config: Config = Config()

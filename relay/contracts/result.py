@@ -37,7 +37,7 @@ class Flagged(Value):
 
 
 class Work(Value):
-    """What an attempt left behind once the scope filter had run."""
+    """An attempt's changes, after those outside its scope were dropped."""
 
     tree: str
     patch: str
@@ -125,7 +125,7 @@ class ResultContract(Value):
 
     @property
     def run_id(self) -> str | None:
-        """The workflow that published it, if one did."""
+        """The id of the workflow that published this result, if any."""
         return next((entry.ref for entry in self.evidence if entry.kind == "workflow"), None)
 
 

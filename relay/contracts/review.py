@@ -23,7 +23,7 @@ class Severity(StrEnum):
 
     @property
     def rank(self) -> int:
-        """0 is the gravest."""
+        """The position in order of severity: 0 is critical."""
         return list(Severity).index(self)
 
 
@@ -68,7 +68,7 @@ class Finding(Claimed):
     evidence_note: Prose | None = None
     changed_file: str | None = None
     changed_line: int | None = None
-    """For evidence in a diff, the place in the workspace that it is about."""
+    """With `changed_file`, the place in the workspace that evidence in a diff refers to."""
     agreed_by: tuple[str, ...] | None = None
     also: tuple[Prose, ...] | None = None
     """In a panel, what the other members say of the same lines."""
@@ -95,7 +95,7 @@ class Report(Record):
     findings: tuple[Finding, ...] = ()
     open_questions: tuple[Prose, ...] = ()
     caveats: tuple[Prose, ...] = ()
-    """Why the review may have missed something. With any, it is no approval."""
+    """Why the review may have missed something. Any caveat turns an approval into inconclusive."""
 
     def with_caveats(self, *caveats: str) -> "Report":
         caveats = (*self.caveats, *caveats)
@@ -104,7 +104,7 @@ class Report(Record):
 
     @property
     def doubt(self) -> str | None:
-        """Why a lack of findings proves nothing."""
+        """Why the review may be incomplete, or None if it is conclusive."""
         if self.caveats:
             return " ".join(self.caveats)
         return (

@@ -43,14 +43,14 @@ def _zone(name: str) -> str:
 
 
 class Clock(Value):
-    """An interval, or else a cron line in a zone."""
+    """When a schedule is due: at an interval, or by a cron line in a time zone."""
 
     every_ms: Annotated[int, Field(ge=SHORTEST_MS, le=10**11)] | None = None
     cron: Annotated[Text, AfterValidator(_cron)] | None = None
     tz: Annotated[Text, AfterValidator(_zone)] = "UTC"
 
     def next_slot(self, slot: datetime, now: datetime) -> datetime:
-        """The first one after `now`. An interval keeps in step with the earlier `slot`."""
+        """The first due time after `now`. An interval is counted from the earlier `slot`."""
         if self.every_ms:
             every = timedelta(milliseconds=self.every_ms)
             return slot.astimezone(UTC) + ((now - slot) // every + 1) * every

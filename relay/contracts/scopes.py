@@ -16,7 +16,7 @@ DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM[1-9]|LPT[1-9])(\.|$)", re.IGNORECASE)
 
 
 def check_scope(scope: str) -> str:
-    """Return the scope with forward slashes, or say why it is none."""
+    """Return the scope with forward slashes, or raise ValueError if it is invalid."""
     scope = scope.replace("\\", "/")
     if scope.startswith("/"):
         raise ValueError(f"{scope!r} is absolute; write it relative to the workspace")
@@ -68,14 +68,14 @@ def matches(scope: str, path: str, *, loosely: bool = False) -> bool:
 
 
 def contains(outer: str, inner: str) -> bool:
-    """Whether every path of `inner` is surely in `outer`."""
+    """Whether every path that `inner` matches is in `outer`. False if that is not certain."""
     if "*" not in inner:
         return outer == inner or matches(outer, inner)
     return outer == inner or (outer.endswith("/**") and inner.startswith(outer[:-2]))
 
 
 def tidy(typed: str) -> str:
-    """`./src/` and `.\\src` as people type them, without what a scope may not hold."""
+    """Normalise a scope as people type it: `./src/` becomes `src`, and `.` becomes `**`."""
     scope = typed.replace("\\", "/").removeprefix("./").rstrip("/")
     return EVERYTHING if scope == "." or typed in ("./", ".\\") else scope
 
@@ -99,12 +99,13 @@ class Boundary(Value):
     allowances: tuple[Allowance, ...] = ()
     forbidden: tuple[str, ...] = ()
     any_of: tuple["Boundary", ...] = ()
-    """If there are some, one of them must permit the path too."""
+    """If not empty, at least one of these must also permit the path."""
 
     def narrowed(self, scopes: Iterable[str], *, loose: bool = False) -> "Boundary":
         return self.but(allowances=(*self.allowances, Allowance(scopes=tuple(scopes), loose=loose)))
 
     def objection(self, path: str) -> str | None:
+        """Why `path` may not be changed, or None if it may."""
         if any(matches(tidy(scope).lstrip("/"), path, loosely=True) for scope in self.forbidden):
             return "forbidden"
         if not all(allowance.covering(path) for allowance in self.allowances):

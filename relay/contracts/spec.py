@@ -1,4 +1,4 @@
-"""A workflow's terms: workspace, command line and task resolved into one value, at submission."""
+"""A workflow's spec: its workspace's configuration, options and task, merged at submission."""
 
 from typing import Literal
 
@@ -35,7 +35,7 @@ def is_agent_decider(decider: str) -> bool:
 
 
 class Options(Table):
-    """The workflow layer: what the person who submits the task says about it."""
+    """The options given with a task at submission, such as `--allow` and `--check`."""
 
     allow: tuple[TypedScope, ...] = ()
     forbid: tuple[TypedScope, ...] = ()
@@ -63,7 +63,7 @@ class Objective(Value):
 
 
 class Handoff(Value):
-    """What a 1.9 task adds: it is answered with a result that `validate handoff` accepts."""
+    """The extra rules of a 1.9 task, whose result must pass `validate handoff`."""
 
     source_commit: str
     boundary: Boundary
@@ -119,7 +119,7 @@ class Folder(Value):
 
 
 class Origin(Folder):
-    """Where the task was submitted, and what stood there."""
+    """Where the task was submitted, and the snapshot that was taken there."""
 
     tree: str
     carried_tree: str | None = None
@@ -133,11 +133,11 @@ class Origin(Folder):
     branch: str | None = None
     branch_tip: str | None = None
     mirror: Remote | None = None
-    """With one there is no working tree, and `root` is only where the copies appear."""
+    """Set for a registered workspace: there is no working tree, and `root` is a sandbox path."""
 
     @property
     def trusted_tree(self) -> str:
-        """What no agent has touched, and `setup` may therefore run on with the network."""
+        """The snapshot that no agent has changed, on which `setup` may run with the network."""
         return self.graph_tree or self.tree
 
     def is_on(self, machine: str) -> bool:
@@ -152,9 +152,9 @@ class WorkflowSpec(Policy, Stored):
     origin: Origin
     executor: str
     agents: tuple[str, ...] = ()
-    """Those that a RETRY may switch to. Empty when a person named the executor or its model."""
+    """The agents that a RETRY may switch to. Empty if a person named the executor or its model."""
     known_agents: tuple[str, ...] = ("codex", "claude")
-    """Those that a person's `retry with NAME` may name. Older specs lack it, and had these two."""
+    """The agents that `retry with NAME` accepts. The default is for older specs, which lack it."""
     command: str | None = None
     model: str | None = None
     sandbox: bool = True
@@ -164,15 +164,18 @@ class WorkflowSpec(Policy, Stored):
     decision_model: str | None = None
     delivery: Delivery = "apply"
     trigger: str | None = None
-    """What started it, such as `schedule:nightly`, unless a person did."""
+    """The trigger that started the workflow, such as `schedule:nightly`. None if a person did."""
     nodes: tuple[Node, ...] = ()
-    """Of a graph, each after its parents."""
+    """For a graph, its nodes, each after those that it depends on."""
     graph_id: str | None = None
-    """Of a node, the workflow of its graph."""
+    """For a node, the id of its graph's workflow."""
 
 
 def resolve(config: Config, options: Options, task: Task | Objective, source: str) -> Policy:
-    """Combine the three layers. None can widen what an earlier one allows."""
+    """Merge configuration, options and task into a policy.
+
+    None can widen what an earlier one allows.
+    """
     contract = task if isinstance(task, Task) else None
     part = contract.delegated_scope if contract else None
     gap = _gap(options, contract, source)

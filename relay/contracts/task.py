@@ -1,4 +1,4 @@
-"""The Task Contract that Relay runs: a vNext one, or a 1.9 one with what it lacks derived."""
+"""The Task Contract that Relay runs: a vNext one, or a 1.9 one with derived vNext fields."""
 
 import re
 from typing import Annotated, Any, Self
@@ -83,12 +83,18 @@ class Task(Contract):
         return {**(_derived(document, legacy) if legacy else document), "legacy": legacy}
 
     def _delegation_is_written(self) -> bool:
-        """1.9 may forbid a part of what it allows, which a written delegation may not."""
+        """Whether `delegated_scope` was written, not derived from a 1.9 task.
+
+        A derived one is not checked, since 1.9 may forbid a part of what it allows.
+        """
         return self.legacy is None or self.legacy.delegated_scope is not None
 
 
 def _as_legacy(document: dict[str, Any]) -> LegacyTask | None:
-    """vNext does not examine the 1.9 fields, so a whole vNext contract may break their rules."""
+    """Parse the document as a 1.9 task, or return None if it is not one.
+
+    A complete vNext contract may have invalid 1.9 fields, since vNext does not check them.
+    """
     if LEGACY_FIELDS.isdisjoint(document):
         return None
     try:
@@ -100,7 +106,10 @@ def _as_legacy(document: dict[str, Any]) -> LegacyTask | None:
 
 
 def _derived(document: dict[str, Any], legacy: LegacyTask) -> dict[str, Any]:
-    """The whole task is delegated, with `shell` alone. Prose is ruled on, and not run."""
+    """Add the vNext fields to a 1.9 task: all of it is delegated, with only `shell` permitted.
+
+    Sentences in `validation` become acceptance criteria.
+    """
     allowed = slashed(legacy.allowed_changes)
     return {
         "required_capabilities": legacy.capabilities,

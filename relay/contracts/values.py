@@ -23,6 +23,7 @@ class Value(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 
@@ -42,6 +43,7 @@ class Stored(Value):
 
 
 def storable(text: str) -> str:
+    """Return `text`, or raise ValueError if Postgres cannot store it."""
     if "\0" in text:
         raise ValueError("holds a NUL character; remove it")
     try:

@@ -1,4 +1,4 @@
-"""What a line of free text means, in English or Chinese. In doubt, it means nothing.
+"""What a line of free text means, in English or Chinese. Anything doubtful is UNKNOWN.
 
 A grant is never inferred: every word of it must be one of those listed here.
 """
@@ -19,7 +19,7 @@ class Meaning(StrEnum):
 
 
 def _any(english: str, chinese: str) -> re.Pattern[str]:
-    """Chinese has no spaces, so only English gets word boundaries."""
+    """Match any of these phrases. Only English gets word boundaries, as Chinese has no spaces."""
     return re.compile(rf"(?<![a-z'])(?:{english})(?![a-z'])|{chinese}")
 
 
@@ -79,13 +79,13 @@ def meaning(text: str) -> Meaning:
 
 
 def _only(text: str, phrases: re.Pattern[str]) -> bool:
-    """Whether it has such a phrase, and beside those nothing but courtesy."""
+    """Whether `text` has one of `phrases`, and otherwise only polite words and punctuation."""
     rest, count = phrases.subn(" ", text)
     return count > 0 and not COURTESY.sub(" ", rest).strip(PAUSES)
 
 
 def _opens_with_no(text: str) -> bool:
-    """A refusal may give a reason, as long as that takes nothing back."""
+    """Whether `text` starts with a refusal, and the rest neither approves nor says to go on."""
     first, *rest = re.split(f"[{PAUSES[1:]}]", text, maxsplit=1)
     reason = "".join(rest)
     takes_back = YES.search(NO.sub(" ", reason)) or GO_ON.search(reason)
