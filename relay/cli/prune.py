@@ -9,7 +9,7 @@ from relay.base import limits
 from relay.base.errors import Refused
 from relay.cli.common import SECONDS_IN, Call, with_call
 from relay.ops.retention import caches, records
-from relay.ops.retention.tally import PruneReport
+from relay.ops.retention.report import PruneReport
 
 
 def age(text: str) -> timedelta:
@@ -28,24 +28,24 @@ def prune(call: Call, older_than: timedelta | None, dry_run: bool) -> None:
 
     A workflow keeps its result and receipt, but can no longer be applied or verified.
     """
-    settings, tally = call.settings(), PruneReport()
+    settings, report = call.settings(), PruneReport()
     if older_than is None:
         if not settings.keep_days:
             raise Refused("RELAY_KEEP_DAYS is 0, which keeps everything. Give --older-than.")
         older_than = timedelta(days=settings.keep_days)
     with call.connect(settings) as client:
-        records.prune(client.database, older_than, tally, dry_run=dry_run)
-        caches.prune(client.database, settings.home, older_than, tally, dry_run=dry_run)
-    call.reply({"ok": True, "dry_run": dry_run, **vars(tally)}, _summary(tally, dry_run))
+        records.prune(client.database, older_than, report, dry_run=dry_run)
+        caches.prune(client.database, settings.home, older_than, report, dry_run=dry_run)
+    call.reply({"ok": True, "dry_run": dry_run, **vars(report)}, _summary(report, dry_run))
 
 
-def _summary(tally: PruneReport, dry_run: bool) -> str:
+def _summary(report: PruneReport, dry_run: bool) -> str:
     lines = [
         f"  {name.replace('_', ' '):<15}{count:,}"
-        for name, count in vars(tally).items()
+        for name, count in vars(report).items()
         if count and name != "database_bytes"
     ]
-    if tally.database_bytes:
-        lines.append(f"  {'database space':<15}{limits.spell(tally.database_bytes)}")
+    if report.database_bytes:
+        lines.append(f"  {'database space':<15}{limits.spell(report.database_bytes)}")
     heading = "Would prune:" if dry_run else "Pruned:"
     return "\n".join([heading, *lines]) if lines else "Nothing is old enough to prune."

@@ -23,7 +23,7 @@ PLAIN = (
     *("--src-prefix=a/", "--dst-prefix=b/"),
 )
 UNQUOTED = ("-c", "core.quotePath=false")
-LITTER = [f"--exclude={rule}" for rule in (*names.LITTER, ".venv", "node_modules")]
+EXCLUDES = [f"--exclude={rule}" for rule in (*names.TOOL_CACHES, ".venv", "node_modules")]
 MOST_EXAMINED = 1000
 
 
@@ -139,7 +139,7 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
 
 
 def _untracked(git: Git) -> Iterator[ChangedFile]:
-    for path in git.names("ls-files", "-z", "--others", "--exclude-standard", *LITTER):
+    for path in git.names("ls-files", "-z", "--others", "--exclude-standard", *EXCLUDES):
         if path.endswith("/"):
             yield ChangedFile(path.rstrip("/"), obstacle="is a repository of its own")
         else:

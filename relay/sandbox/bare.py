@@ -62,7 +62,7 @@ def reaped(
 
 def _link_mounts(sandbox_spec: SandboxSpec) -> None:
     """Stand in for the read-only mounts with symbolic links."""
-    for place, source in sandbox_spec.lent.items():
+    for place, source in sandbox_spec.read_only_mounts.items():
         inside = place.is_relative_to(sandbox_spec.workspace)
         base, top = (
             (sandbox_spec.copy, sandbox_spec.workspace)
@@ -87,7 +87,7 @@ def _variables(sandbox_spec: SandboxSpec) -> dict[str, str]:
         "PATH": os.pathsep.join(map(str, path)),
         "HOME": str(sandbox_spec.folder("home")),
     }
-    if any((source / "pyvenv.cfg").exists() for source in sandbox_spec.lent.values()):
+    if any((source / "pyvenv.cfg").exists() for source in sandbox_spec.read_only_mounts.values()):
         # An editable install names the original's path, and nothing is mounted over that here.
         variables["PYTHONPATH"] = os.pathsep.join(
             map(str, (sandbox_spec.copy / "src", sandbox_spec.copy))

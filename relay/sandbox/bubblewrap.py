@@ -162,7 +162,7 @@ def _options(sandbox_spec: SandboxSpec) -> list[str]:
         ("--ro-bind", accounts, Path("/etc/passwd")),
         *(("--ro-bind", path, path) for path in _readable(sandbox_spec)),
         ("--bind", sandbox_spec.copy, sandbox_spec.workspace),
-        *(("--ro-bind", source, place) for place, source in sandbox_spec.lent.items()),
+        *(("--ro-bind", source, place) for place, source in sandbox_spec.read_only_mounts.items()),
         *_throwaway_caches(sandbox_spec),
     ]
     user = sandbox_spec.variables.get("USER", "relay")
@@ -193,7 +193,7 @@ def _readable(sandbox_spec: SandboxSpec) -> list[Path]:
 
 
 def _throwaway_caches(sandbox_spec: SandboxSpec) -> Iterator[tuple[str, Path, Path]]:
-    for number, (place, source) in enumerate(sandbox_spec.lent.items()):
+    for number, (place, source) in enumerate(sandbox_spec.read_only_mounts.items()):
         for name in NODE_CACHES if place.name == "node_modules" else ():
             with suppress(OSError):
                 (source / name).mkdir(exist_ok=True)  # none can be made in a read-only mount

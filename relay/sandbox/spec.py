@@ -23,7 +23,7 @@ class SandboxSpec:
     user_home: Path
     variables: Mapping[str, str]
     readable: Sequence[Path] = ()
-    lent: Mapping[Path, Path] = field(default_factory=dict)
+    read_only_mounts: Mapping[Path, Path] = field(default_factory=dict)
     """Folders to mount read-only: from the path in the sandbox to the path on the host."""
     hidden: Sequence[Path] = ()
     network: bool = False

@@ -54,7 +54,12 @@ class AgentTransport:
                 prompt=prompt,
                 sandbox=working_sandbox(self.settings),
                 sandbox_spec=SandboxSpec(
-                    files, FOLDER, folder, Path("/home/relay"), variables, lent={FOLDER: files}
+                    files,
+                    FOLDER,
+                    folder,
+                    Path("/home/relay"),
+                    variables,
+                    read_only_mounts={FOLDER: files},
                 ),
                 watchdog=Watchdog(turn.timeout or DEFAULT_TIMEOUT, STALL_SECONDS, turn.stopped),
                 progress=lambda kind, text: None,

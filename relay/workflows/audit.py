@@ -68,7 +68,9 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             delivered = changes.between(store, origin.tree, work.tree)
             root = Path(origin.root)
             changed_since = [
-                printable(c.path) for c in delivered if working_tree.standing(root, c.path) != c.new
+                printable(c.path)
+                for c in delivered
+                if working_tree.entry_in_tree(root, c.path) != c.new
             ]
     if is_pruned(database, run_id, record_holds):  # while it was being read
         return Audit(run_id, findings[:2], None)

@@ -17,7 +17,7 @@ from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import Entry, Store
 from relay.workspace.snapshot import workspace_key
 from relay.workspace.transaction import Phase, Transaction
-from relay.workspace.working_tree import blocker, is_folder, standing
+from relay.workspace.working_tree import blocker, entry_in_tree, is_folder
 
 KEEP_DISPLACED = timedelta(days=30)
 EDITED = (
@@ -74,7 +74,7 @@ def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) ->
     `exclusive`.
     """
     begun = set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
-    found = {change.path: standing(root, change.path) for change in changes}
+    found = {change.path: entry_in_tree(root, change.path) for change in changes}
     # A file that was written before a crash, and edited since, has been delivered.
     pending = [
         change
@@ -172,7 +172,7 @@ def _named(paths: Sequence[str]) -> str:
 
 
 def _untouched(root: Path, change: Change, leaving: set[str]) -> bool:
-    if standing(root, change.path) != change.old:
+    if entry_in_tree(root, change.path) != change.old:
         return False
     if above := blocker(root, change.path):
         return above in leaving

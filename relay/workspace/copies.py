@@ -62,7 +62,7 @@ class Copy:
         self._check_and_make_readable(changed, new=[path for path in new if path not in ignored])
         return record(git, changed, gone)
 
-    def strays(self) -> list[str]:
+    def untracked(self) -> list[str]:
         """The files and folders that are not in the index, without those folders' contents."""
         known = _indexed(self._git())
         folders = {""}
@@ -85,7 +85,7 @@ class Copy:
 
     def _resynchronise(self, tree: str) -> None:
         self.path.mkdir(exist_ok=True)
-        for path in self.strays():
+        for path in self.untracked():
             remove(self.path / path)
         self.restore(tree)
 

@@ -9,7 +9,7 @@ from relay.contracts.values import listing
 from relay.workspace import changes
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store
-from relay.workspace.working_tree import standing
+from relay.workspace.working_tree import entry_in_tree
 
 STORE = ("hash-object", "-w", "--no-filters")
 CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
@@ -22,7 +22,11 @@ def merge(store: Store, base: str, ours: str, theirs: str) -> str:
     entries, merged, clashing = store.entries(ours), [], []
     for change in changes.between(store, base, theirs):
         own = entries.get(change.path, NO_ENTRY)
-        if entry := change.new if own in (change.old, change.new) else _blend(store, change, own):
+        if (
+            entry := change.new
+            if own in (change.old, change.new)
+            else _merge_file(store, change, own)
+        ):
             merged.append(Change(change.path, own, entry))
         else:
             clashing.append(change.path)
@@ -43,14 +47,14 @@ def with_edits(
     """
     merged, marked = [], []
     for change in wanted:
-        own = standing(root, change.path)
+        own = entry_in_tree(root, change.path)
         if own in (change.old, change.new) or not _are_files(own, change.old, change.new):
             merged.append(change)
             continue
         data = (root / change.path).read_bytes()
         own = Entry(own.mode, store.git.run(*STORE, "--stdin", stdin=data).decode().strip())
-        clean = _blend(store, change, own)
-        entry = clean or _blend(store, change, own, markers=True)
+        clean = _merge_file(store, change, own)
+        entry = clean or _merge_file(store, change, own, markers=True)
         merged.append(Change(change.path, own, entry) if entry else change)
         marked += [] if clean else [printable(change.path)]
     return merged, marked
@@ -60,7 +64,7 @@ def _are_files(*entries: Entry) -> bool:
     return all(entry.mode in (FILE, EXECUTABLE) for entry in entries)
 
 
-def _blend(store: Store, change: Change, own: Entry, *, markers: bool = False) -> Entry | None:
+def _merge_file(store: Store, change: Change, own: Entry, *, markers: bool = False) -> Entry | None:
     """Merge `change` with the version `own`.
 
     Returns None if they are not text files, or if they conflict and `markers` is not set.

@@ -9,7 +9,7 @@ def _any_of(patterns: str) -> re.Pattern[str]:
 
 
 # Tools' caches and temporary files. They are not snapshotted if untracked, nor counted as changes.
-LITTER = (
+TOOL_CACHES = (
     *("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
     *(".tox/", ".coverage", ".relay-draft*", ".relay-displaced/"),
 )
@@ -42,9 +42,9 @@ CHECK_CONFIGURATION = _any_of("""
 """)
 
 
-def is_litter(path: str) -> bool:
+def is_tool_cache(path: str) -> bool:
     name = path.rpartition("/")[2]
-    return name in LITTER or f"{name}/" in LITTER
+    return name in TOOL_CACHES or f"{name}/" in TOOL_CACHES
 
 
 def is_inert(path: str) -> bool:

@@ -12,7 +12,7 @@ from relay.contracts.result import ResultContract
 from relay.workspace import apply
 from relay.workspace.changes import Change
 from relay.workspace.git import FILE
-from relay.workspace.working_tree import entry_of, standing
+from relay.workspace.working_tree import entry_in_tree, entry_of
 
 Published = ResultContract | LegacyResult
 
@@ -34,7 +34,7 @@ def publish(root: Path, path: str, task_id: str, document: dict[str, Any], journ
     An earlier result is moved aside and never expires, since a person may have added to it.
     """
     data = documents.to_json(document)
-    change = Change(path, standing(root, path), entry_of(FILE, data))
+    change = Change(path, entry_in_tree(root, path), entry_of(FILE, data))
     check(root, path, task_id)  # after reading the entry, so it checks the file that is replaced
     pending = [change] if change.old != change.new else []
     try:

@@ -28,7 +28,7 @@ class Survey:
 
 
 def share_rules(share: Sequence[str]) -> list[str]:
-    return [*share, *names.LITTER]
+    return [*share, *names.TOOL_CACHES]
 
 
 def is_shared(path: str, share: Sequence[str]) -> bool:

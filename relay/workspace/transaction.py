@@ -18,7 +18,7 @@ from pathlib import Path
 from relay.base.files import create, move_to_free_name, remove, same_mount, sync, write_atomically
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, LINK, Entry
-from relay.workspace.working_tree import blocker, entry_at, is_folder, standing
+from relay.workspace.working_tree import blocker, entry_at, entry_in_tree, is_folder
 
 DISPLACED = ".relay-displaced"
 
@@ -193,7 +193,7 @@ class Transaction:
 
     def _put(self, change: Change) -> bool:
         """Make one change, unless someone else has changed its path."""
-        if standing(self.root, change.path) != change.old:
+        if entry_in_tree(self.root, change.path) != change.old:
             return False
         if change.old != NO_ENTRY and self._move_out(change.path, "old") != change.old:
             return False
@@ -226,7 +226,7 @@ class Transaction:
         return change.new != NO_ENTRY and made_way and not self._is_edited(change)
 
     def _is_edited(self, change: Change) -> bool:
-        return standing(self.root, change.path) != change.new
+        return entry_in_tree(self.root, change.path) != change.new
 
     def _old_is_edited(self, change: Change) -> bool:
         return change.old != NO_ENTRY and entry_at(self.place("old", change.path)) != change.old

@@ -32,7 +32,7 @@ def entry_at(file: Path) -> Entry:
     return OBSTACLE
 
 
-def standing(root: Path, path: str) -> Entry:
+def entry_in_tree(root: Path, path: str) -> Entry:
     """The entry at `path`. NO_ENTRY if it is a folder, or lies below a file or a link."""
     return NO_ENTRY if blocker(root, path) or is_folder(root / path) else entry_at(root / path)
 

@@ -88,9 +88,11 @@ class Codex:
         if sandbox.confines and (bundled := program.bundled_bubblewrap(self.binary)):
             # Inside another sandbox, Codex relies on an error message of its own bubblewrap.
             path = {"PATH": f"{TOOLS}:{sandbox_spec.variables['PATH']}"}
-            lent = {**sandbox_spec.lent, TOOLS / "bwrap": bundled}
+            read_only_mounts = {**sandbox_spec.read_only_mounts, TOOLS / "bwrap": bundled}
             sandbox_spec = replace(
-                sandbox_spec, lent=lent, variables={**sandbox_spec.variables, **path}
+                sandbox_spec,
+                read_only_mounts=read_only_mounts,
+                variables={**sandbox_spec.variables, **path},
             )
         return replace(
             programs.with_program(sandbox_spec, self._argv()),

@@ -10,24 +10,24 @@ from pathlib import Path
 from relay.base.files import is_locked, locked, remove
 from relay.base.home import Home
 from relay.ops.retention.records import ENDED, GRACE, trees_named
-from relay.ops.retention.tally import PruneReport
+from relay.ops.retention.report import PruneReport
 from relay.store.database import Database
 from relay.workspace.git import Git, GitFailed, Store, store_of
 
 
 def prune(
-    database: Database, home: Home, age: timedelta, tally: PruneReport, *, dry_run: bool = False
+    database: Database, home: Home, age: timedelta, report: PruneReport, *, dry_run: bool = False
 ) -> None:
     now = time.time()
     cutoff = now - age.total_seconds()
     copies = [lock for lock in home.cache.glob("copies/*/*/lock") if _last_used(lock) < cutoff]
-    tally.copies += sum(_clear_if_unused(lock, cutoff, dry_run) for lock in copies)
+    report.copies += sum(_clear_if_unused(lock, cutoff, dry_run) for lock in copies)
     # A job uses a setup cache without locking it, but only after it has locked a copy.
     setup_cutoff = min([cutoff, *(_last_used(lock) for lock in copies if is_locked(lock))])
     setups = home.cache.glob("setup/*/lock")
-    tally.setup_caches += sum(_clear_if_unused(lock, setup_cutoff, dry_run) for lock in setups)
+    report.setup_caches += sum(_clear_if_unused(lock, setup_cutoff, dry_run) for lock in setups)
     unused = min(cutoff, now - GRACE.total_seconds())
-    tally.cached_trees += _prune_store(database, store_of(home), unused, dry_run)
+    report.cached_trees += _prune_store(database, store_of(home), unused, dry_run)
 
 
 def _last_used(path: Path) -> float:

@@ -23,7 +23,7 @@ from relay.contracts.events import CONTROL, TRACE
 from relay.contracts.receipt import digest_of
 from relay.engine import commits
 from relay.engine.commits import Change
-from relay.ops.retention.tally import PruneReport
+from relay.ops.retention.report import PruneReport
 from relay.store import events as log
 from relay.store.database import Database
 from relay.store.database import now as database_time
@@ -49,10 +49,12 @@ NOTICE = {"by": "retention", "text": "its trace and files have been removed"}
 ENDED = workflows.c.status.in_([status for status in Status if status.final])
 
 
-def prune(database: Database, age: timedelta, tally: PruneReport, *, dry_run: bool = False) -> None:
+def prune(
+    database: Database, age: timedelta, report: PruneReport, *, dry_run: bool = False
+) -> None:
     with database.begin() as connection:
         now = database_time(connection)
-    pruning = Pruning(database, now - age, now - GRACE, tally, dry_run)
+    pruning = Pruning(database, now - age, now - GRACE, report, dry_run)
     pruning.workflows()
     pruning.conversations()
     pruning.system_jobs()
@@ -73,7 +75,7 @@ class Pruning:
     database: Database
     cutoff: datetime
     unused_since: datetime
-    tally: PruneReport
+    report: PruneReport
     dry_run: bool
 
     @property
@@ -85,7 +87,7 @@ class Pruning:
         due = select(workflows.c.run_id).where(ENDED, workflows.c.updated_at < self.cutoff)
         for connection, run_id in self._each(due.where(_is_unpruned(workflows.c.run_id))):
             self._strip(connection, run_id, keep=[])
-            self.tally.workflows += 1
+            self.report.workflows += 1
 
     def conversations(self) -> None:
         """Prune closed conversations, except reviews that a kept workflow's receipt needs."""
@@ -100,19 +102,19 @@ class Pruning:
         )
         for connection, conversation_id in self._each(due):
             self._strip(connection, conversation_id, _answers(connection, conversation_id))
-            self.tally.conversations += 1
+            self.report.conversations += 1
 
     def system_jobs(self) -> None:
         """Delete finished system jobs, and the old events of the unfinished ones."""
         done = errands.c.state["status"].astext == SystemJobStatus.DONE
         due = select(errands.c.id).where(done, errands.c.updated_at < self.cutoff)
         for connection, system_job_id in self._each(due):
-            self.tally.errands += self._remove(connection, owners, owners.c.id == system_job_id)
+            self.report.errands += self._remove(connection, owners, owners.c.id == system_job_id)
         old = (events.c.created_at < self.cutoff) & events.c.owner.in_(
             select(errands.c.id).where(~done)
         )
         with self.database.begin() as connection:
-            self.tally.trace_events += self._remove(connection, events, old)
+            self.report.trace_events += self._remove(connection, events, old)
 
     def trees(self) -> None:
         """Delete unneeded trees, children first.
@@ -130,8 +132,8 @@ class Pruning:
             with self.database.begin() as connection:
                 freed = connection.execute(size.where(packs.c.tree == tree)).scalar_one()
                 if self.dry_run or connection.execute(removal).rowcount:
-                    self.tally.trees += 1
-                    self.tally.database_bytes += freed
+                    self.report.trees += 1
+                    self.report.database_bytes += freed
 
     def _unneeded_trees(self) -> Iterator[str]:
         needed = trees_named(self.database, self._kept)
@@ -168,9 +170,9 @@ class Pruning:
             & artifacts.c.sha256.not_in(keep)
         )
         size = select(func.sum(func.octet_length(artifacts.c.data))).where(files)
-        self.tally.database_bytes += connection.scalar(size) or 0
-        self.tally.trace_events += self._remove(connection, events, trace)
-        self.tally.artifacts += self._remove(connection, artifacts, files)
+        self.report.database_bytes += connection.scalar(size) or 0
+        self.report.trace_events += self._remove(connection, events, trace)
+        self.report.artifacts += self._remove(connection, artifacts, files)
         if not self.dry_run:
             mark = update(owners).where(owners.c.id == owner).values(pruned_at=func.now())
             connection.execute(mark)

@@ -9,7 +9,7 @@ from datetime import timedelta
 from relay.base.errors import RelayError
 from relay.engine.steps import Engine
 from relay.ops.retention import caches, records
-from relay.ops.retention.tally import PruneReport
+from relay.ops.retention.report import PruneReport
 
 log = logging.getLogger(__name__)
 
@@ -17,25 +17,25 @@ EVERY_SECONDS = 3600
 
 
 def keep_records_pruned(engine: Engine) -> None:
-    _start(engine, lambda age, tally: records.prune(engine.database, age, tally))
+    _start(engine, lambda age, report: records.prune(engine.database, age, report))
 
 
 def keep_caches_pruned(engine: Engine) -> None:
     home = engine.settings.home
-    _start(engine, lambda age, tally: caches.prune(engine.database, home, age, tally))
+    _start(engine, lambda age, report: caches.prune(engine.database, home, age, report))
 
 
 def _start(engine: Engine, prune: Callable[[timedelta, PruneReport], None]) -> None:
     def repeat() -> None:
         while True:
-            tally = PruneReport()
+            report = PruneReport()
             try:
-                prune(timedelta(days=engine.settings.keep_days), tally)
+                prune(timedelta(days=engine.settings.keep_days), report)
             except (RelayError, OSError) as error:
                 log.warning("Pruning is put off: %s", error)
             except Exception:
                 log.exception("Pruning failed.")
-            if removed := [f"{name}={count}" for name, count in vars(tally).items() if count]:
+            if removed := [f"{name}={count}" for name, count in vars(report).items() if count]:
                 log.info("Pruned: %s", " ".join(removed))
             time.sleep(EVERY_SECONDS)
 

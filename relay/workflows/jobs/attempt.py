@@ -58,7 +58,7 @@ def run(job: Job, executors: Registry) -> None:
             ignored = spec.origin.ignore_rules
             return keep_in_scope(job, copy.capture(spec.origin.tree, ignored, provided.paths))
 
-        with build_sandbox_spec(job, copy, provided.lent, secrets) as sandbox_spec:
+        with build_sandbox_spec(job, copy, provided.read_only_mounts, secrets) as sandbox_spec:
             report, seconds = _execute(job, executor, sandbox, sandbox_spec, collect)
         try:
             work = collect()

@@ -30,7 +30,7 @@ HOME_STORES = (
 
 @dataclass
 class Dependencies:
-    lent: dict[Path, Path] = field(default_factory=dict)
+    read_only_mounts: dict[Path, Path] = field(default_factory=dict)
     """Folders to mount read-only, as the path in the sandbox to the path on this machine."""
     paths: set[str] = field(default_factory=set)
     """The paths added to the copy, which do not count as the agent's work."""
@@ -69,7 +69,7 @@ def provide(job: Job, sandbox: Sandbox, copy: Copy, fresh_for: str | None = None
         for path in spec.origin.shared:
             folder = Path(spec.origin.root, path)
             if path not in found.paths and folder.is_dir() and _is_free(copy, path):
-                found.lent[folder] = folder
+                found.read_only_mounts[folder] = folder
                 found.paths.add(path)
                 found.from_workspace = True
     elif not spec.config.setup and spec.origin.shared:
@@ -111,7 +111,7 @@ def _run_setup(job: Job, sandbox: Sandbox, copy: Copy, tree: str) -> tuple[str, 
                     )
                     if ran.exit_code != 0:
                         raise SetupFailed(ran)
-            made = [path for path in copy.strays() if not names.is_litter(path)]
+            made = [path for path in copy.untracked() if not names.is_tool_cache(path)]
             write_atomically(done, json.dumps([tree, made]).encode())
         tree, made = json.loads(done.read_bytes())
     return tree, made
@@ -127,13 +127,13 @@ def _take_from_setup(
         if source.is_symlink() or source.is_file():
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
         elif source.is_dir() and is_shared(path, job.spec.config.share):
-            found.lent[root / path] = source
+            found.read_only_mounts[root / path] = source
         elif source.is_dir():  # build products, which a check may want to rebuild
             shutil.copytree(source, copy.path / path, symlinks=True)
     home = built.scratch / "home"
     for store in HOME_STORES:
         if os.path.realpath(home / store) == str(home / store) and any((home / store).glob("*")):
-            found.lent[user_home(job) / store] = home / store
+            found.read_only_mounts[user_home(job) / store] = home / store
 
 
 def _is_free(copy: Copy, path: str) -> bool:

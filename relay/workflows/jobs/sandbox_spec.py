@@ -60,7 +60,7 @@ def workspace(job: Job) -> Path:
 def build_sandbox_spec(
     job: Job,
     copy: Copy,
-    lent: Mapping[Path, Path],
+    read_only_mounts: Mapping[Path, Path],
     secrets: Sequence[str],
     *,
     installing: bool = False,
@@ -77,11 +77,13 @@ def build_sandbox_spec(
     # As under `uv run` or `npm run`, the project's own programs come first.
     own = [
         place / name
-        for place, source in lent.items()
+        for place, source in read_only_mounts.items()
         for name in PROGRAM_FOLDERS
         if place.parent == root and (source / name).is_dir()
     ]
-    interpreters = [f for source in lent.values() for f in toolchains.interpreter_folders(source)]
+    interpreters = [
+        f for source in read_only_mounts.values() for f in toolchains.interpreter_folders(source)
+    ]
     outside = [folder for folder in (*path, *interpreters) if not folder.is_relative_to(root)]
     sandbox_spec = SandboxSpec(
         copy=copy.path,
@@ -96,9 +98,9 @@ def build_sandbox_spec(
         readable=[
             *toolchains.readable_for(outside, [], home),
             *_mounts(spec.config.mounts, home),
-            *(source.resolve() for source in lent.values() if source.is_symlink()),
+            *(source.resolve() for source in read_only_mounts.values() if source.is_symlink()),
         ],
-        lent=lent,
+        read_only_mounts=read_only_mounts,
         hidden=[settings.home.path / part for part in PARTS],
         network=installing or Flag.NETWORK in job.state.flags(spec),
         ports=spec.config.forward,

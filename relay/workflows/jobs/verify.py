@@ -49,7 +49,9 @@ def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | N
                 provided = dependencies.provide(job, sandbox, copy, fresh_for=work.tree)
             except dependencies.SetupFailed as error:  # it worked before, so the change is at fault
                 return [error.check], None
-        with build_sandbox_spec(job, copy, provided.lent, config.secrets.checks) as sandbox_spec:
+        with build_sandbox_spec(
+            job, copy, provided.read_only_mounts, config.secrets.checks
+        ) as sandbox_spec:
             for command in spec.checks:
                 if checks:
                     copy.restore(work.tree)  # or one check could mend the files for the next
@@ -83,7 +85,7 @@ def _doubt(
             "With `network` granted, "
             "Relay builds afresh. Name in `share` what does not depend on the sources."
         )
-    environments = (*provided.lent.values(), *active)
+    environments = (*provided.read_only_mounts.values(), *active)
     installed = [f for place in environments for f in place.glob("lib/python*/site-packages")]
     for path in work.changed if provided.built_from != work.tree else ():
         module = path.removeprefix("src/")

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from relay.base.files import remove
 from relay.cli.main import relay
 from relay.ops.retention import caches, records
-from relay.ops.retention.tally import PruneReport
+from relay.ops.retention.report import PruneReport
 from relay.store.artifacts import Pruned
 from relay.workspace import copies, packs, snapshot
 from relay.workspace.git import Store, store_of
@@ -39,10 +39,10 @@ def age_caches(bench):
 
 
 def prune(bench, dry_run=False):
-    tally, database = PruneReport(), bench.engine.database
-    records.prune(database, MONTH, tally, dry_run=dry_run)
-    caches.prune(database, bench.settings.home, MONTH, tally, dry_run=dry_run)
-    return tally
+    report, database = PruneReport(), bench.engine.database
+    records.prune(database, MONTH, report, dry_run=dry_run)
+    caches.prune(database, bench.settings.home, MONTH, report, dry_run=dry_run)
+    return report
 
 
 def command(bench, *arguments):
@@ -159,11 +159,11 @@ def test_caches_in_use_stay_and_the_rest_is_built_again(bench):
     home, tree = bench.settings.home, bench.state().work.tree
     with copies.borrow(store_of(home), home.cache, bench.project, "attempt", tree) as held:
         age_caches(bench)
-        tally = prune(bench)
-        assert (tally.copies, tally.setup_caches) == (1, 0)
+        report = prune(bench)
+        assert (report.copies, report.setup_caches) == (1, 0)
         assert contents(held.path)["value.txt"][0] == b"new\n"
-    tally = prune(bench)
-    assert (tally.copies, tally.setup_caches) == (1, 1)
+    report = prune(bench)
+    assert (report.copies, report.setup_caches) == (1, 1)
     assert list(home.cache.rglob("value.txt")) == []
     assert bench.run(**options)["workflow"]["state"] == "COMPLETED"
 

@@ -34,7 +34,7 @@ def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, sandbox
     sandbox_spec = replace(
         sandbox_spec,
         readable=[tmp_path / "tools"],
-        lent={sandbox_spec.workspace / "deps": tmp_path / "lent"},
+        read_only_mounts={sandbox_spec.workspace / "deps": tmp_path / "lent"},
     )
     script = f"""
         mount -o remount,rw {tmp_path}/tools

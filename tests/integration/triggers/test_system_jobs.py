@@ -9,7 +9,7 @@ from relay.contracts import events
 from relay.contracts.values import Stored
 from relay.engine.routing import CONTROL
 from relay.ops.retention import records
-from relay.ops.retention.tally import PruneReport
+from relay.ops.retention.report import PruneReport
 from relay.triggers import store as trigger_store
 from relay.triggers import subject as system_jobs
 from relay.triggers.jobs import HANDLERS
@@ -79,8 +79,8 @@ def test_setbacks_back_off_then_park_until_a_person_answers(bench, start, error,
     HANDLERS["chore"] = lambda job: job.finish("Done.")
     assert bench.hurry() == 1
     assert (state(bench).outcome, state(bench).attention) == ("Done.", None)
-    records.prune(bench.engine.database, timedelta(0), tally := PruneReport())
-    assert (tally.errands, bench.sql("SELECT id FROM owners")) == (1, [])
+    records.prune(bench.engine.database, timedelta(0), report := PruneReport())
+    assert (report.errands, bench.sql("SELECT id FROM owners")) == (1, [])
 
 
 def test_a_system_job_sleeps_until_the_workflow_it_waits_for_ends(bench, start):

@@ -466,13 +466,13 @@ def test_displaced_files_are_hidden_from_git_where_there_is_no_git_folder(tmp_pa
 def test_a_save_after_a_merge_has_read_the_file_is_kept(bench, monkeypatch):
     bench.run("echo new > value.txt; echo more >> notes.txt", deliver="patch")
     write(bench.project, {"notes.txt": "first\nnotes\n"})
-    real = merge._blend
+    real = merge._merge_file
 
     def blend(*arguments, **options):
         write(bench.project, {"notes.txt": "second\nnotes\n"})
         return real(*arguments, **options)
 
-    monkeypatch.setattr(merge, "_blend", blend)
+    monkeypatch.setattr(merge, "_merge_file", blend)
     with pytest.raises(Conflict, match=r"Nothing was written.* notes\.txt"):
         bench.client.apply(bench.run_id, bench.project, merge=True)
     assert (bench.project / "notes.txt").read_text() == "second\nnotes\n"
