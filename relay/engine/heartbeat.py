@@ -26,7 +26,8 @@ class Heartbeat:
     """
 
     def __init__(self, database: Database, leases: Leases) -> None:
-        self._database, self._leases = database, leases
+        # Jobs can hold all of the worker's connections for long, which is no outage.
+        self._database, self._leases = database.with_own_connection(), leases
         self._fenced: dict[JobClaim, bool] = {}
         self._locking: set[JobClaim] = set()
         self._lock = threading.Lock()
@@ -79,6 +80,7 @@ class Heartbeat:
         self._closed.set()
         for thread in self._threads:
             thread.join()
+        self._database.close()
 
     def _isolated(self) -> bool:
         return self._leases_since(max(self._postgres_answered, self._outage_seen)) > GIVE_UP_AFTER

@@ -45,7 +45,8 @@ class DatabaseDown(Unavailable):
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, connections: int = 4) -> None:
+        self._url = url
         parsed = make_url(url).set(drivername="postgresql+psycopg")
         self.name = (
             parsed.set(drivername="postgresql")
@@ -54,7 +55,7 @@ class Database:
         )
         self._pool = create_engine(
             parsed,
-            pool_size=4,
+            pool_size=connections,
             max_overflow=0,
             hide_parameters=True,
             connect_args=CONNECTION,
@@ -62,6 +63,10 @@ class Database:
         event.listen(self._pool, "connect", _limit_idleness)
         event.listen(self._pool, "checkout", _discard_if_closed)
         self._autocommitting = self._pool.execution_options(isolation_level="AUTOCOMMIT")
+
+    def with_own_connection(self) -> "Database":
+        """The same database, through one more connection that no one else can be using."""
+        return Database(self._url, connections=1)
 
     def begin(self) -> AbstractContextManager[Connection]:
         """A transaction, which costs two round trips beside its statements."""

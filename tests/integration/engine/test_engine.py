@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -209,6 +209,18 @@ def test_a_holder_that_reaches_only_redis_loses_its_job_and_stops(bench, tmp_pat
     with without_postgres(bench, tmp_path, bench.claim()) as stopped:
         bench.sweep_until(lambda: "job.lost" in bench.types() and stopped())
     assert bench.claim().generation == 2
+
+
+def test_a_worker_whose_jobs_hold_all_its_connections_still_reaches_postgres(bench):
+    bench.submit()
+    claim, engine = bench.claim(), bench.engine
+    with closing(Heartbeat(engine.database, engine.leases)) as heartbeat, ExitStack() as uploads:
+        bench.commit(Change(claim.owner, job=RequeueJob()))
+        for _ in range(4):
+            uploads.enter_context(engine.database.begin())
+        with heartbeat.running(claim) as stopped:
+            eventually(stopped)
+            assert not engine.leases.lapsed([claim])  # so Postgres told it, not a timeout
 
 
 def test_an_outage_of_postgres_for_everybody_stops_no_job(bench, tmp_path, monkeypatch):
