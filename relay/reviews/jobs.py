@@ -4,6 +4,7 @@ from pathlib import Path
 
 from relay.base.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayError, TryLater
 from relay.contracts.conversation import Mark, Thread
+from relay.contracts.review import Finding, Report
 from relay.contracts.values import clip
 from relay.engine.context import JobContext
 from relay.reviews import evidence, machine, prompt, runs
@@ -108,9 +109,8 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
         try:
             files = context.query(lambda connection: runs.citable_files(connection, stored))
             unseen = context.query(lambda connection: runs.file_caveats(connection, stored))
-            report = evidence.report(reply.text, files).with_caveats(
-                *dict.fromkeys((*unseen, *caveats))
-            )
+            report = _redact_invented_files(context, evidence.report(reply.text, files))
+            report = report.with_caveats(*dict.fromkeys((*unseen, *caveats)))
         except InvalidInput as error:
             problem = clip(str(error), 1000)
     outcome = machine.Outcome(
@@ -131,6 +131,16 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
         session_file=session_file,
         tokens=reply.tokens,
     )
+
+
+def _redact_invented_files(context: TurnJob, report: Report) -> Report:
+    """An unsupported finding may cite no real file, so that name is the model's free text."""
+
+    def redacted(finding: Finding) -> Finding:
+        file = context.engine.redactor.text(finding.evidence.file)
+        return finding.but(evidence=finding.evidence.but(file=file))
+
+    return report.but(findings=tuple(f if f.supported else redacted(f) for f in report.findings))
 
 
 def _store_answer(context: TurnJob, text: str) -> str:

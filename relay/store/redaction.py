@@ -77,7 +77,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Redact known secrets and credential patterns, and replace what Postgres cannot store."""
-        text = self._without_known(text)
+        text = self.known(text)
         holds = text.casefold().__contains__
         for shape, hints in SHAPES.items():
             if any(map(holds, hints)):
@@ -98,7 +98,7 @@ class Redactor:
             if not isinstance(item, str) or REFERENCE.fullmatch(item):
                 return item
             is_file = not strict and FILE_KEY.fullmatch(key)
-            return self._without_known(item) if is_file else self.text(item)
+            return self.known(item) if is_file else self.text(item)
 
         return redacted(value, "")
 
@@ -107,7 +107,8 @@ class Redactor:
         document = _storable(value.model_dump(mode="json"))
         return value.model_validate(document, context={"redact": self.text})
 
-    def _without_known(self, text: str) -> str:
+    def known(self, text: str) -> str:
+        """Remove only the secrets whose values Relay knows, as is right for a file's name."""
         text = UNSTORABLE.sub("\ufffd", text)
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)

@@ -167,12 +167,16 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     graph_tree = spec.origin.graph_tree
     since_setup = changes.between(job.store, graph_tree, tree) if graph_tree else kept
     job.upload(tree)
+    # These two lists are only reported, also in the receipt, which cannot be redacted later.
+    hide = job.engine.redactor.known
+    dropped = [entry.but(path=hide(entry.path)) for entry in (*earlier, *narrowed_out, *dropped)]
+    flagged = [e.but(path=hide(e.path)) for e in changes.flagged(kept, spec.named, spec.checks)]
     return Work(
         tree=tree,
         patch=job.put("patch", changes.patch(job.store, base, tree)),
         changed=tuple(printable(change.path) for change in kept),
-        dropped=tuple(dict.fromkeys((*earlier, *narrowed_out, *dropped))),
-        flagged=tuple(changes.flagged(kept, spec.named, spec.checks)),
+        dropped=tuple(dict.fromkeys(dropped)),
+        flagged=tuple(flagged),
         manifests=tuple(
             printable(change.path) for change in since_setup if names.is_manifest(change.path)
         ),

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
@@ -18,6 +19,7 @@ from relay.store import tables
 from relay.store.database import Database, DatabaseDown
 from relay.worker.features import create_engine
 from relay.workflows import events
+from tests.support.model_server import finding, reviews
 from tests.support.story import completed, started
 from tests.support.things import contract_file, eventually, processes_with
 
@@ -297,6 +299,27 @@ def test_a_file_name_that_looks_like_a_secret_stays_as_it_is(bench):
     assert bench.sql("SELECT payload->>'text' FROM events WHERE lane = 'trace'")[0] == (
         "[REDACTED].md\n",
     )
+
+
+def test_a_known_secret_in_a_file_name_reaches_neither_the_receipt_nor_a_view(bench):
+    bench.engine.redactor.learn(["hunter2hunter2"])
+    command = f"mkdir hunter2hunter2; touch hunter2hunter2/conftest.py hunter2hunter2/no; {FIX}"
+    bench.run(command, forbid=["*/no"])
+    bench.reply("accept")
+    view = bench.work()
+    assert view["receipt"]["flagged_files"][0]["path"] == "[REDACTED]/conftest.py"
+    assert "hunter2hunter2" not in json.dumps(view)
+    assert (bench.project / "hunter2hunter2" / "conftest.py").exists()
+    assert bench.client.verify(bench.run_id).ok
+
+
+def test_a_secret_that_a_reviewer_gives_as_a_file_name_is_redacted(bench, model):
+    token, invented = "ghp_" + "7Q" * 18, finding()
+    invented["evidence"]["file"] = token
+    model(reviews(invented))
+    run = bench.finish(bench.ask(files=["value.txt"]))
+    assert run.result.findings[0].evidence.file == "[REDACTED]"
+    assert token not in str(bench.sql("SELECT progress FROM runs"))
 
 
 def test_no_view_serves_a_session_file(bench):
