@@ -97,7 +97,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.DecisionMade():
             return _decided(spec, state.but(tokens=state.tokens + event.tokens), event)
         case events.DeliveryStarted():
-            return Step(state.but(delivering=True, delivery_cut_off=False))
+            return Step(state.but(delivering=True))
         case events.DeliveryCompleted(delivered=delivered):
             return _finish(state.but(delivered=delivered))
         case JobBlocked(reason=reason):
@@ -385,6 +385,12 @@ def _end(spec: WorkflowSpec, state: State, status: Status, reason: str, **accept
     return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
 
 
+def _give_up(state: State, status: Status, reason: str) -> Step:
+    """End the workflow at once, without delivering anything more."""
+    reason += f" {CUT_OFF}" if state.delivery_cut_off else ""
+    return _finish(state.but(ending=Ending(status=status, reason=reason)))
+
+
 def _finish(state: State) -> Step:
     assert state.ending
     status, reason = state.ending.status, state.ending.reason
@@ -405,9 +411,7 @@ def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     requests.check(spec, state, request)
     match request:
         case events.Cancelled():
-            reason = request.text or f"Cancelled by {request.by}."
-            reason += f" {CUT_OFF}" if state.delivery_cut_off else ""
-            return _finish(state.but(ending=Ending(status=Status.CANCELLED, reason=reason)))
+            return _give_up(state, Status.CANCELLED, request.text or f"Cancelled by {request.by}.")
         case events.Paused():
             return pause(state)
         case events.Resumed():
@@ -427,8 +431,7 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     word = requests.keyword(state, reply)
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
-            ending = Ending(status=Status.FAILED, reason=f"Delivery was given up by {reply.by}.")
-            return _finish(state.but(ending=ending))
+            return _give_up(state, Status.FAILED, f"Delivery was given up by {reply.by}.")
         has_work = state.ending.status is Status.COMPLETED and state.work
         return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
     if word in REJECT:
@@ -456,7 +459,7 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
         raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
     if (word == "retry" or word in switches) and spec.gap:
         return _dispatch(spec, state, Action.RETRY, executor=switches.get(word))
-    runs_nodes = _executor(spec, state, Action.FOLLOW_UP) == GRAPH
+    runs_nodes = _executor(spec, state, Action.FOLLOW_UP) == GRAPH and not state.open_question
     if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
         return _dispatch(spec, state, Action.FOLLOW_UP, reply.text)
-    return _enter(spec, state.but(reply=reply.text), Stage.DECIDE)
+    return _enter(spec, state.but(reply=reply.text, question=state.open_question), Stage.DECIDE)

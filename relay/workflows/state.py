@@ -145,7 +145,7 @@ class State(Stored):
     delivering: bool = False
     """A worker is writing the change now, which no request may interrupt."""
     delivery_cut_off: bool = False
-    """The last delivery lost its worker, and may have written some or all of the change."""
+    """A delivery lost its worker, and may have written some or all of the change."""
     ending: Ending | None = None
     delivered: Delivered | None = None
 
@@ -161,6 +161,11 @@ class State(Stored):
     @property
     def is_blocked(self) -> bool:
         return bool(self.last and self.last.claim and self.last.claim.status is Verdict.BLOCKED)
+
+    @property
+    def open_question(self) -> str | None:
+        """The question, until a person has replied to it."""
+        return None if self.reply else self.question
 
     @property
     def open_nodes(self) -> list[str]:

@@ -28,7 +28,7 @@ def check(spec: WorkflowSpec, state: State, request: Request) -> None:
 
 def keyword(state: State, reply: HumanReplied) -> str:
     """Return the reply's keyword; empty for a "yes" or "no" that answers a model's question."""
-    answers_question = state.question and reply.word in (ACCEPT | REJECT) - PLAIN_VERDICTS
+    answers_question = state.open_question and reply.word in (ACCEPT | REJECT) - PLAIN_VERDICTS
     return "" if answers_question else reply.word
 
 

@@ -42,8 +42,9 @@ def ask(
     status = Status.WAITING_FOR_APPROVAL if attention.is_approval else Status.WAITING_FOR_HUMAN
     if attention_type is AttentionType.CAPABILITY:
         status = Status.WAITING_FOR_CAPABILITY
+    answered = state.question if state.reply else None  # the decider has yet to see both
     state = interrupted(state).but(
-        status=status, attention=attention, attention_count=count, question=None
+        status=status, attention=attention, attention_count=count, question=answered
     )
     note = "approval.requested" if attention.is_approval else "human.input_required"
     return Step(state, halt=True).after(note, attention=attention.model_dump(mode="json"))

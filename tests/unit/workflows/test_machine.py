@@ -14,6 +14,7 @@ from relay.contracts.events import (
     Request,
 )
 from relay.contracts.review import Finding, Review
+from relay.contracts.spec import Node
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.reviews import machine
 from relay.workflows import events, outcome
@@ -301,6 +302,25 @@ def test_a_yes_or_a_no_to_a_free_question_goes_to_whoever_asked(word):
 )
 def test_a_plain_verdict_or_a_yes_to_relays_own_question_settles_it(decider, word, status):
     assert checked(0).then(asks(decider)).reply(word).state.ending.status is status
+
+
+def test_an_answer_keeps_its_question_until_the_decider_has_seen_both():
+    story = checked(0).then(asks("openai")).reply("yes").then(JobBlocked(reason="No key."))
+    state = story.then(events.Resumed(by="ada")).state
+    assert (state.question, state.reply) == ("Because.", "yes")
+
+
+def test_an_answer_about_a_graph_of_commands_goes_to_the_decider_and_runs_no_node():
+    story = checked(0, executor="command").then(asks("openai"))
+    node = Node(node_id="a", depends_on=(), policy=story.spec, executor="command", command="true")
+    story.spec = story.spec.but(nodes=(node,))
+    assert (story.reply("no").step.job, len(story.state.attempts)) == (Stage.DECIDE, 1)
+
+
+def test_a_delivery_that_was_once_cut_off_says_so_when_it_is_given_up():
+    begins, lost = events.DeliveryStarted(), JobLost(worker="w")
+    story = checked(0).then(decided("COMPLETE"), begins, lost, begins, JobBlocked(reason="Edited."))
+    assert "may have been written" in story.reply("reject").state.ending.reason
 
 
 def test_a_later_attention_does_not_inherit_a_free_question():
