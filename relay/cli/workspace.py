@@ -1,10 +1,11 @@
 """`relay workspace`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from relay.base.errors import Refused
+from relay.base.errors import Refused, UnreadableRecord
 from relay.cli import terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.contracts.config import Config, read_config
@@ -71,14 +72,15 @@ def remove(call: Call, name: str) -> None:
             entry = registry.remove(connection, Kind.WORKSPACE, name)
             if users := registry.naming(connection, name):
                 raise Refused(f"The workspace {name} is in use. First remove {listing(users)}.")
-        mirror.discard(client.settings.home, entry.read(Workspace).remote)
+        with suppress(UnreadableRecord):
+            mirror.discard(client.settings.home, entry.read(Workspace).remote)
     call.reply({"workspace": _document(entry)}, f"Removed the workspace {name}.")
 
 
 def _document(entry: Entry) -> Document:
-    return {
-        **entry.config["remote"],
-        "config": entry.config["config"],
-        "revision": entry.revision,
-        "updated_at": timestamp(entry.updated_at),
-    }
+    shown = {"revision": entry.revision, "updated_at": timestamp(entry.updated_at)}
+    try:
+        found = entry.read(Workspace).model_dump(mode="json")
+    except UnreadableRecord as error:  # it must not hide the others
+        return {"name": entry.name, "ref": "", "git": str(error), **shown}
+    return {**found["remote"], "config": found["config"], **shown}

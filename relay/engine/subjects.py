@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from sqlalchemy import Connection, text
 
-from relay.base.errors import NewerFormat
 from relay.contracts.attention import Attention
 from relay.contracts.channel import News
 from relay.contracts.events import Event, Note
@@ -122,9 +121,7 @@ def find(
 def from_row(features: Mapping[str, Feature], row: Any) -> AnySubject:
     """Read a row of the `subjects` view. Raises UnreadableRecord if this release cannot."""
     if (feature := features.get(row.kind)) is None:
-        raise NewerFormat(
-            f"{row.id} is of a kind that only a newer Relay knows. Upgrade Relay on this machine."
-        )
+        raise formats.unknown_kind(row.id)
     model = feature.subject_type
     spec = formats.load(model.spec_type, row.spec, row.id)
     state = formats.load(model.state_type, row.state, row.id)

@@ -20,13 +20,14 @@ MOST_RINGS = 1000
 RINGS_PER_SLOT = 16
 
 
-def sweep(engine: Engine) -> None:
+def sweep(engine: Engine) -> list[str]:
+    """Returns the subjects whose lost job stays claimed, because they could not be stepped."""
     with engine.database.autocommit() as connection:
         check_revision(connection)
         held = outbox.held_for(connection, engine.leases.seconds)
     # Asked only once Postgres has answered: after its outage, runners too need time to be heard.
-    if settled := engine.leases.settled():
-        _requeue_lost(engine, held)
+    settled = engine.leases.settled()
+    stuck = _requeue_lost(engine, held) if settled else []
     with engine.database.autocommit() as connection:
         backlog = outbox.backlog(connection)
         runners = engine.live_runners(connection) if backlog else []
@@ -41,14 +42,14 @@ def sweep(engine: Engine) -> None:
             most = RINGS_PER_SLOT * slots[queue] if queue in slots else MOST_RINGS
             lacking = min(due[queue], most) - engine.leases.redis.llen(KEY_PREFIX + queue)
             engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
+    return stuck
 
 
-def _requeue_lost(engine: Engine, claims: set[JobClaim]) -> None:
+def _requeue_lost(engine: Engine, claims: set[JobClaim]) -> list[str]:
     lapsed = engine.leases.lapsed(claims)
     if not lapsed or not engine.leases.settled():  # wiped since this sweep began
-        return
-    for claim in lapsed:
-        _requeue(engine, claim, events.JobLost(worker=claim.worker))
+        return []
+    return [c.owner for c in lapsed if not _requeue(engine, c, events.JobLost(worker=c.worker))]
 
 
 def release(engine: Engine, workers: Sequence[str], *, dead: bool = True) -> None:
@@ -67,15 +68,20 @@ def give_back(engine: Engine, claim: JobClaim) -> None:
     _requeue(engine, claim, events.JobReleased(worker=claim.worker))
 
 
-def _requeue(engine: Engine, claim: JobClaim, event: events.Event) -> None:
+def _requeue(engine: Engine, claim: JobClaim, event: events.Event) -> bool:
+    """False if the subject was skipped, so that its job is still claimed."""
+
     def plan(batch: Batch) -> None:
         update = batch.load(claim.owner)
         update.change.fence, update.change.job = claim.fence, RequeueJob()
         key = f"requeued:{claim.job_id}:{claim.generation}"
         batch.apply(update, event, "sweep", key, claim.generation)
 
-    with _isolated(engine, claim.owner, claim.job_id), suppress(Fenced):
-        engine.commit(plan)
+    with _isolated(engine, claim.owner, claim.job_id):
+        with suppress(Fenced):
+            engine.commit(plan)
+        return True
+    return False
 
 
 def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing.Runner]) -> None:

@@ -41,6 +41,13 @@ def load(model: type[Model], stored: object, name: str) -> Model:
         raise _damaged(name, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
+def unknown_kind(name: str) -> NewerFormat:
+    return NewerFormat(
+        f"The record of {name} is of a kind that only a newer Relay knows. "
+        "Upgrade Relay on this machine."
+    )
+
+
 def _damaged(name: str, problem: str) -> UnreadableRecord:
     return UnreadableRecord(
         f"The record of {name} cannot be read ({problem}). Correct that row in Postgres, or "

@@ -46,6 +46,12 @@ class Entry:
     revision: int
     updated_at: datetime
 
+    @property
+    def config_type(self) -> str | None:
+        """The `type` of a schedule, source or channel, without reading the rest."""
+        found = self.config.get("type")
+        return found if isinstance(found, str) else None
+
     def read(self, model: type[Model]) -> Model:
         return formats.load(model, self.config, f"the {self.kind} {self.name}")
 
@@ -113,4 +119,5 @@ def _found(row: Row[Any] | None, kind: Kind, name: str) -> Entry:
 
 
 def _entry(row: Row[Any]) -> Entry:
-    return Entry(**row._asdict())
+    config = row.config if isinstance(row.config, dict) else {}  # `read` reports it as damaged
+    return Entry(**{**row._asdict(), "config": config})

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from relay.base.errors import NewerFormat
 from relay.contracts.channel import NOTICE
 from relay.engine.context import JobContext
+from relay.store import formats
 from relay.store.registry import Kind
 from relay.triggers import commits, file, notice, schedule
 from relay.triggers.context import SystemJob
@@ -14,10 +14,18 @@ from relay.triggers.subject import SystemJobSubject
 Handler = Callable[[SystemJob], None]
 
 POLLS: dict[str, Handler] = {"file": file.run, "git": commits.run}
+
+
+def _poll(job: SystemJob) -> None:
+    if (poll := POLLS.get(job.spec.order["type"])) is None:
+        raise formats.unknown_kind(job.spec.id)
+    poll(job)
+
+
 HANDLERS: dict[str, Handler] = {
     NOTICE: notice.run,
     Kind.SCHEDULE: schedule.run,
-    Kind.SOURCE: lambda job: POLLS[job.spec.order["type"]](job),
+    Kind.SOURCE: _poll,
     delivery.KIND: delivery.run,
     fix.KIND: fix.run,
     pull.KIND: pull.run,
@@ -27,8 +35,5 @@ HANDLERS: dict[str, Handler] = {
 def run(context: JobContext[SystemJobSubject]) -> None:
     job = SystemJob(**vars(context))
     if (handler := HANDLERS.get(job.spec.kind)) is None:
-        raise NewerFormat(
-            f"{job.spec.id} is of a kind that only a newer Relay knows. "
-            "Upgrade Relay on this machine."
-        )
+        raise formats.unknown_kind(job.spec.id)
     handler(job)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from relay.base.errors import NewerFormat
 from relay.contracts.events import Event
 from relay.contracts.schedule import Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
@@ -55,12 +54,11 @@ def remove(engine: Engine, kind: Kind, name: str) -> Entry:
 
 
 def parse(entry: Entry) -> Trigger:
-    if (model := TYPES.get(str(entry.config.get("type")))) is None:
-        raise NewerFormat(
-            f"The {entry.kind} {entry.name} is of a type that only a newer Relay knows. "
-            "Upgrade Relay on this machine."
-        )
-    return entry.read(model)
+    if entry.config_type and entry.config_type not in TYPES:
+        raise formats.unknown_kind(f"the {entry.kind} {entry.name}")
+    return entry.read(
+        TYPES.get(entry.config_type or "", Schedule)
+    )  # without a type, reading it fails
 
 
 def standing(connection: Connection) -> list[str]:

@@ -27,11 +27,11 @@ def work_off(engine: Engine) -> int:
             worker.skipped = trigger_service.standing(connection)
         done = sum(_look_once(worker, owner) for owner in worker.skipped)
         while True:
-            sweep(engine)
+            stuck = sweep(engine)
             while worker.work(KINDS):
                 done += 1
             with engine.database.begin() as connection:
-                if not outbox.under_way(connection, worker.offers, worker.left_alone()):
+                if not outbox.under_way(connection, worker.offers, [*worker.left_alone(), *stuck]):
                     return done
             time.sleep(engine.settings.sweep_seconds)
 
@@ -44,5 +44,6 @@ def _look_once(worker: Worker, owner: str) -> bool:
                 return False
         if worker.work(KINDS, owner):
             return True
-        sweep(worker.engine)
+        if owner in sweep(worker.engine):
+            return False
         time.sleep(worker.engine.settings.sweep_seconds)

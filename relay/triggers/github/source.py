@@ -10,7 +10,7 @@ from relay.triggers.context import SystemJob
 def enabled_source(engine: Engine, name: str) -> GitHubSource:
     with engine.database.begin() as connection:
         entry = registry.get(connection, registry.Kind.SOURCE, name)
-    if not entry.enabled or entry.config["type"] != "github":
+    if not entry.enabled or entry.config_type != "github":
         raise NotFound(f"There is no enabled GitHub source {name}.")
     return entry.read(GitHubSource)
 

@@ -17,6 +17,8 @@ def runs(state: State) -> dict[str, NodeRun]:
 
 def recorded(state: State, run: NodeRun) -> State:
     """Return the state with `run` added to the last attempt, replacing the node's earlier entry."""
+    if earlier := runs(state).get(run.node_id):
+        run = earlier.but(**dict(run))  # keeps the keys that only a newer release knows
     return state.with_last(nodes=tuple((runs(state) | {run.node_id: run}).values()))
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from relay.base.errors import NewerFormat
 from relay.engine.sweep import sweep
+from relay.triggers import subject as system_jobs
+from relay.triggers.machine import SystemJobSpec
 from relay.worker.features import KINDS
 from relay.worker.once import work_off
 from relay_web.watch import app
@@ -54,13 +56,15 @@ def test_a_worker_that_reads_the_format_takes_the_job_up(bench, monkeypatch):
 
 @either_way
 def test_the_sweep_requeues_the_other_lost_jobs(bench, patch, why):
-    bad, *good = (bench.submit() for _ in range(3))
+    bad, *good = (bench.submit(command="true", check=["true"]) for _ in range(3))
     assert all(bench.claim("dead") for _ in range(3))
     spoil(bench, bad, patch)
     queued = "SELECT owner FROM jobs WHERE worker IS NULL ORDER BY due_at"
     bench.sweep_until(lambda: said(bench, bad) and bench.sql(queued) == [(o,) for o in good])
-    sweep(bench.engine)
+    assert sweep(bench.engine) == [bad]
     assert [why in text for text in said(bench, bad)] == [True]
+    work_off(bench.engine)  # it does not wait for that job
+    assert bench.sql("SELECT worker FROM jobs WHERE owner = %s", bad) == [("dead",)]
 
 
 @either_way
@@ -102,3 +106,20 @@ def test_lists_still_show_the_others_and_a_damaged_schedule_can_be_removed(bench
     assert "cannot be read" in watch.get(f"/workflows/{bad}").json["message"]
     bench.relay("schedule", "remove", "bad")
     assert bench.sql("SELECT owner FROM jobs WHERE kind = 'errand'") == [("schedule:good",)]
+
+
+@pytest.mark.parametrize("config", ["null", "{}", '{"format": 2, "type": "s3"}'])
+@pytest.mark.parametrize("kind", ["schedule", "source", "workspace", "channel"])
+def test_no_list_fails_on_a_row_that_it_cannot_read(bench, kind, config):
+    bench.sql("INSERT INTO registry VALUES (%s, 'odd', %s, true, 1)", kind, config)
+    assert f"The record of the {kind} odd" in bench.relay(kind.replace("channel", "notify"), "list")
+
+
+def test_a_source_of_a_newer_type_is_left_alone(bench):
+    source = SystemJobSpec(id="source:b", title="A bucket", queue="control", order={"type": "s3"})
+    bench.engine.commit(lambda batch: system_jobs.add(batch, source))
+    bench.drain()
+    assert ("only a newer Relay knows" in said(bench, source.id)[0], bench.attention()) == (
+        True,
+        [],
+    )

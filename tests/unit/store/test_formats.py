@@ -8,6 +8,7 @@ from relay.contracts import receipt
 from relay.contracts.config import Config
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import Stored
+from relay.reviews.machine import ConversationState, Progress
 from relay.store import formats
 from relay.workflows import machine, outcome
 from relay.workflows.state import State
@@ -83,3 +84,8 @@ def test_an_old_receipt_is_rebuilt_without_the_fields_of_a_later_version(monkeyp
     monkeypatch.setitem(receipt.FIELDS, 2, {**receipt.FIELDS[1], "grade": True})
     assert later.sealed()["grade"] == "proven"
     assert later.sealed(receipt.version_of(stored, "W-t")) == stored
+
+
+def test_a_conversation_has_no_older_format_than_the_runs_in_its_queue():
+    """Their copies there carry no format, so the conversation's `upgraded` must convert them."""
+    assert ConversationState.format_version >= Progress.format_version
