@@ -68,7 +68,7 @@ def add(
         {**given[0], "queue": queue, "occasions": occasions or get_args(Occasion)}
     )
     if channel.type in ("url", "url_env"):
-        channels.service(channel, os.environ)
+        channels.apprise_for(channel, os.environ)
     with call.connect(settings) as client, client.database.begin() as connection:
         client.hand_over(*filter(None, [url_env]))
         entry = registry.put(connection, Kind.CHANNEL, name, channel)

@@ -1,1 +1,1 @@
-"""What starts work by itself, and tells of it: one file for each kind of system job."""
+"""Schedules, sources and notices, which run as system jobs: one file for each kind."""

@@ -20,16 +20,18 @@ MARKUP = re.compile(r"(@|\](?=\())")
 
 
 def send(channel: Channel, notice: Notice, variables: Mapping[str, str]) -> None:
-    """Raises Unavailable if it did not arrive."""
+    """Send the notice, or raise Unavailable if it did not arrive."""
     if channel.type == "console":
-        print(_legible(f"{notice.title}\n{_body(notice)}"), file=sys.stderr, flush=True)
+        print(
+            _escape_control_codes(f"{notice.title}\n{_body(notice)}"), file=sys.stderr, flush=True
+        )
     elif channel.type == "file":
         _append(channel.target, notice.model_dump_json(ensure_ascii=True))
     else:
         kind = {"completed": "success", "failed": "failure", "attention": "warning"}
-        result = service(channel, variables).notify(
-            title=_inert(notice.title),
-            body=_body(notice.but(message=_inert(notice.message))),
+        result = apprise_for(channel, variables).notify(
+            title=_escape_markup(notice.title),
+            body=_body(notice.but(message=_escape_markup(notice.message))),
             notify_type=kind.get(notice.occasion, "info"),
             body_format="text",
             timeout=SEND_SECONDS,
@@ -38,7 +40,7 @@ def send(channel: Channel, notice: Notice, variables: Mapping[str, str]) -> None
             raise Unavailable(f"{describe(channel)} did not take it. Is the URL still good?")
 
 
-def service(channel: Channel, variables: Mapping[str, str]) -> "Apprise":
+def apprise_for(channel: Channel, variables: Mapping[str, str]) -> "Apprise":
     from apprise import Apprise  # loads a hundred plugins
 
     url = variables.get(channel.target) if channel.type == "url_env" else channel.target
@@ -51,7 +53,7 @@ def service(channel: Channel, variables: Mapping[str, str]) -> "Apprise":
 
 
 def describe(channel: Channel) -> str:
-    """Of a URL only the scheme, since any other part may be the secret."""
+    """Name the channel's target. A URL shows only its scheme, since the rest may be secret."""
     return {
         "console": "the control worker's log",
         "file": channel.target,
@@ -64,16 +66,16 @@ def _body(notice: Notice) -> str:
     return "\n".join([notice.message, "", "Next:", *(f"  {step}" for step in notice.next)])
 
 
-def _legible(text: str) -> str:
+def _escape_control_codes(text: str) -> str:
     return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _inert(text: str) -> str:
-    return MARKUP.sub("\\1\u200b", _legible(text).translate(BRACKETS))
+def _escape_markup(text: str) -> str:
+    return MARKUP.sub("\\1\u200b", _escape_control_codes(text).translate(BRACKETS))
 
 
 def _append(file: str, line: str) -> None:
-    """In one write, so that the lines of two workers do not mix."""
+    """Append a line in one write, so that the lines of two workers do not mix."""
     try:
         with open(file, "ab", buffering=0) as output:
             output.write(f"{line}\n".encode())

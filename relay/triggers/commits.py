@@ -34,11 +34,11 @@ class GitChanged(events.Event):
 
 
 def run(job: SystemJob) -> None:
-    source, own = job.order(GitSource), job.spec.id
+    source, owner = job.input(GitSource), job.spec.id
     place = job.query(lambda connection: launch.place_of(connection, source.place))
-    unfinished = job.query(lambda connection: workflow_store.unfinished(connection, own))
+    unfinished = job.query(lambda connection: workflow_store.unfinished(connection, owner))
     if not any(status.working for status in unfinished.values()):  # later, one run takes them all
-        _look(job, source, place)
+        _poll(job, source, place)
     job.sleep(MIRROR_SECONDS if isinstance(place, Workspace) else FOLDER_SECONDS)
 
 
@@ -47,19 +47,19 @@ def cursor_of(place: submission.Place, settings: Settings) -> Cursor:
         return Cursor(commit=commit)
 
 
-def _look(job: SystemJob, source: GitSource, place: submission.Place) -> None:
-    before, own = job.notes(Cursor).commit, job.spec.id
+def _poll(job: SystemJob, source: GitSource, place: submission.Place) -> None:
+    before, owner = job.notes(Cursor).commit, job.spec.id
     with _tip(place, job.settings) as (git, commit):
         if commit is None or commit == before:
             return
-        task = None if _only_relays(git, before, commit) else source.launch
-    key, run_id = f"{own}:{commit}", None
+        task = None if _all_by_relay(git, before, commit) else source.launch
+    key, run_id = f"{owner}:{commit}", None
     if task:
         run_id = job.retry_on_outage(
-            lambda: launch.start(job.engine, task, key, trigger=own, commit=commit)
+            lambda: launch.start(job.engine, task, key, trigger=owner, commit=commit)
         )
     job.report(GitChanged(previous_commit=before, commit=commit, run_id=run_id))
-    job.note(Cursor(commit=commit))
+    job.save_notes(Cursor(commit=commit))
 
 
 @contextmanager
@@ -73,8 +73,8 @@ def _tip(place: submission.Place, settings: Settings) -> Iterator[tuple[Git, str
         raise Refused(f"{place.root} is no Git repository.")
 
 
-def _only_relays(git: Git, before: str | None, commit: str) -> bool:
-    """Whether Relay made all that is new. Its trailer outlasts a merge, a rebase and a squash."""
+def _all_by_relay(git: Git, before: str | None, commit: str) -> bool:
+    """Whether Relay made every new commit. Its trailer survives a merge, rebase or squash."""
     if before is None or branch.resolve(git, f"{before}^{{commit}}") is None:
         return False
     count = ("rev-list", "--count", "--no-merges", f"{before}..{commit}")

@@ -1,4 +1,4 @@
-"""A system job's job, as its code sees it. It ends with `finish`, `sleep` or `wait_for`."""
+"""What a system job's handler works with. It ends by calling `finish`, `sleep` or `wait_for`."""
 
 from relay.contracts.events import Event
 from relay.contracts.values import Stored
@@ -6,9 +6,9 @@ from relay.engine.context import JobContext
 from relay.store import formats
 from relay.store.formats import Model
 from relay.triggers.machine import (
-    Complained,
     Finished,
-    Noted,
+    NotesSaved,
+    ProblemReported,
     Recovered,
     SystemJobSpec,
     SystemJobState,
@@ -25,33 +25,34 @@ class SystemJob(JobContext[SystemJobSubject]):
     def state(self) -> SystemJobState:
         return self.subject.state
 
-    def order(self, model: type[Model]) -> Model:
-        """What it was given to do, exactly as it was given."""
+    def input(self, model: type[Model]) -> Model:
+        """Parse the job's input, `spec.order`, as `model`. It is exactly as it was given."""
         return formats.load(model, self.spec.order, self.spec.id)
 
     def notes(self, model: type[Model]) -> Model:
         return formats.load(model, self.state.notes, self.spec.id)
 
-    def note(self, notes: Stored) -> None:
-        """Commit a cursor, or the intent to act outside Relay. It must hold no secret."""
+    def save_notes(self, notes: Stored) -> None:
+        """Commit a cursor, or the intent to act outside Relay. Notes must hold no secret."""
         if (document := formats.dump(notes)) != self.state.notes:
-            self.report(Noted(notes=document))
+            self.report(NotesSaved(notes=document))
 
-    def tell(self, other: str, event: Event) -> None:
+    def send_event(self, other: str, event: Event) -> None:
         """Apply an event to another subject, once, however often this job runs."""
         self.retry_on_outage(lambda: self.engine.apply(other, event, self.spec.kind, self.spec.id))
 
     def finish(self, outcome: str) -> None:
         self.report(Finished(outcome=outcome))
 
-    def sleep(self, seconds: float, *, complaint: str | None = None) -> None:
-        """Run again later. A complaint is one Attention, which a sleep without any resolves.
+    def sleep(self, seconds: float, *, problem: str | None = None) -> None:
+        """Run again after `seconds`.
 
-        When nothing has changed no event is stored, so polling does not grow the log.
+        A `problem` opens one Attention, which a sleep without one resolves. If nothing changed no
+        event is stored, so polling does not grow the log.
         """
-        attention, redacted = self.state.attention, self.engine.redactor.text(complaint or "")
-        if complaint and not (attention and attention.message.endswith(redacted)):
-            self.report(Complained(reason=complaint))
-        elif not complaint and (attention or self.state.setbacks):
+        attention, redacted = self.state.attention, self.engine.redactor.text(problem or "")
+        if problem and not (attention and attention.message.endswith(redacted)):
+            self.report(ProblemReported(reason=problem))
+        elif not problem and (attention or self.state.setbacks):
             self.report(Recovered())
         self.requeue(max(0, seconds))

@@ -1,4 +1,4 @@
-"""Runs a contract file whenever it holds something new."""
+"""Runs a contract file whenever its content is new."""
 
 import hashlib
 import json
@@ -17,21 +17,21 @@ from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 
 POLL_SECONDS = 2
-COMPLAINING_SECONDS = 5
+PROBLEM_POLL_SECONDS = 5
 
 
 def run(job: SystemJob) -> None:
-    source, own = job.order(FileSource), job.spec.id
-    unfinished = job.query(lambda connection: workflow_store.unfinished(connection, own))
+    source, owner = job.input(FileSource), job.spec.id
+    unfinished = job.query(lambda connection: workflow_store.unfinished(connection, owner))
     try:
         # Two workflows that edit one working tree at once would only get in each other's way.
         if Path(source.path).exists() and not any(s.working for s in unfinished.values()):
-            run_id = job.retry_on_outage(lambda: scan(job.engine, source, own))
+            run_id = job.retry_on_outage(lambda: scan(job.engine, source, owner))
             if run_id:
                 job.report(launch.Launched(run_id=run_id))
     except (InvalidInput, Refused, LimitExceeded, Conflict) as error:
-        complaint = f"{error}\nIt runs by itself once that is mended."
-        return job.sleep(COMPLAINING_SECONDS, complaint=complaint)
+        problem = f"{error}\nIt runs by itself once that is mended."
+        return job.sleep(PROBLEM_POLL_SECONDS, problem=problem)
     return job.sleep(POLL_SECONDS)
 
 
@@ -51,7 +51,10 @@ def scan(engine: Engine, source: FileSource, trigger: str) -> str | None:
 
 
 def _watched(connection: Connection, source: FileSource) -> list[str]:
-    """The contracts in its workspace. A task that could edit one could start another task."""
+    """List the watched contract files in the workspace.
+
+    They are forbidden to the task, which could otherwise start another task by editing one.
+    """
     listed = registry.listed(connection, registry.Kind.SOURCE)
     paths = {source.path, *(str(e.config["path"]) for e in listed if "path" in e.config)}
     root, real = source.placement.workspace, [Path(path).resolve() for path in paths]

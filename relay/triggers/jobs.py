@@ -1,4 +1,4 @@
-"""The function that does each kind of system job."""
+"""Maps each kind of system job to its handler."""
 
 from collections.abc import Callable
 

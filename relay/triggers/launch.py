@@ -55,8 +55,12 @@ def start(
     checked = check(launch, place, settings, trigger.partition(":")[2])
     if context:
         text = engine.redactor.text(context)
-        nodes = tuple(node.but(policy=_informed(node.policy, text)) for node in checked.nodes)
-        checked = replace(checked, policy=_informed(checked.policy, text), nodes=nodes)
+        nodes = tuple(
+            node.but(policy=_with_untrusted_context(node.policy, text)) for node in checked.nodes
+        )
+        checked = replace(
+            checked, policy=_with_untrusted_context(checked.policy, text), nodes=nodes
+        )
     draft = submission.take_snapshot(checked, place, settings, commit=commit, branch=branch)
     return submission.submit(engine, draft, key=key, trigger=trigger)
 
@@ -84,12 +88,12 @@ def workspace(connection: Connection, name: str) -> Workspace:
 
 
 def queue(place: Folder | str | None) -> str:
-    """Where a system job must run to start a task in that place."""
+    """Return the queue on which a system job can start a task in `place`."""
     return routing.machine_queue(place.machine) if isinstance(place, Folder) else routing.CONTROL
 
 
-def _informed(policy: Policy, text: str) -> Policy:
-    """The text is fenced so that it cannot pass for the task's own, and cut to the room left."""
-    room = limits.PROMPT_CHARACTERS - len(policy.delegated_objective) - len(policy.context)
-    quoted = clip(re.sub("`{5,}", "````", text), max(0, room - 2 * len(UNTRUSTED)))
+def _with_untrusted_context(policy: Policy, text: str) -> Policy:
+    """Add `text` to the context, cut to fit and fenced so it cannot pass for the task's own."""
+    left = limits.PROMPT_CHARACTERS - len(policy.delegated_objective) - len(policy.context)
+    quoted = clip(re.sub("`{5,}", "````", text), max(0, left - 2 * len(UNTRUSTED)))
     return policy.but(context=f"{policy.context}\n\n{UNTRUSTED}\n`````\n{quoted}\n`````".lstrip())

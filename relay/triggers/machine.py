@@ -21,7 +21,7 @@ BLOCKED_DELAY = 60
 
 
 def system_job_id(kind: str, name: str) -> str:
-    """No workflow or conversation has a colon in its id."""
+    """Return `kind:name`. The colon marks a system job: no workflow or conversation id has one."""
     return f"{kind}:{name}"
 
 
@@ -34,10 +34,11 @@ class SystemJobSpec(Stored):
     title: str
     queue: str
     order: dict[str, Any] = Field(default_factory=dict)
+    """The handler's input."""
     patience: int = 4
-    """How often its job may be put off before a person is told."""
+    """How many times the job may be deferred before an Attention opens."""
     standing: bool = False
-    """It goes on until it is stopped, so no number of setbacks parks it."""
+    """The job runs until it is stopped, and is retried however often it fails."""
 
     @property
     def kind(self) -> str:
@@ -51,7 +52,7 @@ class SystemJobSpec(Stored):
 class SystemJobStatus(StrEnum):
     ACTIVE = "ACTIVE"
     STOPPED = "STOPPED"
-    """It may be started again, so it is never pruned."""
+    """The system job may be started again, so it is never pruned."""
     DONE = "DONE"
 
 
@@ -65,19 +66,22 @@ class SystemJobState(Stored):
 
 
 class Started(events.Event):
-    """Also of one that is under way, whose holder is then fenced. `notes` replace its own."""
+    """Start or restart the job, fencing any worker that holds it.
+
+    `notes` replace the stored ones.
+    """
 
     type = "errand.started"
     notes: dict[str, Any] | None = None
 
 
-class Noted(events.Event):
+class NotesSaved(events.Event):
     type = "errand.noted"
     notes: dict[str, Any]
 
 
-class Complained(events.Event):
-    """A person should look, but the job goes on. A second complaint raises no second Attention."""
+class ProblemReported(events.Event):
+    """Open an Attention, or update the one that is open. The job goes on."""
 
     type = "errand.complained"
     reason: Prose
@@ -105,28 +109,30 @@ class Step:
 
 
 def step(spec: SystemJobSpec, state: SystemJobState, event: events.Event) -> Step:
-    calm = state.but(setbacks=0, attention=None)
+    cleared = state.but(setbacks=0, attention=None)
     match event:
         case Started(notes=notes):
             kept = state.notes if notes is None else notes
-            return Step(calm.but(status=SystemJobStatus.ACTIVE, notes=kept, outcome=""), job=True)
-        case Noted(notes=notes):
+            return Step(
+                cleared.but(status=SystemJobStatus.ACTIVE, notes=kept, outcome=""), job=True
+            )
+        case NotesSaved(notes=notes):
             return Step(state.but(notes=notes))
-        case Complained(reason=reason):
+        case ProblemReported(reason=reason):
             return Step(_ask(spec, state, reason))
         case Recovered():
-            return Step(calm)
+            return Step(cleared)
         case Stopped():
-            return Step(calm.but(status=SystemJobStatus.STOPPED), halt=True)
+            return Step(cleared.but(status=SystemJobStatus.STOPPED), halt=True)
         case Finished(outcome=outcome):
-            return Step(calm.but(status=SystemJobStatus.DONE, outcome=outcome), halt=True)
+            return Step(cleared.but(status=SystemJobStatus.DONE, outcome=outcome), halt=True)
         case events.JobDeferred(reason=reason, seconds=seconds):
             asks = state.setbacks >= spec.patience
-            return _set_back(spec, _ask(spec, state, reason) if asks else state, seconds or 0)
+            return _retry_later(spec, _ask(spec, state, reason) if asks else state, seconds or 0)
         case events.JobBlocked(reason=reason):
-            return _set_back(spec, _ask(spec, state, reason), BLOCKED_DELAY)
+            return _retry_later(spec, _ask(spec, state, reason), BLOCKED_DELAY)
         case events.JobLost() if state.setbacks + 1 >= MAX_LOSSES:
-            return _set_back(spec, _ask(spec, state, "Its job keeps losing its worker."), 0)
+            return _retry_later(spec, _ask(spec, state, "Its job keeps losing its worker."), 0)
         case events.JobLost():
             return Step(state.but(setbacks=state.setbacks + 1))
         case events.Request():
@@ -134,7 +140,7 @@ def step(spec: SystemJobSpec, state: SystemJobState, event: events.Event) -> Ste
     return Step(state)
 
 
-def _set_back(spec: SystemJobSpec, state: SystemJobState, seconds: float) -> Step:
+def _retry_later(spec: SystemJobSpec, state: SystemJobState, seconds: float) -> Step:
     later = Step(state.but(setbacks=state.setbacks + 1))
     if state.setbacks >= len(RETRY_DELAYS) and not spec.standing:
         return replace(later, halt=True)

@@ -19,12 +19,11 @@ from relay.engine.retries import RETRY_DELAYS
 from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import registry
-from relay.triggers import channels
+from relay.triggers import channels, subject
 from relay.triggers import store as trigger_store
-from relay.triggers import subject as system_jobs
 from relay.triggers.context import SystemJob
 from relay.triggers.machine import (
-    Complained,
+    ProblemReported,
     Recovered,
     SystemJobSpec,
     is_system_job,
@@ -38,7 +37,7 @@ QUIET_FAILURES = 3
 
 
 def run(job: SystemJob) -> None:
-    name, news, engine = job.spec.name.partition(":")[0], job.order(News), job.engine
+    name, news, engine = job.spec.name.partition(":")[0], job.input(News), job.engine
     try:
         entry = job.query(lambda c: registry.get(c, registry.Kind.CHANNEL, name))
         notice = job.query(lambda connection: _compose(connection, news, engine))
@@ -55,21 +54,23 @@ def run(job: SystemJob) -> None:
     except (Unavailable, InvalidInput, UnreadableRecord) as error:
         if job.state.setbacks >= QUIET_FAILURES:
             reason = f"{error} `relay notify test {name}` tries it."
-            job.commit(lambda batch: mark(batch, name, Complained(reason=reason)))
+            job.commit(
+                lambda batch: _set_channel_health(batch, name, ProblemReported(reason=reason))
+            )
         if job.state.setbacks >= len(RETRY_DELAYS):
             return job.finish(f"Not sent: {error}")
         raise TryLater(str(error)) from None
-    job.commit(lambda batch: mark(batch, name, Recovered()))
+    job.commit(lambda batch: _set_channel_health(batch, name, Recovered()))
     return job.finish("Sent.")
 
 
 def resolve(engine: Engine, connection: Connection, name: str) -> None:
     """Resolve the channel's Attention, if it has one, in the caller's transaction."""
-    engine.commit(lambda batch: mark(batch, name, Recovered()), within=connection)
+    engine.commit(lambda batch: _set_channel_health(batch, name, Recovered()), within=connection)
 
 
-def mark(batch: Batch, name: str, event: events.Event) -> None:
-    """A broken channel has one Attention, however many of its notices fail."""
+def _set_channel_health(batch: Batch, name: str, event: events.Event) -> None:
+    """Open or resolve a channel's Attention. It has only one, however many notices fail."""
     spec = SystemJobSpec(
         id=system_job_id(registry.Kind.CHANNEL, name),
         title=f"The channel {name}",
@@ -77,8 +78,8 @@ def mark(batch: Batch, name: str, event: events.Event) -> None:
         standing=True,
     )
     found = trigger_store.find(batch.connection, spec.id)
-    if bool(found and found.state.attention) != isinstance(event, Complained):
-        system_jobs.put(batch, spec, event)
+    if bool(found and found.state.attention) != isinstance(event, ProblemReported):
+        subject.put(batch, spec, event)
 
 
 def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:

@@ -1,4 +1,7 @@
-"""A schedule's system job. It sleeps until the next slot, and beat's sweep rings for it then."""
+"""A schedule's system job.
+
+It sleeps until the next slot, when beat's sweep wakes a worker for it.
+"""
 
 import uuid
 from datetime import datetime
@@ -17,7 +20,7 @@ from relay.workflows import store as workflow_store
 
 class Cursor(Stored):
     slot: datetime
-    """The first one that has not been dealt with."""
+    """The earliest slot that has not been handled."""
 
 
 class Skipped(events.Event):
@@ -28,33 +31,33 @@ class Skipped(events.Event):
 
 
 def run(job: SystemJob) -> None:
-    schedule, slot, own = job.order(Schedule), job.notes(Cursor).slot, job.spec.id
+    schedule, slot, owner = job.input(Schedule), job.notes(Cursor).slot, job.spec.id
     if slot <= job.query(database.now):
-        key = f"{own}:{timestamp(slot)}"
+        key = f"{owner}:{timestamp(slot)}"
         if not job.query(lambda connection: workflow_store.launched(connection, key)):
-            unfinished = job.query(lambda connection: workflow_store.unfinished(connection, own))
+            unfinished = job.query(lambda connection: workflow_store.unfinished(connection, owner))
             if unfinished and not schedule.overlap:
                 job.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
             else:
                 run_id = job.retry_on_outage(
-                    lambda: launch.start(job.engine, schedule.launch, key, trigger=own)
+                    lambda: launch.start(job.engine, schedule.launch, key, trigger=owner)
                 )
                 job.report(launch.Launched(run_id=run_id))
         slot = schedule.clock.next_slot(slot, job.query(database.now))  # one run for all missed
-        job.note(Cursor(slot=slot))
+        job.save_notes(Cursor(slot=slot))
     job.sleep((slot - job.query(database.now)).total_seconds())
 
 
 def run_now(engine: Engine, name: str) -> str:
     """Start one run outside the slots, also of a disabled schedule."""
-    own = system_job_id(registry.Kind.SCHEDULE, name)
+    owner = system_job_id(registry.Kind.SCHEDULE, name)
     with engine.database.begin() as connection:
         entry = registry.get(connection, registry.Kind.SCHEDULE, name)
-        unfinished = workflow_store.unfinished(connection, own)
+        unfinished = workflow_store.unfinished(connection, owner)
     schedule = entry.read(Schedule)
     if unfinished and not schedule.overlap:
         raise Refused(
             f"{min(unfinished)} has not ended, and the runs of {name} do not overlap. "
             f"See `relay watch {min(unfinished)}`."
         )
-    return launch.start(engine, schedule.launch, f"{own}:{uuid.uuid4().hex}", trigger=own)
+    return launch.start(engine, schedule.launch, f"{owner}:{uuid.uuid4().hex}", trigger=owner)

@@ -13,8 +13,7 @@ from relay.contracts.values import Stored
 from relay.engine.steps import Engine
 from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
-from relay.triggers import launch, schedule
-from relay.triggers import subject as system_jobs
+from relay.triggers import launch, schedule, subject
 from relay.triggers.machine import Started, Stopped, SystemJobSpec, system_job_id
 
 Trigger = Schedule | FileSource | GitSource | GitHubSource
@@ -29,10 +28,10 @@ TYPES: dict[str, type[Trigger]] = {
 def add(
     engine: Engine, kind: Kind, name: str, config: Trigger, cursor: Stored | None = None
 ) -> Entry:
-    """Add it, or replace the one of that name."""
+    """Add a schedule or a source, or replace the one of that name."""
     with engine.database.begin() as connection:
         entry = registry.put(connection, kind, name, config)
-        _serve(engine, connection, entry, cursor or Stored())
+        _sync_system_job(engine, connection, entry, cursor or Stored())
     return entry
 
 
@@ -41,15 +40,15 @@ def switch(engine: Engine, kind: Kind, name: str, *, enabled: bool) -> Entry:
         if (entry := registry.get(connection, kind, name)).enabled == enabled:
             return entry
         entry = registry.switch(connection, kind, name, enabled=enabled)
-        _serve(engine, connection, entry)
+        _sync_system_job(engine, connection, entry)
     return entry
 
 
 def remove(engine: Engine, kind: Kind, name: str) -> Entry:
     with engine.database.begin() as connection:
         entry = registry.remove(connection, kind, name)
-        own, key = system_job_id(kind, name), uuid.uuid4().hex
-        engine.commit(lambda b: b.apply(b.load(own), Stopped(), "relay", key), within=connection)
+        owner, key = system_job_id(kind, name), uuid.uuid4().hex
+        engine.commit(lambda b: b.apply(b.load(owner), Stopped(), "relay", key), within=connection)
     return replace(entry, enabled=False)
 
 
@@ -61,16 +60,16 @@ def parse(entry: Entry) -> Trigger:
     )  # without a type, reading it fails
 
 
-def standing(connection: Connection) -> list[str]:
-    """The system jobs of all schedules and sources."""
+def system_job_ids(connection: Connection) -> list[str]:
+    """Return the ids of the system jobs of all schedules and sources."""
     kinds = (Kind.SCHEDULE, Kind.SOURCE)
     return [system_job_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
 
 
-def _serve(
+def _sync_system_job(
     engine: Engine, connection: Connection, entry: Entry, cursor: Stored | None = None
 ) -> None:
-    """Start or stop its system job. A schedule skips the slots in which it was disabled."""
+    """Start or stop the entry's system job. A schedule skips the slots when it was disabled."""
     trigger = parse(entry)
     event: Event = Stopped()
     if entry.enabled and not isinstance(trigger, GitHubSource):  # GitHub calls; nothing is polled
@@ -78,7 +77,7 @@ def _serve(
             now = database.now(connection)
             cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
         event = Started(notes=None if cursor is None else formats.dump(cursor))
-    engine.commit(lambda batch: system_jobs.put(batch, _spec(entry), event), within=connection)
+    engine.commit(lambda batch: subject.put(batch, _spec(entry), event), within=connection)
 
 
 def _spec(entry: Entry) -> SystemJobSpec:

@@ -47,7 +47,7 @@ def add(batch: Batch, spec: SystemJobSpec, event: Event | None = None) -> Update
 
 
 def put(batch: Batch, spec: SystemJobSpec, event: Event | None = None) -> Update:
-    """As `add`, but one that exists gets the new spec and is started again."""
+    """Like `add`, but an existing system job gets the new spec and is started again."""
     if (update := batch.find(spec.id)) is None:
         return add(batch, spec, event)
     update.subject = replace(update.subject, spec=spec)
@@ -57,7 +57,7 @@ def put(batch: Batch, spec: SystemJobSpec, event: Event | None = None) -> Update
 
 
 def _start_notices(batch: Batch, about: AnySubject, news: News) -> None:
-    """One system job for each channel, so that a broken channel holds up no other."""
+    """Start a notice job for each channel, so that a broken channel holds up no other."""
     if isinstance(about, SystemJobSubject) and about.spec.kind == NOTICE:
         return  # or each notice that fails would start another
     for entry in registry.listed(batch.connection, registry.Kind.CHANNEL):
@@ -73,7 +73,10 @@ def _start_notices(batch: Batch, about: AnySubject, news: News) -> None:
 
 
 def _queue_for(entry: registry.Entry, news: News) -> str | None:
-    """None if the channel does not want the news. One that cannot be read is left to the job."""
+    """Return the queue for the channel's notice; None if it does not want this news.
+
+    An unreadable channel is left for the job to report.
+    """
     try:
         channel = entry.read(Channel)
     except UnreadableRecord:

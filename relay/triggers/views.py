@@ -16,7 +16,7 @@ from relay.workflows import store as workflow_store
 
 
 def document(connection: Connection, entry: Entry) -> Document:
-    """One that cannot be read is shown with that as its problem, so that it hides no other."""
+    """Describe a schedule or source. An unreadable one gets a `problem`, so lists still work."""
     owner = system_job_id(entry.kind, entry.name)
     last = workflow_store.last_started_by(connection, owner)
     shown = {

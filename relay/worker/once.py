@@ -24,7 +24,7 @@ def work_off(engine: Engine) -> int:
         }
         with engine.database.begin() as connection:
             # Schedules and sources are always due again, so each is run only once.
-            worker.skipped = trigger_service.standing(connection)
+            worker.skipped = trigger_service.system_job_ids(connection)
         done = sum(_look_once(worker, owner) for owner in worker.skipped)
         while True:
             stuck = sweep(engine)

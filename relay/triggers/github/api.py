@@ -39,8 +39,8 @@ class GitHub:
             if len(entries) < PAGE:
                 return
 
-    def end_of(self, path: str, size: int) -> str:
-        """The last bytes of a download. The token does not follow a redirect to another host."""
+    def download_tail(self, path: str, size: int) -> str:
+        """Return a download's last `size` bytes. The token follows no redirect to another host."""
         kept = b""
         with self._request("GET", path) as response:
             for chunk in response.iter_bytes():

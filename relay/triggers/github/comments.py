@@ -1,4 +1,4 @@
-"""What Relay writes on GitHub. A model's or a stranger's words stay text there."""
+"""Formats what Relay writes on GitHub. Text from models and strangers is escaped."""
 
 from collections.abc import Collection
 from typing import Any
@@ -18,13 +18,14 @@ Line = tuple[str, int]
 
 
 def proposal(failed: CiRun, spec: WorkflowSpec, state: State) -> dict[str, str]:
+    """Return the title and body of a fix's pull request."""
     result = outcome.result(spec, state)
     parts = [
-        f"{_words(failed.name or 'CI')} failed at {failed.head_sha}. Relay ran these checks "
+        f"{_escaped(failed.name or 'CI')} failed at {failed.head_sha}. Relay ran these checks "
         "itself, on a clean copy of this branch:",
-        "\n".join(f"- **{test.status}** {_words(test.name)}" for test in result.tests) or "None.",
-        *(f"**Look at** {_words(f.path)}, which {f.reason}." for f in result.flagged_files),
-        *([f"The agent says: {_words(result.claim.summary)}"] if result.claim else []),
+        "\n".join(f"- **{test.status}** {_escaped(test.name)}" for test in result.tests) or "None.",
+        *(f"**Look at** {_escaped(f.path)}, which {f.reason}." for f in result.flagged_files),
+        *([f"The agent says: {_escaped(result.claim.summary)}"] if result.claim else []),
     ]
     return {
         "title": clip(f"Fix CI on {failed.head_branch}", 200),
@@ -33,26 +34,29 @@ def proposal(failed: CiRun, spec: WorkflowSpec, state: State) -> dict[str, str]:
 
 
 def marker(run_id: str) -> str:
-    """By this, a review that was posted is found again."""
+    """Return the hidden comment by which a posted review is found again."""
     return f"<!-- relay:{run_id} -->"
 
 
 def review(report: Report, run_id: str, commit: str, in_hunks: Collection[Line]) -> dict[str, Any]:
-    """A comment, never an approval. GitHub takes an inline one only on a line of the diff."""
+    """Return the request body of a review, always a comment and never an approval.
+
+    GitHub takes an inline comment only on a line of the diff, so other findings go in the body.
+    """
     inline: list[dict[str, Any]] = []
     parts = [
         f"**Relay's review: {report.verdict.replace('_', ' ')}**",
-        _words(report.summary),
-        *(f"> **Not an approval.** {_words(caveat)}" for caveat in report.caveats),
+        _escaped(report.summary),
+        *(f"> **Not an approval.** {_escaped(caveat)}" for caveat in report.caveats),
     ]
     for finding in (finding for finding in report.findings if finding.supported):
         if len(inline) < MOST_INLINE and (line := _line(finding, in_hunks)):
             inline.append(
-                {"path": line[0], "line": line[1], "side": "RIGHT", "body": _said(finding)}
+                {"path": line[0], "line": line[1], "side": "RIGHT", "body": _finding_text(finding)}
             )
         else:
             quote = as_code(clip(finding.evidence.quote, LONGEST_PART))
-            parts.append(f"### {_words(finding.place)}\n\n{quote}\n\n{_said(finding)}")
+            parts.append(f"### {_escaped(finding.place)}\n\n{quote}\n\n{_finding_text(finding)}")
     if unsupported := sum(not finding.supported for finding in report.findings):
         parts.append(f"Findings left out, because their quote is not in the code: {unsupported}.")
     body = _body(parts, f"`relay conversation show {run_id}` shows it whole.\n{marker(run_id)}")
@@ -67,20 +71,23 @@ def _line(finding: Finding, in_hunks: Collection[Line]) -> Line | None:
     return next((line for line in lines if line in in_hunks), None)
 
 
-def _said(finding: Finding) -> str:
-    claim, remedy = _words(finding.claim), _words(finding.remediation)
+def _finding_text(finding: Finding) -> str:
+    claim, remedy = _escaped(finding.claim), _escaped(finding.remediation)
     return f"**{finding.severity}:** {claim}\n\n**Remedy:** {remedy}"
 
 
-def _words(text: str) -> str:
+def _escaped(text: str) -> str:
     return as_text(clip(text, LONGEST_PART))
 
 
 def _body(parts: list[str], last: str) -> str:
-    """Parts are left out whole, since one that is cut could leave a code block open."""
-    kept, room = [], LONGEST_BODY
+    """Join the parts within GitHub's limit.
+
+    Whole parts are dropped, since a cut one could leave a code block open.
+    """
+    kept, left = [], LONGEST_BODY
     for part in parts:
-        if (room := room - len(part) - 2) < 0:
+        if (left := left - len(part) - 2) < 0:
             kept.append("There is no room for the rest.")
             break
         kept.append(part)

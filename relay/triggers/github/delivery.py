@@ -17,17 +17,17 @@ from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import artifacts, formats, registry
 from relay.triggers import store as trigger_store
-from relay.triggers import subject as system_jobs
+from relay.triggers import subject
 from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import Complained, SystemJobSpec, system_job_id
+from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
 from relay.workflows import events
 
 log = logging.getLogger(__name__)
 
 KIND = "delivery"
-READ = ("workflow_run", "check_run", "check_suite", "pull_request")
+ACTIONABLE = ("workflow_run", "check_run", "check_suite", "pull_request")
 """The events that can start or resume work."""
 
 
@@ -51,11 +51,11 @@ class CheckUpdated(Received):
     type = "github.check_updated"
 
 
-QUIET = {"workflow_run": RunUpdated, "check_run": CheckUpdated, "check_suite": CheckUpdated}
+TRACE_EVENTS = {"workflow_run": RunUpdated, "check_run": CheckUpdated, "check_suite": CheckUpdated}
 
 
 def payload_of(body: bytes) -> dict[str, Any]:
-    """A JSON object, as it is or as the field of a form."""
+    """Parse a webhook's body: a JSON object, bare or in a form's `payload` field."""
     with suppress(ValueError, KeyError, RecursionError):
         text = parse_qs(body.decode())["payload"][0] if body.startswith(b"payload=") else body
         if isinstance(payload := json.loads(text), dict):
@@ -64,18 +64,21 @@ def payload_of(body: bytes) -> dict[str, Any]:
 
 
 def accept(engine: Engine, source: str, delivery_id: str, event: str, body: bytes) -> bool:
-    """Store it; False if it is known. The sweep rings for it, so no answer waits for Redis."""
-    own = system_job_id(KIND, f"{source}:{delivery_id}")
-    delivery = Delivery(source=source, event=event, body=artifacts.reference(own, body))
+    """Store a delivery and its system job; False if it is a duplicate.
+
+    The sweep sends the doorbell later, so the HTTP answer never waits for Redis.
+    """
+    owner = system_job_id(KIND, f"{source}:{delivery_id}")
+    delivery = Delivery(source=source, event=event, body=artifacts.reference(owner, body))
 
     def plan(batch: Batch) -> bool:
-        if earlier := trigger_store.find(batch.connection, own):
+        if earlier := trigger_store.find(batch.connection, owner):
             if earlier.spec.order["body"] != delivery.body:
                 raise Conflict(f"The delivery {delivery_id} came with another body before.")
             return False
         title = f"GitHub's delivery {delivery_id}"
-        spec = SystemJobSpec(id=own, title=title, queue=CONTROL, order=formats.dump(delivery))
-        system_jobs.add(batch, spec).change.attach("webhook", body)
+        spec = SystemJobSpec(id=owner, title=title, queue=CONTROL, order=formats.dump(delivery))
+        subject.add(batch, spec).change.attach("webhook", body)
         return True
 
     with engine.database.autocommit() as connection:
@@ -83,38 +86,40 @@ def accept(engine: Engine, source: str, delivery_id: str, event: str, body: byte
 
 
 def run(job: SystemJob) -> None:
-    delivery = job.order(Delivery)
+    delivery = job.input(Delivery)
     if (source := source_or_finish(job, delivery.source)) is None:
         return None
     payload = payload_of(job.get(delivery.body)) | {"event": delivery.event}
     try:
         hook = documents.validate(Hook, payload, f"The payload of `{delivery.event}` is not usable")
     except InvalidInput as error:
-        if delivery.event in READ:
-            return _complain(job, delivery, error)
+        if delivery.event in ACTIONABLE:
+            return _report_unusable(job, delivery, error)
         hook = Hook(event=delivery.event)  # no rule reads it, whatever its shape
     news = _news(hook)
     objection = hook.objection(source) if isinstance(news, events.Signal) else "No rule reads it."
     if source.workflow:
-        told = QUIET.get(hook.event, Received)(text=news.text) if objection else news
-        job.tell(source.workflow, told)
+        told = TRACE_EVENTS.get(hook.event, Received)(text=news.text) if objection else news
+        job.send_event(source.workflow, told)
     outcome = objection or _apply_rules(job, delivery.source, source, hook)
-    job.tell(
+    job.send_event(
         system_job_id(registry.Kind.SOURCE, delivery.source),
         Received(text=f"{news.text} {outcome}"),
     )
     return job.finish(outcome)
 
 
-def _complain(job: SystemJob, delivery: Delivery, error: InvalidInput) -> None:
-    """It may have been a failed run or a pull request, so the source asks for a person."""
+def _report_unusable(job: SystemJob, delivery: Delivery, error: InvalidInput) -> None:
+    """Open an Attention on the source, as the payload may be a failed run or a pull request."""
     delivery_id = job.spec.name.partition(":")[2]
     reason = (
         f"Nothing was done about GitHub's delivery {delivery_id}. {clip(str(error), 1000)}\n"
         "It is under Recent Deliveries in the webhook's settings."
     )
     log.warning("%s", reason)
-    job.tell(system_job_id(registry.Kind.SOURCE, delivery.source), Complained(reason=reason))
+    job.send_event(
+        system_job_id(registry.Kind.SOURCE, delivery.source), ProblemReported(reason=reason)
+    )
     return job.finish(reason)
 
 
@@ -132,12 +137,12 @@ def _news(hook: Hook) -> events.Signal | Received:
 def _apply_rules(job: SystemJob, name: str, source: GitHubSource, hook: Hook) -> str:
     rules = source.rules
     if rules and rules.fix and hook.run:
-        return fix.order(job, name, rules, hook.run, from_fork=hook.from_fork)
+        return fix.enqueue(job, name, rules, hook.run, from_fork=hook.from_fork)
     if (
         rules
         and rules.review_pulls
         and hook.pull
         and (hook.action in pull.ACTIONS or hook.retargeted)
     ):
-        return pull.order(job, name, rules, hook.pull)
+        return pull.enqueue(job, name, rules, hook.pull)
     return "No rule reads it."

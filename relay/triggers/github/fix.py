@@ -11,8 +11,7 @@ from relay.contracts.sources import Rules
 from relay.contracts.values import Stored, clip, tail
 from relay.engine.routing import CONTROL
 from relay.store import formats, registry
-from relay.triggers import launch
-from relay.triggers import subject as system_jobs
+from relay.triggers import launch, subject
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
@@ -27,15 +26,15 @@ LOG_WINDOW, LOG_TAIL = 1024 * 1024, 8000
 STAMP_OR_COLOUR = re.compile(r"^\d{4}-\d\d-\d\dT[\d:.]+Z |\x1b\[[0-9;]{0,40}m|\r", re.MULTILINE)
 
 
-class Order(Stored):
+class Input(Stored):
     source: str
     rules: Rules
     run: CiRun
     from_fork: bool
 
 
-def order(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fork: bool) -> str:
-    """Start the fix's system job, unless the commit has one. Says what was done."""
+def enqueue(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fork: bool) -> str:
+    """Start the fix's system job, unless the commit has one. Return the outcome as a sentence."""
     if (run.head_branch or OWN_BRANCHES).startswith(OWN_BRANCHES):
         return "Its branch is Relay's own, or it has none."
     if not from_fork and (reason := _outdated(delivery, rules, run)):
@@ -45,10 +44,10 @@ def order(delivery: SystemJob, source: str, rules: Rules, run: CiRun, *, from_fo
         id=system_job_id(KIND, f"{source}:{run.head_sha}"),
         title=f"The fix of {rules.repo} at {run.head_sha[:12]}",
         queue=CONTROL,
-        order=formats.dump(Order(source=source, rules=rules, run=clean, from_fork=from_fork)),
+        order=formats.dump(Input(source=source, rules=rules, run=clean, from_fork=from_fork)),
     )
 
-    delivery.commit(lambda batch: batch.find(spec.id) or system_jobs.add(batch, spec))
+    delivery.commit(lambda batch: batch.find(spec.id) or subject.add(batch, spec))
     return f"{spec.id} takes it up."
 
 
@@ -70,7 +69,7 @@ def _branch_for(failed: CiRun) -> str:
 
 
 def run(job: SystemJob) -> None:
-    given, key = job.order(Order), job.spec.id
+    given, key = job.input(Input), job.spec.id
     if source_or_finish(job, given.source) is None:
         return None
     started = job.query(lambda connection: workflow_store.launched(connection, key))
@@ -90,7 +89,7 @@ def run(job: SystemJob) -> None:
         return job.finish(_propose(job, github, given, found))
 
 
-def _start(job: SystemJob, given: Order) -> str:
+def _start(job: SystemJob, given: Input) -> str:
     rules, failed, task = given.rules, given.run, given.rules.fix
     assert task
     if given.from_fork:  # its commits must not reach a branch, whose CI has the project's secrets
@@ -117,7 +116,7 @@ def _logs(github: api.GitHub, failed: CiRun) -> str:
     for job in islice((job for job in jobs if job["conclusion"] in FAILURES), MOST_JOBS):
         try:
             log = STAMP_OR_COLOUR.sub(
-                "", github.end_of(f"actions/jobs/{job['id']}/logs", LOG_WINDOW)
+                "", github.download_tail(f"actions/jobs/{job['id']}/logs", LOG_WINDOW)
             )
         except NotFound:
             log = "GitHub no longer has it."
@@ -130,7 +129,7 @@ def _logs(github: api.GitHub, failed: CiRun) -> str:
 
 
 def _propose(
-    job: SystemJob, github: api.GitHub, given: Order, found: workflow_store.Workflow
+    job: SystemJob, github: api.GitHub, given: Input, found: workflow_store.Workflow
 ) -> str:
     """Open the branch's pull request, or bring the open one up to date."""
     head, base = found.spec.origin.branch, given.run.head_branch

@@ -17,12 +17,11 @@ from relay.reviews import store as review_store
 from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
 from relay.store import database, formats
-from relay.triggers import launch
-from relay.triggers import subject as system_jobs
+from relay.triggers import launch, subject
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import Complained, SystemJobSpec, system_job_id
+from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
 from relay.workflows.intake import origins
 from relay.workspace import mirror
 from relay.workspace.git import store_of
@@ -35,7 +34,7 @@ DAY = 24 * 3600
 MOST_REMEMBERED = 50
 
 
-class Order(Stored):
+class Input(Stored):
     source: str
     rules: Rules
     number: int
@@ -51,21 +50,21 @@ class Progress(Stored):
     """The runs of earlier commits, to which a force-push may return."""
 
 
-def order(delivery: SystemJob, source: str, rules: Rules, pull: Pull) -> str:
-    """Start the pull request's system job, or start it again. Says what was done."""
+def enqueue(delivery: SystemJob, source: str, rules: Rules, pull: Pull) -> str:
+    """Start or restart the pull request's system job. Return the outcome as a sentence."""
     spec = SystemJobSpec(
         id=system_job_id(KIND, f"{source}:{pull.number}"),
         title=f"The review of pull request {pull.number} of {rules.repo}",
         queue=CONTROL,
-        order=formats.dump(Order(source=source, rules=rules, number=pull.number)),
+        order=formats.dump(Input(source=source, rules=rules, number=pull.number)),
     )
-    delivery.commit(lambda batch: system_jobs.put(batch, spec))
+    delivery.commit(lambda batch: subject.put(batch, spec))
     return f"{spec.id} takes it up."
 
 
 def run(job: SystemJob) -> None:
-    """Deliveries come in any order, so the API is asked which commit is the newest."""
-    given = job.order(Order)
+    """Review the newest commit. Deliveries come in any order, so the API is asked which that is."""
+    given = job.input(Input)
     if source_or_finish(job, given.source) is None:
         return None
     with api.connect(job, given.rules) as github:
@@ -79,7 +78,9 @@ def run(job: SystemJob) -> None:
             return job.finish(str(error))
         if (ended := runs.wait_for(job, run_id)) is None:
             return None
-        return _post(job, github, pull, ended) if ended.result else _complain(job, ended)
+        return (
+            _post(job, github, pull, ended) if ended.result else _report_failed_review(job, ended)
+        )
 
 
 def _supersede(job: SystemJob, pull: Pull) -> None:
@@ -96,7 +97,9 @@ def _supersede(job: SystemJob, pull: Pull) -> None:
                 return  # if it is reopened as it is, this review stands
             reviewed[str(progress.commit)] = run_id
     known = reviewed.get(wanted or "")
-    job.note(Progress(commit=wanted, run_id=known, round=progress.round + 1, reviewed=reviewed))
+    job.save_notes(
+        Progress(commit=wanted, run_id=known, round=progress.round + 1, reviewed=reviewed)
+    )
 
 
 def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
@@ -139,7 +142,7 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
                 key=key,
             )
         )
-    job.note(progress.but(run_id=run_id))
+    job.save_notes(progress.but(run_id=run_id))
     return run_id
 
 
@@ -152,7 +155,7 @@ def _post(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> None:
     if since and (left := SETTLE_SECONDS - (now - since).total_seconds()) > 0:
         return job.sleep(left)  # a request that got no answer may still take effect
     in_hunks = job.query(lambda connection: _in_hunks(connection, ended))
-    job.note(progress.but(posting_since=job.query(database.now)))
+    job.save_notes(progress.but(posting_since=job.query(database.now)))
     try:
         github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, in_hunks))
     except api.Unprocessable:  # GitHub's hunks can differ from Git's, and one miss voids them all
@@ -160,12 +163,15 @@ def _post(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> None:
     return job.finish(f"Posted {ended.id}.")
 
 
-def _complain(job: SystemJob, ended: Run) -> None:
-    """It may have been paid for, so only a person or a new event has it sent again."""
+def _report_failed_review(job: SystemJob, ended: Run) -> None:
+    """Open an Attention.
+
+    The review may have been billed, so only a person or a new event resends it.
+    """
     reason = f"{ended.id} gave no review, so nothing is posted. {ended.error or ''}".strip()
-    job.report(Complained(reason=reason))
-    job.note(job.notes(Progress).but(failed=True))
-    job.sleep(DAY, complaint=reason)
+    job.report(ProblemReported(reason=reason))
+    job.save_notes(job.notes(Progress).but(failed=True))
+    job.sleep(DAY, problem=reason)
 
 
 def _in_hunks(connection: Connection, ended: Run) -> set[comments.Line]:

@@ -1,4 +1,4 @@
-"""A GitHub source, as it is registered now."""
+"""Looks up a GitHub source's current registration."""
 
 from relay.base.errors import NotFound
 from relay.contracts.sources import GitHubSource
@@ -16,7 +16,7 @@ def enabled_source(engine: Engine, name: str) -> GitHubSource:
 
 
 def source_or_finish(job: SystemJob, name: str) -> GitHubSource | None:
-    """What a source has set off ends with it, so that nothing more reaches GitHub."""
+    """Return the source; if it is gone or disabled, finish `job` so nothing more reaches GitHub."""
     try:
         return job.retry_on_outage(lambda: enabled_source(job.engine, name))
     except NotFound as error:

@@ -38,7 +38,7 @@ def state(bench):
 
 def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, start):
     def poll(job):
-        job.note(Count(runs=min(2, job.notes(Count).runs + 1)))
+        job.save_notes(Count(runs=min(2, job.notes(Count).runs + 1)))
         job.sleep(3600)
 
     start(poll, standing=True)
@@ -54,7 +54,7 @@ def test_a_poll_keeps_its_notes_and_stores_nothing_when_nothing_changed(bench, s
 
 def test_complaints_are_one_attention_that_resolves_itself(bench, start):
     complaints = ["half written", "half written", "no id", None]
-    start(lambda job: job.sleep(3600, complaint=complaints.pop(0)), standing=True)
+    start(lambda job: job.sleep(3600, problem=complaints.pop(0)), standing=True)
     for _ in range(3):
         bench.hurry()
     [attention] = bench.client.status(1)["attention"]
