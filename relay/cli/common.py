@@ -24,6 +24,8 @@ SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 @dataclass(frozen=True)
 class Call:
+    """The `--json` and `--db` flags of one command, and the means to connect and print by them."""
+
     json: bool
     db: str | None
 
@@ -83,7 +85,7 @@ def duration(text: str) -> float:
 
 
 def parse_flags(model: type[Model], flags: dict[str, Any]) -> Model:
-    """A flag's bad value is wrong usage, and is named by its flag."""
+    """Validate flags as `model`. A bad value raises a usage error that names its flag."""
     try:
         return documents.validate(model, flags, "")
     except InvalidInput as error:
@@ -95,7 +97,7 @@ def parse_flags(model: type[Model], flags: dict[str, Any]) -> Model:
 
 
 def text_argument(argument: str) -> str:
-    """`-` stands for stdin. Just enough is read to tell that a text is too long."""
+    """Return the argument, or stdin for `-`. Only enough is read to tell that it is too long."""
     if argument != "-":
         return argument
     data = sys.stdin.buffer.read(4 * limits.PROMPT_CHARACTERS + 4)

@@ -33,7 +33,7 @@ def demo() -> None:
     own = Settings.load({"RELAY_HOME": str(settings.home.path / "demo")})
     control.stop(own)
     remove(own.home.path)
-    _tell(
+    _narrate(
         f"This is your real {agent} program in Relay's real sandbox, but its model is scripted, on "
         "this machine.\nNo key or login is used, and the project is a temporary one."
     )
@@ -52,7 +52,7 @@ def demo() -> None:
             if subprocess.run(argv, cwd=project, env=variables).returncode:
                 raise Unavailable("The demo did not go as scripted. `relay doctor` may say why.")
 
-        _tell("1. The agent weakens the test, and claims a pass. Relay runs the check itself.")
+        _narrate("1. The agent weakens the test, and claims a pass. Relay runs the check itself.")
         relay(
             "run",
             story.OBJECTIVE,
@@ -63,10 +63,12 @@ def demo() -> None:
             "--executor",
             agent,
         )
-        _tell("2. A reviewer makes two findings, and one is invented. Relay looks for each quote.")
+        _narrate(
+            "2. A reviewer makes two findings, and one is invented. Relay looks for each quote."
+        )
         relay("review", "invoice.py", "--transport", agent)
     stop = f"RELAY_HOME={shlex.quote(str(own.home.path))} relay down"
-    _tell(f"The demo's stack stops by itself in half an hour, or with: {stop}")
+    _narrate(f"The demo's stack stops by itself in half an hour, or with: {stop}")
     terminal.say(f"See it all in the dashboard: {Layout(own.home).dashboard()}")
 
 
@@ -80,7 +82,7 @@ def _installed_agent(settings: Settings) -> tuple[str, dict[str, str], list[Json
 
 
 def _variables(own: Settings, url: str) -> dict[str, str]:
-    """Nothing of the user's that could lead to a paid model, or to their own servers."""
+    """Return the demo's variables, which lead to no paid model and none of the user's servers."""
     return {
         **{name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ},
         "HOME": str(Path.home()),
@@ -96,5 +98,5 @@ def _variables(own: Settings, url: str) -> dict[str, str]:
     }
 
 
-def _tell(text: str) -> None:
+def _narrate(text: str) -> None:
     terminal.say(f"\n{text}\n", bold=True)

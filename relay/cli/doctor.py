@@ -10,7 +10,7 @@ from relay.cli import terminal
 from relay.cli.common import Call, with_call
 from relay.executors import codex
 from relay.executors.codex.probe import find_problem
-from relay.ops import doctor as diagnosis
+from relay.ops.doctor import examine
 
 
 @click.group(invoke_without_command=True)
@@ -19,7 +19,7 @@ def doctor(call: Call) -> None:
     """Check this machine and this project, and name each fix. Starts nothing."""
     if click.get_current_context().invoked_subcommand:
         return
-    findings = diagnosis.examine(call.settings(), Path.cwd())
+    findings = examine(call.settings(), Path.cwd())
     ok = all(finding.status != "FAIL" for finding in findings)
     if call.json:
         terminal.print_json({"ok": ok, "checks": [dataclasses.asdict(f) for f in findings]})

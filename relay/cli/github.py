@@ -43,7 +43,7 @@ from relay.workflows import store as workflow_store
 )
 @launch.with_launch()
 @with_call
-def add_github(call: Call, name: str, wish: launch.Wish, **flags: Any) -> None:
+def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags: Any) -> None:
     """Take GitHub's webhooks at /webhooks/github/ID. A task, if named, answers failed CI runs."""
     registry.check_name(Kind.SOURCE, name)
     added = parse_flags(GitHubSource, flags)
@@ -51,8 +51,8 @@ def add_github(call: Call, name: str, wish: launch.Wish, **flags: Any) -> None:
         if added.workflow:
             with client.database.begin() as connection:
                 workflow_store.load(connection, added.workflow)
-        if wish.names_a_task or flags["review_pulls"]:
-            added = added.but(rules=_rules(client, name, wish, flags))
+        if launch_flags.names_a_task or flags["review_pulls"]:
+            added = added.but(rules=_rules(client, name, launch_flags, flags))
         for variable in (added.secret_env, *([added.rules.token_env] if added.rules else [])):
             client.hand_over(variable)
             if client.stack and not client.settings.environment().get(variable):
@@ -62,17 +62,19 @@ def add_github(call: Call, name: str, wish: launch.Wish, **flags: Any) -> None:
         announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added))
 
 
-def _rules(client: Client, name: str, wish: launch.Wish, flags: dict[str, Any]) -> Rules:
-    if wish.workspace is None:
+def _rules(
+    client: Client, name: str, launch_flags: launch.LaunchFlags, flags: dict[str, Any]
+) -> Rules:
+    if launch_flags.workspace is None:
         raise click.UsageError("A rule needs --workspace. See `relay workspace add --help`.")
-    place = launch.hand_over(client, wish.workspace)
+    place = launch.hand_over(client, launch_flags.workspace)
     assert isinstance(place, Workspace)
     given = {
         **flags,
-        "workspace": wish.workspace,
+        "workspace": launch_flags.workspace,
         "repo": flags["repo"] or repository_of(place.remote.git),
         "token_env": flags["token_env"] or place.remote.token_env,
-        "api_confirmed": wish.options.api_confirmed,
+        "api_confirmed": launch_flags.options.api_confirmed,
     }
     rules = parse_flags(Rules, {key: value for key, value in given.items() if value is not None})
     host = urlsplit(place.remote.git).hostname
@@ -83,7 +85,7 @@ def _rules(client: Client, name: str, wish: launch.Wish, flags: dict[str, Any]) 
         )
     if rules.review_pulls:
         client.reviews.reviewers(rules.review_pulls, api_confirmed=rules.api_confirmed)
-    return rules.but(fix=wish.launch(client, name)) if wish.names_a_task else rules
+    return rules.but(fix=launch_flags.launch(client, name)) if launch_flags.names_a_task else rules
 
 
 ingress = click.Group("ingress", help="Receive webhooks.")

@@ -75,7 +75,7 @@ def init(call: Call) -> None:
 
 
 def _try_checks(call: Call, root: Path) -> Document:
-    """A real workflow with no command, so that the checks meet just what a task's would."""
+    """Run the checks as a real workflow with no command, in the same conditions as a task's."""
     settings = call.settings(RELAY_DECIDER="rules")
     options = Options(executor="command", deliver="patch")
     draft = submission.prepare("Try the checks of relay.toml", root, options, settings)

@@ -17,7 +17,7 @@ from relay.contracts.config import load_config
 from relay.contracts.launch import Launch, Placement, TaskFile
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Options
-from relay.triggers import launch as launching
+from relay.triggers.launch import check, place_of
 from relay.workflows.intake import submission
 from relay.workspace import branch
 
@@ -25,8 +25,8 @@ Command = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Wish:
-    """What the flags say."""
+class LaunchFlags:
+    """The task, workspace and options that a trigger's command line names."""
 
     words: tuple[str, ...]
     file: Path | None
@@ -38,7 +38,7 @@ class Wish:
         return bool(self.words or self.file)
 
     def placement(self, client: Client, folder: Path = Path()) -> Placement:
-        """In the workspace that was named, else in the one at `folder`."""
+        """Return where and how to run: in the named workspace, else in the one at `folder`."""
         settings = client.settings
         return Placement(
             options=self.options,
@@ -48,11 +48,11 @@ class Wish:
         )
 
     def launch(self, client: Client, name: str, folder: Path = Path()) -> Launch:
-        """Refuse now what could never start, and hand the workspace's secrets to the stack."""
+        """Validate the task, hand its secrets to the stack, and return it to be stored."""
         given = {**dict(self.placement(client, folder)), "task": self._task()}
         launch = documents.validate(Launch, given, "the task")
         place = hand_over(client, launch.place)
-        checked = launching.check(launch, place, client.settings.current(), name)
+        checked = check(launch, place, client.settings.current(), name)
         policy = checked.policy
         if isinstance(place, Folder) and checked.options.deliver == "branch":
             target = f"relay/{submission.slug(policy.task_id)}"
@@ -79,7 +79,7 @@ class Wish:
 def hand_over(client: Client, named: Folder | str) -> submission.Place:
     """Give the local stack the secrets that tasks in this workspace may use."""
     with client.database.begin() as connection:
-        place = launching.place_of(connection, named)
+        place = place_of(connection, named)
     if isinstance(place, Workspace):
         client.hand_over(*filter(None, [place.remote.token_env]))
         client.hand_over_secrets(place.remote.root, place.config)
@@ -89,7 +89,7 @@ def hand_over(client: Client, named: Folder | str) -> submission.Place:
 
 
 def with_launch(metavar: str = "[OBJECTIVE]") -> Callable[[Command], Command]:
-    """Add words, --task, --workspace and the flags of `relay run`, and pass them as `wish`.
+    """Add words, --task, --workspace and the flags of `relay run`, passed as `launch_flags`.
 
     Put it below the command's own arguments, and above `with_call`.
     """
@@ -115,7 +115,7 @@ def with_launch(metavar: str = "[OBJECTIVE]") -> Callable[[Command], Command]:
                 raise click.UsageError(
                     "A registered workspace has no working tree. Use --deliver branch or patch."
                 )
-            return command(wish=Wish(words, file, workspace, options), **arguments)
+            return command(launch_flags=LaunchFlags(words, file, workspace, options), **arguments)
 
         return wrapper
 

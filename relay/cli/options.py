@@ -87,7 +87,10 @@ def _installed_executor(context: click.Context, option: click.Parameter, name: s
 
 
 def task_argument(words: Sequence[str]) -> Path | str:
-    """A mistyped file name must not reach an agent as its objective."""
+    """Return a contract's path, or an objective.
+
+    What looks like a file name is a path, so that a mistyped one never reaches an agent.
+    """
     if len(words) > 1:
         raise click.UsageError(f'Put the objective, and any glob, in quotes: "{" ".join(words)}"')
     [argument] = words

@@ -13,7 +13,7 @@ from relay.ops.retention.report import PruneReport
 
 
 def age(text: str) -> timedelta:
-    """The unit is required: 30 meant as days must not be read as seconds."""
+    """Parse an age such as 30d. The unit is required, so that 30 days is not read as 30 seconds."""
     if not (found := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([smhd])", text)):
         raise ValueError(f"{text!r} is no age. Write it with a unit, like 30d, 12h or 0s.")
     return timedelta(seconds=float(found[1]) * SECONDS_IN[found[2]])

@@ -1,4 +1,4 @@
-"""A review, as a person reads it in a terminal."""
+"""Prints a review or a manifest in a terminal."""
 
 from collections.abc import Mapping
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from relay.cli import inline, terminal
+from relay.cli import approval_prompt, terminal
 from relay.cli.common import Call, with_call
 from relay.cli.options import task_argument, with_options
 from relay.cli.timeline import Timeline
@@ -45,12 +45,12 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
         timeline.head(client.workflow(run_id, limit=1)["workflow"])
         if client.stack and (link := client.stack.dashboard(f"ui/workflows/{run_id}")):
             terminal.say(link, err=call.json, dim=True)
-        cursor, asks = 0, follow and inline.is_attended()
+        cursor, asks = 0, follow and approval_prompt.is_interactive()
         while True:
             for event in client.timeline(run_id, follow=follow, cursor=cursor):
                 timeline.show(event)
                 cursor = int(event["cursor"])
-            if not (asks and inline.settle_approval(client, run_id)):
+            if not (asks and approval_prompt.ask(client, run_id)):
                 break
     except KeyboardInterrupt:
         terminal.say(

@@ -64,7 +64,7 @@ def list_(call: Call) -> None:
 
 
 def _require_servers(settings: Settings) -> None:
-    """A new machine that lacks a URL must not end up as a fleet of its own."""
+    """Refuse to start without servers, or a new machine would become a fleet of its own."""
     if (
         not (settings.database_url and settings.redis_url)
         and not Layout(settings.home).is_running()

@@ -34,7 +34,7 @@ def add(
     cron: str | None,
     tz: str | None,
     overlap: bool,
-    wish: launch.Wish,
+    launch_flags: launch.LaunchFlags,
 ) -> None:
     """Add the schedule ID, or replace it. It takes the flags of `relay run`."""
     registry.check_name(Kind.SCHEDULE, name)
@@ -47,7 +47,7 @@ def add(
         Clock, {"every_ms": interval, "cron": cron, "tz": "UTC" if tz is None else tz}
     )
     with call.connect() as client:
-        added = Schedule(clock=clock, overlap=overlap, launch=wish.launch(client, name))
+        added = Schedule(clock=clock, overlap=overlap, launch=launch_flags.launch(client, name))
         announce(call, client, trigger_service.add(client.engine, Kind.SCHEDULE, name, added))
 
 

@@ -64,20 +64,23 @@ def add_file(call: Call, name: str, path: Path, cwd: Path, options: Options) -> 
 @click.argument("name", metavar="ID")
 @launch.with_launch("PATH [OBJECTIVE]")
 @with_call
-def add_git(call: Call, name: str, wish: launch.Wish) -> None:
+def add_git(call: Call, name: str, launch_flags: launch.LaunchFlags) -> None:
     """Start a task at each new commit of the repository at PATH, or of a --workspace.
 
     Without a task, it only records `git.changed`.
     """
     registry.check_name(Kind.SOURCE, name)
     folder = Path()
-    if wish.workspace is None:
-        if not (wish.words and os.path.isdir(wish.words[0])):
+    if launch_flags.workspace is None:
+        if not (launch_flags.words and os.path.isdir(launch_flags.words[0])):
             raise click.UsageError("Give the repository's folder after ID, or --workspace.")
-        folder, wish = Path(wish.words[0]), replace(wish, words=wish.words[1:])
+        folder, launch_flags = (
+            Path(launch_flags.words[0]),
+            replace(launch_flags, words=launch_flags.words[1:]),
+        )
     with call.connect() as client:
-        task = wish.launch(client, name, folder) if wish.names_a_task else None
-        added = GitSource(place=wish.placement(client, folder).place, launch=task)
+        task = launch_flags.launch(client, name, folder) if launch_flags.names_a_task else None
+        added = GitSource(place=launch_flags.placement(client, folder).place, launch=task)
         cursor = commits.cursor_of(launch.hand_over(client, added.place), client.settings)
         announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added, cursor))
 
@@ -86,7 +89,7 @@ def _file_source(client: Client, path: Path, cwd: Path, options: Options) -> Fil
     whole = cwd / path
     if whole.is_dir():
         raise InvalidInput(str(whole), ["is a folder; name the contract's file"])
-    placement = launch.Wish((), None, None, options).placement(client, cwd)
+    placement = launch.LaunchFlags((), None, None, options).placement(client, cwd)
     launch.hand_over(client, placement.place)
     return FileSource(path=str(whole.parent.resolve() / whole.name), placement=placement)
 

@@ -1,4 +1,4 @@
-"""A workflow, as a person reads it."""
+"""Prints a workflow's events, result and receipt in a terminal."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta

@@ -36,16 +36,19 @@ DeclaredRoots = Annotated[ListRootsResult, Resolve(_declared_roots)]
 
 
 @dataclass(frozen=True)
-class Host:
+class Backend:
+    """What the tools work through: the settings, and the root folders that the operator allows."""
+
     settings: Settings
     roots: Sequence[Path]
 
-    def reach(self, declared: ListRootsResult) -> list[Path]:
+    def allowed_roots(self, declared: ListRootsResult) -> list[Path]:
         urls = [urlsplit(str(root.uri)) for root in declared.roots]
         return [*self.roots, *(Path(url2pathname(url.path)).resolve() for url in urls)]
 
     def confine(self, folder: Path, declared: ListRootsResult) -> None:
-        Guards(folder, confines=self.reach(declared)).confine(folder)
+        """Raise Refused unless `folder` is inside the operator's or the client's roots."""
+        Guards(folder, confines=self.allowed_roots(declared)).confine(folder)
 
     def folder(self, named: str | None) -> Path:
         return self.roots[0] / (named or "")
@@ -53,7 +56,7 @@ class Host:
     async def call(
         self, context: Context, action: Callable[[Client, Callable[..., float]], T]
     ) -> T:
-        """Run `action` off the event loop. It is told how long it may still wait.
+        """Run `action(client, left)` in a thread; `left()` gives the seconds it may still wait.
 
         Some clients give up after 30 s, so a wait ends sooner, with an id to ask again by.
         """

@@ -1,4 +1,4 @@
-"""GPT-Control's tools."""
+"""The review, chat and image tools, under GPT-Control's names."""
 
 import base64
 import inspect
@@ -14,7 +14,7 @@ from pydantic import Field
 from relay.base import documents
 from relay.client import Client
 from relay.contracts.conversation import Kind, Transport
-from relay.mcp.calls import DeclaredRoots, Host, result
+from relay.mcp.calls import Backend, DeclaredRoots, result
 from relay.reviews import intake, service
 from relay.reviews.views import Run
 
@@ -58,7 +58,7 @@ def _with_common_parameters(tool: Callable[..., Any]) -> Callable[..., Any]:
     return tool
 
 
-def register(server: MCPServer, host: Host) -> None:
+def register(server: MCPServer, backend: Backend) -> None:
     async def ask(
         kind: Kind,
         text: str,
@@ -69,20 +69,22 @@ def register(server: MCPServer, host: Host) -> None:
         **more: Any,
     ) -> CallToolResult:
         fields = {"kind": kind, "text": text, "timeout": timeout_ms and timeout_ms / 1000, **more}
-        fields["workspace_root"] = host.folder(more["workspace_root"])
+        fields["workspace_root"] = backend.folder(more["workspace_root"])
 
         def action(client: Client, left: Callable[..., float]) -> Run:
             request = documents.validate(intake.Ask, fields, "the call")
             if request.conversation_id:
-                host.confine(client.reviews.workspace_of(request.conversation_id), declared)
-            run = client.reviews.submit(request, intake.pack(request, host.reach(declared)))
+                backend.confine(client.reviews.workspace_of(request.conversation_id), declared)
+            run = client.reviews.submit(
+                request, intake.pack(request, backend.allowed_roots(declared))
+            )
             return client.reviews.wait(run.id, left()) if wait else run
 
-        run = await host.call(context, action)
+        run = await backend.call(context, action)
         return _answer(run, run.brief())
 
     def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> service.ReviewService:
-        host.confine(client.reviews.workspace_of(name), declared)
+        backend.confine(client.reviews.workspace_of(name), declared)
         return client.reviews
 
     @server.tool()
@@ -130,7 +132,7 @@ def register(server: MCPServer, host: Host) -> None:
         timeout_ms: Milliseconds | None = None,
     ) -> CallToolResult:
         """Look at a run, or wait for it. A wait can return before the run has ended; wait again."""
-        run = await host.call(
+        run = await backend.call(
             context,
             lambda client, left: reviews_of(client, run_id, declared).wait(
                 run_id, left(timeout_ms) if action == "wait" else 0
@@ -143,7 +145,7 @@ def register(server: MCPServer, host: Host) -> None:
         run_id: str, context: Context, declared: DeclaredRoots
     ) -> CallToolResult:
         """Cancel a run for good."""
-        run = await host.call(
+        run = await backend.call(
             context, lambda client, _: reviews_of(client, run_id, declared).cancel(run_id)
         )
         return _answer(run, run.document())
@@ -153,7 +155,7 @@ def register(server: MCPServer, host: Host) -> None:
         conversation_id: str, context: Context, declared: DeclaredRoots
     ) -> CallToolResult:
         """Close a conversation, and cancel its unfinished runs."""
-        closed = await host.call(
+        closed = await backend.call(
             context,
             lambda client, _: reviews_of(client, conversation_id, declared).close(conversation_id),
         )
@@ -162,12 +164,15 @@ def register(server: MCPServer, host: Host) -> None:
     @server.tool(annotations=READ_ONLY)
     async def gpt_diagnose(context: Context) -> CallToolResult:
         """Say which transports are available, and how to set up the others."""
-        found = await host.call(context, lambda client, _: client.reviews.diagnose())
+        found = await backend.call(context, lambda client, _: client.reviews.diagnose())
         return result(json.dumps(found), found)
 
 
 def _answer(run: Run, structured: dict[str, Any]) -> CallToolResult:
-    """A review's text is the checked report: some clients show a model nothing else."""
+    """Return a run's tool result.
+
+    A review's text is its checked report, since some clients show a model nothing else.
+    """
     if not run.status.final:
         text = f"{run.id} is {run.status}. Call gpt_run with action `wait` and this run_id."
     elif run.result:

@@ -10,7 +10,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from relay import __version__
 from relay.base.settings import Settings
 from relay.mcp import review_tools, task_tools
-from relay.mcp.calls import Host
+from relay.mcp.calls import Backend
 
 INSTRUCTIONS = """\
 gpt_consult gets another model's review, with each finding's quote checked against the files. \
@@ -22,7 +22,7 @@ class Server(MCPServer):
     async def call_tool(
         self, name: str, arguments: dict[str, Any], *more: Any, **options: Any
     ) -> Any:
-        """The SDK would drop a misspelt argument, and with it a scope or a file."""
+        """Refuse unknown arguments. The SDK would drop a misspelt one, and so a scope or a file."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := sorted(arguments.keys() - known.keys())):
@@ -37,5 +37,5 @@ def create_server(settings: Settings, roots: Sequence[Path]) -> MCPServer:
         "gpt-control", version=__version__, instructions=INSTRUCTIONS, log_level="WARNING"
     )
     for tools in (review_tools, task_tools):
-        tools.register(server, Host(settings, roots))
+        tools.register(server, Backend(settings, roots))
     return server

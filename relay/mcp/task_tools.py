@@ -1,4 +1,4 @@
-"""Tools to delegate a task and follow it. A task from here has `shell` alone, in the sandbox."""
+"""Tools to delegate a task and follow it. Such a task is sandboxed, with only the `shell` flag."""
 
 import json
 from collections.abc import Callable
@@ -15,14 +15,14 @@ from relay.base.errors import Refused
 from relay.client import Client, Workflow
 from relay.contracts.spec import Options
 from relay.contracts.values import clip
-from relay.mcp.calls import DeclaredRoots, Host, result
+from relay.mcp.calls import Backend, DeclaredRoots, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
 from relay.workflows.intake import submission
 
 LONGEST_PATCH = 200_000
 
 
-def register(server: MCPServer, host: Host) -> None:
+def register(server: MCPServer, backend: Backend) -> None:
     @server.tool()
     async def relay_delegate(
         objective: str,
@@ -56,13 +56,13 @@ def register(server: MCPServer, host: Host) -> None:
                 },
                 "the call",
             )
-            root = submission.find_workspace(host.folder(workspace_root))
-            host.confine(root, declared)
+            root = submission.find_workspace(backend.folder(workspace_root))
+            backend.confine(root, declared)
             if not root.is_dir():
                 raise Refused(f"The workspace root {root} is no folder.")
             return client.wait(client.delegate(objective, root, options), left() if wait else 0)
 
-        return _answer(await host.call(context, action))
+        return _answer(await backend.call(context, action))
 
     @server.tool(annotations=READ_ONLY)
     async def relay_workflow(
@@ -74,7 +74,9 @@ def register(server: MCPServer, host: Host) -> None:
         """Look at a delegated task, wait for it, or get its patch. Attention is for a person."""
 
         def look(client: Client, left: Callable[..., float]) -> CallToolResult:
-            host.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+            backend.confine(
+                Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared
+            )
             if action != "diff":
                 return _answer(client.wait(run_id, left() if action == "wait" else 0))
             patch = clip(
@@ -83,7 +85,7 @@ def register(server: MCPServer, host: Host) -> None:
             )
             return result(patch or "No changes.", {"run_id": run_id, "patch": patch})
 
-        return await host.call(context, look)
+        return await backend.call(context, look)
 
     @server.tool(annotations=DESTRUCTIVE)
     async def relay_workflow_cancel(
@@ -92,11 +94,13 @@ def register(server: MCPServer, host: Host) -> None:
         """Cancel a delegated task for good."""
 
         def cancel(client: Client, left: Callable[..., float]) -> Workflow:
-            host.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+            backend.confine(
+                Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared
+            )
             client.cancel(run_id)
             return client.wait(run_id, 0)
 
-        return _answer(await host.call(context, cancel))
+        return _answer(await backend.call(context, cancel))
 
 
 def _answer(workflow: Workflow) -> CallToolResult:

@@ -1,4 +1,4 @@
-"""The Celery app. Messages are only doorbells, so none is held, delayed or answered."""
+"""The Celery app. A message only tells a worker to look for jobs, so none is held or answered."""
 
 import os
 from contextlib import suppress
@@ -44,21 +44,21 @@ def create_app(settings: Settings) -> "Celery[Any]":
     return app
 
 
-def pulse(settings: Settings, role: str) -> None:
-    """Show that this worker works. Health checks read the file's time, the supervisor its id."""
+def touch_health_file(settings: Settings, role: str) -> None:
+    """Touch the role's `.pulse` file, whose modification time a health check reads."""
     with suppress(OSError):
         settings.home.pulse_file(role).write_text(str(os.getpid()))
 
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
-    """One task for each kind of job. Any of them takes the oldest jobs, until none is due."""
+    """Register a task for each kind of job. Each runs the oldest due jobs until none is left."""
 
     signals.worker_init.connect(lambda **_: keep_caches_pruned(worker.engine), weak=False)
     settings, role = worker.engine.settings, worker.name.partition("@")[0]
-    signals.heartbeat_sent.connect(lambda **_: pulse(settings, role), weak=False)
+    signals.heartbeat_sent.connect(lambda **_: touch_health_file(settings, role), weak=False)
     for kind in KINDS:
 
         @app.task(name=task_name(kind), shared=False)
-        def answer() -> None:
+        def take_jobs() -> None:
             while worker.work(KINDS):
                 pass

@@ -12,7 +12,7 @@ from relay.engine.steps import Engine
 from relay.engine.sweep import sweep
 from relay.ops.retention.schedule import keep_records_pruned
 from relay.store.database import DatabaseDown
-from relay_tasks.app import pulse
+from relay_tasks.app import touch_health_file
 
 log = logging.getLogger(__name__)
 
@@ -26,14 +26,14 @@ class InProcess(Scheduler):
 
     @property
     def producer(self) -> Any:
-        """Nothing is published, so beat need not wait for the broker."""
+        """Return no producer: nothing is published, so beat need not wait for the broker."""
 
 
 def run(app: "Celery[Any]", engine: Engine) -> None:
     @app.task(name="relay.sweep", shared=False)
     def sweep_task() -> None:
         sweep(engine)
-        pulse(engine.settings, "beat")
+        touch_health_file(engine.settings, "beat")
 
     seconds = engine.settings.sweep_seconds
     long_ago = datetime.fromtimestamp(0, UTC)  # sweep at once: `relay up` waits for the pulse

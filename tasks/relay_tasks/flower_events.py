@@ -1,4 +1,4 @@
-"""Tells Flower of jobs. Celery's own task events would show doorbells, which name no job."""
+"""Reports jobs to Flower. Celery's own task events would show only wake-ups, which name no job."""
 
 import logging
 import queue
@@ -29,7 +29,10 @@ IN_ONE_MESSAGE: dict[str, Any] = {
 
 
 class ReportingHeartbeat(Heartbeat):
-    """Sends from a thread of its own, and drops what Redis will not take, so no job waits."""
+    """A heartbeat that also sends Flower an event as each job starts and ends.
+
+    It sends from its own thread and drops what Redis will not take, so no job waits.
+    """
 
     def __init__(self, engine: Engine, app: "Celery[Any]", hostname: str) -> None:
         super().__init__(engine.database, engine.leases)

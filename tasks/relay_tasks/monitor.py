@@ -1,4 +1,4 @@
-"""`python -P -m relay_tasks.monitor HOST PORT`: a Flower that can only look."""
+"""`python -P -m relay_tasks.monitor HOST PORT`: a read-only Flower."""
 
 import base64
 import hmac
@@ -30,12 +30,15 @@ class AskForLogin(RequestHandler):
         self.finish()
 
     def check_xsrf_cookie(self) -> None:
-        """Nothing is done here, so nothing can be forged."""
+        """Skip the check: this handler changes nothing, so there is nothing to forge."""
 
 
 class Monitor(Flower):  # type: ignore[misc]
     def find_handler(self, request: HTTPServerRequest, **more: Any) -> Any:
-        """Flower's own login leaves out /metrics, and without one it answers to any host name."""
+        """Require the login or, if none is set, a loopback host name.
+
+        Flower's own login leaves out /metrics, and without one it answers to any host name.
+        """
         if request.path != "/healthcheck":
             if options.basic_auth and not _is_logged_in(request):
                 return self.get_handler_delegate(request, AskForLogin)
@@ -44,7 +47,7 @@ class Monitor(Flower):  # type: ignore[misc]
         return super().find_handler(request, **more)
 
     def update_workers(self, workername: str | None = None) -> None:
-        """Workers take no remote commands, so there is none to inspect."""
+        """Do nothing: workers take no remote commands, so they cannot be inspected."""
 
 
 def _is_logged_in(request: HTTPServerRequest) -> bool:

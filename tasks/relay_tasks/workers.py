@@ -28,7 +28,10 @@ def run_control(app: "Celery[Any]", engine: Engine) -> None:
 
 
 def run_runner(app: "Celery[Any]", engine: Engine) -> None:
-    """Celery's own shutdown has no deadline and tells nobody, so the signals are kept from it."""
+    """Run a runner until it is stopped.
+
+    Relay handles the signals, since Celery's own shutdown has no deadline and tells nobody.
+    """
     with ExitStack() as stack:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing is held yet
         name, lock = reserve_name(stack, engine.settings)

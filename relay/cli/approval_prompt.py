@@ -22,12 +22,12 @@ QUESTION = "Grant it? y grants, n fails the workflow, Enter leaves it for later:
 POLL_SECONDS = 1
 
 
-def is_attended() -> bool:
+def is_interactive() -> bool:
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
 
-def settle_approval(client: Client, run_id: str) -> bool:
-    """Whether there was an open approval, and it has been answered here or elsewhere."""
+def ask(client: Client, run_id: str) -> bool:
+    """Prompt for the open approval, if any. Return whether it was answered, here or elsewhere."""
     if (asked := _open_approval(client, run_id)) is None:
         return False
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier answers nothing
@@ -49,7 +49,7 @@ def settle_approval(client: Client, run_id: str) -> bool:
 
 
 def _open_approval(client: Client, run_id: str) -> Document | None:
-    """The workflow's own, or that of one of its nodes."""
+    """Return the open approval of the workflow or of one of its nodes, if any."""
     asked = client.workflow(run_id, limit=1)["attention"]
     kinds = (AttentionType.APPROVAL, AttentionType.SECURITY)
     return next((a for a in asked if a["status"] == "OPEN" and a["type"] in kinds), None)
