@@ -34,7 +34,7 @@ def watch(host: str, allow_remote: bool, as_json: bool, fd: int | None) -> None:
         return _serve_watch(settings, socket.socket(fileno=fd), allow_remote=False)
     ready = Layout(settings.home).ready()
     if ready and ready.watches(settings) and host in (LOOPBACK, "localhost") and not allow_remote:
-        return _stand_by(settings, as_json=as_json)
+        return _keep_stack_up(settings, as_json=as_json)
     listener = server.listen(host, settings.watch_port)  # before a new stack can take the port
     with Client.connect(settings) as client:
         client.database.close()  # a forked worker must not share its connection
@@ -71,8 +71,8 @@ def _serve_watch(settings: Settings, listener: socket.socket, *, allow_remote: b
     )
 
 
-def _stand_by(settings: Settings, *, as_json: bool) -> None:
-    """The local stack already serves just what was asked for, so only keep it up."""
+def _keep_stack_up(settings: Settings, *, as_json: bool) -> None:
+    """Print the address and stay connected, as the local stack already serves this Watch."""
     with Client.connect(settings), suppress(KeyboardInterrupt):
         server.announce("Watch", LOOPBACK, settings.watch_port, as_json=as_json)
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -72,7 +72,7 @@ def _http_refusal(error: HTTPException) -> Response:
 
 
 def _refusal(status: int, code: str) -> Response:
-    """The caller may be anyone, so no answer holds more than its code."""
+    """Return an error response with only its code, since the caller may be anyone."""
     if request.endpoint == "receive":
         delivery_id = request.headers.get("X-GitHub-Delivery", "")
         log.warning("Refused the delivery %.128a to %.100a: %s.", delivery_id, request.path, code)

@@ -27,7 +27,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def announce(name: str, host: str, port: int, *, as_json: bool) -> None:
-    """One line, so that a caller can read it while the server goes on."""
+    """Print the address on one line, so that a caller can read it while the server runs."""
     document = json.dumps({"address": {"address": host, "port": port}})
     print(document if as_json else f"{name} is at {http_url(host, port)}", flush=True)
 
@@ -35,7 +35,7 @@ def announce(name: str, host: str, port: int, *, as_json: bool) -> None:
 def serve(
     create: Callable[[], WSGIApplication], listener: socket.socket, *, threads: int, grace: int
 ) -> None:
-    """Until a signal, after which requests have `grace` seconds. `create` runs in the worker."""
+    """Serve until a signal, then give requests `grace` seconds. `create` runs in the worker."""
     options = {
         "bind": f"fd://{listener.detach()}",
         "worker_class": "gthread",
@@ -47,8 +47,8 @@ def serve(
     _Server(create, options).run()
 
 
-def linger(environ: WSGIEnvironment, seconds: float) -> bool:
-    """Pause a streamed response. False as soon as its client has gone, or the server is going."""
+def pause_stream(environ: WSGIEnvironment, seconds: float) -> bool:
+    """Pause a streamed response. Return False if its client has gone or the server is stopping."""
     client, worker = environ["gunicorn.socket"], environ["relay.worker"]
     client.settimeout(SEND_SECONDS)  # a client that has stopped reading must not keep its thread
     poll = select.poll()
@@ -57,7 +57,7 @@ def linger(environ: WSGIEnvironment, seconds: float) -> bool:
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
-    """Unlike gunicorn's command, it reads nothing from the current folder."""
+    """A gunicorn application. Unlike gunicorn's command, it ignores the current folder."""
 
     def __init__(self, create: Callable[[], WSGIApplication], options: dict[str, Any]) -> None:
         self._create, self._options = create, options

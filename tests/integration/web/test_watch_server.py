@@ -97,7 +97,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
             "/": HOSTILE,
         }.items():
             page.goto(path)
-            expect(page.locator("#pulse")).to_have_text("Live")
+            expect(page.locator("#connection")).to_have_text("Live")
             expect(page.locator("main")).to_contain_text(shown)
             assert page.locator("main img, main script").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") == 375, path

@@ -29,14 +29,14 @@ def admit(token: str | None, *, allow_remote: bool) -> None:
         raise Forbidden("Watch answers only as localhost. For other names, use --allow-remote.")
     if request.method not in ("GET", "HEAD"):
         raise MethodNotAllowed(["GET", "HEAD"], "Watch is read-only.")
-    if (token or allow_remote) and request.path != "/health" and not _presents(token):
+    if (token or allow_remote) and request.path != "/health" and not _has_token(token):
         raise Unauthorized(
             "Send RELAY_WATCH_TOKEN as a bearer token, or as the password with any user name.",
             www_authenticate=WWWAuthenticate("basic", {"realm": "Relay", "charset": "UTF-8"}),
         )
 
 
-def confine(response: Response) -> Response:
+def add_security_headers(response: Response) -> Response:
     for name, value in HEADERS.items():
         response.headers.setdefault(name, value)
     return response
@@ -47,7 +47,7 @@ def _names_loopback(host: str) -> bool:
     return bool(found and is_loopback(found[1] or found[2]))
 
 
-def _presents(token: str | None) -> bool:
+def _has_token(token: str | None) -> bool:
     given = request.authorization
     if given and given.type == "basic":
         secret = (given.password or "").encode()

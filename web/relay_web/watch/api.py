@@ -17,7 +17,7 @@ blueprint = Blueprint("api", __name__)
 
 @blueprint.get("/health")
 def health() -> Document:
-    """The server is up. That Postgres is not would be no reason to restart it."""
+    """Report that the server is up. Postgres is not checked: its outage is no reason to restart."""
     return {"ok": True, "service": "gpt-relay-watch"}
 
 
@@ -60,10 +60,10 @@ def list_artifacts(run_id: str) -> Document:
 def artifact(owner: str, sha256: str) -> Response:
     reference = artifacts.named(owner, sha256)
     with reading() as connection:
-        start = excerpts.start_of(connection, reference, limits.SERVED_ARTIFACT)
-    text = engine().redactor.text("\n".join(start.lines))
+        head = excerpts.read_head(connection, reference, limits.SERVED_ARTIFACT)
+    text = engine().redactor.text("\n".join(head.lines))
     headers = {"Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox"}
-    if start.cut:
+    if head.cut:
         text += f"\n[Cut here. For all of it: relay runtime artifact {reference}]\n"
         headers["Relay-Truncated"] = "true"
     return Response(text, mimetype="text/plain", headers=headers)

@@ -35,7 +35,7 @@ def create(engine: Engine, *, allow_remote: bool = False) -> Flask:
         access.admit(engine.settings.watch_token, allow_remote=allow_remote)
         engine.redactor.learn_environment(engine.settings.home.variables())  # commands add keys
 
-    app.after_request(access.confine)
+    app.after_request(access.add_security_headers)
     app.register_error_handler(HTTPException, _refusal)
     for kind, refusal in REFUSALS.items():
         app.register_error_handler(kind, lambda error, as_=refusal: _refusal(as_(str(error))))

@@ -36,7 +36,7 @@ class Slot:
 
 
 def draw(nodes: list[Document]) -> Drawing:
-    """`nodes` come each after its parents."""
+    """Position the boxes and edges. Each of `nodes` must come after its parents."""
     rows, named = _rows(nodes), {node["node_id"]: node for node in nodes}
     width = max(map(_width, rows))
     boxes, edges, upper = list[Box](), list[str](), dict[str, float]()

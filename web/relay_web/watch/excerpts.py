@@ -1,4 +1,4 @@
-"""Bounded, redacted pieces of what is stored exactly: artifacts, patches and cited lines."""
+"""Bounded, redacted excerpts of what is stored unredacted: artifacts, patches and cited lines."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -36,14 +36,14 @@ class FileDiff:
 
 
 @dataclass(frozen=True)
-class Start:
+class Head:
     """The start of an artifact. It is cut between lines, so that no half of a secret is left."""
 
     lines: list[str]
     cut: bool
 
 
-def start_of(connection: Connection, reference: str, size: int) -> Start:
+def read_head(connection: Connection, reference: str, size: int) -> Head:
     owner, _, sha256 = reference.removeprefix(SCHEME).partition("/")
     data = connection.scalar(
         select(func.substr(artifacts.c.data, 1, size + 1, type_=LargeBinary)).where(
@@ -53,17 +53,17 @@ def start_of(connection: Connection, reference: str, size: int) -> Start:
     if data is None:
         raise NotFound(f"There is no artifact to show at {reference}.")
     lines, cut = data.decode(errors="backslashreplace").split("\n"), len(data) > size
-    return Start(lines[:-1] if cut else lines, cut)
+    return Head(lines[:-1] if cut else lines, cut)
 
 
-def diff(patch: Start, redactor: Redactor) -> tuple[list[FileDiff], bool]:
+def diff(patch: Head, redactor: Redactor) -> tuple[list[FileDiff], bool]:
     """The patch file by file, and whether files are missing from its end."""
     starts = [n for n, line in enumerate(patch.lines) if line.startswith("diff --git ")]
     files: list[FileDiff] = []
-    room = DIFF_LINES
+    lines_left = DIFF_LINES
     for start, end in zip(starts[:DIFF_FILES], [*starts[1:], None], strict=False):
-        files.append(_file(patch.lines[start:end], min(room, FILE_LINES), redactor))
-        room -= len(files[-1].lines)
+        files.append(_file(patch.lines[start:end], min(lines_left, FILE_LINES), redactor))
+        lines_left -= len(files[-1].lines)
     return files, patch.cut or len(starts) > DIFF_FILES
 
 
@@ -82,7 +82,7 @@ def cited(lines: Sequence[str], citation: Citation, redactor: Redactor) -> list[
 
 
 def without_keys(lines: Sequence[str]) -> Iterator[str]:
-    """A private key is the one secret that spans lines. Here each of them keeps its place."""
+    """Redact private keys, the one secret that spans lines, keeping the line numbers."""
     inside = False
     for line in lines:
         inside = inside or bool(KEY_BEGINS.search(line))
@@ -90,7 +90,7 @@ def without_keys(lines: Sequence[str]) -> Iterator[str]:
         inside = inside and not KEY_ENDS.search(line)
 
 
-def _file(lines: Sequence[str], room: int, redactor: Redactor) -> FileDiff:
+def _file(lines: Sequence[str], lines_left: int, redactor: Redactor) -> FileDiff:
     read = list(hunks.read(lines))
     name = read[-1].file or lines[0].rpartition(" b/")[2]
     found = FileDiff(_shown(name, redactor), [_shown(note, redactor) for note in _notes(lines)])
@@ -104,7 +104,7 @@ def _file(lines: Sequence[str], room: int, redactor: Redactor) -> FileDiff:
             kind = KINDS[line.marker]
         else:
             continue
-        if len(found.lines) < room:
+        if len(found.lines) < lines_left:
             number = line.line if kind in ("added", "same") else None
             found.lines.append(Line(kind, number, _shown(text, redactor)))
         else:

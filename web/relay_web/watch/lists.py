@@ -12,7 +12,7 @@ from relay.contracts.values import timestamp
 from relay.engine import runners
 from relay.engine import views as engine_views
 from relay.engine.views import Document
-from relay.store import artifacts as store
+from relay.store.artifacts import named
 from relay.store.tables import artifacts, attention, conversations, runs, workflows
 from relay.workflows.state import Status
 from relay_web.watch.context import BadArgument, engine, redacted
@@ -31,7 +31,10 @@ class Page:
 
 @dataclass(frozen=True)
 class Order:
-    """By time, then id. A cursor names the last row given, so new rows shift no page."""
+    """Keyset pagination by time, then id.
+
+    A cursor names the last row, so new rows shift no page.
+    """
 
     time: ColumnElement[Any]
     key: ColumnElement[Any]
@@ -40,7 +43,7 @@ class Order:
     def rows(
         self, connection: Connection, query: Select[*tuple[Any, ...]], after: str | None, limit: int
     ) -> Sequence[RowMapping]:
-        """One more than `limit`, if there is one, to tell that the list goes on."""
+        """Return the rows after the cursor: up to `limit` + 1, to tell if there are more."""
         columns = (self.time, self.key)
         if after:
             here, last = tuple_(*columns), _position(after)
@@ -95,7 +98,7 @@ def of_runs(connection: Connection, after: str | None, limit: int) -> Page:
 
 
 def of_attention(connection: Connection, after: str | None, limit: int) -> Page:
-    """The open ones, longest waiting first."""
+    """Return a page of open Attention, longest waiting first."""
     table = attention.c
     title = select(workflows.c.title).where(workflows.c.run_id == table.run_id)
     query = select(table.attention_id, title.scalar_subquery().label("objective"))
@@ -111,7 +114,7 @@ def of_attention(connection: Connection, after: str | None, limit: int) -> Page:
 def of_artifacts(connection: Connection, owner: str, after: str | None, limit: int) -> Page:
     table = artifacts.c
     query = select(
-        func.concat(store.named(owner, ""), table.sha256).label("artifact_ref"),
+        func.concat(named(owner, ""), table.sha256).label("artifact_ref"),
         table.kind,
         func.octet_length(table.data).label("size"),
         table.created_at,
@@ -126,7 +129,7 @@ def of_runners(connection: Connection) -> list[Document]:
 
 
 def _length(array: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Null for anything but an array, so that one damaged row does not fail the page."""
+    """Return a JSON array's length, or null for anything else, so one damaged row fails no page."""
     return case((func.jsonb_typeof(array) == "array", func.jsonb_array_length(array)))
 
 

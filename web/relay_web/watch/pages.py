@@ -14,16 +14,16 @@ from relay.reviews.evidence import lines_of
 from relay.reviews.views import show
 from relay.store.registry import Kind
 from relay.store.tables import owners
-from relay.triggers import views as trigger_service
+from relay.triggers import views as trigger_views
 from relay.workflows import store as workflow_store
 from relay.workflows import views
 from relay.workflows.state import Status
-from relay_web.watch import drawing, excerpts, lists, story
+from relay_web.watch import drawing, excerpts, lists, timeline
 from relay_web.watch.context import BadArgument, engine, reading, redacted
 
 blueprint = Blueprint("pages", __name__)
 
-GLANCE, PAGE = 10, 50
+OVERVIEW_ROWS, PAGE = 10, 50
 FILTERS = {
     "all": [],
     "working": [status for status in Status if status.working],
@@ -36,12 +36,12 @@ FILTERS = {
 def overview() -> str:
     with reading() as connection:
         found = {
-            "attention": lists.of_attention(connection, None, GLANCE // 2),
-            "workflows": lists.of_workflows(connection, None, GLANCE),
-            "reviews": lists.of_runs(connection, None, GLANCE // 2),
+            "attention": lists.of_attention(connection, None, OVERVIEW_ROWS // 2),
+            "workflows": lists.of_workflows(connection, None, OVERVIEW_ROWS),
+            "reviews": lists.of_runs(connection, None, OVERVIEW_ROWS // 2),
             "runners": lists.of_runners(connection),
-            "schedules": redacted(trigger_service.documents(connection, Kind.SCHEDULE)),
-            "sources": redacted(trigger_service.documents(connection, Kind.SOURCE)),
+            "schedules": redacted(trigger_views.documents(connection, Kind.SCHEDULE)),
+            "sources": redacted(trigger_views.documents(connection, Kind.SOURCE)),
         }
     return render_template("overview.html", **found)
 
@@ -77,10 +77,10 @@ def workflow(run_id: str) -> Response:
         version = _version(connection, run_id, *nodes)
         found = workflow_store.load(connection, run_id)
         view = views.workflow(connection, run_id, redactor, 0)
-        view["story"] = story.tell(connection, found)
+        view["timeline"] = timeline.document(connection, found)
         if work := found.state.work:
             with suppress(NotFound):  # pruned
-                patch = excerpts.start_of(connection, work.patch, limits.SHOWN_PATCH)
+                patch = excerpts.read_head(connection, work.patch, limits.SHOWN_PATCH)
     files, cut = excerpts.diff(patch, redactor) if patch else ([], False)
     diff = {"files": files, "cut": cut, "patch": work.patch if work and patch else None}
     drawn = drawing.draw(view["nodes"]) if view["nodes"] else None
@@ -109,7 +109,7 @@ def review(run_id: str) -> Response:
 
 
 def _cited(report: Report, files: dict[str, bytes]) -> list[list[excerpts.Line]]:
-    """For each finding, its lines as they were sent. An unsupported one has none."""
+    """Return each finding's lines as they were sent; none for an unsupported finding."""
     names = {finding.evidence.file for finding in report.findings if finding.supported}
     lines = {n: list(excerpts.without_keys(lines_of(files[n]))) for n in names & files.keys()}
     return [
@@ -121,7 +121,10 @@ def _cited(report: Report, files: dict[str, bytes]) -> list[list[excerpts.Line]]
 
 
 def _version(connection: Connection, *shown: str) -> str:
-    """Nothing changes without an event. For a reader who has seen them all, the answer is 304."""
+    """Return the page's ETag, made of event cursors, or abort with 304 if the reader has it.
+
+    Nothing changes without an event.
+    """
     query = select(owners.c.cursor).where(owners.c.id.in_(shown)).order_by(owners.c.id)
     version = "-".join(map(str, connection.scalars(query)))
     if request.if_none_match.contains_weak(version):

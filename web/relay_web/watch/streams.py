@@ -73,7 +73,7 @@ class Streams:
         self, environ: WSGIEnvironment, run_id: str, task_id: str, cursor: int
     ) -> Iterator[str]:
         spoke_at, behind = float("-inf"), True
-        while server.linger(environ, 0 if behind else POLL_SECONDS):
+        while server.pause_stream(environ, 0 if behind else POLL_SECONDS):
             text = ""
             with suppress(DatabaseDown):  # the stream outlasts an outage, and then catches up
                 look, behind = behind, False
@@ -97,7 +97,7 @@ class Streams:
         return text, rows[-1].cursor if rows else max(cursor, newest), len(rows) == LARGEST_PAGE
 
     def _newest_of(self, run_id: str) -> int:
-        """One stream asks Postgres for all, and the others do not wait for it."""
+        """Return the workflow's newest cursor. One stream polls for all; the others do not wait."""
         if time.monotonic() - self._polled_at > POLL_SECONDS and self._polling.acquire(False):
             try:
                 self._poll()

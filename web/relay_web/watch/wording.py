@@ -54,7 +54,7 @@ LABELS = {
 
 
 def finalize(value: object) -> object:
-    """Control codes and changes of text direction are shown as escapes, as in the terminal."""
+    """Prepare a value for a template, showing control codes and text direction marks as escapes."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return terminal.plain(value)
     return "" if value is None else value

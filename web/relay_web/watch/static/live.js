@@ -53,10 +53,10 @@ async function follow() {
   // Swapping a section would take away what the reader is selecting.
   if (!document.hidden && getSelection().isCollapsed) {
     const live = await refresh().catch(() => false);
-    const pulse = document.getElementById("pulse");
-    pulse.className = live ? "good" : "bad";
+    const connection = document.getElementById("connection");
+    connection.className = live ? "good" : "bad";
     const text = live ? "Live" : "Offline";
-    if (pulse.textContent !== text) pulse.textContent = text;
+    if (connection.textContent !== text) connection.textContent = text;
   }
   showTimes();
   setTimeout(follow, PAUSE_MS);

@@ -1,4 +1,4 @@
-"""What a workflow's page tells: each attempt, with what was decided and answered after it."""
+"""The timeline on a workflow's page: each attempt, with the decisions and replies that followed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from relay.workflows import store as workflow_store
 from relay.workflows.state import Attempt
 
 MOST_EVENTS, ACTIVITY_LINES = 500, 12
-# The rest is told by the attempts themselves.
-TOLD = (
+# The other events add nothing to what the attempts hold.
+SHOWN_TYPES = (
     *("decision.made", "decision.rejected", "review.requested", "delivery.completed"),
     *("job.lost", "job.deferred", "human.input_required", "human.replied"),
     *("approval.requested", "approval.granted", "approval.denied"),
@@ -25,22 +25,22 @@ TOLD = (
 STARTED = "executor.started"
 
 
-def tell(connection: Connection, found: workflow_store.Workflow) -> Document:
+def document(connection: Connection, found: workflow_store.Workflow) -> Document:
     spec, state = found.spec, found.state
     rows: dict[str | None, list[Row[Any]]] = defaultdict(list)
     for row in _control_events(connection, spec.run_id):
         rows[row.attempt_id].append(row)
-    happenings = {
-        attempt_id: [_happening(connection, row) for row in own if row.type in TOLD]
+    shown = {
+        attempt_id: [_event(connection, row) for row in own if row.type in SHOWN_TYPES]
         for attempt_id, own in rows.items()
     }
     attempts = [
-        _attempt(attempt, rows[attempt.attempt_id], happenings.get(attempt.attempt_id, []))
+        _attempt(attempt, rows[attempt.attempt_id], shown.get(attempt.attempt_id, []))
         for attempt in state.attempts
     ]
     rulings = {r.criterion: r.model_dump() for r in (state.ending.rulings if state.ending else ())}
     return {
-        "before": happenings.get(None, []),
+        "before": shown.get(None, []),
         "attempts": attempts,
         "activity": _activity(connection, spec.run_id, state.last),
         "criteria": [
@@ -54,24 +54,24 @@ def tell(connection: Connection, found: workflow_store.Workflow) -> Document:
 
 def _control_events(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
     query = select(table).where(
-        table.c.owner == run_id, table.c.lane == CONTROL, table.c.type.in_([*TOLD, STARTED])
+        table.c.owner == run_id, table.c.lane == CONTROL, table.c.type.in_([*SHOWN_TYPES, STARTED])
     )
     return connection.execute(query.order_by(table.c.cursor.desc()).limit(MOST_EVENTS)).all()[::-1]
 
 
-def _happening(connection: Connection, row: Row[Any]) -> Document:
+def _event(connection: Connection, row: Row[Any]) -> Document:
     payload = events.whole_payload(connection, row.payload)
     return {"type": row.type, "at": timestamp(row.created_at), "payload": payload}
 
 
-def _attempt(attempt: Attempt, rows: list[Row[Any]], happenings: list[Document]) -> Document:
+def _attempt(attempt: Attempt, rows: list[Row[Any]], shown: list[Document]) -> Document:
     starts = [row.created_at for row in rows if row.type == STARTED]
     return {
         **attempt.model_dump(mode="json", exclude={"session", "resumes"}),
         "continues": attempt.resumes is not None,
         "verified": attempt.verification.status if attempt.verification else None,
         "started_at": timestamp(starts[0]) if starts else None,
-        "happenings": happenings,
+        "events": shown,
     }
 
 
