@@ -20,11 +20,12 @@ from relay.base.errors import TryLater, Unavailable
 from relay.gateway.api_errors import BILLING_ERRORS, ApiError
 from relay.gateway.model_api import Api, AuthHeaders, Credential, Meter, is_allowed_request
 from relay.sandbox import forwarding
-from relay.sandbox.process import LineSplitter
+from relay.sandbox.process import CHUNK, LineSplitter
 
 BUDGET_SPENT = "The workflow's token budget is spent."
 MAX_AGENT_WAIT = 10
 """Seconds. For a longer wait the job is put off, which frees the runner's slot."""
+LINGER_SECONDS = 10
 DROPPED_HEADERS = {
     *("authorization", "x-api-key", "chatgpt-account-id", "cookie", "set-cookie"),
     *("host", "connection", "keep-alive", "transfer-encoding", "upgrade"),
@@ -206,6 +207,17 @@ class _Call(BaseHTTPRequestHandler):
         self.send_header("content-type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps({"error": {"message": message}}).encode())
+
+    def finish(self) -> None:
+        """Read until the client hangs up (RFC 9112, 9.6).
+
+        To close with part of a request unread resets the connection, and the answer is lost.
+        """
+        super().finish()
+        self.connection.shutdown(socket.SHUT_WR)
+        self.connection.settimeout(LINGER_SECONDS)
+        while self.connection.recv(CHUNK):
+            pass
 
     def log_message(self, format: str, *args: Any) -> None:
         """Log nothing: the agent controls the text of a request."""

@@ -1,18 +1,21 @@
-"""What the gateway counts, and whom it blames."""
+"""What the gateway passes, what it counts, and whom it blames."""
 
 import json
 import time
+from contextlib import closing, contextmanager
 from email.utils import formatdate
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
 
+from relay.base import limits
 from relay.base.errors import TryLater, Unavailable
 from relay.executors.access import Key
 from relay.gateway.api_errors import ApiError
 from relay.gateway.model_api import ANTHROPIC, OPENAI
 from relay.gateway.server import Gateway
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, claims
 from tests.support.things import KEY
 
 START = {
@@ -104,3 +107,75 @@ def test_a_long_wait_is_left_to_relay(step, error, seconds, agent_waits):
 def test_a_wait_may_be_given_as_a_date():
     headers = {"retry-after": formatdate(time.time() + 3600, usegmt=True)}
     assert ApiError.of_response(429, headers, b"<html>").seconds == pytest.approx(3600, abs=60)
+
+
+@contextmanager
+def gateway_to(server, tokens_left=1000):
+    counted = []
+    key = Key(OPENAI, KEY, "OPENAI_API_KEY")
+    gateway = Gateway(OPENAI, f"{server.url}/v1", key, tokens_left, counted.append, lambda: None)
+    with (
+        gateway.serving() as port,
+        httpx2.Client(
+            base_url=f"http://127.0.0.1:{port}",
+            headers={"authorization": f"Bearer {gateway.token}"},
+        ) as client,
+    ):
+        yield client, counted
+
+
+def test_the_gateway_adds_the_key_and_counts_tokens_until_the_budget_is_spent():
+    with (
+        ModelServer([claims()], [claims()]) as server,
+        gateway_to(server, 200) as (client, counted),
+    ):
+        replies = [
+            client.post("/responses", json={"stream": stream}) for stream in (True, False, True)
+        ]
+    assert [reply.status_code for reply in replies] == [200, 200, 400]
+    assert "response.completed" in replies[0].text
+    assert counted == [110, 110]
+    assert server.requests[0]["headers"]["authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "options", "status"),
+    [
+        ("POST", "/responses", {"json": {}, "headers": {"authorization": "Bearer guess"}}, 401),
+        ("POST", "/files", {"json": {}}, 400),
+        ("GET", "/responses", {}, 501),
+        *(
+            ("POST", "/responses", {"json": body}, 400)
+            for body in [
+                {"tools": [{"type": "web_search"}]},
+                {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]},
+                {"background": True},
+                {"input": [{"content": [{"type": "input_image", "image_url": "https://a.test"}]}]},
+                {"input": [{"content": [{"type": "input_file", "file_url": "https://a.test"}]}]},
+                {"messages": [{"type": "image", "source": {"type": "url", "url": "a.test"}}]},
+            ]
+        ),
+        ("POST", "/responses", {"content": b"not json"}, 400),
+    ],
+)
+def test_the_gateway_passes_only_model_calls(method, path, options, status):
+    with ModelServer([claims()], [claims()]) as server, gateway_to(server) as (client, _):
+        assert client.request(method, path, **options).status_code == status
+    assert server.requests == server.decider_requests == []
+
+
+def test_a_key_that_the_provider_quotes_does_not_get_back_in():
+    with ModelServer([{"status": 401, "code": KEY}]) as server, gateway_to(server) as (client, _):
+        assert client.post("/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
+
+
+@pytest.mark.parametrize(
+    ("method", "token", "status"), [("POST", "guess", 401), ("POST", None, 413), ("PUT", None, 501)]
+)
+def test_a_refusal_reaches_a_client_that_is_still_sending(method, token, status):
+    body = b" " * (limits.MODEL_REQUEST + 1)  # more than the sockets' buffers hold
+    gateway = gateway_for(OPENAI, [])
+    with gateway.serving() as port, closing(HTTPConnection("127.0.0.1", port)) as client:
+        client.request(method, "/responses", body, {"x-api-key": token or gateway.token})
+        with client.getresponse() as response:
+            assert (response.status, bool(response.read())) == (status, True)

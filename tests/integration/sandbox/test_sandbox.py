@@ -1,23 +1,17 @@
 import pickle
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 
-import httpx2
 import pytest
 
 from relay.base.errors import Fenced, Unavailable
-from relay.executors.access import Key
-from relay.gateway.model_api import OPENAI
-from relay.gateway.server import Gateway
 from relay.sandbox import forwarding, toolchains
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.bubblewrap import Bubblewrap
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import shell
-from tests.support.model_server import ModelServer, claims
-from tests.support.things import KEY, eventually, processes_with, write
+from tests.support.things import eventually, processes_with, write
 
 
 def run(sandbox, sandbox_spec, script, watchdog=None):
@@ -143,66 +137,6 @@ def test_toolchains_are_found_without_laying_open_what_is_around_them(tmp_path):
         if any((tmp_path / name).is_relative_to(m) for m in mounts)
     ]
     assert visible == needed
-
-
-@contextmanager
-def gateway_to(server, tokens_left=1000):
-    counted = []
-    key = Key(OPENAI, KEY, "OPENAI_API_KEY")
-    gateway = Gateway(OPENAI, f"{server.url}/v1", key, tokens_left, counted.append, lambda: None)
-    with (
-        gateway.serving() as port,
-        httpx2.Client(
-            base_url=f"http://127.0.0.1:{port}",
-            headers={"authorization": f"Bearer {gateway.token}"},
-        ) as client,
-    ):
-        yield client, counted
-
-
-def test_the_gateway_adds_the_key_and_counts_tokens_until_the_budget_is_spent():
-    with (
-        ModelServer([claims()], [claims()]) as server,
-        gateway_to(server, 200) as (client, counted),
-    ):
-        replies = [
-            client.post("/responses", json={"stream": stream}) for stream in (True, False, True)
-        ]
-    assert [reply.status_code for reply in replies] == [200, 200, 400]
-    assert "response.completed" in replies[0].text
-    assert counted == [110, 110]
-    assert server.requests[0]["headers"]["authorization"] == f"Bearer {KEY}"
-
-
-@pytest.mark.parametrize(
-    ("method", "path", "options", "status"),
-    [
-        ("POST", "/responses", {"json": {}, "headers": {"authorization": "Bearer guess"}}, 401),
-        ("POST", "/files", {"json": {}}, 400),
-        ("GET", "/responses", {}, 501),
-        *(
-            ("POST", "/responses", {"json": body}, 400)
-            for body in [
-                {"tools": [{"type": "web_search"}]},
-                {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]},
-                {"background": True},
-                {"input": [{"content": [{"type": "input_image", "image_url": "https://a.test"}]}]},
-                {"input": [{"content": [{"type": "input_file", "file_url": "https://a.test"}]}]},
-                {"messages": [{"type": "image", "source": {"type": "url", "url": "a.test"}}]},
-            ]
-        ),
-        ("POST", "/responses", {"content": b"not json"}, 400),
-    ],
-)
-def test_the_gateway_passes_only_model_calls(method, path, options, status):
-    with ModelServer([claims()], [claims()]) as server, gateway_to(server) as (client, _):
-        assert client.request(method, path, **options).status_code == status
-    assert server.requests == server.decider_requests == []
-
-
-def test_a_key_that_the_provider_quotes_does_not_get_back_in():
-    with ModelServer([{"status": 401, "code": KEY}]) as server, gateway_to(server) as (client, _):
-        assert client.post("/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
 
 
 def test_a_sandbox_whose_runner_dies_as_it_starts_leaves_nothing(
