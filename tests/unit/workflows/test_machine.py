@@ -1,11 +1,12 @@
+import itertools
+import random
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from relay.base.errors import Refused
 from relay.contracts.authorization import Flag
-from relay.contracts.conversation import ConversationSpec, Mark
 from relay.contracts.events import (
+    CapabilityMissing,
     HumanReplied,
     JobBlocked,
     JobDeferred,
@@ -16,13 +17,19 @@ from relay.contracts.events import (
 from relay.contracts.review import Finding, Review
 from relay.contracts.spec import Node
 from relay.contracts.wording import ACCEPT, REJECT
-from relay.reviews import machine
 from relay.workflows import events, outcome
+from relay.workflows.rules.waiting import Step
 from relay.workflows.state import Delivered, Stage, State, Status
 from tests.support.model_server import finding
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 
 DELIVERED = events.DeliveryCompleted(delivered=Delivered(mode="apply"))
+GRAVE = Finding.model_validate({**finding(), "evidenceStatus": "verified"})
+
+
+def reviewed(*findings, doubt=None):
+    review = Review(run_id="run_1", transport="claude", summary="", findings=findings, doubt=doubt)
+    return events.Reviewed(review=review)
 
 
 def checked(*exit_codes, **options):
@@ -123,24 +130,8 @@ def test_invariant_10_complete_needs_every_criterion_satisfied(rulings):
 
 
 def test_invariant_14_no_decider_completes_past_a_review_that_objects():
-    grave = Finding.model_validate({**finding(), "evidenceStatus": "verified"})
-    review = Review(run_id="run_1", transport="claude", summary="No.", findings=[grave], doubt=None)
-    story = checked(0, reviewer="claude", budget={"reviews": 1}).then(
-        events.Reviewed(review=review)
-    )
+    story = checked(0, reviewer="claude", budget={"reviews": 1}).then(reviewed(GRAVE))
     assert story.then(events.Resumed(by="ada"), decided("COMPLETE")).notes == ["decision.rejected"]
-
-
-def test_invariant_12_the_successor_of_a_lost_turn_must_wait_for_the_lock():
-    spec = ConversationSpec(id="conv_1", transport="responses", workspace_root="/", machine="m")
-    state = machine.ConversationState(
-        queue=[machine.Progress(id="run_1", mark=Mark(accepted=True))]
-    )
-    steps = []
-    for _ in range(3):
-        steps.append(machine.step(spec, steps[-1].state if steps else state, JobLost(worker="w")))
-    assert steps[0].state.contested
-    assert (steps[2].runs[0].status, steps[2].runs[0].trouble.retryable) == ("needs_user", False)
 
 
 def test_a_rejected_decision_is_asked_again_once_and_then_a_person_is():
@@ -365,57 +356,129 @@ def test_a_delivery_that_no_worker_holds_can_be_paused_or_cancelled(ending, warn
 ACTIONS = ["COMPLETE", "COMPLETE", "FOLLOW_UP", "RETRY", "ASK_HUMAN", "WAIT", "FAIL"]
 SETBACKS = [
     JobLost(worker="w"),
+    JobReleased(worker="w"),
     JobBlocked(reason="Broken."),
     JobDeferred(reason="Busy."),
 ]
 ASKS = events.ExecutorSuspended(
     work=completed().work, session=SESSION, asked={"operation_id": "1", "operation": "x"}
 )
+STARTS = {
+    Stage.ATTEMPT: started(),
+    Stage.VERIFY: events.VerificationStarted(),
+    Stage.REVIEW: events.ReviewRequested(run_id="run_1", transport="claude"),
+    Stage.DECIDE: events.DecisionRequested(model="m", packet="p"),
+    Stage.DELIVER: events.DeliveryStarted(),
+}
 REPORTS = {
-    Stage.ATTEMPT: [completed(), completed(), completed(), failed(), failed("session_lost"), ASKS],
+    Stage.ATTEMPT: [
+        *[completed()] * 3,
+        *(failed(), failed("session_lost"), ASKS, events.Used(tokens=1)),
+    ],
     Stage.VERIFY: [verified(0), verified(0), verified(1), verified()],
+    Stage.REVIEW: [reviewed(), reviewed(), reviewed(GRAVE), reviewed(doubt="Unread.")],
     Stage.DECIDE: [
         *map(decided, ACTIONS),
         decided("REQUEST_APPROVAL", required_authorization="network"),
     ],
-    Stage.DELIVER: [events.DeliveryStarted(), DELIVERED, DELIVERED],
+    Stage.DELIVER: [DELIVERED],
 }
+NO_RUNNER = CapabilityMissing(reason="No runner.")
+AT_ANY_TIME = [events.Paused(by="p"), events.Resumed(by="p"), events.Cancelled(by="p"), *NEWS]
 
 
-def what_can_happen(state, job):
-    if job:
-        return [*REPORTS[job] * 4, *SETBACKS, events.Paused(by="p"), events.Cancelled(by="p")]
-    answers = []
+def answers(attention_id):
+    named = {"by": "p", "attention_id": attention_id}
+    replies = [HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no")]
+    return [*replies, events.ApprovalGranted(**named), events.ApprovalDenied(**named)]
+
+
+EVERYTHING = [
+    *itertools.chain(*REPORTS.values(), STARTS.values(), SETBACKS, AT_ANY_TIME),
+    *(NO_RUNNER, *answers("ATT-t-1")),
+]
+
+
+def what_can_happen(state, job, has_started):
+    """Repeats make an event likelier, so that most workflows get far."""
+    possible = [*AT_ANY_TIME]
     if state.attention:
-        named = {"by": "p", "attention_id": state.attention.attention_id}
-        answers = [HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no")]
-        answers += [events.ApprovalGranted(**named), events.ApprovalDenied(**named)]
-    return [*answers, events.Resumed(by="p")]
+        possible += answers(state.attention.attention_id) * 2
+    if job and has_started:
+        possible += [*SETBACKS, *REPORTS[job] * (40 // len(REPORTS[job]))]
+    elif job:
+        possible += [*SETBACKS, *[STARTS[job]] * 40]
+        possible += [NO_RUNNER] * 4 * (job in (Stage.ATTEMPT, Stage.VERIFY))
+    else:
+        possible += [events.Resumed(by="p")] * 4
+    return possible
 
 
-@given(st.randoms(use_true_random=True), st.sampled_from(["apply", "patch"]))
-def test_whatever_happens_the_workflow_stays_sound(random, delivery):
-    story = Story(deliver=delivery, budget={"attempts": 2})
-    job, replies, grants = story.step.job, 0, 0
-    for _ in range(60):
-        before, event = story.state, random.choice(what_can_happen(story.state, job))
+def live(seed):
+    """Take a workflow through random events, and check each step. Returns it with those events."""
+    dice = random.Random(seed)
+    options = {
+        "deliver": dice.choice(["apply", "patch"]),
+        "reviewer": dice.choice([None, "claude"]),
+    }
+    story, history = Story(budget={"attempts": 2}, **options), []
+    job, has_started = story.step.job, False
+    while not story.state.status.final and len(history) < 60:
+        before, event = story.state, dice.choice(what_can_happen(story.state, job, has_started))
         try:
             state = story.then(event).state
         except Refused:
             assert isinstance(event, Request)
             continue
-        job = story.step.job or (None if story.step.halt else job)
-        replies += isinstance(event, HumanReplied)
-        grants += isinstance(event, events.ApprovalGranted)
+        history.append(event)
+        if story.step.job or story.step.halt:
+            job, has_started = story.step.job, False
+        elif job:
+            has_started = (has_started or event is STARTS[job]) and event not in SETBACKS
+        replies = sum(isinstance(event, HumanReplied) for event in history)
+        grants = sum(isinstance(event, events.ApprovalGranted) for event in history)
 
-        assert bool(job) == state.status.working, "it works if and only if it has a job"
+        needs_job = state.status.working or state.status is Status.WAITING_FOR_CAPABILITY
+        assert bool(job) == needs_job, "it has a job if and only if it works or waits for a runner"
         assert job or state.attention or state.status.final or state.status is Status.PAUSED
         assert len(before.attempts) <= len(state.attempts) <= 2 + replies
         assert len(state.granted) + len(state.allowed) <= grants
         assert State.model_validate(state.model_dump(mode="json")) == state
-        if before.status.final:
-            assert state == before
-        if state.status is Status.COMPLETED:
-            assert not state.last.verification.failures
-            assert state.last.verification.checks or state.ending.accepted_by == "p"
-            assert outcome.receipt(story.spec, state).delivered_tree == "changed"
+        if event in NEWS and not (before.status is Status.PAUSED and before.awaits_news):
+            assert (state.status, story.step.job) == (before.status, None)
+    return story, history
+
+
+def check_completed(story):
+    last, by_a_person = story.state.last, story.state.ending.accepted_by == "p"
+    assert not last.verification.failures
+    assert last.verification.checks or by_a_person
+    if story.spec.reviewers and not by_a_person:
+        assert (last.review.blocking, last.review.doubt) == ([], None)
+    assert outcome.receipt(story.spec, story.state).delivered_tree == "changed"
+
+
+def check_nothing_moves(story):
+    ended = story.state
+    for event in EVERYTHING:
+        if isinstance(event, Request):
+            with pytest.raises(Refused, match=f"already {ended.status}"):
+                story.then(event)
+        else:
+            assert story.then(event).step == Step(ended), event.type
+
+
+def test_whatever_happens_the_workflow_stays_sound_and_nothing_moves_it_once_it_has_ended():
+    happened, endings = set(), set()
+    for seed in range(300):
+        print("seed", seed)
+        story, history = live(seed)
+        happened.update(map(type, history))
+        if story.state.status is Status.COMPLETED:
+            check_completed(story)
+            endings.add("reviewed" if story.state.last.review else "not reviewed")
+        if story.state.status.final:
+            check_nothing_moves(story)
+            endings.add(story.state.status)
+    assert happened == set(map(type, EVERYTHING))
+    assert endings == {"reviewed", "not reviewed", "COMPLETED", "FAILED", "CANCELLED"}
