@@ -1,7 +1,11 @@
 PYTHON ?= python3
+# More than there are cores: much of a test is waiting for another process.
+WORKERS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt --editable
 PINS := pyproject.toml deploy/constraints.txt
+# pip compiles nothing, so without bytecode every process would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: quickstart test test-long check chaos bench
 
@@ -9,10 +13,10 @@ quickstart: .venv/runtime.done
 	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
 
 test: .venv/test.done
-	$(BIN)/pytest --numprocesses 2 -m 'not long' $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m 'not long' $(ARGS)
 
 test-long: .venv/test.done
-	$(BIN)/pytest --numprocesses 2 -m long $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m long $(ARGS)
 
 check: .venv/check.done
 	$(BIN)/ruff check

@@ -56,7 +56,7 @@ class Installation(Machine):
     def __init__(self, release, folder, stack):
         self.release, self.files = release, folder / "files"
         self.facts = json.loads((release / "facts.json").read_text())
-        servers = stack.enter_context(Servers(folder / "servers"))
+        servers = stack.enter_context(Servers(folder / "servers", fsync=False))
         self.database_url = servers.urls["postgres"]
         self.model = stack.enter_context(Model())
         self.hub = stack.enter_context(closing(github.GitHub(self.files / "origin")))

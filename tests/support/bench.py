@@ -1,6 +1,7 @@
 """An engine, a client and a worker on real servers. Jobs run only when a test says so."""
 
 import json
+from datetime import timedelta
 
 from click.testing import CliRunner
 
@@ -10,6 +11,7 @@ from relay.contracts import events
 from relay.contracts.spec import Options
 from relay.engine import outbox, routing, runners
 from relay.engine.commits import Change
+from relay.engine.leases import WATCHED_SINCE
 from relay.engine.sweep import sweep
 from relay.executors.registry import EXECUTORS
 from relay.reviews.intake import Ask
@@ -21,6 +23,8 @@ from relay.workflows.intake import submission
 from tests.support.fake_executor import FakeExecutor, in_place_of_codex
 from tests.support.story import decided
 from tests.support.things import eventually
+
+AGE = "if redis.call('exists', KEYS[1]) == 1 then redis.call('incrbyfloat', KEYS[1], ARGV[1]) end"
 
 
 class Bench:
@@ -155,11 +159,20 @@ class Bench:
         self.commit(change)
         return reference
 
-    def sweep_until(self, condition):
+    def pass_time(self, seconds):
+        """Age what the sweep and a claim compare with the servers' clocks. Live leases stay."""
+        ago = timedelta(seconds=seconds)
+        self.sql("UPDATE jobs SET due_at = due_at - %s, claimed_at = claimed_at - %s", ago, ago)
+        self.redis.eval(AGE, 1, WATCHED_SINCE, -seconds)
+
+    def sweep_until(self, condition, *, with_runner=True):
+        """Sweep until the condition holds, letting a lease's time pass between sweeps."""
+
         def swept():
-            self.announce()
+            if with_runner:
+                self.announce()
             sweep(self.engine)
-            return condition()
+            return condition() or self.pass_time(self.settings.lease_seconds)
 
         return eventually(swept)
 

@@ -53,7 +53,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, main=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.main, self.url = main or self, f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
         self.shutdown()

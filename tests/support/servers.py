@@ -18,7 +18,8 @@ MAKERS = {"postgres": servers.postgres, "redis": servers.redis}
 
 
 class Servers:
-    def __init__(self, folder):
+    def __init__(self, folder, *, fsync=True):
+        self.options = {"postgres": [] if fsync else ["-c", "fsync=off"], "redis": []}
         self.layout, self.processes, self.urls = Layout(Home(folder)), {}, {}
 
     def __enter__(self):
@@ -38,8 +39,9 @@ class Servers:
 
     def start(self, name):
         server = MAKERS[name](self.layout, self.sockets, wheels_only=False)
+        argv = [*server.argv, *self.options[name]]
         with self.layout.open_log(name) as log:
-            self.processes[name] = subprocess.Popen(server.argv, cwd="/", stdout=log, stderr=log)
+            self.processes[name] = subprocess.Popen(argv, cwd="/", stdout=log, stderr=log)
         self.urls[name] = server.url
         eventually(lambda: self._answers(name))
 

@@ -341,7 +341,7 @@ def test_a_workflow_with_no_runner_waits_and_goes_on_when_one_appears(bench, mon
 def test_work_queued_for_a_runner_that_has_gone_raises_one_attention(bench):
     bench.submit()
     bench.sql("DELETE FROM runners")
-    eventually(lambda: sweep(bench.engine) or bench.state().attention)
+    bench.sweep_until(lambda: bench.state().attention, with_runner=False)
     sweep(bench.engine)
     assert [entry["message"] for entry in bench.view()["attention"]] == [
         "No runner is up. Start one with `relay up` or `relay runner start`."

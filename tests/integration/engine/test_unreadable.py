@@ -9,7 +9,6 @@ from relay.triggers.machine import SystemJobSpec
 from relay.worker.features import KINDS
 from relay.worker.once import work_off
 from relay_web.watch import app
-from tests.support.things import eventually
 
 FIX = "echo new > value.txt"
 SPOILED = {
@@ -72,7 +71,7 @@ def test_the_sweep_tells_the_others_that_their_runner_has_gone(bench, patch, why
     bad, good = bench.submit(), bench.submit()
     spoil(bench, bad, patch)
     bench.sql("DELETE FROM runners")
-    eventually(lambda: sweep(bench.engine) or bench.attention())
+    bench.sweep_until(bench.attention, with_runner=False)
     assert [entry["workflow_run_id"] for entry in bench.attention()] == [good]
     assert why in said(bench, bad)[0]
 

@@ -10,7 +10,6 @@ import pytest
 
 from relay.base.errors import Fenced, InvalidInput, NotFound, Refused, Unavailable
 from relay.contracts.review import Severity
-from relay.engine.sweep import sweep
 from relay.reviews.intake import Ask
 from relay.reviews.machine import Outcome, RunAnswered
 from relay.transports.responses.transport import ResponsesClient
@@ -336,7 +335,7 @@ def test_a_run_whose_runner_has_gone_fails_as_retryable(bench, model):
     model(OK)
     run = chat(bench, "Hello")
     bench.sql("DELETE FROM runners")
-    eventually(lambda: sweep(bench.engine) or bench.client.reviews.get(run.id).status.final)
+    bench.sweep_until(lambda: bench.client.reviews.get(run.id).status.final, with_runner=False)
     assert bench.client.reviews.get(run.id).retryable
     assert bench.client.status(limit=5)["runs"][0]["status"] == "failed"
 
