@@ -1,11 +1,23 @@
 """Compares the ledger with what was submitted and with what Relay says. Each finding is a line."""
 
+import json
+import re
 from collections import Counter
 from contextlib import suppress
 
 from tests.chaos import ledger, workload
 from tests.support.machine import is_alive
 from tests.support.things import eventually, processes_with
+
+EXPECTED_ERRORS = (
+    # A process that starts in an outage of Postgres, real or feigned, says so and exits.
+    r"Postgres at \S+ does not answer .*",
+    r"The answer to a commit was lost\.",
+    # Celery, while Redis is down.
+    r"consumer: Cannot connect to redis.*\nTrying again .*",
+    # Kombu, with a traceback, if Redis dies between a message and its acknowledgement.
+    r"Couldn't ack \S+, reason:ConnectionError(?s:.*)",
+)
 
 
 def audit(world):
@@ -79,6 +91,19 @@ def _is_still(process):
 
 def _logs(world):
     for log in world.folder.glob("*.log"):
-        for line in log.read_text().splitlines():
-            if " ERROR " in line and line.endswith("failed."):
-                yield f"fault: {line}"
+        for error in unexpected_errors(log.read_text(errors="replace")):
+            yield f"fault: {log.name}: {error}"
+
+
+def unexpected_errors(log):
+    """Each error or traceback that no fault explains, and each line that bypassed the logger."""
+    for line in filter(None, log.splitlines()):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            yield line
+            continue
+        message = record["message"]
+        is_error = record["level"] in ("ERROR", "CRITICAL") or "Traceback (most recent" in message
+        if is_error and not any(re.fullmatch(known, message.strip()) for known in EXPECTED_ERRORS):
+            yield message

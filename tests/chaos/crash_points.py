@@ -12,6 +12,7 @@ import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from relay.base import logs
 from relay.client import Client
 from relay.engine import commits, outbox, routing, runners
 from relay.engine.doorbell import Doorbell
@@ -72,7 +73,8 @@ class Tripwire:
         commits.commit = self.act("commit")(commits.commit)
         outbox.claim = self.act("commit")(outbox.claim)
         Doorbell.ring = self.act("publish")(Doorbell.ring)
-        Transaction._put = self.act("write")(Transaction._put)
+        for name in ("_enter", "_draft", "_put"):  # a delivery's record, its drafts and its files
+            setattr(Transaction, name, self.act("write")(getattr(Transaction, name)))
 
 
 def live_one_life(folder, marker, kind, number, tripwire=None):
@@ -93,6 +95,7 @@ def live_one_life(folder, marker, kind, number, tripwire=None):
 
 
 def main(folder, marker, series, positions):
+    logs.configure("doomed", "json", str)
     points, note = [], folder / "struck"
     for kind in ("workflow", "review"):  # unharmed, so that every fork finds all loaded
         live_one_life(folder, marker, kind, len(points))

@@ -1,11 +1,17 @@
-"""A short run of `make chaos`, and proof that its audit can fail."""
+"""A short storm, every crash point, and proof that the audit can fail."""
+
+import logging
+import sys
 
 import pytest
 
-from tests.chaos.audit import audit
+from relay.base.logs import Formatter
+from tests.chaos.audit import audit, unexpected_errors
 from tests.chaos.crash_points import crash_everywhere
 from tests.chaos.storm import freeze_until_robbed, storm
 from tests.chaos.world import world_in
+
+pytestmark = pytest.mark.timeout(600)
 
 
 def kinds(findings):
@@ -19,22 +25,62 @@ def test_every_fault_once_loses_and_repeats_nothing(tmp_path):
 
 
 @pytest.mark.long
-def test_a_crash_at_a_commit_or_a_publish_loses_and_repeats_nothing(tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "acts"),
+    [("workflow", ["commit", "publish", "write"]), ("review", ["commit", "publish"])],
+)
+def test_a_crash_at_any_commit_publish_or_write_loses_and_repeats_nothing(tmp_path, kind, acts):
     with world_in(tmp_path, seed=1) as world:
-        crash_everywhere(world, range(3, 1000, 7))
+        crash_everywhere(world, kinds=[kind])
         assert audit(world) == []
-        assert {"commit, before", "commit, after", "commit, in doubt"} <= world.tally.keys()
+        print(len(world.submitted[kind]), "were submitted.", world.tally)
+        struck = {f"{act}, {way}" for act in acts for way in ("before", "after")}
+        assert {*struck, "commit, in doubt"} <= world.tally.keys()
 
 
 @pytest.mark.long
 def test_the_audit_fails_without_fencing(tmp_path):
     with world_in(tmp_path, sabotage="fencing") as world:
         storm(world, workflows=1, reviews=0, faults=[(freeze_until_robbed, "runner")])
-        assert "stale write" in kinds(audit(world))
+        findings = audit(world)
+        print(*findings, sep="\n")
+        assert "stale write" in kinds(findings)
 
 
 @pytest.mark.long
 def test_the_audit_fails_without_the_outbox(tmp_path):
     with world_in(tmp_path, sabotage="outbox") as world:
         crash_everywhere(world, range(6), ["workflow"], ["after"])
-        assert "stuck" in kinds(audit(world))
+        findings = audit(world)
+        print(*findings, sep="\n")
+        assert kinds(findings) == {"stuck"}
+
+
+def logged(level, message, *, traceback=False):
+    try:
+        raise KeyError("state")
+    except KeyError:
+        error = sys.exc_info() if traceback else None
+    record = logging.LogRecord("relay", level, "", 0, message, (), error)
+    return Formatter("runner", "json", str).format(record)
+
+
+OUTAGE = "Postgres at postgresql://relay@/postgres does not answer (refused). Run `relay doctor`."
+
+
+@pytest.mark.parametrize(
+    ("line", "findings"),
+    [
+        (logged(logging.ERROR, "The attempt job failed.", traceback=True), 1),
+        (logged(logging.ERROR, "Task relay.work raised unexpected: KeyError()"), 1),
+        (logged(logging.CRITICAL, "Unrecoverable error"), 1),
+        (logged(logging.WARNING, "Something was put off.", traceback=True), 1),
+        (logged(logging.ERROR, OUTAGE, traceback=True), 1),
+        ("Exception in thread Thread-1:", 1),
+        (logged(logging.ERROR, OUTAGE), 0),
+        (logged(logging.WARNING, "sweep is put off: Connection refused."), 0),
+    ],
+    ids=["job", "task", "critical", "traceback", "uncaught", "stderr", "outage", "warning"],
+)
+def test_the_audit_finds_each_error_that_no_fault_explains(line, findings):
+    assert len(list(unexpected_errors(f"{logged(logging.INFO, 'Started.')}\n{line}\n"))) == findings

@@ -39,6 +39,7 @@ class World:
             "PATH": PATH,
             "RELAY_HOME": str(folder / "home"),
             "RELAY_LEASE_SECONDS": str(lease),
+            "RELAY_LOG_FORMAT": "json",
             "RELAY_DECIDER": "rules",
             "OPENAI_API_KEY": KEY,
             "OPENAI_BASE_URL": f"{self.model.url}/v1",
