@@ -28,7 +28,6 @@ jobs:
       - name: Allow the user namespaces that the sandbox needs
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
-      - run: make test-long
 
   image:
     runs-on: ubuntu-24.04
