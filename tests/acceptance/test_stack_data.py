@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import signal
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -18,6 +18,7 @@ from relay.base.settings import Settings
 from relay.ops.stack import control, rebuild, servers
 from relay.ops.stack.backups import DumpTools
 from relay.ops.stack.layout import Layout
+from relay.store.database import Database
 from relay.store.tables import REVISION
 from tests.support.servers import Servers
 from tests.support.things import PATH, REPOSITORY, eventually, write
@@ -145,6 +146,8 @@ def test_a_file_that_is_no_backup_replaces_nothing(old):
 @pytest.mark.long
 def test_a_newer_schema_is_refused_and_left_alone(old):
     with database_of(old.home) as url:
+        with closing(Database(url)) as database:
+            database.migrate()  # every later schema builds on this one
         with psycopg.connect(url) as connection:
             connection.execute("UPDATE relay_version SET version_num = '9999'")
         before = rebuild.checksums(url)
