@@ -44,11 +44,12 @@ class Tripwire:
 
     def __init__(self, position, way, note):
         self.position, self.way, self.note, self.acts = position, way, note, itertools.count()
+        self.counting = True
 
     @contextmanager
     def act(self, name):
         main = threading.current_thread() is threading.main_thread()
-        chosen = main and next(self.acts) == self.position
+        chosen = main and self.counting and next(self.acts) == self.position
         if chosen and (self.way != "in doubt" or name == "commit"):
             self.note.write_text(name)
         if chosen and self.way == "before":
@@ -58,6 +59,13 @@ class Tripwire:
             os.kill(os.getpid(), signal.SIGKILL)
         if chosen and name == "commit":
             raise DatabaseDown("The answer to a commit was lost.")
+
+    @contextmanager
+    def uncounted(self):
+        """Recovery from an earlier crash would shift the positions, so that some were missed."""
+        self.counting = False
+        yield
+        self.counting = True
 
     def lay(self):
         begin = Database.begin
@@ -75,6 +83,7 @@ class Tripwire:
         Doorbell.ring = self.act("publish")(Doorbell.ring)
         for name in ("_enter", "_draft", "_put"):  # a delivery's record, its drafts and its files
             setattr(Transaction, name, self.act("write")(getattr(Transaction, name)))
+        Transaction.recover = self.uncounted()(Transaction.recover)
 
 
 def live_one_life(folder, marker, kind, number, tripwire=None):
