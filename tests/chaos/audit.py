@@ -16,7 +16,7 @@ EXPECTED_ERRORS = (
     # Celery, while Redis is down.
     r"consumer: Cannot connect to redis.*\nTrying again .*",
     # Kombu, with a traceback, if Redis dies between a message and its acknowledgement.
-    r"Couldn't ack \S+, reason:ConnectionError(?s:.*)",
+    r"Couldn't ack \S+, reason:network:ConnectionError\n(?s:.*)",
 )
 
 

@@ -4,6 +4,7 @@ import logging
 import sys
 
 import pytest
+from redis import ConnectionError as RedisDown
 
 from relay.base.logs import Formatter
 from tests.chaos.audit import audit, unexpected_errors
@@ -78,9 +79,10 @@ OUTAGE = "Postgres at postgresql://relay@/postgres does not answer (refused). Ru
         (logged(logging.ERROR, OUTAGE, traceback=True), 1),
         ("Exception in thread Thread-1:", 1),
         (logged(logging.ERROR, OUTAGE), 0),
+        (logged(logging.CRITICAL, f"Couldn't ack '1', reason:{RedisDown()!r}", traceback=True), 0),
         (logged(logging.WARNING, "sweep is put off: Connection refused."), 0),
     ],
-    ids=["job", "task", "critical", "traceback", "uncaught", "stderr", "outage", "warning"],
+    ids=["job", "task", "critical", "traceback", "uncaught", "stderr", "outage", "ack", "warning"],
 )
 def test_the_audit_finds_each_error_that_no_fault_explains(line, findings):
     assert len(list(unexpected_errors(f"{logged(logging.INFO, 'Started.')}\n{line}\n"))) == findings
