@@ -18,7 +18,7 @@ LONGEST_CHAIN = 200  # past this a tree is stored whole, which bounds a new runn
 def upload(database: Database, store: Store, tree: str, parent: str | None) -> None:
     """Store a tree. Call this before writing any row that names it."""
     store.mark_whole(tree)
-    with database.begin() as connection:
+    with database.autocommit() as connection:
         if _depth(connection, tree) is not None:
             return
         depth = _depth(connection, parent) if parent and store.has(parent) else None
