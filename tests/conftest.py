@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import uuid
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,13 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, and commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.relative_to(Path(__file__).parent).parts[0] not in ("unit", "integration"):
+            item.add_marker(pytest.mark.long)
 
 
 def pytest_collection_finish():

@@ -5,8 +5,6 @@ import os
 import pty
 import subprocess
 
-import pytest
-
 from tests.support.machine import RELAY, with_claude, with_model
 from tests.support.model_server import ModelServer
 from tests.support.scripts import CLAUDE_SAYS, CODEX_SAYS
@@ -16,7 +14,6 @@ FETCH = "curl -s file:///nowhere; sed -i s/half/new/ value.txt"
 TASK = ("run", "Fix", "--check", "grep -x new value.txt", "--allow", "value.txt")
 
 
-@pytest.mark.long
 def test_a_grant_and_a_denial_outlast_a_restart_with_both_agents(new_machine, tmp_path):
     machine, waiting = new_machine(), {}
     with ModelServer() as openai, ModelServer() as anthropic:

@@ -3,8 +3,6 @@
 import json
 import socket
 
-import pytest
-
 from tests.support.machine import with_model
 from tests.support.model_server import ModelServer, claims, decides, runs
 from tests.support.things import KEY, contents, git, repository, write
@@ -163,7 +161,6 @@ def test_a_spent_token_budget_stops_the_agent(machine, project):
     assert view["result"]["changed_files"] == ["value.txt"]
 
 
-@pytest.mark.long
 def test_without_a_sandbox_an_agent_runs_only_when_told_to(new_machine, project):
     machine = new_machine(RELAY_BWRAP_BIN="/bin/false")
     with ModelServer([runs("echo new > value.txt"), claims()]) as server:

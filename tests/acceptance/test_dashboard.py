@@ -5,12 +5,9 @@ import re
 import socket
 from urllib.parse import urlsplit
 
-import pytest
-
 from tests.support.watch import get
 
 
-@pytest.mark.long
 def test_the_stack_serves_the_link_that_it_prints_once_someone_looks(new_machine, project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = taken.getsockname()[1]

@@ -114,7 +114,6 @@ class Service:
             os.killpg(self.process.pid, signal.SIGKILL)
 
 
-@pytest.mark.long
 def test_the_services_run_show_and_prune_a_task_over_tls(env_file, tls, project, tmp_path):
     variables = dict(line.split("=") for line in env_file.read_text().split()) | tls.variables
     user = Machine(tmp_path / "user", **tls.variables)

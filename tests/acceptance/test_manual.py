@@ -27,7 +27,6 @@ EXAMPLES = DOCS / "examples"
 PAGES = [REPOSITORY / "README.md", *sorted(DOCS.glob("*/*.md"))]
 
 
-@pytest.mark.long
 def test_the_quickstart_delivers_a_verified_change_and_uses_no_key(tmp_path):
     before = contents(EXAMPLES)
     with ModelServer() as server:
@@ -58,9 +57,7 @@ def test_the_example_graph_runs(machine, tmp_path):
     assert view["result"]["changed_files"] == ["invoice.py", "reference.txt"]
 
 
-@pytest.mark.parametrize(
-    "absent", ["RELAY_CLAUDE_BIN", pytest.param("RELAY_CODEX_BIN", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("absent", ["RELAY_CLAUDE_BIN", "RELAY_CODEX_BIN"])
 def test_the_demo_catches_a_false_pass_and_an_invented_finding(new_machine, absent):
     with ModelServer() as paid:
         machine = new_machine(**{absent: "absent"}, **with_model(paid, decider="openai"))

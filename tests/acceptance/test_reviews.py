@@ -158,7 +158,6 @@ def test_a_chat_in_the_browser_is_chosen_by_itself_continued_and_closed(
         assert len(browser.sessions) == open_before - 1
 
 
-@pytest.mark.long
 def test_oracle_is_used_only_by_name_and_with_its_flags(new_machine, project, tmp_path):
     machine = new_machine(**fake_oracle.stand_in(tmp_path, "Prose, not a review."))
     ask = ("review", "été/pay.py", "--transport")

@@ -102,7 +102,6 @@ def test_after_kill_9_of_everything_mid_attempt_up_finishes_the_workflow(
     machine.relay("verify", run_id)
 
 
-@pytest.mark.long
 def test_nothing_outlives_the_supervisor(new_machine, project, gate):
     machine = new_machine()
     run_id = held_at(gate, machine, project)
@@ -113,7 +112,6 @@ def test_nothing_outlives_the_supervisor(new_machine, project, gate):
     finished_once(machine, project, run_id)
 
 
-@pytest.mark.long
 def test_down_gives_a_running_attempt_back_and_forgets_the_key(new_machine, project, gate):
     machine = new_machine(OPENAI_API_KEY="dummy-key-to-forget", RELAY_DECIDER="rules")
     run_id = held_at(gate, machine, project)
@@ -132,7 +130,6 @@ def test_a_killed_runner_is_restarted_and_its_attempt_runs_again(machine, projec
     assert "job.lost" in finished_once(machine, project, run_id)
 
 
-@pytest.mark.long
 def test_killing_both_servers_stops_no_agent(new_machine, project, gate):
     machine = new_machine()
     run_id = held_at(gate, machine, project)
@@ -165,7 +162,6 @@ def test_field_case_5_a_message_delivered_twice_starts_one_agent(machine, projec
     assert gate.arrivals == 1
 
 
-@pytest.mark.long
 def test_a_stack_that_started_by_itself_stops_when_idle(new_machine, project, gate):
     machine = new_machine(RELAY_IDLE_SECONDS="1")
     run_id = held_at(gate, machine, project)
@@ -189,7 +185,6 @@ def test_the_servers_from_wheels(new_machine, project):
     assert len(machine.json("status")["workflows"]) == 1
 
 
-@pytest.mark.long
 def test_given_servers_are_used_and_service_once_works_off_what_is_due(new_machine, project):
     server = new_machine()
     server.relay("up", "--no-runner")
@@ -237,7 +232,6 @@ def pretend_version(machine, version):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"version": version}))
 
 
-@pytest.mark.long
 def test_an_earlier_relays_stack_is_replaced_and_its_work_goes_on(new_machine, project, gate):
     machine = new_machine()
     machine.relay("up", env={"RELAY_SLOTS": "7", "ANTHROPIC_API_KEY": "dummy-key-to-keep"})
@@ -297,7 +291,6 @@ def test_a_crashing_process_is_named_with_its_cause_and_holds_up_no_reader(break
     machine.relay(*TASK, "--command", APPEND, cwd=project)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("role", ["control", "beat"])
 def test_what_needs_a_crashing_worker_fails_with_the_cause(breakable, project, role):
     write(breakable.faults, {f"{role}.crash": ""})
@@ -305,7 +298,6 @@ def test_what_needs_a_crashing_worker_fails_with_the_cause(breakable, project, r
         assert f"{role} lacks a module" in breakable.relay(*command, cwd=project, code=1).stderr
 
 
-@pytest.mark.long
 def test_reading_answering_and_stopping_wait_for_no_runner(breakable, project, gate):
     machine = breakable
     # So slow a sweep reports no missing runner, and must not hold up `relay up` either.

@@ -96,7 +96,6 @@ def test_an_old_schema_is_backed_up_then_migrated_and_the_printed_command_goes_b
     assert stored(old) == released[1]
 
 
-@pytest.mark.long
 def test_a_full_disk_stops_the_migration_and_loses_nothing(old, released):
     full = with_pg_dump(old, 'echo partial; exec "$real" "$@" > /dev/full')
     said = old.relay("status", env=full, code=1).stderr
@@ -106,7 +105,6 @@ def test_a_full_disk_stops_the_migration_and_loses_nothing(old, released):
     assert stored(old) == released[1]
 
 
-@pytest.mark.long
 def test_a_crash_during_the_backup_leaves_no_backup_and_the_next_start_makes_one(old):
     stuck = with_pg_dump(old, "echo partial; exec sleep 600")
     backups = old.home / "stack/backups"
@@ -136,14 +134,12 @@ def test_the_start_timeout_does_not_run_during_a_long_step(tmp_path, monkeypatch
     assert shown == ["Backing up"]
 
 
-@pytest.mark.long
 def test_a_file_that_is_no_backup_replaces_nothing(old):
     said = old.relay("runtime", "restore", DUMP, code=1).stderr
     assert "The data is as it was" in said
     assert [folder.name for folder in old.home.glob("stack/postgres*")] == ["postgres"]
 
 
-@pytest.mark.long
 def test_a_newer_schema_is_refused_and_left_alone(old):
     with database_of(old.home) as url:
         with closing(Database(url)) as database:
@@ -170,7 +166,6 @@ def test_data_of_a_postgres_that_is_gone_is_carried_over(old, released, programs
     assert "already" in old.relay(*command).stdout
 
 
-@pytest.mark.long
 def test_a_killed_postgres_upgrade_can_be_run_again(old, released, programs):
     command = ("runtime", "upgrade-postgres", "--old-bin", programs)
     with old.start(*command, env=WHEELS) as first:
@@ -181,7 +176,6 @@ def test_a_killed_postgres_upgrade_can_be_run_again(old, released, programs):
     assert old.json("status", env=WHEELS)["workflows"]
 
 
-@pytest.mark.long
 def test_a_copy_that_differs_is_not_used(old, programs, monkeypatch):
     load = DumpTools.load
 

@@ -25,7 +25,6 @@ def test_every_fault_once_loses_and_repeats_nothing(tmp_path):
         assert audit(world) == []
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "acts"),
     [("workflow", ["commit", "publish", "write"]), ("review", ["commit", "publish"])],
@@ -39,7 +38,6 @@ def test_a_crash_at_any_commit_publish_or_write_loses_and_repeats_nothing(tmp_pa
         assert {*struck, "commit, in doubt"} <= world.tally.keys()
 
 
-@pytest.mark.long
 def test_the_audit_fails_without_fencing(tmp_path):
     with world_in(tmp_path, sabotage="fencing") as world:
         storm(world, workflows=1, reviews=0, faults=[(freeze_until_robbed, "runner")])
@@ -48,7 +46,6 @@ def test_the_audit_fails_without_fencing(tmp_path):
         assert "stale write" in kinds(findings)
 
 
-@pytest.mark.long
 def test_the_audit_fails_without_the_outbox(tmp_path):
     with world_in(tmp_path, sabotage="outbox") as world:
         crash_everywhere(world, range(6), ["workflow"], ["after"])

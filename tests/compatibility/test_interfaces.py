@@ -50,7 +50,6 @@ def is_relaxed(line, released):
     return any(sign * float(bound) >= sign * old for old in before)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("release", RELEASES)
 def test_nothing_that_was_released_is_missing_or_stricter(release, present):
     found = breaks(recorded(release), present)
