@@ -110,7 +110,7 @@ class JobContext(Generic[S]):
 
     def requeue(self, seconds: float) -> None:
         """End this run of the job, and make it due again after that time."""
-        self.commit(lambda batch: batch.changes.append(self._requeued(RequeueJob(seconds))))
+        self.retry_on_outage(lambda: self.engine.write(self._requeued(RequeueJob(seconds))))
 
     def wait_for(self, others: Sequence[str], look: Callable[[Connection], T | None]) -> T | None:
         """Return what `look` finds. If None, the job is requeued until one of `others` wakes it."""

@@ -3,7 +3,6 @@
 import logging
 
 from relay.contracts.events import TRACE
-from relay.engine.batch import Batch
 from relay.engine.commits import Change
 from relay.engine.steps import Engine
 from relay.store.events import Entry
@@ -17,10 +16,5 @@ def announce(engine: Engine, owner: str, job_id: int, source: str, reason: str) 
     """Once for each job and `source`. This does not read the subject, which may be the problem."""
     key, text = f"skipped:{job_id}:{source}", engine.redactor.text(reason)
     entry = Entry(SKIPPED, TRACE, "relay", key, {"by": source, "text": text})
-
-    def plan(batch: Batch) -> bool:
-        batch.changes.append(Change(owner, key=key, events=[entry]))
-        return True
-
-    if engine.commit(plan):
+    if engine.write(Change(owner, key=key, events=[entry])):
         log.warning("Job %s of %s is left alone. %s", job_id, owner, text)

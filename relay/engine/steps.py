@@ -15,7 +15,7 @@ from relay.base.settings import Settings
 from relay.contracts.events import CapabilityMissing, Event, Request
 from relay.engine import commits, routing, runners
 from relay.engine.batch import Batch, Update
-from relay.engine.commits import Commit, Fence, StartJob
+from relay.engine.commits import Change, Commit, Fence, StartJob
 from relay.engine.doorbell import Doorbell
 from relay.engine.leases import Leases, connect
 from relay.engine.outbox import JobClaim
@@ -74,6 +74,15 @@ class Engine:
                     self._ring(batch, commit)
                 return result
         raise TryLater(f"{MOST_TRIES} commits in a row lost a race ({commit.detail}). Try again.")
+
+    def write(self, change: Change) -> bool:
+        """Commit a change that steps no machine. False if its idempotency key had been used."""
+
+        def plan(batch: Batch) -> bool:
+            batch.changes.append(change)
+            return True
+
+        return bool(self.commit(plan))
 
     def apply(self, subject_id: str, event: Event, source: str, key: str) -> int | None:
         """Apply an event, once for each `key`. Returns the id of the job that it starts, if any."""

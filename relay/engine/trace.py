@@ -64,4 +64,4 @@ class Trace:
             entry.generation = claim.generation
             change.append(entry)
         change.key = change.events[0].idempotency_key
-        self._engine.commit(lambda batch: batch.changes.append(change))
+        self._engine.write(change)

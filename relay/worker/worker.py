@@ -113,7 +113,7 @@ class Worker:
 
             def give_up() -> None:
                 skipping.announce(engine, claim.owner, claim.job_id, self.name, reason)
-                engine.commit(lambda batch: batch.changes.append(back))
+                engine.write(back)
 
             retry_on_outage(give_up, stopped)
 

@@ -150,7 +150,7 @@ class Bench:
         self.engine.report(self.claim(), decided(action))
 
     def commit(self, change):
-        self.engine.commit(lambda batch: batch.changes.append(change))
+        self.engine.write(change)
 
     def attach(self, owner, kind, data):
         """Store an artifact, and return its reference."""
