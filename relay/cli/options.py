@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from relay.base import limits
 from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
 from relay.contracts.spec import Options
@@ -24,6 +25,17 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--allow", multiple=True, metavar="GLOB", help="Only these paths may change.")
     @click.option("--forbid", multiple=True, metavar="GLOB", help="These paths may not change.")
     @click.option("--check", multiple=True, metavar="CMD", help="A command that must pass.")
+    @click.option(
+        "--prove/--no-prove",
+        default=None,
+        help="Complete only if a test fails without the change. Default: as in relay.toml.",
+    )
+    @click.option(
+        "--allow-known-failures", is_flag=True, help="Tests that failed before may still fail."
+    )
+    @click.option(
+        "--hidden", multiple=True, metavar="PATH", help="Tests that the agent never sees."
+    )
     @click.option("--accept", multiple=True, metavar="TEXT", help="An acceptance criterion.")
     @click.option(
         "--grant",
@@ -51,6 +63,12 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--api-confirmed", is_flag=True, help="Accept a paid reviewer's bills.")
     @click.option(
         "--deliver", type=click.Choice(["apply", "patch", "branch"]), help="Default: apply."
+    )
+    @click.option(
+        "--race",
+        type=click.IntRange(1, limits.RACER_COUNT),
+        metavar="N",
+        help="Make N attempts at once, and keep the best.",
     )
     @click.option("--max-attempts", type=AMOUNT, metavar="N", help="Default: 3.")
     @click.option(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
 
-from relay.base import documents
+from relay.base import documents, limits
 from relay.contracts.authorization import Flag
 from relay.contracts.scopes import check_scope, tidy
 from relay.contracts.values import Command, Count, Seconds, Text, Value
@@ -76,6 +76,12 @@ class Secrets(Table):
 
 class Config(Table):
     checks: tuple[Command, ...] = ()
+    reports: tuple[TypedScope, ...] = ()
+    """JUnit XML files that the checks write."""
+    tests: tuple[TypedScope, ...] = ()
+    """Test files, besides those that Relay recognises."""
+    prove: StrictBool = False
+    retries: Annotated[StrictInt, Field(ge=0, le=limits.RETRY_COUNT)] = 0
     setup: tuple[Command, ...] = ()
     share: tuple[TypedScope, ...] = (".venv", "node_modules")
     mounts: tuple[Mount, ...] = ()

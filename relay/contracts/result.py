@@ -3,6 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
+from relay.contracts.proof import Proof
 from relay.contracts.values import Prose, Value
 
 
@@ -72,6 +73,8 @@ class Verification(Value):
     sandbox: str
     doubt: Prose | None = None
     """Why passing checks may not have exercised this tree."""
+    proof: Proof | None = None
+    """None without checks, and in what was stored before changes were graded."""
 
     @property
     def failures(self) -> list[Check]:

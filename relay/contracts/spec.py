@@ -1,6 +1,6 @@
 """A workflow's spec: its workspace's configuration, options and task, merged at submission."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -53,6 +53,11 @@ class Options(Table):
     idempotency_key: Text | None = None
     sandbox: bool = True
     budget: Budget = Budget()
+    prove: bool | None = None
+    """None leaves it to relay.toml."""
+    allow_known_failures: bool = False
+    hidden: tuple[Text, ...] = ()
+    race: Annotated[int, Field(ge=1, le=limits.RACER_COUNT)] = 1
 
 
 class Objective(Value):
@@ -86,6 +91,9 @@ class Policy(Value):
     """The scopes that the task itself gives, as opposed to its workspace."""
     checks: tuple[str, ...]
     criteria: tuple[str, ...]
+    prove: bool = False
+    """Only a `proven` change completes unattended."""
+    allow_known_failures: bool = False
     result_path: str | None = None
     handoff: Handoff | None = None
     flags: frozenset[Flag]
@@ -126,6 +134,8 @@ class Origin(Folder):
     """The snapshot with the work of the blocked workflow that this one continues."""
     graph_tree: str | None = None
     """For a node, whose `tree` holds its parents' work: the snapshot that the graph began with."""
+    hidden_tree: str | None = None
+    """The hidden tests alone. They are in every copy that is checked, and in no agent's."""
     ignore_rules: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
@@ -146,6 +156,8 @@ class Origin(Folder):
 
 
 class WorkflowSpec(Policy, Stored):
+    format_version = 2  # a reader of format 1 would ignore `prove`, and show hidden tests
+
     run_id: str
     contract: str
     config: Config
@@ -169,6 +181,15 @@ class WorkflowSpec(Policy, Stored):
     """For a graph, its nodes, each after those that it depends on."""
     graph_id: str | None = None
     """For a node, the id of its graph's workflow."""
+    race: int = 1
+    """How many attempts run at once, each as a workflow of its own."""
+    nonce: str = ""
+    """Names this submission in the runners' caches of check results. Its nodes inherit it."""
+
+    @property
+    def only_checks(self) -> bool:
+        """Whether the task does no work, and only runs the checks."""
+        return self.executor == COMMAND and not (self.command or self.nodes)
 
 
 def resolve(config: Config, options: Options, task: Task | Objective, source: str) -> Policy:
@@ -197,6 +218,9 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         named=named,
         checks=tuple(dict.fromkeys((*checks, *options.check))) or config.checks,
         criteria=tuple(dict.fromkeys((*criteria, *options.accept))),
+        prove=bool(contract and contract.prove)
+        or (config.prove if options.prove is None else options.prove),
+        allow_known_failures=options.allow_known_failures,
         result_path=contract.result_contract if contract else None,
         handoff=_handoff(contract.legacy) if contract and contract.legacy else None,
         flags=(asked & config.permitted) | set(options.grant),

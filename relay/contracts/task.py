@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 from relay.contracts.authorization import Authorization, Flag, capability_gap
 from relay.contracts.config import Budget
@@ -69,6 +76,7 @@ class Task(Contract):
     context: String = ""
     validation: tuple[Command, ...] = ()
     acceptance_criteria: tuple[Text, ...] = ()
+    prove: StrictBool = False
     budget: Budget = Field(default_factory=Budget)
     metadata: Metadata = Field(default_factory=Metadata)
     legacy: LegacyTask | None = Field(default=None, exclude=True)

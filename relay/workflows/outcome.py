@@ -1,5 +1,6 @@
 """Derives a workflow's result, Result Contract and receipt from its state."""
 
+from relay.contracts.proof import Proof
 from relay.contracts.receipt import CheckEntry, NodeEntry, Receipt, ReviewEntry, digest_of
 from relay.contracts.result import (
     ArtifactEntry,
@@ -26,6 +27,7 @@ NO_WORK = Work(tree="", patch="")
 class Result(Value):
     status: Verdict
     summary: str
+    proof: Proof
     claim: Claim | None
     changed_files: tuple[str, ...]
     dropped_files: tuple[str, ...]
@@ -40,6 +42,7 @@ def result(spec: WorkflowSpec, state: State) -> Result:
     return Result(
         status=_verdict(spec, state),
         summary=_summary(state),
+        proof=proof(spec, state),
         claim=state.last.claim if state.last else None,
         changed_files=work.changed,
         dropped_files=tuple(entry.path for entry in work.dropped),
@@ -48,6 +51,16 @@ def result(spec: WorkflowSpec, state: State) -> Result:
         tests=_tests(spec, state),
         review=_review(state),
     )
+
+
+def proof(spec: WorkflowSpec, state: State) -> Proof:
+    """The proof of the newest work. Without one, its grade is None and its summary says why."""
+    if (verification := _verification(state)) and verification.proof:
+        return verification.proof
+    if not spec.checks:
+        return Proof(summary="Not graded: there are no checks.")
+    why = "an earlier Relay ran the checks" if verification else "the checks have not run"
+    return Proof(summary=f"Not graded: {why}.")
 
 
 def result_contract(spec: WorkflowSpec, state: State, timeline: Timeline) -> ResultContract:

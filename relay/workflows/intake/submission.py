@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -189,6 +190,8 @@ def submit(
         delivery=options.deliver,
         trigger=trigger,
         nodes=draft.nodes,
+        race=options.race,
+        nonce=secrets.token_hex(8),
     )
 
     launch_keys = (key,) if key else draft.launch_keys

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded, TryLater, Unavailable
@@ -13,19 +12,20 @@ from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Dropped, Failure, Work
 from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import clip
+from relay.environment import dependencies
+from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.registry import Registry
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import Sandbox, SandboxSpec
+from relay.sandbox.spec import SandboxSpec
 from relay.workflows import events, needs
-from relay.workflows.jobs import dependencies, prompt
+from relay.workflows.jobs import prompt
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
-from relay.workflows.jobs.sandbox_spec import build_sandbox_spec, sandbox_for
 from relay.workflows.rules import permissions
 from relay.workflows.state import Session
-from relay.workspace import changes, copies, names
+from relay.workspace import changes, names
 from relay.workspace.git import EXECUTABLE, FILE
 
 GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md")
@@ -35,7 +35,7 @@ MOST_BLOCKERS = 20
 
 def run(job: Job, executors: Registry) -> None:
     spec, attempt = job.spec, job.state.attempts[-1]
-    sandbox, chosen = sandbox_for(spec, job.settings), _choose(job, executors)
+    environment, chosen = job.environment, _choose(job, executors)
     if (offer := chosen.offer(job.settings)).problem:
         raise Unavailable(offer.problem)
     executor = chosen.create(job.settings)
@@ -44,22 +44,22 @@ def run(job: Job, executors: Registry) -> None:
             executor=offer.name,
             version=offer.version,
             runner=job.runner,
-            sandbox=sandbox.name,
+            sandbox=environment.sandbox.name,
             access=offer.access,
         )
     )
     job.fetch(spec.origin.trusted_tree, spec.origin.tree, attempt.start_tree)
     secrets = spec.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(spec) else ()
-    cache, root = job.settings.home.cache, Path(spec.origin.root)
-    with copies.borrow(job.store, cache, root, "attempt", attempt.start_tree) as copy:
-        provided = dependencies.provide(job, sandbox, copy)
+    with environment.copy_of(attempt.start_tree, "attempt") as copy:
+        provided = dependencies.provide(environment, copy)
 
         def collect() -> Work:
             ignored = spec.origin.ignore_rules
             return keep_in_scope(job, copy.capture(spec.origin.tree, ignored, provided.paths))
 
-        with build_sandbox_spec(job, copy, provided.read_only_mounts, secrets) as sandbox_spec:
-            report, seconds = _execute(job, executor, sandbox, sandbox_spec, collect)
+        mounts = provided.read_only_mounts
+        with build_sandbox_spec(environment, copy, mounts, secrets) as sandbox_spec:
+            report, seconds = _execute(job, executor, sandbox_spec, collect)
         try:
             work = collect()
         except LimitExceeded as error:
@@ -79,7 +79,6 @@ def _choose(job: Job, executors: Registry) -> ExecutorDescriptor:
 def _execute(
     job: Job,
     executor: Executor,
-    sandbox: Sandbox,
     sandbox_spec: SandboxSpec,
     collect: Callable[[], Work],
 ) -> tuple[Report, float]:
@@ -101,7 +100,7 @@ def _execute(
     seconds = min(timeouts.attempt, state.seconds_left(spec))
     assignment = Assignment(
         prompt=prompt.compose(spec, state, _guidance(job)),
-        sandbox=sandbox,
+        sandbox=job.environment.sandbox,
         sandbox_spec=sandbox_spec,
         watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
         progress=trace.add,

@@ -3,9 +3,16 @@
 from datetime import datetime
 from functools import cached_property
 
+from relay.base.errors import Unavailable
+from relay.contracts.authorization import Flag
 from relay.contracts.spec import WorkflowSpec
 from relay.engine.context import JobContext
 from relay.engine.trace import Trace
+from relay.environment.context import Environment
+from relay.executors.programs import working_sandbox
+from relay.sandbox.bare import NoSandbox
+from relay.sandbox.spec import Sandbox
+from relay.workflows import needs
 from relay.workflows.state import State
 from relay.workflows.subject import WorkflowSubject
 from relay.workspace import packs
@@ -55,6 +62,20 @@ class Job(JobContext[WorkflowSubject]):
     def trace(self) -> Trace:
         return Trace(self.engine, self.claim, self.state.attempts[-1].attempt_id)
 
+    @cached_property
+    def environment(self) -> Environment:
+        return Environment(
+            settings=self.settings,
+            store=self.store,
+            origin=self.spec.origin,
+            config=self.spec.config,
+            sandbox=self._sandbox(),
+            redact=self.engine.redactor.text,
+            network=Flag.NETWORK in self.state.flags(self.spec),
+            stopped=self.stopped,
+            log=self._log,
+        )
+
     def fetch(self, *trees: str) -> None:
         def download() -> None:
             for tree in trees:
@@ -65,3 +86,18 @@ class Job(JobContext[WorkflowSubject]):
     def upload(self, tree: str) -> None:
         database, base = self.engine.database, self.spec.origin.tree
         self.retry_on_outage(lambda: packs.upload(database, self.store, tree, base))
+
+    def _log(self, kind: str, text: str) -> None:
+        self.trace.add(kind, text)
+        self.trace.flush()
+
+    def _sandbox(self) -> Sandbox:
+        """Raises if none works, unless the user opted out or the work is their own command."""
+        if not self.spec.sandbox:
+            return NoSandbox()
+        try:
+            return working_sandbox(self.settings)
+        except Unavailable as error:
+            if needs.needs_sandbox(self.spec):
+                raise Unavailable(f"{error} Or run the task with --no-sandbox.") from None
+            return NoSandbox()

@@ -5,19 +5,20 @@ from pathlib import Path
 from relay.contracts.authorization import Flag
 from relay.contracts.result import Check, Verification, Work
 from relay.contracts.values import listing
+from relay.environment import dependencies
+from relay.environment.commands import CommandResult, run_command
+from relay.environment.dependencies import Dependencies, FreshSetup
+from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.sandbox.spec import Sandbox, SandboxSpec
 from relay.workflows import events
-from relay.workflows.jobs import dependencies
 from relay.workflows.jobs.context import Job
-from relay.workflows.jobs.dependencies import Dependencies
-from relay.workflows.jobs.sandbox_spec import build_sandbox_spec, run_command, sandbox_for
 from relay.workspace import copies, names
 
 
 def run(job: Job) -> None:
     spec, work = job.spec, job.state.attempts[-1].work
     assert work
-    sandbox = sandbox_for(spec, job.settings)
+    sandbox = job.environment.sandbox
     job.report(events.VerificationStarted())
     checks, doubt = _check(job, sandbox, work) if spec.checks else ([], None)
     verification = Verification(
@@ -39,26 +40,34 @@ def _check(job: Job, sandbox: Sandbox, work: Work) -> tuple[list[Check], str | N
     checks: list[Check] = []
     with copies.borrow(job.store, cache, root, "verify", work.tree) as copy:
         provided = (
-            None if work.manifests and config.setup else dependencies.provide(job, sandbox, copy)
+            None if work.manifests and config.setup else dependencies.provide(job.environment, copy)
         )
         if provided is None or (
             _has_stale_build(provided, work) and Flag.NETWORK in job.state.flags(spec)
         ):
             try:
                 copy.reset(work.tree)
-                provided = dependencies.provide(job, sandbox, copy, fresh_for=work.tree)
+                provided = dependencies.provide(
+                    job.environment, copy, FreshSetup(work.tree, copy.scratch / "setup")
+                )
             except dependencies.SetupFailed as error:  # it worked before, so the change is at fault
-                return [error.check], None
+                return [_stored(job, error.result)], None
         with build_sandbox_spec(
-            job, copy, provided.read_only_mounts, config.secrets.checks
+            job.environment, copy, provided.read_only_mounts, config.secrets.checks
         ) as sandbox_spec:
             for command in spec.checks:
                 if checks:
                     copy.restore(work.tree)  # or one check could mend the files for the next
                 left = job.state.seconds_left(spec) - sum(check.seconds for check in checks)
                 seconds = min(config.timeouts.check, max(left, 1))
-                checks.append(run_command(job, sandbox, sandbox_spec, command, seconds))
+                checks.append(
+                    _stored(job, run_command(job.environment, sandbox_spec, command, seconds))
+                )
         return checks, _doubt(work, provided, sandbox_spec, has_setup=bool(config.setup))
+
+
+def _stored(job: Job, result: CommandResult) -> Check:
+    return result.as_check(job.put("check_output", result.output.encode()))
 
 
 def _has_stale_build(provided: Dependencies, work: Work) -> bool:

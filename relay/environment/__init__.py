@@ -1,0 +1,1 @@
+"""What an agent or a check runs in: the sandbox's spec, toolchains and dependencies."""

@@ -1,0 +1,1 @@
+"""Reads each test's result, runs the checks on up to four trees, and grades a change."""
