@@ -89,7 +89,6 @@ def _variables(sandbox_spec: SandboxSpec) -> dict[str, str]:
     }
     if any((source / "pyvenv.cfg").exists() for source in sandbox_spec.read_only_mounts.values()):
         # An editable install names the original's path, and nothing is mounted over that here.
-        variables["PYTHONPATH"] = os.pathsep.join(
-            map(str, (sandbox_spec.copy / "src", sandbox_spec.copy))
-        )
+        entries = (variables.get("PYTHONPATH"), sandbox_spec.copy / "src", sandbox_spec.copy)
+        variables["PYTHONPATH"] = os.pathsep.join(str(entry) for entry in entries if entry)
     return variables
