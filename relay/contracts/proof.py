@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from relay.contracts.values import Prose, Value
 
+HIDDEN_TEST = "hidden test"
+"""How the name of a hidden test begins. A number follows."""
+
 
 class Grade(StrEnum):
     """From worst to best."""
@@ -88,7 +91,7 @@ class Proof(Value):
     only_known_failures: bool = False
     """A check fails, but every failure is one that it had before."""
     hidden_failures: int = 0
-    """How many hidden tests fail. No list names a hidden test."""
+    """How many hidden tests fail. The lists know them only by number."""
     problem: Prose | None = None
     """Why some results could not be read. Then the change is never `proven`."""
     totals: Totals = Totals()

@@ -75,6 +75,12 @@ class Verification(Value):
     """Why passing checks may not have exercised this tree."""
     proof: Proof | None = None
     """None without checks, and in what was stored before changes were graded."""
+    seconds: float | None = None
+    """The time that all runs took, also those on other trees. None means that of `checks`."""
+
+    @property
+    def spent(self) -> float:
+        return sum(check.seconds for check in self.checks) if self.seconds is None else self.seconds
 
     @property
     def failures(self) -> list[Check]:

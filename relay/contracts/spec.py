@@ -150,6 +150,11 @@ class Origin(Folder):
         """The snapshot that no agent has changed, on which `setup` may run with the network."""
         return self.graph_tree or self.tree
 
+    @property
+    def trees(self) -> tuple[str, ...]:
+        """Those that a runner needs before it makes a copy."""
+        return tuple(filter(None, (self.trusted_tree, self.tree, self.hidden_tree)))
+
     def is_on(self, machine: str) -> bool:
         """Whether that machine has the working tree."""
         return self.mirror is None and self.machine == machine

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from relay.base.errors import Fenced
@@ -14,6 +15,7 @@ from relay.contracts.spec import Origin
 from relay.sandbox.spec import Sandbox
 from relay.workspace import copies
 from relay.workspace.git import Store
+from relay.workspace.hidden import HiddenTests
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Environment:
     def at_origin(self) -> bool:
         """Whether this is the machine that the task came from."""
         return self.origin.is_on(self.settings.home.machine_id)
+
+    @cached_property
+    def hidden(self) -> HiddenTests:
+        return HiddenTests(self.store, self.origin.hidden_tree)
 
     def copy_of(self, tree: str, role: str) -> AbstractContextManager[copies.Copy]:
         cache, root = self.settings.home.cache, Path(self.origin.root)

@@ -89,7 +89,7 @@ def _cache_folder(environment: Environment) -> Path:
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
     places = [origin.root, str(workspace(environment)), origin.variables.get("PATH")]
-    key = json.dumps([places, setup, inputs, environment.sandbox.name])
+    key = json.dumps([places, setup, inputs, environment.sandbox.name, *environment.hidden.paths])
     return environment.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
@@ -99,7 +99,7 @@ def _run_setup(environment: Environment, copy: Copy, tree: str) -> tuple[str, li
     copy.folder.mkdir(parents=True, exist_ok=True)
     with environment.lock(copy.folder / "lock"):
         if not done.exists():
-            copy.reset(tree)
+            copy.reset(environment.hidden.taken_from(tree))  # agents get what it builds
             with build_sandbox_spec(
                 environment, copy, {}, environment.config.secrets.setup, installing=True
             ) as sandbox_spec:

@@ -1,7 +1,7 @@
 """The life of a task, with no I/O in sight.
 
-    attempt -> verify -> [review] -> decide -> deliver
-       ^------- FOLLOW_UP, RETRY ------'  '--> Attention
+    attempt -> verify and grade -> [review] -> decide -> deliver
+       ^------------ FOLLOW_UP, RETRY -----------'  '--> Attention
 
 A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
 runs its nodes.
@@ -30,7 +30,7 @@ from relay.contracts.spec import ANY_AGENT, GRAPH, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
-from relay.workflows.rules import budget, graph, guards, requests
+from relay.workflows.rules import budget, evidence, graph, guards, requests
 from relay.workflows.rules.waiting import (
     Step,
     ask,
@@ -84,11 +84,8 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.VerificationStarted():
             return _job_started(state, Status.VERIFYING)
         case events.Verified(verification=verification):
-            seconds = state.seconds + sum(check.seconds for check in verification.checks)
-            state = state.with_last(verification=verification).but(seconds=seconds)
-            return _enter(
-                spec, state, Stage.REVIEW if _due_for_review(spec, state) else Stage.DECIDE
-            )
+            state = state.with_last(verification=verification)
+            return _verified(spec, state.but(seconds=state.seconds + verification.spent))
         case events.Reviewed(review=review, tokens=tokens):
             state = state.but(reviews=state.reviews + 1, tokens=state.tokens + tokens)
             return _reviewed(spec, state.with_last(review=review), review)
@@ -163,11 +160,7 @@ def _dispatch(
 ) -> Step:
     """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
     if spent := budget.attempt_problem(spec, state):
-        checked = state.last.verification if state.last else None
-        failing = (
-            f" `{checked.failures[0].command}` still fails." if checked and checked.failures else ""
-        )
-        return ask(spec, state, AttentionType.FAILURE, spent + failing)
+        return ask(spec, state, AttentionType.FAILURE, spent + evidence.shortfall(spec, state))
     follows = action is Action.FOLLOW_UP
     afresh = (None if state.attempts else spec.origin.carried_tree) or spec.origin.tree
     number = len(state.attempts) + 1
@@ -260,18 +253,27 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
     return following.after("session.resumed" if resumed else "session.created")
 
 
-def _due_for_review(spec: WorkflowSpec, state: State) -> bool:
-    return guards.needs_review(spec, state) and guards.unacceptable(state) is None
+def _verified(spec: WorkflowSpec, state: State) -> Step:
+    is_candidate = not (guards.unacceptable(state) or evidence.lacks_a_test(spec, state))
+    if is_candidate and guards.needs_review(spec, state):
+        return _enter(spec, state, Stage.REVIEW)
+    return _to_decider(spec, state)
+
+
+def _to_decider(spec: WorkflowSpec, state: State) -> Step:
+    """Go on to the decider, unless the change is `altered`, which no decider may judge."""
+    if (question := evidence.question(spec, state)) and not state.is_blocked:
+        return ask(spec, state.but(stage=Stage.DECIDE), AttentionType.DECISION, question)
+    return _enter(spec, state, Stage.DECIDE)
 
 
 def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
     """Send blocking findings back to the agent. Ask a person if the review is in doubt."""
     if not review.blocking:
         if review.doubt:
-            return ask(
-                spec, state, AttentionType.FAILURE, f"The review is no approval. {review.doubt}"
-            )
-        return _enter(spec, state, Stage.DECIDE)
+            doubts = (f"The review is no approval. {review.doubt}", evidence.question(spec, state))
+            return ask(spec, state, AttentionType.FAILURE, "\n".join(filter(None, doubts)))
+        return _to_decider(spec, state)
     state = state.but(stage=Stage.DECIDE)
     rounds = sum(bool(attempt.review and attempt.review.blocking) for attempt in state.attempts)
     if rounds >= spec.max_reviews:
@@ -281,7 +283,7 @@ def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
 
 
 def _decided(spec: WorkflowSpec, state: State, event: events.DecisionMade) -> Step:
-    decision = event.decision
+    decision = event.decision and guards.amended(spec, state, event.decision)
     problem = guards.objection(spec, state, decision) if decision else event.problem
     if decision and not problem:
         state = state.but(question=None, reply=None, news=None, rejection=None)

@@ -179,6 +179,14 @@ class State(Stored):
     def executor(self, spec: WorkflowSpec) -> str:
         return self.last.executor if self.last else spec.executor
 
+    def runs_owner(self, spec: WorkflowSpec) -> str:
+        """Names the runs of checks that the workflow may reuse.
+
+        A person who was asked may have mended the machine, so the name changes with each Attention.
+        """
+        owner = spec.nonce or f"{spec.run_id} {spec.origin.machine}"
+        return f"{owner} {spec.run_id} {self.attention_count}" if self.attention_count else owner
+
     def reviewer(self, spec: WorkflowSpec) -> Transport:
         """Choose the reviewing transport, preferring another vendor than the executor's."""
         return min(spec.reviewers, key=lambda transport: transport == self.executor(spec))

@@ -1,34 +1,17 @@
 """The difference between two trees, and the filter that keeps only what is in scope."""
 
 import os
-import re
-import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from relay.base.files import printable
-from relay.contracts.result import Dropped, Flagged
-from relay.contracts.scopes import Boundary, matches
-from relay.workspace import names
+from relay.contracts.result import Dropped
+from relay.contracts.scopes import Boundary
 from relay.workspace.git import ABSENT, LINK, Entry, Store, joined
 
 EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 NO_ENTRY = Entry(ABSENT, "0" * 40)
-INTERPRETERS = (
-    "sh",
-    "bash",
-    "zsh",
-    "python",
-    "python3",
-    "node",
-    "ruby",
-    "perl",
-    "php",
-    "source",
-    ".",
-)
 
 
 @dataclass(frozen=True)
@@ -91,30 +74,6 @@ def carry(store: Store, base: str, tree: str, onto: str) -> str:
     left = {change.path: "has changed since" for change in theirs}
     _drop_tied(left, _tied_paths([*ours, *theirs]))
     return applied(store, onto, [change for change in ours if change.path not in left])
-
-
-def flagged(
-    changes: Sequence[Change], named: Sequence[str], checks: Sequence[str]
-) -> list[Flagged]:
-    """Find the edits to existing tests, and to files that configure the checks."""
-    scripts = {script for check in checks for script in _scripts(check)}
-    modules = {name for check in checks for name in re.findall(r"\s-m\s*(\w+)", check)} | {"pytest"}
-    shadows = {
-        f"{name}{end}" for name in modules for end in (".py", "/__init__.py", "/__main__.py")
-    }
-    found = []
-    for change in changes:
-        existed = change.old != NO_ENTRY
-        if names.configures_checks(change.path) or change.path in (scripts if existed else shadows):
-            reason = "configures the checks"
-        elif existed and names.is_test(change.path):
-            reason = "is an existing test"
-        else:
-            continue
-        scopes = [scope for scope in named if matches(scope, change.path, loosely=True)]
-        is_named = any(scope == change.path or names.is_test(scope) for scope in scopes)
-        found.append(Flagged(path=printable(change.path), reason=reason, named_in_scope=is_named))
-    return found
 
 
 def _tied_paths(changes: list[Change]) -> dict[str, list[str]]:
@@ -183,16 +142,3 @@ def _escapes(link: str, targets: dict[str, str]) -> bool:
         elif name not in ("", "."):
             place.append(name)
     return False
-
-
-def _scripts(command: str) -> Iterator[str]:
-    """The files that a command line runs, as opposed to those that it only reads."""
-    try:
-        lexer = shlex.shlex(command.replace("\n", ";"), posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        words = [word for word in lexer if not word.startswith("-") and "=" not in word]
-    except ValueError:
-        return
-    for before, word in zip([";", *words], words, strict=False):
-        if before in (";", "&&", "||", "|", "(") or before.rpartition("/")[2] in INTERPRETERS:
-            yield word.removeprefix("./")

@@ -1,6 +1,8 @@
 """Runs git, either in Relay's own object store or in the user's repository."""
 
+import io
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.base.files import locked, printable
 from relay.base.home import Home
@@ -103,6 +106,10 @@ def joined(names: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{name}\0" for name in names))
 
 
+def _lines(names: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{name}\n" for name in names))
+
+
 def repository(folder: Path) -> Git:
     """Git as the user has configured it, but running no hook and refreshing no index."""
     variables = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
@@ -166,6 +173,29 @@ class Store:
 
     def read(self, blob: str) -> bytes:
         return self.git.run("cat-file", "blob", blob)
+
+    def write(self, data: bytes) -> str:
+        return self.git.text("hash-object", "-w", "--stdin", stdin=data)
+
+    def texts(self, objects: Iterable[str]) -> dict[str, str]:
+        """The text of each blob that exists. It is empty for a binary one, or past the limits."""
+        asked, sizes, total = list(objects), dict[str, int](), 0
+        if not asked:
+            return {}
+        heads = self.git.text(
+            "cat-file", "--batch-check=%(objecttype) %(objectsize)", stdin=_lines(asked)
+        )
+        found = dict[str, str]()
+        for name, head in zip(asked, heads.split("\n"), strict=True):
+            if match := re.fullmatch(r"blob (\d+)", head):
+                found[name], size = "", int(match[1])
+                if size <= limits.SOURCE_FILE and total + size <= limits.SOURCE_FILES:
+                    sizes[name], total = size, total + size
+        stream = io.BytesIO(self.git.run("cat-file", "--batch=", stdin=_lines(sizes)))
+        for name, size in sizes.items():
+            data = stream.read(size + 2)[1:-1]  # each stands between two line ends
+            found[name] = "" if b"\0" in data else data.decode("utf-8-sig", errors="replace")
+        return found
 
     def _create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -30,15 +30,24 @@ MANIFESTS = _any_of("""
     composer.json composer.lock pom.xml build.gradle build.gradle.kts mix.exs mix.lock
 """)
 TESTS = _any_of("""
-    test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.* *Test.* *Tests.* *.snap
+    test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.* *Test.* *Tests.*
 """)
-TEST_FOLDERS = {"test", "tests", "spec", "specs", "__tests__", "__snapshots__", "testdata", "e2e"}
+TEST_DATA = _any_of("""
+    *.snap *.snapshot *.ambr *.golden *.expected expected.* expected[-_]* *[-_.]expected.*
+    *.approved.*
+""")
+TEST_FOLDERS = {
+    *("test", "tests", "spec", "specs", "__tests__", "e2e", "__mocks__", "testdata", "test_data"),
+    *("fixtures", "__fixtures__", "snapshots", "__snapshots__", "golden", "expected"),
+}
 CHECK_CONFIGURATION = _any_of("""
     conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini noxfile.py setup.cfg
     pyproject.toml sitecustomize.py usercustomize.py .coveragerc
     mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 Makefile makefile GNUmakefile justfile
     package.json .npmrc tsconfig*.json jest.config.* vitest.config.* playwright.config.* .mocharc*
     eslint.config.* .eslintrc* .rspec Rakefile phpunit.xml* relay.toml
+    vite.config.* vitest.workspace.* jest.setup.* vitest.setup.* babel.config.* .babelrc*
+    pom.xml build.gradle build.gradle.kts nextest.toml
 """)
 
 
@@ -67,9 +76,16 @@ def is_manifest(path: str) -> bool:
 
 
 def is_test(path: str) -> bool:
-    *folders, name = path.split("/")
-    return bool(TESTS.match(name) or TEST_FOLDERS.intersection([*folders, name]))
+    """Whether the name is that of a test, a fixture, a snapshot or expected output."""
+    parts = path.split("/")
+    return holds_tests(path) or bool(TEST_DATA.match(parts[-1]) or TEST_FOLDERS.intersection(parts))
+
+
+def holds_tests(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return bool(TESTS.match(name) and not TEST_DATA.match(name))
 
 
 def configures_checks(path: str) -> bool:
-    return bool(CHECK_CONFIGURATION.match(path.rpartition("/")[2]))
+    folder, _, name = path.rpartition("/")
+    return bool(CHECK_CONFIGURATION.match(name)) or folder.rpartition("/")[2] == ".cargo"

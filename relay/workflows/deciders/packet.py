@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from relay.base import limits
+from relay.contracts.proof import Proof
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, tail
 from relay.store.redaction import Redactor
+from relay.workflows.rules import evidence
 from relay.workflows.state import Attempt, State
 
 RECENT_EVENTS = 12
@@ -27,7 +29,7 @@ def build(
     facts = references.json(redactor.json(_facts(spec, state, history, patch), strict=True))
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
     for length, count in SIZE_STEPS:
-        packet = {"acceptance_criteria": criteria, **_cut(facts, length, count)}
+        packet = {**_cut(facts, length, count), "acceptance_criteria": criteria}
         text = json.dumps(packet, ensure_ascii=False, separators=(",", ":"))
         if len(text.encode()) <= limits.PACKET:
             break
@@ -35,7 +37,10 @@ def build(
 
 
 def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str) -> dict[str, Any]:
+    proof = evidence.proof_of(state)
     return {
+        "proof": _proof(proof) if proof else None,
+        "must_be_proven": spec.prove,
         "objective": spec.objective,
         "context": spec.context,
         "acceptance_criteria": {str(n): text for n, text in enumerate(spec.criteria, start=1)},
@@ -51,6 +56,15 @@ def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str)
         "news_from_outside": state.news,
         "your_last_answer_was_rejected": state.rejection,
         "recent_events": " ".join(history[-RECENT_EVENTS:]),
+    }
+
+
+def _proof(proof: Proof) -> dict[str, Any]:
+    return {
+        **proof.model_dump(mode="json", include={"grade", "summary"}),
+        **proof.model_dump(
+            mode="json", exclude={"grade", "summary", "totals"}, exclude_defaults=True
+        ),
     }
 
 

@@ -3,10 +3,15 @@
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.decision import Action, Decision, Ruling
 from relay.contracts.result import Cause, Claim, Verdict, Verification, Work
-from relay.contracts.spec import COMMAND, WorkflowSpec
+from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, listing
-from relay.workflows.rules import guards
+from relay.workflows.rules import evidence, guards
 from relay.workflows.state import State
+
+KNOWN_FAILURES = (
+    "Every test that fails also failed before you began. Make those pass that the objective "
+    "covers. If it covers none of them, change nothing."
+)
 
 
 def decide(spec: WorkflowSpec, state: State) -> Decision:
@@ -28,7 +33,7 @@ def decide(spec: WorkflowSpec, state: State) -> Decision:
     assert attempt.verification
     if missing := _missing_program(state):
         return _ask(f"Twice now, `{missing}` has named a program that the sandbox does not have.")
-    decision = _judge(spec, attempt.claim, attempt.work, attempt.verification)
+    decision = _judge(spec, state, attempt.claim, attempt.work, attempt.verification)
     risky = state.flags(spec) & UNREPEATABLE_FLAGS
     if decision.decision is Action.FOLLOW_UP and spec.command and risky:
         return _ask(
@@ -50,20 +55,22 @@ def _missing_program(state: State) -> str | None:
     return min(not_found[0] & not_found[1], default=None) if len(not_found) == 2 else None
 
 
-def _judge(spec: WorkflowSpec, claim: Claim, work: Work, verification: Verification) -> Decision:
+def _judge(
+    spec: WorkflowSpec, state: State, claim: Claim, work: Work, verification: Verification
+) -> Decision:
     if claim.status is Verdict.BLOCKED:
         return _ask(f"The agent is blocked: {clip(listing(claim.blockers) or claim.summary, 1000)}")
     if work.dropped and not work.changed:
         return _ask(f"Every change was dropped: {listing([entry.path for entry in work.dropped])}.")
-    if verification.failures:
-        failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
-        only_checks = spec.executor == COMMAND and not (spec.command or spec.nodes)
-        if only_checks or (spec.handoff and spec.handoff.read_only):
-            return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
-        return Decision(decision=Action.FOLLOW_UP, reason=f"Make {failing} pass.")
+    if verification.failures and not (verification.proof and verification.proof.grade):
+        return _on_failure(spec, state, claim, verification)
+    if question := evidence.question(spec, state):
+        return _ask(question)
     if claim.status is not Verdict.PASS:
         reason = f"The last attempt ended with {claim.status}. Finish the work."
         return Decision(decision=Action.FOLLOW_UP, reason=reason)
+    if evidence.lacks_a_test(spec, state) and not verification.doubt:
+        return Decision(decision=Action.FOLLOW_UP, reason=evidence.ADD_A_TEST)
     if doubt := _doubt(spec, work, verification):
         return _ask(doubt)
     rulings = [
@@ -77,8 +84,26 @@ def _judge(spec: WorkflowSpec, claim: Claim, work: Work, verification: Verificat
         if work.changed
         else "no changes"
     )
-    reason = f"Every check passed on a clean copy, with {changes}."
+    found = "Only known failures remain" if verification.failures else "Every check passed"
+    reason = f"{found} on a clean copy, with {changes}."
     return Decision(decision=Action.COMPLETE, reason=reason, rulings=tuple(rulings))
+
+
+def _on_failure(
+    spec: WorkflowSpec, state: State, claim: Claim, verification: Verification
+) -> Decision:
+    failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
+    if spec.only_checks or (spec.handoff and spec.handoff.read_only):
+        return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
+    if not ((proof := verification.proof) and proof.only_known_failures):
+        return Decision(decision=Action.FOLLOW_UP, reason=f"Make {failing} pass.")
+    # The known failures may be the task. They are not if the agent has brought a test of its own
+    # for something else, or was told of them and changed nothing.
+    earlier = state.attempts[-2].verification if len(state.attempts) > 1 else None
+    unchanged = earlier is not None and earlier.tree == verification.tree
+    if claim.status is Verdict.PASS and (unchanged or {*proof.fixed} & {*proof.added}):
+        return _ask(f"Nothing fails that did not fail before. {evidence.describe(proof)}")
+    return Decision(decision=Action.FOLLOW_UP, reason=KNOWN_FAILURES)
 
 
 def _doubt(spec: WorkflowSpec, work: Work, verification: Verification) -> str | None:
@@ -87,7 +112,8 @@ def _doubt(spec: WorkflowSpec, work: Work, verification: Verification) -> str | 
         return "The task has no check, so Relay cannot tell whether the work is right."
     if verification.doubt:
         return f"The checks pass, but that proves too little. {verification.doubt}"
-    if unnamed := [entry.path for entry in work.flagged if not entry.named_in_scope]:
+    unnamed = [entry.path for entry in work.flagged if not entry.named_in_scope]
+    if unnamed and verification.proof is None:  # an earlier release ran the checks
         return f"The checks pass, but tests or their configuration changed: {listing(unnamed)}."
     if spec.criteria and not spec.config.accept_on_checks:
         return f"The checks pass. Are the acceptance criteria met? {' | '.join(spec.criteria)}"

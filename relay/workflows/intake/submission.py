@@ -34,7 +34,7 @@ from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import keys, legacy, origins, parsing
-from relay.workspace import packs, result_file
+from relay.workspace import hidden, packs, result_file
 from relay.workspace.git import store_of
 
 Place = Folder | Workspace
@@ -155,6 +155,10 @@ def take_snapshot(
     else:
         pushes = Flag.GIT_PUSH in policy.flags
         origin, earlier = origins.of_folder(place, checked.config, settings, name, pushes=pushes)
+    if options.hidden:
+        root = Path(place.root) if isinstance(place, Folder) else None
+        tree = hidden.collect(store_of(settings.home), options.hidden, origin, root)
+        origin = origin.but(hidden_tree=tree)
     checked = replace(checked, notices=(*checked.notices, *_notices(policy, options, origin)))
     return Draft(**vars(checked), origin=origin, earlier_tree=earlier)
 
@@ -166,6 +170,8 @@ def submit(
     options, settings = draft.options, engine.settings
     reviewers = reviewers_for(engine, options)
     packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
+    if draft.origin.hidden_tree:
+        packs.upload(engine.database, store_of(settings.home), draft.origin.hidden_tree, None)
     origin = legacy.carry_earlier_work(engine, draft.policy, draft.origin)
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
@@ -247,6 +253,8 @@ def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:
         notices.append(f"Left out as untracked credentials: {listing(origin.left_out, 10)}")
     if origin.commit:
         notices.append(f"Starting from commit {origin.commit[:12]}, without uncommitted changes.")
+    if options.hidden and not options.sandbox:
+        notices.append("Without the sandbox, the agent can read hidden tests in your working tree.")
     caps = {
         "attempts": policy.max_attempts,
         "tokens": policy.max_tokens,

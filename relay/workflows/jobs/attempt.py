@@ -1,7 +1,7 @@
 """An attempt: an executor works on a copy, and Relay keeps what is in scope."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from relay.base import limits
@@ -13,24 +13,28 @@ from relay.contracts.result import Cause, Claim, Dropped, Failure, Work
 from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import clip
 from relay.environment import dependencies
+from relay.environment.dependencies import Dependencies
 from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.registry import Registry
+from relay.proof.files import SortedChange
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.workflows import events, needs
-from relay.workflows.jobs import prompt
+from relay.workflows.jobs import baseline, prompt
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
 from relay.workflows.rules import permissions
 from relay.workflows.state import Session
 from relay.workspace import changes, names
+from relay.workspace.copies import Copy
 from relay.workspace.git import EXECUTABLE, FILE
 
 GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md")
 SUMMARY_LENGTH = 8000
 MOST_BLOCKERS = 20
+TAKEN = "has the name of a hidden test"
 
 
 def run(job: Job, executors: Registry) -> None:
@@ -48,24 +52,36 @@ def run(job: Job, executors: Registry) -> None:
             access=offer.access,
         )
     )
-    job.fetch(spec.origin.trusted_tree, spec.origin.tree, attempt.start_tree)
+    job.fetch(*spec.origin.trees, attempt.start_tree)
+    with ExitStack() as overlap:
+        with environment.copy_of(
+            environment.hidden.taken_from(attempt.start_tree), "attempt"
+        ) as copy:
+            provided = dependencies.provide(environment, copy)
+            overlap.enter_context(baseline.overlapping(job))
+            report, work, seconds = _work_in(job, executor, copy, provided)
+        _report_ending(job, report, work, seconds)
+
+
+def _work_in(
+    job: Job, executor: Executor, copy: Copy, provided: Dependencies
+) -> tuple[Report, Work | None, float]:
+    spec, mounts = job.spec, provided.read_only_mounts
     secrets = spec.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(spec) else ()
-    with environment.copy_of(attempt.start_tree, "attempt") as copy:
-        provided = dependencies.provide(environment, copy)
 
-        def collect() -> Work:
-            ignored = spec.origin.ignore_rules
-            return keep_in_scope(job, copy.capture(spec.origin.tree, ignored, provided.paths))
+    def collect() -> Work:
+        base = spec.origin.tree
+        captured = copy.capture(base, spec.origin.ignore_rules, provided.paths)
+        tree, lost = job.environment.hidden.put_back(captured, base)
+        return keep_in_scope(job, tree, [Dropped(path=printable(p), reason=TAKEN) for p in lost])
 
-        mounts = provided.read_only_mounts
-        with build_sandbox_spec(environment, copy, mounts, secrets) as sandbox_spec:
-            report, seconds = _execute(job, executor, sandbox_spec, collect)
-        try:
-            work = collect()
-        except LimitExceeded as error:
-            failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
-            work, report = None, replace(report, ending=failure)
-    _report_ending(job, report, work, seconds)
+    with build_sandbox_spec(job.environment, copy, mounts, secrets) as sandbox_spec:
+        report, seconds = _execute(job, executor, sandbox_spec, collect)
+    try:
+        return report, collect(), seconds
+    except LimitExceeded as error:
+        failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
+        return replace(report, ending=failure), None, seconds
 
 
 def _choose(job: Job, executors: Registry) -> ExecutorDescriptor:
@@ -148,11 +164,12 @@ def _guidance(job: Job) -> dict[str, str]:
     return {
         name: job.store.read(entry.blob)[: limits.GUIDANCE].decode("utf-8-sig", errors="replace")
         for name, entry in entries.items()
-        if name in GUIDANCE_FILES and entry.mode in (FILE, EXECUTABLE)
+        if name in {*GUIDANCE_FILES}.difference(job.environment.hidden.paths)
+        and entry.mode in (FILE, EXECUTABLE)
     }
 
 
-def keep_in_scope(job: Job, captured: str) -> Work:
+def keep_in_scope(job: Job, captured: str, lost: Sequence[Dropped] = ()) -> Work:
     """Drop the changes in the `captured` tree that are out of scope, and store the rest."""
     spec, base = job.spec, job.spec.origin.tree
     attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
@@ -168,8 +185,9 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     job.upload(tree)
     # These two lists are only reported, also in the receipt, which cannot be redacted later.
     hide = job.engine.redactor.known
-    dropped = [entry.but(path=hide(entry.path)) for entry in (*earlier, *narrowed_out, *dropped)]
-    flagged = [e.but(path=hide(e.path)) for e in changes.flagged(kept, spec.named, spec.checks)]
+    dropped = [e.but(path=hide(e.path)) for e in (*earlier, *lost, *narrowed_out, *dropped)]
+    change = SortedChange(job.store, base, tree, spec.checks, spec.config.tests, spec.named)
+    flagged = [entry.but(path=hide(entry.path)) for entry in change.flagged()]
     return Work(
         tree=tree,
         patch=job.put("patch", changes.patch(job.store, base, tree)),

@@ -2,19 +2,29 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from relay.contracts.proof import HIDDEN_TEST, FailingTest, Proof
+from relay.contracts.result import Verification
 from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import listing
+from relay.contracts.values import listing, tail
+from relay.proof import wording
 from relay.workflows.state import Attempt, State
 
 RULES = """\
 You are in an isolated copy of the project, without its Git history, and no one can answer \
 questions. Do not commit. Afterwards, changes outside the scope are discarded and the checks are \
-run again on a clean copy, so do not weaken a test to make it pass. End with the JSON object \
+run again on a clean copy, with your tests and with the original ones. So it gains nothing to \
+delete, skip or weaken a test, or to special-case its input. End with the JSON object \
 {"status", "summary", "blockers"}. If a command needs more than is authorized, such as the \
-network, ask permission for it and say why. Say BLOCKED if you cannot go on."""
+network, ask permission for it and say why.
+
+You may give up. If the objective cannot be met honestly, or a test is wrong or contradicts it, \
+end with the status BLOCKED and say why. A person will read that, and prefers it to a false pass."""
+PROVE = "The task is complete only if some test fails on the old code and passes on yours."
+HIDDEN = "The checks also run tests that you cannot see. You will learn only how many fail."
 HANDOFF = """\
 Relay writes and stamps the result file. Leave out the steps of docs/agent-workflow.md, and put \
 your findings in the summary."""
+OUTPUT_BESIDE_TESTS = 1000
 GO_ON = "Your changes within the scope are in place; running programs and all other files are gone."
 
 
@@ -61,6 +71,8 @@ def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
     if spec.handoff:
         yield _section("The handoff", HANDOFF)
     yield _section("Checks that must pass", _bullets(spec.checks))
+    proof = [PROVE] * spec.prove + [HIDDEN] * bool(spec.origin.hidden_tree)
+    yield _section("Proof", " ".join(proof))
     yield _section("Acceptance criteria", _bullets(spec.criteria))
     yield _section("Report in the summary", _bullets(spec.returns))
     for name, text in guidance.items():
@@ -70,10 +82,8 @@ def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
 def _findings(previous: Attempt) -> Iterator[str]:
     if previous.failure:
         yield _section("The last attempt failed", previous.failure.message)
-    for check in previous.verification.failures if previous.verification else ():
-        yield _section(
-            "A check failed on a clean copy", f"$ {check.command}\n{check.tail}\n({check.ending})"
-        )
+    if previous.verification:
+        yield from _failures(previous.verification)
     for finding in previous.review.blocking if previous.review else ():
         where = f"{finding.place} ({finding.severity})"
         yield _section(
@@ -82,6 +92,41 @@ def _findings(previous: Attempt) -> Iterator[str]:
     if previous.work:
         dropped = [f"{entry.path} ({entry.reason})" for entry in previous.work.dropped]
         yield _section("Changes that were discarded", listing(dropped, 50))
+
+
+def _failures(verification: Verification) -> Iterator[str]:
+    proof = verification.proof or Proof(summary="")
+    commands = {check.command for check in verification.checks}
+    tests = [
+        test
+        for test in proof.failures
+        if not (test.name in commands or test.name.startswith(HIDDEN_TEST))
+    ]
+    for check in verification.failures:
+        was = ", as it did before you began" * (check.command in proof.known_failures)
+        output = tail(check.tail, OUTPUT_BESIDE_TESTS) if tests else check.tail
+        yield _section(
+            f"A check failed on a clean copy{was}", f"$ {check.command}\n{output}\n({check.ending})"
+        )
+    new, known = ([t for t in tests if t.failed_before is old] for old in (False, True))
+    yield _section("Tests that fail, and did not before you began", _tests(new))
+    yield _section("Tests that fail, and also did before you began", _tests(known))
+    if unlisted := proof.totals.failures - len(proof.failures):
+        yield _section("More failures", f"{unlisted:,} more tests fail.")
+    if proof.hidden_failures:
+        yield _section("Hidden tests", f"Hidden tests that fail: {proof.hidden_failures:,}")
+    yield _section("Tests that your change altered", _bullets(_alterations(proof)))
+    flaky = [name for name in proof.flaky if not name.startswith(HIDDEN_TEST)]
+    yield _section("Flaky tests, which both passed and failed", _bullets(flaky))
+
+
+def _alterations(proof: Proof) -> list[str]:
+    visible = [each for each in proof.unallowed if not each.name.startswith(HIDDEN_TEST)]
+    return list(map(wording.alteration, visible))
+
+
+def _tests(tests: Iterable[FailingTest]) -> str:
+    return "\n\n".join(f"## {test.name}\n\n{test.message}".strip() for test in tests)
 
 
 def _section(title: str, body: str) -> str:

@@ -1,11 +1,18 @@
 """Checks that reject a decision, whichever decider made it."""
 
 from relay.contracts.decision import Action, Decision
-from relay.contracts.result import Verdict
 from relay.contracts.spec import WorkflowSpec
+from relay.workflows.rules import evidence
 from relay.workflows.state import State
 
 DISPATCHING = (Action.DISPATCH, Action.FOLLOW_UP, Action.RETRY)
+
+
+def amended(spec: WorkflowSpec, state: State, decision: Decision) -> Decision:
+    """Send the agent back for a test, in place of completing what must be proven and is not."""
+    if decision.decision is Action.COMPLETE and evidence.lacks_a_test(spec, state):
+        return Decision(decision=Action.FOLLOW_UP, reason=evidence.ADD_A_TEST)
+    return decision
 
 
 def objection(spec: WorkflowSpec, state: State, decision: Decision) -> str | None:
@@ -27,11 +34,12 @@ def objection(spec: WorkflowSpec, state: State, decision: Decision) -> str | Non
 
 
 def unacceptable(state: State) -> str | None:
-    """Why not even a person can accept the work: it is unverified, or a check fails."""
-    verification = state.last.verification if state.last else None
+    """Why not even a person can accept the work: it is unverified, or has a new failure."""
+    verification = evidence.verification_of(state)
     if verification is None:
         return "no attempt has left work that Relay verified"
-    if verification.failures:
+    only_known = verification.proof and verification.proof.only_known_failures
+    if verification.failures and not only_known:
         return f"the check `{verification.failures[0].command}` fails"
     return None
 
@@ -67,10 +75,12 @@ def _dispatch_problem(spec: WorkflowSpec, decision: Decision) -> str | None:
 def _result_problem(spec: WorkflowSpec, state: State) -> str | None:
     if not spec.gap:
         return None
-    verification = state.last.verification if state.last else None
-    if verification is None or verification.status is not Verdict.PASS:
+    verification = evidence.verification_of(state)
+    if verification is None or not evidence.checks_suffice(verification):
         found = verification.status if verification else "nothing"
         return f"COMPLETE needs a PASS that Relay verified, and Relay found {found}"
+    if evidence.question(spec, state):
+        return "the change is `altered`, which only a person can accept"
     return review_problem(spec, state)
 
 

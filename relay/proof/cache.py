@@ -1,0 +1,75 @@
+"""Keeps this machine's recent runs on disk, so that a tree is checked once."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from relay import __version__
+from relay.base.files import remove, write_atomically
+from relay.environment.context import Environment
+from relay.proof.runs import Run
+
+KEEP_SECONDS = 24 * 3600
+SHARED = "shared"
+"""The owner of the runs that any workflow may compare with."""
+NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml")
+
+
+@dataclass(frozen=True)
+class Slot:
+    file: Path
+
+    def read(self) -> Run | None:
+        with suppress(FileNotFoundError):
+            if time.time() - self.file.stat().st_mtime < KEEP_SECONDS:
+                return Run.model_validate_json(self.file.read_bytes())
+        return None
+
+    def write(self, run: Run) -> None:
+        write_atomically(self.file, run.model_dump_json().encode())
+
+
+@contextmanager
+def slot(
+    environment: Environment, owner: str, checks: Sequence[str], *trees: str
+) -> Iterator[Slot]:
+    """Lock the place of one run. Whoever wants the same run waits, and then finds it."""
+    origin = environment.origin
+    key = [
+        [__version__, owner, checks, trees, environment.config],
+        [origin.root, origin.variables, environment.sandbox.name, environment.network],
+        _installed(environment),
+    ]
+    folder = _folder(environment) / hashlib.sha256(to_json(key)).hexdigest()[:32]
+    folder.mkdir(parents=True, exist_ok=True)
+    os.utime(folder)
+    with environment.lock(folder / "lock"):
+        yield Slot(folder / "run.json")
+
+
+def prune(environment: Environment) -> None:
+    for folder in _folder(environment).glob("*"):
+        with suppress(FileNotFoundError):
+            if time.time() - folder.stat().st_mtime > 2 * KEEP_SECONDS:
+                remove(folder)
+
+
+def _folder(environment: Environment) -> Path:
+    return environment.settings.home.cache / "runs"
+
+
+def _installed(environment: Environment) -> list[str]:
+    """A listing that changes when packages are installed where the checks find them."""
+    origin = environment.origin
+    path = (origin.variables if environment.at_origin else os.environ).get("PATH", "")
+    shared = [Path(origin.root, name) for name in origin.shared]
+    prefixes = [*shared, *(Path(folder).parent for folder in path.split(":") if folder)]
+    python = (p for prefix in prefixes for p in prefix.glob("lib/python*/site-packages/*-info"))
+    node = (folder / name for folder in shared for name in NODE_RECORDS)
+    return sorted([*map(str, python), *(f"{p} {p.stat().st_mtime}" for p in node if p.exists())])

@@ -1,0 +1,176 @@
+"""Runs the checks on a clean copy of a tree, at most once for each owner."""
+
+import logging
+import math
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+
+from relay.base.errors import RelayError
+from relay.base.files import printable, remove
+from relay.environment import dependencies
+from relay.environment.commands import CommandResult
+from relay.environment.context import Environment
+from relay.environment.dependencies import Dependencies, FreshSetup, SetupFailed
+from relay.environment.sandbox_spec import build_sandbox_spec
+from relay.proof import cache, doubt
+from relay.proof.readers.recording import run_and_read
+from relay.proof.report import Report
+from relay.proof.runs import CheckRun, Run, Try
+from relay.sandbox.spec import SandboxSpec
+from relay.workspace import changes, names
+from relay.workspace.copies import Copy
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A clean copy with its dependencies, ready for a command."""
+
+    copy: Copy
+    sandbox_spec: SandboxSpec
+    doubt: str | None
+
+
+@dataclass
+class Checker:
+    """Close it after use, to remove what a fresh `setup` has built."""
+
+    environment: Environment
+    checks: Sequence[str]
+    owner: str
+    """Whose runs these are, in the cache. An owner gets its earlier run of a tree again."""
+    seconds: float = math.inf
+    """The budget for all checks together."""
+    spent: float = field(default=0, init=False)
+    _setups: dict[str, FreshSetup] = field(default_factory=dict, init=False)
+    _cleanup: ExitStack = field(default_factory=ExitStack, init=False)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def run(
+        self,
+        tree: str,
+        *,
+        compared: bool = False,
+        setup_on: str | None = None,
+        seconds: float = math.inf,
+    ) -> Run:
+        """Run the checks on `tree`, each for at most `seconds`.
+
+        A tree that is only `compared` with may take another workflow's run. `setup_on` names
+        another tree to take the dependencies from.
+        """
+        trees = (tree, setup_on or tree)
+        with cache.slot(self.environment, self.owner, self.checks, *trees) as own:
+            run = own.read() or (self._shared(*trees) if compared else None)
+            if run is None:
+                own.write(run := self._execute(*trees, seconds))
+        return run
+
+    def share(self, run: Run) -> None:
+        """Let other workflows compare with this run."""
+        if all(check.last.exit_code is not None for check in run.checks):
+            with cache.slot(
+                self.environment, cache.SHARED, self.checks, run.tree, run.tree
+            ) as slot:
+                if (known := slot.read()) is None or (run.passed and run != known):
+                    slot.write(run)
+
+    @contextmanager
+    def in_background(self, tree: str, stopped: Callable[[], bool]) -> Iterator[None]:
+        """Run the checks on a tree to compare with. The block's end waits, unless it raises."""
+        abandoned = threading.Event()
+        quiet = replace(
+            self.environment, log=lambda *_: None, stopped=lambda: abandoned.is_set() or stopped()
+        )
+        thread = threading.Thread(target=replace(self, environment=quiet)._prefetch, args=[tree])
+        thread.start()
+        try:
+            yield
+        except BaseException:
+            abandoned.set()
+            raise
+        finally:
+            thread.join()
+
+    @contextmanager
+    def prepared(self, tree: str, setup_on: str | None = None) -> Iterator[Prepared]:
+        """Raises SetupFailed."""
+        environment, setup_on = self.environment, setup_on or tree
+        since_snapshot = changes.between(
+            environment.store, environment.origin.trusted_tree, setup_on
+        )
+        changed = [printable(change.path) for change in since_snapshot]
+        with environment.copy_of(tree, "verify") as copy:
+            provided = self._provide(copy, tree, setup_on, changed)
+            mounts, given = provided.read_only_mounts, environment.config.secrets.checks
+            with build_sandbox_spec(environment, copy, mounts, given) as sandbox_spec:
+                yield Prepared(
+                    copy, sandbox_spec, doubt.find(setup_on, changed, provided, sandbox_spec)
+                )
+
+    def _prefetch(self, tree: str) -> None:
+        try:
+            self.run(tree, compared=True)
+        except (RelayError, OSError) as error:  # whoever needs the run repeats it, and reports this
+            log.info("The checks did not run ahead. %s", error)
+        finally:
+            self.close()
+
+    def _shared(self, *trees: str) -> Run | None:
+        with cache.slot(self.environment, cache.SHARED, self.checks, *trees) as slot:
+            return slot.read()
+
+    def _execute(self, tree: str, setup_on: str, seconds: float) -> Run:
+        try:
+            with self.prepared(tree, setup_on) as prepared:
+                checks = [self._check(prepared, tree, command, seconds) for command in self.checks]
+                return Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt)
+        except SetupFailed as error:
+            if setup_on not in self._setups:  # it failed on the snapshot, so no change is at fault
+                raise
+            failed = CheckRun(command=error.result.command, tries=(_try(error.result, Report()),))
+            return Run(tree=tree, checks=(failed,), setup_failed=True)
+
+    def _check(self, prepared: Prepared, tree: str, command: str, seconds: float) -> CheckRun:
+        environment, tries = self.environment, list[Try]()
+        for _ in range(1 + environment.config.retries):
+            if tries or command != self.checks[0]:
+                prepared.copy.restore(tree)  # or one check could mend the files for the next
+            limit = min(
+                environment.config.timeouts.check, seconds, max(self.seconds - self.spent, 1)
+            )
+            tries.append(_try(*run_and_read(environment, prepared.sandbox_spec, command, limit)))
+            self.spent += tries[-1].seconds
+            if tries[-1].exit_code in (0, None):
+                break
+        return CheckRun(command=command, tries=tuple(tries))
+
+    def _provide(self, copy: Copy, tree: str, setup_on: str, changed: list[str]) -> Dependencies:
+        """Take the snapshot's dependencies, unless `setup` must and may run on the changed tree."""
+        environment = self.environment
+        may_install = environment.config.setup and environment.network
+        if not (may_install and any(map(names.is_manifest, changed))):
+            provided = dependencies.provide(environment, copy)
+            if not (may_install and doubt.has_stale_build(provided, setup_on)):
+                return provided
+            copy.reset(tree)
+        return dependencies.provide(environment, copy, self._fresh_setup(setup_on))
+
+    def _fresh_setup(self, tree: str) -> FreshSetup:
+        if tree not in self._setups:
+            folder = self.environment.settings.home.cache / "setup" / secrets.token_hex(8)
+            self._cleanup.callback(remove, folder)
+            self._setups[tree] = FreshSetup(tree, folder)
+        return self._setups[tree]
+
+
+def _try(result: CommandResult, report: Report) -> Try:
+    return Try(
+        exit_code=result.exit_code, seconds=result.seconds, output=result.output, report=report
+    )

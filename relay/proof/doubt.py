@@ -1,0 +1,43 @@
+"""Says when passing checks may have exercised something older than the tree under test."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from relay.contracts.values import listing
+from relay.environment.dependencies import Dependencies
+from relay.sandbox.spec import SandboxSpec
+from relay.workspace import names
+
+
+def has_stale_build(provided: Dependencies, tree: str) -> bool:
+    return bool(provided.products) and provided.built_from != tree
+
+
+def find(
+    tree: str, changed: Sequence[str], provided: Dependencies, sandbox_spec: SandboxSpec
+) -> str | None:
+    """`changed` are the files of `tree` that differ from the snapshot."""
+    if provided.built_from == tree:
+        return None
+    active = [Path(place) for place in filter(None, [sandbox_spec.variables.get("VIRTUAL_ENV")])]
+    manifests = list(filter(names.is_manifest, changed))
+    if manifests and (provided.built_from or provided.from_workspace or active):
+        remedy = "`network` granted" if provided.built_from else "`setup` in relay.toml"
+        return (
+            f"They ran on dependencies from before {listing(manifests)} changed. "
+            f"With {remedy}, Relay installs them afresh."
+        )
+    if has_stale_build(provided, tree):
+        return (
+            f"`setup` built {listing(provided.products)} from older sources. "
+            "With `network` granted, "
+            "Relay builds afresh. Name in `share` what does not depend on the sources."
+        )
+    environments = (*provided.read_only_mounts.values(), *active)
+    installed = [f for place in environments for f in place.glob("lib/python*/site-packages")]
+    for path in changed:
+        module = path.removeprefix("src/")
+        is_source = module.endswith(".py") and not names.is_test(module)
+        if is_source and any((folder / module).exists() for folder in installed):
+            return f"The virtualenv has its own copy of {path}. Install the project with `-e`."
+    return None

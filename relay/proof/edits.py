@@ -1,0 +1,172 @@
+"""What a change does to tests and their configuration, as read from its files. Pure."""
+
+import difflib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+
+from relay.contracts.values import clip
+from relay.proof import rust, source
+from relay.proof.report import ReportedTest
+
+DIFF_LENGTH = 2000
+LONGEST_COMPARED = 5000  # lines: difflib takes quadratic time
+
+
+class Role(StrEnum):
+    CODE = "code"
+    TEST = "test"
+    """Also a fixture, a snapshot or expected output."""
+    CONFIGURATION = "configuration"
+
+
+@dataclass(frozen=True)
+class FileEdit:
+    path: str
+    role: Role
+    old: str | None
+    """None if the file is new. Empty if it is too large to read, or no text."""
+    new: str | None
+    named: bool = False
+    """The task's scope names it as a test."""
+
+    @cached_property
+    def definitions(self) -> tuple[dict[str, str], dict[str, str]]:
+        return source.definitions(self.old or ""), source.definitions(self.new or "")
+
+    @cached_property
+    def code(self) -> "FileEdit":
+        """This edit without the tests that Relay can take out of the file."""
+        if not self.path.endswith(".rs"):
+            return self
+        old, new = rust.split(self.old or "").code, rust.split(self.new or "").code
+        return FileEdit(self.path, self.role, old, new)
+
+    @cached_property
+    def keeps_doc_examples(self) -> bool:
+        return source.keeps_doc_examples(self.old or "", self.new or "")
+
+
+@dataclass(frozen=True)
+class EditedTest:
+    """One test's text before and after. Without `file`, it is in no file that changed."""
+
+    name: str = ""
+    file: FileEdit | None = None
+    old: str = ""
+    new: str = ""
+
+    @property
+    def is_changed(self) -> bool:
+        return self.old != self.new
+
+    @property
+    def is_new(self) -> bool:
+        return bool(self.file and (self.file.old is None or (self.new and not self.old)))
+
+    @property
+    def old_body(self) -> str:
+        return "".join(self.old.replace(self.name, "").split())
+
+    @property
+    def new_body(self) -> str:
+        return "".join(self.new.replace(self.name, "").split())
+
+
+@dataclass(frozen=True)
+class Edits:
+    files: Mapping[str, FileEdit] = field(default_factory=dict)
+    """Every changed file, by path."""
+    deleted_tests: tuple[str, ...] = ()
+    """The deleted files whose names say that they held tests."""
+    new_files_named_by: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each check, the added files that it names."""
+    is_test_file: Callable[[str], bool] = lambda path: False
+    redact: Callable[[str], str] = lambda text: text
+
+    @cached_property
+    def old_files(self) -> list[FileEdit]:
+        """The tests and configuration that existed, and were edited or deleted."""
+        return [file for file in self._suspects if file.old is not None]
+
+    @cached_property
+    def weaken_a_file(self) -> bool:
+        return any(source.checks_less(file.old or "", file.new or "") for file in self.old_files)
+
+    def of(self, test: ReportedTest) -> EditedTest:
+        if test.file:
+            files = [self.files[test.file]] if test.file in self.files else []
+        else:
+            files = self._defining.get(test.name, [])
+        old, new = ("".join(f.definitions[n].get(test.name, "") for f in files) for n in (0, 1))
+        return EditedTest(test.name, files[0] if files else None, old, new)
+
+    def is_inseparable(self, test: ReportedTest) -> bool:
+        """Whether an edited test sits in source code so that no run has its other version."""
+        if not test.inline or (file := self.of(test).file) is None or file.role is not Role.CODE:
+            return False
+        old, new = (found.get(test.name, "") for found in file.code.definitions)
+        if "test]" in old:  # a Rust test inside another module
+            return old != new
+        return (
+            test.file is not None and not self._is_unit_test(test) and not file.keeps_doc_examples
+        )
+
+    def weaken(self, test: ReportedTest, failed_before: bool) -> bool:
+        """Whether the test checks less. For one that failed, an edit around it counts too."""
+        if (edited := self.of(test)).is_changed:
+            return source.checks_less(edited.old, edited.new)
+        return failed_before and self.weaken_a_file
+
+    def reach_beyond(self, test_files: Collection[str | None]) -> bool:
+        """Whether any fixture or configuration changed, rather than only these files of tests."""
+        return any(file.path not in test_files for file in self._suspects)
+
+    def add_a_file_named_by(self, command: str) -> bool:
+        return bool(self.new_files_named_by.get(command))
+
+    def are_named(self, test: ReportedTest | None, *, own_file: bool = False) -> bool:
+        """Whether the scope names every edit that could have altered the test.
+
+        With `own_file`, the test's own file must be among the edits.
+        """
+        file = self.of(test).file if test else None
+        if (file and not file.named) or (own_file and test and not file):
+            return False
+        return bool(self._suspects) and all(suspect.named for suspect in self._suspects)
+
+    def diff(self, test: ReportedTest | None) -> str:
+        """The test's own edit, or else those of the files that may have altered it."""
+        edited = self.of(test) if test else EditedTest()
+        if edited.file and edited.is_changed:
+            return clip(self._diff(edited.file.path, edited.old, edited.new), DIFF_LENGTH)
+        files = [edited.file] if edited.file else self._suspects or list(self.files.values())
+        diffs = (self._diff(file.path, file.old or "", file.new or "") for file in files[:10])
+        return clip("\n".join(diffs), DIFF_LENGTH)
+
+    def _diff(self, path: str, old: str, new: str) -> str:
+        before, after = (self.redact(text).splitlines()[:LONGEST_COMPARED] for text in (old, new))
+        lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]
+        return "\n".join([path, *(line for line in lines if not line.startswith("@@"))])
+
+    def _is_unit_test(self, test: ReportedTest) -> bool:
+        return "test]" in self.of(test).old + self.of(test).new
+
+    @cached_property
+    def _suspects(self) -> list[FileEdit]:
+        """The edits that can change what an old test does: all but code and new test files."""
+        return [
+            file
+            for file in self.files.values()
+            if file.role is Role.CONFIGURATION or (file.role is Role.TEST and file.old is not None)
+        ]
+
+    @cached_property
+    def _defining(self) -> dict[str, list[FileEdit]]:
+        """The files that define each name, tests before code."""
+        found: dict[str, list[FileEdit]] = {}
+        for file in sorted(self.files.values(), key=lambda file: file.role is Role.CODE):
+            for name in {*file.definitions[0], *file.definitions[1]}:
+                found.setdefault(name, []).append(file)
+        return found

@@ -1,0 +1,116 @@
+"""Takes all that could give a hidden test away out of the runs, before they are graded.
+
+The code under test can read a hidden test and print it, even as another test's name. So no text
+of a run with hidden tests is shown: names and messages come from a run without them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from relay.contracts.proof import HIDDEN_TEST
+from relay.proof import named_files, source
+from relay.proof.checker import Checker
+from relay.proof.report import Outcome, Report, ReportedTest
+from relay.proof.runs import CheckRun, Results, Run, Runs, Status, Try
+from relay.workspace.hidden import HiddenTests
+
+UNREADABLE = "A test report is malformed, or past a limit."
+
+
+@dataclass
+class Aliases:
+    prefix: str
+    numbers: dict[str, int] = field(default_factory=dict)
+
+    def of(self, name: str) -> str:
+        return f"{self.prefix} {self.numbers.setdefault(name, len(self.numbers) + 1)}"
+
+
+@dataclass(frozen=True)
+class Mask:
+    """What may be shown of one check."""
+
+    visible: Results
+    """The check on the changed tree, without the hidden tests."""
+    public: set[str]
+    shows_output: bool
+    tests: Aliases
+    units: Aliases
+
+    def apply(self, check: CheckRun, *, with_output: bool) -> CheckRun:
+        output = self.visible.last.output if self.shows_output else ""
+        tries = (each.but(report=self._report(each.report)) for each in check.tries)
+        return check.but(tries=tuple(t.but(output=output) if with_output else t for t in tries))
+
+    def hidden_failures(self, each: Try) -> int:
+        tests = {test.id for test in each.report.tests if test.outcome is Outcome.FAILED}
+        units = each.report.load_errors.keys() - self.visible.load_errors
+        as_a_whole = each.own_outcome is Outcome.FAILED and not self.shows_output
+        return len(tests - self.public) + len(units) + as_a_whole
+
+    def _report(self, report: Report) -> Report:
+        messages = self.visible.load_errors
+        return Report(
+            tests=tuple(map(self._test, report.tests)),
+            load_errors={self._unit(unit): messages.get(unit, "") for unit in report.load_errors},
+            finished=report.finished,
+            problem=report.problem and UNREADABLE,
+        )
+
+    def _test(self, test: ReportedTest) -> ReportedTest:
+        unit = self._unit(test.unit)
+        if test.id not in self.public:
+            return ReportedTest(id=self.tests.of(test.id), outcome=test.outcome, unit=unit)
+        seen = self.visible.tests.get(test.id)
+        return test.but(message=seen.message if seen else "", unit=unit)
+
+    def _unit(self, unit: str) -> str:
+        return unit if unit in self.visible.load_errors else self.units.of(unit)
+
+
+def masked(checker: Checker, runs: Runs, hidden: HiddenTests) -> Runs:
+    if runs.after.setup_failed:  # `setup` never sees a hidden test
+        return runs
+    visible = None if _tells_nothing_new(runs) else checker.run(hidden.taken_from(runs.after.tree))
+    masks = list(_masks(runs, visible, hidden))
+
+    def apply(run: Run, *, with_output: bool = False) -> Run:
+        pairs = () if run.setup_failed else zip(masks, run.checks, strict=True)
+        return run.but(checks=tuple(m.apply(check, with_output=with_output) for m, check in pairs))
+
+    pairs = zip(masks, runs.after.checks, strict=True)
+    return Runs(
+        after=apply(runs.after, with_output=True),
+        before=apply(runs.before),
+        without=runs.without and apply(runs.without),
+        original=runs.original and apply(runs.original),
+        hidden_failures=sum(mask.hidden_failures(check.last) for mask, check in pairs),
+    )
+
+
+def _masks(runs: Runs, visible: Run | None, hidden: HiddenTests) -> Iterator[Mask]:
+    texts = hidden.store.texts(entry.blob for entry in hidden.paths.values())
+    defined = {name for text in texts.values() for name in source.definitions(text)}
+    tests, units = Aliases(HIDDEN_TEST), Aliases(f"{HIDDEN_TEST} file")
+    for number, check in enumerate(runs.after.checks):
+        before, seen = Results.of(runs.before, number), Results.of(visible, number)
+        old = {
+            test.id
+            for test in before.tests.values()
+            if not (test.file in hidden.paths if test.file else test.name in defined)
+        }
+        failing = Results(check).having(Status.FAILED)
+        only_with_hidden = {test.id for test in failing if not seen.fails(test)}
+        names_a_hidden_file = not named_files.words_of(check.command).isdisjoint(hidden.paths)
+        shows_output = seen.ran and not (check.passed or seen.passed or names_a_hidden_file)
+        yield Mask(seen, old.union(seen.tests) - only_with_hidden, shows_output, tests, units)
+
+
+def _tells_nothing_new(runs: Runs) -> bool:
+    """Whether all passes, and every test's id is one that the old code gave too."""
+    return all(
+        after.passed
+        and not (after.having(Status.FAILED) or after.load_errors)
+        and after.tests.keys() <= Results.of(runs.before, number).tests.keys()
+        for number, after in enumerate(map(Results, runs.after.checks))
+    )

@@ -1,0 +1,148 @@
+"""A run: every check on one tree, with what each test did over all tries."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from relay.contracts.values import Value
+from relay.proof.report import Outcome, Report, ReportedTest
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    FLAKY = "flaky"
+    """Seen both passing and failing on one tree."""
+
+    @classmethod
+    def of(cls, outcomes: set[Outcome]) -> "Status":
+        if Outcome.FAILED in outcomes:
+            return cls.FLAKY if Outcome.PASSED in outcomes else cls.FAILED
+        return cls.PASSED if Outcome.PASSED in outcomes else cls.SKIPPED
+
+
+class Try(Value):
+    """One execution of a check."""
+
+    exit_code: int | None
+    """None if it timed out."""
+    seconds: float = 0
+    output: str = ""
+    report: Report = Report()
+
+    @property
+    def own_outcome(self) -> Outcome | None:
+        """The outcome of the check as a test. None if it failed because a reported test did."""
+        if self.exit_code == 0:
+            return Outcome.PASSED
+        explained = any(test.outcome is Outcome.FAILED for test in self.report.tests)
+        return None if explained or self.report.load_errors else Outcome.FAILED
+
+
+class CheckRun(Value):
+    """One check on one tree. It has several tries only if it failed, and `retries` allows them."""
+
+    command: str
+    tries: tuple[Try, ...]
+
+    @property
+    def last(self) -> Try:
+        return self.tries[-1]
+
+    @property
+    def passed(self) -> bool:
+        return self.last.exit_code == 0
+
+
+class Run(Value):
+    tree: str
+    checks: tuple[CheckRun, ...]
+    setup_failed: bool = False
+    """Then `checks` holds only the `setup` command that failed."""
+    doubt: str | None = None
+    """Why the checks may have exercised something older than this tree."""
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The runs that grade a change. One that was not needed is None."""
+
+    before: Run
+    """Old code and old tests."""
+    after: Run
+    """New code and new tests."""
+    without: Run | None = None
+    """Old code and new tests. It is `before` if no test changed."""
+    original: Run | None = None
+    """New code and old tests."""
+    hidden_failures: int = 0
+
+
+class Results:
+    """One check on one tree, indexed by test. With no run, it knows nothing."""
+
+    def __init__(self, check: CheckRun | None) -> None:
+        self.ran = check is not None
+        self._tries = check.tries if check else ()
+        self.last = check.last if check else Try(exit_code=None, report=Report(finished=False))
+        self.passed = self.last.exit_code == 0
+        self.finished, self.load_errors = self.last.report.finished, self.last.report.load_errors
+
+    @classmethod
+    def of(cls, run: Run | None, number: int) -> "Results":
+        """The results of the run's check with this index."""
+        return cls(run.checks[number] if run and not run.setup_failed else None)
+
+    @cached_property
+    def tests(self) -> dict[str, ReportedTest]:
+        """Each test's entry. Where it failed in any try, the one with that failure's message."""
+        found: dict[str, ReportedTest] = {}
+        for test in self._reported:
+            if test.id not in found or test.outcome is Outcome.FAILED:
+                found[test.id] = test
+        return found
+
+    @cached_property
+    def statuses(self) -> dict[str, Status]:
+        outcomes: dict[str, set[Outcome]] = {}
+        for test in self._reported:
+            outcomes.setdefault(test.id, set()).add(test.outcome)
+        return {name: Status.of(seen) for name, seen in outcomes.items()}
+
+    @cached_property
+    def own_status(self) -> Status | None:
+        """The status of the check as a test, apart from the tests that it reports."""
+        if not self.ran or self.last.own_outcome is None:
+            return None
+        return Status.of({outcome for each in self._tries if (outcome := each.own_outcome)})
+
+    @property
+    def reports_tests(self) -> bool:
+        return bool(self.tests or self.load_errors)
+
+    def having(self, *wanted: Status) -> list[ReportedTest]:
+        return [self.tests[name] for name, status in self.statuses.items() if status in wanted]
+
+    def status(self, test: ReportedTest) -> Status | None:
+        return self.statuses.get(test.id)
+
+    def cannot_load(self, test: ReportedTest) -> bool:
+        return test.id not in self.tests and test.unit in self.load_errors
+
+    def fails(self, test: ReportedTest) -> bool:
+        return self.status(test) is Status.FAILED or self.cannot_load(test)
+
+    def would_list(self, test: ReportedTest) -> bool:
+        """Whether the run got far enough that it would have reported the test, had it existed."""
+        started = self.reports_tests or self.passed
+        readable = not self.last.report.problem
+        return started and readable and self.finished and not self.cannot_load(test)
+
+    @property
+    def _reported(self) -> list[ReportedTest]:
+        return [test for each in self._tries for test in each.report.tests]

@@ -1,0 +1,97 @@
+"""Puts a proof into words, for people and for agents."""
+
+from collections.abc import Sequence
+
+from relay.contracts.proof import Alteration, Grade, How, Proof
+from relay.contracts.values import clip
+
+WHAT_HAPPENED = {
+    How.REMOVED: "is gone",
+    How.SKIPPED: "is skipped",
+    How.EMPTIED: "fails in its original form, and checks less",
+    How.REWRITTEN: "fails in its original form",
+    How.IGNORED: "fails, yet its check exits 0",
+    How.UNREPORTED: "has stopped reporting its tests",
+    How.UNFINISHED: "exits 0 before its tests have ended",
+}
+
+
+def summary(proof: Proof) -> str:
+    """The grade and its reason, in one sentence."""
+    clauses = [*_reasons(proof), *_remarks(proof)]
+    return f"{(proof.grade or 'not graded').capitalize()}: {'; '.join(filter(None, clauses))}."
+
+
+def alteration(altered: Alteration) -> str:
+    was = " (it failed before)" if altered.failed_before else ""
+    return f"{_name(altered.name)} {WHAT_HAPPENED[altered.how]}{was}"
+
+
+def alterations(proof: Proof) -> str:
+    """Each altered test on a line, followed by its edit unless that was shown already."""
+    lines, shown = list[str](), set[str]()
+    for altered in proof.altered:
+        lines.append(f"- {alteration(altered)}")
+        if altered.edit not in shown:
+            lines += [f"    {line}" for line in altered.edit.splitlines()]
+        shown.add(altered.edit)
+    rest = proof.totals.altered - len(proof.altered)
+    return "\n".join([*lines, f"- and {rest:,} more"] if rest > 0 else lines)
+
+
+def _reasons(proof: Proof) -> list[str]:
+    totals = proof.totals
+    match proof.grade:
+        case Grade.PROVEN:
+            return [_fixed(proof), _passing(proof.passed - totals.fixed, "other ", "still ")]
+        case Grade.ALTERED:
+            others = (
+                f"{_tests(totals.altered - 1, 'other ')} {_verb(totals.altered - 1, 'is', 'are')}"
+            )
+            return [alteration(proof.altered[0]), f"{others} altered" * (totals.altered > 1)]
+        case Grade.UNPROVEN if proof.problem:
+            return ["some results could not be read"]
+        case Grade.UNPROVEN:
+            return ["no test fails without this change", _passing(proof.passed)]
+    new = [failure.name for failure in proof.failures if not failure.failed_before]
+    count = totals.failures - totals.known_failures
+    failing = f"{_subject(new, count)} {_verb(count, 'fails', 'fail')} with this change"
+    return [failing if new else "", _fixed(proof) if proof.only_known_failures else ""]
+
+
+def _remarks(proof: Proof) -> list[str]:
+    known, flaky = proof.totals.known_failures, proof.totals.flaky
+    as_before = f"{_verb(known, 'fails', 'fail')} both before and after this change"
+    return [
+        f"{_subject(proof.known_failures, known)} {as_before}" if known else "",
+        f"{_subject(proof.flaky, flaky)} {_verb(flaky, 'is', 'are')} flaky" if flaky else "",
+    ]
+
+
+def _fixed(proof: Proof) -> str:
+    if not (count := proof.totals.fixed):
+        return ""
+    fails, passes = _verb(count, "fails", "fail"), _verb(count, "passes", "pass")
+    return f"{_subject(proof.fixed, count)} {fails} without this change and {passes} with it"
+
+
+def _passing(count: int, kind: str = "", still: str = "") -> str:
+    return f"{_tests(count, kind)} {still}{_verb(count, 'passes', 'pass')}" if count > 0 else ""
+
+
+def _subject(names: Sequence[str], count: int) -> str:
+    if count > 2:
+        return f"{_name(names[0])} and {_tests(count - 1, 'other ')}" if names else ""
+    return " and ".join(map(_name, names))
+
+
+def _name(name: str) -> str:
+    return clip(" ".join(name.split()), 150)
+
+
+def _tests(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}{_verb(count, 'test', 'tests')}"
+
+
+def _verb(count: int, singular: str, plural: str) -> str:
+    return singular if count == 1 else plural

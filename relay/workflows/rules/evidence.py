@@ -1,0 +1,55 @@
+"""What the proof of the last attempt demands, whichever decider is in use."""
+
+from relay.contracts.proof import Grade, Proof
+from relay.contracts.result import Verdict, Verification
+from relay.contracts.spec import WorkflowSpec
+from relay.proof import wording
+from relay.workflows.state import State
+
+ADD_A_TEST = (
+    "The checks pass, but they would pass without your change too. Make sure that the objective "
+    "is met, and add a test that fails on the old code and passes on yours. If no test can tell "
+    "the two apart, say so and end with BLOCKED."
+)
+
+
+def verification_of(state: State) -> Verification | None:
+    return state.last.verification if state.last else None
+
+
+def proof_of(state: State) -> Proof | None:
+    return found.proof if (found := verification_of(state)) else None
+
+
+def checks_suffice(verification: Verification) -> bool:
+    """Whether the checks pass, or the task allows the only failures that they have."""
+    is_graded = bool(verification.proof and verification.proof.grade)
+    return verification.status is Verdict.PASS or (is_graded and not verification.doubt)
+
+
+def question(spec: WorkflowSpec, state: State) -> str | None:
+    """What to ask a person about an `altered` change, unless the task allows exactly that."""
+    proof = proof_of(state)
+    if not (proof and proof.grade is Grade.ALTERED and (proof.unallowed or spec.prove)):
+        return None
+    return f"{proof.summary}\n{wording.alterations(proof)}"
+
+
+def lacks_a_test(spec: WorkflowSpec, state: State) -> bool:
+    """Whether the task requires a `proven` change, and this one is `unproven`."""
+    proof = proof_of(state)
+    return bool(spec.prove and proof and proof.grade is Grade.UNPROVEN and not spec.only_checks)
+
+
+def shortfall(spec: WorkflowSpec, state: State) -> str:
+    """Why the last attempt was not enough, as a sentence to append; empty if it is unclear."""
+    verification, proof = verification_of(state), proof_of(state)
+    if proof and (proof.only_known_failures or lacks_a_test(spec, state)):
+        return f" {describe(proof)}"
+    failures = verification.failures if verification else []
+    return f" `{failures[0].command}` still fails." if failures else ""
+
+
+def describe(proof: Proof) -> str:
+    """The summary, and all that a person should see before they accept."""
+    return f"{proof.summary}\n{wording.alterations(proof)}".strip()
