@@ -5,7 +5,7 @@ import math
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 from relay.base.errors import RelayError
@@ -52,32 +52,38 @@ class Checker:
     def close(self) -> None:
         self._cleanup.close()
 
-    def run(
-        self,
-        tree: str,
-        *,
-        compared: bool = False,
-        setup_on: str | None = None,
-        seconds: float = math.inf,
-    ) -> Run:
-        """Run the checks on `tree`, each for at most `seconds`.
+    def run(self, tree: str) -> Run:
+        """Run the checks on the tree that is being judged."""
+        with self._slot(self.owner, tree) as own:
+            if run := own.read():
+                for check in run.checks:
+                    self.environment.log("command", check.command)
+            else:
+                own.write(run := self._execute(self.environment, tree, tree, math.inf))
+        return run
 
-        A tree that is only `compared` with may take another workflow's run. `setup_on` names
-        another tree to take the dependencies from.
+    def run_to_compare(
+        self, tree: str, purpose: str, *, setup_on: str | None = None, seconds: float = math.inf
+    ) -> Run:
+        """Run the checks on another tree, each for at most `seconds`, or take anybody's run.
+
+        `purpose` goes in the trace. `setup_on` names another tree to take the dependencies from.
         """
-        trees = (tree, setup_on or tree)
-        with cache.slot(self.environment, self.owner, self.checks, *trees) as own:
-            run = own.read() or (self._shared(*trees) if compared else None)
-            if run is None:
-                own.write(run := self._execute(*trees, seconds))
+        with self._slot(self.owner, tree, setup_on) as own:
+            if run := own.read():
+                return run
+            with self._slot(cache.SHARED, tree, setup_on) as shared:
+                if run := shared.read():
+                    return run
+            self.environment.log("message", f"Running the checks {purpose}.")
+            quiet = replace(self.environment, log=lambda kind, text: None)
+            own.write(run := self._execute(quiet, tree, setup_on or tree, seconds))
         return run
 
     def share(self, run: Run) -> None:
         """Let other workflows compare with this run."""
         if all(check.last.exit_code is not None for check in run.checks):
-            with cache.slot(
-                self.environment, cache.SHARED, self.checks, run.tree, run.tree
-            ) as slot:
+            with self._slot(cache.SHARED, run.tree) as slot:
                 if (known := slot.read()) is None or (run.passed and run != known):
                     slot.write(run)
 
@@ -86,7 +92,9 @@ class Checker:
         """Run the checks on a tree to compare with. The block's end waits, unless it raises."""
         abandoned = threading.Event()
         quiet = replace(
-            self.environment, log=lambda *_: None, stopped=lambda: abandoned.is_set() or stopped()
+            self.environment,
+            log=lambda kind, text: None,
+            stopped=lambda: abandoned.is_set() or stopped(),
         )
         thread = threading.Thread(target=replace(self, environment=quiet)._prefetch, args=[tree])
         thread.start()
@@ -116,20 +124,24 @@ class Checker:
 
     def _prefetch(self, tree: str) -> None:
         try:
-            self.run(tree, compared=True)
+            self.run_to_compare(tree, "ahead")
         except (RelayError, OSError) as error:  # whoever needs the run repeats it, and reports this
             log.info("The checks did not run ahead. %s", error)
         finally:
             self.close()
 
-    def _shared(self, *trees: str) -> Run | None:
-        with cache.slot(self.environment, cache.SHARED, self.checks, *trees) as slot:
-            return slot.read()
+    def _slot(
+        self, owner: str, tree: str, setup_on: str | None = None
+    ) -> AbstractContextManager[cache.Slot]:
+        return cache.slot(self.environment, owner, self.checks, tree, setup_on or tree)
 
-    def _execute(self, tree: str, setup_on: str, seconds: float) -> Run:
+    def _execute(self, environment: Environment, tree: str, setup_on: str, seconds: float) -> Run:
         try:
             with self.prepared(tree, setup_on) as prepared:
-                checks = [self._check(prepared, tree, command, seconds) for command in self.checks]
+                checks = [
+                    self._check(environment, prepared, tree, command, seconds)
+                    for command in self.checks
+                ]
                 return Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt)
         except SetupFailed as error:
             if setup_on not in self._setups:  # it failed on the snapshot, so no change is at fault
@@ -137,8 +149,10 @@ class Checker:
             failed = CheckRun(command=error.result.command, tries=(_try(error.result, Report()),))
             return Run(tree=tree, checks=(failed,), setup_failed=True)
 
-    def _check(self, prepared: Prepared, tree: str, command: str, seconds: float) -> CheckRun:
-        environment, tries = self.environment, list[Try]()
+    def _check(
+        self, environment: Environment, prepared: Prepared, tree: str, command: str, seconds: float
+    ) -> CheckRun:
+        tries: list[Try] = []
         for _ in range(1 + environment.config.retries):
             if tries or command != self.checks[0]:
                 prepared.copy.restore(tree)  # or one check could mend the files for the next

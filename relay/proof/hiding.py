@@ -71,7 +71,10 @@ class Mask:
 def masked(checker: Checker, runs: Runs, hidden: HiddenTests) -> Runs:
     if runs.after.setup_failed:  # `setup` never sees a hidden test
         return runs
-    visible = None if _tells_nothing_new(runs) else checker.run(hidden.taken_from(runs.after.tree))
+    visible = None
+    if not _tells_nothing_new(runs):
+        tree = hidden.taken_from(runs.after.tree)
+        visible = checker.run_to_compare(tree, "without the hidden tests")
     masks = list(_masks(runs, visible, hidden))
 
     def apply(run: Run, *, with_output: bool = False) -> Run:

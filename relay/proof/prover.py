@@ -13,6 +13,9 @@ from relay.proof.files import SortedChange
 from relay.proof.runs import Run, Runs
 
 SHORTEST_LIMIT = 120
+BEFORE = "on the files as they were"
+WITHOUT = "on the old code with the new tests"
+ORIGINAL = "on the new code with the old tests"
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,11 @@ def _before_and_after(checker: Checker, base: str, tree: str) -> Runs:
     if base == tree:
         run = checker.run(tree)
         return Runs(before=run, after=run, without=run)
-    if _can_overlap_checks(checker.environment):
-        with checker.in_background(base, checker.environment.stopped):
-            checker.run(tree)
-    return Runs(before=checker.run(base, compared=True), after=checker.run(tree))
+    if not _can_overlap_checks(checker.environment):
+        return Runs(before=checker.run_to_compare(base, BEFORE), after=checker.run(tree))
+    with checker.in_background(base, checker.environment.stopped):
+        after = checker.run(tree)
+    return Runs(before=checker.run_to_compare(base, BEFORE), after=after)
 
 
 def _with_mixed_trees(checker: Checker, runs: Runs, change: SortedChange, edits: Edits) -> Runs:
@@ -83,14 +87,19 @@ def _with_mixed_trees(checker: Checker, runs: Runs, change: SortedChange, edits:
     seconds = max(SHORTEST_LIMIT, (HANG_FACTOR + 1) * slowest)
     if (old_code := trees.without(change)) == change.base:
         return replace(runs, without=runs.before)
-    runs = replace(runs, without=checker.run(old_code, seconds=seconds))
+    only_tests = old_code == change.tree
+    without = (
+        runs.after if only_tests else checker.run_to_compare(old_code, WITHOUT, seconds=seconds)
+    )
+    runs = replace(runs, without=without)
     if not (trees.edits_old_tests(change) or grading.new_tests_mend_old_ones(runs, edits)):
         return runs
     old_tests, has_setup = trees.original(change), checker.environment.config.setup
     if old_tests == change.base and not has_setup:
         return replace(runs, original=runs.before)
     setup_on = change.tree if has_setup else None
-    return replace(runs, original=checker.run(old_tests, setup_on=setup_on, seconds=seconds))
+    original = checker.run_to_compare(old_tests, ORIGINAL, setup_on=setup_on, seconds=seconds)
+    return replace(runs, original=original)
 
 
 def _share(checker: Checker, runs: Runs) -> None:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from relay.base.errors import Unavailable
-from relay.workflows.jobs import sandbox_spec
+from relay.workflows.jobs import context
 from tests.support.fake_executor import in_place_of_codex
 from tests.support.things import FAKE_CODEX, codex, contents, git, write
 
@@ -85,7 +85,7 @@ def test_invariant_6_without_an_enforced_boundary_an_agent_does_not_run(bench, m
         raise Unavailable("bubblewrap cannot run here.")
 
     bench.submit()
-    monkeypatch.setattr(sandbox_spec, "working_sandbox", broken)  # it was sound when announced
+    monkeypatch.setattr(context, "working_sandbox", broken)  # it was sound when announced
     assert bench.worker.work(["attempt"])
     assert bench.agent.assignments == []
     assert "--no-sandbox" in bench.view()["attention"][0]["message"]
@@ -124,7 +124,7 @@ def test_what_a_check_writes_is_neither_delivered_nor_seen_by_the_next_run(bench
         ("echo true > check.sh", "check.sh"),
     ],
 )
-def test_an_edit_that_could_fake_a_pass_is_flagged_everywhere(bench, change, path):
+def test_an_edit_to_a_test_or_its_configuration_is_flagged_everywhere(bench, change, path):
     config = 'allowed_changes = ["tests", "**"]'  # the workspace's scope names nothing for the task
     write(
         bench.project,
@@ -134,9 +134,11 @@ def test_an_edit_that_could_fake_a_pass_is_flagged_everywhere(bench, change, pat
         f"{FIX}; touch tests/test_new.py; {change}",
         check=["sh check.sh value.txt || python -m checker"],
     )
-    assert path in view["attention"][0]["message"]
-    bench.reply("accept")
-    view = bench.work()
+    if view["attention"]:  # a test file is gone, and the check cannot say what it held
+        assert change.startswith("rm")
+        bench.reply("accept")
+        view = bench.work()
+    assert view["workflow"]["state"] == "COMPLETED"
     for document in (view["result"], view["receipt"]):
         assert [entry["path"] for entry in document["flagged_files"]] == [path]
 
