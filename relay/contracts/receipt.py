@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from relay.base.errors import NewerFormat
+from relay.contracts.proof import Grade, How, Proof, Totals
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
 
-VERSION = 1
+VERSION = 2
 FIELDS: dict[int, dict[str, Any]] = {
     1: {
         **dict.fromkeys(
@@ -27,8 +28,72 @@ FIELDS: dict[int, dict[str, Any]] = {
         "review": {"run_id", "transport", "passed"},
         "nodes": {"__all__": {"node_id", "run_id", "receipt_sha256"}},
     },
+    2: {
+        "proof": {
+            **dict.fromkeys(
+                (
+                    *("grade", "summary", "passed", "skipped", "fixed", "added", "broken"),
+                    *("removed", "flaky", "known_failures", "failures", "hidden_failures"),
+                ),
+                True,
+            ),
+            "altered": {"__all__": {"name", "how", "allowed"}},
+            "totals": {
+                *("fixed", "added", "broken", "removed", "flaky", "known_failures"),
+                *("failures", "altered"),
+            },
+        },
+        **dict.fromkeys(
+            (
+                *("prove", "allow_known_failures", "hidden_tree", "race"),
+                *("version", "run_id", "task_id", "state", "status", "contract_sha256"),
+                *("base_tree", "verified_tree", "delivered_tree", "patch_sha256", "changed_files"),
+                *("executor", "executor_version", "model", "runner", "sandbox", "access"),
+                *("checks_sandbox", "decider", "accepted_by", "delivery", "commit"),
+                *("attempts", "tokens"),
+            ),
+            True,
+        ),
+        "checks": {"__all__": {"command", "status", "exit_code", "output_sha256"}},
+        "flagged_files": {"__all__": {"path", "reason", "named_in_scope"}},
+        "review": {"run_id", "transport", "passed"},
+        "nodes": {"__all__": {"node_id", "run_id", "receipt_sha256"}},
+    },
 }
 """What each version of the receipt holds. A new field needs a new version; never edit one."""
+
+NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
+"""Stands in for a proof that was never stored. Receipts are rebuilt with it, so never reword it."""
+
+
+class AlterationEntry(Value):
+    name: str
+    how: How
+    allowed: bool
+
+
+class ProofEntry(Value):
+    """A proof without its failure messages and edits, since a receipt cannot be redacted later."""
+
+    grade: Grade | None
+    summary: str
+    passed: int
+    skipped: int
+    fixed: tuple[str, ...]
+    added: tuple[str, ...]
+    broken: tuple[str, ...]
+    removed: tuple[str, ...]
+    flaky: tuple[str, ...]
+    known_failures: tuple[str, ...]
+    failures: tuple[str, ...]
+    hidden_failures: int
+    altered: tuple[AlterationEntry, ...]
+    totals: Totals
+
+    @classmethod
+    def of(cls, proof: Proof) -> "ProofEntry":
+        names = [test.name for test in proof.failures]
+        return cls.model_validate(proof.model_dump() | {"failures": names})
 
 
 class CheckEntry(Value):
@@ -51,6 +116,11 @@ class NodeEntry(Value):
 
 
 class Receipt(Value):
+    proof: ProofEntry
+    prove: bool
+    allow_known_failures: bool
+    hidden_tree: str | None
+    race: int
     version: int = VERSION
     run_id: str
     task_id: str
@@ -61,6 +131,7 @@ class Receipt(Value):
     verified_tree: str | None
     delivered_tree: str | None
     patch_sha256: str | None
+    changed_files: tuple[str, ...]
     checks: tuple[CheckEntry, ...]
     flagged_files: tuple[Flagged, ...]
     executor: str | None
@@ -100,6 +171,14 @@ def version_of(stored: Mapping[str, Any], run_id: str) -> int:
             "Upgrade Relay on this machine."
         )
     return version
+
+
+def in_order(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored receipt with the proof, its grade and its sentence first. Postgres sorts keys."""
+    if not isinstance(proof := stored.get("proof"), dict):
+        return stored
+    leading = {name: proof[name] for name in ProofEntry.model_fields if name in proof}
+    return {"proof": None, **stored} | {"proof": leading | proof}
 
 
 def seal(document: Mapping[str, Any]) -> str:

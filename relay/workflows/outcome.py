@@ -1,7 +1,15 @@
 """Derives a workflow's result, Result Contract and receipt from its state."""
 
 from relay.contracts.proof import Proof
-from relay.contracts.receipt import CheckEntry, NodeEntry, Receipt, ReviewEntry, digest_of
+from relay.contracts.receipt import (
+    NOT_GRADED,
+    CheckEntry,
+    NodeEntry,
+    ProofEntry,
+    Receipt,
+    ReviewEntry,
+    digest_of,
+)
 from relay.contracts.result import (
     ArtifactEntry,
     Claim,
@@ -16,10 +24,9 @@ from relay.contracts.result import (
     Work,
 )
 from relay.contracts.review import Review
-from relay.contracts.spec import WorkflowSpec
+from relay.contracts.spec import GRAPH, WorkflowSpec
 from relay.contracts.values import Value, tail
-from relay.workflows.rules import graph
-from relay.workflows.state import State, Status
+from relay.workflows.state import NodeRun, State, Status
 
 NO_WORK = Work(tree="", patch="")
 
@@ -107,9 +114,15 @@ def result_contract(spec: WorkflowSpec, state: State, timeline: Timeline) -> Res
 
 
 def receipt(spec: WorkflowSpec, state: State) -> Receipt:
+    """`relay verify` compares this with the stored receipt, so it holds stored facts only."""
     work, verification, review = state.work, _verification(state), _review(state)
     ran = next((attempt for attempt in reversed(state.attempts) if attempt.runner), None)
     return Receipt(
+        proof=ProofEntry.of((verification and verification.proof) or NOT_GRADED),
+        prove=spec.prove,
+        allow_known_failures=spec.allow_known_failures,
+        hidden_tree=spec.origin.hidden_tree,
+        race=spec.race,
         run_id=spec.run_id,
         task_id=spec.task_id,
         state=state.status,
@@ -119,6 +132,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         verified_tree=verification.tree if verification else None,
         delivered_tree=work.tree if work and state.delivered else None,
         patch_sha256=digest_of(work.patch) if work else None,
+        changed_files=work.changed if work else (),
         checks=tuple(
             CheckEntry(
                 command=check.command,
@@ -143,7 +157,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         )
         if review
         else None,
-        nodes=tuple(NodeEntry(**dict(run)) for run in graph.runs(state).values()),
+        nodes=tuple(NodeEntry(**dict(run)) for run in _nodes(state)),
         decider=spec.decider,
         accepted_by=state.ending.accepted_by if state.ending else None,
         delivery=state.delivered.mode if state.delivered else None,
@@ -156,6 +170,11 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
 def _verification(state: State) -> Verification | None:
     """Relay's findings on the newest work, if it was checked."""
     return next((a.verification for a in reversed(state.attempts) if a.work), None)
+
+
+def _nodes(state: State) -> tuple[NodeRun, ...]:
+    """The nodes of a graph's newest run, or the racers of a race."""
+    return next((a.nodes for a in reversed(state.attempts) if a.executor == GRAPH or a.nodes), ())
 
 
 def _review(state: State) -> Review | None:
