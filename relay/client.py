@@ -10,12 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relay.base.errors import Conflict, Unavailable
+from relay.base.errors import Conflict, Refused, Unavailable
 from relay.base.files import printable
 from relay.base.settings import Settings
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
 from relay.contracts.events import Answer
+from relay.contracts.proof import Proof
 from relay.contracts.spec import Options, WorkflowSpec
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
@@ -56,6 +57,12 @@ class Workflow:
     result: Result
     attention: Attention | None
     receipt: dict[str, Any] | None
+    envelope: dict[str, Any] | None = None
+    """The signed receipt, which `relay verify FILE --key` checks."""
+
+    @property
+    def proof(self) -> Proof:
+        return self.result.proof
 
 
 class Client:
@@ -111,6 +118,10 @@ class Client:
         )
 
     def submit(self, draft: submission.Draft) -> str:
+        if self.settings.signing_key_file:
+            from relay.workflows import signing  # loads cryptography
+
+            signing.signer(self.settings)  # a bad key is refused before any work is spent
         self.hand_over_secrets(draft.origin.root, draft.config)
         self.await_runner()
         return submission.submit(self.engine, draft)
@@ -123,9 +134,8 @@ class Client:
             found = workflow_store.load(connection, run_id)
             attention = workflow_store.waiting_on(connection, run_id, found.state)[1].attention
         result = self.engine.redactor.json(outcome.result(found.spec, found.state).model_dump())
-        return Workflow(
-            run_id, found.state.status, Result.model_validate(result), attention, found.receipt
-        )
+        status, redacted = found.state.status, Result.model_validate(result)
+        return Workflow(run_id, status, redacted, attention, found.receipt, found.envelope)
 
     def await_runner(self) -> None:
         """Wait until the local runner has announced itself with this command's variables.
@@ -187,7 +197,19 @@ class Client:
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
         with self.database.autocommit() as connection:
-            return views.workflow(connection, run_id, self.engine.redactor, limit)
+            view = views.workflow(connection, run_id, self.engine.redactor, limit)
+            envelope = view["receipt"] and workflow_store.load(connection, run_id).envelope
+        return {**view, "envelope": envelope}
+
+    def envelope(self, run_id: str) -> dict[str, Any]:
+        """Return the workflow's signed receipt, or raise Refused with the reason it has none."""
+        found = self._workflows.load(run_id)
+        if found.receipt is None:
+            raise Refused(f"{run_id} is {found.state.status}. It gets its receipt when it ends.")
+        if found.envelope is None:
+            why = found.unsigned or "It ended under a Relay that did not sign receipts."
+            raise Refused(f"The receipt of {run_id} is not signed. {why}")
+        return found.envelope
 
     def recent_events(
         self, run_id: str, limit: int, *, control_only: bool = False

@@ -26,7 +26,7 @@ class Home:
 
     @cached_property
     def machine(self) -> Path:
-        """The folder for this machine's id and the journals of its unfinished deliveries."""
+        """The folder for this machine's id, its signing key and the journals of its deliveries."""
         return self._private("machine")
 
     @property
@@ -46,6 +46,10 @@ class Home:
     def machine_name(self) -> str:
         host = re.sub(r"[^\w.-]", "", socket.gethostname()).lstrip(".-")[:50] or "host"
         return f"{host}-{self.machine_id[:6]}"
+
+    @property
+    def signing_key_file(self) -> Path:
+        return self.path / "machine" / "signing" / "key.pem"
 
     def pulse_file(self, role: str) -> Path:
         """Where a worker in this role writes its process id, every few seconds while it works."""

@@ -35,7 +35,7 @@ def _absolute(path: str | Path) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-Folder = Annotated[Path, AfterValidator(lambda path: Path(_absolute(path)))]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(_absolute(path)))]
 Program = Annotated[str, AfterValidator(lambda name: _absolute(name) if "/" in name else name)]
 PostgresUrl = Annotated[
     str,
@@ -63,6 +63,7 @@ class Settings(BaseSettings):
     runner_name: str | None = Field(None, pattern=r"^\w[\w.-]{0,62}$", alias="RELAY_RUNNER_NAME")
     drain_seconds: float = Field(3600, ge=0, alias="RELAY_DRAIN_SECONDS")
     keep_days: float = Field(30, ge=0, le=36500, alias="RELAY_KEEP_DAYS")
+    signing_key_file: AbsolutePath | None = Field(None, alias="RELAY_SIGNING_KEY_FILE")
     log_format: Literal["text", "json"] = Field("text", alias="RELAY_LOG_FORMAT")
     flower_login: str | None = Field(None, repr=False, alias="RELAY_FLOWER_LOGIN")
     watch_port: int = Field(8787, ge=0, le=65535, alias="RELAY_WATCH_PORT")
@@ -79,9 +80,9 @@ class Settings(BaseSettings):
     anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
     anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
     prefer_keys: bool = Field(False, alias="RELAY_PREFER_KEYS")
-    codex_home: Folder = Field(Path("~/.codex"), alias="CODEX_HOME")
+    codex_home: AbsolutePath = Field(Path("~/.codex"), alias="CODEX_HOME")
     codex_login_origin: HttpUrl | None = Field(None, alias="RELAY_CODEX_LOGIN_ORIGIN")
-    claude_config_dir: Folder = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
+    claude_config_dir: AbsolutePath = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
     claude_token: str | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
     claude_login_origin: HttpUrl | None = Field(None, alias="RELAY_CLAUDE_LOGIN_ORIGIN")
     responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
@@ -101,6 +102,11 @@ class Settings(BaseSettings):
     @property
     def sweep_seconds(self) -> float:
         return min(self.sweep_ms / 1000, self.lease_seconds / 6)
+
+    def signing_key_files(self) -> list[Path]:
+        """Every file that may sign receipts on this machine. No sandbox may show one."""
+        named = (self.signing_key_file, self.current().signing_key_file)
+        return [file.resolve() for file in (*named, self.home.signing_key_file) if file]
 
     def variables(self) -> dict[str, str]:
         """The settings that were set explicitly, and the home, as environment variables."""

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, exists, func, select
 
 from relay.base.errors import NotFound
+from relay.contracts.receipt import in_order
 from relay.contracts.spec import WorkflowSpec
 from relay.engine.commits import NOW, Row
 from relay.store import formats
@@ -15,6 +16,8 @@ from relay.workflows.state import Stage, State, Status
 
 IS_TAKEN = select(exists().where(owners.c.id == bindparam("id")))
 LOAD = select(workflows).where(workflows.c.run_id == bindparam("id"))
+# Keys of the `receipt` column that are no part of the receipt.
+ENVELOPE, UNSIGNED = "envelope", "unsigned"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Workflow:
     receipt: dict[str, Any] | None
     created_at: datetime
     updated_at: datetime
+    envelope: dict[str, Any] | None = None
+    """The signed receipt."""
+    unsigned: str | None = None
+    """Why the receipt could not be signed."""
 
 
 def new_row(spec: WorkflowSpec, title: str, launch_key: str | None) -> Row:
@@ -41,6 +48,14 @@ def new_row(spec: WorkflowSpec, title: str, launch_key: str | None) -> Row:
 def state_row(run_id: str, state: State, receipt: dict[str, Any] | None) -> Row:
     values = {"status": state.status, "state": formats.dump(state), "updated_at": NOW}
     return Row(workflows, run_id, {**values, "receipt": receipt} if receipt else values)
+
+
+def signed_row(run_id: str, receipt: dict[str, Any], envelope: dict[str, Any]) -> Row:
+    return Row(workflows, run_id, {"receipt": {**receipt, ENVELOPE: envelope}})
+
+
+def unsigned_row(run_id: str, receipt: dict[str, Any], reason: str) -> Row:
+    return Row(workflows, run_id, {"receipt": {**receipt, UNSIGNED: reason}})
 
 
 def free_id(connection: Connection, name: str, task_id: str) -> str:
@@ -88,7 +103,11 @@ def load(connection: Connection, run_id: str) -> Workflow:
         formats.load(WorkflowSpec, row.terms, run_id),
         formats.load(State, row.state, run_id),
     )
-    return Workflow(spec, state, row.receipt, row.created_at, row.updated_at)
+    if row.receipt is None:
+        return Workflow(spec, state, None, row.created_at, row.updated_at)
+    receipt = dict(row.receipt)
+    signature = receipt.pop(ENVELOPE, None), receipt.pop(UNSIGNED, None)
+    return Workflow(spec, state, in_order(receipt), row.created_at, row.updated_at, *signature)
 
 
 def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
