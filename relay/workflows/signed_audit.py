@@ -63,7 +63,9 @@ def audit(claimed: Claimed, against: Against) -> SignedAudit:
         signature,
         _finding(
             "statement",
-            statement == attestation.statement(sealed),
+            all(
+                statement.get(key) == value for key, value in attestation.statement(sealed).items()
+            ),
             "an in-toto statement of a Relay receipt",
             "its type or its subject is not that of its receipt",
         ),
