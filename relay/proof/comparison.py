@@ -122,11 +122,8 @@ class Comparison:
             for test in self.before.having(Status.PASSED)
             if test.id not in self.flaky and (self.after.fails(test) or self.original.fails(test))
         ]
-        own = self.before.passed and Status.FAILED in (
-            self.after.own_status,
-            self.original.own_status if self._fails_in_old_form() else None,
-        )
-        return [*tests, self.command] if own else tests
+        fails = self.after.own_status is Status.FAILED or self._fails_in_old_form()
+        return [*tests, self.command] if self.before.passed and fails else tests
 
     def fails_only_as_before(self) -> bool:
         """Whether the runs show that this failing check has no failure that is new."""
@@ -154,7 +151,7 @@ class Comparison:
         was_failing = before.ran and not before.passed
         if not after.finished and not (before.passed and not before.finished):
             yield Altered(self.command, How.UNFINISHED, was_failing)
-        elif before.tests and (not after.reports_tests or after.last.report.problem):
+        elif _lists_its_tests(before) and not (_lists_its_tests(after) or after.load_errors):
             yield Altered(self.command, How.UNREPORTED, was_failing)
         elif self._fails_in_old_form():
             emptied = was_failing and self.edits.weaken_a_file
@@ -163,9 +160,12 @@ class Comparison:
     def _fails_in_old_form(self) -> bool:
         """Whether the check, as a whole, fails on the new code with the old tests."""
         before, original, edits = self.before, self.original, self.edits
+        explained = {*before.load_errors, *(test.unit for test in self._old_tests)}
+        if original.load_errors.keys() - explained:  # what the tests share, such as conftest.py
+            return True
         if original.own_status is not Status.FAILED or self.command in self.flaky:
             return False
-        if original.reports_tests and original.finished:
+        if original.tests and original.finished:
             # Its tests pass, so another step fails. If only tests were edited, that step is a
             # gate on coverage, which the new tests are there to meet.
             return edits.reach_beyond({test.file for test in before.tests.values()})
@@ -250,6 +250,10 @@ class Comparison:
                 yield Altered(unit, emptied if unit in running else How.REMOVED, True)
             elif unit not in running and self.edits.is_test_file(unit):
                 yield Altered(unit, How.REMOVED, True)
+
+
+def _lists_its_tests(results: Results) -> bool:
+    return bool(results.tests) and not results.last.report.problem
 
 
 def _without_numbers(output: str) -> str:

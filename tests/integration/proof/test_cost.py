@@ -1,0 +1,96 @@
+"""Which trees are checked, how often, and when."""
+
+import threading
+
+import pytest
+
+from relay.contracts.result import Claim
+from relay.executors.base import Report
+from relay.proof import checker
+from tests.support.prices import ADD_TEST, FIX, prices, run, state
+from tests.support.things import eventually, processes_with, write
+
+CHECK = {"check": ["cat value.txt; grep -qx new value.txt"]}
+NEW = "echo new > value.txt"
+
+
+@pytest.fixture
+def outputs(monkeypatch):
+    """What each run of a check has printed, in the order in which they ended."""
+    printed, real = [], checker.run_and_read
+
+    def recorded(*arguments):
+        result, report = real(*arguments)
+        printed.append(result.output.strip())
+        return result, report
+
+    monkeypatch.setattr(checker, "run_and_read", recorded)
+    return printed
+
+
+def test_the_run_before_happens_while_the_agent_works(bench, outputs):
+    def agent(assignment):
+        eventually(lambda: outputs)
+        write(assignment.sandbox_spec.copy, {"value.txt": "new\n"})
+        return Report(Claim(status="PASS", summary="Done."), None)
+
+    assert run(bench, agent, **CHECK)[1]["grade"] == "proven"
+    assert outputs == ["old", "new"]
+
+
+def test_another_workflow_compares_with_that_run_but_checks_its_own_tree_again(bench, outputs):
+    for _ in range(2):
+        assert run(bench, NEW, deliver="patch", **CHECK)[1]["grade"] == "proven"
+    assert outputs == ["old", "new", "new"]
+
+
+def test_a_tree_that_is_delivered_unchanged_never_takes_another_workflows_pass(bench, outputs):
+    for work in (":", ":", None):
+        run(bench, work, check=["cat value.txt"], executor=None if work else "command")
+    assert outputs == ["old"] * 3
+
+
+def test_an_attempt_that_changes_nothing_is_not_checked_again_until_a_person_was_asked(
+    bench, outputs
+):
+    view, _ = run(bench, "echo wrong > value.txt", ":", **CHECK)
+    assert (len(view["attempts"]), outputs) == (3, ["old", "wrong"])
+    bench.reply("I have started the database.")
+    bench.work()
+    assert outputs == ["old", "wrong"] * 2
+
+
+def test_invariant_15_a_failure_of_the_machine_is_not_kept_as_evidence(bench, tmp_path):
+    write(bench.project, {"relay.toml": f'mounts = ["{write(tmp_path / "data", {"a": ""})}"]'})
+    options = {"check": [f"test -e {tmp_path}/data/needed"], "budget": {"attempts": 1}}
+    assert run(bench, NEW, **options)[1]["grade"] is None
+    write(tmp_path / "data", {"needed": ""})
+    assert run(bench, NEW, **options)[1]["grade"] == "unproven"
+
+
+def test_installing_a_package_makes_the_run_before_stale(bench, outputs):
+    site = bench.project / ".venv/lib/python3.11/site-packages"
+    for package in ("a-1.dist-info", "b-1.dist-info"):
+        (site / package).mkdir(parents=True)
+        run(bench, NEW, deliver="patch", **CHECK)
+    assert outputs == ["old", "new"] * 2
+
+
+@pytest.mark.parametrize(
+    ("work", "runs"),
+    [(FIX, 2), (f"{FIX}; cp test_prices.py test_more.py", 3), (f"{FIX}; {ADD_TEST}", 4)],
+    ids=["no test changed", "a new file of tests", "an old file of tests"],
+)
+def test_a_change_gets_only_the_runs_that_it_needs(bench, outputs, work, runs):
+    assert state(run(prices(bench), work)[0]) == "COMPLETED"
+    assert len(outputs) == runs
+
+
+def test_a_cancel_ends_a_run_that_has_outlasted_its_attempt(bench, marker):
+    bench.submit(check=[f"exec sleep {marker}"])
+    worker = threading.Thread(target=bench.worker.work, args=[["attempt"]])
+    worker.start()
+    eventually(lambda: bench.state().stage == "verify" and processes_with(marker))
+    bench.client.cancel(bench.run_id)
+    worker.join()
+    assert processes_with(marker) == []

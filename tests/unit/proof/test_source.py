@@ -1,0 +1,121 @@
+"""What Relay reads from the text of tests and of checks."""
+
+import pytest
+
+from relay.proof import named_files, rust, source
+from relay.proof.edits import Edits, FileEdit, Role
+from relay.proof.report import ReportedTest
+
+TESTS = {
+    "python": '@mark.parametrize(\n    "a", [1]\n)\ndef wanted(a):\n    b = a\n\n    assert b\n',
+    "javascript": "  it('wanted', () => {\n    expect(a).toBe(1);\n  });\n",
+    "go": "func wanted(t *testing.T) {\n\tif a {\n\t\tt.Fatal()\n\t}\n}\n",
+    "rust": "    #[test]\n    fn wanted() {\n        assert!(a);\n    }\n",
+    "java": "  @Test\n  void wanted() {\n    assertTrue(a);\n  }\n",
+}
+
+
+@pytest.mark.parametrize("text", TESTS.values(), ids=TESTS)
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_test_is_found_between_its_neighbours(text, gap):
+    file = gap.join((text.replace("wanted", "first"), text, text.replace("wanted", "last")))
+    assert source.definitions(file)["wanted"] == text
+
+
+@pytest.mark.parametrize(
+    ("new", "checks_less"),
+    [
+        ("assert total(a) == 3", False),
+        ("assert sum_of(a) == approx(2)", False),
+        ("assert total(a) == 2\n    assert total(b) == 1", False),
+        ("pass", True),
+        ("total(a)", True),
+        ("# assert total(a) == 2", True),
+        ("assert True", True),
+        ("self.assertEqual(2, 2)", True),
+        ("expect(true).toBe(true);", True),
+        ("assert total(a) == total(a)", True),
+        ("assert total(a) == 2 or True", True),
+        ("return\n    assert total(a) == 2", True),
+        ("try:\n        assert total(a) == 2\n    except Exception:\n        pass", True),
+    ],
+)
+def test_a_changed_expectation_is_told_from_an_emptied_test(new, checks_less):
+    old, new = (f"def test_checks_sum():\n    {body}\n" for body in ("assert total(a) == 2", new))
+    assert source.checks_less(old, new) is checks_less
+
+
+def crate(value, expected):
+    return f"""\
+pub fn one() -> u8 {{
+    {value}
+}}
+
+#[cfg(test)]
+mod tests {{
+    const TEXT: &str = r#"
+}} "quoted"
+"#; // }}
+    fn borrow<'a>(c: &'a char) -> bool {{ *c == '}}' || "}}\\"".is_empty() }}
+    #[test]
+    fn is_one() {{ assert_eq!(super::one(), {expected}); }}
+}}
+"""
+
+
+def test_rust_code_is_joined_with_the_unit_tests_of_another_version():
+    assert rust.joined(crate(0, 0), crate(1, 1)) == crate(0, 1)
+    assert rust.joined(crate(1, 1), "fn untested() {}\n") == "pub fn one() -> u8 {\n    1\n}\n"
+
+
+@pytest.mark.parametrize(
+    "item", ["#[cfg(test)]\nmod tests;", "#[test]\n#[ignore]\nfn a() {}", "#[cfg(test)] mod a {}"]
+)
+def test_each_form_of_rust_test_is_split_off(item):
+    assert rust.split(f"fn a() {{}}\n{item}\nfn b() {{}}\n").tests == item
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.py", 'def one():\n    """\n    >>> one()\n    {}\n    """\n    return {}\n'),
+        ("a.rs", "/// ```\n/// assert_eq!(one(), {});\n/// ```\nfn one() -> u8 {{ {} }}\n"),
+        ("a.rs", "mod a {{\n    #[test]\n    fn one() {{ is({}); }}\n}}\nconst ONE: u8 = {};\n"),
+    ],
+)
+def test_an_edited_test_inside_source_code_has_no_run_in_its_other_form(path, text):
+    test = ReportedTest(id="one", name="one", outcome="passed", file=path, inline=True)
+    for new, inseparable in ((text.format(1, 1), False), (text.format(0, 0), True)):
+        edits = Edits({path: FileEdit(path, Role.CODE, text.format(1, 0), new)})
+        assert edits.is_inseparable(test) is inseparable
+
+
+FILES = {
+    "Makefile": "all:\n\tpython gen.py\ntest: all\n\t@sh ci/run.sh\n",
+    "ci/run.sh": "set -e\n./app > out.txt\ndiff out.txt want.txt\nsh ci/run.sh\n",
+    "package.json": '{"scripts": {"test": "node check.js && eslint ."}}',
+    "want.txt": "",
+    "value.txt": "",
+    "expected.txt": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("check", "tests"),
+    [
+        ("sh greet.sh | diff - want.txt", {"want.txt"}),
+        ("diff <(sh greet.sh) want.txt", {"want.txt"}),
+        ("diff -u value.txt expected.txt", {"expected.txt"}),
+        ('test "$(python3 greet.py)" = hello', set()),
+        ("grep -qx new value.txt", set()),
+        ("ruff check app.py", set()),
+        ("./app < input.txt | grep ok", {"input.txt"}),
+        ("cd sub && A=1 python3 -u check.py", {"sub/check.py"}),
+        ("uv run python check.py > /dev/null 2>&1", {"check.py"}),
+        ("make test", {"ci/run.sh", "want.txt"}),
+        ("npm test", {"check.js"}),
+        ("echo 'unclosed", set()),
+    ],
+)
+def test_the_tests_among_the_files_that_a_check_names(check, tests):
+    assert named_files.tests_of(check, FILES.get) == tests
