@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from relay.base.errors import NotFound
+from relay.base.settings import Settings
 from relay.contracts.channel import News
 from relay.contracts.events import CONTROL, Event
 from relay.engine import attention, subjects
@@ -31,9 +32,14 @@ class Batch:
     """The changes of one commit. `Engine.commit` makes one for each try."""
 
     def __init__(
-        self, connection: Connection, features: Mapping[str, Feature], redactor: Redactor
+        self,
+        connection: Connection,
+        features: Mapping[str, Feature],
+        redactor: Redactor,
+        settings: Settings,
     ) -> None:
         self.connection, self._features, self.redactor = connection, features, redactor
+        self.settings = settings
         self.changes: list[Change] = []
         self.updates: dict[str, Update] = {}
 
@@ -77,6 +83,8 @@ class Batch:
             *effects.rows, *attention.rows(after.id, before.attention, after.attention, event)
         )
         change.job, change.wakes = effects.job or change.job, effects.wakes or change.wakes
+        if on_step := self._features[after.kind].on_step:
+            on_step(self, before, update)
         for number, note in enumerate(effects.notes):
             redacted: dict[str, Any] = self.redactor.json(note.payload)
             _log(update, Entry(note.type, CONTROL, "relay", f"{key}:{number}", redacted))

@@ -48,7 +48,7 @@ class Engine:
 
     def load(self, subject_id: str) -> AnySubject:
         with self.database.autocommit() as connection:
-            return Batch(connection, self.features, self.redactor).load(subject_id).subject
+            return self._batch(connection).load(subject_id).subject
 
     def live_runners(self, connection: Connection) -> list[routing.Runner]:
         return runners.live(connection, self.settings.lease_seconds)
@@ -61,7 +61,7 @@ class Engine:
         """
         for _ in range(MOST_TRIES):
             with nullcontext(within) if within else self.database.autocommit() as connection:
-                batch = Batch(connection, self.features, self.redactor)
+                batch = self._batch(connection)
                 result, commit = self._try(plan, batch)
             if commit.status == "duplicate":
                 return None
@@ -138,6 +138,9 @@ class Engine:
 
         with suppress(Fenced, NotFound):
             self.commit(plan)
+
+    def _batch(self, connection: Connection) -> Batch:
+        return Batch(connection, self.features, self.redactor, self.settings)
 
     def _try(self, plan: Callable[[Batch], T], batch: Batch) -> tuple[T | None, Commit]:
         try:

@@ -18,7 +18,7 @@ from relay.store import formats
 from relay.store.redaction import Redactor
 
 if TYPE_CHECKING:
-    from relay.engine.batch import Batch
+    from relay.engine.batch import Batch, Update
     from relay.engine.context import JobContext
 
 Spec = TypeVar("Spec", bound=Stored)
@@ -109,6 +109,8 @@ class Feature:
     """Whether a worker logs the start and end of each job."""
     on_news: "Callable[[Batch, AnySubject, News], None] | None" = None
     """Called with the news of any subject, to add to the same commit."""
+    on_step: "Callable[[Batch, AnySubject, Update], None] | None" = None
+    """Called with one of its subjects before and after a step, to add what needs I/O."""
 
 
 def find(

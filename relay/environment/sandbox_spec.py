@@ -92,6 +92,7 @@ def build_sandbox_spec(
         ],
         read_only_mounts=read_only_mounts,
         hidden=[settings.home.path / part for part in PARTS],
+        key_files=settings.signing_key_files(),
         network=installing or environment.network,
         ports=config.forward,
     )

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 from relay.base.errors import Unavailable
-from relay.sandbox import forwarding, toolchains
+from relay.sandbox import exposure, forwarding, toolchains
 from relay.sandbox.process import Process, TimedOut, Watchdog
 from relay.sandbox.spec import SHELL, SandboxSpec, View
 
@@ -177,7 +177,11 @@ def _options(sandbox_spec: SandboxSpec) -> list[str]:
         and any(path.is_relative_to(folder) for folder in shown)
         and not path.is_relative_to(sandbox_spec.workspace)
     ]
-    for kind, source, place in sorted(mounts, key=lambda mount: len(mount[2].parts)):
+    mounts.sort(key=lambda mount: len(mount[2].parts))
+    for file in sandbox_spec.key_files:
+        system = ((folder, folder) for folder in toolchains.SYSTEM)
+        exposure.require_hidden(file, [*system, *(mount[1:] for mount in mounts)])
+    for kind, source, place in mounts:
         options += [kind, str(source), str(place)]
     return [*options, "--chdir", str(sandbox_spec.workspace)]
 

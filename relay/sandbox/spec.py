@@ -26,6 +26,8 @@ class SandboxSpec:
     read_only_mounts: Mapping[Path, Path] = field(default_factory=dict)
     """Folders to mount read-only: from the path in the sandbox to the path on the host."""
     hidden: Sequence[Path] = ()
+    key_files: Sequence[Path] = ()
+    """Signing keys. A sandbox that would show one does not start."""
     network: bool = False
     ports: Sequence[int] = ()
     """The machine's loopback ports that can be reached without `network`."""

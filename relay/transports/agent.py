@@ -8,6 +8,7 @@ from pathlib import Path
 from relay.base import limits
 from relay.base.errors import NoAnswer, Unavailable
 from relay.base.files import remove
+from relay.base.home import PARTS
 from relay.base.settings import Settings
 from relay.contracts.conversation import Mark, Thread
 from relay.contracts.result import Cause, Failure
@@ -60,6 +61,8 @@ class AgentTransport:
                     Path("/home/relay"),
                     variables,
                     read_only_mounts={FOLDER: files},
+                    hidden=[self.settings.home.path / part for part in PARTS],
+                    key_files=self.settings.signing_key_files(),
                 ),
                 watchdog=Watchdog(turn.timeout or DEFAULT_TIMEOUT, STALL_SECONDS, turn.stopped),
                 progress=lambda kind, text: None,

@@ -1,19 +1,25 @@
 """Registers workflows with the engine: how a step is stored, and which jobs exist."""
 
+import logging
 from collections.abc import Sequence
 
+from relay.base.errors import RelayError
+from relay.base.files import printable
 from relay.contracts.attention import Attention
 from relay.contracts.channel import News, Occasion
 from relay.contracts.events import Event
 from relay.contracts.spec import WorkflowSpec
+from relay.engine.batch import Batch, Update
 from relay.engine.commits import EndJob, StartJob
 from relay.engine.context import JobContext
 from relay.engine.routing import Runner
-from relay.engine.subjects import Effects, Feature, Forward, Subject
+from relay.engine.subjects import AnySubject, Effects, Feature, Forward, Subject
 from relay.store.redaction import Redactor
 from relay.workflows import events, machine, needs, outcome
 from relay.workflows import store as workflow_store
 from relay.workflows.state import Stage, State, Status
+
+log = logging.getLogger(__name__)
 
 ENDINGS: dict[Status, Occasion] = {
     Status.COMPLETED: "completed",
@@ -84,10 +90,27 @@ def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
     ]
 
 
+def _sign_at_end(batch: Batch, before: AnySubject, update: Update) -> None:
+    """Sign the receipt in the commit that ends the workflow. Without a key it still ends."""
+    after = update.subject
+    if before.state.status.final or not after.state.status.final:
+        return
+    from relay.workflows import signing  # loads cryptography
+
+    receipt = outcome.receipt(after.spec, after.state).sealed()
+    try:
+        envelope = signing.sign(receipt, batch.settings.current())
+    except (RelayError, OSError) as error:
+        log.warning("The receipt of %s is not signed. %s", after.id, error)
+        update.change.write(workflow_store.unsigned_row(after.id, receipt, printable(str(error))))
+    else:
+        update.change.write(workflow_store.signed_row(after.id, receipt, envelope))
+
+
 def _run_job(context: JobContext[WorkflowSubject]) -> None:
     from relay.workflows.jobs import stages  # loads the sandbox and every executor
 
     stages.run(context)
 
 
-FEATURE = Feature(WorkflowSubject, tuple(Stage), _run_job)
+FEATURE = Feature(WorkflowSubject, tuple(Stage), _run_job, on_step=_sign_at_end)

@@ -36,7 +36,7 @@ FIRST_RELEASE_SUPERVISOR = "relay.stack.supervisor"
 # The variables that later commands hand to a running stack, besides those that executors and
 # transports declare. All others are fixed at its start.
 HANDED_OVER = re.compile(
-    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_PREFER_KEYS|GPT_CONTROL_(?!HOME).*"
+    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_(PREFER_KEYS|SIGNING_KEY_FILE)|GPT_CONTROL_(?!HOME).*"
 )
 
 

@@ -234,6 +234,11 @@ def check_root(root: Path, settings: Settings) -> None:
         root.is_relative_to(settings.home.path / p) for p in PARTS
     ):
         raise Refused(f"{root} is Relay's own home. Give RELAY_HOME or --db a folder of its own.")
+    home = settings.home.path
+    for file in settings.signing_key_files():
+        left_out = home.is_relative_to(root) and file.is_relative_to(home)
+        if file.is_relative_to(root) and not left_out:
+            raise Refused(f"The signing key {file} is in the workspace. Move it out of {root}.")
     if printable(str(root)) != str(root):
         raise Refused(f"The path {printable(str(root))} is not UTF-8. Rename the folder.")
 
