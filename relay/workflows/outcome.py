@@ -185,6 +185,8 @@ def _verdict(spec: WorkflowSpec, state: State) -> Verdict:
     verification, last = _verification(state), state.last
     found = verification.status if verification else Verdict.NOT_RUN
     ended = state.ending.status if state.ending else None
+    if ended is Status.COMPLETED and found is Verdict.FAIL:  # only known failures remain
+        return Verdict.PARTIAL
     if ended is Status.COMPLETED:
         return found if spec.gap or spec.checks else Verdict.PASS
     if state.is_blocked:

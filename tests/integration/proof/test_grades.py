@@ -211,7 +211,8 @@ def test_a_person_may_accept_a_change_to_a_repository_that_was_red_already(bench
     assert f"{LEGACY} fails both before and after" in view["attention"][0]["message"]
     assert len(view["attempts"]) == 1
     bench.reply("accept")
-    assert state(bench.work()) == "COMPLETED"
+    view = bench.work()
+    assert (state(view), view["result"]["status"]) == ("COMPLETED", "PARTIAL")
 
 
 def test_an_agent_goes_on_while_the_old_failures_may_be_its_task(bench):
