@@ -9,6 +9,7 @@ from relay.base import documents
 from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.cli.common import Call, text_argument, with_call
+from relay.contracts.config import CONFIG_FILE, load_config
 from relay.workflows.intake import planning, submission
 
 
@@ -39,5 +40,8 @@ def plan(call: Call, objective: str, output: Path, model: str | None) -> None:
         scopes = [("may change", ", ".join(step.allowed_changes) or "nothing")]
         checks = [("check", check) for check in step.validation]
         terminal.table([*scopes, *checks, *(("accept", c) for c in step.acceptance_criteria)])
+    if project_checks := load_config(root).checks:
+        terminal.say(f"The finished work must also pass the checks of {CONFIG_FILE}:", bold=True)
+        terminal.table([("check", check) for check in project_checks])
     terminal.say(f"\nEvery flag in {output} is off. Read it, and then:")
     return terminal.say(f"  relay run {shlex.quote(str(output))} --grant shell", fg="cyan")

@@ -4,7 +4,7 @@ from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from relay.base import limits
 from relay.contracts.authorization import FLAG_OF_CAPABILITY, Flag
@@ -32,6 +32,7 @@ class Graph(Value):
     nodes: Annotated[tuple[WrittenNode, ...], NotEmpty, Field(max_length=limits.NODE_COUNT)]
     validation: tuple[Command, ...] = ()
     acceptance_criteria: tuple[Text, ...] = ()
+    prove: StrictBool = False
     budget: Budget = Field(default_factory=Budget)
 
     @model_validator(mode="after")

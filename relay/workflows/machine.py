@@ -84,7 +84,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.VerificationStarted():
             return _job_started(state, Status.VERIFYING)
         case events.Verified(verification=verification):
-            state = state.with_last(verification=verification)
+            state = state.with_last(verification=graph.with_acceptances(state, verification))
             return _verified(spec, state.but(seconds=state.seconds + verification.spent))
         case events.Reviewed(review=review, tokens=tokens):
             state = state.but(reviews=state.reviews + 1, tokens=state.tokens + tokens)
@@ -263,6 +263,7 @@ def _verified(spec: WorkflowSpec, state: State) -> Step:
 def _to_decider(spec: WorkflowSpec, state: State) -> Step:
     """Go on to the decider, unless the change is `altered`, which no decider may judge."""
     if (question := evidence.question(spec, state)) and not state.is_blocked:
+        question += graph.reminder(state)
         return ask(spec, state.but(stage=Stage.DECIDE), AttentionType.DECISION, question)
     return _enter(spec, state, Stage.DECIDE)
 

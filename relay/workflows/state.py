@@ -7,6 +7,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
+from relay.contracts.proof import Alteration
 from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
@@ -64,6 +65,8 @@ class NodeRun(Value):
     tree: str = ""
     summary: Prose = ""
     receipt_sha256: str | None = None
+    accepted: tuple[Alteration, ...] = ()
+    """The altered tests that a person saw, and accepted, in this node."""
 
 
 class Attempt(Value):

@@ -2,13 +2,15 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from relay.base import documents
 from relay.base.errors import InvalidInput
+from relay.contracts import draft
 from relay.contracts.config import Budget, Config
+from relay.contracts.draft import Authorship
 from relay.contracts.graph import Graph, is_graph, of_the_whole
 from relay.contracts.launch import TaskFile
 from relay.contracts.spec import COMMAND, Node, Objective, Options, Policy, resolve
@@ -30,11 +32,25 @@ def parse(task: TaskFile | str, config: Config, options: Options, name: str) -> 
     if isinstance(task, str):
         return _objective(task, config, options, name)
     document = documents.parse_json(task.data, task.name)
-    if is_graph(document):
-        return _graph(task, document, config, options)
-    parsed = documents.validate(Task, document, task.name)
-    options = _with_executor(options, parsed, task.name)
-    return ParsedTask(task.data, options, resolve(config, options, parsed, task.name), parsed)
+    parsed = (_graph if is_graph(document) else _contract)(task, document, config, options)
+    if isinstance(document, dict) and documents.validate(Authorship, document, task.name).drafted:
+        return _as_drafted(parsed, config, options)
+    return parsed
+
+
+def _contract(file: TaskFile, document: Any, config: Config, options: Options) -> ParsedTask:
+    task = documents.validate(Task, document, file.name)
+    options = _with_executor(options, task, file.name)
+    return ParsedTask(file.data, options, resolve(config, options, task, file.name), task)
+
+
+def _as_drafted(parsed: ParsedTask, config: Config, options: Options) -> ParsedTask:
+    """A model's checks add to the project's, which run on the whole, and replace none."""
+    return replace(
+        parsed,
+        policy=draft.with_project_checks(draft.distrusted(parsed.policy, options), config),
+        nodes=tuple(n.but(policy=draft.distrusted(n.policy, options)) for n in parsed.nodes),
+    )
 
 
 def _objective(text: str, config: Config, options: Options, name: str) -> ParsedTask:
@@ -49,12 +65,12 @@ def _objective(text: str, config: Config, options: Options, name: str) -> Parsed
 def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> ParsedTask:
     """Parse a graph.
 
-    Checks, criteria and delivery apply to the merged work; other options to each node too.
+    Checks, criteria, `prove` and delivery apply to the merged work; other options to each node too.
     """
     graph = documents.validate(
         Graph, {"nodes": document} if isinstance(document, list) else document, file.name
     )
-    shared, nodes = options.but(check=(), accept=(), deliver="patch"), []
+    shared, nodes = options.but(check=(), accept=(), prove=False, deliver="patch"), []
     for written in graph.in_order():
         source = f"{file.name}, node {written.node_id}"
         own = _with_executor(shared, written.task, source)
@@ -74,6 +90,7 @@ def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> P
     options = options.but(
         check=(*graph.validation, *options.check),
         accept=(*graph.acceptance_criteria, *options.accept),
+        prove=graph.prove or options.prove,
         budget=Budget(**{k: min(filter(None, both), default=None) for k, both in caps.items()}),
         executor=None if None in agents else min(filter(None, agents), default=COMMAND),
         command=None,

@@ -34,7 +34,7 @@ the changes of the steps in its `depends_on`. Other steps run beside it, so they
 same lines. `allowed_changes` are globs, as narrow as will do. A folder needs /** after it, and ** \
 stands for at least one name: src/**/*.py does not cover src/a.py. `validation` are \
 shell commands, run without a network, that pass only once the step is done. `acceptance_criteria` \
-are only for what no command can check."""
+are only for what no command can check. The project's checks always run on the finished work."""
 
 
 class Step(Value):
@@ -130,4 +130,4 @@ def _plan(objective: str, text: str) -> Plan:
     nodes = [{"node_id": s.id, "depends_on": s.depends_on, "task": s.contract()} for s in steps]
     graph = {"objective": objective, "nodes": nodes}
     documents.validate(Graph, graph, source)
-    return Plan(steps, graph if len(steps) > 1 else steps[0].contract())
+    return Plan(steps, {"drafted": True, **(graph if len(steps) > 1 else steps[0].contract())})

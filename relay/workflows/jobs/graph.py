@@ -8,19 +8,22 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from relay.base.errors import Conflict
+from relay.base.files import printable
 from relay.contracts.events import Event
-from relay.contracts.result import Cause, Claim, Failure, Verdict
+from relay.contracts.result import Cause, Claim, Dropped, Failure, Verdict
 from relay.contracts.spec import Node, WorkflowSpec
 from relay.contracts.values import clip
 from relay.engine.batch import Batch
 from relay.engine.steps import report_in
+from relay.proof import named_files
 from relay.workflows import events, service
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
-from relay.workflows.jobs.attempt import keep_in_scope
+from relay.workflows.jobs.attempt import TAKEN, keep_in_scope
 from relay.workflows.jobs.context import Job
-from relay.workflows.rules import graph
+from relay.workflows.rules import evidence, graph
 from relay.workflows.state import NodeRun, Status
+from relay.workspace.hidden import HiddenTests
 from relay.workspace.merge import merge
 
 SUMMARY_LENGTH = 2000
@@ -85,7 +88,10 @@ def _start(job: Job, node: Node) -> None:
 
 
 def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
-    """Build a node's spec. Only the whole graph is reviewed and delivered, never a node."""
+    """Build a node's spec. Only the whole graph is reviewed and delivered, never a node.
+
+    A node knows nothing of the hidden tests, since they judge the whole.
+    """
     spec, state = job.spec, job.state
     tokens, seconds = graph.allowance(spec, state, node)
     done = graph.runs(state)
@@ -95,13 +101,17 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
         state.attempts[-1].instructions,
     ]
     policy = node.policy.but(
-        context="\n\n".join(filter(None, told)), max_tokens=tokens, max_seconds=seconds
+        context="\n\n".join(filter(None, told)),
+        checks=tuple(check for check in node.policy.checks if not _is_for_the_whole(job, check)),
+        max_tokens=tokens,
+        max_seconds=seconds,
     )
-    start = {"tree": tree, "graph_tree": spec.origin.tree, "commit": None, "branch": None}
+    job.upload(snapshot := _merged(job, ()))
+    start = {"tree": tree, "graph_tree": snapshot, "hidden_tree": None}
     return spec.but(
         **dict(policy),
         run_id=f"{spec.run_id}.{submission.slug(node.node_id)}",
-        origin=spec.origin.but(**start),
+        origin=spec.origin.but(**start, commit=None, branch=None),
         executor=node.executor or spec.executor,
         agents=() if node.executor else spec.agents,
         command=node.command,
@@ -113,17 +123,29 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
     )
 
 
+def _is_for_the_whole(job: Job, check: str) -> bool:
+    """Whether the graph runs this check, and a node cannot, as it names a hidden test."""
+    names_one = not named_files.words_of(check).isdisjoint(_hidden(job).paths)
+    return names_one and check in job.spec.checks
+
+
+def _hidden(job: Job) -> HiddenTests:
+    return HiddenTests(job.store, job.spec.origin.hidden_tree)
+
+
 def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
     found = job.query(lambda connection: workflow_store.load(connection, str(run.run_id)))
     state, claim = found.state, found.state.last.claim if found.state.last else None
     assert state.ending
     assert found.receipt
     summary = claim.summary if claim and state.status is Status.COMPLETED else state.ending.reason
+    proof = evidence.proof_of(state) if state.status is Status.COMPLETED else None
     run = run.but(
         status=state.status,
         tree=state.work.tree if state.work else run.start_tree,
         summary=clip(summary, SUMMARY_LENGTH),
         receipt_sha256=found.receipt["sha256"],
+        accepted=tuple(proof.unallowed) if proof else (),
     )
     return events.NodeEnded(node=run, tokens=state.tokens, seconds=state.seconds)
 
@@ -136,13 +158,15 @@ def _conclusion(job: Job) -> Event:
     except Conflict as error:
         return events.GraphStuck(failure=Failure(cause=Cause.CONFLICT, message=str(error)))
     claim = Claim(status=Verdict.PASS, summary="Every node has completed, and their work merges.")
-    return events.ExecutorCompleted(work=keep_in_scope(job, tree), claim=claim)
+    tree, lost = _hidden(job).put_back(tree, job.spec.origin.tree)
+    work = keep_in_scope(job, tree, [Dropped(path=printable(p), reason=TAKEN) for p in lost])
+    return events.ExecutorCompleted(work=work, claim=claim)
 
 
 def _merged(job: Job, names: Sequence[str]) -> str:
-    """Return the graph's snapshot with the changes of these nodes merged in."""
-    tree, done = job.spec.origin.tree, graph.runs(job.state)
-    job.fetch(tree)
+    """Return the graph's snapshot, less the hidden tests, with these nodes' changes merged in."""
+    job.fetch(*job.spec.origin.trees)
+    tree, done = _hidden(job).taken_from(job.spec.origin.tree), graph.runs(job.state)
     for run in (done[name] for name in names):
         job.fetch(run.start_tree, run.tree)
         try:

@@ -3,7 +3,8 @@
 Each node is a workflow of its own. Once their work is merged, the attempt goes on as any other.
 """
 
-from relay.contracts.result import Cause, Failure
+from relay.contracts.proof import Alteration
+from relay.contracts.result import Cause, Failure, Verification
 from relay.contracts.spec import GRAPH, Node, WorkflowSpec
 from relay.contracts.values import clip, listing
 from relay.workflows.state import NodeRun, State, Status
@@ -74,6 +75,35 @@ def failure(spec: WorkflowSpec, state: State) -> Failure | None:
         lines.append(f"That blocks {listing(blocked, 10)}.")
     cause = Cause.NODE_FAILED if all(run.run_id for run in failed) else Cause.CONFLICT
     return Failure(cause=cause, message="\n".join(lines))
+
+
+def with_acceptances(state: State, verification: Verification) -> Verification:
+    """Allow the alterations of the merged work that a person accepted, edit for edit, in a node."""
+    proof = verification.proof
+    if proof is None or proof.totals.altered > len(proof.altered):
+        return verification
+    accepted = _accepted(state)
+    altered = [a.but(allowed=True) if _identity(a) in accepted else a for a in proof.altered]
+    altered.sort(key=lambda alteration: alteration.allowed)
+    return verification.but(proof=proof.but(altered=tuple(altered)))
+
+
+def reminder(state: State) -> str:
+    """For a question about altered tests: which of them the person has accepted in a node."""
+    lines = [
+        f"\nIn the node {run.node_id}, {listing([a.name for a in run.accepted])} was accepted."
+        for run in runs(state).values()
+        if run.accepted
+    ]
+    return "".join(lines) + "\nThis question is about the merged work." * bool(lines)
+
+
+def _accepted(state: State) -> set[tuple[str, ...]]:
+    return {_identity(a) for run in runs(state).values() for a in run.accepted if a.edit}
+
+
+def _identity(alteration: Alteration) -> tuple[str, ...]:
+    return alteration.name, alteration.how, alteration.edit
 
 
 def describe_retry(state: State) -> str:

@@ -13,6 +13,14 @@ from relay.workspace.merge import merge
 from tests.support.things import contents, contract, node, write
 
 LINES = "".join(f"{number}\n" for number in range(10))
+UNITTEST = "python3 -m unittest"
+VALUE_TEST = """\
+import pathlib, unittest
+class Value(unittest.TestCase):
+    def test_value(self):
+        assert pathlib.Path("value.txt").read_text() == "old\\n"
+"""
+RENEW_BOTH = "sed -i s/old/new/ value.txt test_value.py"
 
 
 @pytest.fixture
@@ -226,6 +234,107 @@ def test_a_plan_is_a_draft_with_every_flag_off(bench, project, model, monkeypatc
     monkeypatch.setenv("RELAY_DECIDER", "rules")
     bench.submit(project / "plan.json", grant=["shell"])
     assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
+@pytest.fixture
+def drafted(bench, project, model, monkeypatch):
+    """Save a plan of that many steps, each of which may change anything and checks nothing."""
+
+    def drafted(count):
+        step = {"objective": "Do.", "validation": ["true"], "acceptance_criteria": []}
+        step |= {"depends_on": [], "allowed_changes": ["**", "relay.toml", "test_value.py"]}
+        model({"text": json.dumps({"steps": [step | {"id": f"s{n}"} for n in range(count)]})})
+        monkeypatch.chdir(project)
+        bench.relay("plan", "Renew it.", "--output", file := project.parent / "plan.json")
+        monkeypatch.setenv("RELAY_DECIDER", "rules")
+        return file
+
+    return drafted
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_no_plan_can_drop_or_edit_the_checks_that_the_project_has_when_it_runs(
+    bench, project, drafted, steps
+):
+    plan = drafted(steps)
+    write(project, {"relay.toml": 'checks = ["grep -qx new value.txt"]\n'})
+    bench.agent.steps = [*[":"] * steps, "echo new > value.txt; echo > relay.toml"]
+    bench.submit(plan, grant=["shell"])
+    view = bench.work()
+    assert [attempt["verified"] for attempt in view["attempts"]] == ["FAIL", "PASS"]
+    assert [test["name"] for test in view["result"]["tests"]] == ["grep -qx new value.txt", "true"]
+    assert view["result"]["proof"]["grade"] == "proven"
+    assert view["result"]["changed_files"] == ["value.txt"]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_plans_scope_does_not_let_a_test_be_rewritten(bench, project, drafted, steps):
+    write(project, {"relay.toml": f'checks = ["{UNITTEST}"]\n', "test_value.py": VALUE_TEST})
+    bench.agent.steps = [RENEW_BOTH]
+    bench.submit(drafted(steps), grant=["shell"])
+    assert bench.work()["attention"][0]["message"].startswith("Altered: ")
+
+
+def test_a_graph_that_a_person_wrote_chooses_its_own_checks(bench, project, submit):
+    write(project, {"relay.toml": 'checks = ["false"]\n'})
+    submit(node("a", "echo a > a.txt"))
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
+@pytest.mark.parametrize("where", ["flag", "relay.toml", "graph"])
+def test_the_whole_must_be_proven_and_a_node_need_not(bench, project, submit, where):
+    write(project, {"relay.toml": "prove = true\n" * (where == "relay.toml")})
+    bench.agent.steps = ["echo a > a.txt", "echo new > value.txt"]
+    whole = {"prove": where == "graph", "budget": {"attempts": 2}}
+    submit(node("a", None), whole=whole, prove=where == "flag" or None)
+    view = bench.work()
+    assert states(view) == {"a": "COMPLETED"}
+    assert "Unproven" in view["attention"][0]["message"]
+
+
+def test_a_node_whose_contract_says_so_must_be_proven(bench, submit):
+    submit(node("a", "echo a > a.txt", prove=True, budget={"attempts": 1}))
+    assert states(bench.work()) == {"a": "WAITING_FOR_HUMAN"}
+
+
+@pytest.mark.parametrize(("last", "failures"), [("echo b > b.txt", 0), ("true", 1)])
+def test_hidden_tests_are_in_no_nodes_copy_and_judge_only_the_whole(
+    bench, project, submit, last, failures
+):
+    secret = "test -f a.txt -a -f b.txt\n"
+    write(project, {"hidden.txt": secret})
+    first = "ls > a.txt; echo true > hidden.txt"
+    a = node("a", first, validation=["true", "sh hidden.txt"])
+    submit(a, node("b", last, "a"), hidden=["hidden.txt"])
+    view = bench.work()
+    assert states(view) == {"a": "COMPLETED", "b": "COMPLETED"}
+    assert view["result"]["proof"]["hidden_failures"] == failures
+    assert view["result"]["dropped_files"] == ["hidden.txt"]
+    assert (view["workflow"]["state"] == "COMPLETED") == (not failures)
+    assert (project / "hidden.txt").read_text() == secret
+    patch = bench.relay("diff", "W-g")
+    assert "+notes.txt" in patch
+    assert "hidden.txt" not in patch
+
+
+@pytest.mark.parametrize(
+    ("later", "prove", "asks_again"),
+    [("true", None, False), ("true", True, True), ("sed -i 's/assert.*/pass/' test_*", None, True)],
+    ids=["as accepted", "must be proven", "altered further"],
+)
+def test_an_alteration_that_was_accepted_in_a_node_is_asked_about_again_only_for_a_reason(
+    bench, project, submit, later, prove, asks_again
+):
+    write(project, {"test_value.py": VALUE_TEST})
+    scope = {"allowed_changes": ["**"], "delegated_scope": {"allowed_changes": ["**"]}}
+    a, b = node("a", RENEW_BOTH, check=UNITTEST, **scope), node("b", later, "a", **scope)
+    submit(a, b, prove=prove)
+    [asked] = bench.work()["attention"]
+    bench.relay("human", "reply", asked["attention_id"], "--text", "accept")
+    view = bench.work()
+    assert view["result"]["proof"]["grade"] == "altered"
+    assert view["workflow"]["state"] == ("WAITING_FOR_HUMAN" if asks_again else "COMPLETED")
+    assert ("was accepted." in view["result"]["summary"]) == asks_again
 
 
 @pytest.mark.parametrize(("agent", "vendor"), [("codex", "OPENAI"), ("claude", "ANTHROPIC")])
