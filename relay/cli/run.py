@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from relay.cli import approval_prompt, terminal
+from relay.cli import approval_prompt, summary, terminal
 from relay.cli.common import Call, with_call
 from relay.cli.options import task_argument, with_options
 from relay.cli.timeline import Timeline
@@ -60,7 +60,7 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
         )
         sys.exit(terminal.INTERRUPTED)
     view = client.workflow(run_id, limit)
-    timeline.foot(view)
+    summary.show(view, err=call.json)
     if call.json:
         terminal.print_json(view)
     return view

@@ -8,7 +8,7 @@ import click
 
 from relay.cli import database, terminal
 from relay.cli.common import Call, limit_option, with_call
-from relay.cli.timeline import show_attention
+from relay.cli.summary import show_attention
 from relay.client import Client
 from relay.contracts.values import clip
 

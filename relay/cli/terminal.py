@@ -10,7 +10,10 @@ import click
 DONE, FAILED, WAITING, INTERRUPTED = 0, 1, 3, 130
 COLOUR_CODES = re.compile(r"\x1b\[[0-9;]{0,40}m")
 CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-COLOURS = {"PASS": "green", "COMPLETED": "green", "ok": "green", "FAIL": "red", "FAILED": "red"}
+COLOURS = {
+    **dict.fromkeys(("PASS", "COMPLETED", "Proven", "ok"), "green"),
+    **dict.fromkeys(("FAIL", "FAILED", "Altered"), "red"),
+}
 
 
 def visible(text: str) -> str:
@@ -20,6 +23,10 @@ def visible(text: str) -> str:
 def plain(text: object) -> str:
     """Program output, without its colours."""
     return visible(COLOUR_CODES.sub("", str(text)).replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return text.replace("\n", "\\n")
 
 
 def say(text: object = "", *, err: bool = False, **style: Any) -> None:
@@ -33,6 +40,12 @@ def note(text: str) -> None:
 
 def verdict(word: str) -> str:
     return click.style(word, fg=COLOURS.get(word.strip(), "yellow"), bold=True)
+
+
+def with_verdict(line: str, separator: str = " ") -> str:
+    """Colour the start of a line, up to `separator`."""
+    word, found, rest = line.partition(separator)
+    return verdict(word) + found + rest
 
 
 def print_json(document: Any) -> None:

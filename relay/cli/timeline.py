@@ -1,4 +1,4 @@
-"""Prints a workflow's events, result and receipt in a terminal."""
+"""Prints a workflow's events in a terminal, as they happen."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -6,14 +6,17 @@ from typing import Any
 
 import click
 
-from relay.cli import terminal
+from relay.cli import proof_text, terminal
+from relay.cli.terminal import one_line
+from relay.contracts.result import Check, Verification
 from relay.contracts.review import Review
 from relay.contracts.values import clip, listing
 from relay.engine.views import Document
 
-OUTPUT_LINES = 15
+OUTPUT_LINES, MOST_FILES = 15, 10
 INDENT = " " * 20
 SHOWN_AT_THE_END = ("COMPLETE", "FAIL", "ASK_HUMAN", "REQUEST_APPROVAL")
+VERDICT_ENDS = {"claim": " ", "check": " ", "proof": ":"}
 Line = tuple[str, str]
 
 
@@ -21,6 +24,7 @@ class Timeline:
     def __init__(self, *, err: bool) -> None:
         self._err = err
         self._start: datetime | None = None
+        self._verifying = False
 
     def head(self, workflow: Document) -> None:
         objective = clip(workflow["objective"].strip().partition("\n")[0], 200)
@@ -33,47 +37,20 @@ class Timeline:
         at = datetime.fromisoformat(event["timestamp"])
         self._start = self._start or at
         clock = f"{(at - self._start).total_seconds():7.1f}s"
-        for label, text in _lines(event["type"], event["payload"]):
+        if event["type"] in ("executor.started", "verification.started"):
+            self._verifying = event["type"] == "verification.started"
+        for label, text in _lines(event["type"], event["payload"], self._verifying):
             first, _, rest = terminal.plain(text).strip("\n").partition("\n")
-            word, space, remainder = first.partition(" ")
-            if label in ("claim", "check") and word in terminal.COLOURS:
-                first = terminal.verdict(word) + space + remainder
+            if label in VERDICT_ENDS:
+                first = terminal.with_verdict(first, VERDICT_ENDS[label])
             shown = first if label else click.style(first, dim=True)
             click.echo(f"{click.style(clock, dim=True)}  {label:<9} {shown}", err=self._err)
             for more in rest.split("\n") if rest else ():
                 terminal.say(INDENT + more, err=self._err, dim=True)
             clock = " " * len(clock)
 
-    def foot(self, view: Document) -> None:
-        workflow, result, err = view["workflow"], view["result"], self._err
-        waiting = [entry for entry in view["attention"] if entry["status"] == "OPEN"]
-        summary = "" if waiting else terminal.plain(result["summary"])
-        click.echo(f"\n{terminal.verdict(workflow['state'])}  {summary}".rstrip(), err=err)
-        nodes = [(node["node_id"], node["state"], node["run_id"] or "") for node in view["nodes"]]
-        terminal.table(nodes, coloured=1, err=err)
-        for entry in waiting:
-            show_attention(entry, err=err)
-        if "PAUSED" in (workflow["state"], *(node["state"] for node in view["nodes"])):
-            terminal.say(f"  relay workflow resume {workflow['run_id']}", err=err, fg="cyan")
-        if workflow["tokens"]:
-            terminal.say("\nUsage", err=err, bold=True)
-            terminal.table(list(_usage(view)), err=err)
-        if receipt := view["receipt"]:
-            terminal.say("\nReceipt", err=err, bold=True)
-            terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
-            if workflow["delivery"] == receipt["delivery"] == "patch" and result["changed_files"]:
-                terminal.say(
-                    f"\nTo write the change here: relay apply {workflow['run_id']}", err=err
-                )
 
-
-def show_attention(entry: Document, *, err: bool = False) -> None:
-    terminal.say(f"{entry['attention_id']} ({entry['type']}): {entry['message']}", err=err)
-    for command in entry["next"]:
-        terminal.say(f"  {command}", err=err, fg="cyan")
-
-
-def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
+def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line]:
     match type:
         case "task.delegated":
             how = "" if payload["action"] == "DISPATCH" else f" ({payload['action']})"
@@ -86,6 +63,8 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
                 "executor",
                 f"{payload['executor']} {payload['version']} on {payload['runner']}, {sandbox}",
             )
+        case "executor.progress" if verifying and payload["kind"] == "message":
+            yield "relay", payload["text"]  # no agent runs during verification
         case "executor.progress":
             prefix = {"command": "$ ", "edit": "edited ", "warning": "warning: "}.get(
                 payload["kind"], ""
@@ -97,15 +76,14 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
             yield "claim", f"{claim['status']} {claim['summary']}".partition("\n")[0]
             yield from _work(payload["work"])
         case "node.started":
-            yield "node", _one_line(f"{payload['node']['node_id']} is {payload['node']['run_id']}")
+            yield "node", one_line(f"{payload['node']['node_id']} is {payload['node']['run_id']}")
         case "node.ended":
-            yield "node", _one_line(f"{payload['node']['node_id']} {payload['node']['status']}")
+            yield "node", one_line(f"{payload['node']['node_id']} {payload['node']['status']}")
         case "executor.failed":
             yield "failed", _last_lines(payload["failure"]["message"])
             yield from _work(payload["work"])
         case "result.validated" | "result.rejected":
-            for check in payload["verification"]["checks"]:
-                yield "check", _check(check)
+            yield from _verification(Verification.model_validate(payload["verification"]))
         case "review.requested":
             yield "review", f"{payload['run_id']} by {payload['transport']}"
         case "review.completed":
@@ -155,59 +133,30 @@ def _lines(type: str, payload: dict[str, Any]) -> Iterator[Line]:
 def _work(work: Document | None) -> Iterator[Line]:
     if work is None:
         return
-    yield "changed", _one_line(listing(work["changed"], 10)) or "nothing"
-    for label in ("dropped", "flagged"):
-        for entry in work[label][:10]:
-            yield label, _one_line(f"{entry['path']} ({entry['reason']})")
-        if len(work[label]) > 10:
-            yield label, f"and {len(work[label]) - 10} more"
+    yield "changed", one_line(listing(work["changed"], MOST_FILES)) or "nothing"
+    for entry in work["dropped"][:MOST_FILES]:
+        yield "dropped", one_line(f"{entry['path']} ({entry['reason']})")
+    if rest := len(work["dropped"][MOST_FILES:]):
+        yield "dropped", f"and {rest} more"
+    if flagged := [f"{entry['path']} {entry['reason']}" for entry in work["flagged"]]:
+        yield "", one_line(listing(flagged, 3))
 
 
-def _check(check: Document) -> str:
-    command = clip(_one_line(check["command"]), 200)
-    if check["exit_code"] == 0:
-        return f"PASS {command} ({check['seconds']:.1f} s)"
-    ending = "timed out" if check["exit_code"] is None else f"exit {check['exit_code']}"
-    return f"FAIL {command} ({ending})\n{_last_lines(check['tail'])}"
+def _verification(verification: Verification) -> Iterator[Line]:
+    proof = verification.proof
+    for check in verification.checks:
+        yield "check", _check(check, with_output=not proof_text.names_failures_of(check, proof))
+    if proof:
+        yield "proof", proof.summary
+        yield from proof_text.findings(proof, verification.checks)
 
 
-def _usage(view: Document) -> Iterator[Line]:
-    total = view["workflow"]["tokens"]
-    for attempt in view["attempts"]:
-        spent = f"{attempt['tokens']:,} tokens in {attempt['seconds']:.0f} s"
-        yield f"attempt {attempt['number']} ({attempt['executor']})", spent
-    if rest := total - sum(attempt["tokens"] for attempt in view["attempts"]):
-        yield "decisions and reviews", f"{rest:,} tokens"
-    yield "total", f"{total:,} tokens"
-
-
-def _receipt(receipt: Document) -> Iterator[Line]:
-    yield "result", receipt["status"]
-    yield "contract", receipt["contract_sha256"]
-    yield "base tree", receipt["base_tree"]
-    yield "delivered tree", receipt["delivered_tree"]
-    yield "patch", receipt["patch_sha256"]
-    for check in receipt["checks"]:
-        yield "check output", f"{check['output_sha256']}  {clip(check['command'], 40)}"
-    yield "flagged", listing([entry["path"] for entry in receipt["flagged_files"]])
-    if receipt["executor"]:
-        model = f" with {receipt['model']}" if receipt["model"] else ""
-        yield (
-            "executor",
-            f"{receipt['executor']} {receipt['executor_version']}{model} on {receipt['runner']}",
-        )
-    yield "sandbox", receipt["sandbox"]
-    yield "model access", receipt["access"]
-    if review := receipt["review"]:
-        passed = "passed" if review["passed"] else "NOT passed"
-        yield "review", f"{review['run_id']} by {review['transport']}, {passed}"
-    yield "tokens", f"{receipt['tokens']:,}"
-    yield "recompute", f"relay verify {receipt['run_id']}"
+def _check(check: Check, *, with_output: bool) -> str:
+    command = clip(one_line(check.command), 200)
+    if check.exit_code == 0:
+        return f"PASS {command} ({check.seconds:.1f} s)"
+    return f"FAIL {command} ({check.ending})\n{_last_lines(check.tail) * with_output}"
 
 
 def _last_lines(text: str) -> str:
     return "\n".join(text.split("\n")[-OUTPUT_LINES:])
-
-
-def _one_line(text: str) -> str:
-    return text.replace("\n", "\\n")

@@ -39,7 +39,7 @@ class Watch(click.Command):
 @limit_option(100, "of the newest events --json holds")
 @with_call
 def watch(call: Call, run_id: str, follow: bool, limit: int) -> None:
-    """Show a workflow's timeline, its result and its receipt.
+    """Show a workflow's timeline, its proof, its result and its receipt.
 
     `relay watch serve` serves the dashboard and its API; it has its own --help.
     """

@@ -1,0 +1,82 @@
+"""Prints where a workflow stands: its proof, its state, what it waits for, and its receipt."""
+
+from collections.abc import Iterator
+
+import click
+
+from relay.cli import proof_text, terminal
+from relay.contracts.proof import Proof
+from relay.contracts.values import clip
+from relay.engine.views import Document
+from relay.proof import display
+
+Row = tuple[str, str]
+
+
+def show(view: Document, *, err: bool) -> None:
+    workflow, result = view["workflow"], view["result"]
+    proof = Proof.model_validate(result["proof"])
+    click.echo(err=err)
+    proof_text.say_sentence(proof, err=err)
+    proof_text.say_alterations(proof, err=err)
+    _show_state(view, proof, err=err)
+    if workflow["tokens"]:
+        terminal.say("\nUsage", err=err, bold=True)
+        terminal.table(list(_usage(view)), err=err)
+    if receipt := view["receipt"]:
+        terminal.say("\nReceipt", err=err, bold=True)
+        terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
+        if workflow["delivery"] == receipt["delivery"] == "patch" and result["changed_files"]:
+            terminal.say(f"\nTo write the change here: relay apply {workflow['run_id']}", err=err)
+
+
+def show_attention(entry: Document, *, err: bool = False) -> None:
+    terminal.say(f"{entry['attention_id']} ({entry['type']}): {entry['message']}", err=err)
+    for command in entry["next"]:
+        terminal.say(f"  {command}", err=err, fg="cyan")
+
+
+def _show_state(view: Document, proof: Proof, *, err: bool) -> None:
+    workflow = view["workflow"]
+    waiting = [entry for entry in view["attention"] if entry["status"] == "OPEN"]
+    reason = "" if waiting else terminal.plain(view["result"]["summary"])
+    click.echo(f"{terminal.verdict(workflow['state'])}  {reason}".rstrip(), err=err)
+    nodes = [(node["node_id"], node["state"], node["run_id"] or "") for node in view["nodes"]]
+    terminal.table(nodes, coloured=1, err=err)
+    for entry in waiting:
+        show_attention(entry | {"message": display.question(entry["message"], proof)}, err=err)
+    if "PAUSED" in (workflow["state"], *(node["state"] for node in view["nodes"])):
+        terminal.say(f"  relay workflow resume {workflow['run_id']}", err=err, fg="cyan")
+
+
+def _usage(view: Document) -> Iterator[Row]:
+    total = view["workflow"]["tokens"]
+    for attempt in view["attempts"]:
+        spent = f"{attempt['tokens']:,} tokens in {attempt['seconds']:.0f} s"
+        yield f"attempt {attempt['number']} ({attempt['executor']})", spent
+    if rest := total - sum(attempt["tokens"] for attempt in view["attempts"]):
+        yield "decisions and reviews", f"{rest:,} tokens"
+    yield "total", f"{total:,} tokens"
+
+
+def _receipt(receipt: Document) -> Iterator[Row]:
+    yield "result", receipt["status"]
+    yield "contract", receipt["contract_sha256"]
+    yield "base tree", receipt["base_tree"]
+    yield "delivered tree", receipt["delivered_tree"]
+    yield "patch", receipt["patch_sha256"]
+    for check in receipt["checks"]:
+        yield "check output", f"{check['output_sha256']}  {clip(check['command'], 40)}"
+    if receipt["executor"]:
+        model = f" with {receipt['model']}" if receipt["model"] else ""
+        yield (
+            "executor",
+            f"{receipt['executor']} {receipt['executor_version']}{model} on {receipt['runner']}",
+        )
+    yield "sandbox", receipt["sandbox"]
+    yield "model access", receipt["access"]
+    if review := receipt["review"]:
+        passed = "passed" if review["passed"] else "NOT passed"
+        yield "review", f"{review['run_id']} by {review['transport']}, {passed}"
+    yield "tokens", f"{receipt['tokens']:,}"
+    yield "recompute", f"relay verify {receipt['run_id']}"
