@@ -11,12 +11,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from relay.base import limits
 from relay.base.settings import Settings
 from relay.engine.commits import Change, commit
+from relay.store.events import Entry
 from relay.worker.features import create_engine
 from relay.workflows import events
 from relay_web.watch.app import create
+from tests.support import rounding
+from tests.support.large_proofs import huge_proof, verified_as
 from tests.support.model_server import finding, reviews
+from tests.support.story import started
 from tests.support.things import write
-from tests.support.watch import note
+from tests.support.watch import HOSTILE, note
 
 FIX = "echo new > value.txt"
 SECRET = "plain-words-9d1c7b"
@@ -35,6 +39,64 @@ def pages(watch, path, name, **query):
         if not (page["next_cursor"] and page[name]):
             return
         query["after"] = page["next_cursor"]
+
+
+def section(watch, run_id, name):
+    """The words of one section of a workflow's page."""
+    page = watch.get(f"/ui/workflows/{run_id}").text
+    inner = page.partition(f'id="{name}" data-live>')[2].partition(" data-live>")[0]
+    return " ".join(html.unescape(re.sub("<[^>]*>?", " ", inner)).split())
+
+
+def grades(watch):
+    return [entry["grade"] for entry in watch.get("/workflows").json["workflows"]]
+
+
+def test_a_page_leads_with_the_proof_and_a_list_has_the_grade_of_the_newest_work(bench, watch):
+    rounding.run(bench, rounding.ALTER)
+    assert section(watch, bench.run_id, "proof").startswith("Altered: test_tax.Tax.test_whole ")
+    assert "Only a person can accept" in section(watch, bench.run_id, "attention")
+    assert re.findall(
+        'class="(added|removed)"><th></th><td> *(.*?)<',
+        watch.get(f"/ui/workflows/{bench.run_id}").text.partition('id="diff"')[0],
+    ) == [
+        ("removed", "self.assertEqual(tax(100), 19)"),
+        ("added", "self.assertEqual(tax(100), 20)"),
+    ]
+
+    bench.agent.steps = [rounding.PROVE]
+    bench.reply("retry")
+    assert grades(watch) == ["altered"]
+    bench.work("attempt")
+    assert grades(watch) == [None]
+    bench.work()
+    assert grades(watch) == ["proven"]
+    assert ">Proven<" in watch.get("/ui/workflows").text
+    assert section(watch, bench.run_id, "proof").startswith(f"{rounding.PROVEN} 3 passed ")
+    assert re.fullmatch(
+        "Tests Fixed 1 .* test_tax.Tax.test_half Added 1 .* test_tax.Tax.test_half",
+        section(watch, bench.run_id, "tests"),
+    )
+    assert re.search("Altered: .* Proven: ", section(watch, bench.run_id, "timeline"))
+
+
+def test_a_proof_too_large_for_its_event_is_shown_as_text_with_the_rest_counted(bench, watch):
+    run_id = bench.submit()
+    bench.work("attempt")
+    bench.engine.report(bench.claim(), verified_as(huge_proof(HOSTILE)))
+    assert section(watch, run_id, "proof").startswith(f"Altered: altered 0 {HOSTILE}")
+    assert section(watch, run_id, "tests").count("and 4,900 more") == 8
+    assert "<img src=x" not in watch.get(f"/ui/workflows/{run_id}").text
+
+
+def test_activity_too_large_for_its_event_is_shown(bench, watch):
+    run_id = bench.submit()
+    bench.engine.report(bench.claim(), started())
+    change, line = Change(run_id), {"kind": "output", "text": "x" * limits.EVENT_PAYLOAD + " end"}
+    attempt_id = bench.state().last.attempt_id
+    change.append(Entry("executor.progress", "trace", "test", "long", line, attempt_id))
+    bench.commit(change)
+    assert section(watch, run_id, "timeline").endswith("x end")
 
 
 def test_lists_are_paged_without_gaps_or_repeats(bench, watch):

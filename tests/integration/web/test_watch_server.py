@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from relay.base import limits
+from tests.support.large_proofs import huge_proof, verified_as
 from tests.support.model_server import finding, reviews
 from tests.support.things import eventually, node, write
 from tests.support.watch import HOSTILE, get, note, request, serving
@@ -68,6 +69,10 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
     nodes[2]["node_id"] = HOSTILE
     (graph := tmp_path / "graph.json").write_text(json.dumps({"nodes": nodes}))
     bench.run(task=graph)
+    huge = bench.submit()
+    bench.work("attempt")
+    bench.engine.report(bench.claim(), verified_as(huge_proof(HOSTILE)))
+    bench.client.cancel(huge)
     name, token = "<img src=x>\u202e.txt", "a-token-of-some-length"
     failing = f"echo '{HOSTILE}'; grep -qx new value.txt"
     bench.run(f"echo '{HOSTILE}' > '{name}'", task=HOSTILE, check=[failing], budget={"attempts": 1})
@@ -89,6 +94,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
         page.on("pageerror", complaints.append)
         for path, shown in {
             "/ui/workflows/W-graph": HOSTILE[:10],
+            f"/ui/workflows/{huge}": f"Altered: altered 0 {HOSTILE}",
             "/ui/attention": HOSTILE,
             "/ui/workflows?show=waiting": HOSTILE,
             "/ui/reviews": "Changes asked",
@@ -120,6 +126,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
                 write(bench.agent.assignments[-1].sandbox_spec.copy, {"go": ""})
             work.result()
         expect(page.locator("#receipt")).to_contain_text(f"relay verify {bench.run_id}")
+        expect(page.locator("#proof")).to_contain_text("Proven: ")
         expect(page.locator(".added td").last).to_have_text("new")
         expect(page.locator("#check-1-1 pre")).to_be_hidden()  # as the reader left it
         assert page.evaluate("window.sameDocument")

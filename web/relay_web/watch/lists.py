@@ -14,6 +14,7 @@ from relay.engine import views as engine_views
 from relay.engine.views import Document
 from relay.store.artifacts import named
 from relay.store.tables import artifacts, attention, conversations, runs, workflows
+from relay.workflows.columns import GRADE
 from relay.workflows.state import Status
 from relay_web.watch.context import BadArgument, engine, redacted
 
@@ -60,6 +61,7 @@ def of_workflows(
     query = select(
         table.run_id,
         table.status.label("state"),
+        GRADE,
         table.title.label("objective"),
         table.task_id,
         _length(table.state["attempts"]).label("attempt_count"),

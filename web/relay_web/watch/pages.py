@@ -7,7 +7,9 @@ from sqlalchemy import Connection, select
 
 from relay.base import limits
 from relay.base.errors import NotFound
+from relay.contracts.proof import Proof
 from relay.contracts.review import Report
+from relay.proof import display
 from relay.reviews import runs
 from relay.reviews import store as review_store
 from relay.reviews.evidence import lines_of
@@ -18,7 +20,7 @@ from relay.triggers import views as trigger_views
 from relay.workflows import store as workflow_store
 from relay.workflows import views
 from relay.workflows.state import Status
-from relay_web.watch import drawing, excerpts, lists, timeline
+from relay_web.watch import drawing, excerpts, lists, proof, timeline
 from relay_web.watch.context import BadArgument, engine, reading, redacted
 
 blueprint = Blueprint("pages", __name__)
@@ -84,7 +86,13 @@ def workflow(run_id: str) -> Response:
     files, cut = excerpts.diff(patch, redactor) if patch else ([], False)
     diff = {"files": files, "cut": cut, "patch": work.patch if work and patch else None}
     drawn = drawing.draw(view["nodes"]) if view["nodes"] else None
-    page = render_template("workflow.html", **redacted(view), diff=diff, drawing=drawn)
+    view = redacted(view)
+    proved = Proof.model_validate(view["result"]["proof"])
+    for entry in view["attention"]:
+        entry["message"] = display.question(entry["message"], proved)
+    page = render_template(
+        "workflow.html", **view, proof=proof.document(proved), diff=diff, drawing=drawn
+    )
     return _versioned(page, version)
 
 

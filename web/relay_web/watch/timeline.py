@@ -81,4 +81,4 @@ def _activity(connection: Connection, run_id: str, last: Attempt | None) -> list
         return []
     rows = events.newest(connection, run_id, 4 * ACTIVITY_LINES)
     own = [r for r in rows if r.type == "executor.progress" and r.attempt_id == last.attempt_id]
-    return [row.payload for row in own[-ACTIVITY_LINES:]]
+    return [events.whole_payload(connection, row.payload) for row in own[-ACTIVITY_LINES:]]

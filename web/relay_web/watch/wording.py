@@ -5,6 +5,7 @@ from markupsafe import Markup
 
 from relay.cli import terminal
 from relay.contracts.values import clip, tail
+from relay.engine.views import Document
 from relay.store.artifacts import SCHEME
 
 TONES = {
@@ -17,6 +18,7 @@ TONES = {
         "ready",
         "COMPLETE",
         "enabled",
+        "proven",
     ),
     "bad": (
         "FAILED",
@@ -27,6 +29,7 @@ TONES = {
         "high",
         "unhealthy",
         "CONFLICT",
+        "altered",
     ),
     "busy": ("RUNNING", "VERIFYING", "WAITING_FOR_EXECUTOR", "running", "queued", "QUEUED"),
     "quiet": (
@@ -64,6 +67,10 @@ def tone(word: str) -> str:
     return next((name for name, words in TONES.items() if word in words), "warn")
 
 
+def proof_tone(proof: Document) -> str:
+    return tone(proof["grade"] or ("FAIL" if proof["failures"] else "NOT RUN"))
+
+
 def label(word: str) -> str:
     return LABELS.get(word) or word.replace("_", " ").capitalize()
 
@@ -89,5 +96,6 @@ def artifact_url(reference: str) -> str:
 
 
 FILTERS = {
-    f.__name__: f for f in (tone, label, headline, count, duration, artifact_url, clip, tail)
+    f.__name__: f
+    for f in (tone, proof_tone, label, headline, count, duration, artifact_url, clip, tail)
 }
