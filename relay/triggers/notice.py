@@ -19,6 +19,7 @@ from relay.engine.retries import RETRY_DELAYS
 from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import registry
+from relay.store.redaction import Redactor
 from relay.triggers import channels, subject
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
@@ -30,9 +31,10 @@ from relay.triggers.machine import (
     system_job_id,
 )
 from relay.workflows import store as workflow_store
+from relay.workflows.rules import evidence
 from relay.workflows.state import Status
 
-TITLE_LENGTH, MESSAGE_LENGTH = 100, 1500
+TITLE_LENGTH, MESSAGE_LENGTH, SENTENCE_LENGTH = 100, 1500, 600
 QUIET_FAILURES = 3
 
 
@@ -83,21 +85,22 @@ def _set_channel_health(batch: Batch, name: str, event: events.Event) -> None:
 
 
 def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:
-    def title(words: str, run_id: str) -> str:
-        objective = engine.redactor.text(workflow_store.load(connection, run_id).spec.objective)
-        return f"{run_id} {words}: {clip(' '.join(objective.split()), TITLE_LENGTH)}"
+    def title(words: str, found: workflow_store.Workflow) -> str:
+        objective = " ".join(engine.redactor.text(found.spec.objective).split())
+        return f"{found.spec.run_id} {words}: {clip(objective, TITLE_LENGTH)}"
 
     if news.occasion == "attention":
         asked = engine_views.one_attention(connection, news.about)
         owner = asked["workflow_run_id"]
         if asked["status"] != "OPEN":
             return None
+        waiting = None if is_system_job(owner) else workflow_store.load(connection, owner)
         return Notice(
             id=news.about,
             occasion=news.occasion,
-            workflow_run_id=None if is_system_job(owner) else owner,
-            title=f"{owner} needs you" if is_system_job(owner) else title("needs you", owner),
-            message=clip(asked["message"], MESSAGE_LENGTH),
+            workflow_run_id=owner if waiting else None,
+            title=title("needs you", waiting) if waiting else f"{owner} needs you",
+            message=_message(asked["message"], waiting, engine.redactor),
             next=asked["next"],
             timestamp=asked["created_at"],
         )
@@ -107,11 +110,20 @@ def _compose(connection: Connection, news: News, engine: Engine) -> Notice | Non
         id=news.about,
         occasion=news.occasion,
         workflow_run_id=news.about,
-        title=title(news.occasion, news.about),
-        message=clip(engine.redactor.text(found.state.ending.reason), MESSAGE_LENGTH),
+        title=title(news.occasion, found),
+        message=_message(found.state.ending.reason, found, engine.redactor),
         next=tuple(f"relay {command} {news.about}" for command in _commands(found)),
         timestamp=timestamp(found.updated_at),
     )
+
+
+def _message(text: str, found: workflow_store.Workflow | None, redactor: Redactor) -> str:
+    """Lead with the proof's sentence, if the last attempt has one, and leave room for `text`."""
+    text = redactor.text(text)
+    if proof := found and evidence.proof_of(found.state):
+        sentence = redactor.text(proof.summary)
+        text = f"{clip(sentence, SENTENCE_LENGTH)}\n{text.replace(sentence, '').strip()}"
+    return clip(text, MESSAGE_LENGTH)
 
 
 def _commands(found: workflow_store.Workflow) -> list[str]:

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
+from relay.base.markdown import as_code, as_text, joined
 from relay.contracts.github import CiRun
 from relay.contracts.review import Finding, Report
 from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import clip
-from relay.reviews.formats import as_code, as_text
+from relay.contracts.values import clip, listing
+from relay.proof import markdown
 from relay.workflows import outcome
 from relay.workflows.state import State
 
@@ -18,13 +19,16 @@ Line = tuple[str, int]
 
 
 def proposal(failed: CiRun, spec: WorkflowSpec, state: State) -> dict[str, str]:
-    """Return the title and body of a fix's pull request."""
+    """Return the title and body of a fix's pull request, which leads with the proof."""
     result = outcome.result(spec, state)
+    flagged = [f"{entry.path} {entry.reason}" for entry in result.flagged_files]
     parts = [
+        markdown.render(result.proof),
+        "### Checks",
         f"{_escaped(failed.name or 'CI')} failed at {failed.head_sha}. Relay ran these checks "
         "itself, on a clean copy of this branch:",
         "\n".join(f"- **{test.status}** {_escaped(test.name)}" for test in result.tests) or "None.",
-        *(f"**Look at** {_escaped(f.path)}, which {f.reason}." for f in result.flagged_files),
+        *([f"Of the changed files, {_escaped(listing(flagged))}."] if flagged else []),
         *([f"The agent says: {_escaped(result.claim.summary)}"] if result.claim else []),
     ]
     return {
@@ -81,14 +85,4 @@ def _escaped(text: str) -> str:
 
 
 def _body(parts: list[str], last: str) -> str:
-    """Join the parts within GitHub's limit.
-
-    Whole parts are dropped, since a cut one could leave a code block open.
-    """
-    kept, left = [], LONGEST_BODY
-    for part in parts:
-        if (left := left - len(part) - 2) < 0:
-            kept.append("There is no room for the rest.")
-            break
-        kept.append(part)
-    return "\n\n".join([*kept, last])
+    return f"{joined(parts, LONGEST_BODY)}\n\n{last}"

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from relay.base.errors import LimitExceeded, Refused
+from tests.support.large_proofs import huge_proof, verified_as
 
 FIX = "echo new > value.txt"
 
@@ -48,12 +49,28 @@ def test_each_channel_hears_once_and_is_told_what_to_run(bench, hook, tmp_path, 
     assert (waiting["id"], waiting["next"]) == (asked.attention_id, list(asked.next_steps))
     assert objective in waiting["title"]
     assert ended["next"] == [f"relay {word} {bench.run_id}" for word in ("diff", "apply", "verify")]
+    proven = bench.view()["result"]["proof"]["summary"]
+    assert waiting["message"] == f"{proven}\n{asked.message}"
+    assert ended["message"].startswith(f"{proven}\nAccepted by ")
     [sent] = hook.taken
     assert f"relay human reply {asked.attention_id} --text accept" in sent["message"]
     assert [live for live in ("<!", "@everyone", "](", "\x1b") if live in sent["title"]] == []
     console = capsys.readouterr().err
     assert f"{bench.run_id} completed: Tell" in console
     assert "\x1b" not in console
+
+
+def test_a_long_sentence_is_said_once_and_leaves_room_for_the_rest(bench, tmp_path):
+    file = tmp_path / "notices.jsonl"
+    bench.relay("notify", "add", "journal", "--file", file)
+    bench.submit()
+    bench.work("attempt")
+    bench.engine.report(bench.claim(), verified_as(huge_proof()))
+    bench.work()
+    [message] = [line["message"] for line in lines(file)]
+    assert (message.startswith("Altered: "), message.count("Altered: ")) == (True, 1)
+    assert "…\n- altered 0 x" in message
+    assert len(message) == 1501
 
 
 def test_a_broken_channel_is_retried_and_has_one_attention(bench, hook, tmp_path):
