@@ -13,6 +13,7 @@ from relay.workflows.rules import evidence
 from relay.workflows.state import Attempt, State
 
 RECENT_EVENTS = 12
+SENTENCE_LENGTH = 400
 # Characters of a text and entries of a list, from generous to as few as still say something.
 SIZE_STEPS = ((4000, 50), (2500, 30), (1500, 20), (800, 10), (400, 5), (150, 3), (40, 1), (10, 0))
 
@@ -28,8 +29,13 @@ def build(
     references = Redactor(name for session in sessions for name in (session.id, session.file))
     facts = references.json(redactor.json(_facts(spec, state, history, patch), strict=True))
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
+    proof = facts.pop("proof")
     for length, count in SIZE_STEPS:
-        packet = {**_cut(facts, length, count), "acceptance_criteria": criteria}
+        packet = {
+            "proof": proof and _cut_proof(proof, length, count),
+            **_cut(facts, length, count),
+            "acceptance_criteria": criteria,
+        }
         text = json.dumps(packet, ensure_ascii=False, separators=(",", ":"))
         if len(text.encode()) <= limits.PACKET:
             break
@@ -62,9 +68,7 @@ def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str)
 def _proof(proof: Proof) -> dict[str, Any]:
     return {
         **proof.model_dump(mode="json", include={"grade", "summary"}),
-        **proof.model_dump(
-            mode="json", exclude={"grade", "summary", "totals"}, exclude_defaults=True
-        ),
+        **proof.model_dump(mode="json", exclude={"grade", "summary"}, exclude_defaults=True),
     }
 
 
@@ -100,12 +104,29 @@ def _attempt(attempt: Attempt, patch: str) -> dict[str, Any]:
     return facts
 
 
+def _cut_proof(proof: dict[str, Any], length: int, count: int) -> dict[str, Any]:
+    """The sentence is cut last. The lists were cut before, so their rest is counted from totals."""
+    totals = proof.get("totals", {})
+    parts = {
+        name: _cut_list(part, totals[name], length, count)
+        if name in totals
+        else _cut(part, length, count)
+        for name, part in proof.items()
+        if name != "totals"
+    }
+    return parts | {"summary": clip(proof["summary"], max(length, SENTENCE_LENGTH))}
+
+
+def _cut_list(items: list[Any], total: int, length: int, count: int) -> list[Any]:
+    kept = [_cut(item, length, count) for item in items[:count]]
+    return [*kept, f"… and {total - len(kept)} more"] if total > len(kept) else kept
+
+
 def _cut(value: Any, length: int, count: int, key: str = "") -> Any:
     if isinstance(value, dict):
         return {name: _cut(item, length, count, name) for name, item in value.items()}
     if isinstance(value, list):
-        rest = [f"… and {len(value) - count} more"] if len(value) > count else []
-        return [*(_cut(item, length, count) for item in value[:count]), *rest]
+        return _cut_list(value, len(value), length, count)
     if isinstance(value, str):
         return tail(value, length) if key == "output_tail" else clip(value, length)
     return value

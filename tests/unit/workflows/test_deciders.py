@@ -7,6 +7,7 @@ from relay.store.redaction import Redactor
 from relay.workflows import needs
 from relay.workflows.deciders import packet, rules
 from relay.workflows.state import State
+from tests.support.large_proofs import TOTAL, huge_proof, verified_as
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 from tests.support.things import spec
 
@@ -96,6 +97,27 @@ def test_a_packet_is_bounded_and_keeps_the_end_of_a_failure_and_every_criterion(
     assert len(text.encode()) <= 16_384
     assert list(json.loads(text)["acceptance_criteria"].values()) == criteria
     assert "THE END" in text
+
+
+@pytest.mark.parametrize("character", ["x", "語", "\x01"])
+@pytest.mark.parametrize("criteria", [0, 30])
+def test_a_packet_leads_with_the_proof_and_counts_what_it_leaves_out(character, criteria):
+    long, proof = character * 100_000, huge_proof(character)
+    story = Story(
+        started(),
+        completed(summary=long, changed=[long[:300]] * 5000),
+        verified_as(proof),
+        objective=long,
+        accept=[f"{n} {'c' * 190}" for n in range(criteria)],
+    )
+    text = packet.build(story.spec, story.state, [], long, Redactor())
+    assert len(text.encode()) <= 16_384
+    assert text.startswith('{"proof":{"grade":"altered","summary":"Altered: altered 0 ')
+    told = json.loads(text)["proof"]
+    assert "fails in its original form; 4,999 other tests are altered" in told["summary"]
+    for name in ("fixed", "failures", "altered"):
+        *listed, rest = told[name]
+        assert rest == f"… and {TOTAL - len(listed)} more"
 
 
 def runner(name, *executors, sandbox_problem=None):
