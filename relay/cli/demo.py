@@ -26,7 +26,7 @@ KEPT_VARIABLES = ("LANG", "TERM", "TMPDIR", "RELAY_SERVERS", "RELAY_BWRAP_BIN", 
 
 @click.command()
 def demo() -> None:
-    """Watch Relay catch a false pass and an invented finding. It costs nothing."""
+    """Watch Relay prove a change, and catch an invented finding. It costs nothing."""
     settings = Settings.load()
     agent, program_variable, replies = _installed_agent(settings)
     working_sandbox(settings)
@@ -52,17 +52,11 @@ def demo() -> None:
             if subprocess.run(argv, cwd=project, env=variables).returncode:
                 raise Unavailable("The demo did not go as scripted. `relay doctor` may say why.")
 
-        _narrate("1. The agent weakens the test, and claims a pass. Relay runs the check itself.")
-        relay(
-            "run",
-            story.OBJECTIVE,
-            "--allow",
-            "invoice.py",
-            "--check",
-            story.CHECK,
-            "--executor",
-            agent,
+        _narrate(
+            "1. The agent's fix is wrong, yet the tests pass. Relay wants a test that proves it,\n"
+            "and runs that test itself, with the change and without."
         )
+        relay("run", story.OBJECTIVE, "--prove", "--check", story.CHECK, "--executor", agent)
         _narrate(
             "2. A reviewer makes two findings, and one is invented. Relay looks for each quote."
         )
