@@ -3,6 +3,7 @@ PYTHON ?= python3
 WORKERS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt --editable
+JAVASCRIPT := tests/support/javascript
 PINS := pyproject.toml deploy/constraints.txt
 # pip compiles nothing, so without bytecode every process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,7 +16,7 @@ quickstart: .venv/runtime.done
 test: .venv/test.done
 	$(BIN)/pytest --numprocesses $(WORKERS) -m 'not long' $(ARGS)
 
-test-long: .venv/test.done
+test-long: .venv/test.done $(JAVASCRIPT)/node_modules/.done
 	$(BIN)/pytest --numprocesses $(WORKERS) -m long $(ARGS)
 
 check: .venv/check.done
@@ -35,6 +36,10 @@ bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.benchmarks.watch_history
 	$(BIN)/python -m tests.benchmarks.waiting_attempts
 	$(BIN)/python -m tests.benchmarks.remote_snapshots
+
+$(JAVASCRIPT)/node_modules/.done: $(JAVASCRIPT)/package.json
+	npm install --prefix $(JAVASCRIPT) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -25,6 +25,9 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: deploy/constraints.txt
+      - uses: actions/setup-node@v5
+        with:
+          node-version: "24"
       - name: Allow the user namespaces that the sandbox needs
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

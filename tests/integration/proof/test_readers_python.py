@@ -30,10 +30,10 @@ def checks(sandbox, tmp_path):
         ("python -m unittest discover -s tests", "tests.test_a.T."),
         ("cd tests && PYTHONPATH=. python test_a.py", "tests.test_a.T."),
         (
-            "cd tests && PYTHONPATH=. PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest",
+            "cd tests && PYTHONPATH=. pytest",
             "tests/test_a.py::T::",
         ),
-        ("pytest -n1", "tests/test_a.py::T::"),
+        ("pytest -p xdist.plugin -n1", "tests/test_a.py::T::"),
     ],
 )
 def test_each_case_is_reported_once_however_it_is_started(checks, command, prefix):

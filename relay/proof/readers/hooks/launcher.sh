@@ -17,5 +17,9 @@ keep() {
 }
 
 arguments=("$@")
-[[ -z $RELAY_TESTS_WORKSPACE ]] || prepare
-exec "$(PATH=$others:$found_in type -P "$program")" "${arguments[@]}"
+[[ -z $RELAY_TESTS_WORKSPACE ]] || prepare "$@"
+if real=$(PATH=$others:$found_in type -P "$program"); then
+  exec "$real" "${arguments[@]}"
+fi
+echo "$program: command not found" >&2
+exit 127
