@@ -161,7 +161,10 @@ def test_a_key_in_the_workspace_is_refused_before_the_snapshot(bench):
 
 
 def test_the_options_of_a_proof_reach_the_workflow_and_its_receipt(bench):
-    options = Options(check=["true"], prove=True, allow_known_failures=True, race=2)
+    write(bench.project, {"test_hidden.py": "assert True\n"})
+    options = Options(
+        hidden=["test_hidden.py"], check=["true"], prove=True, allow_known_failures=True, race=2
+    )
     bench.announce()
     bench.client.cancel(run_id := bench.client.delegate("Fix it.", bench.project, options))
     ended = bench.client.wait(run_id)
@@ -170,4 +173,5 @@ def test_the_options_of_a_proof_reach_the_workflow_and_its_receipt(bench):
         True,
         2,
     ]
+    assert len(ended.receipt["hidden_tree"]) == 40
     assert (ended.proof, ended.proof.grade) == (ended.result.proof, None)
