@@ -8,6 +8,10 @@ HIDDEN_TEST = "hidden test"
 """How the name of a hidden test begins. A number follows."""
 
 
+def is_hidden(name: str) -> bool:
+    return name.startswith(f"{HIDDEN_TEST} ")
+
+
 class Grade(StrEnum):
     """From worst to best."""
 

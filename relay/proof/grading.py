@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from relay.base import limits
-from relay.contracts.proof import Alteration, FailingTest, Grade, How, Proof, Totals
+from relay.contracts.proof import Alteration, FailingTest, Grade, How, Proof, Totals, is_hidden
 from relay.contracts.values import clip
 from relay.proof import wording
 from relay.proof.comparison import Altered, Comparison
@@ -24,13 +24,18 @@ def grade(runs: Runs, edits: Edits, *, allow_known_failures: bool = False) -> Pr
     checks = _compare(runs, edits)
     failures = {failure.name: failure for check in checks for failure in check.failures}
     altered = _alterations(checks, edits)
+    altered_names = {each.name for each in altered}
     lists = {
-        "fixed": _distinct(check.fixed() for check in checks),
+        "fixed": [
+            n for n in _distinct(check.fixed() for check in checks) if n not in altered_names
+        ],
         "added": _distinct(check.added for check in checks),
         "broken": _distinct(check.broken() for check in checks),
         "removed": [each.name for each in altered if each.how in (How.REMOVED, How.SKIPPED)],
         "flaky": _distinct(check.flaky for check in checks),
-        "known_failures": [name for name, failure in failures.items() if failure.failed_before],
+        "known_failures": [
+            n for n, each in failures.items() if each.failed_before and not is_hidden(n)
+        ],
     }
     proof = Proof(
         summary="",
@@ -47,7 +52,7 @@ def grade(runs: Runs, edits: Edits, *, allow_known_failures: bool = False) -> Pr
     ).but(**{key: tuple(map(_shortened, _first(names))) for key, names in lists.items()})
     if runs.after.passed or (allow_known_failures and proof.only_known_failures):
         proof = proof.but(grade=_grade_of(proof))
-    return proof.but(summary=wording.summary(proof))
+    return proof.but(summary=wording.summary(proof, changed=runs.before.tree != runs.after.tree))
 
 
 def has_only_known_failures(runs: Runs, edits: Edits) -> bool:

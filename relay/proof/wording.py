@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay.contracts.proof import Alteration, Grade, How, Proof
+from relay.contracts.proof import Alteration, Grade, How, Proof, is_hidden
 from relay.contracts.values import clip
 
 WHAT_HAPPENED = {
@@ -16,9 +16,9 @@ WHAT_HAPPENED = {
 }
 
 
-def summary(proof: Proof) -> str:
+def summary(proof: Proof, *, changed: bool) -> str:
     """The grade and its reason, in one sentence."""
-    clauses = [*_reasons(proof), *_remarks(proof)]
+    clauses = [*_reasons(proof, changed), *_remarks(proof, changed)]
     return f"{(proof.grade or 'not graded').capitalize()}: {'; '.join(filter(None, clauses))}."
 
 
@@ -39,7 +39,7 @@ def alterations(proof: Proof) -> str:
     return "\n".join([*lines, f"- and {rest:,} more"] if rest > 0 else lines)
 
 
-def _reasons(proof: Proof) -> list[str]:
+def _reasons(proof: Proof, changed: bool) -> list[str]:
     totals = proof.totals
     match proof.grade:
         case Grade.PROVEN:
@@ -52,17 +52,19 @@ def _reasons(proof: Proof) -> list[str]:
         case Grade.UNPROVEN if proof.problem:
             return ["some results could not be read"]
         case Grade.UNPROVEN:
-            return ["no test fails without this change", _passing(proof.passed)]
-    new = [failure.name for failure in proof.failures if not failure.failed_before]
-    count = totals.failures - totals.known_failures
+            reason = "no test fails without this change" if changed else "nothing has changed"
+            return [reason, _passing(proof.passed)]
+    new = [f.name for f in proof.failures if not (f.failed_before or is_hidden(f.name))]
+    count = max(len(new), totals.failures - totals.known_failures - proof.hidden_failures)
     failing = f"{_subject(new, count)} {_verb(count, 'fails', 'fail')} with this change"
     return [failing if new else "", _fixed(proof) if proof.only_known_failures else ""]
 
 
-def _remarks(proof: Proof) -> list[str]:
-    known, flaky = proof.totals.known_failures, proof.totals.flaky
-    as_before = f"{_verb(known, 'fails', 'fail')} both before and after this change"
+def _remarks(proof: Proof, changed: bool) -> list[str]:
+    known, flaky, hidden = proof.totals.known_failures, proof.totals.flaky, proof.hidden_failures
+    as_before = _verb(known, "fails", "fail") + " both before and after this change" * changed
     return [
+        f"{_tests(hidden, 'hidden ')} {_verb(hidden, 'fails', 'fail')}" if hidden else "",
         f"{_subject(proof.known_failures, known)} {as_before}" if known else "",
         f"{_subject(proof.flaky, flaky)} {_verb(flaky, 'is', 'are')} flaky" if flaky else "",
     ]

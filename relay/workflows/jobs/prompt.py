@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from relay.contracts.proof import HIDDEN_TEST, FailingTest, Proof
+from relay.contracts.proof import FailingTest, Proof, is_hidden
 from relay.contracts.result import Verification
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import listing, tail
@@ -97,11 +97,7 @@ def _findings(previous: Attempt) -> Iterator[str]:
 def _failures(verification: Verification) -> Iterator[str]:
     proof = verification.proof or Proof(summary="")
     commands = {check.command for check in verification.checks}
-    tests = [
-        test
-        for test in proof.failures
-        if not (test.name in commands or test.name.startswith(HIDDEN_TEST))
-    ]
+    tests = [test for test in proof.failures if not (test.name in commands or is_hidden(test.name))]
     for check in verification.failures:
         was = ", as it did before you began" * (check.command in proof.known_failures)
         output = tail(check.tail, OUTPUT_BESIDE_TESTS) if tests else check.tail
@@ -116,12 +112,12 @@ def _failures(verification: Verification) -> Iterator[str]:
     if proof.hidden_failures:
         yield _section("Hidden tests", f"Hidden tests that fail: {proof.hidden_failures:,}")
     yield _section("Tests that your change altered", _bullets(_alterations(proof)))
-    flaky = [name for name in proof.flaky if not name.startswith(HIDDEN_TEST)]
+    flaky = [name for name in proof.flaky if not is_hidden(name)]
     yield _section("Flaky tests, which both passed and failed", _bullets(flaky))
 
 
 def _alterations(proof: Proof) -> list[str]:
-    visible = [each for each in proof.unallowed if not each.name.startswith(HIDDEN_TEST)]
+    visible = [each for each in proof.unallowed if not is_hidden(each.name)]
     return list(map(wording.alteration, visible))
 
 

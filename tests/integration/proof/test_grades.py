@@ -62,7 +62,8 @@ def test_a_test_that_cannot_load_without_the_change_proves_it_and_its_neighbours
 def test_invariant_15_a_change_that_no_test_needs_is_unproven_and_still_completes(bench, work):
     view, proof = run(prices(bench), work)
     assert (state(view), proof["grade"], proof["fixed"]) == ("COMPLETED", "unproven", [])
-    assert proof["summary"].startswith("Unproven: no test fails without this change")
+    reason = "nothing has changed" if work == ":" else "no test fails without this change"
+    assert proof["summary"].startswith(f"Unproven: {reason}; ")
 
 
 @pytest.mark.parametrize("source", ["flag", "relay.toml", "contract"])
@@ -122,7 +123,7 @@ def test_invariant_16_no_decider_is_asked_about_an_altered_change_but_a_person_m
     view, proof = run(prices(bench), TRIPLE)
     message = view["attention"][0]["message"]
     assert (view["workflow"]["decider"], view["workflow"]["decisions"]) == ("openai", 0)
-    assert proof["broken"] == [DOUBLES]
+    assert (proof["broken"], proof["fixed"]) == ([DOUBLES], [])
     assert "-        self.assertEqual(doubled(2), 4)" in message
     assert "+        self.assertEqual(doubled(2), 6)" in message
     bench.reply("accept")

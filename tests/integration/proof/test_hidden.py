@@ -67,8 +67,8 @@ def test_invariant_17_the_packet_of_a_deciding_model_holds_no_hidden_text(bench,
     server = model({"text": decided("FAIL").decision.model_dump_json()})
     write(prices(bench).project, {"test_hidden.py": HIDDEN})
     run(bench, append(LEAK, "prices.py"), hidden=["test_hidden.py"])
-    assert "hidden_failures" in str(server.requests)
-    assert SECRET not in str(server.requests)
+    assert "hidden_failures" in str(server.decider_requests)
+    assert SECRET not in str(server.decider_requests)
 
 
 def test_invariant_17_setup_builds_nothing_from_a_hidden_test(bench):
@@ -91,6 +91,7 @@ def test_a_failing_hidden_test_is_no_known_failure_and_cannot_be_overwritten(ben
     options = {"allow_known_failures": True, "budget": {"attempts": 1}}
     view, proof = run(bench, f"{COMMENT}; touch test_hidden.py", hidden=["test_h*"], **options)
     assert (proof["grade"], view["result"]["dropped_files"]) == (None, ["test_hidden.py"])
+    assert proof["summary"] == "Not graded: 1 hidden test fails."
     with pytest.raises(Refused):
         bench.reply("accept")
 
