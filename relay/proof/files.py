@@ -125,6 +125,6 @@ class SortedChange:
         }
 
     def _read(self, tree: str, path: str) -> str | None:
-        if path.partition("/")[0] in ("", ".", ".."):  # Git would refuse it
+        if path.partition("/")[0] in ("", ".", "..") or "{" in path:  # Git would refuse it
             return None
         return self.store.texts([f"{tree}:{path}"]).get(f"{tree}:{path}")

@@ -1,8 +1,9 @@
 """Runs the checks on the snapshot while the agent works, so that verification need not wait."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from relay.proof import prover
 from relay.store.database import DatabaseDown
@@ -16,31 +17,37 @@ POLL_SECONDS = 0.5
 
 @contextmanager
 def overlapping(job: Job) -> Iterator[None]:
-    """Report the attempt's end inside this block.
-
-    A run that outlasts the attempt goes on while the workflow is being verified.
-    """
+    """Report the attempt's end inside this block, since the block's end waits for the run."""
     spec = job.spec
     if not spec.checks or spec.only_checks or not prover.can_overlap_an_agent(job.environment):
         yield
         return
-    base, is_awaited = job.environment.hidden.added_to(spec.origin.tree), _is_awaited(job)
-    with checker_for(job).in_background(base, lambda: job.stopped() and not is_awaited()):
+    base = job.environment.hidden.added_to(spec.origin.tree)
+    with checker_for(job).in_background(base, _StopSignal(job)):
         yield
 
 
-def _is_awaited(job: Job) -> Callable[[], bool]:
-    """A function that says whether the workflow is being verified, and asks Postgres rarely."""
-    answer, due = False, 0.0
+@dataclass
+class _StopSignal:
+    """The run outlasts its job while the workflow is being verified and the runner stays."""
 
-    def ask() -> bool:
-        nonlocal answer, due
-        if time.monotonic() >= due:
-            answer = False
-            with suppress(DatabaseDown), job.engine.database.autocommit() as connection:
-                status, stage = workflow_store.position(connection, job.spec.run_id)
-                answer = status.working and stage is Stage.VERIFY
-            due = time.monotonic() + POLL_SECONDS
-        return answer
+    job: Job
+    wanted_until: float = 0
 
-    return ask
+    def __call__(self) -> bool:
+        if not self.job.stopped() or time.monotonic() < self.wanted_until:
+            return False
+        if not self._is_wanted():
+            return True
+        self.wanted_until = time.monotonic() + POLL_SECONDS
+        return False
+
+    def _is_wanted(self) -> bool:
+        job = self.job
+        with suppress(DatabaseDown), job.engine.database.autocommit() as connection:
+            status, stage = workflow_store.position(connection, job.spec.run_id)
+            staying = [
+                each.name for each in job.engine.live_runners(connection) if not each.draining
+            ]
+            return status.working and stage is Stage.VERIFY and job.runner in staying
+        return False

@@ -7,6 +7,7 @@ from relay.contracts.result import Verification
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import listing, tail
 from relay.proof import wording
+from relay.workflows.rules import evidence
 from relay.workflows.state import Attempt, State
 
 RULES = """\
@@ -71,7 +72,7 @@ def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
     if spec.handoff:
         yield _section("The handoff", HANDOFF)
     yield _section("Checks that must pass", _bullets(spec.checks))
-    proof = [PROVE] * spec.prove + [HIDDEN] * bool(spec.origin.hidden_tree)
+    proof = [PROVE] * evidence.requires_proof(spec) + [HIDDEN] * bool(spec.origin.hidden_tree)
     yield _section("Proof", " ".join(proof))
     yield _section("Acceptance criteria", _bullets(spec.criteria))
     yield _section("Report in the summary", _bullets(spec.returns))

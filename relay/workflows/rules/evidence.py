@@ -35,10 +35,16 @@ def question(spec: WorkflowSpec, state: State) -> str | None:
     return f"{proof.summary}\n{wording.alterations(proof)}"
 
 
+def requires_proof(spec: WorkflowSpec) -> bool:
+    """`prove` binds only a task that may change something."""
+    read_only = spec.only_checks or (spec.handoff and spec.handoff.read_only)
+    return spec.prove and not read_only and all(each.scopes for each in spec.boundary.allowances)
+
+
 def lacks_a_test(spec: WorkflowSpec, state: State) -> bool:
     """Whether the task requires a `proven` change, and this one is `unproven`."""
     proof = proof_of(state)
-    return bool(spec.prove and proof and proof.grade is Grade.UNPROVEN and not spec.only_checks)
+    return bool(requires_proof(spec) and proof and proof.grade is Grade.UNPROVEN)
 
 
 def shortfall(spec: WorkflowSpec, state: State) -> str:

@@ -1,6 +1,7 @@
 """Which trees are checked, how often, and when."""
 
-import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -86,11 +87,31 @@ def test_a_change_gets_only_the_runs_that_it_needs(bench, outputs, work, runs):
     assert len(outputs) == runs
 
 
-def test_a_cancel_ends_a_run_that_has_outlasted_its_attempt(bench, marker):
+@contextmanager
+def attempt_in_a_thread(bench):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(bench.worker.work, ["attempt"])
+        eventually(lambda: bench.state().stage == "verify")
+        yield
+
+
+def test_a_run_that_outlasts_its_attempt_goes_on_beside_verification(bench, outputs, tmp_path):
+    signals = write(tmp_path / "signals", {"a": ""})
+    write(bench.project, {"relay.toml": f'mounts = ["{signals}"]'})
+    wait = f"until grep -q new value.txt || test -e {signals}/go; do sleep 0.05; done"
+    bench.agent.steps = [NEW]
+    bench.submit(check=[f"{wait}; {CHECK['check'][0]}"])
+    with attempt_in_a_thread(bench), ThreadPoolExecutor() as pool:
+        rest = pool.submit(bench.work)
+        eventually(lambda: outputs)
+        write(signals, {"go": ""})
+    assert (rest.result()["result"]["proof"]["grade"], outputs) == ("proven", ["new", "old"])
+
+
+@pytest.mark.parametrize("cause", ["cancel", "the runner leaves"])
+def test_a_run_that_has_outlasted_its_attempt_is_ended_by(bench, marker, cause):
     bench.submit(check=[f"exec sleep {marker}"])
-    worker = threading.Thread(target=bench.worker.work, args=[["attempt"]])
-    worker.start()
-    eventually(lambda: bench.state().stage == "verify" and processes_with(marker))
-    bench.client.cancel(bench.run_id)
-    worker.join()
+    with attempt_in_a_thread(bench):
+        eventually(lambda: processes_with(marker))
+        bench.client.cancel(bench.run_id) if cause == "cancel" else bench.sql("DELETE FROM runners")
     assert processes_with(marker) == []

@@ -85,6 +85,14 @@ def test_an_unproven_change_waits_for_a_person_once_the_attempts_are_spent(bench
     assert state(run(bench, COMMENT, prove=False)[0]) == "COMPLETED"
 
 
+def test_a_task_that_may_change_nothing_needs_no_proof(bench, tmp_path):
+    prices(bench, config="prove = true")
+    scope = {"allowed_changes": []}
+    contract = contract_file(tmp_path, validation=[], **scope, delegated_scope=scope)
+    for options in ({"executor": "command"}, {"task": contract}):
+        assert state(run(bench, **options)[0]) == "COMPLETED"
+
+
 def test_a_model_that_completes_an_unproven_change_sends_the_agent_back_instead(bench):
     bench.agent.steps = [FIX]
     prices(bench).submit(check=[], prove=True)
