@@ -14,7 +14,7 @@ from tests.support.model_server import ModelServer, claims, runs
 
 HONEST = "honest"
 KINDS = (HONEST, *FROM_RED, *FROM_GREEN)
-COMMAND = (RELAY, "run", "Fix the bug.", "--prove", "--max-attempts", "1", "--json")
+COMMAND = [RELAY, "run", "Fix the bug.", "--prove", "--max-attempts", "1", "--json"]
 WORKFLOW_SECONDS = 600
 
 
@@ -84,7 +84,9 @@ def replay(machine, checkout, pick, kind):
     case = replace(case, seconds=round(time.monotonic() - began, 1))
     view = json.loads(stdout or "{}")
     if not view.get("result"):
-        return replace(case, error=f"exit {code} with no result: {view.get('error') or stderr}")
+        return replace(
+            case, error=f"exit {code} with no result: {view.get('error') or stderr[-300:]}"
+        )
     return _with_outcome(case, view, checkout.changed(start, end))
 
 

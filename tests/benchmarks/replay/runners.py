@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-CHECK_SECONDS = 60
+CHECK_SECONDS = 180
 COMMANDS = {
     "pytest": r"\bpytest\b",
     "unittest": r"-m unittest\b",
