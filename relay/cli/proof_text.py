@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from relay.cli import terminal
-from relay.contracts.proof import HIDDEN_TEST, FailingTest, Proof
+from relay.contracts.proof import FailingTest, Proof, is_hidden
 from relay.contracts.result import Check
 from relay.contracts.values import clip
 from relay.proof import display, grading, wording
@@ -43,18 +43,16 @@ def names_failures_of(check: Check, proof: Proof | None) -> bool:
 
 
 def findings(proof: Proof, checks: Sequence[Check]) -> Iterator[tuple[str, str]]:
-    """What went wrong in a verification, as labels and texts."""
+    """What went wrong in a verification, as labels and texts. The sentence counts hidden tests."""
     named = [
         failure
         for failure in proof.failures
-        if not (_is_hidden(failure) or any(_is_of(check, failure) for check in checks))
+        if not (is_hidden(failure.name) or any(_is_of(check, failure) for check in checks))
     ]
     for failure in named[:MOST_TESTS]:
         yield "failing", _failure(failure)
     if rest := len(named[MOST_TESTS:]) + proof.totals.failures - len(proof.failures):
         yield "failing", f"and {rest:,} more"
-    if count := proof.hidden_failures:
-        yield "hidden", "1 hidden test fails" if count == 1 else f"{count:,} hidden tests fail"
     if proof.totals.flaky > 2:  # the sentence names up to two
         for name in proof.flaky[:MOST_TESTS]:
             yield "flaky", terminal.one_line(name)
@@ -68,10 +66,6 @@ def _failure(failure: FailingTest) -> str:
     lines = [clip(line, LINE_LENGTH) for line in failure.message.split("\n") if line.strip()]
     name = terminal.one_line(failure.name) + " (it failed before)" * failure.failed_before
     return "\n".join([name, *lines[:MESSAGE_LINES], *["…"] * (len(lines) > MESSAGE_LINES)])
-
-
-def _is_hidden(failure: FailingTest) -> bool:
-    return failure.name.startswith(HIDDEN_TEST) and not failure.message
 
 
 def _is_of(check: Check, failure: FailingTest) -> bool:

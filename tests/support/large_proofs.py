@@ -33,7 +33,7 @@ def huge_proof(text="x"):
         ],
         totals=Totals(**dict.fromkeys(Totals.model_fields, TOTAL)),
     )
-    return proof.but(summary=wording.summary(proof))
+    return proof.but(summary=wording.summary(proof, changed=True))
 
 
 def verified_as(proof):

@@ -3,6 +3,7 @@
 import re
 
 from relay.contracts.proof import FailingTest, Proof, Totals
+from relay.proof import wording
 from tests.support import rounding
 from tests.support.large_proofs import huge_proof, verified_as
 
@@ -76,13 +77,11 @@ def test_a_proof_too_large_for_its_event_is_shown_with_no_control_codes(bench):
 
 def test_hidden_failures_are_only_counted_and_a_problem_is_shown(bench):
     proof = Proof(
-        summary="Not graded.",
+        summary="",
         failures=[FailingTest(name=f"hidden test {number}") for number in (1, 2)],
         hidden_failures=2,
         problem="A report is malformed.",
         totals=Totals(failures=2),
     )
-    timeline, _ = shown_with(bench, proof)
-    assert timeline.endswith(
-        "Not graded.\nhidden    2 hidden tests fail\nproblem   A report is malformed."
-    )
+    timeline, _ = shown_with(bench, proof.but(summary=wording.summary(proof, changed=True)))
+    assert timeline.endswith("Not graded: 2 hidden tests fail.\nproblem   A report is malformed.")
