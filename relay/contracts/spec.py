@@ -20,13 +20,15 @@ ANY_AGENT = "agent"
 COMMAND = "command"
 GRAPH = "graph"
 """The executor of an attempt that runs a graph's nodes."""
+RACE = "race"
+"""The executor of an attempt that runs racers, until one has won."""
 DEFAULT_ATTEMPTS = 3
 DEFAULT_DECISIONS = 8
 DEFAULT_REVIEWS = 3
 
 
 def is_agent(executor: str) -> bool:
-    return executor not in (COMMAND, GRAPH)
+    return executor not in (COMMAND, GRAPH, RACE)
 
 
 def is_agent_decider(decider: str) -> bool:
@@ -185,11 +187,12 @@ class WorkflowSpec(Policy, Stored):
     nodes: tuple[Node, ...] = ()
     """For a graph, its nodes, each after those that it depends on."""
     graph_id: str | None = None
-    """For a node, the id of its graph's workflow."""
+    """For a node or a racer, the id of the workflow that started it."""
+    is_racer: bool = False
     race: int = 1
     """How many attempts run at once, each as a workflow of its own."""
     nonce: str = ""
-    """Names this submission in the runners' caches of check results. Its nodes inherit it."""
+    """Names this submission in the runners' caches of check results. Its children inherit it."""
 
     @property
     def only_checks(self) -> bool:

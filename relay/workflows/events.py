@@ -1,12 +1,14 @@
 """The events of a workflow. Control events change its state; trace events only log activity."""
 
+from relay.contracts.attention import AttentionType
+from relay.contracts.authorization import Flag
 from relay.contracts.decision import Decision
 from relay.contracts.events import Answer, Event, Request
 from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.values import Prose
-from relay.workflows.state import Delivered, NodeRun, Session
+from relay.workflows.state import Delivered, NodeRun, Session, Tally
 
 
 class TaskCreated(Event):
@@ -92,6 +94,44 @@ class NodesWaiting(Event):
 class GraphStuck(Event):
     type = "graph.stuck"
     failure: Failure
+
+
+class RacerAsked(Event):
+    """A racer needs an approval, or a runner."""
+
+    type = "race.asked"
+    node_id: str
+    kind: AttentionType
+    message: Prose
+    flag: Flag | None = None
+    asked: Permission | None = None
+
+
+class RaceTied(Event):
+    type = "race.tied"
+
+
+class RacerCompared(Event):
+    """A racer's code ran with its rivals' new tests. No tally means that the time ran out."""
+
+    type = "race.compared"
+    node_id: str
+    rival_tests: Tally | None
+    seconds: float = 0
+
+
+class RaceWon(ExecutorCompleted):
+    """The winner's attempt. Its verification follows in the same commit."""
+
+    type = "race.won"
+    node_id: str
+    run_id: str
+    reason: Prose
+    executor: str
+    version: str
+    runner: str
+    sandbox: str
+    access: str | None = None
 
 
 class VerificationStarted(Event):

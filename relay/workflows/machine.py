@@ -4,7 +4,7 @@
        ^------------ FOLLOW_UP, RETRY -----------'  '--> Attention
 
 A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
-runs its nodes.
+runs its nodes, and a race one whose attempt runs its racers.
 """
 
 from dataclasses import replace
@@ -26,11 +26,11 @@ from relay.contracts.events import (
 )
 from relay.contracts.result import Cause, Failure
 from relay.contracts.review import Review
-from relay.contracts.spec import ANY_AGENT, GRAPH, WorkflowSpec, is_agent
+from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
-from relay.workflows.rules import budget, evidence, graph, guards, requests
+from relay.workflows.rules import budget, evidence, graph, guards, race, requests
 from relay.workflows.rules.waiting import (
     Step,
     ask,
@@ -53,6 +53,13 @@ STATUS_DURING = {
 
 def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
     """Apply one event. A person's request that makes no sense now raises Refused."""
+    following = _step(spec, state, event)
+    if spec.is_racer and (ending := race.ending(following)):
+        return _finish(following.state.but(ending=ending))
+    return following
+
+
+def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
     if isinstance(event, Request):
         return _requested(spec, state, event)
     if state.status.final:
@@ -68,6 +75,14 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return Step(state.with_usage(tokens, seconds))
         case events.ExecutorSuspended():
             return _suspended(spec, state, event)
+        case events.RacerAsked():
+            return race.asking(spec, state, event)
+        case events.RaceTied():
+            return _enter(spec, state, Stage.VERIFY)
+        case events.RacerCompared():
+            return Step(race.compared(state, event).but(losses=0))
+        case events.RaceWon():
+            return Step(race.won(state, event)).after("result.created")
         case events.ExecutorEnded():
             return _attempt_ended(spec, state, event)
         case events.NodeEnded(node=run, tokens=tokens, seconds=seconds):
@@ -75,9 +90,9 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.NodeStarted(node=run):
             return Step(graph.recorded(state, run))
         case events.NodesWorking():
-            return Step(state.with_last(status="RUNNING").but(status=Status.RUNNING))
+            return _job_started(state.with_last(status="RUNNING"), Status.RUNNING)
         case events.NodesWaiting():
-            return Step(state.but(status=Status.WAITING_FOR_HUMAN))
+            return Step(state.but(status=Status.WAITING_FOR_HUMAN, attention=None))
         case events.GraphStuck(failure=failure):
             state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
             return _ask_about_nodes(spec, state, failure.message)
@@ -182,8 +197,11 @@ def _dispatch(
 def _executor(spec: WorkflowSpec, state: State, action: Action, named: str | None = None) -> str:
     """Choose the next attempt's executor.
 
-    A graph runs its nodes, unless an agent follows up on their merged work.
+    A graph runs its nodes, unless an agent follows up on their merged work. A race is run at the
+    start, and again for as long as it has no winner.
     """
+    if spec.race > 1 and not state.attempts:
+        return RACE
     if not spec.nodes:
         return named or state.executor(spec)
     merged = action is Action.FOLLOW_UP and state.last and state.last.work
@@ -370,7 +388,7 @@ def _queued(state: State) -> State:
 def _ask_before_rerun(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTEMPT) -> Step | None:
     """Ask a person if an attempt that ended without a claim could act outside its copy."""
     risky = state.flags(spec) & UNREPEATABLE_FLAGS
-    if state.stage is not Stage.ATTEMPT or not risky or state.executor(spec) == GRAPH:
+    if state.stage is not Stage.ATTEMPT or not risky or state.executor(spec) in (GRAPH, RACE):
         return None
     message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
     return ask(spec, state.but(stage=then), AttentionType.RECOVERY, message)
@@ -426,6 +444,8 @@ def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     if isinstance(request, events.ApprovalGranted):
         return _enter(spec, state.with_grant(flag), state.stage)
     assert isinstance(request, events.ApprovalDenied)
+    if state.is_racing:
+        return _enter(spec, race.with_denial(state), state.stage)
     denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
     return _end(spec, state, Status.FAILED, denied.strip())
 
@@ -461,8 +481,11 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     if word in switches and not is_agent(spec.executor):
         raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
     if (word == "retry" or word in switches) and spec.gap:
-        return _dispatch(spec, state, Action.RETRY, executor=switches.get(word))
-    runs_nodes = _executor(spec, state, Action.FOLLOW_UP) == GRAPH and not state.open_question
+        executor = switches.get(word, RACE if spec.race > 1 else None)
+        return _dispatch(spec, state, Action.RETRY, executor=executor)
+    runs_nodes = (
+        _executor(spec, state, Action.FOLLOW_UP) in (GRAPH, RACE) and not state.open_question
+    )
     if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
         return _dispatch(spec, state, Action.FOLLOW_UP, reply.text)
     return _enter(spec, state.but(reply=reply.text, question=state.open_question), Stage.DECIDE)

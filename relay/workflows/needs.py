@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from relay.contracts.conversation import Transport
-from relay.contracts.spec import ANY_AGENT, COMMAND, GRAPH, WorkflowSpec, is_agent, is_agent_decider
+from relay.contracts.spec import (
+    ANY_AGENT,
+    COMMAND,
+    GRAPH,
+    RACE,
+    WorkflowSpec,
+    is_agent,
+    is_agent_decider,
+)
 from relay.engine.routing import (
     CONTROL,
     NO_RUNNER,
@@ -28,7 +36,7 @@ def of(spec: WorkflowSpec, state: State) -> tuple[str, ...]:
     """Return what a runner must offer to take the job of the current stage."""
     sandbox = (SANDBOX,) if needs_sandbox(spec) else ()
     match state.stage:
-        case Stage.ATTEMPT if state.executor(spec) == GRAPH:
+        case Stage.ATTEMPT if state.executor(spec) in (GRAPH, RACE):
             return (CONTROL,)
         case Stage.ATTEMPT:
             return (RUNNER, *sandbox, *executor_needs(state.executor(spec), spec.gap))

@@ -7,11 +7,11 @@ from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
-from relay.contracts.proof import Alteration
+from relay.contracts.proof import Alteration, Grade
 from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
-from relay.contracts.spec import WorkflowSpec
+from relay.contracts.spec import RACE, WorkflowSpec
 from relay.contracts.values import Prose, Stored, Value
 
 
@@ -53,8 +53,28 @@ class Session(Value):
     file: str
 
 
+class Tally(Value):
+    passed: int
+    total: int
+
+
+class Score(Value):
+    """What a racer's verified work is ranked by."""
+
+    grade: Grade | None
+    passes: bool = True
+    """No check fails."""
+    only_known_failures: bool = False
+    failures: int = 0
+    finished: bool = True
+    """It changed something, and its agent claims to be done."""
+    lines: int
+    rival_tests: Tally | None = None
+    """The new tests of the racers that share its grade, on its code."""
+
+
 class NodeRun(Value):
-    """One node in one attempt of a graph. `run_id` is None if its parents' changes conflict."""
+    """A graph's node or a racer, in one attempt. `run_id` is None if a node's parents conflict."""
 
     node_id: str
     run_id: str | None = None
@@ -67,6 +87,12 @@ class NodeRun(Value):
     receipt_sha256: str | None = None
     accepted: tuple[Alteration, ...] = ()
     """The altered tests that a person saw, and accepted, in this node."""
+    # Only for a racer.
+    executor: str | None = None
+    score: Score | None = None
+    won: bool = False
+    reason: Prose = ""
+    """Why it won or lost."""
 
 
 class Attempt(Value):
@@ -96,6 +122,8 @@ class Attempt(Value):
     verification: Verification | None = None
     review: Review | None = None
     nodes: tuple[NodeRun, ...] = ()
+    denied: tuple[str, ...] = ()
+    """The flags and operations that a person has denied to its racers."""
 
     def boundary(self, spec: WorkflowSpec) -> Boundary:
         if self.narrowing is None:
@@ -172,9 +200,15 @@ class State(Stored):
 
     @property
     def open_nodes(self) -> list[str]:
-        """The ids of the node workflows that this graph has not yet seen end."""
+        """The ids of the nodes' or racers' workflows that this one has not yet seen end."""
         runs = (run for attempt in self.attempts for run in attempt.nodes)
         return sorted(run.run_id for run in runs if run.run_id and not run.status.final)
+
+    @property
+    def is_racing(self) -> bool:
+        """Whether racers have started, and the race's job has yet to see the last one end."""
+        last = self.last
+        return bool(self.stage is Stage.ATTEMPT and last and last.executor == RACE and last.nodes)
 
     def flags(self, spec: WorkflowSpec) -> frozenset[Flag]:
         return spec.flags | self.granted

@@ -57,7 +57,8 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
 
     @property
     def attention(self) -> Attention | None:
-        return self.state.attention
+        """A racer's is not published, since its race asks once for all racers."""
+        return None if self.spec.is_racer else self.state.attention
 
     @property
     def has_ended(self) -> bool:
@@ -75,7 +76,7 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
 
 
 def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
-    """Forward a graph's pause or resume to its open nodes, or cancel them if it has ended."""
+    """Forward a pause or resume to the open nodes or racers, or cancel them at the end."""
     if state.status.final:
         event, statuses = events.Cancelled(by=run_id), [s for s in Status if not s.final]
     elif isinstance(event, events.Paused):

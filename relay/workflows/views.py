@@ -13,7 +13,7 @@ from relay.store.tables import workflows as workflows_table
 from relay.workflows import outcome
 from relay.workflows import store as workflow_store
 from relay.workflows.rules import graph
-from relay.workflows.state import Attempt, State
+from relay.workflows.state import Attempt, NodeRun, State
 
 
 def overview(connection: Connection, limit: int) -> Document:
@@ -70,7 +70,9 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "task_id": spec.task_id,
         "workspace": spec.origin.root,
         "trigger": spec.trigger,
-        "graph_id": spec.graph_id,
+        "graph_id": None if spec.is_racer else spec.graph_id,
+        "race": spec.race,
+        "race_id": spec.graph_id if spec.is_racer else None,
         "commit": spec.origin.commit,
         "left_out": spec.origin.left_out,
         "executor": state.executor(spec) if spec.gap else None,
@@ -95,6 +97,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "workflow": redactor.json(stated),
         "attempts": [_attempt(attempt) for attempt in state.attempts],
         "nodes": redactor.json(_nodes(connection, spec, state)),
+        "racers": redactor.json(_racers(connection, spec, state)),
         "attention": attention(
             connection, attention_table.c.run_id.in_([run_id, *state.open_nodes])
         ),
@@ -127,6 +130,25 @@ def _nodes(connection: Connection, spec: WorkflowSpec, state: State) -> list[Doc
             "state": status,
         }
     return list(found.values())
+
+
+def _racers(connection: Connection, spec: WorkflowSpec, state: State) -> list[Document]:
+    """List the racers of every race that the workflow has run."""
+    races = state.attempts if spec.race > 1 else ()
+    return [_racer(connection, attempt, run) for attempt in races for run in attempt.nodes]
+
+
+def _racer(connection: Connection, attempt: Attempt, run: NodeRun) -> Document:
+    assert run.run_id
+    score = run.score.model_dump(mode="json") if run.score else {}
+    is_recorded = run.status.final
+    return {
+        "racer": run.node_id,
+        "attempt": attempt.number,
+        "state": run.status if is_recorded else workflow_store.position(connection, run.run_id)[0],
+        **run.model_dump(include={"run_id", "executor", "summary", "won", "reason"}),
+        **{name: score.get(name) for name in ("grade", "lines", "rival_tests")},
+    }
 
 
 def _attempt(attempt: Attempt) -> Document:

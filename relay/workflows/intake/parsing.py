@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from relay.base import documents
-from relay.base.errors import InvalidInput
+from relay.base.errors import InvalidInput, Refused
 from relay.contracts import draft
+from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.config import Budget, Config
 from relay.contracts.draft import Authorship
 from relay.contracts.graph import Graph, is_graph, of_the_whole
@@ -30,7 +31,26 @@ class ParsedTask:
 def parse(task: TaskFile | str, config: Config, options: Options, name: str) -> ParsedTask:
     """Parse a contract's file or an objective. `name` is the task id for an objective."""
     if isinstance(task, str):
-        return _objective(task, config, options, name)
+        parsed = _objective(task, config, options, name)
+    else:
+        parsed = _file(task, config, options)
+    if options.race > 1 and (problem := _race_problem(parsed)):
+        raise Refused(f"{problem} Leave out --race.")
+    return parsed
+
+
+def _race_problem(parsed: ParsedTask) -> str | None:
+    policy, options = parsed.policy, parsed.options
+    if parsed.nodes:
+        return "A graph cannot be raced, only a single task."
+    if not policy.gap or (options.executor == COMMAND and not options.command):
+        return "The task has no work for an agent or a command, so there is nothing to race."
+    if risky := (policy.flags | policy.needed_flags) & UNREPEATABLE_FLAGS:
+        return f"A task with `{min(risky)}` acts outside its copy, and every racer would do so."
+    return None
+
+
+def _file(task: TaskFile, config: Config, options: Options) -> ParsedTask:
     document = documents.parse_json(task.data, task.name)
     parsed = (_graph if is_graph(document) else _contract)(task, document, config, options)
     if isinstance(document, dict) and documents.validate(Authorship, document, task.name).drafted:

@@ -5,28 +5,21 @@ It starts the nodes that are ready, and sleeps until a node's status changes.
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection
-
 from relay.base.errors import Conflict
 from relay.base.files import printable
 from relay.contracts.events import Event
 from relay.contracts.result import Cause, Claim, Dropped, Failure, Verdict
 from relay.contracts.spec import Node, WorkflowSpec
-from relay.contracts.values import clip
-from relay.engine.batch import Batch
-from relay.engine.steps import report_in
 from relay.proof import named_files
-from relay.workflows import events, service
-from relay.workflows import store as workflow_store
+from relay.workflows import events
 from relay.workflows.intake import submission
+from relay.workflows.jobs import children
 from relay.workflows.jobs.attempt import TAKEN, keep_in_scope
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import evidence, graph
 from relay.workflows.state import NodeRun, Status
 from relay.workspace.hidden import HiddenTests
 from relay.workspace.merge import merge
-
-SUMMARY_LENGTH = 2000
 
 
 def run(job: Job) -> None:
@@ -36,28 +29,21 @@ def run(job: Job) -> None:
 
 def _advance(job: Job) -> bool:
     """Take one step. Return False once the job has ended or sleeps."""
-    spec, state = job.spec, job.state
-    started = {run.run_id: run for run in graph.runs(state).values()}
-    seen = job.query(lambda connection: _statuses(connection, state.open_nodes))
-    if ended := [run_id for run_id, status in seen.items() if status.final]:
-        job.report(_ended(job, started[ended[0]]))
+    seen = children.statuses(job)
+    if ended := children.first_ended(job, seen):
+        job.report(_ended(job, ended))
         return True
-    ready = graph.ready(spec, state)
-    working = ready or not seen or any(status.working for status in seen.values())
-    if state.status is not (Status.RUNNING if working else Status.WAITING_FOR_HUMAN):
-        job.report(events.NodesWorking() if working else events.NodesWaiting())
+    ready = graph.ready(job.spec, job.state)
+    working = bool(ready) or not seen or any(status.working for status in seen.values())
+    if children.update_status(job, working=working):
         return True
     if ready:
         _start(job, ready[0])
         return True
     if seen:
-        return bool(job.wait_for(list(seen), lambda c: _statuses(c, list(seen)) != seen or None))
+        return children.sleep(job, seen)
     job.report(_conclusion(job))
     return False
-
-
-def _statuses(connection: Connection, run_ids: Sequence[str]) -> dict[str, Status]:
-    return {run_id: workflow_store.position(connection, run_id)[0] for run_id in run_ids}
 
 
 def _start(job: Job, node: Node) -> None:
@@ -70,21 +56,8 @@ def _start(job: Job, node: Node) -> None:
     if earlier := graph.earlier_pass(job.state, node.node_id, tree):
         return job.report(events.NodeEnded(node=earlier))
     job.upload(tree)
-    spec, contract = _spec(job, node, tree), job.get(job.spec.contract)
-
-    def start(batch: Batch) -> None:
-        """Create the node and record it in the graph in one commit, so none runs untracked."""
-        graph_update = batch.load(job.claim.owner)
-        run = NodeRun(
-            node_id=node.node_id,
-            run_id=service.add(batch, spec, contract),
-            start_tree=tree,
-            max_tokens=spec.max_tokens,
-        )
-        report_in(batch, graph_update, job.claim, events.NodeStarted(node=run), node.node_id)
-
-    job.commit(start)
-    return job.reload()
+    run = NodeRun(node_id=node.node_id, start_tree=tree)
+    return children.start(job, [(run, _spec(job, node, tree))])
 
 
 def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
@@ -134,18 +107,13 @@ def _hidden(job: Job) -> HiddenTests:
 
 
 def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
-    found = job.query(lambda connection: workflow_store.load(connection, str(run.run_id)))
+    found = children.load(job, run.run_id)
     state, claim = found.state, found.state.last.claim if found.state.last else None
     assert state.ending
-    assert found.receipt
     summary = claim.summary if claim and state.status is Status.COMPLETED else state.ending.reason
     proof = evidence.proof_of(state) if state.status is Status.COMPLETED else None
-    run = run.but(
-        status=state.status,
-        tree=state.work.tree if state.work else run.start_tree,
-        summary=clip(summary, SUMMARY_LENGTH),
-        receipt_sha256=found.receipt["sha256"],
-        accepted=tuple(proof.unallowed) if proof else (),
+    run = children.as_ended(run, found, summary).but(
+        accepted=tuple(proof.unallowed if proof else ())
     )
     return events.NodeEnded(node=run, tokens=state.tokens, seconds=state.seconds)
 

@@ -18,7 +18,7 @@ def attempt_problem(spec: WorkflowSpec, state: State) -> str | None:
 def job_problem(spec: WorkflowSpec, state: State) -> str | None:
     """Why the job of the present stage may not start, or start again."""
     match state.stage:
-        case Stage.ATTEMPT:
+        case Stage.ATTEMPT if not state.is_racing:  # racers keep to their own shares
             return _tokens_problem(spec, state) or _time_problem(spec, state)
         case Stage.REVIEW:
             return _tokens_problem(spec, state)

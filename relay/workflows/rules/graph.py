@@ -5,7 +5,7 @@ Each node is a workflow of its own. Once their work is merged, the attempt goes 
 
 from relay.contracts.proof import Alteration
 from relay.contracts.result import Cause, Failure, Verification
-from relay.contracts.spec import GRAPH, Node, WorkflowSpec
+from relay.contracts.spec import GRAPH, RACE, Node, WorkflowSpec
 from relay.contracts.values import clip, listing
 from relay.workflows.state import NodeRun, State, Status
 
@@ -18,9 +18,10 @@ def runs(state: State) -> dict[str, NodeRun]:
 
 def recorded(state: State, run: NodeRun) -> State:
     """Return the state with `run` added to the last attempt, replacing the node's earlier entry."""
-    if earlier := runs(state).get(run.node_id):
+    known = {each.node_id: each for each in state.attempts[-1].nodes}
+    if earlier := known.get(run.node_id):
         run = earlier.but(**dict(run))  # keeps the keys that only a newer release knows
-    return state.with_last(nodes=tuple((runs(state) | {run.node_id: run}).values()))
+    return state.with_last(nodes=tuple((known | {run.node_id: run}).values()))
 
 
 def ancestors(spec: WorkflowSpec, state: State) -> dict[str, list[str]]:
@@ -107,6 +108,8 @@ def _identity(alteration: Alteration) -> tuple[str, ...]:
 
 
 def describe_retry(state: State) -> str:
+    if state.attempts[-1].executor == RACE:
+        return "`retry` runs the race again."
     if any(_needs_serial_retry(state, number) for number in range(len(state.attempts))):
         return "`retry` runs the nodes one after another, each on the work of those before it."
     return "`retry` runs the nodes that have not passed."

@@ -1,0 +1,72 @@
+"""What a graph and a race share: starting workflows of their own, and waiting for them."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from relay.contracts.spec import WorkflowSpec
+from relay.contracts.values import clip
+from relay.engine.batch import Batch
+from relay.engine.steps import report_in
+from relay.workflows import events, service
+from relay.workflows import store as workflow_store
+from relay.workflows.jobs.context import Job
+from relay.workflows.state import NodeRun, Status
+
+SUMMARY_LENGTH = 2000
+
+
+def start(job: Job, children: Sequence[tuple[NodeRun, WorkflowSpec]]) -> None:
+    """Create the workflows and record them in their parent in one commit, so none is untracked."""
+    contract = job.get(job.spec.contract)
+
+    def plan(batch: Batch) -> None:
+        parent = batch.load(job.claim.owner)
+        for run, spec in children:
+            started = run.but(run_id=service.add(batch, spec, contract), max_tokens=spec.max_tokens)
+            report_in(batch, parent, job.claim, events.NodeStarted(node=started), run.node_id)
+
+    job.commit(plan)
+    job.reload()
+
+
+def statuses(job: Job) -> dict[str, Status]:
+    """Those of the children whose end the parent has yet to record, by workflow id."""
+    return job.query(lambda connection: _statuses(connection, job.state.open_nodes))
+
+
+def load(job: Job, run_id: str | None) -> workflow_store.Workflow:
+    assert run_id
+    return job.query(lambda connection: workflow_store.load(connection, run_id))
+
+
+def first_ended(job: Job, seen: dict[str, Status]) -> NodeRun | None:
+    ended = {run_id for run_id, status in seen.items() if status.final}
+    return next((run for run in job.state.attempts[-1].nodes if run.run_id in ended), None)
+
+
+def as_ended(run: NodeRun, child: workflow_store.Workflow, summary: str) -> NodeRun:
+    assert child.receipt
+    return run.but(
+        status=child.state.status,
+        tree=child.state.work.tree if child.state.work else run.start_tree,
+        summary=clip(summary, SUMMARY_LENGTH),
+        receipt_sha256=child.receipt["sha256"],
+    )
+
+
+def update_status(job: Job, *, working: bool) -> bool:
+    """Report that the children work, or all wait for a person. False if that was known."""
+    if job.state.status is (Status.RUNNING if working else Status.WAITING_FOR_HUMAN):
+        return False
+    job.report(events.NodesWorking() if working else events.NodesWaiting())
+    return True
+
+
+def sleep(job: Job, seen: dict[str, Status]) -> bool:
+    """Put the job to sleep until a child's status changes. True if one has already."""
+    return bool(job.wait_for(list(seen), lambda c: _statuses(c, list(seen)) != seen or None))
+
+
+def _statuses(connection: Connection, run_ids: Sequence[str]) -> dict[str, Status]:
+    return {run_id: workflow_store.position(connection, run_id)[0] for run_id in run_ids}
