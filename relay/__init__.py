@@ -9,20 +9,34 @@ if TYPE_CHECKING:
     from relay.client import Client, Workflow
     from relay.contracts.conversation import Transport
     from relay.contracts.spec import Options
+    from relay.ops.prove.result import GradedChange
+    from relay.ops.prove.service import prove
     from relay.reviews.intake import Ask
     from relay.reviews.views import Run
 
 __version__ = "0.1.0"
-__all__ = ["Ask", "Client", "Options", "RelayError", "Run", "Transport", "Workflow"]
+__all__ = [
+    "Ask",
+    "Client",
+    "GradedChange",
+    "Options",
+    "RelayError",
+    "Run",
+    "Transport",
+    "Workflow",
+    "prove",
+]
 
 # Loaded on first use, so that importing any part of Relay does not load all of it.
 _MODULES = {
     "Ask": "reviews.intake",
     "Client": "client",
+    "GradedChange": "ops.prove.result",
     "Options": "contracts.spec",
     "Run": "reviews.views",
     "Transport": "contracts.conversation",
     "Workflow": "client",
+    "prove": "ops.prove.service",
 }
 
 

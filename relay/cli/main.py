@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import click
 
@@ -18,6 +19,7 @@ from relay.cli import terminal
 # name: (module, one line of help)
 COMMANDS = {
     "run": ("run", "Run a task in this folder, and follow it."),
+    "prove": ("prove", "Grade anybody's change by its tests, with no agent."),
     "plan": ("plan", "Have a model draft a task or a graph."),
     "review": ("review", "Have another model review files or a diff."),
     "chat": ("review", "Ask another model anything."),
@@ -98,12 +100,16 @@ def report_errors() -> Iterator[None]:
         yield
     except (RelayError, OSError) as error:
         terminal.say(f"relay: {error}", err=True)
-        if "--json" in sys.argv:
+        if _wants_json(sys.argv):
             known = error if isinstance(error, RelayError) else RelayError()
             terminal.print_json(
                 {"error": str(error), "errorCode": known.code, "retryable": known.retryable}
             )
         sys.exit(terminal.FAILED)
+
+
+def _wants_json(argv: list[str]) -> bool:
+    return "--json" in argv or "--format=json" in argv or ("--format", "json") in pairwise(argv)
 
 
 def _check_arguments() -> None:

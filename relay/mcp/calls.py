@@ -56,7 +56,18 @@ class Backend:
     async def call(
         self, context: Context, action: Callable[[Client, Callable[..., float]], T]
     ) -> T:
-        """Run `action(client, left)` in a thread; `left()` gives the seconds it may still wait.
+        """As `call_locally`, with a client of the stack as the action's first argument."""
+
+        def connected(left: Callable[..., float]) -> T:
+            with Client.connect(self.settings) as client:
+                return action(client, left)
+
+        return await self.call_locally(context, connected)
+
+    async def call_locally(
+        self, context: Context, action: Callable[[Callable[..., float]], T]
+    ) -> T:
+        """Run `action(left)` in a thread; `left()` gives the seconds it may still wait.
 
         Some clients give up after 30 s, so a wait ends sooner, with an id to ask again by.
         """
@@ -68,8 +79,7 @@ class Backend:
 
         def work() -> T | RelayError | OSError:
             try:
-                with Client.connect(self.settings) as client:
-                    return action(client, left)
+                return action(left)
             except (RelayError, OSError) as error:
                 return error
 

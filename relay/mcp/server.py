@@ -9,13 +9,14 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from relay import __version__
 from relay.base.settings import Settings
-from relay.mcp import review_tools, task_tools
+from relay.mcp import prove_tools, review_tools, task_tools
 from relay.mcp.calls import Backend
 
 INSTRUCTIONS = """\
 gpt_consult gets another model's review, with each finding's quote checked against the files. \
-relay_delegate hands a task to a sandboxed agent, and verifies the result. A call waits for about \
-25 seconds; if the work is not finished, wait on its id with gpt_run or relay_workflow."""
+relay_delegate hands a task to a sandboxed agent, and verifies the result. relay_prove grades \
+a change by the project's tests. A call waits for about 25 seconds; if the work is not finished, \
+wait on its id with gpt_run, relay_workflow or relay_prove."""
 
 
 class Server(MCPServer):
@@ -36,6 +37,6 @@ def create_server(settings: Settings, roots: Sequence[Path]) -> MCPServer:
     server = Server(
         "gpt-control", version=__version__, instructions=INSTRUCTIONS, log_level="WARNING"
     )
-    for tools in (review_tools, task_tools):
+    for tools in (review_tools, task_tools, prove_tools):
         tools.register(server, Backend(settings, roots))
     return server

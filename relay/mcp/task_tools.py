@@ -35,6 +35,16 @@ def register(server: MCPServer, backend: Backend) -> None:
         checks: Annotated[tuple[str, ...], Field(description="Default: those of relay.toml.")] = (),
         acceptance_criteria: tuple[str, ...] = (),
         review: Annotated[bool, Field(description="Have another model review the change.")] = False,
+        prove: Annotated[
+            bool, Field(description="Complete only if a test fails without the change.")
+        ] = False,
+        allow_known_failures: Annotated[
+            bool, Field(description="Tests that failed before may still fail.")
+        ] = False,
+        hidden: Annotated[
+            tuple[str, ...], Field(description="Paths of tests that the agent never sees.")
+        ] = (),
+        race: Annotated[int, Field(description="Attempts to make at once; the best wins.")] = 1,
         deliver: Literal["apply", "patch"] = "apply",
         workspace_root: str | None = None,
         idempotency_key: Annotated[
@@ -51,6 +61,10 @@ def register(server: MCPServer, backend: Backend) -> None:
                 {
                     **fields,
                     "review": review,
+                    "prove": prove or None,  # a caller cannot turn off what relay.toml asks for
+                    "allow_known_failures": allow_known_failures,
+                    "hidden": hidden,
+                    "race": race,
                     "deliver": deliver,
                     "idempotency_key": idempotency_key,
                 },

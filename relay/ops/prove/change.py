@@ -1,0 +1,133 @@
+"""Finds the change to grade, and the configuration that it is graded by."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay.base import documents, limits
+from relay.base.errors import LimitExceeded, Refused
+from relay.base.files import printable
+from relay.base.settings import Settings
+from relay.contracts.config import CONFIG_FILE, Config, load_config
+from relay.contracts.spec import Origin
+from relay.contracts.values import listing
+from relay.ops.prove.result import Request
+from relay.workflows.intake import origins
+from relay.workflows.intake.submission import check_root
+from relay.workspace import changes, copies, detect, hidden, names, versions
+from relay.workspace.branch import resolve
+from relay.workspace.git import Git, Store, repository, store_of
+from relay.workspace.snapshot import repository_at
+
+
+@dataclass(frozen=True)
+class Base:
+    """The workspace, and the commit that its change starts from."""
+
+    root: Path
+    commit: str | None
+    config_file: bytes | None
+    """relay.toml as that commit has it."""
+
+    @property
+    def name(self) -> str:
+        return f"commit {self.commit[:12]}" if self.commit else "the empty repository"
+
+
+@dataclass(frozen=True)
+class LocalChange:
+    base: Base
+    base_tree: str
+    tree: str
+    paths: tuple[str, ...]
+    origin: Origin
+    config: Config
+    notices: tuple[str, ...]
+
+
+def find_base(folder: Path, diff: str | None) -> Base:
+    """The workspace is the nearest folder with a relay.toml, else with a manifest, else the top."""
+    if not (folder := folder.resolve()).is_dir():
+        raise Refused(f"{printable(str(folder))} is no folder.")
+    if (git := repository_at(folder)) is None:
+        raise Refused(
+            f"{printable(str(folder))} is in no Git repository, so there is no change to grade."
+        )
+    commit = resolve(git, "HEAD") if diff is None else versions.fork_point(git, diff)
+    top = Path(git.text("rev-parse", "--show-toplevel"))
+    folders = [above for above in (folder, *folder.parents) if above.is_relative_to(top)]
+    for above in folders:
+        path = str(above.relative_to(top) / CONFIG_FILE)
+        if commit and (data := versions.read(git, commit, path)) is not None:
+            return Base(above, commit, data)
+    configured = (above for above in folders if (above / CONFIG_FILE).exists())
+    projects = (f for f in folders if any(names.is_manifest(file.name) for file in f.iterdir()))
+    return Base(next(configured, None) or next(projects, top), commit, None)
+
+
+def read(base: Base, request: Request, settings: Settings) -> LocalChange:
+    """Store both sides of the change. Nothing is written in the repository."""
+    check_root(base.root, settings)
+    git, store, config = repository(base.root), store_of(settings.home), _config(base)
+    here = origins.here(base.root, settings)
+    origin, _ = origins.of_folder(here, config, settings, None, pushes=False)
+    old = versions.of_commit(store, git, base.commit, origin.tree)
+    new = versions.of_index(store, git, origin.tree) if request.staged else origin.tree
+    changed = changes.between(store, old, new)
+    paths = tuple(printable(change.path) for change in changed)
+    notices = _about_the_change(base, request, paths, git, store)
+    if origin.left_out and not request.staged:
+        notices.append(f"Left out as untracked credentials: {listing(origin.left_out, 10)}")
+    if base.config_file is not None and CONFIG_FILE in paths:
+        notices.append(f"The change edits {CONFIG_FILE}. It is graded by that of {base.name}.")
+    elif base.config_file is None and (base.root / CONFIG_FILE).exists():
+        notices.append(f"{CONFIG_FILE} is not in {base.name}, so the working tree's is used.")
+    if not (config.checks or request.check):
+        config = _with_detected_checks(config, base.root, (old, new), settings)
+        notices.append(f"No checks are configured. Detected: {listing(config.checks)}")
+    if request.hidden:
+        origin = origin.but(hidden_tree=hidden.collect(store, request.hidden, origin, base.root))
+    # `setup` has the network, so it runs on the base. Without it, the dependencies are those that
+    # the author has installed, which go with the new manifests.
+    manifests = [each for each in changed if names.is_manifest(each.path) and not config.setup]
+    origin = origin.but(tree=changes.applied(store, old, manifests) if manifests else old)
+    return LocalChange(base, old, new, paths, origin, config, tuple(notices))
+
+
+def _config(base: Base) -> Config:
+    if base.config_file is None:
+        return load_config(base.root)
+    source = f"{CONFIG_FILE} of {base.name}"
+    if len(base.config_file) > limits.DOCUMENT:
+        raise LimitExceeded(f"{source} is over {limits.spell(limits.DOCUMENT)}.")
+    return documents.validate(Config, documents.parse_toml(base.config_file, source), source)
+
+
+def _with_detected_checks(
+    config: Config, root: Path, trees: tuple[str, str], settings: Settings
+) -> Config:
+    """Look at the old tree first, so that the change cannot pick its checks."""
+    store = store_of(settings.home)
+    for tree in trees:
+        with copies.borrow(store, settings.home.cache, root, "verify", tree) as copy:
+            if checks := detect.checks(copy.path, root / ".venv"):
+                reports = config.reports or tuple(detect.reports(copy.path))
+                return config.but(checks=tuple(checks), reports=reports)
+    raise Refused(
+        f"There are no checks to grade the change by. Pass --check, or commit a {CONFIG_FILE} "
+        "that has `checks`; `relay init` writes one."
+    )
+
+
+def _about_the_change(
+    base: Base, request: Request, paths: tuple[str, ...], git: Git, store: Store
+) -> list[str]:
+    notices = []
+    if not paths:
+        hint = "" if request.diff or request.staged else " To grade commits, pass --diff BASE."
+        what = "is staged" if request.staged else "has changed"
+        notices.append(f"Nothing {what} since {base.name}.{hint}")
+    if base.commit and (
+        count := versions.count_outside(store, git, base.commit, staged=request.staged)
+    ):
+        notices.append(f"Changed files outside {base.root}, which are not graded: {count:,}.")
+    return notices

@@ -1,0 +1,79 @@
+"""What is asked of `relay prove`, and what it answers."""
+
+from typing import Any
+
+from relay.contracts.config import Table
+from relay.contracts.proof import Grade, Proof
+from relay.contracts.result import Verdict
+from relay.contracts.values import Command, Text, Value, tail
+from relay.environment.commands import TAIL_LENGTH
+from relay.proof.coverage.result import Coverage
+from relay.proof.runs import CheckRun
+
+
+class Request(Table):
+    diff: Text | None = None
+    staged: bool = False
+    check: tuple[Command, ...] = ()
+    require: Grade | None = None
+    """None leaves it to `prove` in relay.toml."""
+    allow_known_failures: bool = False
+    hidden: tuple[Text, ...] = ()
+    network: bool = False
+    sandbox: bool = True
+    coverage: bool = True
+
+
+class CheckResult(Value):
+    command: str
+    status: Verdict
+    exit_code: int | None
+    """None if it timed out."""
+    seconds: float
+    tail: str
+
+    @classmethod
+    def of(cls, check: CheckRun) -> "CheckResult":
+        return cls(
+            command=check.command,
+            status=Verdict.PASS if check.passed else Verdict.FAIL,
+            exit_code=check.last.exit_code,
+            seconds=check.last.seconds,
+            tail=tail(check.last.output.strip(), TAIL_LENGTH),
+        )
+
+    @property
+    def ending(self) -> str:
+        return "timed out" if self.exit_code is None else f"exit {self.exit_code}"
+
+
+class GradedChange(Value):
+    proof: Proof
+    require: Grade
+    workspace: str
+    base_commit: str | None
+    """None before the first commit."""
+    base_tree: str
+    tree: str
+    changed_files: tuple[str, ...]
+    checks: tuple[CheckResult, ...]
+    sandbox: str
+    coverage: Coverage
+    doubt: str | None = None
+    """Why passing checks may not have exercised this change."""
+    notices: tuple[str, ...] = ()
+
+    @property
+    def meets_grade(self) -> bool:
+        return self.proof.grade is not None and self.proof.grade.rank >= self.require.rank
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command exits with 0."""
+        return self.meets_grade and not self.doubt
+
+    def document(self) -> dict[str, Any]:
+        """The JSON. `result` has the proof where `relay run --json` has it."""
+        fields = self.model_dump(mode="json")
+        result = {name: fields[name] for name in ("proof", "changed_files")}
+        return {"ok": self.ok, **fields, "result": result}

@@ -1,0 +1,73 @@
+"""V8's coverage, for JavaScript that Node runs as it is written."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from pydantic import Field
+
+from relay.contracts.values import Value
+from relay.proof.coverage.tool import Hits, Measurement, Tool, files_below, holds_code
+
+
+class Range(Value):
+    start: int = Field(alias="startOffset")
+    end: int = Field(alias="endOffset")
+    count: int
+
+
+class Function(Value):
+    ranges: tuple[Range, ...]
+
+
+class Script(Value):
+    url: str
+    functions: tuple[Function, ...]
+
+
+class Dump(Value):
+    result: tuple[Script, ...]
+
+
+class V8(Tool):
+    name = "V8"
+    suffixes: tuple[str, ...] = (".js", ".mjs", ".cjs")
+    unseen = "no test loaded it, or the test runner rewrote it and wrote no LCOV report"
+
+    def __init__(self, measurement: Measurement) -> None:
+        self._measurement = measurement
+
+    def variables(self, check: int) -> dict[str, str]:
+        return {"NODE_V8_COVERAGE": str(self._measurement.folder_inside / "node")}
+
+    def read(self) -> Iterator[tuple[str, Hits]]:
+        measurement = self._measurement
+        top = f"file://{measurement.copy_inside}/"
+        for file in files_below(measurement.folder / "node"):
+            for script in Dump.model_validate_json(measurement.read(file)).result:
+                path = unquote(script.url).removeprefix(top)
+                ranges = [each for function in script.functions for each in function.ranges]
+                text = measurement.sources.get(path)
+                # Offsets into a text of another length are those of a transformed file.
+                if text and any((r.start, r.end) == (0, _length(text)) for r in ranges):
+                    yield path, _hits(text, ranges)
+
+
+def _hits(text: str, ranges: list[Range]) -> Hits:
+    """A line ran if the innermost range around its first character did."""
+    numbers, offsets, offset = list[int](), list[int](), 0
+    for number, line in enumerate(text.split("\n"), 1):
+        if holds_code(line):
+            numbers.append(number)
+            offsets.append(offset + len(line) - len(line.lstrip()))
+        offset += _length(line) + 1
+    hits = Hits()
+    for each in sorted(ranges, key=lambda each: each.start - each.end):
+        inside = numbers[bisect_left(offsets, each.start) : bisect_left(offsets, each.end)]
+        hits |= dict.fromkeys(inside, each.count > 0)
+    return hits
+
+
+def _length(text: str) -> int:
+    """As JavaScript counts."""
+    return len(text.encode("utf-16-le")) // 2
