@@ -15,7 +15,7 @@ from relay.executors.claude.executor import VARIABLES
 from tests.support import fake_bridge
 from tests.support.machine import RELAY, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, finding, reviews, runs
-from tests.support.things import CLAUDE, CODEX, eventually, write
+from tests.support.things import CLAUDE, CODEX, commit, eventually, write
 
 SERVER = str(Path(RELAY).with_name("gpt-control-mcp"))
 CONSULT = {
@@ -89,6 +89,7 @@ def test_it_lists_its_tools_before_it_starts_the_stack_and_none_can_grant(new_ma
             "gpt_conversation_close",
         ),
         *("gpt_diagnose", "relay_delegate", "relay_workflow", "relay_workflow_cancel"),
+        "relay_prove",
     }
     consult = tools["gpt_consult"].input_schema
     assert consult["required"] == ["question"]
@@ -210,6 +211,48 @@ def test_a_task_is_delegated_and_followed(machine, project):
 
         run_id = connected("relay_delegate", objective="Fix", wait=False)["run_id"]
         assert connected("relay_workflow_cancel", run_id=run_id)["status"] == "CANCELLED"
+
+
+def test_a_caller_can_turn_proof_on_but_not_off(machine, project):
+    def receipt(**options):
+        task = {"objective": "Fix", "checks": ["true"], "wait": False, **options}
+        run_id = connected("relay_delegate", **task)["run_id"]
+        return connected("relay_workflow_cancel", run_id=run_id)["receipt"]
+
+    with (
+        ModelServer([claims()]) as server,
+        session(machine, project, with_model(server)) as connected,
+    ):
+        asked = receipt(prove=True, allow_known_failures=True, hidden=["notes.txt"], race=2)
+        assert (asked["prove"], asked["allow_known_failures"], asked["race"]) == (True, True, 2)
+        assert asked["hidden_tree"]
+        write(project, {"relay.toml": "prove = true"})
+        assert receipt(prove=False)["prove"]
+
+
+def test_a_slow_grading_outlasts_its_call_and_starts_no_stack(new_machine, project, tmp_path):
+    machine, signals = new_machine(), write(tmp_path / "signals", {"made": ""})
+    commit(project, {"relay.toml": f'mounts = ["{signals}"]', "sub/a.txt": ""})
+    write(project, {"value.txt": "new\n"})
+    check = f"until test -e {signals}/go; do sleep 0.05; done; grep new value.txt"
+    with session(machine, project, {"RELAY_MCP_WAIT_SECONDS": "1"}) as connected:
+        first = connected("relay_prove", checks=[check], require="proven")
+        assert first["status"] == "running"
+        write(signals, {"go": ""})
+        ended = eventually(
+            lambda: (
+                (now := connected("relay_prove", proof_id=first["proof_id"])).get("proof") and now
+            )
+        )
+        assert (ended["ok"], ended["sandbox"]) == (True, "bubblewrap")
+        again = connected.call("relay_prove", proof_id=first["proof_id"])
+        assert again.content[0].text.startswith("Proven: ")
+        assert "has no 'P-0'" in connected.refusal("relay_prove", proof_id="P-0")
+        assert "roots" in connected.refusal("relay_prove", workspace_root="..")
+        assert "no parameter" in connected.refusal("relay_prove", sandbox=False)
+    with session(machine, project / "sub") as below:
+        assert "roots" in below.refusal("relay_prove")
+    assert not (machine.home / "stack").exists()
 
 
 def test_an_image_is_saved_where_it_may_be(new_machine, project, tmp_path):

@@ -11,6 +11,10 @@ from markdown_it import MarkdownIt
 
 import relay
 from relay.cli import init, main
+from relay.proof.coverage.go import GoCover
+from relay.proof.coverage.tool import Measurement
+from relay.proof.readers.results import Results
+from tests.support.checks import checks_for
 from tests.support.machine import RELAY
 from tests.support.prices import CHECK, CODE, HALF_UP, PREFIX, TESTS, UNRELATED_FAILURE
 from tests.support.things import CODEX, PATH, commit, contents, git, repository, write
@@ -246,7 +250,7 @@ def test_a_check_that_fails_only_when_measured_keeps_its_grade(project, monkeypa
     assert "ends differently when it is measured" in graded.coverage.reason
 
 
-def test_it_says_why_coverage_was_not_measured(project, tmp_path):
+def test_it_says_why_coverage_was_not_measured(project):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
     write(project, HONEST)
     assert "not measured: the project's Python lacks the package `coverage`." in command("prove")
@@ -261,14 +265,20 @@ def test_v8_names_the_lines_of_javascript(project):
 
 
 @pytest.mark.long
-def test_go_names_the_lines_of_go(project):
-    code = (
-        "package sign\n\nfunc Sign(n int) int {\n\tif n < 0 {\n\t\treturn -1\n\t}\n\treturn 1\n}\n"
-    )
-    test = 'package sign\n\nimport "testing"\n\nfunc TestSign(t *testing.T) { Sign(1) }\n'
-    write(project, {"go.mod": "module example.com/m\n", "s/s.go": code, "s/s_test.go": test})
-    coverage = relay.prove(check=["test ! -f s/s.go || go test ./..."]).coverage
-    assert (uncovered(coverage), coverage.lines) == ({"s/s.go": (5,)}, 4), coverage
+def test_go_names_the_lines_of_go(sandbox, tmp_path):
+    """The tool alone, since only `checks_for` has a build cache."""
+    code = "package s\n\nfunc Sign(n int) int {\n\tif n < 0 {\n\t\treturn -1\n\t}\n\treturn 1\n}\n"
+    test = 'package m\nimport ("testing"; "example.com/m/s")\nfunc TestS(*testing.T) { s.Sign(1) }'
+    checks = checks_for("go", sandbox, tmp_path)
+    write(checks.copy, {"go.mod": "module example.com/m\n", "s/s.go": code, "m_test.go": test})
+    view = sandbox.view(checks.spec)
+    places = (checks.copy, view.workdir, checks.spec.folder("state"), view.state)
+    tool = GoCover(Measurement({"s/s.go": code}, (), *places, None, Results(str, [])))
+    checks.set(GOFLAGS=f"-vet=off {tool.variables(0)['GOFLAGS']}")
+    assert checks.run_without_hooks("go test ./...").exit_code == 0
+    hits = [hit for _, lines in tool.read() for hit in lines.items()]
+    assert {line for line, _ in hits} == {3, 4, 5, 7}
+    assert {line for line, ran in hits if ran} == {3, 4, 7}
 
 
 LCOV = "TN:\r\nSF:src/a.ts\r\nDA:1,3\r\nDA:2,0\r\nend_of_record\r\n"
