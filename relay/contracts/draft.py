@@ -1,16 +1,32 @@
 """What holds for a contract or graph that a model wrote, whatever it says."""
 
-from pydantic import StrictBool
+from typing import Any
 
 from relay.contracts.config import CONFIG_FILE, Config
+from relay.contracts.graph import is_graph
 from relay.contracts.spec import Options, Policy
-from relay.contracts.values import Value
+
+KEY = "drafted"
+RETURNS = ["what you changed"]
+FORBIDDEN = [".git/**"]
 
 
-class Authorship(Value):
-    """The key that `relay plan` adds to a contract or a graph."""
+def is_draft(document: Any) -> bool:
+    """Whether a valid contract or graph came from `relay plan`.
 
-    drafted: StrictBool = False
+    The first release wrote no key, so its plans are known by the parts that it always wrote.
+    """
+    if not isinstance(document, dict):
+        return False
+    if KEY in document:
+        return document[KEY] is True
+    tasks = [node["task"] for node in document["nodes"]] if is_graph(document) else [document]
+    return all(
+        (task.get("delegated_scope") or {}).get("return") == RETURNS
+        and task["forbidden_changes"] == FORBIDDEN
+        and not any(task.get("authorization", {"shell": True}).values())
+        for task in tasks
+    )
 
 
 def distrusted(policy: Policy, options: Options) -> Policy:

@@ -11,7 +11,6 @@ from relay.base.errors import InvalidInput, Refused
 from relay.contracts import draft
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.config import Budget, Config
-from relay.contracts.draft import Authorship
 from relay.contracts.graph import Graph, is_graph, of_the_whole
 from relay.contracts.launch import TaskFile
 from relay.contracts.spec import COMMAND, Node, Objective, Options, Policy, resolve
@@ -53,9 +52,7 @@ def _race_problem(parsed: ParsedTask) -> str | None:
 def _file(task: TaskFile, config: Config, options: Options) -> ParsedTask:
     document = documents.parse_json(task.data, task.name)
     parsed = (_graph if is_graph(document) else _contract)(task, document, config, options)
-    if isinstance(document, dict) and documents.validate(Authorship, document, task.name).drafted:
-        return _as_drafted(parsed, config, options)
-    return parsed
+    return _as_drafted(parsed, config, options) if draft.is_draft(document) else parsed
 
 
 def _contract(file: TaskFile, document: Any, config: Config, options: Options) -> ParsedTask:

@@ -12,6 +12,7 @@ from relay.base.settings import Settings
 from relay.contracts.authorization import Authorization
 from relay.contracts.config import TypedScope, load_config
 from relay.contracts.conversation import Transport
+from relay.contracts.draft import FORBIDDEN, KEY, RETURNS
 from relay.contracts.graph import Graph
 from relay.contracts.schema import strict_schema
 from relay.contracts.values import Command, NotEmpty, Text, Value, clip
@@ -48,7 +49,7 @@ class Step(Value):
     def contract(self) -> dict[str, Any]:
         scope = {
             "allowed_changes": list(dict.fromkeys(self.allowed_changes)),
-            "forbidden_changes": [".git/**"],
+            "forbidden_changes": FORBIDDEN,
         }
         return {
             "id": self.id,
@@ -62,7 +63,7 @@ class Step(Value):
                 "objective": self.objective,
                 "required_capabilities": ["local.shell"],
                 **scope,
-                "return": ["what you changed"],
+                "return": RETURNS,
             },
         }
 
@@ -130,4 +131,4 @@ def _plan(objective: str, text: str) -> Plan:
     nodes = [{"node_id": s.id, "depends_on": s.depends_on, "task": s.contract()} for s in steps]
     graph = {"objective": objective, "nodes": nodes}
     documents.validate(Graph, graph, source)
-    return Plan(steps, {"drafted": True, **(graph if len(steps) > 1 else steps[0].contract())})
+    return Plan(steps, {KEY: True, **(graph if len(steps) > 1 else steps[0].contract())})

@@ -275,6 +275,19 @@ def test_a_plans_scope_does_not_let_a_test_be_rewritten(bench, project, drafted,
     assert bench.work()["attention"][0]["message"].startswith("Altered: ")
 
 
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize(("key", "verified"), [({}, "FAIL"), ({"drafted": False}, "PASS")])
+def test_a_plan_saved_without_its_key_is_a_draft_unless_a_person_says_otherwise(
+    bench, project, drafted, steps, key, verified
+):
+    document = json.loads((plan := drafted(steps)).read_text())
+    del document["drafted"]
+    plan.write_text(json.dumps(document | key))
+    write(project, {"relay.toml": 'checks = ["false"]\n'})
+    bench.submit(plan, grant=["shell"], budget={"attempts": 1})
+    assert bench.work()["attempts"][0]["verified"] == verified
+
+
 def test_a_graph_that_a_person_wrote_chooses_its_own_checks(bench, project, submit):
     write(project, {"relay.toml": 'checks = ["false"]\n'})
     submit(node("a", "echo a > a.txt"))
