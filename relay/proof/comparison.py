@@ -151,7 +151,7 @@ class Comparison:
         was_failing = before.ran and not before.passed
         if not after.finished and not (before.passed and not before.finished):
             yield Altered(self.command, How.UNFINISHED, was_failing)
-        elif _lists_its_tests(before) and not (_lists_its_tests(after) or after.load_errors):
+        elif _is_readable(before) and not _is_readable(after):
             yield Altered(self.command, How.UNREPORTED, was_failing)
         elif self._fails_in_old_form():
             emptied = was_failing and self.edits.weaken_a_file
@@ -248,12 +248,13 @@ class Comparison:
             if unit in self.original.load_errors:
                 emptied = How.EMPTIED if self.edits.weaken_a_file else How.REWRITTEN
                 yield Altered(unit, emptied if unit in running else How.REMOVED, True)
-            elif unit not in running and self.edits.is_test_file(unit):
+            # Cargo blames every target for an error in the library, even one that it never runs.
+            elif unit not in running and self.edits.is_test_file(unit) and unit[-3:] != ".rs":
                 yield Altered(unit, How.REMOVED, True)
 
 
-def _lists_its_tests(results: Results) -> bool:
-    return bool(results.tests) and not results.last.report.problem
+def _is_readable(results: Results) -> bool:
+    return results.reports_tests and not results.last.report.problem
 
 
 def _without_numbers(output: str) -> str:

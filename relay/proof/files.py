@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from relay.base.files import printable
 from relay.contracts.result import Flagged
 from relay.contracts.scopes import matches
-from relay.proof import named_files
+from relay.proof import named_files, rust
 from relay.proof.edits import Edits, FileEdit, Role
 from relay.workspace import changes, names
 from relay.workspace.changes import NO_ENTRY, Change
@@ -39,6 +39,8 @@ class SortedChange:
     def role(self, change: Change) -> Role:
         path, is_new = change.path, change.old == NO_ENTRY
         if names.configures_checks(path) or (is_new and self._shadows_a_runner(path)):
+            return Role.CONFIGURATION
+        if path.rpartition("/")[2] == "Cargo.toml" and self._selects_other_tests(change):
             return Role.CONFIGURATION
         is_test = self.is_test(path) or path in self.reported or path in self._named_by_checks
         return Role.TEST if is_test else Role.CODE
@@ -98,6 +100,10 @@ class SortedChange:
     def _is_named(self, path: str) -> bool:
         scopes = [scope for scope in self.named if matches(scope, path, loosely=True)]
         return any(scope == path or self.is_test(scope) for scope in scopes)
+
+    def _selects_other_tests(self, manifest: Change) -> bool:
+        old, new = (rust.test_settings(self.text(e) or "") for e in (manifest.old, manifest.new))
+        return old != new
 
     def _shadows_a_runner(self, path: str) -> bool:
         """Whether Python would import this file in place of a module that a check runs."""

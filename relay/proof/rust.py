@@ -17,6 +17,9 @@ TOKEN = re.compile(
       | \bb?r(\#*)".*?"\1 | "(?:\\.|[^"\\])*" | '(?:\\.[^']*|[^'\\])'""",
     re.DOTALL | re.VERBOSE,
 )
+TEST_SETTING = re.compile(
+    r"\b(?:(?:doc)?test|autotests|harness|default-members|required-features)\W*=[^,}\n]*"
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ def joined(code_of: str, tests_of: str) -> str:
     if code.tests == other.tests:
         return code_of
     return f"{code.code.rstrip()}\n\n{other.tests}".strip() + "\n"
+
+
+def test_settings(manifest: str) -> list[str]:
+    """The keys of a Cargo.toml that can keep tests from running. The rest of it is code."""
+    return TEST_SETTING.findall(manifest)
 
 
 def _end_of(text: str, item: re.Match[str]) -> int | None:

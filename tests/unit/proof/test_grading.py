@@ -62,6 +62,7 @@ UNLOADABLE = attempt("", load_errors={"unit": "ImportError"}, finished=False)
         (("..", "..", "..", UNLOADABLE), "altered"),
         (("..", "..", "..", attempt("", load_errors={"shared": ""})), "altered"),
         ((".F", ""), "altered"),
+        ((UNLOADABLE, ""), "altered"),
         ((".F", attempt(".F", 0)), "altered"),
         ((attempt(".F", 0), attempt("FF", 0)), "altered"),
         (("..", attempt("..", finished=False)), "altered"),
