@@ -74,6 +74,18 @@ def count_outside(store: Store, git: Git, commit: str, *, staged: bool) -> int:
     return sum(not path.startswith(prefix) for path in changed)
 
 
+def absent_submodules(store: Store, git: Git, commit: str, *, staged: bool) -> list[str]:
+    """Those that have changed since `commit` and are not checked out, so are in neither tree."""
+    against = [*["--cached"] * staged, "--ignore-submodules=dirty", commit, "--"]
+    with _on_index_copy(store, git, _staging_index(git)) as copy:
+        fields = copy.names("diff", "--raw", "-z", "--no-renames", "--relative", *against)
+    return [
+        printable(path)
+        for head, path in zip(fields[::2], fields[1::2], strict=True)
+        if SUBMODULE in head[1:].split()[:2] and not os.path.lexists(git.cwd / path / ".git")
+    ]
+
+
 def _commit_files(store: Store, git: Git, commit: str, on_disk: Files) -> dict[str, Entry]:
     with _on_index_copy(store, git, _own_index(git)) as copy:
         left_out = _outside_sparse_checkout(copy, on_disk)

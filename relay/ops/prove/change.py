@@ -126,8 +126,10 @@ def _about_the_change(
         hint = "" if request.diff or request.staged else " To grade commits, pass --diff BASE."
         what = "is staged" if request.staged else "has changed"
         notices.append(f"Nothing {what} since {base.name}.{hint}")
-    if base.commit and (
-        count := versions.count_outside(store, git, base.commit, staged=request.staged)
-    ):
+    if base.commit is None:
+        return notices
+    if absent := versions.absent_submodules(store, git, base.commit, staged=request.staged):
+        notices.append(f"Submodules that are not checked out, and so not graded: {listing(absent)}")
+    if count := versions.count_outside(store, git, base.commit, staged=request.staged):
         notices.append(f"Changed files outside {base.root}, which are not graded: {count:,}.")
     return notices

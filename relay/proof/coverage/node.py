@@ -46,11 +46,16 @@ class V8(Tool):
         for file in files_below(measurement.folder / "node"):
             for script in Dump.model_validate_json(measurement.read(file)).result:
                 path = unquote(script.url).removeprefix(top)
-                ranges = [each for function in script.functions for each in function.ranges]
-                text = measurement.sources.get(path)
-                # Offsets into a text of another length are those of a transformed file.
-                if text and any((r.start, r.end) == (0, _length(text)) for r in ranges):
-                    yield path, _hits(text, ranges)
+                if source := measurement.sources.get(path):
+                    ranges = [each for function in script.functions for each in function.ranges]
+                    if text := _as_it_ran(source, ranges):
+                        yield path, _hits(text, ranges)
+
+
+def _as_it_ran(source: str, ranges: list[Range]) -> str | None:
+    """The text that the offsets refer to. None if it has another length, so was transformed."""
+    texts = {_length(text): text for text in (source, f" {source}")}  # the space stands for a BOM
+    return next((texts[r.end] for r in ranges if r.start == 0 and r.end in texts), None)
 
 
 def _hits(text: str, ranges: list[Range]) -> Hits:

@@ -256,12 +256,15 @@ def test_it_says_why_coverage_was_not_measured(project):
     assert "not measured: the project's Python lacks the package `coverage`." in command("prove")
 
 
-def test_v8_names_the_lines_of_javascript(project):
+@pytest.mark.parametrize(
+    ("name", "export"), [("sign é.js", "exports.sign"), ("sign.mjs", "export const sign")]
+)
+def test_v8_names_the_lines_of_javascript_saved_on_windows(project, name, export):
     body = "  if (n < 0) {\n    // Rare.\n    return -1;\n  }\n  return 1;\n"
-    code = f"// {'💶' * 30}\nexports.sign = (n) => {{\n{body}}};\n"
-    write(project, {"sign é.js": code, "sign.test.js": "require('./sign é.js').sign(1);\n"})
-    coverage = relay.prove(check=["node sign.test.js"]).coverage
-    assert (uncovered(coverage), coverage.lines) == ({"sign é.js": (5,)}, 4)
+    code = f"\ufeff// {'💶' * 30}\n{export} = (n) => {{\n{body}}};\n".replace("\n", "\r\n")
+    write(project, {name: code, "sign.test.mjs": f"(await import('./{name}')).sign(1);\n"})
+    coverage = relay.prove(check=["node --test"]).coverage
+    assert (uncovered(coverage), coverage.lines) == ({name: (5,)}, 4)
 
 
 @pytest.mark.long

@@ -73,6 +73,16 @@ def test_a_submodule_is_compared_by_its_files(project, tmp_path, changed):
         changed(project, staged=True)
 
 
+def test_a_changed_submodule_that_is_not_checked_out_is_named(project, store, changed):
+    for name in ("same", "moved"):
+        (project / name).mkdir()
+        git(project, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},{name}")
+    git(project, "commit", "-qm", "Add both")
+    git(project, "update-index", "--cacheinfo", f"160000,{'2' * 40},moved")
+    assert changed(project) == {}
+    assert versions.absent_submodules(store, git_at(project), "HEAD", staged=False) == ["moved"]
+
+
 def test_a_subfolder_is_compared_alone(project, store, changed):
     commit(project, {"app/é a.txt": "1\n", "app/b.txt": "b\n"})
     write(project, {"app/é a.txt": "2\n", "value.txt": "new\n"})
