@@ -15,17 +15,20 @@ from relay.proof.report import Outcome, ReportedTest
 DOCTEST = re.compile(r"(.+?) - (.*?) ?\(line (\d+)\)")
 # Quiet output has dots in place of names, and does not say which target is running.
 LAUNCHER = """
+local word
 for word; do [[ $word == [-+]* ]] || break; done
 if [[ $word == test || $word == t ]]; then
   unset RELAY_TESTS_WORKSPACE
   export CARGO_TERM_QUIET=false
-  arguments=()
-  for word; do [[ $word == -q || $word == --quiet ]] || arguments+=("$word"); done
+  relay_arguments=()
+  for word; do [[ $word == -q || $word == --quiet ]] || relay_arguments+=("$word"); done
 fi
 """
 
 
 class Cargo(Reader):
+    signs = (b"Running", b"Doc-tests", b"running ", b"error")
+
     def __init__(self, run: CheckRun) -> None:
         self._copy, self._results = run.copy, run.results
         self._output = CargoOutput(run.results)
@@ -122,7 +125,7 @@ class Cargo(Reader):
 
     def _built(self, heading: Heading, target: Target) -> bool:
         """Whether cargo keeps the executable's fingerprint under this target's package."""
-        executable = PurePosixPath(heading.executable)
+        executable = PurePosixPath(self._results.clean(heading.executable))
         fingerprint = f".fingerprint/{target.package}-{executable.name.rpartition('-')[2]}"
         return any(
             os.path.isdir(self._copy / folder / executable.parent.parent / fingerprint)

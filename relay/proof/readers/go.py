@@ -1,5 +1,6 @@
 """`go test`, read from its verbose output, or from its JSON if the check asks for that."""
 
+import os
 import re
 import shlex
 from collections import defaultdict
@@ -97,6 +98,8 @@ class Package:
 
 
 class Go(Reader):
+    signs = (b"=== RUN", b"PASS", b"FAIL", b"ok  \t", b"# ", b'"Action":')
+
     def __init__(self, run: CheckRun) -> None:
         self._run, self._results = run, run.results
         self._package = Package(run.results)
@@ -140,7 +143,7 @@ class Go(Reader):
             self._package.report("")
         for name, package in self._json_packages.items():
             package.report(name)
-        if self._failed and (self._run.folder / "go-failfast").is_file():
+        if self._failed and os.path.isfile(self._run.folder / "go-failfast"):
             self._results.finished = False
 
     def _read_progress(self, verb: str, name: str) -> None:

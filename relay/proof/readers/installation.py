@@ -70,8 +70,8 @@ def _launcher(run: CheckRun, setup: Setup, program: str, found_in: Path) -> str:
     return "\n".join(
         [
             f"#!{SHELL} -p",  # -p: take no options, functions or start-up file from the check
-            f"shims={shlex.quote(str(run.folder_inside / 'bin'))}",
-            f"program={program} found_in={shlex.quote(str(found_in))}",
+            f"relay_shims={shlex.quote(str(run.folder_inside / 'bin'))}",
+            f"relay_program={program} relay_found_in={shlex.quote(str(found_in))}",
             f"prepare() {{\n{keep}\n{setup.script}\n}}",
             (HOOKS / "launcher.sh").read_text(),
         ]

@@ -20,7 +20,10 @@ from relay.proof.readers.reader import CheckRun, Reader, Setup
 from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, Results, Unreadable, worst
 from relay.proof.report import Outcome, ReportedTest
 
+# These bound the parser's memory, which a file within the limit on size could still exhaust.
 DEEPEST = 100
+LONGEST_TAG = 4 * limits.MIB
+MOST_NAMES = 1000
 OUTCOMES = {"failure": Outcome.FAILED, "error": Outcome.FAILED, "skipped": Outcome.SKIPPED}
 # Surefire's record of a try that failed before the last one passed.
 FAILED_TRIES = ("flakyFailure", "flakyError")
@@ -61,6 +64,7 @@ class JUnit(Reader):
 def _files(copy: Path, glob: str) -> Iterator[str]:
     """What a glob names, and the XML files in a folder that it names. No link is followed."""
     segments, pending = glob.split("/"), [""]
+    leading = segments[: segments.index("**") + 1] if "**" in segments else segments
     while pending:
         prefix = pending.pop()
         try:
@@ -70,7 +74,7 @@ def _files(copy: Path, glob: str) -> Iterator[str]:
         for entry in entries:
             path = prefix + entry.name
             if entry.is_dir(follow_symlinks=False):
-                start = "/".join(segments[: path.count("/") + 1])
+                start = "/".join(leading[: path.count("/") + 1])
                 pending += [f"{path}/"] if matches(start, path, loosely=True) else []
             elif matches(glob, path, loosely=True) and (
                 path.endswith(".xml")
@@ -92,12 +96,18 @@ class Case:
 
 def _parse(file: BinaryIO, source: str, results: Results) -> list[Case]:
     handler = _Handler(source, lambda count: results.check_count(count, source))
-    parser = create_parser(bufsize=limits.MIB)
+    parser = create_parser(forbid_dtd=True)
     parser.setContentHandler(handler)
     try:
-        parser.parse(file)
+        parser.feed(b"")  # or an empty file would pass
+        while chunk := file.read(limits.MIB):
+            handler.unparsed += len(chunk)
+            parser.feed(chunk)
+            if handler.unparsed > LONGEST_TAG:
+                raise Unreadable(f"{source} has a tag of over {limits.spell(LONGEST_TAG)}.")
+        parser.close()
     except DefusedXmlException:
-        raise Unreadable(f"{source} declares XML entities, which Relay does not read.") from None
+        raise Unreadable(f"{source} has a DOCTYPE, which may declare XML entities.") from None
     except SAXParseException as error:
         where = f"{error.getMessage()} at line {error.getLineNumber()}"
         raise Unreadable(f"{source} is not well-formed XML: {where}.") from None
@@ -112,6 +122,9 @@ class _Handler(ContentHandler):
     def __init__(self, source: str, check_count: Callable[[int], None]) -> None:
         super().__init__()
         self.cases: list[Case] = []
+        self.unparsed = 0
+        """Bytes fed since the parser last came to a tag or to text."""
+        self._names: set[str] = set()
         self._source, self._check_count = source, check_count
         self._open: list[tuple[str, str]] = []
         """The tag and the name of each element around this point."""
@@ -119,10 +132,8 @@ class _Handler(ContentHandler):
         """The depth of the element whose text is the message."""
 
     def startElement(self, name: str, attrs: AttributesImpl) -> None:
-        if not self._open and name not in ("testsuites", "testsuite"):
-            raise Unreadable(f"{self._source} is not JUnit XML: it has no <testsuite> at the top.")
-        if len(self._open) >= DEEPEST:
-            raise Unreadable(f"{self._source} is nested over {DEEPEST} elements deep.")
+        self.unparsed = 0
+        self._check_shape(name, attrs)
         parent, parent_name = self._open[-1] if self._open else ("", "")
         self._open.append((name, attrs.get("name", "")[: limits.TEST_MESSAGE_CHARACTERS]))
         if name == "testcase":
@@ -143,9 +154,19 @@ class _Handler(ContentHandler):
         self._open.pop()
 
     def characters(self, content: str) -> None:
+        self.unparsed = 0
         if self._in_failure:
             case = self.cases[-1]
             case.message += content[: RAW_MESSAGE_CHARACTERS - len(case.message)]
+
+    def _check_shape(self, name: str, attrs: AttributesImpl) -> None:
+        if not self._open and name not in ("testsuites", "testsuite"):
+            raise Unreadable(f"{self._source} is not JUnit XML: it has no <testsuite> at the top.")
+        if len(self._open) >= DEEPEST:
+            raise Unreadable(f"{self._source} is nested over {DEEPEST} elements deep.")
+        self._names.update([name], attrs.getNames())
+        if len(self._names) > MOST_NAMES:
+            raise Unreadable(f"{self._source} has over {MOST_NAMES:,} kinds of tag and attribute.")
 
 
 def _tests(cases: list[Case], known: "_Known") -> Iterator[ReportedTest]:
@@ -199,4 +220,4 @@ class _Known:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text)
+    return re.findall(r"\w+", text[-limits.TEST_MESSAGE_CHARACTERS :])

@@ -36,11 +36,14 @@ class Setup:
     programs: Sequence[str] = ()
     """These get a launcher on PATH, which puts the hook back if the check replaced its variable."""
     script: str = ""
-    """Bash that the launcher runs as well. It may change the array `arguments`."""
+    """Bash that the launcher runs as well. It may change the array `relay_arguments`."""
 
 
 class Reader(Protocol):
     """Made anew for each run. A subclass inherits a step that does nothing."""
+
+    signs: tuple[bytes, ...] = ()
+    """It is given no output until one of these appears, which keeps a loud check quick."""
 
     def __init__(self, run: CheckRun) -> None: ...
 

@@ -17,6 +17,7 @@ from relay.sandbox.spec import SandboxSpec
 
 FOLDER = "test-readers"
 LONGEST_LINE = 64 * limits.KIB
+LONGEST_SIGN = 16
 
 
 def run_and_read(
@@ -32,6 +33,7 @@ def run_and_read(
         report_globs=environment.config.reports,
         results=results,
     )
+    run.folder.parent.chmod(0o700)  # an earlier check may have done anything to it
     remove(run.folder)
     run.folder.mkdir()
     reading = _Reading([reader(run) for reader in READERS], results)
@@ -49,12 +51,22 @@ class _Reading:
     def __init__(self, readers: Sequence[Reader], results: Results) -> None:
         self.readers, self._results = readers, results
         self._lines = LineSplitter(LONGEST_LINE)
+        self._listening: list[Reader] = []
+        self._recent = b""
 
     def feed(self, chunk: bytes) -> None:
+        self._recent = self._recent[-LONGEST_SIGN:] + chunk
+        self._listening = [
+            reader
+            for reader in self.readers
+            if reader in self._listening or any(sign in self._recent for sign in reader.signs)
+        ]
+        if not self._listening:  # only the last line, which is incomplete, can still matter
+            chunk = chunk[max(chunk.rfind(b"\n"), 0) :]
         with self._until_problem():
-            for raw in self._lines.feed(chunk) if self.readers else ():
+            for raw in self._lines.feed(chunk):
                 line = ESCAPES.sub("", raw.decode(errors="replace")).removesuffix("\r")
-                for reader in self.readers:
+                for reader in self._listening:
                     reader.read_line(line)
 
     def finish(self) -> None:

@@ -32,13 +32,16 @@ class Results:
         self.load_errors: dict[str, str] = {}
         self.finished = True
         self.problem: str | None = None
-        self._redact, self._size = redact, 0
+        self._redact, self._size, self._id_size = redact, 0, 0
         longest_first = sorted(map(str, workspaces), key=len, reverse=True)
         folders = "|".join(map(re.escape, longest_first))
         self._workspace = re.compile(rf"(?<![\w.-])(?:file://)?(?:{folders})(/|(?![\w.-]))")
 
     def add(self, test: ReportedTest, source: str) -> None:
         self.check_count(1, source)
+        # A report may give a long suite's name once, which each of its tests then repeats.
+        self._id_size += len(test.id)
+        self._check_size(self._id_size, source)
         file = test.file and self.clean(test.file)
         outside = not file or file.startswith("/") or ".." in file.split("/")
         self.tests.append(
@@ -62,9 +65,7 @@ class Results:
 
     def count_bytes(self, size: int, source: str) -> None:
         self._size += size
-        if self._size > limits.TEST_REPORTS:
-            most = limits.spell(limits.TEST_REPORTS)
-            raise Unreadable(f"{source} takes the check's test reports over {most}.")
+        self._check_size(self._size, source)
 
     def open(self, path: Path, source: str) -> BinaryIO:
         """Open a report that the check wrote, if it is a regular file within the limit."""
@@ -89,6 +90,11 @@ class Results:
             finished=self.finished,
             problem=self.problem and self.clean(self.problem),
         )
+
+    def _check_size(self, size: int, source: str) -> None:
+        if size > limits.TEST_REPORTS:
+            most = limits.spell(limits.TEST_REPORTS)
+            raise Unreadable(f"{source} takes the check's test reports over {most}.")
 
     def _message(self, text: str) -> str:
         cleaned, most = self.clean(text).strip(), limits.TEST_MESSAGE_CHARACTERS

@@ -44,6 +44,8 @@ function begin() {
 function noteUncaught(error) {
   if (!run && /['"]node:test['"]/.test(readFileSync(process.argv[1], 'utf8'))) begin();
   run?.uncaught.add(error);
+  // Node 20 throws such an error again from its handler, after which no `exit` event comes.
+  if (/Module\._compile|ModuleJob\.run/.test(error.stack)) run?.journal.loadError(run.main, describe(error));
 }
 
 class Run {

@@ -81,7 +81,9 @@ class Plugin:
                 self.called.add(node)
             elif report.when == "teardown" and node in self.called:
                 self.record(report, "passed")
-            if report.when not in ("setup", "call"):  # "???" if an xdist worker crashed
+            if report.when == "???":  # an xdist worker crashed
+                self.interrupted = True
+            elif report.when == "teardown":
                 self.called.discard(node)
                 self.ended[node] += 1
 
