@@ -20,6 +20,8 @@ def show(view: Document, *, err: bool) -> None:
     proof_text.say_sentence(proof, err=err)
     proof_text.say_alterations(proof, err=err)
     _show_state(view, proof, err=err)
+    if view["racers"]:
+        _show_racers(view["racers"], err=err)
     if workflow["tokens"]:
         terminal.say("\nUsage", err=err, bold=True)
         terminal.table(list(_usage(view)), err=err)
@@ -47,6 +49,20 @@ def _show_state(view: Document, proof: Proof, *, err: bool) -> None:
         show_attention(entry | {"message": display.question(entry["message"], proof)}, err=err)
     if "PAUSED" in (workflow["state"], *(node["state"] for node in view["nodes"])):
         terminal.say(f"  relay workflow resume {workflow['run_id']}", err=err, fg="cyan")
+
+
+def _show_racers(racers: list[Document], *, err: bool) -> None:
+    terminal.say("\nRacers", err=err, bold=True)
+    terminal.table([_racer(racer) for racer in racers], coloured=2, err=err)
+    if losers := [racer["run_id"] for racer in racers if racer["reason"] and not racer["won"]]:
+        hint = f"To read one that lost: relay watch {losers[0]}, or relay diff {losers[0]}"
+        terminal.say(hint, err=err)
+
+
+def _racer(racer: Document) -> tuple[str, ...]:
+    result = "Won" if racer["won"] else "Lost" if racer["reason"] else racer["state"]
+    grade = (racer["grade"] or ("not graded" if racer["summary"] else "")).capitalize()
+    return racer["run_id"], racer["executor"], grade, result, racer["reason"]
 
 
 def _usage(view: Document) -> Iterator[Row]:

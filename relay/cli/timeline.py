@@ -12,6 +12,7 @@ from relay.contracts.result import Check, Verification
 from relay.contracts.review import Review
 from relay.contracts.values import clip, listing
 from relay.engine.views import Document
+from relay.workflows.state import NodeRun
 
 OUTPUT_LINES, MOST_FILES = 15, 10
 INDENT = " " * 20
@@ -29,9 +30,9 @@ class Timeline:
     def head(self, workflow: Document) -> None:
         objective = clip(workflow["objective"].strip().partition("\n")[0], 200)
         terminal.say(f"{workflow['run_id']}  {objective}", err=self._err, bold=True)
-        terminal.say(
-            f"in {workflow['workspace']}, decided by {workflow['decider']}", err=self._err, dim=True
-        )
+        race = workflow["race_id"]
+        role = f"a racer of {race}" if race else f"decided by {workflow['decider']}"
+        terminal.say(f"in {workflow['workspace']}, {role}", err=self._err, dim=True)
 
     def show(self, event: Document) -> None:
         at = datetime.fromisoformat(event["timestamp"])
@@ -71,14 +72,19 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
             )
             if not (payload["kind"] == "message" and payload["text"].startswith("{")):  # the claim
                 yield "", prefix + _last_lines(payload["text"])
-        case "executor.completed":
+        case "executor.completed" | "race.won":
+            if type == "race.won":
+                yield "winner", f"racer {payload['node_id']}. {payload['reason']}"
             claim = payload["claim"]
             yield "claim", f"{claim['status']} {claim['summary']}".partition("\n")[0]
             yield from _work(payload["work"])
-        case "node.started":
-            yield "node", one_line(f"{payload['node']['node_id']} is {payload['node']['run_id']}")
-        case "node.ended":
-            yield "node", one_line(f"{payload['node']['node_id']} {payload['node']['status']}")
+        case "node.started" | "node.ended":
+            yield _node(NodeRun.model_validate(payload["node"]), started=type == "node.started")
+        case "race.tied":
+            yield "tied", "Those with the best grade run each other's new tests."
+        case "race.compared" if tally := payload["rival_tests"]:
+            passed = f"{tally['passed']} of {tally['total']}"
+            yield "racer", f"{payload['node_id']} passes {passed} of its rivals' new tests"
         case "executor.failed":
             yield "failed", _last_lines(payload["failure"]["message"])
             yield from _work(payload["work"])
@@ -128,6 +134,14 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
                 type.partition(".")[2],
                 f"by {payload['by']}" + (f": {payload['text']}" if payload["text"] else ""),
             )
+
+
+def _node(run: NodeRun, *, started: bool) -> Line:
+    if run.executor is None:
+        return "node", one_line(f"{run.node_id} {f'is {run.run_id}' if started else run.status}")
+    if started:
+        return "racer", f"{run.node_id} is {run.run_id}, with {run.executor}"
+    return "racer", f"{run.node_id} ended. {_last_lines(run.summary)}"
 
 
 def _work(work: Document | None) -> Iterator[Line]:

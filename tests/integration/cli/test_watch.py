@@ -85,3 +85,19 @@ def test_hidden_failures_are_only_counted_and_a_problem_is_shown(bench):
     )
     timeline, _ = shown_with(bench, proof.but(summary=wording.summary(proof, changed=True)))
     assert timeline.endswith("Not graded: 2 hidden tests fail.\nproblem   A report is malformed.")
+
+
+def test_a_race_shows_each_racers_grade_the_winner_and_how_to_read_a_loser(bench):
+    rounding.run(bench, rounding.FIX, rounding.PROVE, race=2)
+    timeline, summary = shown(bench)
+    assert f"\nracer     1 is {bench.run_id}.1, with codex\n" in timeline
+    assert f"\nracer     2 ended. {rounding.PROVEN}\n" in timeline
+    assert "\nwinner    racer 2. It has the best grade.\nclaim     PASS" in timeline
+    assert summary.startswith(rounding.PROVEN)
+    assert (
+        f"  {bench.run_id}.1  codex  Unproven  Lost  It is unproven, and racer 2 is proven.\n"
+        f"  {bench.run_id}.2  codex  Proven    Won   It has the best grade.\n"
+    ) in summary
+    watch, diff = re.search("that lost: relay (.*), or relay (.*)", summary).groups()
+    assert re.search(f"(?s)a racer of {bench.run_id}\n.*\nUnproven: ", bench.relay(*watch.split()))
+    assert "test_half" not in bench.relay(*diff.split())

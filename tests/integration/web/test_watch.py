@@ -89,6 +89,24 @@ def test_a_proof_too_large_for_its_event_is_shown_as_text_with_the_rest_counted(
     assert "<img src=x" not in watch.get(f"/ui/workflows/{run_id}").text
 
 
+def test_a_race_shows_its_racers_as_they_run_and_links_to_a_loser(bench, watch):
+    bench.agent.steps = ["echo new > value.txt; seq 9 > more.txt", FIX]
+    run_id = bench.submit(race=2)
+    bench.announce()
+    bench.worker.work(["attempt"], run_id)
+    assert section(watch, run_id, "racers") == "Racers Racer 1 Queued codex Racer 2 Queued codex"
+    assert "The racers Not all have ended." in section(watch, run_id, "timeline")
+    bench.work()
+    assert re.fullmatch(
+        "Racers Racer 1 Lost Proven codex 11 changed lines Its change It changes 11 lines, .* "
+        "Racer 2 Won Proven codex 2 changed lines .*",
+        section(watch, run_id, "racers"),
+    )
+    page = watch.get(f"/ui/workflows/{run_id}").text
+    loser = watch.get(re.search('href="([^"]*)#diff"', page)[1]).text
+    assert ("a racer of" in loser, "more.txt" in loser, "more.txt" in page) == (True, True, False)
+
+
 def test_activity_too_large_for_its_event_is_shown(bench, watch):
     run_id = bench.submit()
     bench.engine.report(bench.claim(), started())
