@@ -41,7 +41,8 @@ def show_attention(entry: Document, *, err: bool = False) -> None:
 def _show_state(view: Document, proof: Proof, *, err: bool) -> None:
     workflow = view["workflow"]
     waiting = [entry for entry in view["attention"] if entry["status"] == "OPEN"]
-    reason = "" if waiting else terminal.plain(view["result"]["summary"])
+    reason = view["result"]["summary"]
+    reason = "" if waiting or reason == proof.summary else terminal.plain(reason)
     click.echo(f"{terminal.verdict(workflow['state'])}  {reason}".rstrip(), err=err)
     nodes = [(node["node_id"], node["state"], node["run_id"] or "") for node in view["nodes"]]
     terminal.table(nodes, coloured=1, err=err)

@@ -83,8 +83,8 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
         case "race.tied":
             yield "tied", "Those with the best grade run each other's new tests."
         case "race.compared" if tally := payload["rival_tests"]:
-            passed = f"{tally['passed']} of {tally['total']}"
-            yield "racer", f"{payload['node_id']} passes {passed} of its rivals' new tests"
+            passed = f"{tally['passed']} of {tally['total']} pass"
+            yield "racer", f"{payload['node_id']} ran its rivals' new tests: {passed}"
         case "executor.failed":
             yield "failed", _last_lines(payload["failure"]["message"])
             yield from _work(payload["work"])

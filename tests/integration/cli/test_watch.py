@@ -99,5 +99,6 @@ def test_a_race_shows_each_racers_grade_the_winner_and_how_to_read_a_loser(bench
         f"  {bench.run_id}.2  codex  Proven    Won   It has the best grade.\n"
     ) in summary
     watch, diff = re.search("that lost: relay (.*), or relay (.*)", summary).groups()
-    assert re.search(f"(?s)a racer of {bench.run_id}\n.*\nUnproven: ", bench.relay(*watch.split()))
+    loser = bench.relay(*watch.split())
+    assert re.search(f"(?s)a racer of {bench.run_id}\n.*\nUnproven: [^\n]*\nCOMPLETED\n", loser)
     assert "test_half" not in bench.relay(*diff.split())
