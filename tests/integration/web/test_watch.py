@@ -210,6 +210,13 @@ def test_artifacts_are_inert_bounded_and_redacted_and_private_ones_stay_in(bench
     assert watch.get(large.replace("artifact://", "/artifacts/")).text.startswith("first\n[Cut")
 
 
+def test_an_envelope_is_withheld_once_its_receipt_has_a_secret(bench, watch):
+    bench.run(f"{FIX}; touch {SECRET}")
+    assert watch.get(f"/workflows/{bench.run_id}").json["envelope"]
+    bench.settings.home.hand_over({"LATER_TOKEN": SECRET})
+    assert watch.get(f"/workflows/{bench.run_id}").json["envelope"] is None
+
+
 def test_a_review_shows_the_lines_that_were_sent(bench, watch, model):
     model(reviews(finding(lines=(3, 3)), finding(quote="made up", claim="Invented.")))
     write(bench.project, {"pay.py": f"# {SECRET}\ndef add(a, b):\n    return a - b\n"})

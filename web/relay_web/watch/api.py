@@ -33,7 +33,10 @@ def list_workflows() -> Document:
 def workflow(run_id: str) -> Document:
     with reading() as connection:
         view = views.workflow(connection, run_id, engine().redactor, limit())
-    return dict(redacted(view))
+        envelope = view["receipt"] and workflow_store.load(connection, run_id).envelope
+    shown = dict(redacted(view))
+    # An envelope holds the receipt in base64, where no secret can be redacted.
+    return shown | {"envelope": envelope if shown["receipt"] == view["receipt"] else None}
 
 
 @blueprint.get("/workflows/<run_id>/events")
