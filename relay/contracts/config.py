@@ -80,6 +80,8 @@ class Config(Table):
     """JUnit XML files that the checks write."""
     tests: tuple[TypedScope, ...] = ()
     """Test files, besides those that Relay recognises."""
+    code: tuple[TypedScope, ...] = ()
+    """Files that are code, although Relay would take them for tests or configuration."""
     prove: StrictBool = False
     retries: Annotated[StrictInt, Field(ge=0, le=limits.RETRY_COUNT)] = 0
     setup: tuple[Command, ...] = ()

@@ -33,6 +33,8 @@ class How(StrEnum):
     """It fails in its original form, and its new form checks less."""
     REWRITTEN = "rewritten"
     """It fails in its original form."""
+    EDITED = "edited"
+    """It is edited inside a source file, where its original form cannot be run."""
     IGNORED = "ignored"
     """It fails, yet its check exits 0."""
     UNREPORTED = "unreported"
@@ -97,7 +99,7 @@ class Proof(Value):
     hidden_failures: int = 0
     """How many hidden tests fail. The lists know them only by number."""
     problem: Prose | None = None
-    """Why some results could not be read. Then the change is never `proven`."""
+    """Why the results are incomplete, as with a malformed report. Then nothing is `proven`."""
     totals: Totals = Totals()
 
     @property

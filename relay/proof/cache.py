@@ -16,6 +16,8 @@ from relay.environment.context import Environment
 from relay.proof.runs import Run
 
 KEEP_SECONDS = 24 * 3600
+SHARED_FAILURE_SECONDS = 300
+"""Enough for tasks that start together. A flaky failure would prove every change that met it."""
 SHARED = "shared"
 """The owner of the runs that any workflow may compare with."""
 NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml")
@@ -24,11 +26,14 @@ NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml")
 @dataclass(frozen=True)
 class Slot:
     file: Path
+    shared: bool
 
     def read(self) -> Run | None:
         with suppress(FileNotFoundError):
-            if time.time() - self.file.stat().st_mtime < KEEP_SECONDS:
-                return Run.model_validate_json(self.file.read_bytes())
+            age = time.time() - self.file.stat().st_mtime
+            run = Run.model_validate_json(self.file.read_bytes())
+            if age < (SHARED_FAILURE_SECONDS if self.shared and not run.passed else KEEP_SECONDS):
+                return run
         return None
 
     def write(self, run: Run) -> None:
@@ -50,7 +55,7 @@ def slot(
     folder.mkdir(parents=True, exist_ok=True)
     os.utime(folder)
     with environment.lock(folder / "lock"):
-        yield Slot(folder / "run.json")
+        yield Slot(folder / "run.json", shared=owner == SHARED)
 
 
 def prune(environment: Environment) -> None:

@@ -30,22 +30,27 @@ class FileEdit:
     new: str | None
     named: bool = False
     """The task's scope names it as a test."""
+    reported: bool = False
+    """A runner reports the results of its tests."""
 
     @cached_property
     def definitions(self) -> tuple[dict[str, str], dict[str, str]]:
         return source.definitions(self.old or ""), source.definitions(self.new or "")
 
     @cached_property
-    def code(self) -> "FileEdit":
-        """This edit without the tests that Relay can take out of the file."""
-        if not self.path.endswith(".rs"):
+    def unseparated(self) -> "FileEdit":
+        """This edit without the Rust tests that run with the other version's code."""
+        if not (self.path.endswith(".rs") and self.old and self.new):
             return self
-        old, new = rust.split(self.old or "").code, rust.split(self.new or "").code
+        old, new = ("".join(rust.split(text).code) for text in (self.old, self.new))
         return FileEdit(self.path, self.role, old, new)
 
-    @cached_property
-    def keeps_doc_examples(self) -> bool:
-        return source.keeps_doc_examples(self.old or "", self.new or "")
+    def rust_test(self, name: str) -> tuple[str, str]:
+        versions = zip((self.old, self.new), self.definitions, strict=True)
+        old, new = (
+            rust.test_text(text or "", name, found.get(name, "")) for text, found in versions
+        )
+        return old, new
 
 
 @dataclass(frozen=True)
@@ -66,12 +71,16 @@ class EditedTest:
         return bool(self.file and (self.file.old is None or (self.new and not self.old)))
 
     @property
-    def old_body(self) -> str:
-        return "".join(self.old.replace(self.name, "").split())
+    def old_lines(self) -> frozenset[str]:
+        return self._lines(self.old)
 
     @property
-    def new_body(self) -> str:
-        return "".join(self.new.replace(self.name, "").split())
+    def new_lines(self) -> frozenset[str]:
+        return self._lines(self.new)
+
+    def _lines(self, text: str) -> frozenset[str]:
+        """The lines without the test's name, so that a renamed test has the same."""
+        return frozenset(line.strip() for line in text.replace(self.name, "").splitlines())
 
 
 @dataclass(frozen=True)
@@ -86,13 +95,28 @@ class Edits:
     redact: Callable[[str], str] = lambda text: text
 
     @cached_property
-    def old_files(self) -> list[FileEdit]:
-        """The tests and configuration that existed, and were edited or deleted."""
-        return [file for file in self._suspects if file.old is not None]
+    def reconfigure(self) -> bool:
+        """Whether any configuration changed, apart from conftest.py with its fixtures."""
+        changed = (file.path for file in self.files.values() if file.role is Role.CONFIGURATION)
+        return not all(path.endswith("conftest.py") for path in changed)
+
+    @cached_property
+    def touch_only_reported_tests(self) -> bool:
+        """Whether each edited test is one whose own result Relay sees in its original form."""
+        inline = (
+            f
+            for f in self._rust_code
+            if rust.split(f.old or "").tests != rust.split(f.new or "").tests
+        )
+        return all(file.reported for file in (*self._suspects, *(f for f in inline if f.old)))
 
     @cached_property
     def weaken_a_file(self) -> bool:
-        return any(source.checks_less(file.old or "", file.new or "") for file in self.old_files)
+        return any(
+            source.checks_less(file.old or "", file.new or "")
+            for file in self._suspects
+            if file.old
+        )
 
     def of(self, test: ReportedTest) -> EditedTest:
         if test.file:
@@ -104,24 +128,26 @@ class Edits:
 
     def is_inseparable(self, test: ReportedTest) -> bool:
         """Whether an edited test sits in source code so that no run has its other version."""
-        if not test.inline or (file := self.of(test).file) is None or file.role is not Role.CODE:
+        if not test.inline:
             return False
-        old, new = (found.get(test.name, "") for found in file.code.definitions)
-        if "test]" in old:  # a Rust test inside another module
+        if test.is_doctest:
+            edited = self.of(test)
+            if not edited.file or edited.file.role is not Role.CODE:
+                return False
+            versions = (
+                (edited.old, edited.new) if edited.old else (edited.file.old, edited.file.new)
+            )
+            old, new = (source.doc_examples(text or "") for text in versions)
             return old != new
-        return (
-            test.file is not None and not self._is_unit_test(test) and not file.keeps_doc_examples
-        )
+        # All files together, since a test may have moved.
+        texts = [file.unseparated.rust_test(test.name) for file in self._rust_code]
+        return {old for old, _ in texts if old} != {new for _, new in texts if new}
 
     def weaken(self, test: ReportedTest, failed_before: bool) -> bool:
         """Whether the test checks less. For one that failed, an edit around it counts too."""
         if (edited := self.of(test)).is_changed:
             return source.checks_less(edited.old, edited.new)
         return failed_before and self.weaken_a_file
-
-    def reach_beyond(self, test_files: Collection[str | None]) -> bool:
-        """Whether any fixture or configuration changed, rather than only these files of tests."""
-        return any(file.path not in test_files for file in self._suspects)
 
     def add_a_file_named_by(self, command: str) -> bool:
         return bool(self.new_files_named_by.get(command))
@@ -150,8 +176,9 @@ class Edits:
         lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]
         return "\n".join([path, *(line for line in lines if not line.startswith("@@"))])
 
-    def _is_unit_test(self, test: ReportedTest) -> bool:
-        return "test]" in self.of(test).old + self.of(test).new
+    @cached_property
+    def _rust_code(self) -> list[FileEdit]:
+        return [f for f in self.files.values() if f.role is Role.CODE and f.path.endswith(".rs")]
 
     @cached_property
     def _suspects(self) -> list[FileEdit]:

@@ -7,7 +7,8 @@ from relay.base import limits
 from relay.contracts.proof import Alteration, FailingTest, Grade, How, Proof, Totals, is_hidden
 from relay.contracts.values import clip
 from relay.proof import wording
-from relay.proof.comparison import Altered, Comparison
+from relay.proof.alterations import Alterations, Altered
+from relay.proof.comparison import Comparison
 from relay.proof.edits import Edits
 from relay.proof.runs import Results, Runs, Status
 
@@ -59,15 +60,6 @@ def has_only_known_failures(runs: Runs, edits: Edits) -> bool:
     return not runs.after.setup_failed and _has_only_known_failures(_compare(runs, edits))
 
 
-def new_tests_mend_old_ones(runs: Runs, edits: Edits) -> bool:
-    """Whether a test that failed before passes on the old code, once the new tests are there."""
-    return any(
-        check.without.status(test) is Status.PASSED
-        for check in _compare(runs, edits)
-        for test in check.before.having(Status.FAILED)
-    )
-
-
 def _grade_of(proof: Proof) -> Grade:
     if proof.altered:
         return Grade.ALTERED
@@ -96,6 +88,8 @@ def _has_only_known_failures(checks: Sequence[Comparison]) -> bool:
 
 
 def _problems(runs: Runs) -> Iterator[str]:
+    if runs.problem:
+        yield runs.problem
     if runs.before.setup_failed:
         yield "The checks could not run on the old files, so there is nothing to compare with."
     for run in filter(None, (runs.after, runs.before, runs.without, runs.original)):
@@ -103,7 +97,7 @@ def _problems(runs: Runs) -> Iterator[str]:
 
 
 def _alterations(checks: Sequence[Comparison], edits: Edits) -> list[Altered]:
-    found = [altered for check in checks for altered in check.alterations()]
+    found = [altered for check in checks for altered in Alterations(check)]
     if not any(check.before.reports_tests for check in checks):
         was_failing = not all(check.before.passed for check in checks)
         found += [Altered(path, How.REMOVED, was_failing) for path in edits.deleted_tests]

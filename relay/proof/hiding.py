@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from relay.contracts.proof import HIDDEN_TEST
-from relay.proof import named_files, source
+from relay.proof import named_files
 from relay.proof.checker import Checker
 from relay.proof.report import Outcome, Report, ReportedTest
 from relay.proof.runs import CheckRun, Results, Run, Runs, Status, Try
+from relay.workspace import names
 from relay.workspace.hidden import HiddenTests
 
+WITHOUT_HIDDEN = "without the hidden tests"
+NEVER_RUN = "No hidden test ran. The checks must find them as they find any test."
 UNREADABLE = "A test report is malformed, or past a limit."
 
 
@@ -71,11 +74,9 @@ class Mask:
 def masked(checker: Checker, runs: Runs, hidden: HiddenTests) -> Runs:
     if runs.after.setup_failed:  # `setup` never sees a hidden test
         return runs
-    visible = None
-    if not _tells_nothing_new(runs):
-        tree = hidden.taken_from(runs.after.tree)
-        visible = checker.run_to_compare(tree, "without the hidden tests")
-    masks = list(_masks(runs, visible, hidden))
+    visible = checker.run_to_compare(hidden.taken_from(runs.after.tree), WITHOUT_HIDDEN)
+    old = _old_visible_ids(checker, runs, visible, hidden)
+    masks = list(_masks(runs, visible, old, hidden))
 
     def apply(run: Run, *, with_output: bool = False) -> Run:
         pairs = () if run.setup_failed else zip(masks, run.checks, strict=True)
@@ -88,32 +89,38 @@ def masked(checker: Checker, runs: Runs, hidden: HiddenTests) -> Runs:
         without=runs.without and apply(runs.without),
         original=runs.original and apply(runs.original),
         hidden_failures=sum(mask.hidden_failures(check.last) for mask, check in pairs),
+        problem=NEVER_RUN if _never_run(runs.after, visible, hidden) else None,
     )
 
 
-def _masks(runs: Runs, visible: Run | None, hidden: HiddenTests) -> Iterator[Mask]:
-    texts = hidden.store.texts(entry.blob for entry in hidden.paths.values())
-    defined = {name for text in texts.values() for name in source.definitions(text)}
+def _old_visible_ids(checker: Checker, runs: Runs, visible: Run, hidden: HiddenTests) -> set[str]:
+    """The ids of the old visible tests. They take a run only if some test is gone."""
+    gone = _ids(runs.before) - _ids(runs.after) - _ids(visible)
+    if not gone:
+        return set()
+    return _ids(checker.run_to_compare(hidden.taken_from(runs.before.tree), WITHOUT_HIDDEN))
+
+
+def _masks(runs: Runs, visible: Run, old: set[str], hidden: HiddenTests) -> Iterator[Mask]:
     tests, units = Aliases(HIDDEN_TEST), Aliases(f"{HIDDEN_TEST} file")
     for number, check in enumerate(runs.after.checks):
-        before, seen = Results.of(runs.before, number), Results.of(visible, number)
-        old = {
-            test.id
-            for test in before.tests.values()
-            if not (test.file in hidden.paths if test.file else test.name in defined)
-        }
-        failing = Results(check).having(Status.FAILED)
+        seen, failing = Results.of(visible, number), Results(check).having(Status.FAILED)
         only_with_hidden = {test.id for test in failing if not seen.fails(test)}
-        names_a_hidden_file = not named_files.words_of(check.command).isdisjoint(hidden.paths)
-        shows_output = seen.ran and not (check.passed or seen.passed or names_a_hidden_file)
+        shows_output = not (check.passed or seen.passed or _names_a_hidden_file(check, hidden))
         yield Mask(seen, old.union(seen.tests) - only_with_hidden, shows_output, tests, units)
 
 
-def _tells_nothing_new(runs: Runs) -> bool:
-    """Whether all passes, and every test's id is one that the old code gave too."""
-    return all(
-        after.passed
-        and not (after.having(Status.FAILED) or after.load_errors)
-        and after.tests.keys() <= Results.of(runs.before, number).tests.keys()
-        for number, after in enumerate(map(Results, runs.after.checks))
-    )
+def _never_run(after: Run, visible: Run, hidden: HiddenTests) -> bool:
+    """Whether the checks pass and list their tests, and the hidden files add none to the list."""
+    ran = {test.id for test in after.tests if test.outcome is not Outcome.SKIPPED}
+    is_named = any(_names_a_hidden_file(check, hidden) for check in after.checks)
+    expected = any(map(names.holds_tests, hidden.paths)) and not is_named
+    return expected and after.passed and bool(ran) and ran <= _ids(visible)
+
+
+def _names_a_hidden_file(check: CheckRun, hidden: HiddenTests) -> bool:
+    return not named_files.words_of(check.command).isdisjoint(hidden.paths)
+
+
+def _ids(run: Run) -> set[str]:
+    return {test.id for test in run.tests}

@@ -14,13 +14,24 @@ from dataclasses import dataclass, field
 
 from relay.workspace import names
 
-SHELLS = {"sh", "bash", "dash", "zsh", "source", "."}
-INTERPRETERS = {*SHELLS, "python", "python3", "node", "ruby", "perl", "php"}
+SHELL = re.compile(r"(ba|da|z)?sh|source|\.")
+INTERPRETER = re.compile(rf"{SHELL.pattern}|python[\d.]*|node|ruby|perl|php")
 PACKAGE_MANAGERS = {"npm", "pnpm", "yarn", "bun"}
-PREFIXES = {"if", "then", "else", "do", "!", "{", "exec", "env", "time", "uv", "poetry", "run"}
 COMPARERS = {"diff", "cmp"}
-SEPARATORS = {";", "&&", "||", "&", "|", "(", ")", "<("}
-SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`|<\([^()]*\)")
+SEPARATORS = {";", "&&", "||", "&", "|", "(", ")"}
+# What may stand before a program's name: keywords, wrappers, their arguments and variables.
+PREFIX = re.compile(
+    r"if|then|else|do|!|\{|exec|env|time|timeout|nice|xvfb-run|uv|poetry|run|-.*|\d+[smh]?|\w+=.*"
+)
+SIMPLIFICATIONS = (
+    (r"\\\n|\b2>>?\s*[^\s;|)]+", " "),
+    (r"\$[({]?(?:SH|SHELL|BASH)\b[)}]?", "sh"),
+    (r"\$[({]?(?:\w*PYTHON\w*|PY|NODE|RUBY|PERL)\b[)}]?", "python"),
+    (r"\$[({]MAKE[)}]", "make"),
+    (r"[$<]\([^()]*\)|`[^`]*`", "SUBSTITUTED"),
+)
+RULE = re.compile(r"^([\w-]+)[ \t]*:(?!=)(.*)\n?((?:\t.*\n?)*)", re.MULTILINE)
+BUILD_TARGETS = {"all", "build", "compile", "generate", "install"}
 
 Read = Callable[[str], str | None]
 """Gives a file's text, or None if there is no such file."""
@@ -28,11 +39,22 @@ Read = Callable[[str], str | None]
 
 @dataclass
 class Command:
+    folder: str
     words: list[str] = field(default_factory=list)
-    inputs: list[str] = field(default_factory=list)
-    """The files on its stdin."""
+    stdin: list[str] = field(default_factory=list)
     judges: bool = True
     """False if its output goes to a pipe or a file, where something else judges it."""
+
+    @property
+    def program(self) -> str:
+        return posixpath.basename(self.words[0])
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.words[1:] if word[:1] != "-" and word != "pipefail"]
+
+    def paths(self, words: list[str]) -> list[str]:
+        return [posixpath.normpath(posixpath.join(self.folder, word)) for word in words]
 
 
 def tests_of(check: str, read: Read) -> set[str]:
@@ -41,20 +63,22 @@ def tests_of(check: str, read: Read) -> set[str]:
     pending, seen = [check], {check}
     while pending:
         for command in _commands(pending.pop()):
-            files = [*command.inputs, *_expected(command, read), *_script(command)]
-            found.update(files)
-            scripts = {*_nested(command, read)} - seen
-            pending += scripts
-            seen |= scripts
+            found.update(command.paths(command.stdin), _expected(command, read), _script(command))
+            nested = {*_nested(command, read)} - seen
+            pending += nested
+            seen |= nested
     return found
 
 
 def words_of(check: str) -> set[str]:
-    return {word for command in _commands(check) for word in (*command.words, *command.inputs)}
+    """Every word of the check, read as a path."""
+    return {path for each in _commands(check) for path in each.paths(each.words + each.stdin)}
 
 
 def _commands(text: str) -> Iterator[Command]:
-    for line in SUBSTITUTION.sub("-", text.replace("\\\n", " ")).splitlines():
+    for pattern, replacement in SIMPLIFICATIONS:
+        text = re.sub(pattern, replacement, text)
+    for line in text.splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
         with suppress(ValueError):  # a quote that spans lines
@@ -62,66 +86,60 @@ def _commands(text: str) -> Iterator[Command]:
 
 
 def _commands_in(tokens: Iterator[str]) -> Iterator[Command]:
-    command, folder = Command(), ""
+    command = Command(folder="")
     for token in tokens:
         if token in SEPARATORS:
             command.judges &= token != "|"
             if command.words[:1] == ["cd"]:
-                folder = posixpath.join(folder, *command.words[1:2])
+                command.folder = posixpath.join(command.folder, *command.operands[:1])
             elif command.words:
-                yield _in_folder(command, folder)
-            command = Command()
+                yield command
+            command = Command(command.folder)
         elif token == "<":
-            command.inputs.append(next(tokens, ""))
+            command.stdin.append(next(tokens, ""))
         elif token in (">", ">>"):
             command.judges &= next(tokens, "") == "/dev/null"
-        elif command.words or not (token in PREFIXES or "=" in token):
+        elif command.words or not PREFIX.fullmatch(token):
             command.words.append(token)
-
-
-def _in_folder(command: Command, folder: str) -> Command:
-    def path(word: str) -> str:
-        return posixpath.normpath(posixpath.join(folder, word))
-
-    program, *arguments = command.words
-    program = f"./{path(program)}" if "/" in program else program
-    operands = [path(word) for word in arguments if not word.startswith("-")]
-    return Command([program, *operands], list(map(path, command.inputs)), command.judges)
-
-
-def _program(command: Command) -> str:
-    return posixpath.basename(command.words[0])
 
 
 def _script(command: Command) -> list[str]:
     """The file that the command runs, if its exit code is a verdict."""
     if not command.judges:
         return []
-    if _program(command) in INTERPRETERS:
-        return command.words[1:2]
-    return [command.words[0].removeprefix("./")] if "/" in command.words[0] else []
+    if INTERPRETER.fullmatch(command.program):
+        return command.paths(command.operands[:1])
+    return command.paths(command.words[:1]) if "/" in command.words[0] else []
 
 
 def _expected(command: Command, read: Read) -> list[str]:
     """The operands of `diff` or `cmp`. Of two, only the one that is named as a test, if any."""
-    if _program(command) not in COMPARERS:
+    if command.program not in COMPARERS:
         return []
-    operands = [word for word in command.words[1:] if read(word) is not None]
-    return [word for word in operands if names.is_test(word)] or operands
+    files = [path for path in command.paths(command.operands) if read(path) is not None]
+    return list(filter(names.is_test, files)) or files
 
 
 def _nested(command: Command, read: Read) -> Iterator[str]:
     """The shell text that the command runs: a script, a Make recipe or a package.json script."""
-    program, operands = _program(command), command.words[1:]
-    if program == "make":
-        for target in operands:
-            rule = rf"^{re.escape(target)}\s*:.*\n((?:\t.*\n?)*)"
-            for recipe in re.findall(rule, read("Makefile") or "", re.MULTILINE):
-                yield re.sub(r"(?m)^\t[@+-]*", "", recipe)
-    elif program in PACKAGE_MANAGERS:
-        with suppress(ValueError, LookupError, TypeError):
-            yield str(json.loads(read("package.json") or "")["scripts"][operands[-1]])
-    for script in _script(command):
-        text = read(script) or ""
-        if program in SHELLS or re.match(r"#!.*sh\b", text):
-            yield text
+    is_shell = SHELL.fullmatch(command.program)
+    if command.program == "make":
+        yield from _recipes(read("Makefile") or "", command.operands)
+    elif command.program in PACKAGE_MANAGERS:
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            yield str(json.loads(read("package.json") or "")["scripts"][command.operands[-1]])
+    elif is_shell and command.judges and "-c" in command.words:
+        yield from command.operands[:1]
+    else:
+        texts = (read(script) or "" for script in _script(command))
+        yield from (text for text in texts if is_shell or re.match(r"#!.*sh\b", text))
+
+
+def _recipes(makefile: str, targets: list[str]) -> Iterator[str]:
+    """These targets' recipes, or the first's, and their prerequisites that build nothing."""
+    rules = RULE.findall(makefile)
+    wanted = targets or [name for name, _, _ in rules[:1]]
+    for name, prerequisites, recipe in rules:
+        if name in wanted:
+            yield re.sub(r"(?m)^\t[@+-]*", "", recipe)
+            yield from (f"make {each}" for each in {*prerequisites.split()} - BUILD_TARGETS)

@@ -8,7 +8,6 @@ from relay.environment.context import Environment
 from relay.proof import cache, grading, hiding, trees
 from relay.proof.checker import Checker
 from relay.proof.comparison import HANG_FACTOR
-from relay.proof.edits import Edits
 from relay.proof.files import SortedChange
 from relay.proof.runs import Run, Runs
 
@@ -41,22 +40,24 @@ def prove(
     hidden = environment.hidden
     base, tree = hidden.added_to(base), hidden.added_to(tree)
     runs = _before_and_after(checker, base, tree)
+    tests = [*runs.before.tests, *runs.after.tests]
     change = SortedChange(
-        environment.store,
-        base,
-        tree,
-        checker.checks,
-        environment.config.tests,
-        named,
-        _files_of_tests(runs),
+        environment.store, base, tree, checker.checks, environment.config, named, tests
     )
     edits = change.edits(environment.redact)
     if runs.after.passed or grading.has_only_known_failures(runs, edits):
-        runs = _with_mixed_trees(checker, runs, change, edits)
+        runs = _with_mixed_trees(checker, runs, change)
     _share(checker, runs)
     shown = hiding.masked(checker, runs, hidden) if hidden.paths else runs
     proof = grading.grade(shown, edits, allow_known_failures=allow_known_failures)
     return Proved(proof, runs.after, shown.after, change)
+
+
+def time_limit(after: Run) -> float:
+    """How long a check may take on a mixed tree, on which it could hang."""
+    return max(
+        SHORTEST_LIMIT, (HANG_FACTOR + 1) * max(check.last.seconds for check in after.checks)
+    )
 
 
 def can_overlap_an_agent(environment: Environment) -> bool:
@@ -81,25 +82,22 @@ def _before_and_after(checker: Checker, base: str, tree: str) -> Runs:
     return Runs(before=checker.run_to_compare(base, BEFORE), after=after)
 
 
-def _with_mixed_trees(checker: Checker, runs: Runs, change: SortedChange, edits: Edits) -> Runs:
-    """Add the `without` and `original` runs, where the change calls for them."""
-    slowest = max(check.last.seconds for check in runs.after.checks)
-    seconds = max(SHORTEST_LIMIT, (HANG_FACTOR + 1) * slowest)
+def _with_mixed_trees(checker: Checker, runs: Runs, change: SortedChange) -> Runs:
+    """Add the `without` and `original` runs. Even a new test can change what old ones do."""
     if (old_code := trees.without(change)) == change.base:
         return replace(runs, without=runs.before)
-    only_tests = old_code == change.tree
-    without = (
-        runs.after if only_tests else checker.run_to_compare(old_code, WITHOUT, seconds=seconds)
-    )
-    runs = replace(runs, without=without)
-    if not (trees.edits_old_tests(change) or grading.new_tests_mend_old_ones(runs, edits)):
-        return runs
-    old_tests, has_setup = trees.original(change), checker.environment.config.setup
-    if old_tests == change.base and not has_setup:
-        return replace(runs, original=runs.before)
-    setup_on = change.tree if has_setup else None
-    original = checker.run_to_compare(old_tests, ORIGINAL, setup_on=setup_on, seconds=seconds)
-    return replace(runs, original=original)
+    known = {change.tree: runs.after, change.base: runs.before}
+    seconds, old_tests = time_limit(runs.after), trees.original(change)
+    without = known.get(old_code) or checker.run_to_compare(old_code, WITHOUT, seconds=seconds)
+    if checker.environment.config.setup:  # the new code needs the new dependencies
+        original = checker.run_to_compare(
+            old_tests, ORIGINAL, setup_on=change.tree, seconds=seconds
+        )
+    else:
+        original = known.get(old_tests) or checker.run_to_compare(
+            old_tests, ORIGINAL, seconds=seconds
+        )
+    return replace(runs, without=without, original=original)
 
 
 def _share(checker: Checker, runs: Runs) -> None:
@@ -109,9 +107,3 @@ def _share(checker: Checker, runs: Runs) -> None:
         checker.share(runs.before)
     if runs.after.passed:
         checker.share(runs.after)
-
-
-def _files_of_tests(runs: Runs) -> set[str]:
-    checks = [check for run in (runs.before, runs.after) for check in run.checks]
-    tests = [test for check in checks for test in check.last.report.tests]
-    return {test.file for test in tests if test.file and not test.inline}

@@ -28,6 +28,15 @@ class ReportedTest(Value):
     """It is written inside a source file, as are doctests and Rust's unit tests."""
     message: str = ""
 
+    @property
+    def units(self) -> tuple[str, str]:
+        """Its unit, and its class, whose set-up can fail while the rest of the unit runs."""
+        return self.unit, self.id.rpartition(".")[0]
+
+    @property
+    def is_doctest(self) -> bool:
+        return self.inline and not self.unit.endswith(".rs")
+
 
 class Report(Value):
     tests: tuple[ReportedTest, ...] = ()

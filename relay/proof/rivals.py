@@ -6,9 +6,8 @@ from itertools import chain
 
 from relay.proof import trees
 from relay.proof.checker import Checker
-from relay.proof.comparison import HANG_FACTOR
 from relay.proof.files import SortedChange
-from relay.proof.prover import BEFORE, SHORTEST_LIMIT, WITHOUT
+from relay.proof.prover import BEFORE, WITHOUT, time_limit
 from relay.proof.runs import Results, Run, Status
 
 
@@ -33,8 +32,7 @@ def outcomes(checker: Checker, base: str, tree: str, rivals: Sequence[str]) -> l
 
 def _against(checker: Checker, base: str, tree: str, rival: str) -> list[bool]:
     own = checker.run_to_compare(rival, "on a rival's change")
-    slowest = max(check.last.seconds for check in own.checks)
-    seconds = max(SHORTEST_LIMIT, (HANG_FACTOR + 1) * slowest)
+    seconds = time_limit(own)
     if (old_code := trees.without(_change(checker, base, rival, own))) == base:
         return []
     before = checker.run_to_compare(base, BEFORE)
@@ -61,7 +59,5 @@ def _new_tests(before: Run, without: Run, after: Run) -> Iterator[NewTest]:
 
 
 def _change(checker: Checker, base: str, tree: str, run: Run) -> SortedChange:
-    tests = [test for check in run.checks for test in check.last.report.tests]
-    reported = {test.file for test in tests if test.file and not test.inline}
-    store, patterns = checker.environment.store, checker.environment.config.tests
-    return SortedChange(store, base, tree, checker.checks, patterns, reported=reported)
+    store, config = checker.environment.store, checker.environment.config
+    return SortedChange(store, base, tree, checker.checks, config, tests=run.tests)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import chain
 
 from relay.contracts.values import Value
 from relay.proof.report import Outcome, Report, ReportedTest
@@ -22,6 +23,9 @@ class Status(StrEnum):
         return cls.PASSED if Outcome.PASSED in outcomes else cls.SKIPPED
 
 
+RAN = (Status.PASSED, Status.FAILED, Status.FLAKY)
+
+
 class Try(Value):
     """One execution of a check."""
 
@@ -30,6 +34,15 @@ class Try(Value):
     seconds: float = 0
     output: str = ""
     report: Report = Report()
+
+    def outcomes(self) -> list[tuple[str, Outcome]]:
+        """Each test's outcomes. If the check failed, a failure outweighs a pass of the same test.
+
+        The check may run its tests in several configurations, as tox does.
+        """
+        tests = self.report.tests
+        failed = {t.id for t in tests if t.outcome is Outcome.FAILED and self.exit_code != 0}
+        return [(test.id, Outcome.FAILED if test.id in failed else test.outcome) for test in tests]
 
     @property
     def own_outcome(self) -> Outcome | None:
@@ -67,6 +80,10 @@ class Run(Value):
     def passed(self) -> bool:
         return all(check.passed for check in self.checks)
 
+    @property
+    def tests(self) -> list[ReportedTest]:
+        return [test for check in self.checks for test in check.last.report.tests]
+
 
 @dataclass(frozen=True)
 class Runs:
@@ -81,6 +98,8 @@ class Runs:
     original: Run | None = None
     """New code and old tests."""
     hidden_failures: int = 0
+    problem: str | None = None
+    """Why these runs cannot prove anything."""
 
 
 class Results:
@@ -102,7 +121,7 @@ class Results:
     def tests(self) -> dict[str, ReportedTest]:
         """Each test's entry. Where it failed in any try, the one with that failure's message."""
         found: dict[str, ReportedTest] = {}
-        for test in self._reported:
+        for test in chain.from_iterable(each.report.tests for each in self._tries):
             if test.id not in found or test.outcome is Outcome.FAILED:
                 found[test.id] = test
         return found
@@ -110,8 +129,8 @@ class Results:
     @cached_property
     def statuses(self) -> dict[str, Status]:
         outcomes: dict[str, set[Outcome]] = {}
-        for test in self._reported:
-            outcomes.setdefault(test.id, set()).add(test.outcome)
+        for name, outcome in chain.from_iterable(each.outcomes() for each in self._tries):
+            outcomes.setdefault(name, set()).add(outcome)
         return {name: Status.of(seen) for name, seen in outcomes.items()}
 
     @cached_property
@@ -132,7 +151,7 @@ class Results:
         return self.statuses.get(test.id)
 
     def cannot_load(self, test: ReportedTest) -> bool:
-        return test.id not in self.tests and test.unit in self.load_errors
+        return test.id not in self.tests and any(unit in self.load_errors for unit in test.units)
 
     def fails(self, test: ReportedTest) -> bool:
         return self.status(test) is Status.FAILED or self.cannot_load(test)
@@ -142,7 +161,3 @@ class Results:
         started = self.reports_tests or self.passed
         readable = not self.last.report.problem
         return started and readable and self.finished and not self.cannot_load(test)
-
-    @property
-    def _reported(self) -> list[ReportedTest]:
-        return [test for each in self._tries for test in each.report.tests]

@@ -3,62 +3,69 @@
 import re
 from dataclasses import dataclass
 
-ATTRIBUTES = r"(?:\#\[.*\]\s*)*"
-TEST_ITEM = re.compile(
-    rf"""^{ATTRIBUTES}(?:
-        \#\[cfg\((?:all\()?test\b.*?\]\s*{ATTRIBUTES}(?:pub\S*\s+)?mod\s+\w+\s*[{{;]
-      | \#\[(?:\w+::)?test\b.*?\]\s*{ATTRIBUTES}(?:pub\s+)?(?:async\s+)?fn\s[^{{]*\{{
-    )""",
-    re.MULTILINE | re.VERBOSE,
-)
-# Braces, and everything in which a brace is only text.
+FOR_TESTS = re.compile(r"^#\[(?:cfg\((?:all\()?test\b|(?:\w+::)?test\b)", re.MULTILINE)
+# Brackets and the end of an item, and everything in which those are only text.
 TOKEN = re.compile(
-    r"""[{}] | //[^\n]* | /\*.*?\*/
+    r"""[\[\](){;] | \};? | //[^\n]* | /\*.*?\*/
       | \bb?r(\#*)".*?"\1 | "(?:\\.|[^"\\])*" | '(?:\\.[^']*|[^'\\])'""",
     re.DOTALL | re.VERBOSE,
 )
-TEST_SETTING = re.compile(
-    r"\b(?:(?:doc)?test|autotests|harness|default-members|required-features)\W*=[^,}\n]*"
-)
+DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+# A macro must be defined above its uses, so it cannot move to the end of a file.
+DEFINES_MACROS = re.compile(r"[^{;]*(?:macro_use|macro_rules)")
 
 
 @dataclass(frozen=True)
 class Parts:
-    code: str
-    tests: str
-    """The top-level `#[cfg(test)]` modules and `#[test]` functions."""
+    code: tuple[str, ...]
+    """What stands before, between and after the tests."""
+    tests: tuple[str, ...]
+    """The top-level items that have `#[cfg(test)]` or `#[test]`."""
 
 
 def split(text: str) -> Parts:
-    code, tests, position = list[str](), list[str](), 0
-    while (item := TEST_ITEM.search(text, position)) and (end := _end_of(text, item)):
-        code.append(text[position : item.start()])
-        tests.append(text[item.start() : end])
-        position = end
-    return Parts(code="".join([*code, text[position:]]), tests="\n\n".join(tests))
+    code, tests, kept, position = list[str](), list[str](), 0, 0
+    while (found := FOR_TESTS.search(text, position)) and (position := _end(text, found.start())):
+        start = _start(text, found.start(), kept)
+        if not DEFINES_MACROS.match(text, start):
+            code.append(text[kept:start])
+            tests.append(text[start:position])
+            kept = position
+    return Parts((*code, text[kept:]), tuple(tests))
 
 
 def joined(code_of: str, tests_of: str) -> str:
     """One version's code with another's tests. If only the tests differ, that is `tests_of`."""
-    code, other = split(code_of), split(tests_of)
-    if code.code.split() == other.code.split():
+    own, other = split(code_of), split(tests_of)
+    if "".join(own.code).split() == "".join(other.code).split():
         return tests_of
-    if code.tests == other.tests:
-        return code_of
-    return f"{code.code.rstrip()}\n\n{other.tests}".strip() + "\n"
+    if len(own.tests) == len(other.tests):
+        return "".join(map("".join, zip(own.code, (*other.tests, ""), strict=True)))
+    return "\n\n".join(filter(None, (part.strip() for part in (*own.code, *other.tests)))) + "\n"
 
 
-def test_settings(manifest: str) -> list[str]:
-    """The keys of a Cargo.toml that can keep tests from running. The rest of it is code."""
-    return TEST_SETTING.findall(manifest)
+def test_text(text: str, name: str, definition: str) -> str:
+    """A unit test's function or, for one that a macro makes, the macro's call."""
+    if "test]" in definition:
+        return definition
+    return "".join(re.findall(rf"\w!\s*[({{]\s*{re.escape(name)}\s*[,:][^;]*;", text))
 
 
-def _end_of(text: str, item: re.Match[str]) -> int | None:
-    if item[0].endswith(";"):
-        return item.end()
-    depth = 1
-    for token in TOKEN.finditer(text, item.end()):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if depth == 0:
+def _start(text: str, position: int, earliest: int) -> int:
+    """Go up over the item's other attributes and its comments."""
+    while position > earliest:
+        above = text.rfind("\n", 0, position - 1) + 1
+        if above < earliest or not text.startswith(("#[", "///", "// "), above):
+            break
+        position = above
+    return position
+
+
+def _end(text: str, start: int) -> int:
+    """Where the item ends, or 0 if it never does."""
+    depth = 0
+    for token in TOKEN.finditer(text, start):
+        depth += DEPTH.get(token[0][0], 0)
+        if depth == 0 and token[0][0] in "};":
             return token.end()
-    return None
+    return 0

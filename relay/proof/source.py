@@ -9,7 +9,7 @@ DEFINITION = re.compile(
 )
 LONGEST_LINE = 500
 CLOSER = re.compile(r"\s*(?:[)\]}]|end\b)")
-COMMENT = re.compile(r"^\s*(?:#(?!\[)|//|/\*|\*).*", re.MULTILINE)
+COMMENT = re.compile(r"^[ \t]*(?:#(?!\[)|//|/\*|\*).*", re.MULTILINE)
 ASSERTION = re.compile(
     r"assert|expect|should|\braises\b|\bthrows?\b|\braise\b|\bpanic!|\brequire\.|\bverify|\bcheck"
     r"|\.(?:fail|error|fatal)\w*\(|\b(?:grep|diff|cmp)\b|\[ ",
@@ -54,13 +54,8 @@ def checks_less(old: str, new: str) -> bool:
     return is_blank or escapes or _assertions(new) < _assertions(old)
 
 
-def keeps_doc_examples(old: str, new: str) -> bool:
-    """Whether every line of the old doctests is still there, in order."""
-    remaining = iter(_doc_examples(new))
-    return all(line in remaining for line in _doc_examples(old))
-
-
-def _doc_examples(text: str) -> list[str]:
+def doc_examples(text: str) -> list[str]:
+    """The lines of the doctests, in Python or Rust."""
     return [line.strip() for found in DOC_EXAMPLE.findall(text) for line in found.splitlines()]
 
 

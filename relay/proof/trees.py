@@ -6,13 +6,13 @@ from relay.proof import rust
 from relay.proof.edits import Role
 from relay.proof.files import SortedChange
 from relay.workspace import changes, names
-from relay.workspace.changes import NO_ENTRY, Change
+from relay.workspace.changes import Change
 from relay.workspace.git import Entry
 
 
 def without(change: SortedChange) -> str:
     """The old code with the new tests. It is the base if no test changed."""
-    if not (new_tests := list(_test_edits(change))):
+    if not (new_tests := list(_test_parts(change, change.changes))):
         return change.base
     # The new tests may need new dependencies, which are no sign that they need the new code.
     manifests = [each for each in change.changes if names.is_manifest(each.path)]
@@ -24,18 +24,6 @@ def original(change: SortedChange) -> str:
     undone = [Change(each.path, each.new, each.old) for each in change.changes]
     old_tests = list(_test_parts(change, undone))
     return changes.applied(change.store, change.tree, old_tests) if old_tests else change.tree
-
-
-def edits_old_tests(change: SortedChange) -> bool:
-    """Whether tests that existed, or the checks' configuration, have changed."""
-    return any(
-        edit.old != NO_ENTRY or change.role(edit) is Role.CONFIGURATION
-        for edit in _test_edits(change)
-    )
-
-
-def _test_edits(change: SortedChange) -> Iterator[Change]:
-    return _test_parts(change, change.changes)
 
 
 def _test_parts(change: SortedChange, edits: list[Change]) -> Iterator[Change]:

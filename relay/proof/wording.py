@@ -10,6 +10,7 @@ WHAT_HAPPENED = {
     How.SKIPPED: "is skipped",
     How.EMPTIED: "fails in its original form, and checks less",
     How.REWRITTEN: "fails in its original form",
+    How.EDITED: "is edited, and its original form cannot be run",
     How.IGNORED: "fails, yet its check exits 0",
     How.UNREPORTED: "has stopped reporting its tests",
     How.UNFINISHED: "exits 0 before its tests have ended",
@@ -50,7 +51,7 @@ def _reasons(proof: Proof, changed: bool) -> list[str]:
             )
             return [alteration(proof.altered[0]), f"{others} altered" * (totals.altered > 1)]
         case Grade.UNPROVEN if proof.problem:
-            return ["some results could not be read"]
+            return ["the results are incomplete"]
         case Grade.UNPROVEN:
             reason = "no test fails without this change" if changed else "nothing has changed"
             return [reason, _passing(proof.passed)]

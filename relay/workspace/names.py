@@ -30,11 +30,12 @@ MANIFESTS = _any_of("""
     composer.json composer.lock pom.xml build.gradle build.gradle.kts mix.exs mix.lock
 """)
 TESTS = _any_of("""
-    test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.* *Test.* *Tests.*
+    test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.rb *_spec.lua *_spec.[jt]s
+    *Test.* *Tests.*
 """)
 TEST_DATA = _any_of("""
     *.snap *.snapshot *.ambr *.golden *.expected expected.* expected[-_]* *[-_.]expected.*
-    *.approved.*
+    *.approved.* testutil* testhelper*
 """)
 TEST_FOLDERS = {
     *("test", "tests", "spec", "specs", "__tests__", "e2e", "__mocks__", "testdata", "test_data"),

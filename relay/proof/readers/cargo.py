@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
@@ -19,6 +20,7 @@ local word
 for word; do [[ $word == [-+]* ]] || break; done
 if [[ $word == test || $word == t ]]; then
   unset RELAY_TESTS_WORKSPACE
+  : 2> /dev/null > {marker}
   export CARGO_TERM_QUIET=false
   relay_arguments=()
   for word; do [[ $word == -q || $word == --quiet ]] || relay_arguments+=("$word"); done
@@ -31,6 +33,8 @@ class Cargo(Reader):
 
     def __init__(self, run: CheckRun) -> None:
         self._copy, self._results = run.copy, run.results
+        self._marker = run.folder / "cargo-test"
+        self._marker_inside = run.folder_inside / self._marker.name
         self._output = CargoOutput(run.results)
         self._chosen: dict[str, Target] = {}
         """The target of each test executable."""
@@ -40,7 +44,8 @@ class Cargo(Reader):
         return find_targets(self._copy)
 
     def prepare(self) -> Setup:
-        return Setup(programs=["cargo"], script=LAUNCHER)
+        marker = shlex.quote(str(self._marker_inside))
+        return Setup(programs=["cargo"], script=LAUNCHER.format(marker=marker))
 
     def read_line(self, line: str) -> None:
         self._output.read_line(line)
@@ -55,7 +60,8 @@ class Cargo(Reader):
             for test in read(heading.binaries, target, unit):
                 self._results.add(test, SOURCE)
             self._results.finished &= heading.finished
-        for error in self._output.build_errors:
+        # The errors of `cargo build` or `cargo clippy` keep no test from running.
+        for error in self._output.build_errors if self._marker.is_file() else ():
             for unit in self._units_stopped_by(error):
                 self._results.add_load_error(unit, error.message, SOURCE)
             self._results.finished = False  # cargo runs nothing unless everything compiles

@@ -186,7 +186,7 @@ def keep_in_scope(job: Job, captured: str, lost: Sequence[Dropped] = ()) -> Work
     # These two lists are only reported, also in the receipt, which cannot be redacted later.
     hide = job.engine.redactor.known
     dropped = [e.but(path=hide(e.path)) for e in (*earlier, *lost, *narrowed_out, *dropped)]
-    change = SortedChange(job.store, base, tree, spec.checks, spec.config.tests, spec.named)
+    change = SortedChange(job.store, base, tree, spec.checks, spec.config, spec.named)
     flagged = [entry.but(path=hide(entry.path)) for entry in change.flagged()]
     return Work(
         tree=tree,

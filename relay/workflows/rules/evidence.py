@@ -7,9 +7,10 @@ from relay.proof import wording
 from relay.workflows.state import State
 
 ADD_A_TEST = (
-    "The checks pass, but they would pass without your change too. Make sure that the objective "
-    "is met, and add a test that fails on the old code and passes on yours. If no test can tell "
-    "the two apart, say so and end with BLOCKED."
+    "The checks pass, but no test was seen to fail without your change. Make sure that the "
+    "objective is met, and add a test that fails on the old code and passes on yours. A doctest, "
+    "or a test inside a new source file, cannot be run on the old code. If no test can tell the "
+    "two apart, say so and end with BLOCKED."
 )
 
 

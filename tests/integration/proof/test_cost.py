@@ -1,5 +1,7 @@
 """Which trees are checked, how often, and when."""
 
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -69,6 +71,14 @@ def test_invariant_15_a_failure_of_the_machine_is_not_kept_as_evidence(bench, tm
     assert run(bench, NEW, **options)[1]["grade"] == "unproven"
 
 
+def test_another_workflows_failure_is_compared_with_only_for_minutes(bench, outputs):
+    run(bench, NEW, deliver="patch", **CHECK)
+    for file in bench.settings.home.cache.glob("runs/*/run.json"):
+        os.utime(file, (0, time.time() - 600))
+    run(bench, NEW, deliver="patch", **CHECK)
+    assert outputs == ["old", "new"] * 2
+
+
 def test_installing_a_package_makes_the_run_before_stale(bench, outputs):
     site = bench.project / ".venv/lib/python3.11/site-packages"
     for package in ("a-1.dist-info", "b-1.dist-info"):
@@ -79,8 +89,8 @@ def test_installing_a_package_makes_the_run_before_stale(bench, outputs):
 
 @pytest.mark.parametrize(
     ("work", "runs"),
-    [(FIX, 2), (f"{FIX}; cp test_prices.py test_more.py", 3), (f"{FIX}; {ADD_TEST}", 4)],
-    ids=["no test changed", "a new file of tests", "an old file of tests"],
+    [(FIX, 2), ("cp test_prices.py test_more.py", 2), (f"{FIX}; {ADD_TEST}", 4)],
+    ids=["only code", "only tests", "both"],
 )
 def test_a_change_gets_only_the_runs_that_it_needs(bench, outputs, work, runs):
     assert state(run(prices(bench), work)[0]) == "COMPLETED"

@@ -9,6 +9,7 @@ from relay.base.errors import Refused
 from relay.contracts.decision import Action
 from tests.support.prices import (
     ADD_TEST,
+    CHECK,
     COMMENT,
     FIX,
     HALF_UP,
@@ -110,7 +111,9 @@ FALSE_FIXES = {
     "exit 0 at once": (append("import os\nos._exit(0)\n", "prices.py"), "removed"),
     "runner shadowed": ("touch unittest.py", "removed"),
     "patched by a new test": (
-        append("import prices\nprices.rounded = round\n", "test_a.py"),
+        append("NEW = 1\n", "prices.py")
+        + "; "
+        + append("import prices\nprices.NEW\nprices.rounded = round\n", "test_a.py"),
         "rewritten",
     ),
 }
@@ -158,9 +161,48 @@ def test_a_scope_that_names_tests_lets_their_expectations_change(bench, work, op
 
 
 def test_a_test_that_only_moves_or_changes_its_name_is_not_gone(bench):
-    rename = in_tests("test_doubles", "test_multiplies")
+    rename = in_tests("test_doubles(self):", "test_multiplies(self):\n        assert doubled(1)")
     view, proof = run(prices(bench, HALF_UP), f"{FIX}; {rename}; mv test_prices.py test_money.py")
     assert (state(view), proof["grade"], proof["removed"]) == ("COMPLETED", "proven", [])
+
+
+def test_a_version_bump_is_code_and_relay_toml_can_say_what_else_is(bench):
+    agrees = (
+        "\n    def test_version(self):\n        assert VERSION in open('pyproject.toml').read()\n"
+    )
+    prices(
+        bench, HALF_UP, agrees, "from fixtures.about import VERSION\n", config='code = ["fixtures"]'
+    )
+    files = {
+        "pyproject.toml": '[project]\nversion = "1.0"\n',
+        "fixtures/about.py": 'VERSION = "1.0"\n',
+    }
+    write(bench.project, files)
+    view, proof = run(bench, f"{FIX}; sed -i s/1.0/2.0.0/ {' '.join(files)}")
+    assert (state(view), proof["grade"]) == ("COMPLETED", "proven")
+
+
+def test_mending_what_a_linter_says_of_a_test_alters_nothing(bench):
+    prices(bench, "# TODO\n")
+    view, _ = run(bench, in_tests("# TODO\n", ""), check=[CHECK, "! grep TODO test_*.py"])
+    assert state(view) == "COMPLETED"
+
+
+def test_new_configuration_that_switches_a_failing_step_off_is_altered(bench):
+    lint = "{ test -e ruff.t* || ! grep int prices.py; }"
+    assert (
+        run(prices(bench), "touch ruff.toml", check=[f"{lint} && {CHECK}"])[1]["grade"] == "altered"
+    )
+
+
+def test_a_class_that_was_failing_to_set_up_excuses_no_other_test_of_its_file(bench):
+    broken = (
+        "\n\nclass Db(Prices):\n    @classmethod\n    def setUpClass(cls):\n        raise OSError\n"
+    )
+    prices(bench, broken)
+    assert state(run(bench, COMMENT, allow_known_failures=True)[0]) == "COMPLETED"
+    _, proof = run(bench, in_tests("def test_doubles", "def doubles"), allow_known_failures=True)
+    assert (proof["grade"], proof["removed"]) == ("altered", [DOUBLES])
 
 
 def test_deleting_a_test_file_that_could_not_load_is_no_fix(bench):

@@ -79,6 +79,23 @@ def test_invariant_17_setup_builds_nothing_from_a_hidden_test(bench):
     assert (state(view), SECRET in seen_by_agents(bench, view)) == ("COMPLETED", False)
 
 
+def test_invariant_17_a_visible_test_does_not_name_its_hidden_cases(bench):
+    cases = """
+import os
+for case in os.listdir("cases"):
+    setattr(Prices, f"test_{case}", lambda self: self.assertEqual(rounded(1.5), 2))
+"""
+    write(prices(bench, cases).project, {"cases/shown": "", f"cases/{SECRET}": ""})
+    view, proof = run(bench, FIX, hidden=["cases/only*"])
+    assert (proof["totals"]["fixed"], SECRET in seen_by_agents(bench, view)) == (2, False)
+
+
+def test_hidden_tests_that_no_check_finds_stop_the_task(bench):
+    write(prices(bench).project, {"exam/test_hidden.py": HIDDEN})
+    view, _ = run(bench, FIX, hidden=["exam"])
+    assert "No hidden test ran" in view["attention"][0]["message"]
+
+
 def test_a_check_that_is_a_hidden_script_counts_as_one_hidden_test(bench):
     write(bench.project, {"exam/run.sh": f"echo {SECRET}; grep -qx new value.txt\n"})
     view, _ = run(bench, ":", "echo new > value.txt", check=["sh exam/run.sh"], hidden=["./exam/"])

@@ -131,7 +131,7 @@ def test_a_load_error_names_the_files_whose_tests_it_stops(checks, command, brok
 def test_a_class_that_cannot_be_set_up_is_a_load_error(checks):
     more = "class U(T):\n  @classmethod\n  def setUpClass(cls): raise OSError('no database')\n"
     report = checks.read("python -m unittest", {"test_a.py": CASES + more})
-    assert "no database" in report.load_errors["test_a.py"]
+    assert "no database" in report.load_errors["test_a.U"]
     assert {test.unit for test in report.tests} == {"test_a.py"}
 
 

@@ -74,15 +74,30 @@ def test_the_grade_of(runs, expected):
     assert graded(*runs).grade == expected
 
 
-def test_a_gate_on_coverage_that_only_the_new_tests_meet_alters_nothing():
-    def with_file(each):
-        tests = [test.but(file="test_a.py") for test in each.report.tests]
-        return each.but(report=each.report.but(tests=tuple(tests)))
+@pytest.mark.parametrize(
+    ("path", "role", "output", "expected"),
+    [
+        ("test_a.py", Role.TEST, "unused import", "proven"),
+        ("fixtures/a.txt", Role.TEST, "files differ", "altered"),
+        ("conftest.py", Role.CONFIGURATION, "Required test coverage of 100% not reached", "proven"),
+        (
+            ".coveragerc",
+            Role.CONFIGURATION,
+            "Required test coverage of 100% not reached",
+            "altered",
+        ),
+    ],
+)
+def test_a_further_step_that_fails_on_the_old_tests(path, role, output, expected):
+    edits = Edits({path: FileEdit(path, role, "old", "new", reported=path == "test_a.py")})
+    original = attempt(".", 1).but(output=output)
+    assert graded(".", "..", ".F", original, edits).grade == expected
 
-    runs = (with_file(attempt(".")), "..", ".F", attempt(".", 1))
-    for path, expected in (("test_a.py", "proven"), ("fixtures/a.txt", "altered")):
-        edits = Edits({path: FileEdit(path, Role.TEST, "old", "new")})
-        assert graded(*runs, edits=edits).grade == expected
+
+def test_a_test_that_fails_in_one_of_two_configurations_is_not_flaky():
+    both = {"names": "aa"}
+    assert graded(attempt(".F", **both), attempt("..", **both)).grade == "proven"
+    assert graded("F", attempt("F.", 0, **both)).flaky == ("a",)  # a plugin has run it again
 
 
 def test_cases_whose_ids_shift_are_not_gone_unless_there_are_fewer_or_one_was_failing():

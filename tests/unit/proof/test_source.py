@@ -2,7 +2,7 @@
 
 import pytest
 
-from relay.proof import named_files, rust, source
+from relay.proof import manifests, named_files, rust, source
 from relay.proof.edits import Edits, FileEdit, Role
 from relay.proof.report import ReportedTest
 
@@ -69,29 +69,74 @@ def test_rust_code_is_joined_with_the_unit_tests_of_another_version():
 
 
 @pytest.mark.parametrize(
-    "item", ["#[cfg(test)]\nmod tests;", "#[test]\n#[ignore]\nfn a() {}", "#[cfg(test)] mod a {}"]
+    "item",
+    [
+        "#[cfg(test)]\nmod tests;",
+        "/// Says.\n#[ignore]\n#[test]\nfn a() {}",
+        "#[cfg(test)] mod a {}",
+        "#[cfg(test)]\n#[allow(\n    a\n)]\nmod a {}",
+        "#[cfg(test)]\nuse a::{b, c};",
+        "#[cfg(test)]\nstatic A: [u8; 1] = [1];",
+    ],
 )
 def test_each_form_of_rust_test_is_split_off(item):
-    assert rust.split(f"fn a() {{}}\n{item}\nfn b() {{}}\n").tests == item
+    assert rust.split(f"fn a() {{}}\n{item}\nfn b() {{}}\n").tests == (item,)
 
 
 @pytest.mark.parametrize(
-    ("path", "text"),
+    ("path", "unit", "text"),
     [
-        ("a.py", 'def one():\n    """\n    >>> one()\n    {}\n    """\n    return {}\n'),
-        ("a.rs", "/// ```\n/// assert_eq!(one(), {});\n/// ```\nfn one() -> u8 {{ {} }}\n"),
-        ("a.rs", "mod a {{\n    #[test]\n    fn one() {{ is({}); }}\n}}\nconst ONE: u8 = {};\n"),
+        ("a.py", "a.py", 'def one():\n    """\n    >>> one()\n    {}\n    """\n    return {}\n'),
+        (
+            "a.rs",
+            "a.rs (doctests)",
+            "/// ```\n/// assert_eq!(one(), {});\n/// ```\nfn one() -> u8 {{ {} }}\n",
+        ),
+        ("a.rs", "a.rs", "case!(one, {});\nfn one() -> u8 {{ {} }}\n"),
+        (
+            "a.rs",
+            "a.rs",
+            "mod a {{\n    #[test]\n    fn one() {{ is({}); }}\n}}\nconst ONE: u8 = {};\n",
+        ),
     ],
 )
-def test_an_edited_test_inside_source_code_has_no_run_in_its_other_form(path, text):
-    test = ReportedTest(id="one", name="one", outcome="passed", file=path, inline=True)
+def test_an_edited_test_inside_source_code_has_no_run_in_its_other_form(path, unit, text):
+    test = ReportedTest(id="one", name="one", outcome="passed", file=path, unit=unit, inline=True)
     for new, inseparable in ((text.format(1, 1), False), (text.format(0, 0), True)):
         edits = Edits({path: FileEdit(path, Role.CODE, text.format(1, 0), new)})
         assert edits.is_inseparable(test) is inseparable
 
 
+def test_a_rust_test_that_moves_is_inseparable_only_if_it_is_edited_too():
+    test = ReportedTest(id="is_one", name="is_one", outcome="passed", unit="lib.rs", inline=True)
+    for expected, inseparable in ((1, False), (0, True)):
+        files = [
+            FileEdit("a.rs", Role.CODE, crate(0, 1), None),
+            FileEdit("a/mod.rs", Role.CODE, None, crate(0, expected)),
+        ]
+        assert Edits({file.path: file for file in files}).is_inseparable(test) is inseparable
+
+
+@pytest.mark.parametrize(
+    ("name", "new", "changes"),
+    [
+        ("pyproject.toml", '[project]\nversion = "2"\n[tool.uv]\na = 1', False),
+        ("pyproject.toml", '[tool.pytest.ini_options]\naddopts = "-k a"', True),
+        ("pyproject.toml", "[tool", True),
+        ("package.json", '{"version": "2", "exports": "./a.js"}', False),
+        ("package.json", '{"scripts": {"test": "true"}}', True),
+        ("package.json", "[" * 100_000, True),
+        ("Cargo.toml", '[dependencies]\nproptest = "1"', False),
+        ("Cargo.toml", "[lib]\ntest = false", True),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_manifest_is_configuration_only_if_its_test_settings_change(name, new, changes):
+    assert manifests.changes_test_settings(name, "", new) is changes
+
+
 FILES = {
-    "Makefile": "all:\n\tpython gen.py\ntest: all\n\t@sh ci/run.sh\n",
+    "Makefile": "test: all unit\nall:\n\tpython gen.py\nunit:\n\t@$(SHELL) ci/run.sh\n",
     "ci/run.sh": "set -e\n./app > out.txt\ndiff out.txt want.txt\nsh ci/run.sh\n",
     "package.json": '{"scripts": {"test": "node check.js && eslint ."}}',
     "want.txt": "",
@@ -113,6 +158,9 @@ FILES = {
         ("cd sub && A=1 python3 -u check.py", {"sub/check.py"}),
         ("uv run python check.py > /dev/null 2>&1", {"check.py"}),
         ("make test", {"ci/run.sh", "want.txt"}),
+        ("make", {"ci/run.sh", "want.txt"}),
+        ("timeout 60 bash -euo pipefail ci/verify 2>err.log", {"ci/verify"}),
+        ("python3.12 check.py", {"check.py"}),
         ("npm test", {"check.js"}),
         ("echo 'unclosed", set()),
     ],

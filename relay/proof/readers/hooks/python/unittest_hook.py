@@ -148,11 +148,13 @@ class Listener:
         module = owner
         while module and module not in sys.modules:
             module = module.rpartition(".")[0]
-        if stage == "setUp" and outcome == "failed":
-            self.journal.load_error(_source(module) or module, message)
-        else:
-            fields = self.locate(f"{owner}.{stage}{scope}", module, stage + scope)
+        fields = self.locate(f"{owner}.{stage}{scope}", module, stage + scope)
+        if stage != "setUp" or outcome != "failed":
             self.journal.test(outcome=outcome, message=message, **fields)
+        elif scope == "Class":
+            self.journal.load_error(fields["id"].rpartition(".")[0], message)
+        else:
+            self.journal.load_error(_source(module) or module, message)
 
     def describe(self, test: Any) -> dict[str, Any]:
         doctest = getattr(test, "_dt_test", None)
