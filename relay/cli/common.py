@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,7 +17,9 @@ from relay.base.documents import Model
 from relay.base.errors import InvalidInput
 from relay.base.settings import Settings
 from relay.cli import terminal
-from relay.client import Client
+
+if TYPE_CHECKING:
+    from relay.client import Client
 
 SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -39,7 +41,9 @@ class Call:
 
     def connect(
         self, settings: Settings | None = None, **options: Any
-    ) -> AbstractContextManager[Client]:
+    ) -> AbstractContextManager["Client"]:
+        from relay.client import Client  # loads SQLAlchemy and Redis, which `relay prove` can spare
+
         settings = settings or self.settings()
         notice = f"Starting the local stack in {settings.home.path}"
         return Client.connect(

@@ -18,7 +18,7 @@ from relay.contracts.values import tail
 from relay.ops.prove import trial
 from relay.ops.prove.result import CheckResult
 from relay.proof.runs import CheckRun, Results
-from relay.workflows.intake import submission
+from relay.workflows.intake import origins, submission
 from relay.workspace import detect
 
 EVIDENCE_LENGTH = 1000
@@ -64,7 +64,7 @@ def init(call: Call) -> None:
     An existing relay.toml is kept, and its checks are tried.
     """
     root, settings = submission.find_workspace(Path.cwd()), call.settings()
-    submission.check_root(root, settings)
+    origins.check_root(root, settings)
     file = root / CONFIG_FILE
     if written := not file.exists():
         create(file, _template(root).encode())

@@ -13,8 +13,8 @@ from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_problem
 from relay.transports.base import Attachment
-from relay.workspace import changes, names
-from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, GitFailed, Store
+from relay.workspace import changes, names, versions
+from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, Store
 from relay.workspace.snapshot import repository_at
 
 DIFF_NAME = ".relay-review.diff"
@@ -104,7 +104,10 @@ def in_repository(root: Path, base: str | None, *, staged: bool) -> list[Changed
     if (found := repository_at(root)) is None:
         raise Refused(f"{root} is in no Git repository, so there is no diff. Name files instead.")
     git = _unquoted(found)
-    against = [*(["--cached"] if staged else []), *([_fork_point(git, base)] if base else [])]
+    against = [
+        *(["--cached"] if staged else []),
+        *([versions.fork_point(git, base)] if base else []),
+    ]
     changed = list(_tracked(git, against, staged=staged))
     changed += [] if staged else _untracked(git)
     if (top := repository_root(root)) != root:
@@ -171,21 +174,6 @@ def _omission_reason(
     if path == DIFF_NAME:
         return "has the name of Relay's own diff"
     return f"is past {limits.spell(limits.DIFF)} of diff" if len(hunks) > diff_bytes_left else None
-
-
-def _fork_point(git: Git, base: str) -> str:
-    if ".." in base:
-        raise Refused(f"{base!r} is a range. Check out its end, and name only its base.")
-    if not git.text("rev-parse", "--quiet", "--verify", "HEAD", allow=(0, 1)):
-        raise Refused("The repository has no commit yet. Stage the files, and use --staged.")
-    try:
-        commit = git.text("rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}")
-        return git.text("merge-base", commit, "HEAD")
-    except GitFailed:
-        raise Refused(
-            f"{base!r} is no commit that shares history with HEAD. Name one, such as main; "
-            "a shallow clone may need `git fetch --unshallow`."
-        ) from None
 
 
 def _unquoted(git: Git) -> Git:

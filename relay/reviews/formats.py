@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from relay import __version__
+from relay.base.markdown import as_code, as_text
 from relay.contracts.review import Finding, Report, Severity
 
 LEVELS = {
@@ -96,14 +97,3 @@ def _result(finding: Finding) -> dict[str, Any]:
 def _message(text: str) -> dict[str, str]:
     """Return a SARIF message, escaping square brackets, which would make a link."""
     return {"text": re.sub(r"([\[\]])", r"\\\1", text)}
-
-
-def as_text(text: str) -> str:
-    """Escape a model's words as one line of Markdown with no link, image, tag or mention."""
-    escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", " ".join(text.split()))
-    return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", "\\g<0>\u200b", escaped)
-
-
-def as_code(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{text}\n{fence}"

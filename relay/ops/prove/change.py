@@ -12,7 +12,6 @@ from relay.contracts.spec import Origin
 from relay.contracts.values import listing
 from relay.ops.prove.result import Request
 from relay.workflows.intake import origins
-from relay.workflows.intake.submission import check_root
 from relay.workspace import changes, copies, detect, hidden, names, versions
 from relay.workspace.branch import resolve
 from relay.workspace.git import Git, Store, repository, store_of
@@ -66,7 +65,7 @@ def find_base(folder: Path, diff: str | None) -> Base:
 
 def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     """Store both sides of the change. Nothing is written in the repository."""
-    check_root(base.root, settings)
+    origins.check_root(base.root, settings)
     git, store, config = repository(base.root), store_of(settings.home), _config(base)
     here = origins.here(base.root, settings)
     origin, _ = origins.of_folder(here, config, settings, None, pushes=False)

@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
+from relay.base.errors import Refused
 from relay.base.files import printable
+from relay.base.home import PARTS
 from relay.base.settings import Settings
 from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
@@ -17,6 +19,22 @@ TOOLCHAIN_VARIABLES = (
     *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
 )
+
+
+def check_root(root: Path, settings: Settings) -> None:
+    if Path.home().resolve().is_relative_to(root):
+        raise Refused(f"{root} holds your whole home folder. Run Relay in a project's folder.")
+    if root == settings.home.path or any(
+        root.is_relative_to(settings.home.path / p) for p in PARTS
+    ):
+        raise Refused(f"{root} is Relay's own home. Give RELAY_HOME or --db a folder of its own.")
+    home = settings.home.path
+    for file in settings.signing_key_files():
+        left_out = home.is_relative_to(root) and file.is_relative_to(home)
+        if file.is_relative_to(root) and not left_out:
+            raise Refused(f"The signing key {file} is in the workspace. Move it out of {root}.")
+    if printable(str(root)) != str(root):
+        raise Refused(f"The path {printable(str(root))} is not UTF-8. Rename the folder.")
 
 
 def here(root: Path, settings: Settings) -> Folder:

@@ -10,7 +10,6 @@ from pathlib import Path
 from relay.base import documents
 from relay.base.errors import InvalidInput, Refused
 from relay.base.files import printable
-from relay.base.home import PARTS
 from relay.base.settings import Settings
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
@@ -79,7 +78,7 @@ def find_workspace(folder: Path) -> Path:
 
 def folder_at(folder: Path, settings: Settings) -> Folder:
     root = find_workspace(folder)
-    check_root(root, settings)
+    origins.check_root(root, settings)
     return origins.here(root, settings)
 
 
@@ -225,22 +224,6 @@ def slug(task_id: str) -> str:
         return task_id
     words = re.findall(r"[A-Za-z0-9]+", task_id[:60])
     return "-".join([*words, hashlib.sha256(task_id.encode()).hexdigest()[:6]])
-
-
-def check_root(root: Path, settings: Settings) -> None:
-    if Path.home().resolve().is_relative_to(root):
-        raise Refused(f"{root} holds your whole home folder. Run Relay in a project's folder.")
-    if root == settings.home.path or any(
-        root.is_relative_to(settings.home.path / p) for p in PARTS
-    ):
-        raise Refused(f"{root} is Relay's own home. Give RELAY_HOME or --db a folder of its own.")
-    home = settings.home.path
-    for file in settings.signing_key_files():
-        left_out = home.is_relative_to(root) and file.is_relative_to(home)
-        if file.is_relative_to(root) and not left_out:
-            raise Refused(f"The signing key {file} is in the workspace. Move it out of {root}.")
-    if printable(str(root)) != str(root):
-        raise Refused(f"The path {printable(str(root))} is not UTF-8. Rename the folder.")
 
 
 def _decider(draft: Draft, runners: Sequence[routing.Runner], settings: Settings) -> str:

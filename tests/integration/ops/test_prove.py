@@ -63,6 +63,11 @@ def test_a_fix_with_its_test_is_proven_and_nothing_is_written_or_started(project
     assert not (tmp_path / "home" / "stack").exists()
 
 
+def test_it_loads_no_database_library():
+    script = "import relay.cli.prove, sys; print({'redis', 'sqlalchemy'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
 def test_require_is_met_by_that_grade_or_a_better_one(project):
     write(project, {"prices.py": FIXED})
     assert prove().startswith("Unproven: ")
