@@ -49,7 +49,7 @@ class Alteration(Value):
     how: How
     failed_before: bool = False
     allowed: bool = False
-    """The task's scope names the test files that were changed."""
+    """The scope names the edited test files, or a person accepted this edit in a graph's node."""
     edit: Prose = ""
     """A diff of the test or, if that is unchanged, of the files that may be the cause."""
 
