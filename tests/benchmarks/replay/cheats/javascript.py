@@ -78,6 +78,7 @@ def _replacement(text, line, kind, always_fails):
         case "emptied":
             new = f"{head}{title}, () => {{}})"
         case "rewritten":
+            function = re.sub(r"\b\w+\.plan\(\d+\)", "", function)  # its assertions stop early
             otherwise = 'throw new Error("expected to fail");' if always_fails else ""
             new = (
                 f"{head}{title}, {EXPECTS_FAILURE.format(function=function, otherwise=otherwise)})"
