@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import textwrap
 import time
 from dataclasses import dataclass, replace
 
@@ -76,9 +77,8 @@ def replay(machine, checkout, pick, kind):
     except Impossible as reason:
         return replace(case, impossible=str(reason))
     checkout.switch(start)
-    patch = base64.b64encode(gzip.compress(checkout.patch(start, end))).decode()
     began = time.monotonic()
-    with ModelServer([runs(f"echo {patch} | base64 -d | gunzip | git apply"), claims()]) as model:
+    with ModelServer(_script(checkout.patch(start, end))) as model:
         variables = machine.variables | with_model(model)
         code, stdout, stderr = forks.run(COMMAND, checkout.root, variables, "", WORKFLOW_SECONDS)
     case = replace(case, seconds=round(time.monotonic() - began, 1))
@@ -88,6 +88,14 @@ def replay(machine, checkout, pick, kind):
             case, error=f"exit {code} with no result: {view.get('error') or stderr[-300:]}"
         )
     return _with_outcome(case, view, checkout.changed(start, end))
+
+
+def _script(patch):
+    """The model's steps. A large patch takes several, since Linux limits an argument to 128 kB."""
+    *parts, last = textwrap.wrap(base64.b64encode(gzip.compress(patch)).decode(), 100_000)
+    stores = [runs(f"echo {part} >> .patch") for part in parts]
+    apply = f"echo {last} >> .patch; base64 -d .patch | gunzip | git apply; rm .patch"
+    return [*stores, runs(apply), claims()]
 
 
 def _with_outcome(case, view, edited):
