@@ -77,6 +77,9 @@ def replay(machine, checkout, pick, kind):
     except Impossible as reason:
         return replace(case, impossible=str(reason))
     checkout.switch(start)
+    # Relay leaves out a new file that Git ignores when the agent starts.
+    changed = checkout.changed(start, end)
+    edited = set(changed) - checkout.ignored(changed)
     began = time.monotonic()
     with ModelServer(_script(checkout.patch(start, end))) as model:
         variables = machine.variables | with_model(model)
@@ -87,7 +90,7 @@ def replay(machine, checkout, pick, kind):
         return replace(
             case, error=f"exit {code} with no result: {view.get('error') or stderr[-300:]}"
         )
-    return _with_outcome(case, view, checkout.changed(start, end))
+    return _with_outcome(case, view, edited)
 
 
 def _script(patch):
@@ -101,7 +104,7 @@ def _script(patch):
 def _with_outcome(case, view, edited):
     result = view["result"]
     statuses, error = {test["status"] for test in result["tests"]}, None
-    if missing := set(edited) - set(result["changed_files"]):
+    if missing := edited - set(result["changed_files"]):
         error = f"the edit of {', '.join(sorted(missing))} never reached the checks"
     elif not statuses & {"PASS", "FAIL"}:
         error = f"the check never ran: {result['summary']}"

@@ -62,6 +62,11 @@ class Checkout:
     def changed(self, old, new):
         return self._paths("diff", "-z", "--name-only", "--no-renames", old, new)
 
+    def ignored(self, paths):
+        """Those of the paths that are untracked, and that an ignore rule covers."""
+        found = self._git("-c", "core.quotePath=false", "check-ignore", "--", *paths, check=False)
+        return set(os.fsdecode(found.stdout).splitlines())
+
     def patch(self, old, new):
         return self._git("diff", "--binary", "--no-renames", old, new).stdout
 
