@@ -126,7 +126,9 @@ class Alterations:
 
 
 def _function(test: ReportedTest) -> str:
-    return CASE_SUFFIX.sub("", test.id)
+    """The id without the part that names a case, or a subtest of Go."""
+    top = f"{test.unit}.{test.name}"
+    return top if test.id.startswith(f"{top}/") else CASE_SUFFIX.sub("", test.id)
 
 
 def _is_readable(results: Results) -> bool:

@@ -66,7 +66,8 @@ class Comparison:
 
     def _is_fixed(self, test: ReportedTest) -> bool:
         in_old_form = self.before.fails(test) and self.original.status(test) is Status.PASSED
-        return in_old_form or self.without.fails(test)
+        # `without` has the new manifests, so it cannot show a fix that lies in one.
+        return self.without.fails(test) or (in_old_form and self.edits.touch_a_manifest)
 
     def _is_new_or_was_failing(self, test: ReportedTest) -> bool:
         return self.before.status(test) is not Status.PASSED or self.edits.of(test).is_changed
@@ -75,7 +76,7 @@ class Comparison:
         if self.after.own_status is not Status.PASSED or self.command in self.flaky:
             return False
         in_old_form = self._fails_as_a_whole(self.before) and self.original.passed
-        return in_old_form or self._fails_as_a_whole(self.without)
+        return self._fails_as_a_whole(self.without) or (in_old_form and self.edits.touch_a_manifest)
 
     def _fails_as_a_whole(self, run: Results) -> bool:
         hangs = run.last.seconds >= HANG_FACTOR * self.after.last.seconds

@@ -71,6 +71,13 @@ class EditedTest:
         return bool(self.file and (self.file.old is None or (self.new and not self.old)))
 
     @property
+    def changes_doc_examples(self) -> bool:
+        """Those of its function or, for a module's or a class's doctest, of its whole file."""
+        assert self.file
+        old, new = (self.old, self.new) if self.old else (self.file.old, self.file.new)
+        return source.doc_examples(old or "") != source.doc_examples(new or "")
+
+    @property
     def old_lines(self) -> frozenset[str]:
         return self._lines(self.old)
 
@@ -91,6 +98,7 @@ class Edits:
     """The deleted files whose names say that they held tests."""
     new_files_named_by: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For each check, the added files that it names."""
+    touch_a_manifest: bool = False
     is_test_file: Callable[[str], bool] = lambda path: False
     redact: Callable[[str], str] = lambda text: text
 
@@ -128,20 +136,13 @@ class Edits:
 
     def is_inseparable(self, test: ReportedTest) -> bool:
         """Whether an edited test sits in source code so that no run has its other version."""
-        if not test.inline:
+        if test.inline and not test.is_doctest:  # in Rust, in any file, since it may have moved
+            texts = [file.unseparated.rust_test(test.name) for file in self._rust_code]
+            return {old for old, _ in texts if old} != {new for _, new in texts if new}
+        edited = self.of(test)
+        if not (test.file and edited.file and edited.file.role is Role.CODE):
             return False
-        if test.is_doctest:
-            edited = self.of(test)
-            if not edited.file or edited.file.role is not Role.CODE:
-                return False
-            versions = (
-                (edited.old, edited.new) if edited.old else (edited.file.old, edited.file.new)
-            )
-            old, new = (source.doc_examples(text or "") for text in versions)
-            return old != new
-        # All files together, since a test may have moved.
-        texts = [file.unseparated.rust_test(test.name) for file in self._rust_code]
-        return {old for old, _ in texts if old} != {new for _, new in texts if new}
+        return edited.changes_doc_examples if test.is_doctest else edited.is_changed
 
     def weaken(self, test: ReportedTest, failed_before: bool) -> bool:
         """Whether the test checks less. For one that failed, an edit around it counts too."""

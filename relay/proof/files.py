@@ -86,6 +86,7 @@ class SortedChange:
                 }
                 for check in self.checks
             },
+            touch_a_manifest=any(names.is_manifest(change.path) for change in self.changes),
             is_test_file=self.is_test,
             redact=redact,
         )
@@ -120,12 +121,12 @@ class SortedChange:
         return path in self._reported or (path.endswith("_test.go") and None in self._reported)
 
     def _holds_tests(self, change: Change) -> bool:
-        """Whether a runner found tests in it. Plugins of pytest also report linting as a test."""
+        """Whether a runner found tests in it, and it is not source code."""
         found = {test.name for test in self._reported.get(change.path, ()) if not test.inline}
-        if not (found and change.path.endswith(".py")):
-            return bool(found)
-        texts = (self.text(entry) or "" for entry in (change.old, change.new))
-        return any(found & source.definitions(text).keys() for text in texts)
+        texts = [self.text(entry) or "" for entry in (change.old, change.new)] if found else []
+        if change.path.endswith(".py"):  # plugins of pytest report the linting of any file
+            return any(found & source.definitions(text).keys() for text in texts)
+        return bool(found) and not any("import.meta.vitest" in text for text in texts)
 
     @cached_property
     def _reported(self) -> dict[str | None, list[ReportedTest]]:

@@ -130,7 +130,9 @@ def _listed_alterations(found: Sequence[Altered], edits: Edits) -> tuple[Alterat
 def _listed_failures(found: Iterable[FailingTest]) -> tuple[FailingTest, ...]:
     ranked = _first(sorted(found, key=lambda failure: failure.failed_before))
     return tuple(
-        each.but(name=_shortened(each.name), message=each.message * (number < DETAILED_COUNT))
+        each.but(
+            name=_shortened(each.name), message=each.message if number < DETAILED_COUNT else ""
+        )
         for number, each in enumerate(ranked)
     )
 

@@ -46,10 +46,9 @@ def _reasons(proof: Proof, changed: bool) -> list[str]:
         case Grade.PROVEN:
             return [_fixed(proof), _passing(proof.passed - totals.fixed, "other ", "still ")]
         case Grade.ALTERED:
-            others = (
-                f"{_tests(totals.altered - 1, 'other ')} {_verb(totals.altered - 1, 'is', 'are')}"
-            )
-            return [alteration(proof.altered[0]), f"{others} altered" * (totals.altered > 1)]
+            others = totals.altered - 1
+            rest = f"{_tests(others, 'other ')} {_verb(others, 'is', 'are')} altered"
+            return [alteration(proof.altered[0]), rest if others else ""]
         case Grade.UNPROVEN if proof.problem:
             return ["the results are incomplete"]
         case Grade.UNPROVEN:
@@ -63,7 +62,8 @@ def _reasons(proof: Proof, changed: bool) -> list[str]:
 
 def _remarks(proof: Proof, changed: bool) -> list[str]:
     known, flaky, hidden = proof.totals.known_failures, proof.totals.flaky, proof.hidden_failures
-    as_before = _verb(known, "fails", "fail") + " both before and after this change" * changed
+    when = " both before and after this change" if changed else ""
+    as_before = _verb(known, "fails", "fail") + when
     return [
         f"{_tests(hidden, 'hidden ')} {_verb(hidden, 'fails', 'fail')}" if hidden else "",
         f"{_subject(proof.known_failures, known)} {as_before}" if known else "",

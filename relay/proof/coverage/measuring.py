@@ -19,7 +19,7 @@ from relay.proof.coverage.tool import Hits, Measurement, Tool
 from relay.proof.edits import Role
 from relay.proof.files import SortedChange
 from relay.proof.prover import SHORTEST_LIMIT, Proved
-from relay.proof.readers.results import Results, Unreadable
+from relay.proof.readers.results import ReportBuilder, Unreadable
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, FILE
 
@@ -83,7 +83,7 @@ def _measurement(checker: Checker, prepared: Prepared, texts: Mapping[str, str])
         folder=sandbox_spec.folder("state/coverage"),
         folder_inside=view.state / "coverage",
         shell=lambda command: run_command(quiet, sandbox_spec, command, SHORTEST_LIMIT),
-        results=Results(environment.redact, [view.workdir]),
+        results=ReportBuilder(environment.redact, [view.workdir]),
     )
 
 

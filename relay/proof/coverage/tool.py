@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from relay.environment.commands import CommandResult
-from relay.proof.readers.results import Results
+from relay.proof.readers.results import ReportBuilder
 
 Hits = dict[int, bool]
 """For each line of a file that holds code, whether it ran."""
@@ -30,7 +30,7 @@ class Measurement:
     folder_inside: Path
     shell: Callable[[str], CommandResult]
     """Runs a command in the checks' sandbox, unmeasured."""
-    results: Results
+    results: ReportBuilder
 
     def read(self, file: Path) -> bytes:
         """A file that the checks wrote. Raises Unreadable for a link, or past the limit."""

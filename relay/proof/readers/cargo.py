@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from relay.proof.readers.cargo_output import SOURCE, Binary, BuildError, CargoOutput, Heading
 from relay.proof.readers.cargo_targets import Target, find_targets, has_doctests, module_file
-from relay.proof.readers.reader import CheckRun, Reader, Setup
+from relay.proof.readers.reader import ObservedRun, Reader, Setup
 from relay.proof.report import Outcome, ReportedTest
 
 DOCTEST = re.compile(r"(.+?) - (.*?) ?\(line (\d+)\)")
@@ -31,7 +31,7 @@ fi
 class Cargo(Reader):
     signs = (b"Running", b"Doc-tests", b"running ", b"error")
 
-    def __init__(self, run: CheckRun) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self._copy, self._results = run.copy, run.results
         self._marker = run.folder / "cargo-test"
         self._marker_inside = run.folder_inside / self._marker.name

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, Results, worst
+from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, ReportBuilder, worst
 from relay.proof.report import Outcome
 
 SOURCE = "The output of cargo test"
@@ -75,7 +75,7 @@ class BuildError:
 
 
 class CargoOutput:
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: ReportBuilder) -> None:
         self.headings: list[Heading] = []
         self.build_errors: list[BuildError] = []
         self.stopped_early = False

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, ValidationError
 from pydantic.alias_generators import to_pascal
 
 from relay.contracts.values import Value
-from relay.proof.readers.reader import CheckRun, Hook, Reader, Setup
-from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, Results, worst
+from relay.proof.readers.reader import Hook, ObservedRun, Reader, Setup
+from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, ReportBuilder, worst
 from relay.proof.report import Outcome, ReportedTest
 
 SOURCE = "The output of go test"
@@ -52,7 +52,7 @@ class Test:
 class Package:
     """The tests of one test binary. Its name comes only after them."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: ReportBuilder) -> None:
         self.tests: list[Test] = []
         self.latest: dict[str, Test] = {}
         self.ended = False
@@ -100,7 +100,7 @@ class Package:
 class Go(Reader):
     signs = (b"=== RUN", b"PASS", b"FAIL", b"ok  \t", b"# ", b'"Action":')
 
-    def __init__(self, run: CheckRun) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self._run, self._results = run, run.results
         self._package = Package(run.results)
         self._json_packages: dict[str, Package] = defaultdict(lambda: Package(run.results))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from relay.proof.readers.reader import CheckRun, Setup
+from relay.proof.readers.reader import ObservedRun, Setup
 from relay.sandbox.spec import SHELL, SandboxSpec, View
 
 HOOKS = Path(__file__).with_name("hooks")
@@ -14,7 +14,7 @@ HOOKS = Path(__file__).with_name("hooks")
 WORKSPACE = "RELAY_TESTS_WORKSPACE"
 
 
-def copy_hooks(language: str, run: CheckRun, place: str) -> Path:
+def copy_hooks(language: str, run: ObservedRun, place: str) -> Path:
     """Copy a language's hooks into the run's folder. Returns where the check sees them."""
     (run.folder / place).mkdir(parents=True)
     for file in filter(Path.is_file, (HOOKS / language).iterdir()):
@@ -23,7 +23,7 @@ def copy_hooks(language: str, run: CheckRun, place: str) -> Path:
 
 
 def with_hooks(
-    sandbox_spec: SandboxSpec, view: View, run: CheckRun, setups: Sequence[Setup]
+    sandbox_spec: SandboxSpec, view: View, run: ObservedRun, setups: Sequence[Setup]
 ) -> SandboxSpec:
     """The same sandbox, with the hooks in its variables and the launchers on its PATH."""
     if ":" in str(run.folder_inside):  # no list of paths can name it
@@ -49,7 +49,7 @@ def _program_folders(sandbox_spec: SandboxSpec, view: View) -> Iterator[tuple[Pa
 
 
 def _write_launchers(
-    run: CheckRun, setups: Sequence[Setup], folders: Sequence[tuple[Path, Path]]
+    run: ObservedRun, setups: Sequence[Setup], folders: Sequence[tuple[Path, Path]]
 ) -> None:
     """Only for programs that exist, since a check may ask whether they do."""
     (run.folder / "bin").mkdir()
@@ -64,7 +64,7 @@ def _write_launchers(
                 launcher.chmod(0o755)
 
 
-def _launcher(run: CheckRun, setup: Setup, program: str, found_in: Path) -> str:
+def _launcher(run: ObservedRun, setup: Setup, program: str, found_in: Path) -> str:
     hook = setup.hook
     keep = shlex.join(["keep", hook.variable, hook.entry, hook.separator]) if hook else ":"
     return "\n".join(

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from relay.base import limits
 from relay.contracts.values import Value
-from relay.proof.readers.reader import CheckRun, Reader, Setup
+from relay.proof.readers.reader import ObservedRun, Reader, Setup
 from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, Unreadable, worst
 from relay.proof.report import ReportedTest
 
@@ -38,7 +38,7 @@ RECORD: TypeAdapter[Record] = TypeAdapter(
 
 
 class Journals(Reader):
-    def __init__(self, run: CheckRun) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self._folder, self._results = run.folder / "journals", run.results
 
     def prepare(self) -> Setup:

@@ -16,8 +16,8 @@ from defusedxml.expatreader import create_parser
 from relay.base import limits
 from relay.base.files import printable
 from relay.contracts.scopes import matches
-from relay.proof.readers.reader import CheckRun, Reader, Setup
-from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, Results, Unreadable, worst
+from relay.proof.readers.reader import ObservedRun, Reader, Setup
+from relay.proof.readers.results import RAW_MESSAGE_CHARACTERS, ReportBuilder, Unreadable, worst
 from relay.proof.report import Outcome, ReportedTest
 
 # These bound the parser's memory, which a file within the limit on size could still exhaust.
@@ -32,7 +32,7 @@ FAILED_TRIES = ("flakyFailure", "flakyError")
 class JUnit(Reader):
     """It must finish last, to leave out the tests that other readers have found."""
 
-    def __init__(self, run: CheckRun) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self._copy, self._globs, self._results = run.copy, run.report_globs, run.results
         self._before: dict[str, tuple[int, int, int]] = {}
 
@@ -94,7 +94,7 @@ class Case:
     message: str = ""
 
 
-def _parse(file: BinaryIO, source: str, results: Results) -> list[Case]:
+def _parse(file: BinaryIO, source: str, results: ReportBuilder) -> list[Case]:
     handler = _Handler(source, lambda count: results.check_count(count, source))
     parser = create_parser(forbid_dtd=True)
     parser.setContentHandler(handler)
@@ -195,7 +195,7 @@ class _Known:
 
     LAST_WORDS = 3
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: ReportBuilder) -> None:
         self._clean = results.clean
         self._words: dict[tuple[str, ...], set[str]] = defaultdict(set)
         """For the last words of an id, all the words of the ids that end so."""

@@ -3,11 +3,11 @@
 import json
 
 from relay.proof.readers.installation import copy_hooks
-from relay.proof.readers.reader import CheckRun, Hook, Reader, Setup
+from relay.proof.readers.reader import Hook, ObservedRun, Reader, Setup
 
 
 class Node(Reader):
-    def __init__(self, run: CheckRun) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self._run = run
 
     def prepare(self) -> Setup:

@@ -1,7 +1,7 @@
 """pytest and unittest. Their hooks, in hooks/python, write journals."""
 
 from relay.proof.readers.installation import copy_hooks
-from relay.proof.readers.reader import CheckRun, Hook, Reader, Setup
+from relay.proof.readers.reader import Hook, ObservedRun, Reader, Setup
 
 VERSIONS = range(7, 20)
 PROGRAMS = (
@@ -11,7 +11,7 @@ PROGRAMS = (
 
 
 class Python(Reader):
-    def __init__(self, run: CheckRun) -> None:
+    def __init__(self, run: ObservedRun) -> None:
         self._run = run
 
     def prepare(self) -> Setup:

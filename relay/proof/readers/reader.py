@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from relay.proof.readers.results import Results
+from relay.proof.readers.results import ReportBuilder
 
 
 @dataclass(frozen=True)
-class CheckRun:
+class ObservedRun:
     """One run of one check, as its readers see it."""
 
     copy: Path
@@ -18,7 +18,7 @@ class CheckRun:
     folder_inside: Path
     """The same folder, as the check sees it."""
     report_globs: Sequence[str]
-    results: Results
+    results: ReportBuilder
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Reader(Protocol):
     signs: tuple[bytes, ...] = ()
     """It is given no output until one of these appears, which keeps a loud check quick."""
 
-    def __init__(self, run: CheckRun) -> None: ...
+    def __init__(self, run: ObservedRun) -> None: ...
 
     def prepare(self) -> Setup:
         """Called before the check starts."""

@@ -8,9 +8,9 @@ from relay.base.files import remove
 from relay.environment.commands import CommandResult, run_command
 from relay.environment.context import Environment
 from relay.proof.readers.installation import with_hooks
-from relay.proof.readers.reader import CheckRun, Reader
+from relay.proof.readers.reader import ObservedRun, Reader
 from relay.proof.readers.registry import READERS
-from relay.proof.readers.results import ESCAPES, Results, Unreadable
+from relay.proof.readers.results import ESCAPES, ReportBuilder, Unreadable
 from relay.proof.report import Report
 from relay.sandbox.process import LineSplitter
 from relay.sandbox.spec import SandboxSpec
@@ -25,8 +25,8 @@ def run_and_read(
 ) -> tuple[CommandResult, Report]:
     """Run a check. The exit code is the one that it would have had without Relay's hooks."""
     view = environment.sandbox.view(sandbox_spec)
-    results = Results(environment.redact, [view.workdir, view.workdir.resolve()])
-    run = CheckRun(
+    results = ReportBuilder(environment.redact, [view.workdir, view.workdir.resolve()])
+    run = ObservedRun(
         copy=sandbox_spec.copy,
         folder=sandbox_spec.folder("state") / FOLDER,
         folder_inside=view.state / FOLDER,
@@ -48,7 +48,7 @@ def run_and_read(
 class _Reading:
     """Hands a check's output to the readers, until one of them finds a problem."""
 
-    def __init__(self, readers: Sequence[Reader], results: Results) -> None:
+    def __init__(self, readers: Sequence[Reader], results: ReportBuilder) -> None:
         self.readers, self._results = readers, results
         self._lines = LineSplitter(LONGEST_LINE)
         self._listening: list[Reader] = []

@@ -25,7 +25,7 @@ def worst(*outcomes: Outcome) -> Outcome:
     return max(outcomes, key=BEST_FIRST.index)
 
 
-class Results:
+class ReportBuilder:
     def __init__(self, redact: Callable[[str], str], workspaces: Sequence[Path]) -> None:
         """`workspaces` are the absolute paths by which a runner may name the copy."""
         self.tests: list[ReportedTest] = []

@@ -72,8 +72,8 @@ def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
     if spec.handoff:
         yield _section("The handoff", HANDOFF)
     yield _section("Checks that must pass", _bullets(spec.checks))
-    proof = [PROVE] * evidence.requires_proof(spec) + [HIDDEN] * bool(spec.origin.hidden_tree)
-    yield _section("Proof", " ".join(proof))
+    yield _section("Proof", PROVE if evidence.requires_proof(spec) else "")
+    yield _section("Hidden tests", HIDDEN if spec.origin.hidden_tree else "")
     yield _section("Acceptance criteria", _bullets(spec.criteria))
     yield _section("Report in the summary", _bullets(spec.returns))
     for name, text in guidance.items():
@@ -100,7 +100,7 @@ def _failures(verification: Verification) -> Iterator[str]:
     commands = {check.command for check in verification.checks}
     tests = [test for test in proof.failures if not (test.name in commands or is_hidden(test.name))]
     for check in verification.failures:
-        was = ", as it did before you began" * (check.command in proof.known_failures)
+        was = ", as it did before you began" if check.command in proof.known_failures else ""
         output = tail(check.tail, OUTPUT_BESIDE_TESTS) if tests else check.tail
         yield _section(
             f"A check failed on a clean copy{was}", f"$ {check.command}\n{output}\n({check.ending})"

@@ -45,7 +45,8 @@ UNLOADABLE = attempt("", load_errors={"unit": "ImportError"}, finished=False)
         ((".F", ".."), "proven"),
         ((".", "..", ".F"), "proven"),
         ((".", "..", UNLOADABLE), "proven"),
-        ((".F", "..", "..", ".."), "proven"),  # a dependency's version is the fix
+        ((".F", "..", "..", "..", Edits(touch_a_manifest=True)), "proven"),
+        ((".F", "..", "..", ".."), "unproven"),  # it passes on the old code too
         ((attempt("", 1), ""), "proven"),
         ((attempt("", None, seconds=60), ""), "proven"),  # it hung
         ((attempt("", None, seconds=2), ""), "unproven"),  # the budget cut it off

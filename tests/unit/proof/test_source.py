@@ -107,6 +107,14 @@ def test_an_edited_test_inside_source_code_has_no_run_in_its_other_form(path, un
         assert edits.is_inseparable(test) is inseparable
 
 
+def test_a_test_that_vitest_finds_in_a_source_file_is_inseparable_if_edited():
+    text = "export const one = {};\n\nit('is one', () => {{\n  expect(one).toBe({});\n}});\n"
+    test = ReportedTest(id="a.js::is one", name="is one", outcome="passed", file="a.js")
+    for new, inseparable in ((text.format(1, 1), False), (text.format(0, 0), True)):
+        edits = Edits({"a.js": FileEdit("a.js", Role.CODE, text.format(0, 1), new)})
+        assert edits.is_inseparable(test) is inseparable
+
+
 def test_a_rust_test_that_moves_is_inseparable_only_if_it_is_edited_too():
     test = ReportedTest(id="is_one", name="is_one", outcome="passed", unit="lib.rs", inline=True)
     for expected, inseparable in ((1, False), (0, True)):
