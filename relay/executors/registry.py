@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
-from relay.contracts.spec import ANY_AGENT, GRAPH, is_agent
+from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, is_agent
 from relay.executors import claude, codex, command
 from relay.executors.descriptor import ExecutorDescriptor, Program
 
@@ -25,7 +25,7 @@ AGENT_TITLES = " or ".join(agent.title for agent in BUILT_IN_AGENTS)
 ENTRY_POINT_GROUP = "relay.executors"
 PLUGIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 # `any` is a contract's word for no preference, and `transport:` begins a job's need of a transport.
-RESERVED_NAMES = (ANY_AGENT, GRAPH, "any", "transport")
+RESERVED_NAMES = (ANY_AGENT, GRAPH, RACE, "any", "transport")
 
 
 class _Installed(Registry):

@@ -33,10 +33,11 @@ def write(
         artifacts.check_kept(connection, spec.run_id)
     if (work := state.work) is None:
         raise Refused(f"{spec.run_id} has no change to apply.")
-    if not (unaccepted or (state.ending and state.ending.status is Status.COMPLETED)):
+    completed = state.ending and state.ending.status is Status.COMPLETED
+    if not (unaccepted or (completed and not spec.is_racer)):
         raise Refused(
-            f"{spec.run_id} is {state.status}, so its change was not accepted. "
-            "--unaccepted writes it anyway."
+            f"{spec.run_id} is {'a racer' if spec.is_racer else state.status}, so its change was "
+            "not accepted. --unaccepted writes it anyway."
         )
     root = find_workspace(folder)
     if spec.origin.is_on(home.machine_id) and root.is_relative_to(spec.origin.root):

@@ -123,9 +123,9 @@ def _outcome(receipt: Receipt, require: Grade | None) -> Iterator[Finding]:
     accepted = f", accepted by {receipt.accepted_by}" if receipt.accepted_by else ""
     yield _finding(
         "workflow",
-        receipt.state == Status.COMPLETED,
+        receipt.state == Status.COMPLETED and bool(receipt.accepted_by),  # no one accepts a racer
         f"completed with the result {receipt.status}{accepted}",
-        f"it ended {receipt.state}, so Relay accepted no change",
+        f"it ended {receipt.state}, and Relay accepted no change",
     )
     if receipt.delivered_tree and receipt.delivered_tree != receipt.verified_tree:
         yield Finding("checks", False, "they did not run on the tree that was delivered")

@@ -118,6 +118,18 @@ def test_an_altered_winner_asks_and_only_it(bench, clamp_race):
     assert (asked["workflow_run_id"], asked["message"][:9]) == (bench.run_id, "Altered: ")
 
 
+def test_a_racers_own_work_does_not_count_as_accepted(bench, project, monkeypatch, tmp_path):
+    monkeypatch.chdir(project)
+    racer = bench.run(FIX, race=2, deliver="patch")["racers"][1]["run_id"]
+    assert "is a racer, so its change was not accepted" in bench.relay("apply", racer, ok=False)
+    bench.relay("apply", racer, "--unaccepted")
+    (key := tmp_path / "key.pem").write_text(bench.relay("key"))
+    for run_id, holds in ((bench.run_id, True), (racer, False)):
+        (file := tmp_path / "receipt.json").write_text(bench.relay("receipt", run_id))
+        said = bench.relay("verify", file, "--key", key, ok=holds)
+        assert ("accepted no change" in said) != holds
+
+
 def test_an_unproven_winner_goes_back_to_its_own_session(bench, clamp_race):
     view = clamp_race(change("0"), change(BOTH_ENDS), change(BOTH_ENDS, LOW), race=2, prove=True)
     follow_up = bench.agent.assignments[-1]
