@@ -62,6 +62,7 @@ def status(call: Call, limit: int) -> None:
         (
             w["run_id"],
             w["state"],
+            w["grade"] or "",
             w["updated_at"][:16].replace("T", " ") + "Z",
             clip(w["objective"], 60),
         )

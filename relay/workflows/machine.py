@@ -54,7 +54,7 @@ STATUS_DURING = {
 def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
     """Apply one event. A person's request that makes no sense now raises Refused."""
     following = _step(spec, state, event)
-    if spec.is_racer and (ending := race.ending(following)):
+    if spec.is_racer and (ending := race.ending(spec, following)):
         return _finish(following.state.but(ending=ending))
     return following
 

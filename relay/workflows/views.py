@@ -12,6 +12,7 @@ from relay.store.tables import conversations, runs
 from relay.store.tables import workflows as workflows_table
 from relay.workflows import outcome
 from relay.workflows import store as workflow_store
+from relay.workflows.columns import GRADE
 from relay.workflows.rules import graph
 from relay.workflows.state import Attempt, NodeRun, State
 
@@ -25,12 +26,14 @@ def overview(connection: Connection, limit: int) -> Document:
         table.status,
         table.created_at,
         table.updated_at,
+        GRADE,
     )
     rows = connection.execute(select(*columns).order_by(table.created_at.desc()).limit(limit))
     listed = [
         {
             "run_id": row.run_id,
             "state": row.status,
+            "grade": row.grade,
             "objective": row.title,
             "task_id": row.task_id,
             "created_at": timestamp(row.created_at),

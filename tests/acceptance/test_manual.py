@@ -35,7 +35,7 @@ def test_the_quickstart_delivers_a_verified_change_and_uses_no_key(tmp_path):
             env={"PATH": PATH, "TMPDIR": str(tmp_path), **with_model(server, decider="openai")},
             text=True,
         )
-    for words in ("dropped   test_invoice.py", "PASS python3 -m unittest", "Receipt", "+ round("):
+    for words in ("Altered: ", "dropped   test_invoice.py", "Proven: ", "Receipt", "+ round("):
         assert words in shown
     assert server.decider_requests == list(tmp_path.iterdir()) == []
     assert contents(EXAMPLES) == before
@@ -67,7 +67,7 @@ def test_the_demo_catches_a_false_pass_and_an_invented_finding(new_machine, abse
             assert "Round tax" in get(link.port, link.path)
         finally:
             machine.relay("down", env={"RELAY_HOME": str(machine.home / "demo")})
-    story = ("scripted", "claim     PASS", "check     FAIL", "check     PASS", "UNSUPPORTED")
+    story = ("scripted", "Unproven", "check     FAIL", "\nProven: ", "UNSUPPORTED")
     assert re.search(".*".join(story), shown, re.DOTALL)
     assert (paid.requests, paid.decider_requests) == ([], [])
     assert not (machine.home / "stack").exists()

@@ -81,10 +81,20 @@ class Pruning:
     @property
     def _kept(self) -> ColumnElement[bool]:
         """The condition for workflows that still have their files after this pruning."""
-        return ~(ENDED & (workflows.c.updated_at < self.cutoff)) & _is_unpruned(workflows.c.run_id)
+        return ~self._expired & _is_unpruned(workflows.c.run_id)
+
+    @property
+    def _expired(self) -> ColumnElement[bool]:
+        """A node or a racer keeps its files while its parent, which may use them, is open."""
+        parent = workflows.alias("parent")
+        is_needed = exists().where(
+            parent.c.run_id == workflows.c.terms["graph_id"].astext,
+            parent.c.status.in_([status for status in Status if not status.final]),
+        )
+        return ENDED & (workflows.c.updated_at < self.cutoff) & ~is_needed
 
     def workflows(self) -> None:
-        due = select(workflows.c.run_id).where(ENDED, workflows.c.updated_at < self.cutoff)
+        due = select(workflows.c.run_id).where(self._expired)
         for connection, run_id in self._each(due.where(_is_unpruned(workflows.c.run_id))):
             self._strip(connection, run_id, keep=[])
             self.report.workflows += 1

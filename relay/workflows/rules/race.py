@@ -51,7 +51,7 @@ def racers(spec: WorkflowSpec, state: State) -> dict[str, WorkflowSpec]:
 # A racer.
 
 
-def ending(step: Step) -> Ending | None:
+def ending(spec: WorkflowSpec, step: Step) -> Ending | None:
     """How a racer ends, if this step would have its result decided on or asked about."""
     state, attention = step.state, step.state.attention
     is_stuck = attention and not (
@@ -63,8 +63,9 @@ def ending(step: Step) -> Ending | None:
     if verification := attempt.verification:
         proof = verification.proof
         passes = not verification.failures or evidence.checks_suffice(verification)
+        needs_a_person = evidence.question(spec, state) or evidence.lacks_a_test(spec, state)
         return Ending(
-            status=Status.COMPLETED if passes else Status.FAILED,
+            status=Status.COMPLETED if passes and not needs_a_person else Status.FAILED,
             reason=proof.summary if proof else "Not graded: there are no checks.",
         )
     cause = attempt.failure or attention

@@ -13,7 +13,7 @@ import relay
 from relay.cli import init, main
 from relay.proof.coverage.go import GoCover
 from relay.proof.coverage.tool import Measurement
-from relay.proof.readers.results import Results
+from relay.proof.readers.results import ReportBuilder
 from tests.support.checks import checks_for
 from tests.support.machine import RELAY
 from tests.support.prices import CHECK, CODE, HALF_UP, PREFIX, TESTS, UNRELATED_FAILURE
@@ -281,7 +281,7 @@ def test_go_names_the_lines_of_go(sandbox, tmp_path):
     write(checks.copy, {"go.mod": "module example.com/m\n", "s/s.go": code, "m_test.go": test})
     view = sandbox.view(checks.spec)
     places = (checks.copy, view.workdir, checks.spec.folder("state"), view.state)
-    tool = GoCover(Measurement({"s/s.go": code}, (), *places, None, Results(str, [])))
+    tool = GoCover(Measurement({"s/s.go": code}, (), *places, None, ReportBuilder(str, [])))
     checks.set(GOFLAGS=f"-vet=off {tool.variables(0)['GOFLAGS']}")
     assert checks.run_without_hooks("go test ./...").exit_code == 0
     hits = [hit for _, lines in tool.read() for hit in lines.items()]

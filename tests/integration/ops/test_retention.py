@@ -194,3 +194,12 @@ def test_the_command_counts_first_and_wants_a_unit(bench):
     assert "Would prune" in command(bench, "prune", "--older-than", "0s", "--dry-run").output
     done = json.loads(command(bench, "prune", "--older-than", "0s", "--json").output)
     assert (done["workflows"], done["copies"], done["trees"]) == (1, 2, 0)
+
+
+def test_racers_keep_their_files_until_their_race_has_ended(bench):
+    bench.run(FIX, race=2, accept=["A person likes it."])
+    age_records(bench)
+    assert prune(bench).workflows == 0
+    bench.reply("accept")
+    bench.work()
+    assert prune(bench).workflows == 2

@@ -69,6 +69,7 @@ def test_the_best_grade_wins_and_the_losers_stay_readable(bench, project, clamp_
     )
     assert column(view, "grade") == [None, "altered", "unproven", "proven"]
     assert column(view, "won") == [False, False, False, True]
+    assert column(view, "state") == ["FAILED", "FAILED", "FAILED", "COMPLETED"]
     assert column(view, "reason") == [
         "It fails its checks, and racer 4 is proven.",
         "It is altered, and racer 4 is proven.",
