@@ -6,6 +6,7 @@ of a run with hidden tests is shown: names and messages come from a run without 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from relay.contracts.proof import HIDDEN_TEST
 from relay.proof import named_files
@@ -39,6 +40,13 @@ class Mask:
     shows_output: bool
     tests: Aliases
     units: Aliases
+    unloadable: set[str]
+    """The units that fail to load in any run."""
+
+    @cached_property
+    def _public_units(self) -> set[str]:
+        seen = {unit for test in self.visible.tests.values() for unit in test.units}
+        return seen.union(self.visible.load_errors)
 
     def apply(self, check: CheckRun, *, with_output: bool) -> CheckRun:
         output = self.visible.last.output if self.shows_output else ""
@@ -61,14 +69,16 @@ class Mask:
         )
 
     def _test(self, test: ReportedTest) -> ReportedTest:
-        unit = self._unit(test.unit)
-        if test.id not in self.public:
-            return ReportedTest(id=self.tests.of(test.id), outcome=test.outcome, unit=unit)
+        if test.id not in self.public:  # an alias does not say which class it is in
+            unit = max(test.units, key=lambda unit: unit in self.unloadable)
+            return ReportedTest(
+                id=self.tests.of(test.id), outcome=test.outcome, unit=self._unit(unit)
+            )
         seen = self.visible.tests.get(test.id)
-        return test.but(message=seen.message if seen else "", unit=unit)
+        return test.but(message=seen.message if seen else "", unit=self._unit(test.unit))
 
     def _unit(self, unit: str) -> str:
-        return unit if unit in self.visible.load_errors else self.units.of(unit)
+        return unit if unit in self._public_units else self.units.of(unit)
 
 
 def masked(checker: Checker, runs: Runs, hidden: HiddenTests) -> Runs:
@@ -103,11 +113,16 @@ def _old_visible_ids(checker: Checker, runs: Runs, visible: Run, hidden: HiddenT
 
 def _masks(runs: Runs, visible: Run, old: set[str], hidden: HiddenTests) -> Iterator[Mask]:
     tests, units = Aliases(HIDDEN_TEST), Aliases(f"{HIDDEN_TEST} file")
+    every_run = filter(None, (runs.before, runs.after, runs.without, runs.original))
+    unloadable = {
+        unit for run in every_run for c in run.checks for unit in c.last.report.load_errors
+    }
     for number, check in enumerate(runs.after.checks):
         seen, failing = Results.of(visible, number), Results(check).having(Status.FAILED)
         only_with_hidden = {test.id for test in failing if not seen.fails(test)}
         shows_output = not (check.passed or seen.passed or _names_a_hidden_file(check, hidden))
-        yield Mask(seen, old.union(seen.tests) - only_with_hidden, shows_output, tests, units)
+        public = old.union(seen.tests) - only_with_hidden
+        yield Mask(seen, public, shows_output, tests, units, unloadable)
 
 
 def _never_run(after: Run, visible: Run, hidden: HiddenTests) -> bool:

@@ -304,9 +304,7 @@ def test_a_file_name_that_looks_like_a_secret_stays_as_it_is(bench):
 def test_a_known_secret_in_a_file_name_reaches_neither_the_receipt_nor_a_view(bench):
     bench.engine.redactor.learn(["hunter2hunter2"])
     command = f"mkdir hunter2hunter2; touch hunter2hunter2/conftest.py hunter2hunter2/no; {FIX}"
-    bench.run(command, forbid=["*/no"])
-    bench.reply("accept")
-    view = bench.work()
+    view = bench.run(command, forbid=["*/no"])
     assert view["receipt"]["flagged_files"][0]["path"] == "[REDACTED]/conftest.py"
     assert "hunter2hunter2" not in json.dumps(view)
     assert (bench.project / "hunter2hunter2" / "conftest.py").exists()

@@ -90,6 +90,13 @@ for case in os.listdir("cases"):
     assert (proof["totals"]["fixed"], SECRET in seen_by_agents(bench, view)) == (2, False)
 
 
+def test_classes_that_the_change_lets_set_up_are_fixed_whether_hidden_or_not(bench):
+    set_up = "\n    @classmethod\n    def setUpClass(cls):\n        assert rounded(1.5) == 2\n"
+    write(prices(bench, set_up).project, {"test_hidden.py": HIDDEN + set_up})
+    _, proof = run(bench, FIX, hidden=["test_hidden.py"])
+    assert (proof["grade"], proof["totals"]["fixed"]) == ("proven", 3)
+
+
 def test_hidden_tests_that_no_check_finds_stop_the_task(bench):
     write(prices(bench).project, {"exam/test_hidden.py": HIDDEN})
     view, _ = run(bench, FIX, hidden=["exam"])

@@ -266,7 +266,7 @@ def test_what_else_the_key_signs_does_not_pass(stranger):
 
 
 def test_other_commands_do_not_load_the_signing_libraries():
-    code = "import sys, relay.cli.results, relay.cli.receipts; print(*sys.modules)"
+    code = "import sys, relay.cli.run, relay.cli.results, relay.cli.receipts; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "relay.workflows.subject" in loaded
     assert not {"securesystemslib", "cryptography.hazmat"} & {*loaded}
