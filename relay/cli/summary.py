@@ -30,6 +30,8 @@ def show(view: Document, *, err: bool) -> None:
         terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
         if workflow["delivery"] == receipt["delivery"] == "patch" and result["changed_files"]:
             terminal.say(f"\nTo write the change here: relay apply {workflow['run_id']}", err=err)
+        elif receipt["commit"]:
+            terminal.say(f"\nThe change is on the branch {workflow['branch']}", err=err)
 
 
 def show_attention(entry: Document, *, err: bool = False) -> None:

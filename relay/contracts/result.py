@@ -46,6 +46,8 @@ class Work(Value):
     dropped: tuple[Dropped, ...] = ()
     flagged: tuple[Flagged, ...] = ()
     manifests: tuple[str, ...] = ()
+    redacted: tuple[str, ...] | None = None
+    """`changed` for the receipt, if a name holds a secret."""
 
 
 class Check(Value):

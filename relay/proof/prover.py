@@ -34,8 +34,12 @@ def prove(
     *,
     named: Sequence[str] = (),
     allow_known_failures: bool = False,
+    problem: str | None = None,
 ) -> Proved:
-    """Grade the change from `base` to `tree`. `named` are the scopes that its task gives."""
+    """Grade the change from `base` to `tree`.
+
+    `named` are the scopes that its task gives. `problem` says why the trees cannot prove it.
+    """
     environment = checker.environment
     hidden = environment.hidden
     base, tree = hidden.added_to(base), hidden.added_to(tree)
@@ -49,6 +53,7 @@ def prove(
         runs = _with_mixed_trees(checker, runs, change)
     _share(checker, runs)
     shown = hiding.masked(checker, runs, hidden) if hidden.paths else runs
+    shown = replace(shown, problem=problem or shown.problem)
     proof = grading.grade(shown, edits, allow_known_failures=allow_known_failures)
     return Proved(proof, runs.after, shown.after, change)
 

@@ -83,6 +83,8 @@ def result_contract(spec: WorkflowSpec, state: State, timeline: Timeline) -> Res
         (check.output, "check_output") for check in (verification.checks if verification else ())
     ]
     evidence = [Evidence(kind="workflow", summary="`relay verify` checks it", ref=spec.run_id)]
+    if found.proof.grade:
+        evidence.append(Evidence(kind="proof", summary=found.proof.summary))
     if found.claim:
         evidence.append(
             Evidence(kind="claim", summary=f"{found.claim.status}: {found.claim.summary}")
@@ -132,7 +134,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         verified_tree=verification.tree if verification else None,
         delivered_tree=work.tree if work and state.delivered else None,
         patch_sha256=digest_of(work.patch) if work else None,
-        changed_files=work.changed if work else (),
+        changed_files=(work.redacted or work.changed) if work else (),
         checks=tuple(
             CheckEntry(
                 command=check.command,

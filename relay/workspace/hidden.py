@@ -56,7 +56,7 @@ def collect(store: Store, typed: Sequence[str], origin: Origin, root: Path | Non
         named = {name: e for name, e in known.items() if matches(scope, name, loosely=True)}
         named |= _from_working_tree(store, root, scope) if root else {}
         if not named:
-            raise InvalidInput("--hidden", [f"{path} names no file of the workspace"])
+            raise _no_file(path)
         if lent := [s for s in origin.shared if any(matches(s, n, loosely=True) for n in named)]:
             raise InvalidInput(
                 "--hidden", [f"{path} is in {lent[0]}, which `share` lends to agents"]
@@ -66,22 +66,40 @@ def collect(store: Store, typed: Sequence[str], origin: Origin, root: Path | Non
     return changes.applied(store, store.git.text("mktree"), edits)
 
 
+def require(typed: Sequence[str], root: Path) -> None:
+    """Raise InvalidInput unless each path names a file of the working tree."""
+    for path in typed:
+        if not _files_in(root, _scope(path, root)):
+            raise _no_file(path)
+
+
+def _no_file(path: str) -> InvalidInput:
+    return InvalidInput("--hidden", [f"{path} names no file of the workspace"])
+
+
 def _scope(typed: str, root: Path | None) -> str:
     path = Path(os.path.normpath((root or Path()) / tidy(typed)))
     scope = os.path.relpath(path, root) if root else str(path)
     if scope == "." or scope.startswith("/") or scope.split("/")[0] == "..":
         problem = f"{typed} is not inside the workspace; put it there, where Git may ignore it"
         raise InvalidInput("--hidden", [problem])
+    if any("**" in name != "**" for name in scope.split("/")):
+        raise InvalidInput(
+            "--hidden", [f"{typed} has ** inside a name; write it like tests/**/*.py"]
+        )
     return scope
 
 
 def _from_working_tree(store: Store, root: Path, scope: str) -> dict[str, Entry]:
-    places = root.glob(scope) if "*" in scope else [root / scope]
-    files = [str(file.relative_to(root)) for place in places for file in _files_at(place)]
-    files = [file for file in files if matches(scope, file, loosely=True)]
     with store.scratch() as scratch:
         index = Path(scratch.variables["GIT_INDEX_FILE"])
-        return store.entries(record(store.at(root, index), files, ()))
+        return store.entries(record(store.at(root, index), _files_in(root, scope), ()))
+
+
+def _files_in(root: Path, scope: str) -> list[str]:
+    places = root.glob(scope) if "*" in scope else [root / scope]
+    files = dict.fromkeys(str(f.relative_to(root)) for place in places for f in _files_at(place))
+    return [file for file in files if matches(scope, file, loosely=True)]
 
 
 def _files_at(place: Path) -> Iterator[Path]:

@@ -140,7 +140,9 @@ def actual_commands():
     def walk(path, command):
         if not isinstance(command, click.Group) or command.invoke_without_command:
             options = [param for param in command.params if isinstance(param, click.Option)]
-            flags = flags_in(" ".join(name for option in options for name in option.opts))
+            flags = flags_in(
+                " ".join(name for each in options for name in each.opts + each.secondary_opts)
+            )
             yield path, flags - {"--json", "--db"}  # the page gives these once, for all commands
         for name, inner in getattr(command, "commands", {}).items():
             yield from walk(f"{path} {name}", inner)

@@ -218,7 +218,10 @@ def is_own_class(value):
 def describe_python():
     note("python relay.__version__", f"is a {type(relay.__version__).__name__}")
     for name in relay.__all__:
-        describe_class(f"python relay.{name}", getattr(relay, name), exported=True)
+        if inspect.isfunction(exported := getattr(relay, name)):
+            describe_call(f"python relay.{name}", exported)
+        else:
+            describe_class(f"python relay.{name}", exported, exported=True)
     for error in classes(relay.RelayError):
         note("python relay.RelayError.code", f"can be {json.dumps(error.code)}")
     with relay.Client.connect() as client:

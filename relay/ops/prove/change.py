@@ -41,6 +41,8 @@ class LocalChange:
     origin: Origin
     config: Config
     notices: tuple[str, ...]
+    problem: str | None
+    """Why the two trees do not hold the whole change."""
 
 
 def find_base(folder: Path, diff: str | None) -> Base:
@@ -89,7 +91,8 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     # the author has installed, which go with the new manifests.
     manifests = [each for each in changed if names.is_manifest(each.path) and not config.setup]
     origin = origin.but(tree=changes.applied(store, old, manifests) if manifests else old)
-    return LocalChange(base, old, new, paths, origin, config, tuple(notices))
+    problem = _about_submodules(base, request, git, store)
+    return LocalChange(base, old, new, paths, origin, config, tuple(notices), problem)
 
 
 def _config(base: Base) -> Config:
@@ -127,8 +130,13 @@ def _about_the_change(
         notices.append(f"Nothing {what} since {base.name}.{hint}")
     if base.commit is None:
         return notices
-    if absent := versions.absent_submodules(store, git, base.commit, staged=request.staged):
-        notices.append(f"Submodules that are not checked out, and so not graded: {listing(absent)}")
     if count := versions.count_outside(store, git, base.commit, staged=request.staged):
         notices.append(f"Changed files outside {base.root}, which are not graded: {count:,}.")
     return notices
+
+
+def _about_submodules(base: Base, request: Request, git: Git, store: Store) -> str | None:
+    """The old code would fail for want of its submodule, which is no proof of the change."""
+    staged = request.staged
+    absent = base.commit and versions.absent_submodules(store, git, base.commit, staged=staged)
+    return f"Changed submodules are not checked out: {listing(absent)}." if absent else None

@@ -60,12 +60,16 @@ def _remarks(graded: GradedChange) -> Iterator[str]:
         yield "The checks ran without a sandbox."
     if graded.doubt:
         yield f"Not accepted: the checks may not have exercised this change. {graded.doubt}"
-    if graded.meets_grade:
+    if graded.proof.problem:
+        yield "Not accepted: the results are incomplete."
+    if graded.meets_grade or graded.proof.problem:
         return
     if graded.proof.only_known_failures and not graded.proof.grade:
         yield "Every failure is older than this change. --allow-known-failures grades it anyway."
     elif graded.proof.grade is Grade.ALTERED:
         yield "Not accepted: old tests must still hold. If that is meant, pass --require altered."
+    elif graded.proof.grade and not graded.changed_files:
+        yield "Not accepted: `proven` is required, and there is no change to prove."
     elif graded.proof.grade:
         yield "Not accepted: `proven` is required. Add a test that fails without this change."
 

@@ -70,7 +70,7 @@ class GradedChange(Value):
     @property
     def ok(self) -> bool:
         """Whether the command exits with 0."""
-        return self.meets_grade and not self.doubt
+        return self.meets_grade and not (self.doubt or self.proof.problem)
 
     def document(self) -> dict[str, Any]:
         """The JSON. `result` has the proof where `relay run --json` has it."""

@@ -77,6 +77,7 @@ def grade(
             change.base_tree,
             change.tree,
             allow_known_failures=request.allow_known_failures,
+            problem=change.problem,
         )
         coverage = _coverage(checker, proved, request)
     checks = map(CheckResult.of, proved.shown.checks)

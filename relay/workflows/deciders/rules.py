@@ -8,6 +8,7 @@ from relay.contracts.values import clip, listing
 from relay.workflows.rules import evidence, guards
 from relay.workflows.state import State
 
+NEW_FAILURES = "Mend the new failures. Tests that failed before you began may go on failing."
 KNOWN_FAILURES = (
     "Every test that fails also failed before you began. Make those pass that the objective "
     "covers. If it covers none of them, change nothing."
@@ -96,7 +97,9 @@ def _on_failure(
     if spec.only_checks or (spec.handoff and spec.handoff.read_only):
         return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
     if not ((proof := verification.proof) and proof.only_known_failures):
-        return Decision(decision=Action.FOLLOW_UP, reason=f"Make {failing} pass.")
+        may_stay = spec.allow_known_failures and proof and proof.known_failures
+        reason = NEW_FAILURES if may_stay else f"Make {failing} pass."
+        return Decision(decision=Action.FOLLOW_UP, reason=reason)
     # The known failures may be the task. They are not if the agent has brought a test of its own
     # for something else, or was told of them and changed nothing.
     earlier = state.attempts[-2].verification if len(state.attempts) > 1 else None

@@ -122,6 +122,8 @@ def check(
         if not Path(mount).expanduser().exists():
             problem = f"mounts has {mount}, which does not exist; correct or remove it"
             raise InvalidInput(str(root / CONFIG_FILE), [problem])
+    if isinstance(place, Folder):  # a trigger takes its first snapshot much later
+        hidden.require(options.hidden, root)
     if policy.result_path:
         result_file.check(root, policy.result_path, policy.task_id)
     return Checked(

@@ -183,15 +183,17 @@ def keep_in_scope(job: Job, captured: str, lost: Sequence[Dropped] = ()) -> Work
     graph_tree = spec.origin.graph_tree
     since_setup = changes.between(job.store, graph_tree, tree) if graph_tree else kept
     job.upload(tree)
-    # These two lists are only reported, also in the receipt, which cannot be redacted later.
+    # These lists are only reported, also in the receipt, which cannot be redacted later.
     hide = job.engine.redactor.known
     dropped = [e.but(path=hide(e.path)) for e in (*earlier, *lost, *narrowed_out, *dropped)]
     change = SortedChange(job.store, base, tree, spec.checks, spec.config, spec.named)
     flagged = [entry.but(path=hide(entry.path)) for entry in change.flagged()]
+    changed = tuple(printable(change.path) for change in kept)
     return Work(
         tree=tree,
         patch=job.put("patch", changes.patch(job.store, base, tree)),
-        changed=tuple(printable(change.path) for change in kept),
+        changed=changed,
+        redacted=redacted if (redacted := tuple(map(hide, changed))) != changed else None,
         dropped=tuple(dict.fromkeys(dropped)),
         flagged=tuple(flagged),
         manifests=tuple(

@@ -51,7 +51,9 @@ def lacks_a_test(spec: WorkflowSpec, state: State) -> bool:
 def shortfall(spec: WorkflowSpec, state: State) -> str:
     """Why the last attempt was not enough, as a sentence to append; empty if it is unclear."""
     verification, proof = verification_of(state), proof_of(state)
-    if proof and (proof.only_known_failures or lacks_a_test(spec, state)):
+    if proof and lacks_a_test(spec, state):
+        return f" The task requires proof. {proof.summary}"
+    if proof and proof.only_known_failures:
         return f" {describe(proof)}"
     failures = verification.failures if verification else []
     return f" `{failures[0].command}` still fails." if failures else ""

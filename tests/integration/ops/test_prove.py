@@ -63,6 +63,25 @@ def test_a_fix_with_its_test_is_proven_and_nothing_is_written_or_started(project
     assert not (tmp_path / "home" / "stack").exists()
 
 
+def test_a_report_that_cannot_be_read_is_never_a_pass(project):
+    commit(project, {"relay.toml": 'reports = ["out.xml"]'})
+    said = prove("--check", "echo '<testsuite' > out.xml", code=1)
+    assert ("out.xml" in said, "Not accepted: the results are incomplete" in said) == (True, True)
+
+
+def test_removing_a_submodule_proves_nothing(project, tmp_path):
+    library = repository(tmp_path / "library", {"a.txt": "a\n"})
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "lib")
+    commit(project, {})
+    git(project, "rm", "-q", "lib")
+    write(project, {"lib/a.txt": "a\n"})
+    proof = relay.prove(check=["test -e lib/a.txt"], coverage=False).proof
+    assert (proof.grade, proof.problem) == (
+        "unproven",
+        "Changed submodules are not checked out: lib.",
+    )
+
+
 def test_it_loads_no_database_library():
     script = "import relay.cli.prove, sys; print({'redis', 'sqlalchemy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -133,9 +133,20 @@ def test_a_branch_keeps_a_committed_hidden_test_and_gains_no_untracked_one(bench
 
 @pytest.mark.parametrize(
     ("path", "words"),
-    [("typo.py", "names no file"), ("../x.py", "not inside"), (".venv/x.py", "`share` lends")],
+    [
+        ("typo.py", "names no file"),
+        ("a**.py", "inside a name"),
+        ("../x.py", "not inside"),
+        (".venv/x.py", "`share` lends"),
+    ],
 )
 def test_a_path_that_cannot_be_hidden_is_refused(bench, path, words):
     write(bench.project, {".venv/x.py": "", "../x.py": ""})
     with pytest.raises(InvalidInput, match=words):
         bench.submit(hidden=[path])
+
+
+def test_a_schedule_with_a_mistyped_hidden_path_is_refused_at_once(bench, monkeypatch):
+    monkeypatch.chdir(bench.project)
+    add = ("schedule", "add", "nightly", "Fix it.", "--every", "1d", "--hidden", "typo.py")
+    assert "names no file" in bench.relay(*add, ok=False)

@@ -13,8 +13,8 @@ from tests.support.story import completed
 NAMES = """
 access agreed_by allowed_changes answer attention_id by changed changed_file code commit decider
 executor file id image_paths manifests mode model node_id notes operation_id output packet patch
-path provider_conversation_id provider_run_id receipt_sha256 required_capabilities response_id
-run_id runner sandbox session_file start_tree transport tree url version worker
+path provider_conversation_id provider_run_id receipt_sha256 redacted required_capabilities
+response_id run_id runner sandbox session_file start_tree transport tree url version worker
 """
 
 
