@@ -7,6 +7,8 @@ import pytest
 
 from relay.base.errors import Refused
 from relay.contracts.decision import Action
+from relay.contracts.spec import Options
+from relay.workflows.intake import submission
 from tests.support.prices import (
     ADD_TEST,
     CHECK,
@@ -76,6 +78,12 @@ def test_with_prove_the_agent_is_sent_back_for_a_test(bench, source, tmp_path):
     view, proof = run(bench, FIX, ADD_TEST, **options)
     assert (state(view), proof["grade"], len(view["attempts"])) == ("COMPLETED", "proven", 2)
     assert "add a test that fails on the old code" in bench.agent.assignments[1].prompt
+
+
+def test_no_flag_lifts_a_contracts_demand_for_proof(bench, tmp_path):
+    contract = contract_file(tmp_path, prove=True)
+    draft = submission.prepare(contract, bench.project, Options(prove=False), bench.settings)
+    assert (draft.policy.prove, "cannot lift" in draft.notices[0]) == (True, True)
 
 
 def test_an_unproven_change_waits_for_a_person_once_the_attempts_are_spent(bench):
