@@ -117,6 +117,8 @@ def test_the_open_work_is_finished(old):
     for name in plan["remove"]:
         (old.files / name).unlink()
     old.variables["RELAY_CAPABILITIES"] = plan["capabilities"]
+    # The default. A runner that takes more than a lease to start is reported as missing.
+    old.variables["RELAY_LEASE_SECONDS"] = "15"
     old.relay("up")
     for run_id, argv in plan["answers"].items():
         old.relay(*(asked[run_id] if word == "ATTENTION" else word for word in argv))
