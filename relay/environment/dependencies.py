@@ -15,7 +15,7 @@ from relay.environment.context import Environment
 from relay.environment.sandbox_spec import build_sandbox_spec, user_home, workspace
 from relay.workspace import names
 from relay.workspace.copies import Copy
-from relay.workspace.snapshot import is_shared
+from relay.workspace.sharing import is_shared
 
 # Where package managers install to, outside the project.
 HOME_STORES = (

@@ -4,6 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+# All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
+VARIABLES = (
+    *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
+    *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+)
 SYSTEM = tuple(
     Path(folder)
     for folder in (

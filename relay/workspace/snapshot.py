@@ -11,8 +11,7 @@ from pathlib import Path
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import locked, printable
-from relay.contracts.scopes import matches
-from relay.workspace import names
+from relay.workspace import names, sharing
 from relay.workspace.git import Git, GitFailed, Store, record, repository
 
 
@@ -27,21 +26,9 @@ class Survey:
     ignore_rules: list[str] = field(default_factory=list)
 
 
-def share_rules(share: Sequence[str]) -> list[str]:
-    return [*share, *names.TOOL_CACHES]
-
-
-def is_shared(path: str, share: Sequence[str]) -> bool:
-    """Whether `share` names this path.
-
-    As in .gitignore, an entry without a slash counts at any depth.
-    """
-    return any(matches(e, path if "/" in e else path.rpartition("/")[2]) for e in share)
-
-
 def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path]) -> Survey:
-    found = Survey(root, ignore_rules=[*_outside_rules(root), *share_rules(share)])
-    excludes = [f"--exclude={rule}" for rule in share_rules(share)]
+    found = Survey(root, ignore_rules=[*_outside_rules(root), *sharing.ignore_rules(share)])
+    excludes = [f"--exclude={rule}" for rule in sharing.ignore_rules(share)]
     skipped = tuple(f"{p.relative_to(root)}/" for p in skip if p.is_relative_to(root))
     is_real_folder = cache(lambda folder: os.path.realpath(folder) == folder)
     size, top = 0, str(root)
@@ -63,7 +50,7 @@ def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path])
         found.files.append(path)
         size += status.st_size
         _check_limits(path, status.st_size, size, len(found.files))
-    found.shared = _shared_folders(root, found.files, share)
+    found.shared = sharing.find(root, found.files, share)
     return found
 
 
@@ -138,23 +125,6 @@ def _outside_rules(root: Path) -> list[str]:
     ]
     # Below the repository's top, a rule that is anchored there would match the wrong files.
     return [rule for rule in rules if not up or "/" not in rule.removeprefix("**/").rstrip("/")]
-
-
-def _shared_folders(root: Path, files: list[str], share: Sequence[str]) -> list[str]:
-    """Folders that `share` names, beside or below anything that the snapshot holds."""
-    folders = {""}
-    for path in files:
-        while (path := path.rpartition("/")[0]) not in folders:
-            folders.add(path)
-    found: set[str] = set()
-    for entry in share:
-        for folder in [""] if "/" in entry else folders:
-            if "*" in entry:
-                found.update(str(p.relative_to(root)) for p in (root / folder).glob(entry))
-            else:
-                found.add(os.path.join(folder, entry))
-    taken = folders.union(files)
-    return sorted(p for p in found - taken if os.path.isdir(f"{root}/{p}") and printable(p) == p)
 
 
 def _check_limits(path: str, size: int, total: int, count: int) -> None:

@@ -10,15 +10,9 @@ from relay.base.settings import Settings
 from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
-from relay.workspace import apply, branch, mirror, snapshot
+from relay.sandbox import toolchains
+from relay.workspace import apply, branch, mirror, sharing, snapshot
 from relay.workspace.git import Store, repository, store_of
-
-# All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
-TOOLCHAIN_VARIABLES = (
-    *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
-    *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
-)
 
 
 def check_root(root: Path, settings: Settings) -> None:
@@ -43,7 +37,7 @@ def here(root: Path, settings: Settings) -> Folder:
         machine=settings.home.machine_id,
         root=str(root),
         user_home=str(Path.home().resolve()),
-        variables={n: printable(os.environ[n]) for n in TOOLCHAIN_VARIABLES if n in os.environ},
+        variables={n: printable(os.environ[n]) for n in toolchains.VARIABLES if n in os.environ},
         base_urls=settings.base_urls(),
     )
 
@@ -91,7 +85,7 @@ def of_mirror(
         variables={},
         base_urls=settings.base_urls(),
         tree=start.tree,
-        ignore_rules=tuple(snapshot.share_rules(workspace.config.share)),
+        ignore_rules=tuple(sharing.ignore_rules(workspace.config.share)),
         commit=start.commit,
         branch=name,
         branch_tip=start.tip,

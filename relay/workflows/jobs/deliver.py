@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from relay.base.errors import Conflict
-from relay.contracts.authorization import Flag
 from relay.contracts.legacy_result import stamped
 from relay.contracts.result import Timeline, Work
-from relay.contracts.values import clip
 from relay.workflows import events, handoff, outcome
+from relay.workflows.jobs import branch
 from relay.workflows.jobs.context import Job
 from relay.workflows.state import Delivered, Status
-from relay.workspace import apply, branch, changes, history, mirror, result_file, snapshot
-from relay.workspace.git import Git, repository
+from relay.workspace import apply, changes, history, result_file, snapshot
 
 
 def run(job: Job) -> None:
@@ -67,36 +65,4 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
             journal,
         )
         return Delivered(mode="apply")
-    return _as_branch(job, work)
-
-
-def _as_branch(job: Job, work: Work) -> Delivered:
-    spec, origin = job.spec, job.spec.origin
-    subject = clip(job.engine.redactor.text(spec.objective).strip().partition("\n")[0], 72)
-    pushes = Flag.GIT_PUSH in job.state.flags(spec)
-
-    def commit(git: Git) -> str:
-        return branch.commit(
-            git, job.store, origin, work.tree, subject, spec.run_id, job.created_at
-        )
-
-    if origin.mirror is None:
-        made = commit(git := repository(Path(origin.root)))
-        branch.move(git, origin, made, spec.run_id)
-        if pushes:
-            branch.push(git, origin, made)
-        return Delivered(mode="branch", commit=made, pushed=pushes)
-    with mirror.opened(origin.mirror, job.settings) as found:
-        found.fetch(origin.commit)  # this machine may not have had the mirror
-        made = commit(found.git)
-        found.git.run("update-ref", f"refs/heads/{origin.branch}", made)
-        if pushes:
-            if not branch.reaches(found.git, found.fetch(), str(origin.commit)):
-                raise Conflict(
-                    f"{origin.commit} has been taken off {origin.mirror.ref}, and a push would "
-                    "bring it back."
-                )
-            tip = found.tip(str(origin.branch))  # another run of the trigger may have pushed since
-            replaces = tip and branch.is_older_delivery(found.git, tip, made)
-            branch.push(found.git, origin.but(branch_tip=tip) if replaces else origin, made)
-    return Delivered(mode="branch", commit=made, pushed=pushes)
+    return branch.deliver(job, work)
