@@ -12,6 +12,8 @@ CONTROL, TRACE = "control", "trace"
 class Event(Value):
     type: ClassVar[str]
     lane: ClassVar[str] = CONTROL
+    unlogged: ClassVar[frozenset[str]] = frozenset()
+    """Fields that replace parts of a spec. The machine gets them, and the event log does not."""
 
 
 class Note(Value):

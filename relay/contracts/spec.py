@@ -128,6 +128,17 @@ class Folder(Value):
     base_urls: dict[str, str] = Field(default_factory=dict)
 
 
+class Checkout(Value):
+    """Which repository a workspace is in, and what is checked out there."""
+
+    project: tuple[str, ...]
+    """Marks by which another clone of the project is known."""
+    subfolder: str
+    """From the repository's top to the workspace."""
+    branch: str | None
+    """None if HEAD is detached."""
+
+
 class Origin(Folder):
     """Where the task was submitted, and the snapshot that was taken there."""
 
@@ -144,6 +155,8 @@ class Origin(Folder):
     commit: str | None = None
     branch: str | None = None
     branch_tip: str | None = None
+    checkout: Checkout | None = None
+    """None for a folder without Git, for a mirror, and in what the first release stored."""
     mirror: Remote | None = None
     """Set for a registered workspace: there is no working tree, and `root` is a sandbox path."""
 
@@ -160,6 +173,14 @@ class Origin(Folder):
     def is_on(self, machine: str) -> bool:
         """Whether that machine has the working tree."""
         return self.mirror is None and self.machine == machine
+
+
+class Submitted(Value):
+    """What, besides the contract, it takes to resolve a task again under new settings."""
+
+    options: Options
+    file: str | None
+    """The name of the contract's file. None for an objective."""
 
 
 class WorkflowSpec(Policy, Stored):
@@ -193,6 +214,7 @@ class WorkflowSpec(Policy, Stored):
     """How many attempts run at once, each as a workflow of its own."""
     nonce: str = ""
     """Names this submission in the runners' caches of check results. Its children inherit it."""
+    submitted: Submitted | None = None
 
     @property
     def only_checks(self) -> bool:

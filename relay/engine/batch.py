@@ -72,13 +72,15 @@ class Batch:
         change, before = update.change, update.subject
         if change.version is not None:  # the key of a new subject must not match another's
             change.key = change.key or key
-        payload = self.redactor.json(event.model_dump(mode="json"))
+        payload = self.redactor.json(event.model_dump(mode="json", exclude={*event.unlogged}))
         _log(update, Entry(event.type, event.lane, source, key, payload, generation=generation))
         if event.lane != CONTROL:
             return
         event = self.redactor.prose(event)
         effects = before.step(event, self.redactor)
-        update.subject = after = replace(before, state=effects.state)
+        update.subject = after = replace(
+            before, spec=effects.spec or before.spec, state=effects.state
+        )
         change.write(
             *effects.rows, *attention.rows(after.id, before.attention, after.attention, event)
         )

@@ -50,6 +50,8 @@ class Effects(Generic[State]):
     news: News | None = None
     """What a person should be told. The engine adds the news of a new Attention."""
     forwards: Sequence[Forward] = ()
+    spec: Stored | None = None
+    """Replaces the subject's spec. `rows` must store it."""
 
 
 @dataclass(frozen=True)

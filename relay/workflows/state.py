@@ -11,7 +11,7 @@ from relay.contracts.proof import Alteration, Grade
 from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
-from relay.contracts.spec import RACE, WorkflowSpec
+from relay.contracts.spec import RACE, Origin, WorkflowSpec
 from relay.contracts.values import Prose, Stored, Value
 
 
@@ -144,6 +144,32 @@ class Delivered(Value):
     mode: str
     commit: str | None = None
     pushed: bool = False
+    tree: str | None = None
+    """The working tree as it was written, if that is not the tree that was checked."""
+
+
+class Accepted(Value):
+    """Accepted work as it was before a landing merged it, and all that was decided on."""
+
+    origin: Origin
+    work: Work
+    verification: Verification
+    ending: Ending
+
+
+class Landing(Value):
+    """How far a change has come on its way into a working tree that has moved since it began."""
+
+    rounds: int = 0
+    """How many merged trees were checked in a row. With any, no other change may land."""
+    accepted: Accepted | None = None
+    """Set while a merged tree is being checked."""
+    sent_back: bool = False
+    """Its agent has had it back, so other changes to the same files wait for it."""
+    held: bool = False
+    """A person was asked, whose reply can send it on."""
+    reply: str | None = None
+    """Their reply, until the next merge: instructions for the agent, or empty for none."""
 
 
 class State(Stored):
@@ -177,6 +203,9 @@ class State(Stored):
     """A worker is writing the change now, which no request may interrupt."""
     delivery_cut_off: bool = False
     """A delivery lost its worker, and may have written some or all of the change."""
+    writing: str | None = None
+    """The tree that the last delivery set out to leave in the working tree."""
+    landing: Landing | None = None
     ending: Ending | None = None
     delivered: Delivered | None = None
 

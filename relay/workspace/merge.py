@@ -13,6 +13,7 @@ from relay.workspace.working_tree import entry_in_tree
 
 STORE = ("hash-object", "-w", "--no-filters")
 CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
+LANDING = ("landed meanwhile", "this task")
 
 
 def merge(store: Store, base: str, ours: str, theirs: str) -> str:
@@ -36,6 +37,14 @@ def merge(store: Store, base: str, ours: str, theirs: str) -> str:
     if clashing:
         raise Conflict(listing([printable(path) for path in sorted(clashing)], 10))
     return changes.applied(store, ours, merged)
+
+
+def with_markers(store: Store, base: str, tree: str) -> tuple[str, ...]:
+    """The changed files that hold a marker with one of the `LANDING` labels."""
+    marker = f"^(<{{7}} {LANDING[0]}|>{{7}} {LANDING[1]})"
+    found = store.git.names("grep", "-lzE", marker, tree, allow=(0, 1))
+    paths = {name.partition(":")[2] for name in found}
+    return tuple(printable(c.path) for c in changes.between(store, base, tree) if c.path in paths)
 
 
 def with_edits(

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from relay.base.errors import Refused
 from relay.base.files import printable
-from relay.base.home import PARTS
+from relay.base.home import PARTS, Home
 from relay.base.settings import Settings
 from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
 from relay.sandbox import toolchains
-from relay.workspace import apply, branch, mirror, sharing, snapshot
+from relay.store.database import Database
+from relay.workspace import apply, branch, checkout, mirror, packs, sharing, snapshot
 from relay.workspace.git import Store, repository, store_of
 
 
@@ -49,11 +50,32 @@ def of_folder(
 
     `name` is the branch to deliver, if any.
     """
-    root, home, store = Path(folder.root), settings.home, store_of(settings.home)
+    root = Path(folder.root)
     start = branch.start(root, name, pushes=pushes) if name else None
-    with apply.exclusive(home, root):
-        found = snapshot.survey(store, root, config.share, skip=[home.path])
-        tree, earlier = (start.tree, None) if start else snapshot.take(store, found)
+    with apply.exclusive(settings.home, root):
+        origin, earlier = _snapshot(folder, config, settings.home, start)
+    return origin.but(branch=name), earlier
+
+
+def again(origin: Origin, config: Config, home: Home) -> Origin:
+    """A new snapshot of the same working tree. The caller must hold `apply.exclusive`."""
+    folder = Folder(**{name: getattr(origin, name) for name in Folder.model_fields})
+    return _snapshot(folder, config, home, None)[0].but(hidden_tree=origin.hidden_tree)
+
+
+def upload(database: Database, store: Store, origin: Origin, earlier: str | None) -> None:
+    """Store all that a runner needs of an origin. `earlier` is a tree that is much like its own."""
+    packs.upload(database, store, origin.tree, earlier)
+    if origin.hidden_tree:
+        packs.upload(database, store, origin.hidden_tree, None)
+
+
+def _snapshot(
+    folder: Folder, config: Config, home: Home, start: branch.Start | None
+) -> tuple[Origin, str | None]:
+    root, store = Path(folder.root), store_of(home)
+    found = snapshot.survey(store, root, config.share, skip=[home.path])
+    tree, earlier = (start.tree, None) if start else snapshot.take(store, found)
     if start and not store.has(tree):
         branch.copy_objects(repository(root), store.git, tree)
     origin = Origin(
@@ -63,8 +85,8 @@ def of_folder(
         shared=tuple(found.shared),
         left_out=() if start else tuple(found.left_out),
         commit=start.commit if start else None,
-        branch=name,
         branch_tip=start.tip if start else None,
+        checkout=checkout.describe(root),
     )
     return origin, earlier
 

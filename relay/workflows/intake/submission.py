@@ -22,6 +22,7 @@ from relay.contracts.spec import (
     Options,
     Origin,
     Policy,
+    Submitted,
     WorkflowSpec,
     is_agent,
     is_agent_decider,
@@ -33,7 +34,7 @@ from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import keys, legacy, origins, parsing
-from relay.workspace import hidden, packs, result_file
+from relay.workspace import hidden, result_file
 from relay.workspace.git import store_of
 
 Place = Folder | Workspace
@@ -44,6 +45,7 @@ class Checked:
     """A task that has passed validation."""
 
     contract: bytes
+    file: str | None
     policy: Policy
     nodes: tuple[Node, ...]
     config: Config
@@ -128,6 +130,7 @@ def check(
         result_file.check(root, policy.result_path, policy.task_id)
     return Checked(
         contract=found.contract,
+        file=task.name if isinstance(task, TaskFile) else None,
         policy=policy,
         nodes=found.nodes,
         config=config,
@@ -170,9 +173,7 @@ def submit(
     """Start the workflow and return its id. A `key` used before returns that workflow's id."""
     options, settings = draft.options, engine.settings
     reviewers = reviewers_for(engine, options)
-    packs.upload(engine.database, store_of(settings.home), draft.origin.tree, draft.earlier_tree)
-    if draft.origin.hidden_tree:
-        packs.upload(engine.database, store_of(settings.home), draft.origin.hidden_tree, None)
+    origins.upload(engine.database, store_of(settings.home), draft.origin, draft.earlier_tree)
     origin = legacy.carry_earlier_work(engine, draft.policy, draft.origin)
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
@@ -199,6 +200,7 @@ def submit(
         nodes=draft.nodes,
         race=options.race,
         nonce=secrets.token_hex(8),
+        submitted=Submitted(options=options, file=draft.file),
     )
 
     launch_keys = (key,) if key else draft.launch_keys

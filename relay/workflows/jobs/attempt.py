@@ -18,7 +18,6 @@ from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.registry import Registry
-from relay.proof.files import SortedChange
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.workflows import events, needs
@@ -27,7 +26,8 @@ from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
 from relay.workflows.rules import permissions
 from relay.workflows.state import Session
-from relay.workspace import changes, names
+from relay.workflows.work import in_scope
+from relay.workspace import changes, merge
 from relay.workspace.copies import Copy
 from relay.workspace.git import EXECUTABLE, FILE
 
@@ -171,35 +171,19 @@ def _guidance(job: Job) -> dict[str, str]:
 
 def keep_in_scope(job: Job, captured: str, lost: Sequence[Dropped] = ()) -> Work:
     """Drop the changes in the `captured` tree that are out of scope, and store the rest."""
-    spec, base = job.spec, job.spec.origin.tree
-    attempt, narrowed_out = job.state.attempts[-1], list[Dropped]()
+    spec, attempt, narrowed_out = job.spec, job.state.attempts[-1], list[Dropped]()
     if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
         boundary = attempt.boundary(spec)
         captured, _, narrowed_out = changes.confine(
             job.store, attempt.start_tree, captured, boundary
         )
-    tree, kept, dropped = changes.confine(job.store, base, captured, spec.boundary)
     earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
-    graph_tree = spec.origin.graph_tree
-    since_setup = changes.between(job.store, graph_tree, tree) if graph_tree else kept
-    job.upload(tree)
-    # These lists are only reported, also in the receipt, which cannot be redacted later.
-    hide = job.engine.redactor.known
-    dropped = [e.but(path=hide(e.path)) for e in (*earlier, *lost, *narrowed_out, *dropped)]
-    change = SortedChange(job.store, base, tree, spec.checks, spec.config, spec.named)
-    flagged = [entry.but(path=hide(entry.path)) for entry in change.flagged()]
-    changed = tuple(printable(change.path) for change in kept)
-    return Work(
-        tree=tree,
-        patch=job.put("patch", changes.patch(job.store, base, tree)),
-        changed=changed,
-        redacted=redacted if (redacted := tuple(map(hide, changed))) != changed else None,
-        dropped=tuple(dict.fromkeys(dropped)),
-        flagged=tuple(flagged),
-        manifests=tuple(
-            printable(change.path) for change in since_setup if names.is_manifest(change.path)
-        ),
-    )
+    dropped = (*earlier, *lost, *narrowed_out)
+    work = in_scope(job.store, spec, captured, job.engine.redactor, job.put, dropped)
+    job.upload(work.tree)
+    if job.state.landing:
+        return work.but(unresolved=merge.with_markers(job.store, spec.origin.tree, work.tree))
+    return work
 
 
 def _store_session(job: Job, transcript: Transcript | None) -> Session | None:

@@ -14,7 +14,8 @@ NAMES = """
 access agreed_by allowed_changes answer attention_id by changed changed_file code commit decider
 executor file id image_paths manifests mode model node_id notes operation_id output packet patch
 path provider_conversation_id provider_run_id receipt_sha256 redacted required_capabilities
-response_id run_id runner sandbox session_file start_tree transport tree url version worker
+response_id run_id runner sandbox session_file start_tree transport tree unresolved url
+version worker
 """
 
 
@@ -26,7 +27,7 @@ def strings(annotation, place):
         yield place
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
-            if FREE_TEXT not in field.metadata:
+            if FREE_TEXT not in field.metadata and name not in getattr(annotation, "unlogged", ()):
                 yield from strings(field.annotation, name)
     else:
         for argument in typing.get_args(annotation):
