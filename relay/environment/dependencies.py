@@ -1,4 +1,4 @@
-"""Gives a copy its dependencies: the folders that `setup` builds, or those that `share` lends."""
+"""Gives a copy its dependencies: what `setup` builds, and what `share` lends."""
 
 import hashlib
 import json
@@ -7,21 +7,22 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.base.files import write_atomically
 from relay.contracts.values import listing
 from relay.environment.commands import CommandResult, run_command
 from relay.environment.context import Environment
 from relay.environment.sandbox_spec import build_sandbox_spec, user_home, workspace
-from relay.workspace import names
+from relay.workspace import names, sharing
 from relay.workspace.copies import Copy
-from relay.workspace.sharing import is_shared
 
 # Where package managers install to, outside the project.
 HOME_STORES = (
     *(".m2/repository", "go/pkg/mod", ".cargo/registry", ".cargo/git", ".gem", ".nuget/packages"),
     *(".local/share/uv/python", ".local/share/virtualenvs", ".cache/pypoetry/virtualenvs"),
 )
+NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml")
 
 
 @dataclass
@@ -61,22 +62,54 @@ def provide(environment: Environment, copy: Copy, fresh: FreshSetup | None = Non
         found.built_from, made = _run_setup(
             environment, built, fresh.tree if fresh else origin.trusted_tree
         )
-        found.products = [p for p in made if not (is_shared(p, config.share) or names.is_inert(p))]
+        found.products = [
+            p for p in made if not (sharing.is_shared(p, config.share) or names.is_inert(p))
+        ]
         _take_from_setup(environment, built, made, copy, found)
-    if not fresh and environment.at_origin:
-        for path in origin.shared:
-            folder = Path(origin.root, path)
-            if path not in found.paths and folder.is_dir() and _is_free(copy, path):
-                found.read_only_mounts[folder] = folder
-                found.paths.add(path)
-                found.from_workspace = True
-    elif not config.setup and origin.shared:
+    if environment.at_origin:
+        _take_from_workspace(environment, copy, found, files_only=fresh is not None)
+        if idle := sharing.unmatched(config.share, {*origin.shared, *found.paths}):
+            environment.log(
+                "warning",
+                f"`share` in relay.toml names {listing(idle)}, which matches no ignored file or "
+                "folder of the working tree.",
+            )
+    elif missing := [path for path in origin.shared if path not in found.paths]:
         environment.log(
             "warning",
-            f"This runner works without {listing(origin.shared)}, since `share` lends "
+            f"This runner works without {listing(missing)}, since `share` lends "
             "only on the task's own machine. With `setup` in relay.toml, any runner installs them.",
         )
     return found
+
+
+def fingerprint(environment: Environment) -> list[str]:
+    """A listing that changes when a lent file does, or packages are installed for the checks."""
+    origin = environment.origin
+    path = (origin.variables if environment.at_origin else os.environ).get("PATH", "")
+    shared = [Path(origin.root, name) for name in origin.shared]
+    prefixes = [*shared, *(Path(folder).parent for folder in path.split(":") if folder)]
+    python = (p for prefix in prefixes for p in prefix.glob("lib/python*/site-packages/*-info"))
+    files = (*shared, *(folder / name for folder in shared for name in NODE_RECORDS))
+    return sorted([*map(str, python), *(f"{p} {p.stat().st_ctime}" for p in files if p.is_file())])
+
+
+def _take_from_workspace(
+    environment: Environment, copy: Copy, found: Dependencies, *, files_only: bool
+) -> None:
+    for path in environment.origin.shared:
+        source = Path(environment.origin.root, path)
+        wanted = source.is_file() or (source.is_dir() and not files_only)
+        if not wanted or path in found.paths or not _make_room(copy, path):
+            continue
+        found.paths.add(path)
+        if source.is_dir():
+            found.read_only_mounts[source] = source
+            found.from_workspace = True
+        elif source.lstat().st_size > limits.FILE:
+            found.read_only_mounts[source] = source
+        else:
+            shutil.copy2(source, copy.path / path, follow_symlinks=False)
 
 
 def _cache_folder(environment: Environment) -> Path:
@@ -119,12 +152,12 @@ def _take_from_setup(
     environment: Environment, built: Copy, made: list[str], copy: Copy, found: Dependencies
 ) -> None:
     root = workspace(environment)
-    for path in filter(lambda path: _is_free(copy, path), made):
+    for path in filter(lambda path: _make_room(copy, path), made):
         source = built.path / path
         found.paths.add(path)
         if source.is_symlink() or source.is_file():
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
-        elif source.is_dir() and is_shared(path, environment.config.share):
+        elif source.is_dir() and sharing.is_shared(path, environment.config.share):
             found.read_only_mounts[root / path] = source
         elif source.is_dir():  # build products, which a check may want to rebuild
             shutil.copytree(source, copy.path / path, symlinks=True)
@@ -134,8 +167,16 @@ def _take_from_setup(
             found.read_only_mounts[user_home(environment) / store] = home / store
 
 
-def _is_free(copy: Copy, path: str) -> bool:
-    """Whether `path` is unused, and is reached through no link that an agent could have planted."""
+def _make_room(copy: Copy, path: str) -> bool:
+    """Create the folders above `path`, and return whether it is free.
+
+    It is not if it exists, or lies behind a file or a link that an agent could have planted.
+    """
     place = copy.path / path
-    real = os.path.realpath(place.parent) == str(place.parent)
-    return real and place.parent.is_dir() and not os.path.lexists(place)
+    if os.path.realpath(place.parent) != str(place.parent) or os.path.lexists(place):
+        return False
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        return False
+    return True

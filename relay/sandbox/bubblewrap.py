@@ -160,6 +160,7 @@ def _options(sandbox_spec: SandboxSpec) -> list[str]:
         ("--bind", sandbox_spec.folder("home"), sandbox_spec.user_home),
         ("--bind", sandbox_spec.folder("state"), STATE),
         ("--ro-bind", accounts, Path("/etc/passwd")),
+        *_repository(sandbox_spec),
         *(("--ro-bind", path, path) for path in _readable(sandbox_spec)),
         ("--bind", sandbox_spec.copy, sandbox_spec.workspace),
         *(("--ro-bind", source, place) for place, source in sandbox_spec.read_only_mounts.items()),
@@ -184,6 +185,17 @@ def _options(sandbox_spec: SandboxSpec) -> list[str]:
     for kind, source, place in mounts:
         options += [kind, str(source), str(place)]
     return [*options, "--chdir", str(sandbox_spec.workspace)]
+
+
+def _repository(sandbox_spec: SandboxSpec) -> Iterator[tuple[str, Path, Path]]:
+    """Mount the `.git` of a copy that is a subfolder of its repository.
+
+    The folders between them are on the same device, or Git would stop looking.
+    """
+    if depth := sandbox_spec.prefix.count("/"):
+        top = sandbox_spec.workspace.parents[depth - 1]
+        yield "--bind", sandbox_spec.folder("top"), top
+        yield "--bind", sandbox_spec.copy.parents[depth - 1] / ".git", top / ".git"
 
 
 def _readable(sandbox_spec: SandboxSpec) -> list[Path]:

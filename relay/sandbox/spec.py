@@ -23,6 +23,8 @@ class SandboxSpec:
     user_home: Path
     variables: Mapping[str, str]
     readable: Sequence[Path] = ()
+    prefix: str = ""
+    """The workspace's path below the top of its repository, such as `services/api/`."""
     read_only_mounts: Mapping[Path, Path] = field(default_factory=dict)
     """Folders to mount read-only: from the path in the sandbox to the path on the host."""
     hidden: Sequence[Path] = ()

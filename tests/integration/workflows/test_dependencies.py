@@ -51,6 +51,26 @@ def test_node_modules_are_lent_at_any_depth_with_throwaway_caches(bench):
     assert contents(bench.project / "web") == before
 
 
+def warnings(view):
+    traced = (event["payload"] for event in view["events"] if event["lane"] == "trace")
+    return {entry["text"] for entry in traced if entry["kind"] == "warning"}
+
+
+def test_ignored_files_are_lent_by_name_and_by_pattern(bench):
+    lent = ["build/native/lib", "locale/de/a.mo", "locale/fr/a.mo", "src/_version.py"]
+    write(bench.project, dict.fromkeys([*lent, "locale/de/a.po", "locale/fr/a.po"], "mine "))
+    share = 'share = ["*.mo", "src/_version.py", "build/native", "*.typo"]'
+    write(bench.project, {".gitignore": "*.mo\n_version.py\nbuild/", "relay.toml": share})
+    show = f"cat {' '.join(lent)}"
+    view = bench.run(f"{show} > value.txt; echo agent > locale/de/a.mo", check=[show])
+    assert (bench.project / "value.txt").read_text() == "mine " * 4
+    assert outputs(view) == ["mine mine mine mine"]
+    assert view["result"]["changed_files"] == ["value.txt"]
+    assert (bench.project / "locale/de/a.mo").read_text() == "mine "
+    (warning,) = warnings(view)
+    assert "names *.typo, which matches no" in warning
+
+
 def test_a_toolchain_in_the_users_home_just_works(bench, tmp_path, monkeypatch):
     home = tmp_path / "user"
     shim = '#!/bin/sh\nexec "$HOME/.toolenv/versions/1/tool"\n'
