@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from relay.base import limits
 from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
+from relay.contracts.config import Effort
 from relay.contracts.spec import Options
 from relay.executors.registry import EXECUTORS
 from relay.transports.registry import TRANSPORTS
@@ -52,7 +53,10 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         help="Who does the work: codex, claude, command, or a plugin.",
     )
     @click.option("--command", metavar="CMD", help="Do the work with this command.")
-    @click.option("--model", help="The agent's model.")
+    @click.option("--model", help="The agent's model. Default: as you have set it up.")
+    @click.option(
+        "--effort", type=click.Choice(get_args(Effort)), help="How hard the agent's model reasons."
+    )
     @click.option("--review", is_flag=True, help="Have another model review the verified change.")
     @click.option(
         "--reviewer",

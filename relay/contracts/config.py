@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
 
@@ -39,6 +39,7 @@ Host = Annotated[
     AfterValidator(str.lower),
 ]
 Port = Annotated[StrictInt, Field(ge=1024, le=65535)]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
 class Table(Value):
@@ -74,6 +75,13 @@ class Secrets(Table):
         return (*self.setup, *self.checks, *self.agent)
 
 
+class AgentChoice(Table):
+    """What an agent runs with in this project. Absent values are left to its own settings."""
+
+    model: Text | None = None
+    effort: Effort | None = None
+
+
 class Config(Table):
     checks: tuple[Command, ...] = ()
     reports: tuple[TypedScope, ...] = ()
@@ -93,6 +101,7 @@ class Config(Table):
     forbidden_changes: tuple[TypedScope, ...] = ()
     accept_on_checks: StrictBool = False
     authorization: dict[Flag, StrictBool] = Field(default_factory=dict)
+    agents: dict[Text, AgentChoice] = Field(default_factory=dict)
     secrets: Secrets = Field(default_factory=Secrets)
     budget: Budget = Field(default_factory=Budget)
     timeouts: Timeouts = Field(default_factory=Timeouts)

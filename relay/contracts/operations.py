@@ -62,7 +62,6 @@ RULES = {
         r"|(gem|docker|podman|helm) push|gh release (create|upload)"
     ),
     Flag.GIT_PUSH: r"git push",
-    Flag.GIT_COMMIT: r"git commit",
     Flag.BROWSER_LOGIN: r"playwright (open|codegen)|xdg-open",
     Flag.NETWORK: r"ssh|scp|sftp|ping|dig|gh|git (clone|fetch|pull|ls-remote)|docker pull",
 }

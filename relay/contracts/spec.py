@@ -7,7 +7,15 @@ from pydantic import Field
 from relay.base import limits
 from relay.base.errors import InvalidInput, Refused
 from relay.contracts.authorization import Flag, capability_gap, flags_for
-from relay.contracts.config import CONFIG_FILE, Budget, Config, Table, TypedScope
+from relay.contracts.config import (
+    CONFIG_FILE,
+    AgentChoice,
+    Budget,
+    Config,
+    Effort,
+    Table,
+    TypedScope,
+)
 from relay.contracts.conversation import Transport
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask, Mode
 from relay.contracts.remote import Remote
@@ -60,6 +68,7 @@ class Options(Table):
     allow_known_failures: bool = False
     hidden: tuple[Text, ...] = ()
     race: Annotated[int, Field(ge=1, le=limits.RACER_COUNT)] = 1
+    effort: Effort | None = None
 
 
 class Objective(Value):
@@ -197,6 +206,7 @@ class WorkflowSpec(Policy, Stored):
     """The agents that `retry with NAME` accepts. The default is for older specs, which lack it."""
     command: str | None = None
     model: str | None = None
+    effort: Effort | None = None
     sandbox: bool = True
     reviewers: tuple[Transport, ...] = ()
     api_confirmed: bool = False
@@ -220,6 +230,11 @@ class WorkflowSpec(Policy, Stored):
     def only_checks(self) -> bool:
         """Whether the task does no work, and only runs the checks."""
         return self.executor == COMMAND and not (self.command or self.nodes)
+
+    def choice_for(self, agent: str) -> AgentChoice:
+        """The model and the effort that the task names, or else relay.toml."""
+        project = self.config.agents.get(agent, AgentChoice())
+        return AgentChoice(model=self.model or project.model, effort=self.effort or project.effort)
 
 
 def resolve(config: Config, options: Options, task: Task | Objective, source: str) -> Policy:

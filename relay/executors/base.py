@@ -45,6 +45,8 @@ class Assignment:
     """Whether the agent may do this. A Permission means a person must say: end the turn with it."""
     save_session: Callable[[Transcript | None], None] = lambda transcript: None
     """Call before raising for a fault of the model's server, so that the retry can resume."""
+    effort: str | None = None
+    """How hard the model reasons. Like `model`, None leaves it to the program's own settings."""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,10 @@ from pydantic_core import to_jsonable_python
 from relay.base import documents
 from relay.base.errors import Refused
 from relay.client import Client, Workflow
-from relay.contracts.spec import Options
+from relay.contracts.config import Effort
+from relay.contracts.spec import Options, is_agent
 from relay.contracts.values import clip
+from relay.executors.registry import EXECUTORS
 from relay.mcp.calls import Backend, DeclaredRoots, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
 from relay.workflows.intake import submission
@@ -45,6 +47,15 @@ def register(server: MCPServer, backend: Backend) -> None:
             tuple[str, ...], Field(description="Paths of tests that the agent never sees.")
         ] = (),
         race: Annotated[int, Field(description="Attempts to make at once; the best wins.")] = 1,
+        agent: Annotated[
+            str | None, Field(description="Who does the work: codex or claude. Default: either.")
+        ] = None,
+        model: Annotated[
+            str | None, Field(description="A model of that agent's. Default: the user's own.")
+        ] = None,
+        effort: Annotated[
+            Effort | None, Field(description="How hard the model reasons. Default: the user's own.")
+        ] = None,
         deliver: Literal["apply", "patch"] = "apply",
         workspace_root: str | None = None,
         idempotency_key: Annotated[
@@ -56,6 +67,9 @@ def register(server: MCPServer, backend: Backend) -> None:
         fields = {"allow": allow, "forbid": forbid, "check": checks, "accept": acceptance_criteria}
 
         def action(client: Client, left: Callable[..., float]) -> Workflow:
+            agents = list(filter(is_agent, EXECUTORS))
+            if agent not in (None, *agents):
+                raise Refused(f"{agent!r} is no agent. Write one of {', '.join(agents)}.")
             options = documents.validate(
                 Options,
                 {
@@ -65,6 +79,9 @@ def register(server: MCPServer, backend: Backend) -> None:
                     "allow_known_failures": allow_known_failures,
                     "hidden": hidden,
                     "race": race,
+                    "executor": agent,
+                    "model": model,
+                    "effort": effort,
                     "deliver": deliver,
                     "idempotency_key": idempotency_key,
                 },

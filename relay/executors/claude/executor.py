@@ -127,5 +127,6 @@ def _arguments(assignment: Assignment, schema: dict[str, Any] | None) -> list[st
         ),
         *(["--json-schema", json.dumps(schema)] if schema else []),
         *([f"--model={assignment.model}"] if assignment.model else []),
+        *([f"--effort={assignment.effort}"] if assignment.effort else []),
         *(["--resume", assignment.resume.session_id] if assignment.resume else []),
     ]

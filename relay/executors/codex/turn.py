@@ -44,7 +44,9 @@ class Turn:
                 return failure
             prompt = [{"type": "text", "text": self.assignment.prompt}]
             turn = {"threadId": self.session_id, "input": prompt, "outputSchema": schema}
-            server.call("turn/start", {**turn, "sandboxPolicy": policy})
+            server.call(
+                "turn/start", {**turn, "sandboxPolicy": policy, "effort": self.assignment.effort}
+            )
         except Rejected as error:
             return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:MAX_TEXT])
         return next(e for e in map(self._observe, server.notifications()) if e is not None)

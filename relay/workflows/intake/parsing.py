@@ -10,10 +10,10 @@ from relay.base import documents
 from relay.base.errors import InvalidInput, Refused
 from relay.contracts import draft
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
-from relay.contracts.config import Budget, Config
+from relay.contracts.config import CONFIG_FILE, Budget, Config
 from relay.contracts.graph import Graph, is_graph, of_the_whole
 from relay.contracts.launch import TaskFile
-from relay.contracts.spec import COMMAND, Node, Objective, Options, Policy, resolve
+from relay.contracts.spec import COMMAND, Node, Objective, Options, Policy, is_agent, resolve
 from relay.contracts.task import Task
 from relay.executors.registry import EXECUTORS
 
@@ -29,6 +29,11 @@ class ParsedTask:
 
 def parse(task: TaskFile | str, config: Config, options: Options, name: str) -> ParsedTask:
     """Parse a contract's file or an objective. `name` is the task id for an objective."""
+    agents = list(filter(is_agent, EXECUTORS))
+    if unknown := sorted(config.agents.keys() - agents):
+        raise InvalidInput(
+            CONFIG_FILE, [f"agents.{unknown[0]} is no agent; write one of {', '.join(agents)}"]
+        )
     if isinstance(task, str):
         parsed = _objective(task, config, options, name)
     else:

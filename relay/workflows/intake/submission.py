@@ -190,6 +190,7 @@ def submit(
         known_agents=tuple(dict.fromkeys(filter(is_agent, (*EXECUTORS, *agents)))),
         command=options.command,
         model=options.model,
+        effort=options.effort,
         sandbox=options.sandbox,
         reviewers=tuple(reviewers),
         api_confirmed=options.api_confirmed,

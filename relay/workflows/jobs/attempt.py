@@ -112,7 +112,7 @@ def _execute(
             trace.add("warning", f"Declined, as no one can grant it: {operation.text}")
         return answer
 
-    timeouts = spec.config.timeouts
+    timeouts, choice = spec.config.timeouts, spec.choice_for(state.executor(spec))
     seconds = min(timeouts.attempt, state.seconds_left(spec))
     assignment = Assignment(
         prompt=prompt.compose(spec, state, _guidance(job)),
@@ -123,7 +123,8 @@ def _execute(
         on_tokens=meter.count,
         tokens_left=state.tokens_left(spec),
         command=spec.command,
-        model=spec.model,
+        model=choice.model,
+        effort=choice.effort,
         resume=Transcript(session.id, job.get(session.file)) if session else None,
         permit=permit,
         save_session=salvaged.append,
