@@ -37,9 +37,10 @@ def statement(receipt: Mapping[str, Any]) -> dict[str, Any]:
     trees = {name: receipt[f"{name}_tree"] for name in ("delivered", "verified", "base")}
     name = next(name for name, tree in trees.items() if tree)
     commit = {"gitCommit": receipt["commit"]} if receipt["commit"] else {}
+    tree = receipt.get("committed_tree") or trees[name]  # both digests must be of one thing
     return {
         "_type": STATEMENT_TYPE,
-        "subject": [{"name": name, "digest": {"gitTree": trees[name], **commit}}],
+        "subject": [{"name": name, "digest": {"gitTree": tree, **commit}}],
         "predicateType": PREDICATE_TYPE,
         "predicate": receipt,
     }

@@ -10,7 +10,7 @@ from relay.contracts.proof import Grade, How, Proof, Totals
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
 
-VERSION = 2
+VERSION = 3
 FIELDS: dict[int, dict[str, Any]] = {
     1: {
         **dict.fromkeys(
@@ -61,6 +61,7 @@ FIELDS: dict[int, dict[str, Any]] = {
     },
 }
 """What each version of the receipt holds. A new field needs a new version; never edit one."""
+FIELDS[3] = {**FIELDS[2], "committed_tree": True}
 
 NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
 """Stands in for a proof that was never stored. Receipts are rebuilt with it, so never reword it."""
@@ -147,6 +148,8 @@ class Receipt(Value):
     accepted_by: str | None
     delivery: str | None
     commit: str | None
+    committed_tree: str | None = None
+    """The tree of `commit`. It is `delivered_tree` unless Git converts files or has submodules."""
     attempts: int
     tokens: int
 

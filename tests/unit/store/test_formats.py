@@ -95,10 +95,10 @@ def test_an_old_receipt_is_rebuilt_without_the_fields_of_a_later_version(monkeyp
 
     story = Story(started(), completed(), verified(0), decided("COMPLETE"), deliver="patch")
     first = outcome.receipt(story.spec, story.state)
-    stored, later = first.sealed(), Later(**dict(first.but(version=3)))
-    with pytest.raises(NewerFormat, match="version 3"):
-        receipt.version_of({"version": 3}, "W-t")
-    monkeypatch.setitem(receipt.FIELDS, 3, {**receipt.FIELDS[2], "grade": True})
+    stored, later = first.sealed(), Later(**dict(first.but(version=4)))
+    with pytest.raises(NewerFormat, match="version 4"):
+        receipt.version_of({"version": 4}, "W-t")
+    monkeypatch.setitem(receipt.FIELDS, 4, {**receipt.FIELDS[3], "grade": True})
     assert later.sealed()["grade"] == "proven"
     assert later.sealed(receipt.version_of(stored, "W-t")) == stored
 
