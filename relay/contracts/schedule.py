@@ -1,10 +1,12 @@
 """When a schedule runs."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
+from cronsim.cronsim import SYMBOLIC_DAYS, SYMBOLIC_MONTHS
 from pydantic import AfterValidator, Field
 
 from relay.contracts.launch import Launch
@@ -20,6 +22,31 @@ NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+WEEKDAYS = {name: number for number, name in enumerate(SYMBOLIC_DAYS)}
+MONTHS = {name: number for number, name in enumerate(SYMBOLIC_MONTHS, 1)}
+
+
+def _times(line: str, after: datetime) -> CronSim:
+    *others, months, weekdays = line.upper().split()
+    fields = *others, _unwrapped(months, MONTHS), _unwrapped(weekdays, WEEKDAYS)
+    return CronSim(" ".join(fields), after)
+
+
+def _unwrapped(field: str, numbers: dict[str, int]) -> str:
+    """Spell out each range that runs over the end of the week or the year, such as SAT-SUN."""
+    values = list(numbers.values())
+    known = numbers | {str(value): value for value in (*values, len(values))}  # Sunday is 7 too
+
+    def spell(found: re.Match[str]) -> str:
+        first, last = (known.get(end.lstrip("0") or "0") for end in found.group(1, 2))
+        step = int(found[3] or 1)
+        if first is None or last is None or first <= last or not step:
+            return found[0]
+        count = (last - first) % len(values) + 1
+        spanned = [values[(first - values[0] + n) % len(values)] for n in range(0, count, step)]
+        return ",".join(map(str, spanned))
+
+    return re.sub(r"(?<![^,])(\w+)-(\w+)(?:/([0-9]+))?(?![^,])", spell, field)
 
 
 def _cron(typed: str) -> str:
@@ -28,7 +55,7 @@ def _cron(typed: str) -> str:
     if len(line.split()) != 5 or len(line) > 500:
         raise ValueError(f"{clip(typed, 80)!r} does not have five fields; {advice}")
     try:
-        next(CronSim(line, datetime(2024, 1, 1, tzinfo=UTC)))
+        next(_times(line, datetime(2024, 1, 1, tzinfo=UTC)))
     except (CronSimError, StopIteration, ValueError) as error:
         cause = str(error).lower() or "no such day"
         raise ValueError(f"{clip(typed, 80)!r} is no cron line ({cause}); {advice}") from None
@@ -55,7 +82,7 @@ class Clock(Value):
             every = timedelta(milliseconds=self.every_ms)
             return slot.astimezone(UTC) + ((now - slot) // every + 1) * every
         assert self.cron
-        ahead = (m.astimezone(UTC) for m in CronSim(self.cron, now.astimezone(ZoneInfo(self.tz))))
+        ahead = (m.astimezone(UTC) for m in _times(self.cron, now.astimezone(ZoneInfo(self.tz))))
         return next(moment for moment in ahead if moment > now)  # an hour can come twice
 
     def __str__(self) -> str:
