@@ -17,7 +17,7 @@ from relay.contracts.sources import FileSource, GitSource
 from relay.contracts.spec import Options
 from relay.store import registry
 from relay.store.registry import Kind
-from relay.triggers import commits, file
+from relay.triggers import commits, file, holds
 from relay.triggers import service as trigger_service
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -57,7 +57,8 @@ def add_file(call: Call, name: str, path: Path, cwd: Path, options: Options) -> 
     registry.check_name(Kind.SOURCE, name)
     with call.connect() as client:
         added = _file_source(client, path, cwd, options)
-        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added))
+        watch = holds.Watch(checkout=holds.watched_at(Path(added.placement.workspace)))
+        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added, watch))
 
 
 @source.command("add-git")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,14 +16,16 @@ from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_pro
 from relay.transports.base import Attachment
 from relay.workspace import changes, names, versions
 from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, Store
+from relay.workspace.git_settings import for_diffs
 from relay.workspace.snapshot import repository_at
 
 DIFF_NAME = ".relay-review.diff"
 PLAIN = (
     *("--no-color", "--no-ext-diff", "--no-textconv", "--text", "--find-renames"),
-    *("--src-prefix=a/", "--dst-prefix=b/"),
+    *("--src-prefix=a/", "--dst-prefix=b/", "--full-index", "--ignore-submodules=untracked"),
 )
-UNQUOTED = ("-c", "core.quotePath=false")
+# Which line Git quotes there depends on diff drivers, which no option turns off.
+HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@) .*", re.MULTILINE)
 EXCLUDES = [f"--exclude={rule}" for rule in (*names.TOOL_CACHES, ".venv", "node_modules")]
 MOST_EXAMINED = 1000
 
@@ -78,7 +81,7 @@ def of_trees(store: Store, base: str, tree: str, *, root: Path) -> Bundle:
 
 
 def between_trees(store: Store, base: str, tree: str) -> Iterator[ChangedFile]:
-    git, found = _unquoted(store.git), changes.between(store, base, tree)
+    git, found = for_diffs(store.git), changes.between(store, base, tree)
     sources = {change.moved_from for change in found}
     for change in found:
         if change.path not in sources:
@@ -103,7 +106,7 @@ def in_repository(root: Path, base: str | None, *, staged: bool) -> list[Changed
     """
     if (found := repository_at(root)) is None:
         raise Refused(f"{root} is in no Git repository, so there is no diff. Name files instead.")
-    git = _unquoted(found)
+    git = for_diffs(found).with_variables(GIT_INDEX_FILE=str(versions.staging_index(found)))
     against = [
         *(["--cached"] if staged else []),
         *([versions.fork_point(git, base)] if base else []),
@@ -128,7 +131,7 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
         paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
         path, hunks = paths[-1], partial(_hunks, git, diff, paths)
         if SUBMODULE in (old_mode, mode):
-            yield ChangedFile(path, obstacle="is a submodule")
+            yield _submodule(git, diff, path)
         elif status == "R100" or mode not in (FILE, EXECUTABLE):
             yield ChangedFile(path, hunks)
         else:
@@ -139,6 +142,14 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
                 if staged
                 else partial(_on_disk, git.cwd / path),
             )
+
+
+def _submodule(git: Git, diff: Sequence[str], path: str) -> ChangedFile:
+    """A submodule's change is that of its commit. Edits that are in no commit cannot be shown."""
+    hunks = git.run(*diff, "--", f":(literal){path}")
+    if hunks.endswith(b"-dirty\n"):
+        return ChangedFile(path, obstacle="is a submodule with uncommitted edits")
+    return ChangedFile(path, lambda: hunks)
 
 
 def _untracked(git: Git) -> Iterator[ChangedFile]:
@@ -155,7 +166,7 @@ def _hunks(git: Git, diff: Sequence[str], paths: Sequence[str]) -> bytes:
     if len(paths) > 1 and os.path.commonpath(paths) in paths:
         return b"".join(_hunks(git, diff, [path]) for path in paths)
     exact = [spec for path in paths for spec in (f":(literal){path}", f":(literal,exclude){path}/")]
-    return git.run(*diff, "--", *exact)
+    return HUNK_HEADING.sub(rb"\1", git.run(*diff, "--", *exact))
 
 
 def _omission_reason(
@@ -174,10 +185,6 @@ def _omission_reason(
     if path == DIFF_NAME:
         return "has the name of Relay's own diff"
     return f"is past {limits.spell(limits.DIFF)} of diff" if len(hunks) > diff_bytes_left else None
-
-
-def _unquoted(git: Git) -> Git:
-    return Git(git.cwd, git.variables, (*git.options, *UNQUOTED))
 
 
 def _as_new(root: Path, path: str, content: Callable[[], bytes | None]) -> bytes:

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from relay.base import documents
 from relay.base.errors import Conflict, InvalidInput, LimitExceeded, Refused
 from relay.contracts.sources import FileSource
+from relay.contracts.spec import Folder
 from relay.engine.steps import Engine
 from relay.store import registry
-from relay.triggers import launch
+from relay.triggers import holds, launch
 from relay.triggers.context import SystemJob
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
@@ -22,6 +23,10 @@ PROBLEM_POLL_SECONDS = 5
 
 def run(job: SystemJob) -> None:
     source, owner = job.input(FileSource), job.spec.id
+    place = source.placement.place
+    root = Path(place.root) if isinstance(place, Folder) else None
+    if root and root.is_dir() and holds.is_held(job, root, job.notes(holds.Watch), POLL_SECONDS):
+        return None
     unfinished = job.query(lambda connection: workflow_store.unfinished(connection, owner))
     try:
         # Two workflows that edit one working tree at once would only get in each other's way.

@@ -5,10 +5,12 @@ It sleeps until the next slot, when beat's sweep wakes a worker for it.
 
 import uuid
 from datetime import datetime
+from pathlib import Path
 
 from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.schedule import Schedule
+from relay.contracts.spec import Folder
 from relay.contracts.values import Stored, timestamp
 from relay.engine.steps import Engine
 from relay.store import database, registry
@@ -16,6 +18,9 @@ from relay.triggers import launch
 from relay.triggers.context import SystemJob
 from relay.triggers.machine import system_job_id
 from relay.workflows import store as workflow_store
+from relay.workspace import checkout
+
+HELD_SECONDS = 30
 
 
 class Cursor(Stored):
@@ -38,6 +43,9 @@ def run(job: SystemJob) -> None:
             unfinished = job.query(lambda connection: workflow_store.unfinished(connection, owner))
             if unfinished and not schedule.overlap:
                 job.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
+            elif operation := _unfinished_operation(schedule):
+                job.sleep(HELD_SECONDS, problem=f"{operation} The run starts once that is over.")
+                return
             else:
                 run_id = job.retry_on_outage(
                     lambda: launch.start(job.engine, schedule.launch, key, trigger=owner)
@@ -46,6 +54,13 @@ def run(job: SystemJob) -> None:
         slot = schedule.clock.next_slot(slot, job.query(database.now))  # one run for all missed
         job.save_notes(Cursor(slot=slot))
     job.sleep((slot - job.query(database.now)).total_seconds())
+
+
+def _unfinished_operation(schedule: Schedule) -> str | None:
+    place = schedule.launch.place
+    if isinstance(place, Folder) and Path(place.root).is_dir():
+        return checkout.unfinished_operation(Path(place.root))
+    return None
 
 
 def run_now(engine: Engine, name: str) -> str:

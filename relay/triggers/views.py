@@ -8,7 +8,7 @@ from relay.contracts.values import timestamp
 from relay.engine.views import Document
 from relay.store import formats, registry
 from relay.store.registry import Entry, Kind
-from relay.triggers import schedule
+from relay.triggers import holds, schedule
 from relay.triggers import store as trigger_store
 from relay.triggers.machine import system_job_id
 from relay.triggers.service import parse
@@ -34,11 +34,12 @@ def document(connection: Connection, entry: Entry) -> Document:
 
 def _details(connection: Connection, entry: Entry, owner: str) -> Document:
     trigger, state = parse(entry), trigger_store.load(connection, owner).state
+    held = formats.load(holds.Watch, state.notes, owner).held if entry.enabled else None
     details: Document = {
         "type": trigger.type,
         "config": trigger.shown(),
         "when": trigger.when,
-        "problem": state.attention and state.attention.message,
+        "problem": state.attention.message if state.attention else held,
     }
     if isinstance(trigger, Schedule):
         slot = formats.load(schedule.Cursor, state.notes, owner).slot

@@ -78,7 +78,7 @@ def audit(claimed: Claimed, against: Against) -> SignedAudit:
     findings += _outcome(receipt, against.require)
     tree = receipt.delivered_tree or receipt.verified_tree or receipt.base_tree
     changed = () if tree == receipt.base_tree else receipt.changed_files
-    expected = clone.Expected(tree, receipt.base_tree, changed)
+    expected = clone.Expected(tree, receipt.base_tree, changed, receipt.committed_tree)
     found = clone.compare(against.folder, against.revision, expected, _incidental(against))
     detail = _match(found, receipt) if found.matches else " ".join(_mismatch(found, tree))
     return SignedAudit([*findings, Finding("tree", found.matches, detail)], sealed, found.differing)
@@ -152,7 +152,8 @@ def _match(found: clone.Comparison, receipt: Receipt) -> str:
         return f"the files here are the signed tree{apart}; no commit is vouched for"
     other = receipt.commit not in (None, found.commit)
     delivered = f"; it was delivered as commit {str(receipt.commit)[:12]}" if other else ""
-    return f"commit {found.commit[:12]} has the signed tree{apart}{delivered}"
+    form = ", as Git stores it" if found.converted else ""
+    return f"commit {found.commit[:12]} has the signed tree{form}{apart}{delivered}"
 
 
 def _mismatch(found: clone.Comparison, tree: str) -> Iterator[str]:

@@ -2,24 +2,30 @@
 
 import tempfile
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 from relay.base.errors import Conflict, Refused
 from relay.contracts.spec import Origin
-from relay.workspace.git import Git, GitFailed, Store
+from relay.workspace import own_commits
+from relay.workspace.git import Git, GitFailed
+from relay.workspace.git_settings import overriding
 from relay.workspace.history import is_ancestor
 from relay.workspace.snapshot import repository_at
 
-TRAILER = "Relay-Workflow"
-EMAIL = "relay@localhost"  # as the committer, which an amend would change
 PUSH_SECONDS = 300
+LFS_PUSH_SECONDS = 1800
+# Each of these would have a push send more, or less, than the one branch.
+PUSH_SETTINGS = {
+    **dict.fromkeys(("push.followTags", "push.gpgSign", "remote.origin.mirror"), "false"),
+    "push.pushOption": "",
+    "push.recurseSubmodules": "no",
+    "lfs.allowIncompletePush": "false",
+}
 
 
 @dataclass(frozen=True)
 class Start:
     commit: str
-    tree: str
     tip: str | None
 
 
@@ -47,12 +53,12 @@ def start_at(
     Refuses a branch whose tip is not Relay's, unless `reuse_merged` is set and `commit` contains
     that tip.
     """
-    foreign = tip and git.text("log", "-1", "--no-show-signature", "--format=%ce", tip) != EMAIL
+    foreign = tip and not own_commits.is_own(git, tip)
     if tip and foreign and not (reuse_merged and reaches(git, commit, tip)):
         raise Refused(
             f"The branch {branch} ends in a commit that is not Relay's. Rename or delete it first."
         )
-    return Start(commit, git.text("rev-parse", f"{commit}^{{tree}}"), tip)
+    return Start(commit, tip)
 
 
 def copy_objects(source: Git, target: Git, tree: str, known: str | None = None) -> None:
@@ -63,38 +69,47 @@ def copy_objects(source: Git, target: Git, tree: str, known: str | None = None) 
         target.run("index-pack", "--stdin", stdin=pack)
 
 
-def commit(
-    git: Git, store: Store, origin: Origin, tree: str, subject: str, run_id: str, at: datetime
-) -> str:
-    """Commit `tree` and return the hash. It is the same each time, so a rerun is safe."""
-    assert origin.commit
-    copy_objects(store.git, git, tree, known=origin.tree)
-    identity = {"NAME": "Relay", "EMAIL": EMAIL, "DATE": f"{int(at.timestamp())} +0000"}
-    author = {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()}
-    message = f"{subject}\n\n{TRAILER}: {run_id}\n".encode()
-    return git.with_variables(**author).text(
-        "commit-tree", "--no-gpg-sign", "-p", origin.commit, tree, stdin=message
-    )
-
-
-def move(git: Git, origin: Origin, made: str, run_id: str) -> None:
-    """Move the user's branch by compare-and-swap."""
+def move(git: Git, origin: Origin, made: str) -> str | None:
+    """Move the branch by compare-and-swap. Returns the branch that keeps its old commit, if any."""
     tip = resolve(git, ref := f"refs/heads/{origin.branch}")
     if tip and reaches(git, tip, made):
-        return
+        return None
     if f"branch {ref}" in git.text("worktree", "list", "--porcelain").split("\n"):
         raise Conflict(f"{origin.branch} is checked out. Switch to another branch.")
+    moved = f"{origin.branch} has moved since the task was submitted"
+    if tip and (obstacle := _obstacle(git, origin, tip, made)):
+        raise Conflict(f"{moved}: {obstacle}. Rename or delete that branch to deliver this change.")
+    kept = _keeper(git, origin, tip)
     try:
-        git.run(
-            "update-ref",
-            "-m",
-            f"relay: {run_id}",
-            ref,
-            made,
-            (origin.branch_tip or "") if tip else "",
-        )
+        if tip and kept and not resolve(git, f"refs/heads/{kept}"):
+            git.run("update-ref", "-m", "relay: kept", f"refs/heads/{kept}", tip, "")
+        git.run("update-ref", "-m", "relay: delivered", ref, made, tip or "")
     except GitFailed as error:
-        raise Conflict(f"{origin.branch} has moved since the task was submitted. {error}") from None
+        raise Conflict(f"{moved}. {error}") from None
+    return kept
+
+
+def push(git: Git, origin: Origin, made: str, *, lfs: bool) -> str | None:
+    """Push to `origin`, as `move` would move the branch there. With `lfs`, its objects go first."""
+    git = overriding(git, PUSH_SETTINGS).with_variables(GIT_LFS_SKIP_PUSH="0")
+    ref = f"refs/heads/{origin.branch}"
+    url = git.text("config", "--default=origin", "remote.origin.pushurl")
+    tip = _remote_tip(git, url, ref)
+    if tip and resolve(git, f"{tip}^{{commit}}") and reaches(git, tip, made):
+        return None
+    if tip and (obstacle := _obstacle(git, origin, tip, made)):
+        raise Conflict(
+            f"{origin.branch} has other commits at `origin`, so it was not pushed: {obstacle}."
+        )
+    if lfs:  # what Git LFS's own hook does. A mirror's base is known to be there.
+        update = f"{ref} {made} {ref} {origin.commit if origin.mirror else '0' * 40}\n"
+        git.run("lfs", "pre-push", "origin", stdin=update.encode(), timeout=LFS_PUSH_SECONDS)
+    kept = _keeper(git, origin, tip)
+    if kept and not _remote_tip(git, url, f"refs/heads/{kept}"):
+        git.run("push", "origin", f"{tip}:refs/heads/{kept}", timeout=PUSH_SECONDS)
+    lease = f"--force-with-lease={ref}:{tip or ''}"
+    git.run("push", lease, "origin", f"{made}:{ref}", timeout=PUSH_SECONDS)
+    return kept
 
 
 def reaches(git: Git, tip: str, commit: str) -> bool:
@@ -109,29 +124,29 @@ def is_for_later_commit(git: Git, delivery: str, commit: str) -> bool:
     return base is not None and base != commit and reaches(git, base, commit)
 
 
-def is_older_delivery(git: Git, tip: str, made: str) -> bool:
-    """Whether `tip` is Relay's commit, and neither it nor its base is newer than `made`'s."""
-    (email, then), (_, now) = (
-        git.text("log", "-1", "--no-show-signature", "--format=%ce %ct", commit).rsplit(" ", 1)
-        for commit in (tip, made)
-    )
-    later = is_for_later_commit(git, tip, git.text("rev-parse", f"{made}^"))
-    return email == EMAIL and int(then) <= int(now) and not later
-
-
-def push(git: Git, origin: Origin, made: str) -> None:
-    """Push to `origin`, replacing nothing but Relay's own earlier commit."""
-    ref = f"refs/heads/{origin.branch}"
-    listed = git.run("ls-remote", "origin", ref, timeout=PUSH_SECONDS).decode().split()
-    there = listed[0] if listed else ""
-    if there == made:
-        return
-    if there not in ("", origin.branch_tip):
-        raise Conflict(f"{origin.branch} has other commits at `origin`, so it was not pushed.")
-    git.run(
-        "push", f"--force-with-lease={ref}:{there}", "origin", f"{made}:{ref}", timeout=PUSH_SECONDS
-    )
-
-
 def resolve(git: Git, name: str) -> str | None:
     return git.text("rev-parse", "--quiet", "--verify", name, allow=(0, 1)) or None
+
+
+def _obstacle(git: Git, origin: Origin, tip: str, made: str) -> str | None:
+    """Why `made` must not replace `tip`."""
+    if tip == origin.branch_tip:
+        return None
+    if not (resolve(git, f"{tip}^{{commit}}") and own_commits.is_own(git, tip)):
+        return f"it ends in {tip[:12]}, which is no commit that Relay made here"
+    began_later = own_commits.time_of(git, tip) > own_commits.time_of(git, made)
+    if began_later or is_for_later_commit(git, tip, str(origin.commit)):
+        return f"a later run has delivered {tip[:12]} to it"
+    return None
+
+
+def _keeper(git: Git, origin: Origin, tip: str | None) -> str | None:
+    """The branch to keep `tip` on. None if it was merged, rebased or squashed into the base."""
+    unmerged = ("rev-list", "--cherry-pick", "--right-only", f"{origin.commit}...{tip}")
+    return f"{origin.branch}-{tip[:12]}" if tip and git.run(*unmerged) else None
+
+
+def _remote_tip(git: Git, url: str, ref: str) -> str | None:
+    listed = git.run("ls-remote", "--end-of-options", url, ref, timeout=PUSH_SECONDS)
+    lines = (line.split("\t") for line in listed.decode(errors="replace").splitlines())
+    return next((commit for commit, name in lines if name == ref), None)

@@ -4,13 +4,13 @@ import itertools
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay.base.errors import InvalidInput, LimitExceeded, NotFound
+from relay.base.errors import InvalidInput, LimitExceeded, NotFound, Refused
 from relay.base.files import printable
 from relay.contracts.config import Config, load_config
-from relay.workspace import changes, snapshot
+from relay.workspace import changes, snapshot, versions
 from relay.workspace.branch import resolve
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import FILE, Entry, Git, GitFailed, Store
@@ -25,6 +25,8 @@ class Expected:
     tree: str
     base_tree: str
     changed_files: Sequence[str]
+    committed_tree: str | None = None
+    """`tree` as Git stores it, if Relay has committed it."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Comparison:
     """At least one of these differs too."""
     found_in_commit: str | None = None
     found_in_folder: str | None = None
+    converted: bool = False
+    """The commit matches in the form that Git stores, and not byte for byte."""
 
 
 def compare(
@@ -58,22 +62,31 @@ def compare(
         store = Store(Path(name))
         committed = _borrow_tree(store, git, commit) if git and commit else None
         options = _options(store, folder, incidental)
-        if committed and (excused := _excuse(store, committed, expected, options)) is not None:
-            return Comparison(True, commit, excused)
-        on_disk = None if revision else _working_tree(store, folder)
+        stored = replace(expected, tree=expected.committed_tree or expected.tree)
+        if committed and (excused := _excuse(store, committed, stored, options)) is not None:
+            return Comparison(True, commit, excused, converted=stored != expected)
+        on_disk = _working_tree(store, folder)
+        if git and commit and on_disk:
+            checked_out = _as_on_disk(store, git, commit, on_disk)
+            if (
+                checked_out
+                and (excused := _excuse(store, checked_out, expected, options)) is not None
+            ):
+                return Comparison(True, commit, excused, converted=True)
+        on_disk = None if revision else on_disk
         if on_disk and (excused := _excuse(store, on_disk, expected, options)) is not None:
             return Comparison(True, None, excused)
-        actual = committed or on_disk
-        differing, suspects = _differences(store, actual, expected) if actual else ((), ())
+        actual, wanted = (committed, stored) if committed else (on_disk, expected)
+        differing, suspects = _differences(store, actual, wanted) if actual else ((), ())
     if not (git and commit):
         return Comparison(False, None, (), differing, suspects)
-    elsewhere = _commit_with(git, expected.tree), _folder_with(git, commit, expected.tree)
+    elsewhere = _commit_with(git, stored.tree), _folder_with(git, commit, stored.tree)
     return Comparison(False, commit, (), differing, suspects, *elsewhere)
 
 
 def _borrow_tree(store: Store, git: Git, commit: str) -> str | None:
     """Let `store` read the clone's objects, and return the commit's tree for the current folder."""
-    if len(commit) != 40:  # a SHA-256 repository, of which only the working tree can match
+    if len(commit) != 40:  # a SHA-256 repository, which matches only by way of its files on disk
         return None
     objects = git.cwd / git.text("rev-parse", "--git-path", "objects")
     (store.path / "objects" / "info").mkdir(exist_ok=True)
@@ -92,6 +105,13 @@ def _working_tree(store: Store, folder: Path) -> str | None:
     try:
         return snapshot.take(store, snapshot.survey(store, folder, config.share, skip=[]))[0]
     except LimitExceeded:
+        return None
+
+
+def _as_on_disk(store: Store, git: Git, commit: str, on_disk: str) -> str | None:
+    try:
+        return versions.as_on_disk(store, git, commit, on_disk)
+    except (GitFailed, Refused):  # a filter fails, or a submodule lacks its commit
         return None
 
 

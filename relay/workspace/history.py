@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from relay.base.files import printable
 from relay.workspace.git import Git
+from relay.workspace.git_settings import for_diffs
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,7 @@ def is_ancestor(git: Git, earlier: str, later: str) -> bool:
 
 def commits_touching(git: Git, path: str, *selection: str) -> list[str]:
     """The commits that change `path`, newest first. `selection` is passed to `git log`."""
-    return git.text(
-        "log", "--no-show-signature", "--format=%H", *selection, "--", _only(path)
-    ).split()
+    return for_diffs(git).text("log", "--format=%H", *selection, "--", _only(path)).split()
 
 
 def file_at(git: Git, commit: str, path: str) -> bytes:
@@ -65,7 +64,7 @@ def since(git: Git, base: str) -> Difference:
 
 def _diff(git: Git, *sides: str) -> Difference:
     prefix = git.text("rev-parse", "--show-prefix")
-    fields = iter(git.names("diff", "--name-status", "-z", "-M", "--no-relative", *sides, "--"))
+    fields = iter(for_diffs(git).names("diff", "--name-status", "-z", "-M", *sides, "--"))
     paths, renamed_from = set(), set()
     for status in fields:
         paths.add(first := _from(prefix, next(fields)))

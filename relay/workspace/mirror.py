@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from relay.base.files import locked, remove
 from relay.base.home import Home
 from relay.base.settings import Settings
 from relay.contracts.remote import PROTOCOLS, Remote, check_ref
-from relay.workspace.git import Git, GitFailed, repository
+from relay.workspace import branch, conversion, gitmodules
+from relay.workspace.git import Git, GitFailed, Store, repository
 
 FETCH_SECONDS = 1800
 LOOK_SECONDS = 60
@@ -26,28 +27,69 @@ class Mirror:
 
     remote: Remote
     git: Git
+    settings: Settings
 
     def fetch(self, ref: str | None = None) -> str:
         """Fetch a branch, a tag, a whole ref or a commit, and return the commit."""
         wanted = _checked(ref or self.remote.ref)
         kept = f"refs/fetched/{_digest(wanted)}"
         if not (COMMIT.fullmatch(wanted) and self._reaches(wanted)):
-            options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+            options = ("--quiet", "--no-recurse-submodules", "--no-write-fetch-head")
             self._run_remote(
                 wanted, FETCH_SECONDS, "fetch", *options, "origin", f"+{wanted}:{kept}"
             )
             wanted = kept
         return self.git.text("rev-parse", "--verify", f"{wanted}^{{commit}}")
 
-    def tip(self, branch: str) -> str | None:
+    def tip(self, name: str) -> str | None:
         """Fetch a branch and return its commit, or None if the remote has no such branch."""
-        ref = f"refs/heads/{_checked(branch)}"
+        ref = f"refs/heads/{_checked(name)}"
         return self.fetch(ref) if self.look(ref) else None
 
     def look(self, ref: str | None = None) -> str:
         """The output of `git ls-remote` for a ref, which changes when the ref does."""
         wanted = _checked(ref or self.remote.ref)
         return self._run_remote(wanted, LOOK_SECONDS, "ls-remote", "origin", wanted)
+
+    def copy_tree(self, store: Store, commit: str) -> str:
+        """Copy what the store lacks of a commit's tree, as Git stores it, and return that tree."""
+        tree = self.git.text("rev-parse", f"{commit}^{{tree}}")
+        earlier = self._swap_note("last", tree)
+        if not store.has(tree):
+            known = (
+                earlier and store.has(earlier) and branch.resolve(self.git, f"{earlier}^{{tree}}")
+            )
+            branch.copy_objects(self.git, store.git, tree, known or None)
+            store.mark_whole(tree)
+        return tree
+
+    def check_out(self, store: Store, commit: str) -> tuple[str, str | None]:
+        """Store what a recursive clone holds at `commit`. Returns that tree, and the previous one.
+
+        The addresses of submodules and of LFS objects never come from a commit outside the ref,
+        such as a fork's, which could have Relay fetch whatever this machine may read.
+        """
+        tip = self.fetch()
+        trusted = commit if branch.reaches(self.git, tip, commit) else tip
+
+        def submodule(path: str, pinned: str) -> str | None:
+            if (remote := gitmodules.remote_of(self.git, self.remote, trusted, path)) is None:
+                return None
+            folder = self.git.cwd / "submodules" / f"{_digest(remote.git)}.git"
+            with _opened_at(folder, remote.but(ref=pinned), self.settings) as inner:
+                return inner.check_out(store, inner.fetch())[0]
+
+        named = f"{trusted}:{conversion.LFS_CONFIG_FILE}"
+        lfs_config = self.git.run("cat-file", "blob", named, allow=(0, 128))
+        stored = self.copy_tree(store, commit)
+        tree = conversion.checked_out(store, self.git, stored, submodule, lfs_config)
+        return tree, self._swap_note("last-checkout", tree)
+
+    def _swap_note(self, name: str, text: str) -> str | None:
+        file = self.git.cwd / name
+        earlier = file.read_text() if file.exists() else None
+        file.write_text(text)
+        return earlier
 
     def _reaches(self, commit: str) -> bool:
         """Whether a fetched ref contains the commit.
@@ -66,10 +108,13 @@ class Mirror:
             raise TryLater(f"Cannot fetch {ref} of {where}: {said}") from None
 
 
-@contextmanager
-def opened(remote: Remote, settings: Settings) -> Iterator[Mirror]:
+def opened(remote: Remote, settings: Settings) -> AbstractContextManager[Mirror]:
     """Lock and yield this machine's mirror, creating it if needed."""
-    path = _path(settings.home, remote)
+    return _opened_at(_path(settings.home, remote), remote, settings)
+
+
+@contextmanager
+def _opened_at(path: Path, remote: Remote, settings: Settings) -> Iterator[Mirror]:
     git = repository(path)
     git = git.with_variables(GIT_DIR=str(path), GIT_ALLOW_PROTOCOL=":".join(PROTOCOLS))
     git = _configured(git, _configuration(remote, settings))
@@ -81,7 +126,7 @@ def opened(remote: Remote, settings: Settings) -> Iterator[Mirror]:
             made.touch()
         for stale in (*path.glob("*.lock"), *path.glob("refs/**/*.lock")):  # of a killed git
             stale.unlink(missing_ok=True)
-        yield Mirror(remote, git)
+        yield Mirror(remote, git, settings)
 
 
 def discard(home: Home, remote: Remote) -> None:

@@ -8,8 +8,7 @@ checked out as Git would. All of it happens on a copy of the index.
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
 
 from relay.base.errors import Refused
@@ -17,13 +16,13 @@ from relay.base.files import printable
 from relay.workspace import changes
 from relay.workspace.branch import resolve
 from relay.workspace.changes import NO_ENTRY, Change
+from relay.workspace.conversion import SCRATCH_SETTINGS, submodule_at
 from relay.workspace.git import SUBMODULE, Entry, Git, GitFailed, Store, joined, record, repository
+from relay.workspace.git_settings import for_diffs, overriding
 
 Files = Mapping[str, Entry]
-OPTIONS = (
-    *("-c", "core.splitIndex=false", "-c", "index.sparse=false"),  # or Git would write in .git
-    *("-c", "diff.autoRefreshIndex=true", "-c", "submodule.recurse=false"),
-)
+# The first two keep Git from writing in .git.
+SETTINGS = dict.fromkeys(("core.splitIndex", "index.sparse", "submodule.recurse"), "false")
 NAMES = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--no-textconv")
 
 
@@ -59,17 +58,35 @@ def of_commit(store: Store, git: Git, commit: str | None, snapshot: str) -> str:
 
 def of_index(store: Store, git: Git, snapshot: str) -> str:
     """What is staged below `git.cwd`."""
-    with _on_index_copy(store, git, _staging_index(git)) as staged:
+    with _on_index_copy(store, git, staging_index(git)) as staged:
         if staged.run("ls-files", "--unmerged"):
             raise Refused("The index has unmerged files. Resolve the conflicts, and stage them.")
         return _tree(store, _indexed_files(store, staged, store.entries(snapshot), set()))
+
+
+def as_on_disk(store: Store, git: Git, commit: str, snapshot: str) -> str | None:
+    """The files of `commit` below `git.cwd`, as the snapshot has them.
+
+    None unless `git add` would store each as the commit does. No flag in the index is believed.
+    """
+    files = _files_on_disk(store, git, commit, store.entries(snapshot))
+    return None if files is None else _tree(store, files)
+
+
+def staging_index(git: Git) -> Path:
+    """For `git commit -a` or `git commit FILE`, a hook is handed an index of its own."""
+    if handed := os.environ.get("GIT_INDEX_FILE"):
+        top = ("rev-parse", "--show-toplevel")
+        if (folder := git.text(*top)) == repository(Path.cwd()).text(*top, allow=(0, 128)):
+            return Path(folder, handed)
+    return _own_index(git)
 
 
 def count_outside(store: Store, git: Git, commit: str, *, staged: bool) -> int:
     """How many tracked files have changed since `commit` that are not below `git.cwd`."""
     if not (prefix := git.text("rev-parse", "--show-prefix")):
         return 0
-    with _on_index_copy(store, git, _staging_index(git)) as copy:
+    with _on_index_copy(store, git, staging_index(git)) as copy:
         changed = copy.names("diff", *NAMES, "--no-relative", *["--cached"] * staged, commit, "--")
     return sum(not path.startswith(prefix) for path in changed)
 
@@ -77,13 +94,37 @@ def count_outside(store: Store, git: Git, commit: str, *, staged: bool) -> int:
 def absent_submodules(store: Store, git: Git, commit: str, *, staged: bool) -> list[str]:
     """Those that have changed since `commit` and are not checked out, so are in neither tree."""
     against = [*["--cached"] * staged, "--ignore-submodules=dirty", commit, "--"]
-    with _on_index_copy(store, git, _staging_index(git)) as copy:
+    with _on_index_copy(store, git, staging_index(git)) as copy:
         fields = copy.names("diff", "--raw", "-z", "--no-renames", "--relative", *against)
     return [
         printable(path)
         for head, path in zip(fields[::2], fields[1::2], strict=True)
         if SUBMODULE in head[1:].split()[:2] and not os.path.lexists(git.cwd / path / ".git")
     ]
+
+
+def _files_on_disk(store: Store, git: Git, commit: str, on_disk: Files) -> dict[str, Entry] | None:
+    with _on_index_copy(store, overriding(git, SCRATCH_SETTINGS), None) as fresh:
+        fresh.run("read-tree", commit)
+        if fresh.run("diff", *NAMES, "--relative", "--ignore-submodules"):
+            return None
+        staged = [line.partition("\t") for line in fresh.names("ls-files", "-z", "--stage")]
+    files = dict[str, Entry]()
+    for head, _, path in staged:
+        mode, object_id, _ = head.split()
+        found = {path: on_disk[path]} if path in on_disk else None
+        if mode == SUBMODULE and (inner := submodule_at(git.cwd, path, object_id)):
+            inside = _files_on_disk(store, inner, object_id, _below(path, on_disk))
+            found = inside and {f"{path}/{name}": entry for name, entry in inside.items()}
+        if found is None:
+            return None
+        files |= found
+    return files
+
+
+def _below(folder: str, files: Files) -> dict[str, Entry]:
+    prefix = f"{folder}/"
+    return {path.removeprefix(prefix): e for path, e in files.items() if path.startswith(prefix)}
 
 
 def _commit_files(store: Store, git: Git, commit: str, on_disk: Files) -> dict[str, Entry]:
@@ -112,15 +153,10 @@ def _indexed_files(store: Store, git: Git, on_disk: Files, left_out: set[str]) -
 def _submodule_files(
     store: Store, root: Path, path: str, commit: str, on_disk: Files
 ) -> dict[str, Entry]:
-    if not os.path.lexists(root / path / ".git") or (root / path).is_symlink():
+    if (git := submodule_at(root, path, commit)) is None:
         return {}
-    git, prefix = repository(root / path), f"{path}/"
-    if not resolve(git, f"{commit}^{{commit}}"):
-        raise Refused(
-            f"The submodule {printable(path)} lacks the commit {commit}. Fetch it in that folder."
-        )
-    inside = {p.removeprefix(prefix): e for p, e in on_disk.items() if p.startswith(prefix)}
-    return {prefix + p: e for p, e in _commit_files(store, git, commit, inside).items()}
+    inside = _commit_files(store, git, commit, _below(path, on_disk))
+    return {f"{path}/{name}": entry for name, entry in inside.items()}
 
 
 def _outside_sparse_checkout(git: Git, on_disk: Files) -> set[str]:
@@ -139,22 +175,16 @@ def _checked_out(store: Store, git: Git, paths: list[str]) -> dict[str, Entry]:
 
 
 @contextmanager
-def _on_index_copy(store: Store, git: Git, index: Path) -> Iterator[Git]:
+def _on_index_copy(store: Store, git: Git, index: Path | None) -> Iterator[Git]:
     with store.scratch() as scratch:
         copy = scratch.variables["GIT_INDEX_FILE"]
-        with suppress(FileNotFoundError):  # a new repository has none
+        if index and index.exists():  # a new repository has none
             shutil.copy2(index, copy)  # with its time, by which Git tells which files to read
-        yield replace(git, options=(*git.options, *OPTIONS)).with_variables(GIT_INDEX_FILE=copy)
+        yield overriding(for_diffs(git), SETTINGS).with_variables(GIT_INDEX_FILE=copy)
 
 
 def _own_index(git: Git) -> Path:
     return git.cwd / git.text("rev-parse", "--git-path", "index")
-
-
-def _staging_index(git: Git) -> Path:
-    """For `git commit -a` or `git commit FILE`, a hook is handed an index of its own."""
-    top, handed = Path(git.text("rev-parse", "--show-toplevel")), os.environ.get("GIT_INDEX_FILE")
-    return top / handed if handed and Path.cwd().is_relative_to(top) else _own_index(git)
 
 
 def _tree(store: Store, files: Files) -> str:

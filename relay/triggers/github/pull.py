@@ -22,7 +22,6 @@ from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
-from relay.workflows.intake import origins
 from relay.workspace import mirror
 from relay.workspace.git import store_of
 
@@ -116,11 +115,7 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
                 raise TryLater("The repository does not yet have the commit that the API names.")
             base = copy.fetch(f"refs/heads/{pull.base.ref}")
             fork = copy.git.text("merge-base", base, pull.head.sha)
-            before, after = (
-                copy.git.text("rev-parse", f"{c}^{{tree}}") for c in (fork, pull.head.sha)
-            )
-            for tree in (before, after):
-                origins.store_tree(copy, store, tree)
+            before, after = (copy.copy_tree(store, commit) for commit in (fork, pull.head.sha))
         packed = runs.PackedPrompt.of(
             "consult", QUESTION, diffs.of_trees(store, before, after, root=Path(remote.root))
         )

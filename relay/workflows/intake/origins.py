@@ -12,7 +12,7 @@ from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
 from relay.sandbox import toolchains
 from relay.store.database import Database
-from relay.workspace import apply, branch, checkout, mirror, packs, sharing, snapshot
+from relay.workspace import apply, branch, checkout, conversion, mirror, packs, sharing, snapshot
 from relay.workspace.git import Store, repository, store_of
 
 
@@ -75,9 +75,10 @@ def _snapshot(
 ) -> tuple[Origin, str | None]:
     root, store = Path(folder.root), store_of(home)
     found = snapshot.survey(store, root, config.share, skip=[home.path])
-    tree, earlier = (start.tree, None) if start else snapshot.take(store, found)
-    if start and not store.has(tree):
-        branch.copy_objects(repository(root), store.git, tree)
+    if start:
+        tree, earlier = conversion.of_commit(store, repository(root), start.commit), None
+    else:
+        tree, earlier = snapshot.take(store, found)
     origin = Origin(
         **dict(folder),
         tree=tree,
@@ -99,14 +100,14 @@ def of_mirror(
     with mirror.opened(remote, settings) as found:
         tip = found.tip(name) if name else None
         start = branch.start_at(found.git, found.fetch(commit), name, tip, reuse_merged=True)
-        earlier = store_tree(found, store, start.tree)
+        tree, earlier = found.check_out(store, start.commit)
     origin = Origin(
         machine=settings.home.machine_id,
         root=remote.root,
         user_home=str(Path.home().resolve()),
         variables={},
         base_urls=settings.base_urls(),
-        tree=start.tree,
+        tree=tree,
         ignore_rules=tuple(sharing.ignore_rules(workspace.config.share)),
         commit=start.commit,
         branch=name,
@@ -114,15 +115,3 @@ def of_mirror(
         mirror=remote,
     )
     return origin, earlier
-
-
-def store_tree(source: mirror.Mirror, store: Store, tree: str) -> str | None:
-    """Copy what the store lacks of a mirror's tree. Returns the tree that was copied before."""
-    last = source.git.cwd / "last"
-    earlier = last.read_text() if last.exists() else None
-    if not store.has(tree):
-        known = earlier and store.has(earlier) and branch.resolve(source.git, f"{earlier}^{{tree}}")
-        branch.copy_objects(source.git, store.git, tree, known or None)
-        store.mark_whole(tree)
-    last.write_text(tree)
-    return earlier

@@ -1,5 +1,6 @@
 """Delivery as a commit on a branch, in the user's repository or from a mirror."""
 
+import os
 from pathlib import Path
 
 from relay.base.errors import Conflict
@@ -8,37 +9,52 @@ from relay.contracts.result import Work
 from relay.contracts.values import clip
 from relay.workflows.jobs.context import Job
 from relay.workflows.state import Delivered
-from relay.workspace import branch, mirror
+from relay.workspace import branch, conversion, mirror, own_commits
 from relay.workspace.git import Git, repository
 
 
 def deliver(job: Job, work: Work) -> Delivered:
-    spec, origin = job.spec, job.spec.origin
-    subject = clip(job.engine.redactor.text(spec.objective).strip().partition("\n")[0], 72)
-    pushes = Flag.GIT_PUSH in job.state.flags(spec)
-
-    def commit(git: Git) -> str:
-        return branch.commit(
-            git, job.store, origin, work.tree, subject, spec.run_id, job.created_at
-        )
-
+    origin = job.spec.origin
     if origin.mirror is None:
-        made = commit(git := repository(Path(origin.root)))
-        branch.move(git, origin, made, spec.run_id)
-        if pushes:
-            branch.push(git, origin, made)
-        return Delivered(mode="branch", commit=made, pushed=pushes)
+        git = repository(Path(origin.root))
+        # Filters and signing programs are looked for where the user's own shell finds them.
+        path = origin.variables.get("PATH") or git.variables.get("PATH", os.defpath)
+        return _deliver(job, work, git.with_variables(PATH=path))
     with mirror.opened(origin.mirror, job.settings) as found:
-        found.fetch(origin.commit)  # this machine may not have had the mirror
-        made = commit(found.git)
-        found.git.run("update-ref", f"refs/heads/{origin.branch}", made)
-        if pushes:
-            if not branch.reaches(found.git, found.fetch(), str(origin.commit)):
-                raise Conflict(
-                    f"{origin.commit} has been taken off {origin.mirror.ref}, and a push would "
-                    "bring it back."
-                )
-            tip = found.tip(str(origin.branch))  # another run of the trigger may have pushed since
-            replaces = tip and branch.is_older_delivery(found.git, tip, made)
-            branch.push(found.git, origin.but(branch_tip=tip) if replaces else origin, made)
-    return Delivered(mode="branch", commit=made, pushed=pushes)
+        commit = found.fetch(origin.commit)  # this machine may not have had the mirror
+        if not _pushes(job):
+            return _deliver(job, work, found.git)
+        if not branch.reaches(found.git, found.fetch(), commit):
+            raise Conflict(
+                f"{commit} has been taken off {origin.mirror.ref}, and a push would bring it back."
+            )
+        found.git.run("update-ref", "--no-deref", "HEAD", commit)  # for its .lfsconfig
+        tip = found.tip(str(origin.branch))  # another machine may have pushed since
+        return _deliver(job, work, found.git, *filter(None, [tip]))
+
+
+def _deliver(job: Job, work: Work, git: Git, *fetched: str) -> Delivered:
+    spec, origin, store = job.spec, job.spec.origin, job.store
+    assert origin.commit
+    subject = clip(job.engine.redactor.text(spec.objective).strip().partition("\n")[0], 72)
+    described = own_commits.Description(
+        origin.commit, subject, spec.run_id, work.tree, job.created_at
+    )
+    made = own_commits.find(git, described, f"--branches={origin.branch}*", *fetched)
+    if made is None:
+        tree = conversion.added(store, git, origin.commit, origin.tree, work.tree)
+        made = own_commits.make(git, tree, described)
+    pushes = _pushes(job)
+    if not (origin.mirror and pushes):  # then the branch that counts is the remote's
+        branch.move(git, origin, made)
+    if pushes:
+        branch.push(git, origin, made, lfs=conversion.uses_lfs(store, git, made))
+    return Delivered(
+        mode="branch",
+        commit=made,
+        pushed=pushes,
+    )
+
+
+def _pushes(job: Job) -> bool:
+    return Flag.GIT_PUSH in job.state.flags(job.spec)

@@ -211,9 +211,9 @@ def test_invariant_14_changes_that_a_diff_cannot_show_are_listed(project):
     repository(project / "src/module", {"a": ""})
     git(project, "add", "src/module")
     repository(project / "src/nested", {"a": ""})
-    write(project, {"value.txt": "new", "src/a.py": "a"})
+    write(project, {"value.txt": "new", "src/a.py": "a", "src/module/a": "edited"})
     assert packed(project / "src", diff="HEAD").bundle.omissions == (
-        "module (is a submodule)",
+        "module (is a submodule with uncommitted edits)",
         "nested (is a repository of its own)",
         ".. (1 more outside the workspace root)",
     )
