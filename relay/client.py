@@ -15,7 +15,7 @@ from relay.base.files import printable
 from relay.base.settings import Settings
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
-from relay.contracts.events import Answer
+from relay.contracts.events import Answer, Request
 from relay.contracts.proof import Proof
 from relay.contracts.spec import Options, WorkflowSpec
 from relay.contracts.values import listing
@@ -23,6 +23,8 @@ from relay.contracts.wording import Meaning
 from relay.engine import routing, runners
 from relay.engine.steps import Engine
 from relay.engine.views import Document, event, open_attention
+from relay.ops.manual import apply as manual_apply
+from relay.ops.manual import undo as manual_undo
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
 from relay.reviews.audit import audit_run
@@ -32,8 +34,9 @@ from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, manual_apply, outcome, views
+from relay.workflows import audit, outcome, views
 from relay.workflows import store as workflow_store
+from relay.workflows.intake import reload as reloading
 from relay.workflows.intake import submission
 from relay.workflows.outcome import Result
 from relay.workflows.service import WorkflowService
@@ -281,8 +284,16 @@ class Client:
     def pause(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         self._workflows.pause(run_id, reason, key)
 
-    def resume(self, run_id: str, reason: str = "", key: str | None = None) -> int | None:
-        return self._workflows.resume(run_id, reason, key)
+    def resume(
+        self, run_id: str, reason: str = "", key: str | None = None, *, reload: bool = False
+    ) -> int | None:
+        """With `reload`, the workflow first takes up relay.toml as it is now."""
+        service = self._workflows
+        if not reload:
+            return service.resume(run_id, reason, key)
+        request = Request(by=service.user, text=reason)
+        found = service.load(run_id)
+        return reloading.resume(self.engine, found, request, key, service.prepare_runner)
 
     def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
         """Answer an Attention and return it. Giving the same answer twice changes nothing."""
@@ -295,16 +306,23 @@ class Client:
         return self._workflows.signal(run_id, text, trusted=trusted, key=key)
 
     def apply(
-        self, run_id: str, folder: Path | str, *, unaccepted: bool = False, merge: bool = False
+        self,
+        run_id: str,
+        folder: Path | str,
+        *,
+        unaccepted: bool = False,
+        merge: bool = False,
+        check: bool = True,
+        notify: Callable[[str], None] = lambda text: None,
     ) -> list[str]:
         """Write the workflow's change to the workspace at `folder`, and return its paths.
 
         `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
+        With `check`, a tree that the checks have not seen is written only once they pass on it.
         """
         found = self._workflows.load(run_id)
-        written = manual_apply.write(
-            self.engine, found, Path(folder), unaccepted=unaccepted, merge=merge
-        )
+        request = manual_apply.Request(unaccepted, merge, check, notify)
+        written = manual_apply.write(self.engine, found, Path(folder), request)
         if str(written.root) == found.spec.origin.root:
             pending = self._workflows.unblock_delivery(found, as_verified=written.as_verified)
             if pending and found.spec.origin.is_on(self.settings.home.machine_id):
@@ -313,6 +331,13 @@ class Client:
             marked = listing(written.with_markers, 20)
             raise Conflict(f"Written, with conflict markers to resolve in: {marked}.")
         return written.paths
+
+    def undo(self, run_id: str, folder: Path | str) -> list[str]:
+        """Take the workflow's change out of the workspace at `folder`, and return the paths.
+
+        Later edits stay. If any is in the way, Conflict names it and nothing is written.
+        """
+        return manual_undo.take_back(self.engine, self._workflows.load(run_id), Path(folder))
 
     def hand_over(self, *names: str) -> None:
         """Give the local stack these variables of this command, until it goes down."""
@@ -337,12 +362,18 @@ class Client:
         time.sleep(SLOWEST_POLL)
 
     def _deliver_here(self, run_id: str) -> None:
-        """Run the delivery job in this process, for a machine that has no worker."""
+        """Run the delivery job in this process, for a machine that has no worker.
+
+        If it waits its turn, that includes the deliveries before it.
+        """
         from relay.worker.worker import Worker  # loads every handler
 
+        with self.database.autocommit() as connection:
+            ahead = workflow_store.awaited_by(connection, run_id)
         offers = [routing.machine_queue(self.settings.home.machine_id)]
         with closing(Worker(self.engine, f"command-{os.getpid()}", offers)) as worker:
-            worker.work([Stage.DELIVER], run_id)
+            for owner in (*ahead, run_id):
+                worker.work([Stage.DELIVER], owner)
 
 
 def _user() -> str:

@@ -80,11 +80,12 @@ def pause(call: Call, run_id: str, reason: str, key: str | None) -> None:
 @workflow_argument
 @reason_option
 @key_option
+@click.option("--reload", is_flag=True, help="Read relay.toml again, and keep the work so far.")
 @with_call
-def resume(call: Call, run_id: str, reason: str, key: str | None) -> None:
+def resume(call: Call, run_id: str, reason: str, key: str | None, reload: bool) -> None:
     """Take up a paused or blocked workflow where it stopped."""
     with call.connect() as client:
-        job_id = client.resume(run_id, reason, key)
+        job_id = client.resume(run_id, reason, key, reload=reload)
         _report(
             call, client, run_id, job={"job_id": job_id, "status": "QUEUED" if job_id else "NONE"}
         )

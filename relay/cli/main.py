@@ -29,6 +29,7 @@ COMMANDS = {
     "watch": ("watch", "Show one workflow, or serve the dashboard and its API."),
     "diff": ("results", "Print a workflow's patch."),
     "apply": ("results", "Write a workflow's change to this working tree."),
+    "undo": ("results", "Take a workflow's change out of this working tree."),
     "verify": ("results", "Check a receipt: by its signature, or against the database."),
     "receipt": ("receipts", "Print a workflow's signed receipt."),
     "key": ("receipts", "Print the public key that receipts are checked by."),

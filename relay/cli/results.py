@@ -1,4 +1,4 @@
-"""`relay diff`, `relay apply` and `relay verify`."""
+"""`relay diff`, `relay apply`, `relay undo` and `relay verify`."""
 
 import dataclasses
 import os
@@ -43,14 +43,39 @@ def diff(call: Call, run_id: str) -> None:
 @click.argument("run_id", metavar="ID")
 @click.option("--unaccepted", is_flag=True, help="Even if the workflow did not complete.")
 @click.option("--merge", is_flag=True, help="Keep your later edits, with markers where they clash.")
+@click.option("--no-check", is_flag=True, help="Write it without checking the result.")
 @with_call
-def apply(call: Call, run_id: str, unaccepted: bool, merge: bool) -> None:
-    """Write a workflow's change to this working tree: all of it, or on a conflict none."""
+def apply(call: Call, run_id: str, unaccepted: bool, merge: bool, no_check: bool) -> None:
+    """Write a workflow's change to this working tree: all of it, or on a conflict none.
+
+    If other files have changed since, the task's checks first run on the merged tree.
+    """
     with call.connect() as client:
-        paths = client.apply(run_id, Path.cwd(), unaccepted=unaccepted, merge=merge)
+        paths = client.apply(
+            run_id,
+            Path.cwd(),
+            unaccepted=unaccepted,
+            merge=merge,
+            check=not no_check,
+            notify=terminal.note,
+        )
     call.reply(
         {"run_id": run_id, "changed_files": paths}, f"Applied: {listing(paths, 20) or 'no changes'}"
     )
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@with_call
+def undo(call: Call, run_id: str) -> None:
+    """Take a workflow's change out of this working tree, and keep later edits.
+
+    If any is in the way, nothing is written. No check runs. `relay apply` brings the change back.
+    """
+    with call.connect() as client:
+        paths = client.undo(run_id, Path.cwd())
+    done = f"Undone: {listing(paths, 20)}" if paths else "The change is not in this working tree."
+    call.reply({"run_id": run_id, "changed_files": paths}, done)
 
 
 @click.command()

@@ -106,12 +106,20 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
             )
         case "decision.rejected":
             yield "rejected", payload["problem"]
+        case "landing.queued":
+            yield "landing", f"after {listing(payload['behind'])}"
+        case "landing.merged":
+            yield from _merged(payload)
         case "delivery.completed" if delivered := payload["delivered"]:
             commit = f" as {delivered['commit'][:12]}" if delivered["commit"] else ""
             yield (
                 "delivered",
                 f"by {delivered['mode']}{commit}{', and pushed' * delivered['pushed']}",
             )
+            if delivered.get("tree"):
+                yield "", "warning: other files kept changing, so no check has seen this very tree"
+            if kept := delivered.get("kept_branch"):
+                yield "", f"the commit that it replaces is on the branch {kept}"
         case "job.skipped":
             yield "skipped", f"by {payload['by']}: {payload['text']}"
         case "job.deferred":
@@ -134,6 +142,13 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
                 type.partition(".")[2],
                 f"by {payload['by']}" + (f": {payload['text']}" if payload["text"] else ""),
             )
+
+
+def _merged(payload: Document) -> Iterator[Line]:
+    yield "merged", f"with {listing(payload['landed']) or 'the working tree, which has changed'}"
+    conflicts = [*payload["work"]["unresolved"], *payload["unmerged"], *payload["repeated"]]
+    if conflicts:
+        yield "conflict", one_line(listing(sorted(conflicts), MOST_FILES))
 
 
 def _node(run: NodeRun, *, started: bool) -> Line:

@@ -96,9 +96,7 @@ class Engine:
 
     def request(self, subject_id: str, request: Request, key: str | None = None) -> int | None:
         """Apply what a person asks. Raises Refused if the state machine does."""
-        return self.apply(
-            subject_id, request, "person", _hashed(request.type, key or uuid.uuid4().hex)
-        )
+        return self.apply(subject_id, request, "person", request_key(request, key))
 
     def report(
         self,
@@ -183,6 +181,11 @@ def report_in(batch: Batch, update: Update, claim: JobClaim, event: Event, key: 
     update.change.fence = claim.fence
     identity = _hashed(claim.job_id, claim.generation, event.type, key)
     batch.apply(update, event, claim.worker, identity, claim.generation)
+
+
+def request_key(request: Request, key: str | None) -> str:
+    """The idempotency key of a person's request. Without their `key`, each request is new."""
+    return _hashed(request.type, key or uuid.uuid4().hex)
 
 
 def _hashed(*fields: str | int) -> str:

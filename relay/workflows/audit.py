@@ -39,7 +39,7 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
         work = found.state.work
         findings.append(Finding("base tree", _restore_tree(database, store, receipt.base_tree)))
         if work:
-            name = "delivered tree" if receipt.delivered_tree else "changed tree"
+            name = "delivered tree" if receipt.delivered_tree == work.tree else "changed tree"
             findings.append(Finding(name, _restore_tree(database, store, work.tree)))
             patched = _apply_patch(store, receipt.base_tree, read_artifact(database, work.patch))
             findings.append(Finding(f"patch gives the {name}", patched == work.tree))
@@ -52,7 +52,9 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             for node in receipt.nodes
             if node.run_id and node.receipt_sha256
         ]
-        if receipt.delivered_tree:
+        if work and receipt.delivered_tree not in (None, work.tree):
+            findings.append(_written_unchecked(database, store, receipt))
+        elif receipt.delivered_tree:
             findings.append(
                 Finding(
                     "delivered tree is the verified tree",
@@ -75,6 +77,20 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
     if is_pruned(database, run_id, record_holds):  # while it was being read
         return Audit(run_id, findings[:2], None)
     return Audit(run_id, findings, changed_since)
+
+
+def _written_unchecked(database: Database, store: Store, receipt: Receipt) -> Finding:
+    """If other files kept changing during a landing, those alone may differ from the checked."""
+    name = "delivered tree is NOT the verified tree, but has its version of every changed file"
+    base, checked, written = receipt.base_tree, receipt.verified_tree, receipt.delivered_tree
+    if not (
+        checked
+        and written
+        and all(_restore_tree(database, store, t) for t in (base, checked, written))
+    ):
+        return Finding(name, False)
+    own, later = (changes.between(store, *pair) for pair in ((base, checked), (checked, written)))
+    return Finding(name, {c.path for c in own}.isdisjoint(c.path for c in later))
 
 
 def _has_seal(database: Database, run_id: str, sha256: str) -> bool:

@@ -7,6 +7,7 @@ from relay.contracts.events import Answer, Event, Request
 from relay.contracts.operations import Permission
 from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
+from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import Prose
 from relay.workflows.state import Delivered, NodeRun, Session, Tally
 
@@ -180,8 +181,41 @@ class DecisionMade(Event):
     tokens: int = 0
 
 
+class LandingQueued(Event):
+    type = "landing.queued"
+    behind: tuple[str, ...]
+
+
+class LandingHeld(Event):
+    """A person has edited files that the change touches."""
+
+    type = "landing.held"
+    edited: tuple[Prose, ...]
+
+
+class Merged(Event):
+    """The working tree had moved, so `work` is the change merged with a new snapshot of it."""
+
+    type = "landing.merged"
+    unlogged = frozenset({"origin"})
+    origin: Origin
+    work: Work
+    landed: tuple[str, ...] = ()
+    """The workflows that moved it, or only those that changed the same files."""
+    unmerged: tuple[Prose, ...] = ()
+    """Files that keep the working tree's version, as the two cannot be merged line by line."""
+    repeated: tuple[Prose, ...] = ()
+    """Files in which another workflow has made the same edit."""
+
+    @property
+    def conflicts(self) -> list[str]:
+        return sorted((*self.work.unresolved, *self.unmerged, *self.repeated))
+
+
 class DeliveryStarted(Event):
     type = "delivery.started"
+    tree: str | None = None
+    """What the working tree will be, if the change is written there."""
 
 
 class DeliveryCompleted(Event):
@@ -223,6 +257,16 @@ class Paused(Request):
 
 class Resumed(Request):
     type = "task.resumed"
+
+
+class Reloaded(Resumed):
+    """Resume under a new spec. `work` and the waiting attempt's `start_tree` fit its snapshot."""
+
+    type = "workflow.reloaded"
+    unlogged = frozenset({"spec"})
+    spec: WorkflowSpec
+    work: Work | None
+    start_tree: str | None
 
 
 class Cancelled(Request):

@@ -1,6 +1,6 @@
 """The life of a task, with no I/O in sight.
 
-    attempt -> verify and grade -> [review] -> decide -> deliver
+    attempt -> verify and grade -> [review] -> decide -> land -> deliver
        ^------------ FOLLOW_UP, RETRY -----------'  '--> Attention
 
 A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
@@ -8,12 +8,11 @@ runs its nodes, and a race one whose attempt runs its racers.
 """
 
 from dataclasses import replace
-from typing import Any
 
 from relay.base.errors import Refused
 from relay.contracts.attention import AttentionType
-from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
-from relay.contracts.decision import Action, Decision, Narrowing
+from relay.contracts.authorization import UNREPEATABLE_FLAGS
+from relay.contracts.decision import Action, Decision
 from relay.contracts.events import (
     CapabilityMissing,
     Event,
@@ -24,13 +23,22 @@ from relay.contracts.events import (
     JobReleased,
     Request,
 )
-from relay.contracts.result import Cause, Failure
+from relay.contracts.result import Cause
 from relay.contracts.review import Review
 from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
-from relay.workflows.rules import budget, evidence, graph, guards, race, requests
+from relay.workflows.rules import budget, evidence, graph, guards, landing, race, requests
+from relay.workflows.rules.transitions import (
+    dispatch,
+    end,
+    enter,
+    finish,
+    give_up,
+    next_executor,
+    over_budget,
+)
 from relay.workflows.rules.waiting import (
     Step,
     ask,
@@ -40,22 +48,17 @@ from relay.workflows.rules.waiting import (
     interrupted,
     pause,
 )
-from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
+from relay.workflows.state import Delivered, Stage, State, Status
 
 HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
-CUT_OFF = "Its delivery was cut off, so some or all of the change may have been written."
-STATUS_DURING = {
-    Stage.ATTEMPT: Status.WAITING_FOR_EXECUTOR,
-    Stage.VERIFY: Status.VERIFYING,
-    Stage.REVIEW: Status.VERIFYING,
-}
+RELOADED = "A person has changed the settings that you work under. Go on with the task."
 
 
 def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
     """Apply one event. A person's request that makes no sense now raises Refused."""
     following = _step(spec, state, event)
     if spec.is_racer and (ending := race.ending(spec, following)):
-        return _finish(following.state.but(ending=ending))
+        return finish(following.state.but(ending=ending))
     return following
 
 
@@ -66,9 +69,9 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         return Step(state)
     match event:
         case events.TaskCreated() if spec.gap:
-            return _dispatch(spec, state, Action.DISPATCH)
+            return dispatch(spec, state, Action.DISPATCH)
         case events.TaskCreated():
-            return _enter(spec, state, Stage.DECIDE)
+            return enter(spec, state, Stage.DECIDE)
         case events.ExecutorStarted():
             return _job_started(_with_executor_facts(state, event), Status.RUNNING)
         case events.Used(tokens=tokens, seconds=seconds):
@@ -78,7 +81,7 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.RacerAsked():
             return race.asking(spec, state, event)
         case events.RaceTied():
-            return _enter(spec, state, Stage.VERIFY)
+            return enter(spec, state, Stage.VERIFY)
         case events.RacerCompared():
             return Step(race.compared(state, event).but(losses=0))
         case events.RaceWon():
@@ -108,10 +111,14 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return Step(state.but(decisions=state.decisions + 1))
         case events.DecisionMade():
             return _decided(spec, state.but(tokens=state.tokens + event.tokens), event)
-        case events.DeliveryStarted():
-            return Step(state.but(delivering=True))
+        case events.Merged():
+            return landing.merged(spec, state, event)
+        case events.LandingHeld():
+            return landing.edited(spec, state, event)
+        case events.DeliveryStarted(tree=tree):
+            return Step(state.but(delivering=True, writing=tree))
         case events.DeliveryCompleted(delivered=delivered):
-            return _finish(state.but(delivered=delivered))
+            return finish(state.but(delivered=delivered))
         case JobBlocked(reason=reason):
             return ask(spec, state, AttentionType.FAILURE, reason)
         case JobDeferred(reason=reason, seconds=seconds):
@@ -122,9 +129,9 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return _requeued(spec, _worker_gone(state))
         case events.Signal() if state.status is Status.PAUSED:
             state = state.but(news=event.text or event.type)
-            return _enter(spec, state, state.stage) if state.awaits_news else Step(state)
+            return enter(spec, state, state.stage) if state.awaits_news else Step(state)
         case CapabilityMissing() if _can_switch_agent(spec, state):
-            return _enter(spec, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
+            return enter(spec, state.with_last(executor=ANY_AGENT), Stage.ATTEMPT)
         case CapabilityMissing(reason=reason) if state.attention is None:
             # The job stays queued, so the workflow goes on by itself when a runner appears.
             return replace(ask(spec, state, AttentionType.CAPABILITY, reason), halt=False)
@@ -132,82 +139,6 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
 
 
 # Starting a job.
-
-
-def _enter(spec: WorkflowSpec, state: State, stage: Stage) -> Step:
-    """Start the stage's job, unless it needs a flag that is off or a budget that is spent."""
-    state = state.but(stage=stage, attention=None, awaits_news=False, losses=0, deferrals=0)
-    for flag, purpose in _flags_needed(spec, state):
-        if flag in spec.denied_flags:
-            return _end(spec, state, Status.FAILED, f"{purpose}, which the workspace forbids.")
-        if flag not in state.flags(spec):
-            return ask_approval(spec, state, flag, f"{purpose}.")
-    if over := _over_budget(spec, state):
-        return over
-    return Step(state.but(status=STATUS_DURING.get(stage, Status.RUNNING)), job=stage)
-
-
-def _over_budget(spec: WorkflowSpec, state: State) -> Step | None:
-    if (spent := budget.job_problem(spec, state)) is None:
-        return None
-    if state.stage is Stage.ATTEMPT:
-        failure = Failure(cause=Cause.ERROR, message=spent)
-        state = state.with_last(status="FAILED", failure=failure).but(stage=Stage.DECIDE)
-    return ask(spec, state, AttentionType.FAILURE, spent)
-
-
-def _flags_needed(spec: WorkflowSpec, state: State) -> list[tuple[Flag, str]]:
-    if state.stage is Stage.ATTEMPT:
-        return [(flag, f"The task needs `{flag}`") for flag in sorted(spec.needed_flags)]
-    if state.stage is Stage.VERIFY and spec.config.setup and state.work and state.work.manifests:
-        manifest = state.work.manifests[0]
-        return [(Flag.NETWORK, f"{manifest} changed, and running `setup` afresh needs `network`")]
-    return []
-
-
-def _dispatch(
-    spec: WorkflowSpec,
-    state: State,
-    action: Action,
-    instructions: str = "",
-    narrowing: Narrowing | None = None,
-    executor: str | None = None,
-) -> Step:
-    """Start an attempt. FOLLOW_UP keeps the session and the work so far; the others start anew."""
-    if spent := budget.attempt_problem(spec, state):
-        return ask(spec, state, AttentionType.FAILURE, spent + evidence.shortfall(spec, state))
-    follows = action is Action.FOLLOW_UP
-    afresh = (None if state.attempts else spec.origin.carried_tree) or spec.origin.tree
-    number = len(state.attempts) + 1
-    attempt = Attempt(
-        attempt_id=f"A-{spec.run_id.removeprefix('W-')}-{number}",
-        number=number,
-        executor=_executor(spec, state, action, executor),
-        start_tree=state.work.tree if follows and state.work else afresh,
-        instructions=instructions,
-        narrowing=narrowing,
-        resumes=state.last.session if follows and state.last else None,
-    )
-    state = state.but(attempts=(*state.attempts, attempt))
-    return _enter(spec, state, Stage.ATTEMPT).after(
-        "task.delegated", number=number, action=action, executor=attempt.executor, gap=spec.gap
-    )
-
-
-def _executor(spec: WorkflowSpec, state: State, action: Action, named: str | None = None) -> str:
-    """Choose the next attempt's executor.
-
-    A graph runs its nodes, unless an agent follows up on their merged work. A race is run at the
-    start, and again for as long as it has no winner.
-    """
-    if spec.race > 1 and not state.attempts:
-        return RACE
-    if not spec.nodes:
-        return named or state.executor(spec)
-    merged = action is Action.FOLLOW_UP and state.last and state.last.work
-    if not (merged and is_agent(spec.executor)):
-        return GRAPH
-    return spec.executor if state.executor(spec) == GRAPH else state.executor(spec)
 
 
 def _ask_about_nodes(spec: WorkflowSpec, state: State, problem: str) -> Step:
@@ -247,7 +178,7 @@ def _suspended(spec: WorkflowSpec, state: State, event: events.ExecutorSuspended
     )
     if event.asked is None:
         return Step(state)
-    return _over_budget(spec, state) or ask_permission(spec, state, event.asked)
+    return over_budget(spec, state) or ask_permission(spec, state, event.asked)
 
 
 def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded) -> Step:
@@ -258,23 +189,27 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
     if isinstance(event, events.ExecutorFailed):
         state = state.with_last(status="FAILED", failure=event.failure)
         if event.failure.cause is Cause.SESSION_LOST:
-            return _enter(spec, state.with_last(session=None), Stage.DECIDE).after("session.lost")
-        following = _ask_before_rerun(spec, state, Stage.DECIDE) or _enter(
-            spec, state, Stage.DECIDE
-        )
+            return enter(spec, state.with_last(session=None), Stage.DECIDE).after("session.lost")
+        following = _ask_before_rerun(spec, state, Stage.DECIDE) or enter(spec, state, Stage.DECIDE)
     else:
         assert isinstance(event, events.ExecutorCompleted)
         state = state.with_last(status="COMPLETED", claim=event.claim)
-        following = _enter(spec, state, Stage.VERIFY).after("result.created")
+        following = enter(spec, state, Stage.VERIFY).after("result.created")
     if event.session is None:
         return following
     return following.after("session.resumed" if resumed else "session.created")
 
 
 def _verified(spec: WorkflowSpec, state: State) -> Step:
+    if state.landing and state.landing.accepted:
+        if following := landing.checked(spec, state):
+            return following
+        state = state.with_landing(accepted=None, rounds=0)
+    if state.work and state.work.unresolved and not state.is_blocked:
+        return landing.unresolved(spec, state)
     is_candidate = not (guards.unacceptable(state) or evidence.lacks_a_test(spec, state))
     if is_candidate and guards.needs_review(spec, state):
-        return _enter(spec, state, Stage.REVIEW)
+        return enter(spec, state, Stage.REVIEW)
     return _to_decider(spec, state)
 
 
@@ -283,7 +218,7 @@ def _to_decider(spec: WorkflowSpec, state: State) -> Step:
     if (question := evidence.question(spec, state)) and not state.is_blocked:
         question += graph.reminder(state)
         return ask(spec, state.but(stage=Stage.DECIDE), AttentionType.DECISION, question)
-    return _enter(spec, state, Stage.DECIDE)
+    return enter(spec, state, Stage.DECIDE)
 
 
 def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
@@ -298,7 +233,7 @@ def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
     if rounds >= spec.max_reviews:
         message = f"The reviewer still objects after {rounds} rounds: {review.blocking[0].claim}"
         return ask(spec, state, AttentionType.DECISION, message)
-    return _dispatch(spec, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
+    return dispatch(spec, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
 
 
 def _decided(spec: WorkflowSpec, state: State, event: events.DecisionMade) -> Step:
@@ -308,7 +243,7 @@ def _decided(spec: WorkflowSpec, state: State, event: events.DecisionMade) -> St
         state = state.but(question=None, reply=None, news=None, rejection=None)
         return _act(spec, state, decision, event.decider)
     if state.rejection is None:
-        following = _enter(spec, state.but(rejection=problem), Stage.DECIDE)
+        following = enter(spec, state.but(rejection=problem), Stage.DECIDE)
     else:
         message = f"The decider's answer was rejected twice: {problem}."
         following = ask(spec, state.but(rejection=None), AttentionType.DECISION, message)
@@ -319,12 +254,12 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
     reason = decision.reason
     match decision.decision:
         case Action.DISPATCH | Action.FOLLOW_UP | Action.RETRY:
-            if _executor(spec, state, decision.decision) == GRAPH:
+            if next_executor(spec, state, decision.decision) == GRAPH:
                 return _ask_about_nodes(spec, state, f"The merged work is not enough. {reason}")
             narrowing, executor = decision.delegated_scope, decision.executor
-            return _dispatch(spec, state, decision.decision, reason, narrowing, executor)
+            return dispatch(spec, state, decision.decision, reason, narrowing, executor)
         case Action.COMPLETE:
-            return _end(
+            return end(
                 spec,
                 state,
                 Status.COMPLETED,
@@ -333,9 +268,9 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
                 rulings=decision.rulings,
             )
         case Action.FAIL:
-            return _end(spec, state, Status.FAILED, reason)
+            return end(spec, state, Status.FAILED, reason)
         case Action.ASK_HUMAN | Action.WAIT | Action.PAUSE if spec.handoff and state.is_blocked:
-            return _end(spec, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
+            return end(spec, state, Status.FAILED, f"{reason}\n{HAND_BACK}")
         case Action.ASK_HUMAN if decider != budget.RULES or state.is_blocked:
             return ask_open_question(spec, state, reason)
         case Action.ASK_HUMAN:
@@ -359,7 +294,7 @@ def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> 
     delay = max(RETRY_DELAYS[state.deferrals], min(seconds, LONGEST_DELAY))
     state = _queued(state.but(deferrals=state.deferrals + 1))
     waiting = Step(state, job=state.stage, delay=delay).after("job.scheduled", seconds=delay)
-    return _over_budget(spec, state) or waiting
+    return over_budget(spec, state) or waiting
 
 
 def _lost(spec: WorkflowSpec, state: State) -> Step:
@@ -367,7 +302,7 @@ def _lost(spec: WorkflowSpec, state: State) -> Step:
     state = _worker_gone(state).but(losses=state.losses + 1)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
-        return _over_budget(spec, state) or ask(spec, state, AttentionType.RECOVERY, message)
+        return over_budget(spec, state) or ask(spec, state, AttentionType.RECOVERY, message)
     return _requeued(spec, state)
 
 
@@ -376,7 +311,7 @@ def _worker_gone(state: State) -> State:
 
 
 def _requeued(spec: WorkflowSpec, state: State) -> Step:
-    return _ask_before_rerun(spec, state) or _over_budget(spec, state) or Step(_queued(state))
+    return _ask_before_rerun(spec, state) or over_budget(spec, state) or Step(_queued(state))
 
 
 def _queued(state: State) -> State:
@@ -394,37 +329,6 @@ def _ask_before_rerun(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTE
     return ask(spec, state.but(stage=then), AttentionType.RECOVERY, message)
 
 
-# How workflows end.
-
-
-def _end(spec: WorkflowSpec, state: State, status: Status, reason: str, **acceptance: Any) -> Step:
-    """Record the outcome, then deliver any change or result file before the workflow finishes."""
-    state = state.but(ending=Ending(status=status, reason=reason, **acceptance))
-    has_work = status is Status.COMPLETED and state.work is not None
-    if spec.result_path or (has_work and spec.delivery != "patch"):
-        return _enter(spec, state, Stage.DELIVER)
-    return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
-
-
-def _give_up(state: State, status: Status, reason: str) -> Step:
-    """End the workflow at once, without delivering anything more."""
-    reason += f" {CUT_OFF}" if state.delivery_cut_off else ""
-    return _finish(state.but(ending=Ending(status=status, reason=reason)))
-
-
-def _finish(state: State) -> Step:
-    assert state.ending
-    status, reason = state.ending.status, state.ending.reason
-    if state.last and state.last.status in ("QUEUED", "RUNNING"):
-        state = state.with_last(status="CANCELLED")
-    final = Step(state.but(status=status, attention=None, delivering=False), halt=True)
-    return (
-        final
-        if status is Status.CANCELLED
-        else final.after(f"workflow.{status.lower()}", reason=reason)
-    )
-
-
 # What people do.
 
 
@@ -432,49 +336,65 @@ def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     requests.check(spec, state, request)
     match request:
         case events.Cancelled():
-            return _give_up(state, Status.CANCELLED, request.text or f"Cancelled by {request.by}.")
+            return give_up(state, Status.CANCELLED, request.text or f"Cancelled by {request.by}.")
         case events.Paused():
             return pause(state)
+        case events.Reloaded():
+            return replace(_reloaded(state, request), spec=request.spec)
         case events.Resumed():
-            return _enter(spec, state, state.stage)
+            return enter(spec, state, state.stage)
         case HumanReplied():
             return _replied(spec, state, request)
     assert state.attention
     flag = state.attention.required_authorization
     if isinstance(request, events.ApprovalGranted):
-        return _enter(spec, state.with_grant(flag), state.stage)
+        return enter(spec, state.with_grant(flag), state.stage)
     assert isinstance(request, events.ApprovalDenied)
     if state.is_racing:
-        return _enter(spec, race.with_denial(state), state.stage)
+        return enter(spec, race.with_denial(state), state.stage)
     denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
-    return _end(spec, state, Status.FAILED, denied.strip())
+    return end(spec, state, Status.FAILED, denied.strip())
+
+
+def _reloaded(state: State, request: events.Reloaded) -> Step:
+    """Go on with the work so far. What was checked or accepted under old settings no longer is."""
+    spec, last = request.spec, state.last
+    state = budget.extended(spec, state.with_work(request.work))
+    state = state.with_landing(accepted=None, reply=None)
+    if last is None or (state.ending and state.ending.status is not Status.COMPLETED):
+        return enter(spec, state, state.stage)
+    if state.stage is Stage.ATTEMPT:
+        return enter(spec, state.with_last(start_tree=request.start_tree), Stage.ATTEMPT)
+    if state.stage is Stage.VERIFY or (last.claim and not state.is_blocked):
+        state = state.with_last(verification=None, review=None).but(ending=None)
+        return enter(spec, state, Stage.VERIFY)
+    return dispatch(spec, state.but(question=None), Action.FOLLOW_UP, RELOADED)
 
 
 def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     word = requests.keyword(state, reply)
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
-            return _give_up(state, Status.FAILED, f"Delivery was given up by {reply.by}.")
+            return give_up(state, Status.FAILED, f"Delivery was given up by {reply.by}.")
         has_work = state.ending.status is Status.COMPLETED and state.work
-        return _finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+        return finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
     if word in REJECT:
-        return _end(spec, state, Status.FAILED, f"Rejected by {reply.by}.")
+        return end(spec, state, Status.FAILED, f"Rejected by {reply.by}.")
     if word in ACCEPT:
         if problem := guards.unacceptable(state):
             raise Refused(
                 f"The work cannot be accepted: {problem}. Reply with instructions instead."
             )
-        return _end(spec, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by)
+        return end(spec, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by)
+    if state.landing and state.landing.held and word != "retry":
+        return landing.replied(spec, state, "" if word == "merge" else reply.text)
     if state.stage in (Stage.ATTEMPT, Stage.DELIVER):
         if word != "retry":
             raise Refused(
                 f"No one can take instructions now. Use `relay workflow resume {spec.run_id}`."
             )
-        return _enter(spec, state, state.stage)
-    state = state.but(
-        extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(spec)),
-        extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(spec)),
-    )
+        return enter(spec, state, state.stage)
+    state = budget.extended(spec, state)
     if spent := budget.attempt_problem(spec, state):
         raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
     switches = {f"retry {how}{name}": name for name in spec.known_agents for how in ("", "with ")}
@@ -482,10 +402,10 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
         raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
     if (word == "retry" or word in switches) and spec.gap:
         executor = switches.get(word, RACE if spec.race > 1 else None)
-        return _dispatch(spec, state, Action.RETRY, executor=executor)
+        return dispatch(spec, state, Action.RETRY, executor=executor)
     runs_nodes = (
-        _executor(spec, state, Action.FOLLOW_UP) in (GRAPH, RACE) and not state.open_question
+        next_executor(spec, state, Action.FOLLOW_UP) in (GRAPH, RACE) and not state.open_question
     )
     if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
-        return _dispatch(spec, state, Action.FOLLOW_UP, reply.text)
-    return _enter(spec, state.but(reply=reply.text, question=state.open_question), Stage.DECIDE)
+        return dispatch(spec, state, Action.FOLLOW_UP, reply.text)
+    return enter(spec, state.but(reply=reply.text, question=state.open_question), Stage.DECIDE)

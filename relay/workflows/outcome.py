@@ -132,7 +132,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         contract_sha256=digest_of(spec.contract),
         base_tree=spec.origin.tree,
         verified_tree=verification.tree if verification else None,
-        delivered_tree=work.tree if work and state.delivered else None,
+        delivered_tree=(state.delivered.tree or work.tree) if work and state.delivered else None,
         patch_sha256=digest_of(work.patch) if work else None,
         changed_files=(work.redacted or work.changed) if work else (),
         checks=tuple(
@@ -164,6 +164,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         accepted_by=state.ending.accepted_by if state.ending else None,
         delivery=state.delivered.mode if state.delivered else None,
         commit=state.delivered.commit if state.delivered else None,
+        committed_tree=state.delivered.committed_tree if state.delivered else None,
         attempts=len(state.attempts),
         tokens=state.tokens,
     )

@@ -110,7 +110,7 @@ class WorkflowService:
     def unblock_delivery(self, workflow: workflow_store.Workflow, *, as_verified: bool) -> bool:
         """Let delivery end after a person applied the change. False if none was pending.
 
-        No check has seen a merged change, so the receipt does not count it as delivered.
+        The workflow's own checks have not seen a merged change, so its receipt says `patch`.
         """
         state = workflow.state
         if state.stage is not Stage.DELIVER or state.status.final:

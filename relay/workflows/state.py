@@ -144,6 +144,10 @@ class Delivered(Value):
     mode: str
     commit: str | None = None
     pushed: bool = False
+    committed_tree: str | None = None
+    """The tree of `commit`: the checked one, as `git add` stores it."""
+    kept_branch: str | None = None
+    """Holds the unmerged commit that `commit` replaced."""
     tree: str | None = None
     """The working tree as it was written, if that is not the tree that was checked."""
 
@@ -166,6 +170,8 @@ class Landing(Value):
     """Set while a merged tree is being checked."""
     sent_back: bool = False
     """Its agent has had it back, so other changes to the same files wait for it."""
+    contested: tuple[str, ...] = ()
+    """The files that it changed then."""
     held: bool = False
     """A person was asked, whose reply can send it on."""
     reply: str | None = None
@@ -272,6 +278,15 @@ class State(Stored):
 
     def with_last(self, **changes: object) -> "State":
         return self.but(attempts=(*self.attempts[:-1], self.attempts[-1].but(**changes)))
+
+    def with_work(self, work: Work | None) -> "State":
+        """Replace the newest work."""
+        newest = next((attempt for attempt in reversed(self.attempts) if attempt.work), None)
+        attempts = (a.but(work=work) if a is newest else a for a in self.attempts)
+        return self.but(attempts=tuple(attempts))
+
+    def with_landing(self, **changes: object) -> "State":
+        return self.but(landing=self.landing.but(**changes)) if self.landing else self
 
     def attempts_left(self, spec: WorkflowSpec) -> int:
         return spec.max_attempts + self.extra_attempts - len(self.attempts)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, exists, func, select
+from sqlalchemy import Connection, bindparam, exists, func, or_, select
 
 from relay.base.errors import NotFound
 from relay.contracts.receipt import in_order
-from relay.contracts.spec import WorkflowSpec
+from relay.contracts.spec import Origin, WorkflowSpec
 from relay.engine.commits import NOW, Row
 from relay.store import formats
 from relay.store.tables import jobs, owners, workflows
@@ -43,6 +43,10 @@ def new_row(spec: WorkflowSpec, title: str, launch_key: str | None) -> Row:
         "terms": formats.dump(spec),
     }
     return Row(workflows, spec.run_id, values, new=True)
+
+
+def spec_row(spec: WorkflowSpec) -> Row:
+    return Row(workflows, spec.run_id, {"terms": formats.dump(spec)})
 
 
 def state_row(run_id: str, state: State, receipt: dict[str, Any] | None) -> Row:
@@ -90,6 +94,25 @@ def unfinished(connection: Connection, trigger: str) -> dict[str, Status]:
         workflows.c.trigger == trigger, workflows.c.status.in_([s for s in Status if not s.final])
     )
     return {run_id: Status(status) for run_id, status in connection.execute(query)}
+
+
+def landing_in(connection: Connection, origin: Origin) -> dict[str, State]:
+    """The states of the working workflows that have begun to land in the same working tree."""
+    state, terms = workflows.c.state, workflows.c.terms
+    has_begun = or_(
+        func.jsonb_typeof(state["landing"]) == "object",
+        state.contains({"delivering": True}),
+        state.contains({"delivery_cut_off": True}),
+    )
+    place = {"delivery": "apply", "origin": {"machine": origin.machine, "root": origin.root}}
+    working = workflows.c.status.in_([status for status in Status if status.working])
+    query = select(workflows.c.run_id, state).where(working, has_begun, terms.contains(place))
+    return {run_id: formats.load(State, row, run_id) for run_id, row in connection.execute(query)}
+
+
+def awaited_by(connection: Connection, run_id: str) -> list[str]:
+    """The ids of those that the workflow's job sleeps for."""
+    return connection.scalar(select(jobs.c.waits_for).where(jobs.c.owner == run_id)) or []
 
 
 def load(connection: Connection, run_id: str) -> Workflow:

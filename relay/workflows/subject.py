@@ -17,6 +17,7 @@ from relay.engine.subjects import AnySubject, Effects, Feature, Forward, Subject
 from relay.store.redaction import Redactor
 from relay.workflows import events, machine, needs, outcome
 from relay.workflows import store as workflow_store
+from relay.workflows.rules import turns
 from relay.workflows.state import Stage, State, Status
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,8 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
     kind, spec_type, state_type = "workflow", WorkflowSpec, State
 
     def step(self, event: Event, redactor: Redactor) -> Effects[State]:
-        spec, before, step = self.spec, self.state, machine.step(self.spec, self.state, event)
-        after = step.state
+        step = machine.step(self.spec, self.state, event)
+        spec, before, after = step.spec or self.spec, self.state, step.state
         if after.attention and after.attention != before.attention:  # it may quote the contract
             message = redactor.text(after.attention.message)
             after = after.but(attention=after.attention.but(message=message))
@@ -41,13 +42,16 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
         receipt = outcome.receipt(spec, after).sealed() if ended else None
         job = StartJob(step.job, needs.of(spec, after), step.delay) if step.job else None
         still_working = before.status.working and after.status.working
+        gives_way = turns.precedence(after) > turns.precedence(before)
+        rows = [workflow_store.spec_row(spec)] if step.spec else []
         is_news = ended and not spec.graph_id
         return Effects(
             state=after,
-            rows=[workflow_store.state_row(self.id, after, receipt)],
+            spec=step.spec,
+            rows=[*rows, workflow_store.state_row(self.id, after, receipt)],
             job=job or (EndJob() if step.halt else None),
             notes=step.notes,
-            wakes=after.status is not before.status and not still_working,
+            wakes=gives_way or (after.status is not before.status and not still_working),
             news=News(occasion=ENDINGS[after.status], about=self.id) if is_news else None,
             forwards=_to_nodes(self.id, after, event),
         )

@@ -13,6 +13,7 @@ from relay.base.errors import Conflict
 from relay.base.files import locked, printable
 from relay.base.home import Home
 from relay.contracts.values import listing
+from relay.workspace import names
 from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import Entry, Store
 from relay.workspace.snapshot import workspace_key
@@ -24,6 +25,7 @@ EDITED = (
     "These have changed in the workspace since the task began: {}. `relay apply --merge` keeps "
     "your edits to a text file. Put anything else back as it was."
 )
+IN_THE_WAY = "The change puts a file in place of a folder that also holds: {}. Move that away."
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Stopped(Exception):
     edited: Sequence[str] = ()
     error: OSError | None = None
     left: Sequence[str] = ()
+    in_the_way: Sequence[str] = ()
 
     def details(self, root: Path, journal: Path) -> Iterator[str]:
         """Yield sentences that give the error, and where this delivery's moved files are."""
@@ -59,43 +62,67 @@ def exclusive(home: Home, root: Path) -> Iterator[None]:
         yield
 
 
-def journal_of(home: Home, root: Path, name: str) -> Path:
-    """The file that lists the paths a delivery has written.
+def journal_of(home: Home, root: Path, run_id: str, occasion: str) -> Path:
+    """The file that lists the paths a delivery has written. `occasion` is one word.
 
     Delete it once the delivery has been recorded.
     """
-    return home.machine / f"journal-{workspace_key(root)}-{name}"
+    return home.machine / f"journal-{workspace_key(root)}-{run_id}-{occasion}"
 
 
-def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) -> None:
-    """Write the changes that are not in the working tree yet.
+def writes(home: Home, root: Path, except_of: str) -> Iterator[tuple[str, Change]]:
+    """Each file that Relay remembers writing to the working tree, with its workflow's id."""
+    for transaction in _transactions(home.machine, root):
+        run_id = transaction.delivery.split("-", 2)[-1].rpartition("-")[0]
+        if transaction.phase is Phase.WRITTEN and run_id != except_of:
+            yield from ((run_id, change) for change in transaction.changes)
 
-    Raises Conflict if a file matches neither its old nor its new version. The caller must hold
-    `exclusive`.
+
+def has_begun(root: Path, journal: Path) -> bool:
+    """Whether an earlier try at this delivery has written anything."""
+    phases = (transaction.phase for transaction in _transactions_of(root, journal))
+    return bool(_begun(journal)) or Phase.WRITTEN in phases
+
+
+def pending(root: Path, changes: Sequence[Change], journal: Path) -> list[Change]:
+    """The changes that are not in the working tree yet.
+
+    A file that was written before a crash, and edited since, has been delivered.
     """
-    begun = set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
-    found = {change.path: entry_in_tree(root, change.path) for change in changes}
-    # A file that was written before a crash, and edited since, has been delivered.
-    pending = [
+    begun, found = _begun(journal), {c.path: entry_in_tree(root, c.path) for c in changes}
+    return [
         change
         for change in changes
         if found[change.path] != change.new
         and (change.path not in begun or found[change.path] == change.old)
     ]
+
+
+def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) -> None:
+    """Write the `pending` changes.
+
+    Raises Conflict if a file matches neither its old nor its new version. The caller must hold
+    `exclusive`.
+    """
+    to_write = pending(root, changes, journal)
     leaving = {change.path for change in changes if change.new == NO_ENTRY}
+    inside = [path for c in to_write for path in _files_in(root, c) if path not in leaving]
+    caches = [Change(p, entry_in_tree(root, p), NO_ENTRY) for p in inside if _is_cached(p)]
     try:
-        if edited := [change.path for change in pending if not _untouched(root, change, leaving)]:
+        if edited := [change.path for change in to_write if not _untouched(root, change, leaving)]:
             raise Stopped(edited)
-        write(root, pending, lambda entry: store.read(entry.blob), journal)
+        if len(caches) < len(inside):
+            raise Stopped(in_the_way=[path for path in inside if not _is_cached(path)])
+        write(root, [*caches, *to_write], lambda entry: store.read(entry.blob), journal)
     except Stopped as stop:
-        tried = {
-            change.path for earlier in _transactions_of(root, journal) for change in earlier.changes
-        }
-        left = sorted((begun | tried).difference(c.path for c in pending).union(stop.left))
+        tried = {c.path for earlier in _transactions_of(root, journal) for c in earlier.changes}
+        missing = (change.path for change in (*caches, *to_write))
+        left = sorted((_begun(journal) | tried).difference(missing).union(stop.left))
         written = f"Only this was written: {_named(left)}." if left else "Nothing was written."
-        edits = [EDITED.format(_named(stop.edited))] if stop.edited else []
-        raise Conflict(" ".join([written, *edits, *stop.details(root, journal)])) from None
-    _append_to_journal(journal, [change.path for change in pending])
+        causes = {EDITED: stop.edited, IN_THE_WAY: stop.in_the_way}
+        why = [sentence.format(_named(paths)) for sentence, paths in causes.items() if paths]
+        raise Conflict(" ".join([written, *why, *stop.details(root, journal)])) from None
+    _append_to_journal(journal, [change.path for change in to_write])
 
 
 def write(
@@ -162,6 +189,10 @@ def _transactions_of(root: Path, journal: Path) -> list[Transaction]:
     ]
 
 
+def _begun(journal: Path) -> set[str]:
+    return set(os.fsdecode(journal.read_bytes()).split("\0")[:-1]) if journal.exists() else set()
+
+
 def _append_to_journal(journal: Path, paths: Sequence[str]) -> None:
     with journal.open("ab") as log:
         log.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
@@ -172,10 +203,18 @@ def _named(paths: Sequence[str]) -> str:
 
 
 def _untouched(root: Path, change: Change, leaving: set[str]) -> bool:
-    if entry_in_tree(root, change.path) != change.old:
-        return False
-    if above := blocker(root, change.path):
-        return above in leaving
+    above = blocker(root, change.path)
+    return entry_in_tree(root, change.path) == change.old and (above is None or above in leaving)
+
+
+def _files_in(root: Path, change: Change) -> list[str]:
+    """What a folder holds, if the change puts a file in its place."""
     place = root / change.path
-    inside = place.rglob("*") if is_folder(place) else ()
-    return all(is_folder(path) or str(path.relative_to(root)) in leaving for path in inside)
+    is_replaced = is_folder(place) and not blocker(root, change.path)
+    inside = place.rglob("*") if is_replaced else ()
+    return [str(path.relative_to(root)) for path in inside if not is_folder(path)]
+
+
+def _is_cached(path: str) -> bool:
+    """Whether a tool would make the file again, so that it can go with its folder."""
+    return any(map(names.is_tool_cache, path.split("/")))

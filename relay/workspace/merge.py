@@ -1,42 +1,80 @@
-"""Three-way merges of trees, and of a change with the user's edits."""
+"""Three-way merges of trees."""
 
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from relay.base.errors import Conflict
 from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.workspace import changes
-from relay.workspace.changes import NO_ENTRY, Change
+from relay.workspace.changes import EMPTY_BLOB, NO_ENTRY, Change
 from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store
-from relay.workspace.working_tree import entry_in_tree
 
-STORE = ("hash-object", "-w", "--no-filters")
 CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
-LANDING = ("landed meanwhile", "this task")
+Labels = tuple[str, str]
+"""What conflict markers call our side and theirs."""
+LANDING: Labels = ("landed meanwhile", "this task")
+
+
+@dataclass(frozen=True)
+class Merged:
+    tree: str
+    marked: list[str]
+    """The files that got conflict markers."""
+    unmerged: list[str]
+    """The paths that keep our version: binary, deleted on one side, or a file against a folder."""
+
+    @property
+    def conflicts(self) -> list[str]:
+        return sorted((*self.marked, *self.unmerged))
 
 
 def merge(store: Store, base: str, ours: str, theirs: str) -> str:
     """Apply the changes from `base` to `theirs` to `ours`. Raises Conflict if they clash."""
+    merged = three_way(store, base, ours, theirs)
+    if merged.conflicts:
+        raise Conflict(listing([printable(path) for path in merged.conflicts], 10))
+    return merged.tree
+
+
+def three_way(store: Store, base: str, ours: str, theirs: str, labels: Labels = LANDING) -> Merged:
+    """Apply the changes from `base` to `theirs` to `ours`, as far as they go."""
     if ours == base:
-        return theirs
-    entries, merged, clashing = store.entries(ours), [], []
+        return Merged(theirs, [], [])
+    entries, merged, marked, unmerged = store.entries(ours), dict[str, Change](), [], []
     for change in changes.between(store, base, theirs):
         own = entries.get(change.path, NO_ENTRY)
-        if (
-            entry := change.new
-            if own in (change.old, change.new)
-            else _merge_file(store, change, own)
-        ):
-            merged.append(Change(change.path, own, entry))
+        entry = change.new if own in (change.old, change.new) else _merge_file(store, change, own)
+        if entry is None and (entry := _merge_file(store, change, own, labels)):
+            marked.append(change.path)
+        if entry:
+            merged[change.path] = Change(change.path, own, entry)
         else:
-            clashing.append(change.path)
-    entries |= {change.path: change.new for change in merged}
+            unmerged.append(change.path)
+    entries |= {path: change.new for path, change in merged.items()}
     files = {path for path, entry in entries.items() if entry != NO_ENTRY}
-    clashing += files & {str(folder) for path in files for folder in PurePosixPath(path).parents}
-    if clashing:
-        raise Conflict(listing([printable(path) for path in sorted(clashing)], 10))
-    return changes.applied(store, ours, merged)
+    both = files & {folder for path in files for folder in folders_above(path)}
+    unmerged += [p for p in merged if p in files and not both.isdisjoint((p, *folders_above(p)))]
+    kept = [merged[path] for path in merged.keys() - unmerged]
+    return Merged(changes.applied(store, ours, kept), marked, unmerged)
+
+
+def folders_above(path: str) -> list[str]:
+    return [str(folder) for folder in PurePosixPath(path).parents[:-1]]
+
+
+def share_an_edit(store: Store, one: Change, other: Change) -> bool:
+    """Whether two changes to one file, which merge cleanly, both edit the same lines.
+
+    A merge makes such an edit once. That is wrong if each side meant it to count, as when both
+    add one to a number.
+    """
+    if not _are_files(one.new, other.new) or one.new.blob in (EMPTY_BLOB, one.old.blob):
+        return False
+    if one.new.blob == other.new.blob:
+        return True
+    return _are_files(one.old) and not _hunks(store, one).isdisjoint(_hunks(store, other))
 
 
 def with_markers(store: Store, base: str, tree: str) -> tuple[str, ...]:
@@ -47,46 +85,34 @@ def with_markers(store: Store, base: str, tree: str) -> tuple[str, ...]:
     return tuple(printable(c.path) for c in changes.between(store, base, tree) if c.path in paths)
 
 
-def with_edits(
-    store: Store, root: Path, wanted: Sequence[Change]
-) -> tuple[list[Change], list[str]]:
-    """The changes, redone on top of the user's edits, and the paths that got conflict markers.
-
-    Each starts from the very bytes that were merged, so that `apply` notices a later save.
-    """
-    merged, marked = [], []
-    for change in wanted:
-        own = entry_in_tree(root, change.path)
-        if own in (change.old, change.new) or not _are_files(own, change.old, change.new):
-            merged.append(change)
-            continue
-        data = (root / change.path).read_bytes()
-        own = Entry(own.mode, store.git.run(*STORE, "--stdin", stdin=data).decode().strip())
-        clean = _merge_file(store, change, own)
-        entry = clean or _merge_file(store, change, own, markers=True)
-        merged.append(Change(change.path, own, entry) if entry else change)
-        marked += [] if clean else [printable(change.path)]
-    return merged, marked
+def _hunks(store: Store, change: Change) -> set[bytes]:
+    """The ranges of the old file that a change replaces."""
+    diff = store.git.run("diff", "--unified=0", change.old.blob, change.new.blob)
+    return set(re.findall(rb"^@@ (-\S+)", diff, re.MULTILINE))
 
 
 def _are_files(*entries: Entry) -> bool:
     return all(entry.mode in (FILE, EXECUTABLE) for entry in entries)
 
 
-def _merge_file(store: Store, change: Change, own: Entry, *, markers: bool = False) -> Entry | None:
+def _merge_file(
+    store: Store, change: Change, own: Entry, labels: Labels | None = None
+) -> Entry | None:
     """Merge `change` with the version `own`.
 
-    Returns None if they are not text files, or if they conflict and `markers` is not set.
+    Returns None if they are not text files, or if they conflict and there are no `labels`.
     """
-    versions = {"yours": own, "base": change.old, "relay": change.new}
-    if not _are_files(*versions.values()):
+    both_add = change.old == NO_ENTRY
+    if not (_are_files(own, change.new) and (both_add or _are_files(change.old))):
         return None
     mode = change.new.mode if own.mode == change.old.mode else own.mode
+    ours, theirs = labels or LANDING
     with store.scratch() as git:
-        for name, entry in versions.items():
-            (git.cwd / name).write_bytes(store.read(entry.blob))
+        for name, entry in {"ours": own, "base": change.old, "theirs": change.new}.items():
+            (git.cwd / name).write_bytes(b"" if entry == NO_ENTRY else store.read(entry.blob))
+        names = ("-L", ours, "-L", "base", "-L", theirs, "ours", "base", "theirs")
         try:
-            git.run("merge-file", "--quiet", *versions, allow=CONFLICT_COUNTS if markers else (0,))
+            git.run("merge-file", "--quiet", *names, allow=CONFLICT_COUNTS if labels else (0,))
         except GitFailed:  # the same lines, or no text
             return None
-        return Entry(mode, git.text(*STORE, "yours"))
+        return Entry(mode, git.text("hash-object", "-w", "--no-filters", "ours"))

@@ -54,7 +54,7 @@ class Story:
     def then(self, *happenings):
         for event in happenings:
             self.step = step(self.spec, self.state, event)
-            self.state = self.step.state
+            self.spec, self.state = self.step.spec or self.spec, self.step.state
         return self
 
     def answer(self, kind, text=""):

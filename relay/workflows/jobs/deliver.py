@@ -8,10 +8,10 @@ from relay.base.errors import Conflict
 from relay.contracts.legacy_result import stamped
 from relay.contracts.result import Timeline, Work
 from relay.workflows import events, handoff, outcome
-from relay.workflows.jobs import branch
+from relay.workflows.jobs import branch, landing
 from relay.workflows.jobs.context import Job
 from relay.workflows.state import Delivered, Status
-from relay.workspace import apply, changes, history, result_file, snapshot
+from relay.workspace import apply, changes, checkout, history, result_file, snapshot
 
 
 def run(job: Job) -> None:
@@ -19,14 +19,15 @@ def run(job: Job) -> None:
     assert state.ending
     root = Path(spec.origin.root)
     work = state.work if state.ending.status is Status.COMPLETED else None
-    journal = apply.journal_of(home, root, f"{spec.run_id}-{job.created_at.timestamp()}")
+    journal = apply.journal_of(home, root, spec.run_id, str(job.created_at.timestamp()))
     with apply.exclusive(home, root):
-        job.report(events.DeliveryStarted())  # under the lock, so that a stale holder stops here
         try:
-            if not (spec.origin.mirror or root.is_dir()):
-                raise Conflict(f"The workspace {root} is gone.")
-            if spec.result_path:
-                result_file.check(root, spec.result_path, spec.task_id)
+            _check_target(job, root, writes_files=bool(work and work.changed))
+            tree = None
+            lands = work and work.changed and spec.delivery == "apply"
+            if work and lands and not (tree := landing.prepare(job, work, journal)):
+                return
+            job.report(events.DeliveryStarted(tree=tree))  # a stale holder of the job stops here
             delivered = _deliver(job, work, journal) if work else None
             if spec.result_path:
                 result = _result(job, root)
@@ -35,6 +36,23 @@ def run(job: Job) -> None:
             raise Conflict(f"Delivery stopped: {error}.") from None
         job.report(events.DeliveryCompleted(delivered=delivered))
         journal.unlink(missing_ok=True)
+
+
+def _check_target(job: Job, root: Path, *, writes_files: bool) -> None:
+    """Raise Conflict unless the workspace is fit for a result file or a commit."""
+    spec, origin = job.spec, job.spec.origin
+    if origin.mirror:
+        return
+    if not root.is_dir():
+        raise Conflict(f"The workspace {root} is gone.")
+    if problem := checkout.other_project(root, origin.checkout):
+        raise Conflict(f"Nothing was written. {problem} Put it back, or use another clone.")
+    if not spec.result_path:
+        return
+    result_file.check(root, spec.result_path, spec.task_id)
+    is_left_to_landing = writes_files and spec.delivery == "apply"
+    if not is_left_to_landing and (problem := checkout.obstacle(root, origin.checkout)):
+        raise Conflict(f"Nothing was written. {problem}")
 
 
 def _result(job: Job, root: Path) -> dict[str, Any]:
@@ -58,11 +76,8 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
         return Delivered(mode=spec.delivery)
     job.fetch(origin.tree, work.tree)
     if spec.delivery == "apply":
-        apply.apply(
-            job.store,
-            Path(origin.root),
-            changes.between(job.store, origin.tree, work.tree),
-            journal,
-        )
-        return Delivered(mode="apply")
+        own = changes.between(job.store, origin.tree, work.tree)
+        apply.apply(job.store, Path(origin.root), own, journal)
+        written = job.state.writing
+        return Delivered(mode="apply", tree=None if written == work.tree else written)
     return branch.deliver(job, work)

@@ -9,6 +9,14 @@ from relay.workflows.state import Stage, State
 RULES = "rules"
 
 
+def extended(spec: WorkflowSpec, state: State) -> State:
+    """Add what it takes to act on a person's reply: an attempt, and the decisions around it."""
+    return state.but(
+        extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(spec)),
+        extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(spec)),
+    )
+
+
 def attempt_problem(spec: WorkflowSpec, state: State) -> str | None:
     """Why no new attempt may start."""
     spent = _spent(len(state.attempts), "attempt") if state.attempts_left(spec) <= 0 else None

@@ -38,6 +38,8 @@ def unacceptable(state: State) -> str | None:
     verification = evidence.verification_of(state)
     if verification is None:
         return "no attempt has left work that Relay verified"
+    if state.work and state.work.unresolved:
+        return f"{state.work.unresolved[0]} holds conflict markers"
     only_known = verification.proof and verification.proof.only_known_failures
     if verification.failures and not only_known:
         return f"the check `{verification.failures[0].command}` fails"
@@ -79,6 +81,8 @@ def _result_problem(spec: WorkflowSpec, state: State) -> str | None:
     if verification is None or not evidence.checks_suffice(verification):
         found = verification.status if verification else "nothing"
         return f"COMPLETE needs a PASS that Relay verified, and Relay found {found}"
+    if state.work and state.work.unresolved:
+        return unacceptable(state)
     if evidence.question(spec, state):
         return "the change is `altered`, which only a person can accept"
     return review_problem(spec, state)

@@ -16,9 +16,12 @@ def commands(spec: WorkflowSpec, state: State, attention: Attention) -> tuple[st
     if attention.type is AttentionType.CAPABILITY:
         return "relay doctor  # it goes on by itself once a runner can take it", cancel
     if state.stage is Stage.DELIVER:
+        merge = f"{reply} merge  # with the working tree, check that, and have any conflict mended"
         return (
             *diff,
-            f"relay apply {run_id} --merge" if spec.delivery == "apply" and diff else resume,
+            *([merge] if state.landing and state.landing.held else []),
+            f"{resume}  # once that is seen to",
+            *([f"relay apply {run_id} --merge"] if spec.delivery == "apply" and diff else []),
             f"{reply} accept  # finish without delivering",
         )
     if state.stage is Stage.REVIEW:

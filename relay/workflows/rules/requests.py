@@ -20,6 +20,8 @@ def check(spec: WorkflowSpec, state: State, request: Request) -> None:
     match request:
         case events.Resumed() if state.status.working:
             raise Refused(f"{spec.run_id} is {state.status}, so there is nothing to resume.")
+        case events.Reloaded():
+            pass  # the new settings may answer an open approval
         case events.Resumed() if state.attention and state.attention.is_approval:
             raise Refused(f"{spec.run_id} waits for an approval. Use `relay approval grant`.")
         case Answer():

@@ -21,6 +21,8 @@ class Step:
     delay: float = 0
     halt: bool = False
     notes: tuple[Note, ...] = ()
+    spec: WorkflowSpec | None = None
+    """Replaces the workflow's spec: it has a new snapshot, or new settings."""
 
     def after(self, type: str, **payload: Any) -> "Step":
         """Return this step with a note for the event log, placed before its other notes."""
@@ -78,4 +80,4 @@ def interrupted(state: State) -> State:
     """Return the state with no job running. An attempt is queued again, and is not used up."""
     if state.last and state.last.status == "RUNNING":
         state = state.with_last(status="QUEUED")
-    return state.but(delivering=False)
+    return state.but(delivering=False).with_landing(rounds=0)

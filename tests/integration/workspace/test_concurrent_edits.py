@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -106,7 +107,10 @@ class Scene:
         write(self.root, {path: old for path, (old, _) in plan.items() if old})
         self.blobs, self.saved, self.late, self.messages = {}, set(), set(), []
         self.changes = [Change(path, *map(self.entry, plan[path])) for path in sorted(plan)]
-        self.journal, self.before = apply.journal_of(self.home, self.root, "W"), contents(self.root)
+        self.journal, self.before = (
+            apply.journal_of(self.home, self.root, "W", "1"),
+            contents(self.root),
+        )
         self.after = {
             path: new if isinstance(new, str) else (new, False)
             for path, (_, new) in plan.items()
@@ -276,7 +280,7 @@ def test_an_edit_before_any_call_is_kept_and_the_rest_is_all_or_nothing(
         expected = scene.after if outcome == "done" else scene.before
         assert scene.others(contents(scene.root), path) == scene.others(expected, path)
         if outcome == "conflict":
-            assert f"began: {path[0]}" in scene.messages[0]
+            assert re.search(f"(began|also holds): {path[0]}", scene.messages[0])
         elif scene.saved:
             assert begun == [True], "An edit before the last write went unnoticed."
     assert set(outcomes) == {"conflict", "done"}
@@ -474,7 +478,7 @@ def test_a_save_after_a_merge_has_read_the_file_is_kept(bench, monkeypatch):
 
     monkeypatch.setattr(merge, "_merge_file", blend)
     with pytest.raises(Conflict, match=r"Nothing was written.* notes\.txt"):
-        bench.client.apply(bench.run_id, bench.project, merge=True)
+        bench.client.apply(bench.run_id, bench.project, merge=True, check=False)
     assert (bench.project / "notes.txt").read_text() == "second\nnotes\n"
 
 
