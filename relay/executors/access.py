@@ -72,6 +72,11 @@ class Access:
     def kind(self) -> str:
         return "login" if self.login else "key"
 
+    @property
+    def is_vendors(self) -> bool:
+        """Whether calls go to the vendor's own server, which knows only its own models."""
+        return self.base_url.rstrip("/") == self.api.default_url
+
     def gateway(self, assignment: "Assignment") -> "Gateway":
         """A gateway for one turn, not yet serving. Raises Unavailable if no call could succeed."""
         from relay.gateway.server import Gateway  # loads the HTTP client

@@ -9,10 +9,14 @@ from pydantic import ValidationError
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Failure
+from relay.executors.project_files import ProjectFiles
 from relay.sandbox.process import Stalled, TimedOut, Watchdog
 from relay.sandbox.spec import Sandbox, SandboxSpec
 
 MAX_TEXT = 8 * limits.KIB
+MAX_WARNINGS = 10
+PREFIXES = {"command": "$ ", "edit": "edited ", "warning": "warning: "}
+"""How each kind of progress begins as a line of text."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,21 @@ class Assignment:
     """Call before raising for a fault of the model's server, so that the retry can resume."""
     effort: str | None = None
     """How hard the model reasons. Like `model`, None leaves it to the program's own settings."""
+    command_seconds: float = 1800
+    """How long one command may take, which is as long as a check may."""
+    project: ProjectFiles | None = None
+    record: Callable[[bytes], None] = lambda data: None
+    """Adds to the whole output, which `relay logs` prints. If unused, that prints the timeline."""
+
+    def note(self, kind: str, text: str) -> None:
+        """Add to both the timeline and the whole output."""
+        self.progress(kind, text[:MAX_TEXT])
+        self.record_text(PREFIXES.get(kind, "") + text)
+
+    def record_text(self, text: str) -> None:
+        """Add lines to the whole output alone, such as those that an agent's command printed."""
+        if text:
+            self.record(text.removesuffix("\n").encode(errors="replace") + b"\n")
 
 
 @dataclass(frozen=True)

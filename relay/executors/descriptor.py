@@ -68,6 +68,8 @@ class ExecutorDescriptor:
     # The rest is read only from built-in agents.
     title: str = ""
     """The product's name, for messages."""
+    loads_instructions: bool = False
+    """It reads the copy's CLAUDE.md or AGENTS.md by itself, so the prompt need not hold them."""
     review_retention: str | None = None
     """Who keeps what a review sends. With this, the agent is also a transport."""
     bundled_bubblewrap: Callable[[Settings], Path | None] | None = None

@@ -56,6 +56,7 @@ def run_to_exit(
             process.send(assignment.prompt.encode(), last=True)
             for chunk in process.chunks(assignment.watchdog):
                 output.add(chunk)
+                assignment.record(chunk)
                 for line in splitter.feed(chunk) if shown <= limits.TRACE_EVENT_COUNT else ():
                     assignment.progress("output", line.decode(errors="replace"))
                     shown += 1

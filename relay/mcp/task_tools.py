@@ -16,12 +16,13 @@ from relay.client import Client, Workflow
 from relay.contracts.config import Effort
 from relay.contracts.spec import Options, is_agent
 from relay.contracts.values import clip
-from relay.executors.registry import EXECUTORS
+from relay.executors.registry import BUILT_IN_AGENTS, EXECUTORS
 from relay.mcp.calls import Backend, DeclaredRoots, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
 from relay.workflows.intake import submission
 
 LONGEST_PATCH = 200_000
+AGENT_NAMES = ", ".join(agent.name for agent in BUILT_IN_AGENTS)
 
 
 def register(server: MCPServer, backend: Backend) -> None:
@@ -48,7 +49,7 @@ def register(server: MCPServer, backend: Backend) -> None:
         ] = (),
         race: Annotated[int, Field(description="Attempts to make at once; the best wins.")] = 1,
         agent: Annotated[
-            str | None, Field(description="Who does the work: codex or claude. Default: either.")
+            str | None, Field(description=f"Who does the work: {AGENT_NAMES}. Default: any.")
         ] = None,
         model: Annotated[
             str | None, Field(description="A model of that agent's. Default: the user's own.")

@@ -25,6 +25,8 @@ class Proved:
     shown: Run
     """The same, with only the output that an agent may see."""
     change: SortedChange
+    runs: Runs
+    """Every run, with all of its output."""
 
 
 def prove(
@@ -55,7 +57,7 @@ def prove(
     shown = hiding.masked(checker, runs, hidden) if hidden.paths else runs
     shown = replace(shown, problem=problem or shown.problem)
     proof = grading.grade(shown, edits, allow_known_failures=allow_known_failures)
-    return Proved(proof, runs.after, shown.after, change)
+    return Proved(proof, runs.after, shown.after, change, runs)
 
 
 def time_limit(after: Run) -> float:

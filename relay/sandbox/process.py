@@ -1,6 +1,7 @@
 """Talks to a child process without ever blocking on it."""
 
 import os
+import re
 import selectors
 import subprocess
 import time
@@ -15,6 +16,8 @@ TICK = 0.05
 GRACE_SECONDS = 3
 CHUNK = 64 * limits.KIB
 STDERR_KEPT = 4 * limits.KIB
+LEFT_OUT = re.compile(r"^\[(\d{1,18}) bytes left out\]$", re.MULTILINE)
+"""Finds the line that `Output` puts in place of what it drops."""
 
 
 class TimedOut(Exception):

@@ -17,6 +17,7 @@ from relay.executors.claude import access as claude_access
 from relay.executors.claude.executor import Claude
 from relay.executors.codex import access as codex_access
 from relay.executors.codex.executor import Codex
+from relay.executors.user_setup import UserSetup
 
 REPOSITORY = Path(__file__).parents[2]
 # RELAY_TEST_CODEX runs the suite against another release.
@@ -34,7 +35,7 @@ def codex(base_url, program=CODEX, *arguments):
 
 def claude(base_url):
     settings = Settings.load({"ANTHROPIC_BASE_URL": base_url, "ANTHROPIC_API_KEY": KEY})
-    return Claude(CLAUDE, claude_access(settings))
+    return Claude(CLAUDE, claude_access(settings), UserSetup(settings.claude_config_dir))
 
 
 def eventually(condition, seconds=60):

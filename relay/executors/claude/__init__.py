@@ -10,12 +10,23 @@ if TYPE_CHECKING:
     from relay.executors.claude.executor import Claude
 
 TOKEN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
+EFFORT_VARIABLE = "CLAUDE_CODE_EFFORT_LEVEL"
+MODEL_NAME_VARIABLES = (
+    *("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"),
+    *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("FABLE", "OPUS", "SONNET", "HAIKU")),
+)
+MODEL_VARIABLES = (
+    *MODEL_NAME_VARIABLES,
+    *(EFFORT_VARIABLE, "MAX_THINKING_TOKENS", "CLAUDE_CODE_MAX_OUTPUT_TOKENS"),
+)
 
 
 def create(settings: Settings) -> "Claude":
     from relay.executors.claude.executor import Claude
+    from relay.executors.user_setup import UserSetup, pick
 
-    return Claude(settings.claude_bin, access(settings))
+    user = UserSetup(settings.claude_config_dir, pick(settings.environment(), MODEL_VARIABLES))
+    return Claude(settings.claude_bin, access(settings), user)
 
 
 def access(settings: Settings) -> "Access":
@@ -43,7 +54,8 @@ EXECUTOR = ExecutorDescriptor(
     capabilities=AGENT_CAPABILITIES,
     priority=90,
     program=Program("RELAY_CLAUDE_BIN", "claude"),
-    variables=("CLAUDE_CONFIG_DIR", TOKEN_VARIABLE, "RELAY_CLAUDE_LOGIN_ORIGIN"),
+    variables=("CLAUDE_CONFIG_DIR", TOKEN_VARIABLE, "RELAY_CLAUDE_LOGIN_ORIGIN", *MODEL_VARIABLES),
+    loads_instructions=True,
     access=access,
     review_retention="Anthropic keeps the requests as long as its API data policy says.",
     demo_reply=_demo_reply,

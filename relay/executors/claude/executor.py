@@ -11,25 +11,35 @@ from relay.base.errors import Unavailable
 from relay.contracts.result import Cause, Failure
 from relay.executors import programs
 from relay.executors.access import Access
-from relay.executors.base import Assignment, Report, TurnResult, timeout_failure
+from relay.executors.base import MAX_WARNINGS, Assignment, Report, TurnResult, timeout_failure
 from relay.executors.claim import claim_schema
-from relay.executors.claude import TOKEN_VARIABLE
+from relay.executors.claude import TOKEN_VARIABLE, user_setup
 from relay.executors.claude.stream import Turn
+from relay.executors.user_setup import Carrier, UserSetup
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.spec import SHELL, SandboxSpec
 
 INSTALL = "Install it (`npm install -g @anthropic-ai/claude-code`), or set RELAY_CLAUDE_BIN."
+OLDEST = (2, 1, 286)  # that is known to have --project-config-root
 SESSION_FILE = "projects/*/{}.jsonl"
 OPTIONS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
-    # Otherwise it runs the hooks and MCP servers that files in its folder name.
-    *("--setting-sources", "", "--strict-mcp-config"),
+    "--strict-mcp-config",
 )
-READ_ONLY_OPTIONS = ("--tools", "Read,Grep,Glob")
+READ_ONLY_OPTIONS = ("--tools", "Read,Grep,Glob", "--setting-sources", "user")
 READ_WRITE_OPTIONS = (
-    *("--tools", "Read,Grep,Glob,Bash,Edit,Write"),
+    *("--tools", "Read,Grep,Glob,Bash,Edit,Write,NotebookEdit,Skill,Agent"),
     *("--permission-mode", "manual", "--permission-prompt-tool", "stdio"),
+    *("--setting-sources", "user,project,local"),
 )
+SETTINGS = {
+    # Otherwise it runs commands that it finds harmless, or that a skill allows, without asking.
+    "permissions": {"ask": ["Bash", "Edit", "Write", "NotebookEdit"]},
+    # Skills and subagents can have hooks, and commands that run when they are loaded.
+    "disableAllHooks": True,
+    "disableSkillShellExecution": True,
+    "autoMemoryEnabled": False,  # what it noted would be thrown away
+}
 OWN_SANDBOX = {
     "enabled": True,
     "autoAllowBashIfSandboxed": False,
@@ -41,6 +51,8 @@ VARIABLES = {
     "DISABLE_AUTOUPDATER": "1",
     "DISABLE_TELEMETRY": "1",
     "CLAUDE_CODE_MAX_RETRIES": "0",  # Relay retries, without holding a worker
+    # Otherwise a slow command or a subagent goes on behind a result that looks final.
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "SHELL": SHELL,
 }
 
@@ -50,9 +62,14 @@ class Claude:
     binary: str
     """The program's name or path."""
     access: Access
+    user: UserSetup
 
     def version(self) -> str:
-        return programs.version((self._program(),), INSTALL).partition(" ")[0]
+        found = programs.version((self._program(),), INSTALL).partition(" ")[0]
+        if () < tuple(map(int, re.findall(r"\d+", found))) < OLDEST:
+            needed = ".".join(map(str, OLDEST))
+            raise Unavailable(f"Claude Code {found} is older than {needed}. Run `claude update`.")
+        return found
 
     def run(self, assignment: Assignment) -> Report:
         return self.run_turn(assignment, claim_schema()).report()
@@ -60,8 +77,9 @@ class Claude:
     def run_turn(self, assignment: Assignment, schema: dict[str, Any] | None) -> TurnResult:
         gateway, turn = self.access.gateway(assignment), Turn(assignment)
         argv = [self._program(), *_arguments(assignment, schema)]
+        carrier = Carrier(assignment)
         with gateway.serving() as port:
-            sandbox_spec = self._prepare_sandbox(assignment, gateway.token, port)
+            sandbox_spec = self._prepare_sandbox(carrier, gateway.token, port)
             with assignment.sandbox.start(sandbox_spec, argv, merge_stderr=False) as process:
                 try:
                     ending = turn.run(process)
@@ -74,12 +92,9 @@ class Claude:
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
             assignment.save_session(transcript)
             gateway.raise_if_server_failed(ending.message)
-        warnings = tuple(
-            f"Claude Code ran its commands with no sandbox at all ({cause.strip()})."
-            for cause in SANDBOX_DISABLED.findall(process.stderr)[:1]
-        )
-        for warning in warnings:
-            assignment.progress("warning", warning)
+        for cause in SANDBOX_DISABLED.findall(process.stderr)[:1]:
+            carrier.warn(f"Claude Code ran its commands with no sandbox at all ({cause.strip()}).")
+        warnings = tuple(carrier.warnings[-MAX_WARNINGS:])
         return TurnResult(turn.asked or ending, transcript, turn.model, turn.message_id, warnings)
 
     def _program(self) -> str:
@@ -87,19 +102,26 @@ class Claude:
             raise Unavailable(f"Claude Code was not found as `{self.binary}`. {INSTALL}")
         return str(Path(found).resolve())
 
-    def _prepare_sandbox(self, assignment: Assignment, token: str, port: int) -> SandboxSpec:
-        """Restore the session, and add the program and the gateway to the sandbox."""
-        sandbox_spec = assignment.sandbox_spec
-        view = assignment.sandbox.view(sandbox_spec)
+    def _prepare_sandbox(self, carrier: Carrier, token: str, port: int) -> SandboxSpec:
+        """Restore the session, and add the program, its setup and the gateway to the sandbox."""
+        users = user_setup.carry(self.user, self.access, carrier)
+        assignment, sandbox_spec, view = carrier.assignment, carrier.sandbox_spec, carrier.view
         if resume := assignment.resume:
             slug = re.sub(r"[^A-Za-z0-9]", "-", str(view.workdir))[:200]
             file = sandbox_spec.folder(f"state/projects/{slug}") / f"{resume.session_id}.jsonl"
             file.write_bytes(resume.data)
         own = {"CLAUDE_CONFIG_DIR": str(view.state), **self._gateway_variables(token, port)}
+        # A project's tests would take the gateway for Anthropic, which its checks cannot do.
+        carrier.write(view.state / "commands.sh", f"unset {' '.join(own)}\n")
+        milliseconds = str(round(assignment.command_seconds * 1000))
+        own |= {
+            "CLAUDE_ENV_FILE": str(view.state / "commands.sh"),
+            **dict.fromkeys(("BASH_DEFAULT_TIMEOUT_MS", "BASH_MAX_TIMEOUT_MS"), milliseconds),
+        }
         return replace(
             programs.with_program(sandbox_spec, [self._program()]),
             ports=[*sandbox_spec.ports, port],
-            variables={**sandbox_spec.variables, **VARIABLES, **own},
+            variables={**sandbox_spec.variables, **users, **VARIABLES, **own},
         )
 
     def _gateway_variables(self, token: str, port: int) -> dict[str, str]:
@@ -112,19 +134,22 @@ class Claude:
         return {**variables, TOKEN_VARIABLE: token}
 
 
-def _arguments(assignment: Assignment, schema: dict[str, Any] | None) -> list[str]:
-    # Left to itself, it runs commands that it finds harmless without asking.
-    settings: dict[str, Any] = {"permissions": {"ask": ["Bash"]}}
+def _read_write_options(assignment: Assignment) -> list[str]:
+    view, settings = assignment.sandbox.view(assignment.sandbox_spec), dict[str, Any](SETTINGS)
     if not assignment.sandbox.confines:
-        home = str(assignment.sandbox.view(assignment.sandbox_spec).home)
-        settings["sandbox"] = {**OWN_SANDBOX, "filesystem": {"allowWrite": [home]}}
+        settings["sandbox"] = {**OWN_SANDBOX, "filesystem": {"allowWrite": [str(view.home)]}}
+    return [
+        *READ_WRITE_OPTIONS,
+        *("--settings", json.dumps(settings)),
+        # It takes CLAUDE.md and rules from the copy, but the rest of `.claude` from here.
+        *("--project-config-root", str(view.state / user_setup.PROJECT)),
+    ]
+
+
+def _arguments(assignment: Assignment, schema: dict[str, Any] | None) -> list[str]:
     return [
         *OPTIONS,
-        *(
-            READ_ONLY_OPTIONS
-            if assignment.read_only
-            else (*READ_WRITE_OPTIONS, "--settings", json.dumps(settings))
-        ),
+        *(READ_ONLY_OPTIONS if assignment.read_only else _read_write_options(assignment)),
         *(["--json-schema", json.dumps(schema)] if schema else []),
         *([f"--model={assignment.model}"] if assignment.model else []),
         *([f"--effort={assignment.effort}"] if assignment.effort else []),

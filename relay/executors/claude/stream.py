@@ -1,17 +1,22 @@
 """One turn of Claude Code's stream, from the prompt to the result."""
 
 import json
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Failure
-from relay.executors.base import MAX_TEXT, Assignment
+from relay.executors.base import Assignment
 from relay.executors.programs import SESSION_ID
 from relay.sandbox.process import LineSplitter, Process
 
-FILE_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write")
+READING_TOOLS = ("Read", "Grep", "Glob")
+FILE_TOOLS = (*READING_TOOLS, "Edit", "Write", "NotebookEdit")
+# What these lead to is asked for in turn.
+INDIRECT_TOOLS = ("Skill", "Agent")
 DECLINED = "This project does not allow that. Find another way, or say that you are blocked."
 ASKING_A_PERSON = "A person is being asked. You will be told the answer."
 LOST = Failure(cause=Cause.SESSION_LOST, message="Claude Code does not know the session.")
@@ -24,6 +29,8 @@ class Turn:
     model: str | None = None
     message_id: str | None = None
     asked: Permission | None = None
+    commands: set[str] = field(default_factory=set)
+    """The ids of the commands that have yet to end."""
 
     def run(self, process: Process) -> str | Failure:
         """Send the prompt, answer permission requests, and return the last message."""
@@ -35,7 +42,7 @@ class Turn:
             try:
                 event = json.loads(line)
             except (ValueError, RecursionError):
-                self.assignment.progress("output", line[:MAX_TEXT].decode(errors="replace"))
+                self.assignment.note("output", line.decode(errors="replace"))
                 continue
             if (ending := self._observe(process, event)) is not None:
                 if ending is not LOST:
@@ -56,6 +63,9 @@ class Turn:
                 self.message_id = message_id[:100]
                 for block in blocks:
                     self._show(block)
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    self._record_result(block)
             case {"type": "control_request", "request_id": number, "request": dict(request)}:
                 response = {"request_id": number, **self._respond(request)}
                 _send(process, type="control_response", response=response)
@@ -66,11 +76,22 @@ class Turn:
     def _show(self, block: Any) -> None:
         match block:
             case {"type": "text", "text": str(text)}:
-                self.assignment.progress("message", text[:MAX_TEXT])
+                self.assignment.note("message", text)
             case {"name": "Bash", "input": {"command": str(command)}}:
-                self.assignment.progress("command", command[:MAX_TEXT])
+                self.commands.add(str(block.get("id")))
+                self.assignment.note("command", command)
             case {"name": "Edit" | "Write", "input": {"file_path": str(path)}}:
-                self.assignment.progress("edit", path[:MAX_TEXT])
+                self.assignment.note("edit", path)
+            case {"name": "NotebookEdit", "input": {"notebook_path": str(path)}}:
+                self.assignment.note("edit", path)
+            case {"name": "StructuredOutput", "input": dict(answer)}:
+                self.assignment.record_text(json.dumps(answer, ensure_ascii=False))
+
+    def _record_result(self, block: Any) -> None:
+        match block:
+            case {"tool_use_id": str(call), "content": str(text)} if call in self.commands:
+                self.commands.remove(call)
+                self.assignment.record_text(text)
 
     def _respond(self, request: dict[str, Any]) -> dict[str, Any]:
         if request.get("subtype") != "can_use_tool":
@@ -87,9 +108,10 @@ class Turn:
 
     def _operation(self, request: dict[str, Any]) -> Operation:
         sandbox, tool = self.assignment.sandbox, request.get("tool_name")
+        view = sandbox.view(self.assignment.sandbox_spec)
         place = Operation(
             text=f"{tool} {json.dumps(request.get('input'), sort_keys=True)}",
-            workdir=str(sandbox.view(self.assignment.sandbox_spec).workdir),
+            workdir=str(view.workdir),
             confined=sandbox.confines,
         )
         match given := request.get("input", {}):
@@ -98,9 +120,15 @@ class Turn:
                 return place.but(text=command, reason=reason, is_command=True, routine=True)
             case {"host": str(host)} if tool == "SandboxNetworkAccess":
                 return place.but(text=f"connect to {host}", host=host, routine=True)
-            case {"file_path": str(path)} | {"path": str(path)} if tool in FILE_TOOLS:
-                return place.but(text=f"{tool} {path}", paths=(path,), routine=sandbox.confines)
-        return place.but(routine=sandbox.confines and tool in FILE_TOOLS)
+            case {"file_path": str(path)} | {"path": str(path)} | {"notebook_path": str(path)} if (
+                tool in FILE_TOOLS
+            ):
+                private = Path(os.path.normpath(path)).is_relative_to(view.home)  # holds its skills
+                routine = sandbox.confines or (private and tool in READING_TOOLS)
+                return place.but(text=f"{tool} {path}", paths=(path,), routine=routine)
+        return place.but(
+            routine=tool in INDIRECT_TOOLS or (sandbox.confines and tool in FILE_TOOLS)
+        )
 
 
 def _send(process: Process, **message: Any) -> None:

@@ -11,11 +11,15 @@ if TYPE_CHECKING:
     from relay.executors.access import Access
     from relay.executors.codex.executor import Codex
 
+PROFILE_VARIABLE = "RELAY_CODEX_PROFILE"
+
 
 def create(settings: Settings) -> "Codex":
     from relay.executors.codex.executor import Codex
+    from relay.executors.user_setup import UserSetup, pick
 
-    return Codex(settings.codex_bin, access(settings))
+    user = UserSetup(settings.codex_home, pick(settings.environment(), [PROFILE_VARIABLE]))
+    return Codex(settings.codex_bin, access(settings), user=user)
 
 
 def access(settings: Settings) -> "Access":
@@ -53,7 +57,7 @@ EXECUTOR = ExecutorDescriptor(
     capabilities=AGENT_CAPABILITIES,
     priority=100,
     program=Program("RELAY_CODEX_BIN", "codex"),
-    variables=("CODEX_HOME", "RELAY_CODEX_LOGIN_ORIGIN"),
+    variables=("CODEX_HOME", PROFILE_VARIABLE, "RELAY_CODEX_LOGIN_ORIGIN"),
     access=access,
     probe=_probe,
     review_retention="OpenAI keeps the requests as long as its API data policy says.",

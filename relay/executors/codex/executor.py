@@ -7,11 +7,12 @@ from typing import Any
 from relay.contracts.result import Cause, Failure
 from relay.executors import programs
 from relay.executors.access import Access
-from relay.executors.base import Assignment, Report, TurnResult, timeout_failure
+from relay.executors.base import MAX_WARNINGS, Assignment, Report, TurnResult, timeout_failure
 from relay.executors.claim import claim_schema
-from relay.executors.codex import program
+from relay.executors.codex import program, user_setup
 from relay.executors.codex.app_server import AppServer, Exited
 from relay.executors.codex.turn import Turn
+from relay.executors.user_setup import Carrier, UserSetup
 from relay.gateway.server import Gateway
 from relay.sandbox.process import Stalled, TimedOut
 from relay.sandbox.spec import SandboxSpec
@@ -26,6 +27,7 @@ class Codex:
     access: Access
     arguments: tuple[str, ...] = ()
     """Put before the program's own arguments."""
+    user: UserSetup | None = None
 
     def version(self) -> str:
         return programs.version(self._argv(), program.INSTALL).removeprefix("codex-cli ")
@@ -35,7 +37,11 @@ class Codex:
 
     def run_turn(self, assignment: Assignment, schema: dict[str, Any] | None) -> TurnResult:
         gateway = self.access.gateway(assignment)
-        turn, state = Turn(assignment), assignment.sandbox_spec.folder("state")
+        carrier = Carrier(assignment)
+        settings = user_setup.carry(self.user, self.access, carrier) if self.user else {}
+        assignment = replace(assignment, sandbox_spec=carrier.sandbox_spec)
+        turn = Turn(assignment, settings, warnings=carrier.warnings[:MAX_WARNINGS])
+        state = assignment.sandbox_spec.folder("state")
         if assignment.resume:
             program.restore(state, assignment.resume)
         with gateway.serving() as port:
@@ -79,13 +85,10 @@ class Codex:
     def _prepare_sandbox(self, assignment: Assignment, gateway: Gateway, port: int) -> SandboxSpec:
         """Write Codex's configuration, and add the program and the gateway to the sandbox."""
         sandbox_spec, sandbox = assignment.sandbox_spec, assignment.sandbox
-        # Codex's own sandbox blocks every socket, even those that Relay's lets through.
-        network = sandbox_spec.network or bool(sandbox_spec.ports)
         view = sandbox.view(sandbox_spec)
-        program.configure(
-            sandbox_spec.folder("state"), view.workdir, view.home, port, network=network
-        )
-        if sandbox.confines and (bundled := program.bundled_bubblewrap(self.binary)):
+        program.configure(sandbox_spec, view, port)
+        nested = sandbox.confines and assignment.read_only
+        if nested and (bundled := program.bundled_bubblewrap(self.binary)):
             # Inside another sandbox, Codex relies on an error message of its own bubblewrap.
             path = {"PATH": f"{TOOLS}:{sandbox_spec.variables['PATH']}"}
             read_only_mounts = {**sandbox_spec.read_only_mounts, TOOLS / "bwrap": bundled}

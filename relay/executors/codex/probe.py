@@ -33,6 +33,7 @@ def find_problem(codex: Codex, settings: Settings, live_seconds: float | None = 
                 watchdog=Watchdog(live_seconds or 30),
                 progress=lambda kind, text: None,
                 on_tokens=lambda tokens: None,
+                read_only=True,  # as a reviewer, which also needs Codex's own sandbox
                 # With no tokens to spend, the gateway passes no call to the model.
                 tokens_left=0 if live_seconds is None else float("inf"),
             )

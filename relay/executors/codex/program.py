@@ -6,6 +6,7 @@ from pathlib import Path
 
 from relay.base.errors import Unavailable
 from relay.executors.base import Transcript
+from relay.sandbox.spec import SandboxSpec, View
 
 INSTALL = "Install Codex (`npm install -g @openai/codex`), or name it in RELAY_CODEX_BIN."
 TOKEN_VARIABLE = "RELAY_GATEWAY_TOKEN"
@@ -18,11 +19,12 @@ analytics.enabled = false
 feedback.enabled = false
 # A login shell would read /etc/profile, which resets PATH.
 allow_login_shell = false
-skills.include_instructions = false
 
 [features]
 plugins = false
 apps = false
+hooks = false
+skill_mcp_dependency_install = false
 remote_plugin = false
 daemon_auto_start = false
 shell_snapshot = false
@@ -34,7 +36,7 @@ exclude = ["{token_variable}"]
 
 [sandbox_workspace_write]
 network_access = {network}
-writable_roots = [{home}]
+writable_roots = {writable}
 
 [model_providers.relay]
 name = "relay"
@@ -43,11 +45,9 @@ env_key = "{token_variable}"
 wire_api = "responses"
 request_max_retries = 1
 stream_max_retries = 3
-
-# Left to itself, Codex trusts the repository and runs what its .codex/config.toml names.
-[projects.{workdir}]
-trust_level = "untrusted"
 """
+# Left to itself, Codex trusts the repository and runs what its .codex/config.toml names.
+UNTRUSTED = '\n[projects.{}]\ntrust_level = "untrusted"\n'
 
 
 def locate(name: str) -> Path:
@@ -70,15 +70,31 @@ def bundled_bubblewrap(name: str) -> Path | None:
     return bundled if bundled.exists() else None
 
 
-def configure(state: Path, workdir: Path, home: Path, port: int, *, network: bool) -> None:
+def configure(sandbox_spec: SandboxSpec, view: View, port: int) -> None:
     config = CONFIG.format(
         token_variable=TOKEN_VARIABLE,
-        network=json.dumps(network),
+        network=json.dumps(needs_sockets(sandbox_spec)),
         port=port,
-        workdir=json.dumps(str(workdir), ensure_ascii=False),
-        home=json.dumps(str(home), ensure_ascii=False),
+        writable=_toml(writable_roots(view)),
     )
-    (state / "config.toml").write_text(config, "utf-8")
+    config += "".join(
+        UNTRUSTED.format(_toml(str(f))) for f in (view.workdir, *view.workdir.parents)
+    )
+    (sandbox_spec.folder("state") / "config.toml").write_text(config, "utf-8")
+
+
+def needs_sockets(sandbox_spec: SandboxSpec) -> bool:
+    """To Codex, the few ports that Relay lets through count as the network."""
+    return sandbox_spec.network or bool(sandbox_spec.ports)
+
+
+def writable_roots(view: View) -> list[str]:
+    """What Codex's own sandbox lets commands write to, besides the files of the copy."""
+    return [str(view.home)]
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def restore(state: Path, transcript: Transcript) -> None:

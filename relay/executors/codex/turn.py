@@ -10,13 +10,13 @@ from relay.contracts.operations import Operation, Permission, unwrapped
 from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
-from relay.executors.base import MAX_TEXT, Assignment
+from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment
+from relay.executors.codex import program
 from relay.executors.codex.app_server import AppServer, Rejected
 from relay.sandbox.spec import SHELL
 
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
 OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
-MAX_WARNINGS = 10
 CAPABILITIES = {"experimentalApi": True}  # for runtimeWorkspaceRoots
 
 
@@ -25,6 +25,8 @@ class Turn:
     """One prompt, from the handshake to the terminal event."""
 
     assignment: Assignment
+    settings: dict[str, Any]
+    """The user's own, as keys of Codex's config.toml."""
     session_id: str | None = None
     model: str | None = None
     answer: str = ""
@@ -52,15 +54,18 @@ class Turn:
         return next(e for e in map(self._observe, server.notifications()) if e is not None)
 
     def show_output(self, text: str) -> None:
-        self.assignment.progress("output", text)
+        self.assignment.note("output", text)
 
     def approve(self, request: dict[str, Any]) -> str:
-        """Answer Codex's request for something that its sandbox forbids or it finds dangerous."""
+        """Answer Codex's request to run a command or make an edit.
+
+        Without its own sandbox it asks before each, and gives a reason only if it wants more.
+        """
         if self.asked:
             return "cancel"
-        operation = Operation(
-            text="", reason=str(request.get("reason") or ""), workdir=self._workdir
-        )
+        reason = str(request.get("reason") or "")
+        routine = self._relay_alone_confines and not reason
+        operation = Operation(text="", reason=reason, workdir=self._workdir, routine=routine)
         if isinstance(command := request.get("command"), str):
             operation = operation.but(text=unwrapped(command), is_command=True)
         else:
@@ -76,11 +81,23 @@ class Turn:
     def _workdir(self) -> str:
         return str(self.assignment.sandbox.view(self.assignment.sandbox_spec).workdir)
 
-    def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
-        """None if Codex's own sandbox works; else a policy that leaves confinement to Relay's.
+    @property
+    def _relay_alone_confines(self) -> bool:
+        """Whether commands run just as checks do.
 
-        It is tried first because, when it is broken, every command fails with no report from Codex.
+        Codex's own sandbox forbids even local sockets, which asyncio needs, and writing to .git.
         """
+        return self.assignment.sandbox.confines and not self.assignment.read_only
+
+    def _sandbox_policy(self, server: AppServer) -> dict[str, str] | None:
+        """None for Codex's own sandbox, or a policy that leaves confinement to Relay's.
+
+        Its own is tried first: when it is broken, every command fails with no report from Codex.
+        """
+        network = "enabled" if program.needs_sockets(self.assignment.sandbox_spec) else "restricted"
+        external = {"type": "externalSandbox", "networkAccess": network}
+        if self._relay_alone_confines:
+            return external
         probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "readOnly"}}
         try:
             result = server.call("command/exec", probe)
@@ -94,21 +111,22 @@ class Turn:
         if not self.assignment.sandbox.confines:
             raise Unavailable(f"{problem} With no sandbox at all, Relay runs no agent.")
         self._warn(f"{problem} Relay's alone confines it.")
-        network = "enabled" if self.assignment.sandbox_spec.network else "restricted"
-        return {"type": "externalSandbox", "networkAccess": network}
+        return external
 
     def _warn(self, text: str) -> None:
         self.warnings = [*self.warnings, text[:MAX_TEXT]][-MAX_WARNINGS:]
-        self.assignment.progress("warning", text[:MAX_TEXT])
+        self.assignment.note("warning", text)
 
     def _open_session(self, server: AppServer) -> Failure | None:
         resume = self.assignment.resume
+        asks = "untrusted" if self._relay_alone_confines else "on-request"
         options = {
             "cwd": self._workdir,
             "sandbox": "read-only" if self.assignment.read_only else "workspace-write",
-            "approvalPolicy": "never" if self.assignment.read_only else "on-request",
+            "approvalPolicy": "never" if self.assignment.read_only else asks,
             "approvalsReviewer": "user",
-            "model": self.assignment.model,
+            "model": self.assignment.model or self.settings.get("model"),
+            "config": self.settings,
         }
         if resume is None:
             opened = server.call("thread/start", options)
@@ -116,7 +134,7 @@ class Turn:
             # A session remembers where it may write. On this runner those folders may not exist,
             # and then Codex's sandbox fails every command.
             view = self.assignment.sandbox.view(self.assignment.sandbox_spec)
-            roots = {"runtimeWorkspaceRoots": [str(view.workdir), str(view.home)]}
+            roots = {"runtimeWorkspaceRoots": [self._workdir, *program.writable_roots(view)]}
             try:
                 wanted = {"threadId": resume.session_id, "excludeTurns": True, **roots}
                 opened = server.call("thread/resume", options | wanted)
@@ -136,15 +154,14 @@ class Turn:
         return Failure(cause=Cause.ERROR, message="Codex opened no session.")
 
     def _observe(self, message: dict[str, Any]) -> str | Failure | None:
-        progress = self.assignment.progress
+        note = self.assignment.note
         match message.get("method"), message.get("params"):
             case _, {"threadId": thread} if thread != self.session_id:
                 pass  # an event of a sub-agent
             case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
-                progress("command", unwrapped(command)[:MAX_TEXT])
+                note("command", unwrapped(command))
             case "item/completed", {"item": {"type": "commandExecution"} as item}:
-                said = SANDBOX_ERROR.search(str(item.get("aggregatedOutput"))[:MAX_TEXT])
-                self.command_errors.append(said[0] if said and item.get("exitCode") != 0 else None)
+                self._command_ended(str(item.get("aggregatedOutput") or ""), item.get("exitCode"))
             case "item/started", {"item": {"type": "fileChange", "changes": list(changes)} as item}:
                 self.edits[str(item.get("id"))] = _paths(changes)
             case "item/completed", {
@@ -152,10 +169,10 @@ class Turn:
             }:
                 self.edits.pop(str(item.get("id")), None)
                 if item.get("status") != "declined":
-                    progress("edit", ", ".join(_paths(changes))[:MAX_TEXT])
+                    note("edit", ", ".join(_paths(changes)))
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
-                progress("message", text[:MAX_TEXT])
+                note("message", text)
             case "error", {"error": {"message": str(text)}}:  # not final: reconnects use it too
                 self._warn(text)
             case "turn/completed", {"turn": {"status": "completed"}}:
@@ -165,6 +182,13 @@ class Turn:
             case "turn/completed", _:
                 return Failure(cause=Cause.ERROR, message="The turn was interrupted.")
         return None
+
+    def _command_ended(self, output: str, exit_code: object) -> None:
+        self.assignment.record_text(output)
+        if exit_code:
+            self.assignment.record_text(f"Exit code {exit_code}")
+        said = SANDBOX_ERROR.search(output[:MAX_TEXT])
+        self.command_errors.append(said[0] if said and exit_code != 0 else None)
 
 
 def _paths(changes: list[Any]) -> tuple[str, ...]:

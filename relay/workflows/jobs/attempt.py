@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from relay.base import limits
 from relay.base.errors import LimitExceeded, TryLater, Unavailable
 from relay.base.files import printable
 from relay.contracts.authorization import Flag
@@ -17,11 +16,12 @@ from relay.environment.dependencies import Dependencies
 from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
+from relay.executors.project_files import ProjectFiles
 from relay.executors.registry import Registry
-from relay.sandbox.process import Watchdog
+from relay.sandbox.process import Output, Watchdog
 from relay.sandbox.spec import SandboxSpec
-from relay.workflows import events, needs
-from relay.workflows.jobs import baseline, prompt
+from relay.workflows import events, logs, needs
+from relay.workflows.jobs import baseline, guidance, outputs, prompt
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
 from relay.workflows.rules import permissions
@@ -29,9 +29,7 @@ from relay.workflows.state import Session
 from relay.workflows.work import in_scope
 from relay.workspace import changes, merge
 from relay.workspace.copies import Copy
-from relay.workspace.git import EXECUTABLE, FILE
 
-GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md")
 SUMMARY_LENGTH = 8000
 MOST_BLOCKERS = 20
 TAKEN = "has the name of a hidden test"
@@ -53,7 +51,7 @@ def run(job: Job, executors: Registry) -> None:
         )
     )
     job.fetch(*spec.origin.trees, attempt.start_tree)
-    with ExitStack() as overlap:
+    with outputs.of_failed_setup(job), ExitStack() as overlap:
         with environment.copy_of(
             environment.hidden.taken_from(attempt.start_tree), "attempt"
         ) as copy:
@@ -76,7 +74,8 @@ def _work_in(
         return keep_in_scope(job, tree, [Dropped(path=printable(p), reason=TAKEN) for p in lost])
 
     with build_sandbox_spec(job.environment, copy, mounts, secrets) as sandbox_spec:
-        report, seconds = _execute(job, executor, sandbox_spec, collect)
+        project = guidance.project_files(job, copy)
+        report, seconds = _execute(job, executor, sandbox_spec, project, collect)
     try:
         return report, collect(), seconds
     except LimitExceeded as error:
@@ -96,6 +95,7 @@ def _execute(
     job: Job,
     executor: Executor,
     sandbox_spec: SandboxSpec,
+    project: ProjectFiles,
     collect: Callable[[], Work],
 ) -> tuple[Report, float]:
     """Run the executor. Return its report, and the seconds not yet recorded as usage."""
@@ -112,10 +112,14 @@ def _execute(
             trace.add("warning", f"Declined, as no one can grant it: {operation.text}")
         return answer
 
-    timeouts, choice = spec.config.timeouts, spec.choice_for(state.executor(spec))
+    def store_output() -> None:
+        outputs.store(job, {logs.AGENT: (None, job.engine.redactor.text(output.text()))})
+
+    chosen, output = job.executors[state.executor(spec)], Output()
+    timeouts, choice = spec.config.timeouts, spec.choice_for(chosen.name)
     seconds = min(timeouts.attempt, state.seconds_left(spec))
     assignment = Assignment(
-        prompt=prompt.compose(spec, state, _guidance(job)),
+        prompt=prompt.compose(spec, state, guidance.gather(job, project, chosen)),
         sandbox=job.environment.sandbox,
         sandbox_spec=sandbox_spec,
         watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
@@ -128,10 +132,14 @@ def _execute(
         resume=Transcript(session.id, job.get(session.file)) if session else None,
         permit=permit,
         save_session=salvaged.append,
+        command_seconds=timeouts.check,
+        project=project,
+        record=output.add,
     )
     try:
-        return executor.run(assignment), meter.take_seconds()
+        report = executor.run(assignment)
     except (TryLater, Unavailable):
+        store_output()
         job.report(events.Used(seconds=meter.take_seconds()))
         if meter.tokens and any(salvaged):  # what was paid for is not done twice
             with suppress(LimitExceeded):
@@ -143,6 +151,8 @@ def _execute(
         raise
     finally:
         trace.flush()
+    store_output()
+    return report, meter.take_seconds()
 
 
 def _report_ending(job: Job, report: Report, work: Work | None, seconds: float) -> None:
@@ -157,17 +167,6 @@ def _report_ending(job: Job, report: Report, work: Work | None, seconds: float) 
     if isinstance(ending, Failure):
         return job.report(events.ExecutorFailed(**dict(ended), failure=ending))
     return job.report(events.ExecutorCompleted(**dict(ended), claim=_redact_and_clip(job, ending)))
-
-
-def _guidance(job: Job) -> dict[str, str]:
-    """Read AGENTS.md and CLAUDE.md for the prompt, as the agent is told not to trust the copy."""
-    entries = job.store.entries(job.spec.origin.tree, *GUIDANCE_FILES)
-    return {
-        name: job.store.read(entry.blob)[: limits.GUIDANCE].decode("utf-8-sig", errors="replace")
-        for name, entry in entries.items()
-        if name in {*GUIDANCE_FILES}.difference(job.environment.hidden.paths)
-        and entry.mode in (FILE, EXECUTABLE)
-    }
 
 
 def keep_in_scope(job: Job, captured: str, lost: Sequence[Dropped] = ()) -> Work:

@@ -11,8 +11,9 @@ from relay.workflows.rules import evidence
 from relay.workflows.state import Attempt, State
 
 RULES = """\
-You are in an isolated copy of the project, without its Git history, and no one can answer \
-questions. Do not commit. Afterwards, changes outside the scope are discarded and the checks are \
+You are in an isolated copy of the project, and no one can answer questions. Only the files that \
+you leave count as your work: commits, branches and stashes are thrown away, so leave nothing \
+stashed. Afterwards, changes outside the scope are discarded and the checks are \
 run again on a clean copy, with your tests and with the original ones. So it gains nothing to \
 delete, skip or weaken a test, or to special-case its input. End with the JSON object \
 {"status", "summary", "blockers"}. If a command needs more than is authorized, such as the \

@@ -8,6 +8,7 @@ from relay.proof import prover
 from relay.proof.checker import Checker
 from relay.proof.runs import CheckRun
 from relay.workflows import events
+from relay.workflows.jobs import outputs
 from relay.workflows.jobs.context import Job
 
 
@@ -20,7 +21,7 @@ def run(job: Job) -> None:
     job.report(events.VerificationStarted())
     if job.spec.checks:
         job.fetch(*job.spec.origin.trees, work.tree)
-        with closing(checker_for(job)) as checker:
+        with closing(checker_for(job)) as checker, outputs.of_failed_setup(job):
             found = _proved(job, checker, found)
     job.report((events.Refuted if found.failures else events.Verified)(verification=found))
 
@@ -39,6 +40,7 @@ def _proved(job: Job, checker: Checker, verification: Verification) -> Verificat
         named=spec.named,
         allow_known_failures=spec.allow_known_failures and not spec.only_checks,
     )
+    outputs.store_other_runs(job, proved.runs)
     pairs = zip(proved.after.checks, proved.shown.checks, strict=True)
     return verification.but(
         checks=tuple(_stored(job, check, shown) for check, shown in pairs),

@@ -224,7 +224,8 @@ def test_a_link_in_place_of_the_session_file_is_not_followed(assign):
 
 
 def test_where_codexs_own_sandbox_is_broken_relays_must_be_there(assign):
-    report = misbehaving("has-no-sandbox").run(assign())
+    assert misbehaving("has-no-sandbox").run(assign()).warnings == ()  # only a reviewer uses it
+    report = misbehaving("has-no-sandbox").run(assign(read_only=True))
     assert "Relay's alone confines it" in report.warnings[0]
     with pytest.raises(Unavailable, match="no sandbox at all"):
         misbehaving("has-no-sandbox").run(replace(assign(), sandbox=NoSandbox()))

@@ -28,7 +28,8 @@ EXCEPTIONS = {
     # The agents of specs that were stored before they listed their own.
     "relay/contracts/spec.py": "codex|claude",
     # Names of other people's files: a project's notes for any agent, and the sign of a toolchain.
-    "relay/workflows/jobs/attempt.py": "CLAUDE.md",
+    "relay/workflows/jobs/guidance.py": r"CLAUDE_FILES|.*CLAUDE\S*\.md",
+    "relay/executors/user_setup.py": ".claude-plugin",
     "relay/sandbox/toolchains.py": "codex-package.json",
     # OpenAI's Responses API itself, which agents and the `openai` decider also call.
     "relay/executors/codex/program.py": '(?s).*wire_api = "responses".*',

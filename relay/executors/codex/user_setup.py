@@ -1,0 +1,96 @@
+"""What Codex takes from the user's own setup. Whatever is not listed here stays behind."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from relay.base.documents import parse_toml
+from relay.base.errors import Unavailable
+from relay.executors.access import Access
+from relay.executors.codex import PROFILE_VARIABLE
+from relay.executors.user_setup import Carrier, UserSetup, pick
+
+OF_ONE_MODEL = ("model", "model_context_window", "model_auto_compact_token_limit")
+MODEL_KEYS = (
+    *OF_ONE_MODEL,
+    *("model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "service_tier"),
+    "tool_output_token_limit",
+)
+INSTRUCTION_KEYS = ("personality", "developer_instructions", "compact_prompt")
+SKILL_KEYS = ("config", "bundled", "include_instructions")
+INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md")
+SKILL_FOLDERS = (".codex/skills", ".agents/skills")
+
+
+def carry(user: UserSetup, access: Access, carrier: Carrier) -> dict[str, Any]:
+    """Copy the user's instructions and skills, and return their settings for `thread/start`.
+
+    A reviewer gets only the settings of the model.
+    """
+    own = _with_profile(user, carrier)
+    settings = _model(own, access, carrier)
+    if carrier.assignment.read_only:
+        return {**settings, "skills": {"include_instructions": False}}
+    _copy_files(user, carrier)
+    if isinstance(name := own.get("model_instructions_file"), str):
+        place = carrier.view.state / "instructions.md"
+        if carrier.copy(user.folder / os.path.expanduser(name), place):
+            settings["model_instructions_file"] = str(place)
+    return {
+        **settings,
+        **pick(own, INSTRUCTION_KEYS),
+        "skills": pick(own.get("skills"), SKILL_KEYS),
+        **_of_trusted_project(own, carrier),
+    }
+
+
+def _with_profile(user: UserSetup, carrier: Carrier) -> dict[str, Any]:
+    """A profile is a file of its own, or, for older releases of Codex, a table in config.toml."""
+    base = carrier.settings(user.folder / "config.toml", parse_toml)
+    if not (name := str(user.variables.get(PROFILE_VARIABLE) or base.get("profile") or "")):
+        return base
+    file = user.folder / f"{name}.config.toml"
+    if re.fullmatch(r"[\w.-]+", name) and os.path.isfile(file):
+        return base | carrier.settings(file, parse_toml)
+    if isinstance(table := pick(base.get("profiles"), [name]).get(name), dict):
+        return base | table
+    raise Unavailable(
+        f"Codex has no profile `{name}` on this runner. Write {file}, or name another in "
+        f"{PROFILE_VARIABLE}."
+    )
+
+
+def _model(own: dict[str, Any], access: Access, carrier: Carrier) -> dict[str, Any]:
+    settings, provider = pick(own, MODEL_KEYS), own.get("model_provider", "openai")
+    if provider == "openai" or not access.is_vendors or "model" not in settings:
+        return settings
+    if not carrier.assignment.model:
+        carrier.warn(
+            f"Codex runs its default model, not {settings['model']}: that is for the provider "
+            f"`{provider}`, and Relay calls OpenAI. Set OPENAI_BASE_URL, or give --model."
+        )
+    return {key: value for key, value in settings.items() if key not in OF_ONE_MODEL}
+
+
+def _copy_files(user: UserSetup, carrier: Carrier) -> None:
+    """Skills go where they are in the user's home, as their text may name their own scripts."""
+    home, state, project = carrier.view.home, carrier.view.state, carrier.assignment.project
+    for name in INSTRUCTION_FILES:
+        carrier.copy(user.folder / name, state / name)
+    if carrier.copy_each(user.folder / "skills", home / ".codex/skills"):
+        carrier.link(state / "skills", home / ".codex/skills")
+    carrier.copy_each(Path.home() / ".agents/skills", home / ".agents/skills")
+    for name in SKILL_FOLDERS:  # Codex finds those in the copy by itself
+        if project and (ignored := project.outside_copy(name)):
+            carrier.copy_each(ignored, home / ".agents/skills/project", follow_links=False)
+
+
+def _of_trusted_project(own: dict[str, Any], carrier: Carrier) -> dict[str, Any]:
+    """Like Codex, heed a project's config.toml only if the user has marked the project trusted."""
+    project, root = carrier.assignment.project, str(carrier.assignment.sandbox_spec.workspace)
+    marked = pick(own.get("projects"), [root]).get(root)
+    if project is None or pick(marked, ["trust_level"]) != {"trust_level": "trusted"}:
+        return {}
+    settings = carrier.settings(project.find(".codex/config.toml"), parse_toml)
+    return pick(settings, (*MODEL_KEYS, *INSTRUCTION_KEYS))
