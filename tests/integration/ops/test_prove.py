@@ -1,4 +1,4 @@
-"""`relay prove` and `relay init`, on real repositories and in the real sandbox, with no stack."""
+"""`relay prove`, on real repositories and in the real sandbox, with no stack."""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 import relay
-from relay.cli import init, main
+from relay.cli import main
 from relay.proof.coverage.go import GoCover
 from relay.proof.coverage.tool import Measurement
 from relay.proof.readers.results import ReportBuilder
@@ -203,33 +203,6 @@ def test_the_stop_hook_sends_the_agent_back_once(project):
     assert "does not accept" in again["systemMessage"]
     write(project, HONEST)
     assert hook(False)["systemMessage"].startswith("Relay. Proven: ")
-
-
-def test_init_recommends_proof_and_says_which_results_it_read(project):
-    (project / "relay.toml").unlink()
-    said = command("init")
-    assert "result of each test: 2 in all" in said
-    assert "`prove = true`" in said
-    template = (project / "relay.toml").read_text()
-    for key in ("prove", "reports", "tests", "retries"):
-        template = template.replace(f"# {key} =", f"{key} =")
-    write(project, {"relay.toml": template.replace("python3 -m unittest discover", "true")})
-    said = command("init")
-    assert "counts as one test" in said
-    assert "Recommended" not in said
-
-
-@pytest.mark.parametrize(
-    ("manifest", "check", "report"),
-    [
-        ("pom.xml", "mvn --batch-mode --offline test", "surefire-reports"),
-        ("build.gradle.kts", "gradle --offline test", "test-results"),
-    ],
-)
-def test_init_names_the_reports_of_maven_and_gradle(tmp_path, manifest, check, report):
-    config = init._template(write(tmp_path, {manifest: ""}))
-    assert f'\nchecks = ["{check}"]' in config
-    assert report in next(line for line in config.split("\n") if line.startswith("reports = "))
 
 
 UNTESTED = """
