@@ -4,37 +4,47 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.base.files import write_atomically
+from relay.contracts.spec import Origin
 from relay.contracts.values import listing
+from relay.environment import build_caches, sync, tool_stores
 from relay.environment.commands import CommandResult, run_command
 from relay.environment.context import Environment
-from relay.environment.sandbox_spec import build_sandbox_spec, user_home, workspace
+from relay.environment.sandbox_spec import build_sandbox_spec, user_variables, workspace
+from relay.sandbox.spec import Lent, SandboxSpec
 from relay.workspace import names, sharing
 from relay.workspace.copies import Copy
 
-# Where package managers install to, outside the project.
-HOME_STORES = (
-    *(".m2/repository", "go/pkg/mod", ".cargo/registry", ".cargo/git", ".gem", ".nuget/packages"),
-    *(".local/share/uv/python", ".local/share/virtualenvs", ".cache/pypoetry/virtualenvs"),
-)
+STORES = "stores"
 NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml")
 
 
 @dataclass
 class Dependencies:
-    read_only_mounts: dict[Path, Path] = field(default_factory=dict)
-    """Folders to mount read-only, as the path in the sandbox to the path on this machine."""
+    lent: dict[Path, Lent] = field(default_factory=dict)
+    """By the path in the sandbox."""
+    setup_stores: Path | None = None
+    """What `setup` downloaded outside the project."""
     paths: set[str] = field(default_factory=set)
     """The paths added to the copy, which do not count as the agent's work."""
     from_workspace: bool = False
     products: list[str] = field(default_factory=list)
     """What `setup` built from the sources of `built_from`, such as dist/."""
     built_from: str | None = None
+
+    def sandbox_spec(
+        self, environment: Environment, copy: Copy, secrets: Sequence[str]
+    ) -> AbstractContextManager[SandboxSpec]:
+        return build_sandbox_spec(
+            environment, copy, self.lent, secrets, setup_stores=self.setup_stores
+        )
 
 
 class SetupFailed(Unavailable):
@@ -54,8 +64,14 @@ class FreshSetup:
     folder: Path
 
 
-def provide(environment: Environment, copy: Copy, fresh: FreshSetup | None = None) -> Dependencies:
-    """Give `copy` its dependencies."""
+def provide(
+    environment: Environment,
+    copy: Copy,
+    fresh: FreshSetup | None = None,
+    *,
+    for_checks: bool = False,
+) -> Dependencies:
+    """Give `copy` its dependencies and build caches."""
     origin, config, found = environment.origin, environment.config, Dependencies()
     if config.setup:
         built = Copy(environment.store, fresh.folder if fresh else _cache_folder(environment))
@@ -80,13 +96,48 @@ def provide(environment: Environment, copy: Copy, fresh: FreshSetup | None = Non
             f"This runner works without {listing(missing)}, since `share` lends "
             "only on the task's own machine. With `setup` in relay.toml, any runner installs them.",
         )
+    if for_checks or not environment.hidden.paths:  # a cache may hold hidden tests, compiled
+        found.paths.update(build_caches.restore(environment, copy, found.paths))
     return found
+
+
+def is_users_own(origin: Origin) -> bool:
+    """Whether the snapshot is the user's. A mirror's may be a fork's, which gets no branch."""
+    return origin.mirror is None or origin.branch is not None
+
+
+def sync_steps(
+    environment: Environment, copy: Copy, provided: Dependencies, changed: Sequence[str]
+) -> dict[sync.Step, list[str]]:
+    """The steps that can install what the `changed` manifests ask for, into throwaway folders."""
+    if environment.config.setup or not environment.sandbox.confines:
+        return {}
+    root, path = Path(environment.origin.root), user_variables(environment).get("PATH")
+
+    def exists(name: str) -> bool:
+        is_lent = any(map((root / name).is_relative_to, provided.lent))
+        return os.path.lexists((root if is_lent else copy.path) / name)
+
+    return {
+        step: manifests
+        for step, manifests in sync.steps(changed, exists).items()
+        if (step.installs_into is None or root / step.installs_into in provided.lent)
+        and ("/" in step.program or shutil.which(step.program, path=path))
+    }
+
+
+def install(environment: Environment, sandbox_spec: SandboxSpec, commands: Sequence[str]) -> None:
+    """Run commands that install dependencies. Raises SetupFailed."""
+    for command in commands:
+        ran = run_command(environment, sandbox_spec, command, environment.config.timeouts.setup)
+        if ran.exit_code != 0:
+            raise SetupFailed(ran)
 
 
 def fingerprint(environment: Environment) -> list[str]:
     """A listing that changes when a lent file does, or packages are installed for the checks."""
     origin = environment.origin
-    path = (origin.variables if environment.at_origin else os.environ).get("PATH", "")
+    path = user_variables(environment).get("PATH", "")
     shared = [Path(origin.root, name) for name in origin.shared]
     prefixes = [*shared, *(Path(folder).parent for folder in path.split(":") if folder)]
     python = (p for prefix in prefixes for p in prefix.glob("lib/python*/site-packages/*-info"))
@@ -104,10 +155,10 @@ def _take_from_workspace(
             continue
         found.paths.add(path)
         if source.is_dir():
-            found.read_only_mounts[source] = source
+            found.lent[source] = Lent((source,))
             found.from_workspace = True
         elif source.lstat().st_size > limits.FILE:
-            found.read_only_mounts[source] = source
+            found.lent[source] = Lent((source,))
         else:
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
 
@@ -122,7 +173,9 @@ def _cache_folder(environment: Environment) -> Path:
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
     places = [origin.root, str(workspace(environment)), origin.variables.get("PATH")]
-    key = json.dumps([places, setup, inputs, environment.sandbox.name, *environment.hidden.paths])
+    author = None if is_users_own(origin) else origin.trusted_tree
+    sandbox = environment.sandbox.name
+    key = json.dumps([places, setup, inputs, author, sandbox, *environment.hidden.paths])
     return environment.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
@@ -136,12 +189,8 @@ def _run_setup(environment: Environment, copy: Copy, tree: str) -> tuple[str, li
             with build_sandbox_spec(
                 environment, copy, {}, environment.config.secrets.setup, installing=True
             ) as sandbox_spec:
-                for command in environment.config.setup:
-                    ran = run_command(
-                        environment, sandbox_spec, command, environment.config.timeouts.setup
-                    )
-                    if ran.exit_code != 0:
-                        raise SetupFailed(ran)
+                install(environment, sandbox_spec, environment.config.setup)
+            tool_stores.collect(user_variables(environment), sandbox_spec, copy.folder / STORES)
             made = [path for path in copy.untracked() if not names.is_tool_cache(path)]
             write_atomically(done, json.dumps([tree, made]).encode())
         tree, made = json.loads(done.read_bytes())
@@ -158,13 +207,10 @@ def _take_from_setup(
         if source.is_symlink() or source.is_file():
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
         elif source.is_dir() and sharing.is_shared(path, environment.config.share):
-            found.read_only_mounts[root / path] = source
+            found.lent[root / path] = Lent((source,))
         elif source.is_dir():  # build products, which a check may want to rebuild
             shutil.copytree(source, copy.path / path, symlinks=True)
-    home = built.scratch / "home"
-    for store in HOME_STORES:
-        if os.path.realpath(home / store) == str(home / store) and any((home / store).glob("*")):
-            found.read_only_mounts[user_home(environment) / store] = home / store
+    found.setup_stores = built.folder / STORES
 
 
 def _make_room(copy: Copy, path: str) -> bool:

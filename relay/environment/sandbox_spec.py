@@ -10,13 +10,15 @@ from pathlib import Path
 from relay.base.errors import Unavailable
 from relay.base.home import PARTS
 from relay.base.settings import secret_variable
+from relay.environment import tool_stores
 from relay.environment.context import Environment
 from relay.executors.registry import EXECUTORS
 from relay.sandbox import proxy, toolchains
-from relay.sandbox.spec import SandboxSpec
+from relay.sandbox.spec import Lent, SandboxSpec
+from relay.sandbox.stores import LOCATION_VARIABLES, PNPM
 from relay.workspace.copies import Copy
 
-# Test runners would otherwise watch for ever, and `uv run` would reinstall into a read-only .venv.
+# Test runners would otherwise watch for ever, and `uv run` would look for the package index.
 UNATTENDED = {"CI": "1", "UV_NO_SYNC": "1"}
 PROGRAM_FOLDERS = ("bin", ".bin")
 FALLBACK_MOUNT = Path("/relay-workspace")
@@ -25,6 +27,13 @@ FALLBACK_MOUNT = Path("/relay-workspace")
 def user_home(environment: Environment) -> Path:
     """Return the home folder that holds toolchains and mounts. The sandbox hides the rest of it."""
     return Path(environment.origin.user_home) if environment.at_origin else Path.home().resolve()
+
+
+def user_variables(environment: Environment) -> dict[str, str]:
+    """Return the variables that find toolchains: the submitter's, or elsewhere the runner's."""
+    if environment.at_origin:
+        return environment.origin.variables
+    return {name: os.environ[name] for name in ("PATH", *LOCATION_VARIABLES) if name in os.environ}
 
 
 def workspace(environment: Environment) -> Path:
@@ -50,30 +59,28 @@ def workspace(environment: Environment) -> Path:
 def build_sandbox_spec(
     environment: Environment,
     copy: Copy,
-    read_only_mounts: Mapping[Path, Path],
+    lent: Mapping[Path, Lent],
     secrets: Sequence[str],
     *,
+    setup_stores: Path | None = None,
     installing: bool = False,
 ) -> Iterator[SandboxSpec]:
-    config, settings = environment.config, environment.settings
-    root, home, local = workspace(environment), user_home(environment), environment.at_origin
-    variables = {"LANG": "C.UTF-8", **(environment.origin.variables if local else {})}
-    variables |= {} if installing else UNATTENDED
-    path = [
-        Path(entry)
-        for entry in (variables if local else os.environ).get("PATH", os.defpath).split(":")
-    ]
-    path = [folder for folder in path if folder.is_absolute()]
+    """`lent` are the project's folders. The stores outside it are found here."""
+    config, settings, given = environment.config, environment.settings, user_variables(environment)
+    root, home = workspace(environment), user_home(environment)
+    network = installing or environment.network
+    stores = tool_stores.find(given, home, setup_stores, network=network)
+    pnpm_home = Path(stores.variables.get("PNPM_HOME", home / PNPM.default))
+    path = [f for f in map(Path, given.get("PATH", os.defpath).split(":")) if f.is_absolute()]
     # As under `uv run` or `npm run`, the project's own programs come first.
     own = [
         place / name
-        for place, source in read_only_mounts.items()
+        for place, folder in lent.items()
         for name in PROGRAM_FOLDERS
-        if place.parent == root and (source / name).is_dir()
+        if place.parent == root and (folder.top / name).is_dir()
     ]
-    interpreters = [
-        f for source in read_only_mounts.values() for f in toolchains.interpreter_folders(source)
-    ]
+    sources = [folder.top for folder in lent.values()]
+    interpreters = [f for source in sources for f in toolchains.interpreter_folders(source)]
     outside = [folder for folder in (*path, *interpreters) if not folder.is_relative_to(root)]
     sandbox_spec = SandboxSpec(
         copy=copy.path,
@@ -81,19 +88,23 @@ def build_sandbox_spec(
         scratch=copy.scratch,
         user_home=home,
         variables={
-            **variables,
+            "LANG": "C.UTF-8",
+            **{name: value for name, value in given.items() if name not in LOCATION_VARIABLES},
+            **({} if installing else _unattended(environment)),
+            **stores.variables,
+            **tool_stores.pnpm_variables(copy.path, lent.get(root / "node_modules"), pnpm_home),
             "PATH": ":".join(map(str, (*own, *path))),
             **_secrets(environment, secrets),
         },
         readable=[
             *toolchains.readable_for(outside, [], home),
             *_mounts(config.mounts, home),
-            *(source.resolve() for source in read_only_mounts.values() if source.is_symlink()),
+            *(source.resolve() for source in sources if source.is_symlink()),
         ],
-        read_only_mounts=read_only_mounts,
+        lent={**stores.lent, **lent},
         hidden=[settings.home.path / part for part in PARTS],
         key_files=settings.signing_key_files(),
-        network=installing or environment.network,
+        network=network,
         ports=config.forward,
     )
     if sandbox_spec.network or not config.hosts:
@@ -105,6 +116,12 @@ def build_sandbox_spec(
             ports=[*sandbox_spec.ports, port],
             variables={**sandbox_spec.variables, **pointers},
         )
+
+
+def _unattended(environment: Environment) -> dict[str, str]:
+    """Where uv can reach the index and harm no folder of the user's, it may install."""
+    may_install = environment.network and environment.sandbox.confines
+    return {n: v for n, v in UNATTENDED.items() if not (may_install and n == "UV_NO_SYNC")}
 
 
 def _secrets(environment: Environment, names: Sequence[str]) -> dict[str, str]:

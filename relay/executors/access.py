@@ -101,7 +101,7 @@ def _token_problem(login: Login) -> str | None:
 
 def _require_hidden(file: Path, sandbox_spec: "SandboxSpec") -> None:
     """Raise Unavailable if the login's file would be visible inside the sandbox."""
-    shown = [*toolchains.SYSTEM, *sandbox_spec.readable, *sandbox_spec.read_only_mounts.values()]
+    shown = [*toolchains.SYSTEM, *sandbox_spec.sources]
     workspace = sandbox_spec.workspace.resolve()
     if (
         file.is_relative_to(workspace)

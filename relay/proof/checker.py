@@ -4,17 +4,17 @@ import logging
 import math
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from relay.base.errors import RelayError
 from relay.base.files import printable, remove
-from relay.environment import dependencies
+from relay.environment import build_caches, dependencies
 from relay.environment.commands import CommandResult
 from relay.environment.context import Environment
 from relay.environment.dependencies import Dependencies, FreshSetup, SetupFailed
-from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.proof import cache, doubt
 from relay.proof.readers.recording import run_and_read
 from relay.proof.report import Report
@@ -45,12 +45,20 @@ class Checker:
     """Whose runs these are, in the cache. An owner gets its earlier run of a tree again."""
     seconds: float = math.inf
     """The budget for all checks together."""
+    own_tree: str | None = None
+    """The tree that no agent wrote, if not the snapshot. Only its runs fill build caches."""
     spent: float = field(default=0, init=False)
     _setups: dict[str, FreshSetup] = field(default_factory=dict, init=False)
     _cleanup: ExitStack = field(default_factory=ExitStack, init=False)
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def setup_on(self, tree: str) -> str | None:
+        """Return `tree` if it has dependencies of its own, which runs of its code need."""
+        environment = self.environment
+        syncs = environment.network and any(map(names.is_manifest, self._changed(tree)))
+        return tree if environment.config.setup or syncs else None
 
     def run(self, tree: str) -> Run:
         """Run the checks on the tree that is being judged."""
@@ -110,17 +118,35 @@ class Checker:
     def prepared(self, tree: str, setup_on: str | None = None) -> Iterator[Prepared]:
         """Raises SetupFailed."""
         environment, setup_on = self.environment, setup_on or tree
-        since_snapshot = changes.between(
-            environment.store, environment.origin.trusted_tree, setup_on
-        )
-        changed = [printable(change.path) for change in since_snapshot]
+        changed = self._changed(setup_on)
         with environment.copy_of(tree, "verify") as copy:
             provided = self._provide(copy, tree, setup_on, changed)
-            mounts, given = provided.read_only_mounts, environment.config.secrets.checks
-            with build_sandbox_spec(environment, copy, mounts, given) as sandbox_spec:
-                yield Prepared(
-                    copy, sandbox_spec, doubt.find(setup_on, changed, provided, sandbox_spec)
-                )
+            steps = dependencies.sync_steps(environment, copy, provided, changed)
+            syncable = {manifest for manifests in steps.values() for manifest in manifests}
+            if steps and environment.network:
+                copy.restore(setup_on)
+                self._sync(copy, provided, [step.line for step in steps])
+                copy.restore(tree)
+                changed = [path for path in changed if path not in syncable]
+            given = environment.config.secrets.checks
+            with provided.sandbox_spec(environment, copy, given) as sandbox_spec:
+                found = doubt.find(setup_on, changed, provided, sandbox_spec, syncable)
+                yield Prepared(copy, sandbox_spec, found)
+
+    def _changed(self, tree: str) -> list[str]:
+        store, origin = self.environment.store, self.environment.origin
+        return [printable(each.path) for each in changes.between(store, origin.trusted_tree, tree)]
+
+    def _sync(self, copy: Copy, provided: Dependencies, commands: Sequence[str]) -> None:
+        """Install from the manifests alone, into this run's view of the lent folders."""
+        environment = self.environment
+        with provided.sandbox_spec(environment, copy, environment.config.secrets.setup) as spec:
+            dependencies.install(environment, spec, commands)
+
+    def _is_own(self, *trees: str) -> bool:
+        origin, hidden = self.environment.origin, self.environment.hidden
+        own = hidden.added_to(self.own_tree or origin.trusted_tree)
+        return dependencies.is_users_own(origin) and set(trees) == {own}
 
     def _prefetch(self, tree: str) -> None:
         try:
@@ -136,16 +162,20 @@ class Checker:
         return cache.slot(self.environment, owner, self.checks, tree, setup_on or tree)
 
     def _execute(self, environment: Environment, tree: str, setup_on: str, seconds: float) -> Run:
+        started = time.time()
         try:
             with self.prepared(tree, setup_on) as prepared:
                 checks = [
                     self._check(environment, prepared, tree, command, seconds)
                     for command in self.checks
                 ]
+                if self._is_own(tree, setup_on):
+                    with suppress(OSError):  # it is only a cache
+                        build_caches.keep(environment, prepared.copy, tree, started)
                 return Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt)
         except SetupFailed as error:
-            if setup_on not in self._setups:  # it failed on the snapshot, so no change is at fault
-                raise
+            if environment.config.setup and setup_on not in self._setups:
+                raise  # it failed on the snapshot, so no change is at fault
             failed = CheckRun(command=error.result.command, tries=(_try(error.result, Report()),))
             return Run(tree=tree, checks=(failed,), setup_failed=True)
 
@@ -170,11 +200,11 @@ class Checker:
         environment = self.environment
         may_install = environment.config.setup and environment.network
         if not (may_install and any(map(names.is_manifest, changed))):
-            provided = dependencies.provide(environment, copy)
+            provided = dependencies.provide(environment, copy, for_checks=True)
             if not (may_install and doubt.has_stale_build(provided, setup_on)):
                 return provided
             copy.reset(tree)
-        return dependencies.provide(environment, copy, self._fresh_setup(setup_on))
+        return dependencies.provide(environment, copy, self._fresh_setup(setup_on), for_checks=True)
 
     def _fresh_setup(self, tree: str) -> FreshSetup:
         if tree not in self._setups:

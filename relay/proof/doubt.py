@@ -1,6 +1,6 @@
 """Says when passing checks may have exercised something older than the tree under test."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from relay.contracts.values import listing
@@ -14,15 +14,23 @@ def has_stale_build(provided: Dependencies, tree: str) -> bool:
 
 
 def find(
-    tree: str, changed: Sequence[str], provided: Dependencies, sandbox_spec: SandboxSpec
+    tree: str,
+    changed: Sequence[str],
+    provided: Dependencies,
+    sandbox_spec: SandboxSpec,
+    syncable: Collection[str],
 ) -> str | None:
-    """`changed` are the files of `tree` that differ from the snapshot."""
+    """`changed` are the files of `tree` that differ from what the dependencies were made for.
+
+    `syncable` are the manifests among them for which Relay knows how to install.
+    """
     if provided.built_from == tree:
         return None
     active = [Path(place) for place in filter(None, [sandbox_spec.variables.get("VIRTUAL_ENV")])]
     manifests = list(filter(names.is_manifest, changed))
     if manifests and (provided.built_from or provided.from_workspace or active):
-        remedy = "`network` granted" if provided.built_from else "`setup` in relay.toml"
+        can_install = provided.built_from or all(path in syncable for path in manifests)
+        remedy = "`network` granted" if can_install else "`setup` in relay.toml"
         return (
             f"They ran on dependencies from before {listing(manifests)} changed. "
             f"With {remedy}, Relay installs them afresh."
@@ -33,7 +41,7 @@ def find(
             "With `network` granted, "
             "Relay builds afresh. Name in `share` what does not depend on the sources."
         )
-    environments = (*provided.read_only_mounts.values(), *active)
+    environments = (*(folder.top for folder in provided.lent.values()), *active)
     installed = [f for place in environments for f in place.glob("lib/python*/site-packages")]
     for path in changed:
         module = path.removeprefix("src/")

@@ -96,7 +96,7 @@ def _with_mixed_trees(checker: Checker, runs: Runs, change: SortedChange) -> Run
     known = {change.tree: runs.after, change.base: runs.before}
     seconds, old_tests = time_limit(runs.after), trees.original(change)
     without = known.get(old_code) or checker.run_to_compare(old_code, WITHOUT, seconds=seconds)
-    if checker.environment.config.setup:  # the new code needs the new dependencies
+    if checker.setup_on(change.tree):  # the new code needs the new dependencies
         original = checker.run_to_compare(
             old_tests, ORIGINAL, setup_on=change.tree, seconds=seconds
         )

@@ -41,7 +41,7 @@ def _against(checker: Checker, base: str, tree: str, rival: str) -> list[bool]:
         return []
     # Seen as a change from the rival to `tree`, the "original" tests are the rival's.
     mixed = trees.original(_change(checker, rival, tree, own))
-    setup_on = tree if checker.environment.config.setup else None
+    setup_on = checker.setup_on(tree)
     run = checker.run_to_compare(mixed, "with a rival's tests", setup_on=setup_on, seconds=seconds)
     return [test.passes_in(run) for test in tests]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from relay.sandbox import lending
 from relay.sandbox.process import Process
 from relay.sandbox.spec import SandboxSpec, View
 
@@ -61,16 +62,22 @@ def reaped(
 
 
 def _link_mounts(sandbox_spec: SandboxSpec) -> None:
-    """Stand in for the read-only mounts with symbolic links."""
-    for place, source in sandbox_spec.read_only_mounts.items():
-        inside = place.is_relative_to(sandbox_spec.workspace)
-        base, top = (
-            (sandbox_spec.copy, sandbox_spec.workspace)
-            if inside
-            else (sandbox_spec.folder("home"), sandbox_spec.user_home)
-        )
-        if not os.path.lexists(link := base / place.relative_to(top)):
-            link.parent.mkdir(parents=True, exist_ok=True)
+    """Stand in for mounts with symbolic links, and for the project's small folders with copies."""
+    home, workspace = sandbox_spec.user_home, sandbox_spec.workspace
+    lent = {place: each.top for place, each in sandbox_spec.lent.items()}
+    for place, source in {**sandbox_spec.read_only_mounts, **lent}.items():
+        if inside := place.is_relative_to(workspace):
+            link = lending.in_copy(sandbox_spec, place)
+        elif place.is_relative_to(home):
+            link = sandbox_spec.folder("home") / place.relative_to(home)
+        else:
+            continue  # a variable names it, at its own path
+        if os.path.lexists(link):
+            continue
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if inside and place in lent and source.is_dir() and lending.is_small(source):
+            lending.copy_folder(source, link)
+        else:
             link.symlink_to(source)
 
 
@@ -87,7 +94,7 @@ def _variables(sandbox_spec: SandboxSpec) -> dict[str, str]:
         "PATH": os.pathsep.join(map(str, path)),
         "HOME": str(sandbox_spec.folder("home")),
     }
-    if any((source / "pyvenv.cfg").exists() for source in sandbox_spec.read_only_mounts.values()):
+    if any((lent.top / "pyvenv.cfg").exists() for lent in sandbox_spec.lent.values()):
         # An editable install names the original's path, and nothing is mounted over that here.
         entries = (variables.get("PYTHONPATH"), sandbox_spec.copy / "src", sandbox_spec.copy)
         variables["PYTHONPATH"] = os.pathsep.join(str(entry) for entry in entries if entry)

@@ -12,11 +12,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from relay.base.errors import Unavailable
-from relay.sandbox import exposure, forwarding, toolchains
+from relay.sandbox import exposure, forwarding, lending, toolchains
+from relay.sandbox.lending import Method
 from relay.sandbox.process import Process, TimedOut, Watchdog
 from relay.sandbox.spec import SHELL, SandboxSpec, View
 
@@ -36,8 +38,14 @@ LIFELINE = """
 shift
 exec "$@"
 """
-# Programs insist on a writable cache inside node_modules.
-NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
+HAS_OVERLAYS = ("--overlay-src", "/", "--version")
+
+
+class Mount(NamedTuple):
+    options: Sequence[str]
+    """Those of bubblewrap, but for the place."""
+    source: Path
+    place: Path
 
 
 class Bubblewrap:
@@ -72,7 +80,7 @@ class Bubblewrap:
                     *("--json-status-fd", str(their_info.fileno())),
                     # With no reader of its status, bubblewrap would exit and orphan its child.
                     *("--sync-fd", str(info.fileno())),
-                    *_options(sandbox_spec),
+                    *_options(self.program, sandbox_spec),
                     *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), *argv),
                 ],
                 stdin=subprocess.PIPE,
@@ -102,11 +110,14 @@ class Bubblewrap:
 
 
 def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
-    """Return a bubblewrap that works here: `explicit`, else the system's, else `fallback`."""
+    """Return a bubblewrap that works here: `explicit`, else the system's, else `fallback`.
+
+    One that has overlays, which came with version 0.11, goes before one that has none.
+    """
     system = shutil.which("bwrap")
     candidates = [explicit] if explicit else [str(c) for c in (system, fallback) if c]
     problem = "bubblewrap is not installed. Install it, as with `apt install bubblewrap`."
-    for program in candidates:
+    for program in sorted(candidates, key=lambda program: not _succeeds(program, *HAS_OVERLAYS)):
         if (failure := _probe(Bubblewrap(program))) is None:
             return Bubblewrap(program)
         problem = (
@@ -114,6 +125,12 @@ def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
             "docs/explanation/security.md says how to allow them."
         )
     raise Unavailable(problem)
+
+
+def _succeeds(*argv: str) -> bool:
+    with suppress(OSError):
+        return subprocess.run(argv, capture_output=True, env={}, check=False).returncode == 0
+    return False
 
 
 def _probe(sandbox: Bubblewrap) -> str | None:
@@ -149,53 +166,61 @@ def _kill(child: "subprocess.Popen[bytes]", init: int | None) -> None:
     child.wait()
 
 
-def _options(sandbox_spec: SandboxSpec) -> list[str]:
+def _options(program: str, sandbox_spec: SandboxSpec) -> list[str]:
     options = [*ISOLATION, *_system()]
     if sandbox_spec.network:
         resolver = str(Path("/etc/resolv.conf").resolve())
         options += ["--share-net", "--ro-bind-try", resolver, resolver]
-    accounts = sandbox_spec.scratch / "passwd"
+    accounts, readable = sandbox_spec.scratch / "passwd", _readable(sandbox_spec)
     mounts = [
-        ("--bind", sandbox_spec.folder("tmp"), Path("/tmp")),
-        ("--bind", sandbox_spec.folder("home"), sandbox_spec.user_home),
-        ("--bind", sandbox_spec.folder("state"), STATE),
-        ("--ro-bind", accounts, Path("/etc/passwd")),
+        _writable(sandbox_spec.folder("tmp"), Path("/tmp")),
+        _writable(sandbox_spec.folder("home"), sandbox_spec.user_home),
+        _writable(sandbox_spec.folder("state"), STATE),
+        _read_only(accounts, Path("/etc/passwd")),
         *_repository(sandbox_spec),
-        *(("--ro-bind", path, path) for path in _readable(sandbox_spec)),
-        ("--bind", sandbox_spec.copy, sandbox_spec.workspace),
-        *(("--ro-bind", source, place) for place, source in sandbox_spec.read_only_mounts.items()),
-        *_throwaway_caches(sandbox_spec),
+        *(_read_only(path, path) for path in readable),
+        _writable(sandbox_spec.copy, sandbox_spec.workspace),
+        *(_read_only(source, place) for place, source in sandbox_spec.read_only_mounts.items()),
+        *_lent(program, sandbox_spec),
     ]
     user = sandbox_spec.variables.get("USER", "relay")
     accounts.write_text(
         f"root:x:0:0::/root:{SHELL}\n{user}:x:{UID}:{GID}::{sandbox_spec.user_home}:{SHELL}\n"
     )
-    shown = [*toolchains.SYSTEM, *_readable(sandbox_spec)]
+    shown = [*toolchains.SYSTEM, *readable, *sandbox_spec.lent]
     mounts += [
-        ("--ro-bind", sandbox_spec.folder("empty"), path)
+        _read_only(sandbox_spec.folder("empty"), path)
         for path in sandbox_spec.hidden
         if path.is_dir()
         and any(path.is_relative_to(folder) for folder in shown)
         and not path.is_relative_to(sandbox_spec.workspace)
     ]
-    mounts.sort(key=lambda mount: len(mount[2].parts))
+    mounts.sort(key=lambda mount: len(mount.place.parts))
     for file in sandbox_spec.key_files:
         system = ((folder, folder) for folder in toolchains.SYSTEM)
-        exposure.require_hidden(file, [*system, *(mount[1:] for mount in mounts)])
-    for kind, source, place in mounts:
-        options += [kind, str(source), str(place)]
+        exposure.require_hidden(file, [*system, *((each.source, each.place) for each in mounts)])
+    for mount in mounts:
+        options += [*mount.options, str(mount.place)]
     return [*options, "--chdir", str(sandbox_spec.workspace)]
 
 
-def _repository(sandbox_spec: SandboxSpec) -> Iterator[tuple[str, Path, Path]]:
+def _writable(source: Path, place: Path) -> Mount:
+    return Mount(["--bind", str(source)], source, place)
+
+
+def _read_only(source: Path, place: Path) -> Mount:
+    return Mount(["--ro-bind", str(source)], source, place)
+
+
+def _repository(sandbox_spec: SandboxSpec) -> Iterator[Mount]:
     """Mount the `.git` of a copy that is a subfolder of its repository.
 
     The folders between them are on the same device, or Git would stop looking.
     """
     if depth := sandbox_spec.prefix.count("/"):
         top = sandbox_spec.workspace.parents[depth - 1]
-        yield "--bind", sandbox_spec.folder("top"), top
-        yield "--bind", sandbox_spec.copy.parents[depth - 1] / ".git", top / ".git"
+        yield _writable(sandbox_spec.folder("top"), top)
+        yield _writable(sandbox_spec.copy.parents[depth - 1] / ".git", top / ".git")
 
 
 def _readable(sandbox_spec: SandboxSpec) -> list[Path]:
@@ -208,13 +233,20 @@ def _readable(sandbox_spec: SandboxSpec) -> list[Path]:
     return [path for path in paths if not path.is_relative_to(sandbox_spec.workspace)]
 
 
-def _throwaway_caches(sandbox_spec: SandboxSpec) -> Iterator[tuple[str, Path, Path]]:
-    for number, (place, source) in enumerate(sandbox_spec.read_only_mounts.items()):
-        for name in NODE_CACHES if place.name == "node_modules" else ():
-            with suppress(OSError):
-                (source / name).mkdir(exist_ok=True)  # none can be made in a read-only mount
-            if (source / name).is_dir() and not (source / name).is_symlink():
-                yield "--bind", sandbox_spec.folder(f"caches/{number}/{name}"), place / name
+def _lent(program: str, sandbox_spec: SandboxSpec) -> Iterator[Mount]:
+    for place, lent in sandbox_spec.lent.items():
+        for file in sandbox_spec.key_files:  # a folder that is copied is among no mounts
+            exposure.require_hidden(file, [(layer, place) for layer in lent.layers])
+        overlay = lending.overlay_options(sandbox_spec, place)
+        # Whether one can be mounted depends on bubblewrap, the kernel and both file systems.
+        trial = (program, *ISOLATION, *_system(), *overlay, "/lent", SHELL, "-c", ":")
+        match lending.prepare(sandbox_spec, place, partial(_succeeds, *trial)):
+            case Method.OVERLAY:
+                yield Mount(overlay, lent.top, place)
+            case Method.PRIVATE:
+                yield _writable(lending.private_folder(sandbox_spec, place), place)
+            case Method.READ_ONLY:
+                yield _read_only(lent.top, place)
 
 
 @cache

@@ -4,12 +4,34 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
 from relay.sandbox.process import Process
 
 SHELL = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
+
+
+class Fallback(Enum):
+    """What stands in for a lent folder where no overlay can be mounted."""
+
+    COPY = auto()
+    EMPTY = auto()
+    READ_ONLY = auto()
+
+
+@dataclass(frozen=True)
+class Lent:
+    """A folder that commands may change, though only for themselves. A file is read-only."""
+
+    layers: tuple[Path, ...]
+    """Folders of this machine that are shown as one, the lowest first."""
+    fallback: Fallback = Fallback.COPY
+
+    @property
+    def top(self) -> Path:
+        return self.layers[-1]
 
 
 @dataclass(frozen=True)
@@ -27,12 +49,20 @@ class SandboxSpec:
     """The workspace's path below the top of its repository, such as `services/api/`."""
     read_only_mounts: Mapping[Path, Path] = field(default_factory=dict)
     """Folders to mount read-only: from the path in the sandbox to the path on the host."""
+    lent: Mapping[Path, Lent] = field(default_factory=dict)
+    """By the path in the sandbox. What is written there lasts as long as `scratch`."""
     hidden: Sequence[Path] = ()
     key_files: Sequence[Path] = ()
     """Signing keys. A sandbox that would show one does not start."""
     network: bool = False
     ports: Sequence[int] = ()
     """The machine's loopback ports that can be reached without `network`."""
+
+    @property
+    def sources(self) -> list[Path]:
+        """All of this machine that is shown, besides the copy and the system's folders."""
+        layers = (layer for lent in self.lent.values() for layer in lent.layers)
+        return [*self.readable, *self.read_only_mounts.values(), *layers]
 
     def folder(self, name: str) -> Path:
         """A private, writable folder: `home`, `tmp`, or `state` for the agent's own files."""

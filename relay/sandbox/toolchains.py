@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
+
+from relay.sandbox.stores import LOCATION_VARIABLES, STORES
 
 # All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
 VARIABLES = (
     *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
     *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+    *("GOTOOLCHAIN", "GOFLAGS", "GOEXPERIMENT", "CGO_ENABLED", "RUSTFLAGS"),
+    *LOCATION_VARIABLES,
 )
 SYSTEM = tuple(
     Path(folder)
@@ -28,15 +33,6 @@ NEVER = (Path("/proc"), Path("/sys"), Path("/dev"), Path("/run"), Path("/mnt/c")
 # A folder that holds one of these beside `bin` is an installation, and is needed whole.
 SIGNS_OF_INSTALLATION = ("pyvenv.cfg", "conda-meta", "include", "pkg/tool", "codex-package.json")
 BESIDE_BIN = ("lib", "lib64", "libexec")
-# Launchers whose toolchains live elsewhere in the home.
-COMPANIONS = {
-    "uv": (".local/share/uv/python",),
-    "rustup": (".rustup", ".cargo/registry", ".cargo/git"),
-    "go": ("go/pkg/mod",),
-    "volta": (".volta",),
-    "asdf": (".asdf", ".tool-versions"),
-    "mise": (".local/share/mise",),
-}
 
 
 def readable_for(folders: Iterable[Path], programs: Iterable[Path], home: Path) -> list[Path]:
@@ -45,26 +41,33 @@ def readable_for(folders: Iterable[Path], programs: Iterable[Path], home: Path) 
     direct = set(pending)
     seen: set[Path] = set()
     found: set[Path] = set()
+
+    def follow(hops: Iterable[Path]) -> None:
+        for hop in hops:
+            if hop.parent.name == "bin" or "node_modules" in hop.parts:
+                pending.append(hop.parent)
+            elif os.path.isfile(hop):
+                found.add(hop)
+
+    for folder in filter(os.path.isdir, direct):
+        if _beneath(folder, SYSTEM):
+            follow(_links_out_of_system(folder, folder.stat().st_mtime_ns))
     while pending:
         folder = pending.pop()
         if folder in seen or _beneath(folder, (*SYSTEM, *NEVER)) or not os.path.isdir(folder):
             continue
         seen.add(folder)
-        if _too_wide(folder, home):
+        if is_too_wide(folder, home):
             continue
         found.update(_installation(folder, home))
         pending += interpreter_folders(folder.parent)
         found.update(
-            home / place
-            for launcher, places in COMPANIONS.items()
-            if os.path.lexists(folder / launcher)
-            for place in places
+            home / store.default
+            for store in STORES
+            if store.holds_toolchains and os.path.lexists(folder / store.programs[0])
         )
-        for hop in _link_targets(folder) if folder in direct else ():
-            if hop.parent.name == "bin" or "node_modules" in hop.parts:
-                pending.append(hop.parent)
-            elif os.path.isfile(hop):
-                found.add(hop)
+        if folder in direct:
+            follow(_link_targets(folder))
     return outermost(p for p in found if os.path.exists(p) and not _beneath(p, (*SYSTEM, *NEVER)))
 
 
@@ -93,7 +96,7 @@ def _installation(folder: Path, home: Path) -> list[Path]:
     if "node_modules" in folder.parts:
         return [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
     prefix = folder.parent
-    if _too_wide(prefix, home):
+    if is_too_wide(prefix, home):
         return [folder, *(prefix / name for name in BESIDE_BIN if prefix.name == ".local")]
     signs = any(os.path.exists(prefix / sign) for sign in SIGNS_OF_INSTALLATION)
     if folder.name == "shims" or (signs and not os.path.exists(prefix / ".git")):
@@ -101,10 +104,16 @@ def _installation(folder: Path, home: Path) -> list[Path]:
     return [folder, *(prefix / name for name in BESIDE_BIN)]
 
 
-def _too_wide(folder: Path, home: Path) -> bool:
+def is_too_wide(folder: Path, home: Path) -> bool:
     """Whether a folder is too broad to mount, such as the home, its parents or ~/.config."""
     wide = (home / ".local", home / ".local" / "share", home / ".config", Path("/tmp"))
     return home.resolve().is_relative_to(folder.resolve()) or folder in wide
+
+
+@lru_cache(maxsize=32)
+def _links_out_of_system(folder: Path, _modified: int) -> list[Path]:
+    """Such as /usr/local/bin/go to /opt/go/bin/go. Cached, since /usr/bin has hundreds of links."""
+    return [hop for hop in _link_targets(folder.resolve()) if not _beneath(hop, SYSTEM)]
 
 
 def _link_targets(folder: Path) -> Iterator[Path]:

@@ -72,6 +72,7 @@ def grade(
         change.origin, change.config, settings, sandbox, log, network=request.network
     )
     with closing(new_checker(environment, policy.checks, policy.max_seconds)) as checker:
+        checker.own_tree = change.base_tree
         proved = prover.prove(
             checker,
             change.base_tree,

@@ -1,4 +1,4 @@
-"""Prunes one machine's copies, setup caches and object store, safely while jobs use them."""
+"""Prunes one machine's copies, caches and object store, safely while jobs use them."""
 
 import shutil
 import time
@@ -26,6 +26,8 @@ def prune(
     setup_cutoff = min([cutoff, *(_last_used(lock) for lock in copies if is_locked(lock))])
     setups = home.cache.glob("setup/*/lock")
     report.setup_caches += sum(_clear_if_unused(lock, setup_cutoff, dry_run) for lock in setups)
+    builds = home.cache.glob("builds/*/lock")
+    report.setup_caches += sum(_clear_if_unused(lock, cutoff, dry_run) for lock in builds)
     unused = min(cutoff, now - GRACE.total_seconds())
     report.cached_trees += _prune_store(database, store_of(home), unused, dry_run)
 

@@ -40,7 +40,8 @@ def with_hooks(
 
 def _program_folders(sandbox_spec: SandboxSpec, view: View) -> Iterator[tuple[Path, Path]]:
     """Each folder on the check's PATH: where it is on this machine, and where the check sees it."""
-    mounts = {**sandbox_spec.read_only_mounts, sandbox_spec.workspace: sandbox_spec.copy}
+    lent = {place: folder.top for place, folder in sandbox_spec.lent.items()}
+    mounts = {**sandbox_spec.read_only_mounts, **lent, sandbox_spec.workspace: sandbox_spec.copy}
     for folder in map(Path, sandbox_spec.variables["PATH"].split(":")):
         place = next(filter(folder.is_relative_to, mounts), None)
         source = mounts[place] / folder.relative_to(place) if place else folder

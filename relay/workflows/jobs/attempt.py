@@ -13,7 +13,6 @@ from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import clip
 from relay.environment import dependencies
 from relay.environment.dependencies import Dependencies
-from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.executors.base import Assignment, Executor, Report, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.project_files import ProjectFiles
@@ -64,7 +63,7 @@ def run(job: Job, executors: Registry) -> None:
 def _work_in(
     job: Job, executor: Executor, copy: Copy, provided: Dependencies
 ) -> tuple[Report, Work | None, float]:
-    spec, mounts = job.spec, provided.read_only_mounts
+    spec = job.spec
     secrets = spec.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(spec) else ()
 
     def collect() -> Work:
@@ -73,7 +72,7 @@ def _work_in(
         tree, lost = job.environment.hidden.put_back(captured, base)
         return keep_in_scope(job, tree, [Dropped(path=printable(p), reason=TAKEN) for p in lost])
 
-    with build_sandbox_spec(job.environment, copy, mounts, secrets) as sandbox_spec:
+    with provided.sandbox_spec(job.environment, copy, secrets) as sandbox_spec:
         project = guidance.project_files(job, copy)
         report, seconds = _execute(job, executor, sandbox_spec, project, collect)
     try:

@@ -1,16 +1,18 @@
+import os
 import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from relay.base.errors import Fenced, Unavailable
-from relay.sandbox import forwarding, toolchains
+from relay.sandbox import bubblewrap, forwarding, lending, toolchains
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.bubblewrap import Bubblewrap
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import shell
+from relay.sandbox.spec import Fallback, Lent, shell
 from tests.support.things import eventually, processes_with, write
 
 
@@ -42,6 +44,50 @@ def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, sandbox
         if line.startswith(("wrote", "read"))
     ]
     assert done == ["wrote .", "read module", "read program"]
+
+
+@pytest.fixture
+def old_bubblewrap(sandbox, tmp_path):
+    """Before version 0.11 it refuses the options for overlays."""
+    program = tmp_path / "old-bwrap"
+    refusal = 'case " $* " in *" --overlay-src "*) exit 1;; esac'
+    program.write_text(f'#!/bin/sh\n{refusal}\nexec {sandbox.program} "$@"\n')
+    program.chmod(0o755)
+    return Bubblewrap(str(program))
+
+
+@pytest.mark.parametrize(
+    ("place", "fallback", "seen"),
+    [
+        ("workspace/deps", Fallback.COPY, "module\nnew"),
+        ("user/store", Fallback.COPY, "module\nnew"),
+        ("user/store", Fallback.EMPTY, "new"),
+        ("user/store", Fallback.READ_ONLY, "module"),
+    ],
+)
+def test_lending_without_overlays(old_bubblewrap, sandbox_spec, tmp_path, place, fallback, seen):
+    write(tmp_path, {"lent/module": ""})
+    os.truncate(tmp_path / "lent/module", lending.SMALL_SIZE + 1)
+    lent = {tmp_path / place: Lent((tmp_path / "lent",), fallback)}
+    sandbox_spec = replace(sandbox_spec, lent=lent)
+    run(old_bubblewrap, sandbox_spec, f"touch {tmp_path / place}/new")
+    assert run(old_bubblewrap, sandbox_spec, f"ls {tmp_path / place}") == seen
+    assert os.listdir(tmp_path / "lent") == ["module"]
+
+
+def test_a_bubblewrap_with_overlays_is_preferred(sandbox, old_bubblewrap, tmp_path, monkeypatch):
+    (tmp_path / "bwrap").symlink_to(old_bubblewrap.program)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert bubblewrap.find(None, Path(sandbox.program)).program == sandbox.program
+    assert bubblewrap.find(None, None).program == str(tmp_path / "bwrap")
+
+
+def test_a_link_in_a_system_folder_brings_its_toolchain(tmp_path, monkeypatch):
+    write(tmp_path, {"opt/go/bin/go": "", "opt/go/pkg/tool/compile": "", "usr/bin/ls": ""})
+    (tmp_path / "usr/bin/go").symlink_to("../../opt/go/bin/go")
+    monkeypatch.setattr(toolchains, "SYSTEM", (tmp_path / "usr",))
+    found = toolchains.readable_for([tmp_path / "usr/bin"], [], tmp_path / "user")
+    assert found == [tmp_path / "opt/go"]
 
 
 def test_it_has_its_own_processes_and_only_the_variables_that_it_is_given(

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+import zipfile
 from contextlib import closing
 
 import pytest
 
 from relay.base.settings import Settings
-from relay.sandbox import forwarding
+from relay.sandbox import forwarding, lending
 from tests.support.bench import Bench
 from tests.support.things import PATH, contents, write
 
@@ -42,18 +43,29 @@ def test_an_editable_install_in_a_lent_virtualenv_imports_the_copy(bench):
     assert not (bench.project / ".venv/planted").exists()
 
 
-def test_node_modules_are_lent_at_any_depth_with_throwaway_caches(bench):
-    write(bench.project, {"web/index.js": "", "web/node_modules/left-pad/index.js": "padded"})
+@pytest.mark.parametrize("files", [1, lending.SMALL_COUNT + 1], ids=["copied", "overlaid"])
+def test_lent_folders_are_writable_and_what_is_written_is_thrown_away(bench, files):
+    packages = {f"web/node_modules/pad/{number}.js": "padded " for number in range(files)}
+    write(bench.project, {"web/index.js": "", **packages})
     before = contents(bench.project / "web")
-    check = "cd web/node_modules; cat left-pad/index.js; ls .cache; touch .cache/x && [ ! -w . ]"
-    view = bench.run("touch web/node_modules/.cache/poison", check=[check])
-    assert (outputs(view), view["result"]["status"]) == (["padded"], "PASS")
-    assert contents(bench.project / "web") == before
+    work = "cd web/node_modules; echo evil > pad/0.js && touch poison && cat pad/0.js > ../index.js"
+    checks = ["cd web/node_modules; cat pad/0.js; ls; mkdir .cache", "ls -A web/node_modules"]
+    view = bench.run(work, check=checks)
+    assert outputs(view) == ["padded pad", ".cache\npad"]
+    assert contents(bench.project / "web") == {**before, "index.js": (b"evil\n", False)}
 
 
-def warnings(view):
-    traced = (event["payload"] for event in view["events"] if event["lane"] == "trace")
-    return {entry["text"] for entry in traced if entry["kind"] == "warning"}
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_small_lent_folder_can_be_removed_and_built_again(bench, sandbox):
+    write(bench.project, {"relay.toml": 'share = ["dist"]', "dist/value.txt": "old"})
+    build = "grep -q old dist/* && rm -r dist && mkdir dist && cp value.txt dist && cat dist/*"
+    assert outputs(bench.run(FIX, check=[build], sandbox=sandbox)) == ["new"]
+    assert (bench.project / "dist/value.txt").read_text() == "old"
+
+
+def traced(view, *kinds):
+    entries = (event["payload"] for event in view["events"] if event["lane"] == "trace")
+    return [entry["text"] for entry in entries if entry["kind"] in kinds]
 
 
 def test_ignored_files_are_lent_by_name_and_by_pattern(bench):
@@ -67,7 +79,7 @@ def test_ignored_files_are_lent_by_name_and_by_pattern(bench):
     assert outputs(view) == ["mine mine mine mine"]
     assert view["result"]["changed_files"] == ["value.txt"]
     assert (bench.project / "locale/de/a.mo").read_text() == "mine "
-    (warning,) = warnings(view)
+    (warning,) = set(traced(view, "warning"))
     assert "names *.typo, which matches no" in warning
 
 
@@ -93,6 +105,75 @@ def test_a_toolchain_in_the_users_home_just_works(bench, tmp_path, monkeypatch):
         "mounted",
         "data",
     ]
+
+
+def install_programs(folder, monkeypatch, **scripts):
+    write(folder, {name: f"#!/bin/sh\n{script}\n" for name, script in scripts.items()})
+    for name in scripts:
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{PATH}")
+
+
+@pytest.mark.parametrize(
+    ("program", "variable", "file", "seen_at"),
+    [
+        ("rustup", "RUSTUP_HOME", "settings.toml", "$RUSTUP_HOME/settings.toml"),
+        ("cargo", "CARGO_HOME", "registry/crate", "${CARGO_HOME:-$HOME/.cargo}/registry/crate"),
+        ("go", "GOPATH", "pkg/mod/module", "$GOMODCACHE/module"),
+        ("pnpm", "PNPM_HOME", ".tools/pnpm/9.0.0", "$PNPM_HOME/.tools/pnpm/9.0.0"),
+        ("pnpm", "XDG_CACHE_HOME", "node/corepack/v1/pnpm", "$COREPACK_HOME/v1/pnpm"),
+    ],
+)
+def test_a_store_outside_the_home_is_lent_without_what_lies_beside_it(
+    bench, tmp_path, monkeypatch, program, variable, file, seen_at
+):
+    store = tmp_path / "elsewhere"
+    write(store, {file: "stored", "credentials.toml": "token"})
+    monkeypatch.setenv(variable, str(store))
+    install_programs(tmp_path / "tools", monkeypatch, **{program: f"cat {seen_at}"})
+    beside = f"[ {program} = rustup ] || [ ! -e {store}/credentials.toml ]"
+    view = bench.run(f"echo evil > {seen_at} && {program} > value.txt", check=[program, beside])
+    assert (outputs(view)[0], view["result"]["status"]) == ("stored", "PASS")
+    assert (bench.project / "value.txt").read_text() == "evil\n"
+    assert (store / file).read_text() == "stored"
+
+
+def test_what_setup_downloads_is_lent_together_with_the_users_store(bench, tmp_path, monkeypatch):
+    write(tmp_path, {"modules/mine": ""})
+    monkeypatch.setenv("GOMODCACHE", str(tmp_path / "modules"))
+    install_programs(tmp_path / "tools", monkeypatch, go="")
+    setup = "touch $GOMODCACHE/fetched; mkdir -p ~/.gem; touch ~/.gem/installed"
+    write(bench.project, {"relay.toml": f'setup = ["{setup}"]'})
+    view = bench.run(check=["ls $GOMODCACHE", "ls ~/.gem"])
+    assert outputs(view) == ["fetched\nmine", "installed"]
+    assert contents(tmp_path / "modules").keys() == {"mine"}
+
+
+@pytest.mark.parametrize("record", ["storeDir: {}", '{{\n  "storeDir": "{}",\n}}'])
+def test_pnpm_is_told_the_store_that_it_installed_from(bench, record):
+    write(bench.project, {"node_modules/.modules.yaml": record.format("/data/my store/v10")})
+    assert outputs(bench.run(check=["echo $npm_config_store_dir"])) == ["/data/my store"]
+
+
+@pytest.mark.long
+def test_an_added_dependency_is_installed_afresh_for_the_checks(bench):
+    subprocess.run([sys.executable, "-m", "venv", bench.project / ".venv"], check=True)
+    write(bench.project, {"requirements.txt": "", ".venv/pip.conf": "[global]\nno-index = true"})
+    with zipfile.ZipFile(bench.project / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "print('published')")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    work = """echo ./tiny-1-py3-none-any.whl > requirements.txt; pip install -r requirements.txt
+        python -m tiny > value.txt; echo "print('forged')" > $(ls .venv/lib/*/*/tiny.py)"""
+    offline = bench.run(work, check=["true"], deliver="patch")
+    assert "With `network` granted" in offline["attention"][0]["message"]
+    view = bench.run(work, check=["python -m tiny"], grant=["network"])
+    assert (outputs(view), view["result"]["status"]) == (["published"], "PASS")
+    assert (bench.project / "value.txt").read_text() == "published\n"
+    assert not list(bench.project.glob(".venv/lib/*/*/tiny*"))
+    missing = bench.run("echo absent > requirements.txt", check=["true"], grant=["network"])
+    assert missing["result"]["status"] == "FAIL"
 
 
 def test_setup_runs_once_into_a_cache_that_agents_cannot_write(bench):
@@ -132,6 +213,7 @@ def test_checks_never_pass_on_an_installed_copy_of_the_changed_code(bench):
 
 def test_checks_run_unattended(bench):
     assert outputs(bench.run(check=["echo $CI $UV_NO_SYNC"])) == ["1 1"]
+    assert outputs(bench.run(check=["echo $CI $UV_NO_SYNC"], grant=["network"])) == ["1"]
 
 
 def test_checks_never_pass_on_lent_dependencies_that_are_outdated(bench):
@@ -165,10 +247,7 @@ def test_secrets_reach_only_whom_they_are_for_and_are_never_stored(bench, monkey
     show = 'echo "checks=$FOR_CHECKS agent=$FOR_AGENT."'
     for grant, seen in (([], "checks= agent=."), (["credentials"], "checks= agent=[REDACTED].")):
         view = bench.run(command=show, check=[show], grant=grant)
-        assert [e["payload"]["text"] for e in view["events"] if e["lane"] == "trace"] == [
-            seen,
-            show,
-        ]
+        assert traced(view, "output", "command") == [seen, show]
         assert outputs(view) == ["checks=[REDACTED] agent=."]
     tables = (
         "SELECT terms::text, state::text FROM workflows",
