@@ -94,6 +94,8 @@ class Config(Table):
     retries: Annotated[StrictInt, Field(ge=0, le=limits.RETRY_COUNT)] = 0
     setup: tuple[Command, ...] = ()
     share: tuple[TypedScope, ...] = (".venv", "node_modules")
+    history: Annotated[StrictInt, Field(ge=0, le=limits.HISTORY_COMMIT_COUNT)] = 1000
+    """How deep a copy's Git history goes. With 0, a copy has no repository."""
     mounts: tuple[Mount, ...] = ()
     forward: tuple[Port, ...] = ()
     hosts: tuple[Host, ...] = ()

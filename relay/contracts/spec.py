@@ -148,6 +148,20 @@ class Checkout(Value):
     """None if HEAD is detached."""
 
 
+class Layout(Value):
+    """Names what a copy needs besides files: Git, ignore rules, times and empty folders."""
+
+    tree: str
+    snapshot: str
+    """The snapshot that it describes."""
+    prefix: str = ""
+    """From the top of the copy's repository to the workspace, with a slash."""
+    history: str | None = None
+    """Differs whenever HEAD or its tags do. None if the workspace's copies have no repository."""
+    withheld: bool = False
+    """Whether no copy may have the history, as for the nodes of a graph with hidden tests."""
+
+
 class Origin(Folder):
     """Where the task was submitted, and the snapshot that was taken there."""
 
@@ -166,6 +180,7 @@ class Origin(Folder):
     branch_tip: str | None = None
     checkout: Checkout | None = None
     """None for a folder without Git, for a mirror, and in what the first release stored."""
+    layout: Layout | None = None
     mirror: Remote | None = None
     """Set for a registered workspace: there is no working tree, and `root` is a sandbox path."""
 
@@ -177,7 +192,12 @@ class Origin(Folder):
     @property
     def trees(self) -> tuple[str, ...]:
         """Those that a runner needs before it makes a copy."""
-        return tuple(filter(None, (self.trusted_tree, self.tree, self.hidden_tree)))
+        described = (self.layout.snapshot, self.layout.tree) if self.layout else ()
+        return tuple(filter(None, (self.trusted_tree, self.tree, self.hidden_tree, *described)))
+
+    @property
+    def prefix(self) -> str:
+        return self.layout.prefix if self.layout else ""
 
     def is_on(self, machine: str) -> bool:
         """Whether that machine has the working tree."""

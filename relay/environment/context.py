@@ -42,7 +42,7 @@ class Environment:
 
     def copy_of(self, tree: str, role: str) -> AbstractContextManager[copies.Copy]:
         cache, root = self.settings.home.cache, Path(self.origin.root)
-        return copies.borrow(self.store, cache, root, role, tree)
+        return copies.borrow(self.store, cache, root, role, tree, self.origin)
 
     @contextmanager
     def lock(self, file: Path) -> Iterator[None]:

@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from relay import __version__
 from relay.base.files import remove, write_atomically
+from relay.environment import dependencies
 from relay.environment.context import Environment
 from relay.proof.runs import Run
 
@@ -20,7 +21,6 @@ SHARED_FAILURE_SECONDS = 300
 """Enough for tasks that start together. A flaky failure would prove every change that met it."""
 SHARED = "shared"
 """The owner of the runs that any workflow may compare with."""
-NODE_RECORDS = (".package-lock.json", ".modules.yaml", ".yarn-state.yml")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def slot(
     key = [
         [__version__, owner, checks, trees, environment.config],
         [origin.root, origin.variables, environment.sandbox.name, environment.network],
-        _installed(environment),
+        dependencies.fingerprint(environment),
+        origin.layout and origin.layout.history,
+        None if owner == SHARED else origin.tree,  # which `relay/base` names
     ]
     folder = _folder(environment) / hashlib.sha256(to_json(key)).hexdigest()[:32]
     folder.mkdir(parents=True, exist_ok=True)
@@ -67,14 +69,3 @@ def prune(environment: Environment) -> None:
 
 def _folder(environment: Environment) -> Path:
     return environment.settings.home.cache / "runs"
-
-
-def _installed(environment: Environment) -> list[str]:
-    """A listing that changes when packages are installed where the checks find them."""
-    origin = environment.origin
-    path = (origin.variables if environment.at_origin else os.environ).get("PATH", "")
-    shared = [Path(origin.root, name) for name in origin.shared]
-    prefixes = [*shared, *(Path(folder).parent for folder in path.split(":") if folder)]
-    python = (p for prefix in prefixes for p in prefix.glob("lib/python*/site-packages/*-info"))
-    node = (folder / name for folder in shared for name in NODE_RECORDS)
-    return sorted([*map(str, python), *(f"{p} {p.stat().st_mtime}" for p in node if p.exists())])

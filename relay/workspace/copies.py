@@ -4,15 +4,21 @@ import itertools
 import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded
 from relay.base.files import locked, printable, remove
-from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, joined, record
+from relay.contracts.spec import Origin
+from relay.workspace import copy_repository, ignore_rules, layouts, linked_blobs, moves
+from relay.workspace.copy_times import CopyTimes
+from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, folders_of, joined, record
+from relay.workspace.hidden import HiddenTests
 from relay.workspace.snapshot import workspace_key
+from relay.workspace.working_tree import blocker
 
 LONGEST_PATH = 1024
 
@@ -21,6 +27,10 @@ LONGEST_PATH = 1024
 class Copy:
     store: Store
     folder: Path
+    origin: Origin | None = None
+    """Without one, the copy has only files: no Git, times or empty folders."""
+    committed: bool = False
+    """Whether its tree is committed, as for a check."""
 
     def __post_init__(self) -> None:
         """Create the folder, and touch its lock so that retention sees it as used."""
@@ -28,8 +38,17 @@ class Copy:
         (self.folder / "lock").touch()
 
     @property
+    def prefix(self) -> str:
+        """The workspace's path below the top of its repository, with a slash."""
+        return self.origin.prefix if self.origin else ""
+
+    @property
+    def top(self) -> Path:
+        return self.folder / ("top" if self.prefix else "tree")
+
+    @property
     def path(self) -> Path:
-        return self.folder / "tree"
+        return self.top / self.prefix
 
     @property
     def scratch(self) -> Path:
@@ -39,36 +58,114 @@ class Copy:
         """Make the copy hold exactly `tree`."""
         remove(self.scratch)
         try:
-            self._resynchronise(tree)
-        except (GitFailed, OSError):  # it is only a cache, and its last user may have wrecked it
-            remove(self.path)
-            remove(self.folder / "index")
-            self._resynchronise(tree)
+            self._resynchronise(tree, clean=True)
+        except (GitFailed, OSError, ValueError):  # a cache, which its last user may have wrecked
+            for name in ("top", "tree", "index", "git-indexes", "blobs", "times.json"):
+                remove(self.folder / name)
+            self._resynchronise(tree, clean=True)
 
     def restore(self, tree: str) -> None:
-        """Restore the files of `tree`, and leave untracked files alone."""
-        self._git().run("read-tree", "--reset", "-u", tree)
+        """Restore the files of `tree` and the repository, and leave untracked files alone."""
+        self._resynchronise(tree, clean=False)
 
-    def capture(self, base: str, ignore_rules: Sequence[str], skip: Collection[str]) -> str:
-        """Store the copy's files as a tree, without new files that `base` ignores."""
+    def capture(self, base: str, own_rules: Sequence[str], skip: Collection[str]) -> str:
+        """Store the copy's files as a tree, without new files that `base` or `own_rules` ignore."""
         git = self._git()
         known = _indexed(git)
         present = list(self._walk(skip))
-        new = [path for path in present if path not in known]
-        ignored = _ignored(self.store, base, ignore_rules, new) if new else set()
-        touched = set(git.names("diff-files", "-z", "--name-only", "--ignore-submodules"))
-        changed = [p for p in present if p in touched or (p not in known and p not in ignored)]
+        unseen = self._times.edited_unseen()
+        touched = {*git.names("diff-files", "-z", "--name-only", "--ignore-submodules"), *unseen}
+        edited = [path for path in present if path in touched or path not in known]
+        ignored = self._ignored(base, own_rules, edited, [p for p in edited if p not in known])
+        changed = [path for path in edited if path not in ignored]
         gone = {path for path, mode in known.items() if mode != SUBMODULE}.difference(present)
-        self._check_and_make_readable(changed, new=[path for path in new if path not in ignored])
-        return record(git, changed, gone)
+        self._check_and_make_readable(changed, new=[path for path in changed if path not in known])
+        before = git.text("write-tree") if gone and ignored else None
+        tree = record(git, changed, gone.union(unseen))
+        self._times.record(changed)
+        if before is None:
+            return tree
+        tree = moves.into_ignored(self.store, before, tree, self.path, ignored)
+        git.run("read-tree", "--reset", "-i", tree)
+        return tree
 
     def untracked(self) -> list[str]:
-        """The files and folders that are not in the index, without those folders' contents."""
+        """The files and folders that are new in the copy, without those folders' contents."""
+        found = self._strays(self._manifest.empty_folders)
+        return [path for path in found if path.rpartition("/")[2] != ".git"]
+
+    @cached_property
+    def _manifest(self) -> layouts.Manifest:
+        layout = self.origin and self.origin.layout
+        return layouts.read(self.store, layout.tree if layout else None)
+
+    @property
+    def _times(self) -> CopyTimes:
+        return CopyTimes(self.store, self.path, self.folder / "times.json")
+
+    def _ignored(
+        self, base: str, own_rules: Sequence[str], edited: list[str], new: list[str]
+    ) -> set[str]:
+        if not new:
+            return set()
+        ours = ignore_rules.matching(self.store, own_rules, new)
+        if len(ours) == len(new):
+            return ours
+        rest = [path for path in edited if path not in ours]
+        theirs = ignore_rules.ignored(self.store, base, self._manifest.rules, self.path, rest)
+        return ours | theirs.intersection(new)
+
+    def _resynchronise(self, tree: str, *, clean: bool) -> None:
+        manifest = self._manifest
+        with linked_blobs.relinking(self.store, self.folder / "blobs") as blobs:
+            self._clear_above()
+            git = self._git()
+            if unseen := self._times.edited_unseen():
+                git.run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(unseen))
+            for path in self._strays(()) if clean else ():
+                remove(self.path / path)
+            copy_repository.remove_all(self.top, self.prefix, manifest)
+            differing = ("diff-index", "-z", "--name-only", "--ignore-submodules=dirty", tree)
+            if written := git.names(*differing):
+                git.run("read-tree", "--reset", "-u", tree)
+            if self._times.apply(manifest, tree, written, again=not clean):
+                git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
+            for folder in manifest.empty_folders:
+                if not (blocker(self.path, folder) or os.path.lexists(self.path / folder)):
+                    (self.path / folder).mkdir(parents=True)
+            if self.origin and self.origin.layout:
+                view, indexes = self._view(self.origin, tree), self.folder / "git-indexes"
+                copy_repository.create_all(self.store, self.top, self.prefix, indexes, view, blobs)
+
+    def _view(self, origin: Origin, tree: str) -> copy_repository.View:
+        """History could show hidden tests, so only a check that has them anyway gets it."""
+        assert origin.layout
+        hidden = HiddenTests(self.store, origin.hidden_tree)
+        withheld = bool(hidden.paths) and not (self.committed and hidden.added_to(tree) == tree)
+        return copy_repository.View(
+            manifest=self._manifest,
+            base=hidden.taken_from(origin.tree) if withheld else hidden.added_to(origin.tree),
+            tree=tree,
+            committed=self.committed,
+            with_history=not (withheld or origin.layout.withheld),
+            own_rules=origin.ignore_rules,
+        )
+
+    def _clear_above(self) -> None:
+        """Leave nothing but the way down from the repository's top to the workspace."""
+        remove(self.folder / ("tree" if self.prefix else "top"))
+        folder = self.top
+        for name in self.prefix.split("/")[:-1]:
+            with suppress(FileNotFoundError):
+                for entry in list(folder.iterdir()):
+                    if entry.name != name or entry.is_symlink():
+                        remove(entry)
+            folder /= name
+        self.path.mkdir(parents=True, exist_ok=True)
+
+    def _strays(self, empty_folders: Sequence[str]) -> list[str]:
         known = _indexed(self._git())
-        folders = {""}
-        for path in known:
-            while (path := path.rpartition("/")[0]) not in folders:
-                folders.add(path)
+        folders = folders_of(known).union(empty_folders)
         found = []
         pending = [""]
         while pending:
@@ -82,12 +179,6 @@ class Copy:
                 else:
                     found.append(path)
         return found
-
-    def _resynchronise(self, tree: str) -> None:
-        self.path.mkdir(exist_ok=True)
-        for path in self.untracked():
-            remove(self.path / path)
-        self.restore(tree)
 
     def _git(self) -> Git:
         self.path.chmod(0o755)
@@ -135,7 +226,9 @@ class Copy:
 
 
 @contextmanager
-def borrow(store: Store, cache: Path, workspace: Path, role: str, tree: str) -> Iterator[Copy]:
+def borrow(
+    store: Store, cache: Path, workspace: Path, role: str, tree: str, origin: Origin | None = None
+) -> Iterator[Copy]:
     """Yield a locked copy of `tree`. Different roles never reuse the same copy."""
     with ExitStack() as stack:
         for number in itertools.count():
@@ -146,7 +239,7 @@ def borrow(store: Store, cache: Path, workspace: Path, role: str, tree: str) -> 
                 break
             except BlockingIOError:
                 continue
-        copy = Copy(store, folder)
+        copy = Copy(store, folder, origin, committed=role == "verify")
         stack.callback(remove, copy.scratch)
         copy.reset(tree)
         yield copy
@@ -155,17 +248,3 @@ def borrow(store: Store, cache: Path, workspace: Path, role: str, tree: str) -> 
 def _indexed(git: Git) -> dict[str, str]:
     staged = (line.partition("\t") for line in git.names("ls-files", "-z", "--stage"))
     return {path: head[:6] for head, _, path in staged}
-
-
-def _ignored(store: Store, base: str, rules: Sequence[str], paths: list[str]) -> set[str]:
-    """Which `paths` are ignored by `rules` or by the .gitignore files of `base`."""
-    with store.scratch() as git:
-        git.run("read-tree", base)
-        files = git.run("ls-files", "-z", ":(glob)**/.gitignore")
-        git.run("checkout-index", "-z", "--stdin", stdin=files)
-        outside = git.cwd.with_name("rules")
-        outside.write_text("\n".join(rules), "utf-8")
-        git = replace(git, options=(*git.options, "-c", f"core.excludesFile={outside}"))
-        asked = joined(f"./{path}" for path in paths)  # so that no name is read as pathspec magic
-        found = git.names("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, allow=(0, 1))
-    return {path.removeprefix("./") for path in found}

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -98,6 +98,15 @@ class Git:
         """Run a command that has `-z`, and split its output at the NULs."""
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).split("\0")[:-1]
 
+    def entries(self, tree: str, *only: str) -> dict[str, Entry]:
+        listed = (line.partition("\t") for line in self.names("ls-tree", "-r", "-z", tree, *only))
+        return {path: Entry(head[:6], head.rpartition(" ")[2]) for head, _, path in listed}
+
+    def with_options(self, *settings: str) -> "Git":
+        """The same, with each `name=value` added to its configuration."""
+        added = (word for setting in settings for word in ("-c", setting))
+        return replace(self, options=(*self.options, *added))
+
     def with_variables(self, **variables: str) -> "Git":
         return replace(self, variables={**self.variables, **variables})
 
@@ -106,8 +115,17 @@ def joined(names: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{name}\0" for name in names))
 
 
-def _lines(names: Iterable[str]) -> bytes:
+def lines(names: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{name}\n" for name in names))
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder above these paths, with "" for the top."""
+    folders = {""}
+    for path in paths:
+        while (path := path.rpartition("/")[0]) not in folders:
+            folders.add(path)
+    return folders
 
 
 def repository(folder: Path) -> Git:
@@ -166,13 +184,23 @@ class Store:
         (self.path / "whole" / tree).touch()
 
     def entries(self, tree: str, *only: str) -> dict[str, Entry]:
-        listed = (
-            line.partition("\t") for line in self.git.names("ls-tree", "-r", "-z", tree, *only)
-        )
-        return {path: Entry(head[:6], head[-40:]) for head, _, path in listed}
+        return self.git.entries(tree, *only)
+
+    def differing(self, one: str, other: str) -> list[str]:
+        """The paths at which two trees differ."""
+        if one == other:
+            return []
+        return self.git.names("diff-tree", "-r", "-z", "--name-only", one, other)
 
     def read(self, blob: str) -> bytes:
         return self.git.run("cat-file", "blob", blob)
+
+    def read_all(self, blobs: Collection[str]) -> Iterator[bytes]:
+        stream = io.BytesIO(
+            self.git.run("cat-file", "--batch=%(objectsize)", stdin=lines(blobs)) if blobs else b""
+        )
+        for _ in blobs:
+            yield stream.read(int(stream.readline()) + 1)[:-1]
 
     def write(self, data: bytes) -> str:
         return self.git.text("hash-object", "-w", "--stdin", stdin=data)
@@ -183,7 +211,7 @@ class Store:
         if not asked:
             return {}
         heads = self.git.text(
-            "cat-file", "--batch-check=%(objecttype) %(objectsize)", stdin=_lines(asked)
+            "cat-file", "--batch-check=%(objecttype) %(objectsize)", stdin=lines(asked)
         )
         found = dict[str, str]()
         for name, head in zip(asked, heads.split("\n"), strict=True):
@@ -191,7 +219,7 @@ class Store:
                 found[name], size = "", int(match[1])
                 if size <= limits.SOURCE_FILE and total + size <= limits.SOURCE_FILES:
                     sizes[name], total = size, total + size
-        stream = io.BytesIO(self.git.run("cat-file", "--batch=", stdin=_lines(sizes)))
+        stream = io.BytesIO(self.git.run("cat-file", "--batch=", stdin=lines(sizes)))
         for name, size in sizes.items():
             data = stream.read(size + 2)[1:-1]  # each stands between two line ends
             found[name] = "" if b"\0" in data else data.decode("utf-8-sig", errors="replace")

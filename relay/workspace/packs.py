@@ -1,6 +1,7 @@
 """Moves trees between machines through Postgres, each as a Git pack of what its parent lacks."""
 
 import tempfile
+from pathlib import Path
 
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -10,6 +11,7 @@ from relay.base.errors import NotFound
 from relay.store.database import Database
 from relay.store.tables import packs, trees
 from relay.workspace.git import Store
+from relay.workspace.snapshot import remember, state_folder
 
 PART = 8 * limits.MIB
 LONGEST_CHAIN = 200  # past this a tree is stored whole, which bounds a new runner's first fetch
@@ -41,6 +43,13 @@ def upload(database: Database, store: Store, tree: str, parent: str | None) -> N
             if connection.scalar(row.on_conflict_do_nothing().returning(trees.c.tree)):
                 for part, data in enumerate(iter(lambda: pack.read(PART), b"")):
                     connection.execute(insert(packs).values(tree=tree, part=part, data=data))
+
+
+def upload_layout(database: Database, store: Store, root: Path, tree: str) -> None:
+    """Store a layout as what the last one that was stored for this workspace lacks."""
+    last = state_folder(store, root) / "uploaded-layout"
+    upload(database, store, tree, last.read_text() if last.exists() else None)
+    remember(last, tree)
 
 
 def download(database: Database, store: Store, tree: str) -> None:

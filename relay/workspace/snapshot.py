@@ -10,7 +10,7 @@ from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
-from relay.base.files import locked, printable
+from relay.base.files import locked, printable, write_atomically
 from relay.workspace import names, sharing
 from relay.workspace.git import Git, GitFailed, Store, record, repository
 
@@ -24,15 +24,21 @@ class Survey:
     shared: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     ignore_rules: list[str] = field(default_factory=list)
+    """Relay's own, which outrank Git's."""
+    times: dict[str, int] = field(default_factory=dict)
+    """When each file was last changed, in nanoseconds."""
+    repositories: dict[str, Git] = field(default_factory=dict)
+    """The workspace's own under "", and each one inside it under its path and a slash."""
+    skipped: list[str] = field(default_factory=list)
 
 
 def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path]) -> Survey:
-    found = Survey(root, ignore_rules=[*_outside_rules(root), *sharing.ignore_rules(share)])
-    excludes = [f"--exclude={rule}" for rule in sharing.ignore_rules(share)]
-    skipped = tuple(f"{p.relative_to(root)}/" for p in skip if p.is_relative_to(root))
+    found = Survey(root, ignore_rules=sharing.ignore_rules(share))
+    found.skipped = [str(path.relative_to(root)) for path in skip if path.is_relative_to(root)]
+    skipped = tuple(f"{path}/" for path in found.skipped)
     is_real_folder = cache(lambda folder: os.path.realpath(folder) == folder)
     size, top = 0, str(root)
-    for path, tracked in _listed(store, root, "", excludes):
+    for path, tracked in _listed(store, found, ""):
         if path.startswith(skipped):
             continue
         try:
@@ -48,16 +54,16 @@ def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path])
             found.left_out.append(printable(path))
             continue
         found.files.append(path)
+        found.times[path] = status.st_mtime_ns
         size += status.st_size
         _check_limits(path, status.st_size, size, len(found.files))
-    found.shared = sharing.find(root, found.files, share)
+    found.shared = sharing.find(root, found.files, share, skip)
     return found
 
 
 def take(store: Store, found: Survey) -> tuple[str, str | None]:
     """Store the snapshot. Returns its tree, and the previous snapshot of the same folder."""
-    folder = store.path / "workspaces" / workspace_key(found.root)
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = state_folder(store, found.root)
     with locked(folder / "lock"):
         git = store.at(found.root, folder / "index")
         gone = set(git.names("ls-files", "-z")).difference(found.files)
@@ -66,6 +72,19 @@ def take(store: Store, found: Survey) -> tuple[str, str | None]:
         previous = last.read_text() if last.exists() else None
         last.write_text(tree)
     return tree, previous
+
+
+def state_folder(store: Store, root: Path) -> Path:
+    """Where the store keeps what makes a workspace's next snapshot quick."""
+    (folder := store.path / "workspaces" / workspace_key(root)).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def remember(file: Path, tree: str) -> None:
+    """Name a tree in a file of a state folder."""
+    with locked(file.with_name("lock")):
+        if not (file.exists() and file.read_text() == tree):
+            write_atomically(file, tree.encode())
 
 
 def workspace_key(root: Path) -> str:
@@ -86,12 +105,12 @@ def repository_at(folder: Path) -> Git | None:
     return None if below_top and git.run("check-ignore", ".", allow=(0, 1)) else git
 
 
-def _listed(
-    store: Store, folder: Path, prefix: str, excludes: list[str]
-) -> Iterator[tuple[str, bool]]:
+def _listed(store: Store, found: Survey, prefix: str) -> Iterator[tuple[str, bool]]:
     """Yield each file and whether it is tracked, including those of nested repositories."""
+    folder, excludes = found.root / prefix, (f"--exclude={rule}" for rule in found.ignore_rules)
     others = ("ls-files", "-z", "--others", "--exclude-standard", *excludes)
     if git := repository_at(folder):
+        found.repositories[prefix] = git
         staged = [line.partition("\t") for line in git.names("ls-files", "-z", "--stage")]
         tracked = dict.fromkeys(
             f"{p}/" if head.startswith("160000") else p for head, _, p in staged
@@ -105,26 +124,7 @@ def _listed(
         if not path.endswith("/"):
             yield prefix + path, path in tracked
         elif os.path.lexists(folder / path / ".git") and not (folder / path).is_symlink():
-            yield from _listed(store, folder / path, prefix + path, excludes)
-
-
-def _outside_rules(root: Path) -> list[str]:
-    """Ignore rules that hold in the workspace but are not in its tree."""
-    if (git := repository_at(root)) is None:
-        return []
-    exclude, up = git.text("rev-parse", "--git-path", "info/exclude", "--show-cdup").split("\n")
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
-    personal = git.text("config", "--path", "--default", str(default), "core.excludesFile")
-    above = [folder / ".gitignore" for folder in reversed(root.parents[: up.count("/")])]
-    rules = [
-        line
-        for file in (root / personal, root / exclude, *above)
-        if file.is_file()
-        for line in file.read_text("utf-8-sig", errors="replace").replace("\0", "").splitlines()
-        if line and not line.startswith("#")
-    ]
-    # Below the repository's top, a rule that is anchored there would match the wrong files.
-    return [rule for rule in rules if not up or "/" not in rule.removeprefix("**/").rstrip("/")]
+            yield from _listed(store, found, prefix + path)
 
 
 def _check_limits(path: str, size: int, total: int, count: int) -> None:
@@ -137,5 +137,5 @@ def _check_limits(path: str, size: int, total: int, count: int) -> None:
     else:
         return
     raise LimitExceeded(
-        f"{problem}. Untrack and ignore large files; `share` in relay.toml can mount their folder."
+        f"{problem}. Untrack and ignore large files; `share` in relay.toml can lend them."
     )

@@ -12,7 +12,17 @@ from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
 from relay.sandbox import toolchains
 from relay.store.database import Database
-from relay.workspace import apply, branch, checkout, conversion, mirror, packs, sharing, snapshot
+from relay.workspace import (
+    apply,
+    branch,
+    checkout,
+    conversion,
+    layouts,
+    mirror,
+    packs,
+    sharing,
+    snapshot,
+)
 from relay.workspace.git import Store, repository, store_of
 
 
@@ -66,6 +76,9 @@ def again(origin: Origin, config: Config, home: Home) -> Origin:
 def upload(database: Database, store: Store, origin: Origin, earlier: str | None) -> None:
     """Store all that a runner needs of an origin. `earlier` is a tree that is much like its own."""
     packs.upload(database, store, origin.tree, earlier)
+    if origin.layout:
+        packs.upload(database, store, origin.layout.snapshot, origin.tree)
+        packs.upload_layout(database, store, Path(origin.root), origin.layout.tree)
     if origin.hidden_tree:
         packs.upload(database, store, origin.hidden_tree, None)
 
@@ -76,12 +89,16 @@ def _snapshot(
     root, store = Path(folder.root), store_of(home)
     found = snapshot.survey(store, root, config.share, skip=[home.path])
     if start:
-        tree, earlier = conversion.of_commit(store, repository(root), start.commit), None
+        git = repository(root)
+        tree, earlier = conversion.of_commit(store, git, start.commit), None
+        layout = layouts.of_commit(store, git, root, start.commit, tree, config.history)
     else:
         tree, earlier = snapshot.take(store, found)
+        layout = layouts.of_folder(store, found, tree, config.history)
     origin = Origin(
         **dict(folder),
         tree=tree,
+        layout=layout,
         ignore_rules=tuple(found.ignore_rules),
         shared=tuple(found.shared),
         left_out=() if start else tuple(found.left_out),
@@ -101,6 +118,8 @@ def of_mirror(
         tip = found.tip(name) if name else None
         start = branch.start_at(found.git, found.fetch(commit), name, tip, reuse_merged=True)
         tree, earlier = found.check_out(store, start.commit)
+        root, depth = Path(remote.root), workspace.config.history
+        layout = layouts.of_commit(store, found.git, root, start.commit, tree, depth)
     origin = Origin(
         machine=settings.home.machine_id,
         root=remote.root,
@@ -108,6 +127,7 @@ def of_mirror(
         variables={},
         base_urls=settings.base_urls(),
         tree=tree,
+        layout=layout,
         ignore_rules=tuple(sharing.ignore_rules(workspace.config.share)),
         commit=start.commit,
         branch=name,

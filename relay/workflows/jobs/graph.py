@@ -80,7 +80,9 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
         max_seconds=seconds,
     )
     job.upload(snapshot := _merged(job, ()))
-    start = {"tree": tree, "graph_tree": snapshot, "hidden_tree": None}
+    if (layout := spec.origin.layout) and spec.origin.hidden_tree:
+        layout = layout.but(withheld=True)
+    start = {"tree": tree, "graph_tree": snapshot, "hidden_tree": None, "layout": layout}
     return spec.but(
         **dict(policy),
         run_id=f"{spec.run_id}.{submission.slug(node.node_id)}",

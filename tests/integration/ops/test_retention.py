@@ -72,7 +72,7 @@ def test_an_old_workflow_keeps_its_record_and_says_that_it_was_pruned(bench, mon
     age_caches(bench)
 
     assert prune(bench) == foreseen
-    assert (foreseen.workflows, foreseen.trees, foreseen.copies) == (1, 2, 2)
+    assert (foreseen.workflows, foreseen.trees, foreseen.copies) == (1, 3, 2)
     assert foreseen.trace_events > 0
     assert prune(bench) == PruneReport()
     assert bench.sql("SELECT kind FROM artifacts") == bench.sql("SELECT tree FROM packs") == []

@@ -2,47 +2,15 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded
-from relay.contracts.scopes import Boundary
-from relay.workspace import changes, copies, detect, packs, snapshot
+from relay.workspace import copies, detect, packs
 from relay.workspace.git import Store
+from tests.support.copies import copy_of, outcome, survey, take
 from tests.support.things import contents, git, repository, write
-
-SHARE = (".venv", "node_modules")
-
-
-def survey(store, root):
-    return snapshot.survey(store, root, SHARE, skip=[root / ".relay"])
-
-
-def take(store, root):
-    return snapshot.take(store, survey(store, root))[0]
-
-
-@contextmanager
-def copy_of(store, root, tree=None):
-    with copies.borrow(
-        store, store.path.parent / "cache", root, "attempt", tree or take(store, root)
-    ) as copy:
-        yield copy
-
-
-def outcome(store, root, script, *allow):
-    """Run a script in a copy. Returns the paths that are kept, and those dropped with reasons."""
-    found, base = survey(store, root), take(store, root)
-    with copy_of(store, root, base) as copy:
-        subprocess.run(["bash", "-ec", script], cwd=copy.path, check=True)
-        tree = copy.capture(base, found.ignore_rules, skip=())
-    confined, kept, dropped = changes.confine(
-        store, base, tree, Boundary().narrowed(allow or ["**"])
-    )
-    assert [c.path for c in changes.between(store, base, confined)] == [c.path for c in kept]
-    return [change.path for change in kept], {entry.path: entry.reason for entry in dropped}
 
 
 def test_a_snapshot_is_the_working_tree_byte_for_byte(store, tmp_path):
@@ -82,7 +50,6 @@ def test_a_snapshot_is_the_working_tree_byte_for_byte(store, tmp_path):
 
     with copy_of(store, root) as copy:
         assert contents(copy.path) == expected
-        assert list(copy.path.rglob(".git")) == []
     assert (root / ".git/index").read_bytes() == index
 
 
@@ -149,7 +116,7 @@ def test_a_copy_is_reused_and_comes_back_clean(store, project):
         )
         os.utime(first.path / "value.txt", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     with copy_of(store, project) as again:
-        assert sorted(os.listdir(again.path)) == ["notes.txt", "value.txt"]
+        assert sorted(os.listdir(again.path)) == [".git", "notes.txt", "value.txt"]
         assert contents(again.path) == contents(project)
         assert (again.path / "notes.txt").stat().st_ino == untouched.st_ino
 
@@ -213,7 +180,7 @@ def test_trees_travel_through_postgres_as_what_changed(bench, store, tmp_path):
     assert sizes[second] < 10_000 < 1_000_000 < sizes[first]
     elsewhere = Store(tmp_path / "elsewhere" / "objects")
     packs.download(database, elsewhere, second)
-    with copy_of(elsewhere, root, second) as copy:
+    with copies.borrow(elsewhere, tmp_path / "cache", root, "attempt", second) as copy:
         assert contents(copy.path) == contents(root)
 
 

@@ -1,0 +1,230 @@
+"""Gives a copy its repositories, with the tree committed or left as uncommitted work."""
+
+import hashlib
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from relay.base.files import remove
+from relay.workspace import git_folder, ignore_rules
+from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, folders_of, joined, lines
+from relay.workspace.layouts import Manifest
+from relay.workspace.linked_blobs import LinkedBlobs
+from relay.workspace.repositories import Repository, Status
+from relay.workspace.working_tree import blocker, is_folder
+
+BASE = "refs/relay/base"
+NO_DATE = "946684800"
+OPTIONS = (
+    *("core.fsync=none", "core.checkStat=default", "core.safecrlf=false"),
+    *("core.protectNTFS=false", "core.looseCompression=1", "protocol.allow=never"),
+)
+
+
+@dataclass(frozen=True)
+class View:
+    """What the repositories of a copy are to show."""
+
+    manifest: Manifest
+    base: str
+    tree: str
+    committed: bool
+    """Whether HEAD has `tree`, as for a check. Otherwise HEAD is the user's."""
+    with_history: bool
+    """Otherwise `base` is the first commit."""
+    own_rules: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Commits:
+    """Where one repository stands, for the gitlink in the one above."""
+
+    head: str | None
+    base: str
+    tested: str | None
+
+
+def remove_all(top: Path, prefix: str, manifest: Manifest) -> None:
+    for repository in manifest.repositories:
+        name = f"{prefix}{repository.folder}.git" if repository.folder else ".git"
+        if not blocker(top, name):
+            remove(top / name)
+
+
+def create_all(
+    store: Store, top: Path, prefix: str, indexes: Path, view: View, blobs: LinkedBlobs
+) -> None:
+    """Call this only where nothing is left of an earlier `.git`."""
+    if not (repositories := view.manifest.repositories):
+        return
+    assert view.manifest.snapshot
+    if view.with_history:
+        to_base = store.differing(view.manifest.snapshot, view.base)
+    else:
+        to_base = list(store.entries(view.base))
+    to_tree, folders = store.differing(view.base, view.tree), [each.folder for each in repositories]
+    made = dict[str, Commits]()
+    for repository in sorted(repositories, key=lambda each: each.folder, reverse=True):
+        folder = repository.folder
+        place = top / prefix / folder if folder else top
+        if folder and (blocker(top, prefix + folder) or not is_folder(place)):
+            continue
+        above = {f: ignore_rules.owner(set(folders) - {f}, f) for f in made}
+        nested = {f[:-1]: commits for f, commits in made.items() if above[f] == folder}
+        own = [
+            [p for p in ps if ignore_rules.owner(folders, p) == folder] for ps in (to_base, to_tree)
+        ]
+        builder = _Builder(store, place, indexes, repository, view, nested)
+        made[folder] = builder.build(blobs, *own)
+
+
+@dataclass(frozen=True)
+class _Builder:
+    store: Store
+    top: Path
+    indexes: Path
+    original: Repository
+    view: View
+    nested: dict[str, Commits]
+
+    @cached_property
+    def repository(self) -> Repository:
+        if self.view.with_history:
+            return self.original
+        return replace(self.original, status=Status(), history=None)
+
+    @cached_property
+    def index(self) -> Path:
+        """Relay's own, which remembers the unchanged files. The copy gets a duplicate."""
+        each = self.repository
+        form = [each.prefix, each.object_format, each.settings, each.attributes, each.status.absent]
+        place, key = (
+            hashlib.sha256(ascii(x).encode()).hexdigest()[:16] for x in (each.folder, form)
+        )
+        self.indexes.mkdir(exist_ok=True)
+        for other in self.indexes.glob(f"{place}-*"):
+            if other.name != f"{place}-{key}":
+                other.unlink()
+        return self.indexes / f"{place}-{key}"
+
+    @cached_property
+    def git(self) -> Git:
+        folder = self.top / ".git"
+        git = self.store.at(self.top, self.index).with_variables(GIT_DIR=str(folder))
+        return git.with_options(*OPTIONS, f"core.attributesFile={folder}/info/personal-attributes")
+
+    def build(self, blobs: LinkedBlobs, to_base: list[str], to_tree: list[str]) -> Commits:
+        repository, view = self.repository, self.view
+        git_folder.write(self.top / ".git", repository, self._excludes(), blobs)
+        head = repository.history.head if repository.history else None
+        self._read(head)
+        links = {path: commits.base for path, commits in self.nested.items()}
+        changed = {*repository.status.uncommitted, *to_base}
+        base = self._commit(head, view.base, changed, links, "The snapshot")
+        tested = None
+        if view.committed:
+            links = {
+                path: commits.tested for path, commits in self.nested.items() if commits.tested
+            }
+            head = tested = self._commit(base, view.tree, to_tree, links, "The change under test")
+        elif not view.with_history:
+            head = base
+        else:
+            if base != head:
+                self._read(head)
+            staged = repository.status.staged
+            links = {p: c.head for p, c in self.nested.items() if c.head and p in staged}
+            self._stage(view.base, set(staged).difference(self.nested), links)
+        self._set_refs(head, base)
+        self.git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
+        shutil.copy2(self.index, self.top / ".git" / "index")
+        return Commits(head, base, tested)
+
+    def _excludes(self) -> list[str]:
+        folder, prefix = self.repository.folder, self.repository.prefix
+        own = [
+            rule.replace(folder, "/", 1) if folder and rule.startswith(folder) else rule
+            for rule in self.view.own_rules
+        ]
+        return [*self.view.manifest.rules[folder].patterns, *ignore_rules.below(prefix, own)]
+
+    def _read(self, commit: str | None) -> None:
+        """Put a commit in the index, and mark what the copy lacks as a sparse checkout does."""
+        self.git.run("read-tree", *(("--reset", "-i", commit) if commit else ("--empty",)))
+        repository = self.repository
+        absent = set(map(repository.inner, repository.status.absent))
+        if commit and (absent or repository.prefix):
+            lacking = (
+                path
+                for path in self.git.names("ls-files", "-z")
+                if not path.startswith(repository.prefix)
+                or (absent and not absent.isdisjoint({path, *folders_of([path])}))
+            )
+            self.git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(lacking))
+
+    def _commit(
+        self,
+        parent: str | None,
+        tree: str,
+        paths: Collection[str],
+        links: dict[str, str],
+        message: str,
+    ) -> str:
+        """Commit the `paths` of `tree`, if they change anything, with a hash that is repeatable."""
+        if parent and not (paths or links):
+            return parent
+        self._stage(tree, paths, links)
+        made, date = self.git.text("write-tree", "--missing-ok"), NO_DATE
+        if parent:
+            before, date = self.git.text("log", "-1", "--format=%T %ct", parent, "--").split()
+            if made == before:
+                return parent
+        parents = ("-p", parent) if parent else ()
+        return self._at(date).text("commit-tree", *parents, "-m", message, made)
+
+    def _at(self, seconds: str) -> Git:
+        date = f"@{seconds} +0000"
+        return self.git.with_variables(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+
+    def _stage(self, tree: str, paths: Collection[str], links: dict[str, str]) -> None:
+        """Put `paths` in the index as `tree` has them, converted as `git add` would."""
+        inner = self.repository.inner
+        unopened = tuple(f"{p}/" for p in self.repository.status.submodules if p not in paths)
+        paths = sorted(path for path in paths if not path.startswith(unopened))
+        entries = self.store.entries(tree) if paths else {}
+        if gone := joined(inner(path) for path in paths if path not in entries):
+            self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
+        entries = {path: entries[path] for path in paths if path in entries}
+        links = {p: entry.blob for p, entry in entries.items() if entry.mode == SUBMODULE} | links
+        if files := {inner(path): entry for path, entry in entries.items() if path not in links}:
+            with self.store.scratch() as source:
+                listed = joined(f"{e.mode} {e.blob}\t{path}" for path, e in files.items())
+                source.run("update-index", "-z", "--index-info", stdin=listed)
+                source.run("checkout-index", "--all")
+                git = replace(self.git, cwd=source.cwd)
+                _add(git.with_variables(GIT_WORK_TREE=str(source.cwd)), list(files))
+        if listed := joined(f"{SUBMODULE} {commit}\t{inner(p)}" for p, commit in links.items()):
+            self.git.run("update-index", "--replace", "-z", "--index-info", stdin=listed)
+
+    def _set_refs(self, head: str | None, base: str) -> None:
+        updates = [f"update {BASE} {base}", *([f"update HEAD {head}"] if head else [])]
+        self.git.run("update-ref", "--stdin", stdin=lines(updates))
+        history = self.original.history
+        if not self.view.with_history and history and history.nearest_tag:
+            # So that `git describe` answers, and a build that reads its version there still works.
+            name = history.nearest_tag.removeprefix("refs/tags/")
+            self._at(NO_DATE).run("tag", "-m", name, "--", name, base)
+
+
+def _add(git: Git, paths: list[str]) -> None:
+    """Add all but the files that Git refuses, as they lack their `working-tree-encoding`."""
+    try:
+        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=joined(paths))
+    except GitFailed as error:
+        if "encod" not in str(error):
+            raise
+        if half := len(paths) // 2:
+            _add(git, paths[:half])
+            _add(git, paths[half:])
