@@ -94,7 +94,8 @@ def replied(spec: WorkflowSpec, state: State, instructions: str) -> Step:
 
 def fails_anyway(before: Proof | None, merged: Proof | None) -> bool:
     """Whether all that fails also fails without the change, and is nothing that it had mended."""
-    is_known = bool(merged and merged.only_known_failures)
+    failures = merged.failures if merged else ()  # new ones come first, so none is cut off
+    is_known = bool(failures) and all(test.failed_before for test in failures)
     return is_known and _failed_tests(merged).isdisjoint(before.fixed if before else ())
 
 
@@ -157,7 +158,8 @@ def _are_tolerated(before: Verification, now: Verification) -> bool:
     assert now.proof
     most = before.proof.totals.failures if before.proof else 0
     are_the_same = _failed_tests(now.proof) <= _failed_tests(before.proof)
-    return bool(now.proof.grade) or (are_the_same and now.proof.totals.failures <= most)
+    were_accepted = are_the_same and now.proof.totals.failures <= most
+    return now.proof.only_known_failures and bool(now.proof.grade or were_accepted)
 
 
 def _is_as_good(spec: WorkflowSpec, before: Verification, now: Verification) -> bool:

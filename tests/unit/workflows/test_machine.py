@@ -32,6 +32,10 @@ def reviewed(*findings, doubt=None):
     return events.Reviewed(review=review)
 
 
+def merged(**work):
+    return events.Merged(origin=Story().spec.origin.but(tree="moved"), work=completed(**work).work)
+
+
 def checked(*exit_codes, **options):
     return Story(started(), completed(), verified(*exit_codes), **options)
 
@@ -381,7 +385,10 @@ REPORTS = {
         *map(decided, ACTIONS),
         decided("REQUEST_APPROVAL", required_authorization="network"),
     ],
-    Stage.DELIVER: [DELIVERED],
+    Stage.DELIVER: [
+        *(DELIVERED, DELIVERED, merged(), merged(), merged(unresolved=["a.py"])),
+        events.LandingHeld(edited=["a.py"]),
+    ],
 }
 NO_RUNNER = CapabilityMissing(reason="No runner.")
 AT_ANY_TIME = [events.Paused(by="p"), events.Resumed(by="p"), events.Cancelled(by="p"), *NEWS]
@@ -389,7 +396,9 @@ AT_ANY_TIME = [events.Paused(by="p"), events.Resumed(by="p"), events.Cancelled(b
 
 def answers(attention_id):
     named = {"by": "p", "attention_id": attention_id}
-    replies = [HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no")]
+    replies = [
+        HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no", "merge")
+    ]
     return [*replies, events.ApprovalGranted(**named), events.ApprovalDenied(**named)]
 
 
@@ -452,6 +461,7 @@ def live(seed):
 def check_completed(story):
     last, by_a_person = story.state.last, story.state.ending.accepted_by == "p"
     assert not last.verification.failures
+    assert not last.work.unresolved
     assert last.verification.checks or by_a_person
     if story.spec.reviewers and not by_a_person:
         assert (last.review.blocking, last.review.doubt) == ([], None)
