@@ -1,10 +1,11 @@
 """The life of a task, with no I/O in sight.
 
     attempt -> verify and grade -> [review] -> decide -> land -> deliver
-       ^------------ FOLLOW_UP, RETRY -----------'  '--> Attention
+       ^------ FOLLOW_UP, RETRY, a conflict -----'  '--> Attention
 
 A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
-runs its nodes, and a race one whose attempt runs its racers.
+runs its nodes, and a race one whose attempt runs its racers. `rules/transitions.py` has the steps
+that start a job or end the workflow, and `rules/landing.py` those of a landing.
 """
 
 from dataclasses import replace

@@ -19,6 +19,7 @@ from tests.support import rounding
 from tests.support.large_proofs import huge_proof, verified_as
 from tests.support.model_server import finding, reviews
 from tests.support.story import started
+from tests.support.tasks import Tasks
 from tests.support.things import write
 from tests.support.watch import HOSTILE, note
 
@@ -261,3 +262,15 @@ def test_metrics_count_what_happened(bench, watch, model):
         for connection, owner in ((one, "one"), (other, "other"), (one, "one")):  # neither waits
             commit(connection, [Change(owner, totals=Counter(attempts=1))])
     assert scrape()["relay_attempts_total",] == 5
+
+
+def test_a_page_shows_what_a_change_was_merged_with_and_where_they_conflict(bench, watch):
+    tasks, name = Tasks(bench), "<b>name"
+    first = tasks.start("first", f"echo first > '{name}'")
+    second = tasks.start("second", f"echo second > '{name}'")
+    tasks.accept()
+    tasks.work("first")
+    tasks.work("second")
+    page = watch.get(f"/ui/workflows/{second}").text
+    assert f"<b>Merged</b> with {first}" in page
+    assert "Conflicts in &lt;b&gt;name" in page

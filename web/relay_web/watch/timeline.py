@@ -20,7 +20,8 @@ SHOWN_TYPES = (
     *("decision.made", "decision.rejected", "review.requested", "delivery.completed"),
     *("job.lost", "job.deferred", "human.input_required", "human.replied"),
     *("approval.requested", "approval.granted", "approval.denied"),
-    *("workflow.paused", "workflow.cancelled", "task.resumed"),
+    *("workflow.paused", "workflow.cancelled", "task.resumed", "workflow.reloaded"),
+    *("landing.queued", "landing.merged"),
 )
 STARTED = "executor.started"
 
