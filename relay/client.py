@@ -35,6 +35,7 @@ from relay.store.database import DatabaseDown
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
 from relay.workflows import audit, outcome, views
+from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import reload as reloading
 from relay.workflows.intake import submission
@@ -230,6 +231,22 @@ class Client:
     def patch(self, run_id: str) -> bytes:
         work = self._workflows.load(run_id).state.work
         return self.artifact(work.patch) if work else b""
+
+    def logs(
+        self,
+        run_id: str,
+        name: str | None = None,
+        *,
+        attempt: int | None = None,
+        every_run: bool = False,
+    ) -> list[workflow_logs.Log]:
+        """The whole output of the agents and the checks, or only the newest log with this name.
+
+        `every_run` adds the checks' earlier tries, and their runs on other trees.
+        """
+        with self.database.autocommit() as connection:
+            found = workflow_logs.find(connection, run_id, name, attempt)
+            return [each.read(connection) for each in found if name or every_run or each.is_main]
 
     def verify(self, run_id: str, receipt: Mapping[str, Any] | None = None) -> Audit:
         check = audit_run if run_id.startswith("run_") else audit.audit

@@ -27,6 +27,7 @@ COMMANDS = {
     "mcp": ("serve", "Serve Relay's tools to an agent over MCP."),
     "status": ("runtime", "Show what needs a person, and the latest workflows."),
     "watch": ("watch", "Show one workflow, or serve the dashboard and its API."),
+    "logs": ("logs", "Print the whole output of a workflow's agent and checks."),
     "diff": ("results", "Print a workflow's patch."),
     "apply": ("results", "Write a workflow's change to this working tree."),
     "undo": ("results", "Take a workflow's change out of this working tree."),

@@ -20,6 +20,8 @@ def show(view: Document, *, err: bool) -> None:
     proof_text.say_sentence(proof, err=err)
     proof_text.say_alterations(proof, err=err)
     _show_state(view, proof, err=err)
+    if _shows_only_ends(view):
+        terminal.say(f"\nThe whole output: relay logs {workflow['run_id']}", err=err)
     if view["racers"]:
         _show_racers(view["racers"], err=err)
     if workflow["tokens"]:
@@ -38,6 +40,15 @@ def show_attention(entry: Document, *, err: bool = False) -> None:
     terminal.say(f"{entry['attention_id']} ({entry['type']}): {entry['message']}", err=err)
     for command in entry["next"]:
         terminal.say(f"  {command}", err=err, fg="cyan")
+
+
+def _shows_only_ends(view: Document) -> bool:
+    """Whether something went wrong, of whose output the timeline or an Attention has the end."""
+    waits = any(entry["status"] == "OPEN" for entry in view["attention"])
+    return any(
+        attempt["failure"] or attempt["verified"] == "FAIL" or (waits and attempt["runner"])
+        for attempt in view["attempts"]
+    )
 
 
 def _show_state(view: Document, proof: Proof, *, err: bool) -> None:

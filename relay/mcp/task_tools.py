@@ -19,9 +19,11 @@ from relay.contracts.values import clip
 from relay.executors.registry import BUILT_IN_AGENTS, EXECUTORS
 from relay.mcp.calls import Backend, DeclaredRoots, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
+from relay.workflows import logs
+from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 
-LONGEST_PATCH = 200_000
+LONGEST_TEXT = 200_000
 AGENT_NAMES = ", ".join(agent.name for agent in BUILT_IN_AGENTS)
 
 
@@ -98,22 +100,31 @@ def register(server: MCPServer, backend: Backend) -> None:
 
     @server.tool(annotations=READ_ONLY)
     async def relay_workflow(
-        action: Literal["status", "wait", "diff"],
+        action: Literal["status", "wait", "diff", "logs"],
         run_id: str,
         context: Context,
         declared: DeclaredRoots,
+        log: Annotated[
+            str, Field(description="For `logs`: agent, setup, check-1, or a check's command.")
+        ] = logs.AGENT,
+        attempt: Annotated[int | None, Field(description="For `logs`. Default: the last.")] = None,
     ) -> CallToolResult:
-        """Look at a delegated task, wait for it, or get its patch. Attention is for a person."""
+        """Look at a delegated task, wait for it, or get its patch or a log.
+
+        Attention is for a person.
+        """
 
         def look(client: Client, left: Callable[..., float]) -> CallToolResult:
             backend.confine(
                 Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared
             )
+            if action == "logs":
+                return _log(client, run_id, log, attempt)
             if action != "diff":
                 return _answer(client.wait(run_id, left() if action == "wait" else 0))
             patch = clip(
                 client.engine.redactor.text(client.patch(run_id).decode(errors="replace")),
-                LONGEST_PATCH,
+                LONGEST_TEXT,
             )
             return result(patch or "No changes.", {"run_id": run_id, "patch": patch})
 
@@ -133,6 +144,20 @@ def register(server: MCPServer, backend: Backend) -> None:
             return client.wait(run_id, 0)
 
         return _answer(await backend.call(context, cancel))
+
+
+def _log(client: Client, run_id: str, name: str, attempt: int | None) -> CallToolResult:
+    """The caller is an agent too, and a check's output can quote a hidden test."""
+    with client.database.autocommit() as connection:
+        has_hidden_tests = workflow_store.load(connection, run_id).spec.origin.hidden_tree
+    [log] = client.logs(run_id, name, attempt=attempt)
+    if has_hidden_tests and log.name not in (logs.AGENT, logs.SETUP):
+        raise Refused("The task has hidden tests, so only a person may read its checks' output.")
+    if omitted := log.text[:-LONGEST_TEXT]:
+        notice = f"[The start is left out. `relay logs {run_id} {log.name}` prints it.]\n"
+        left_out = log.left_out + len(omitted.encode())
+        log = log.but(text=notice + log.text[-LONGEST_TEXT:], left_out=left_out)
+    return result(log.text or "No output.", {"run_id": run_id, **log.model_dump()})
 
 
 def _answer(workflow: Workflow) -> CallToolResult:

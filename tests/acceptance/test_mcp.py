@@ -15,6 +15,7 @@ from relay.executors.claude.executor import VARIABLES
 from tests.support import fake_bridge
 from tests.support.machine import RELAY, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, finding, reviews, runs
+from tests.support.scripts import CLAUDE_SAYS
 from tests.support.things import CLAUDE, CODEX, commit, eventually, write
 
 SERVER = str(Path(RELAY).with_name("gpt-control-mcp"))
@@ -211,6 +212,35 @@ def test_a_task_is_delegated_and_followed(machine, project):
 
         run_id = connected("relay_delegate", objective="Fix", wait=False)["run_id"]
         assert connected("relay_workflow_cancel", run_id=run_id)["status"] == "CANCELLED"
+
+
+def test_a_caller_chooses_the_agent_and_reads_logs_but_no_hidden_test(machine, project):
+    write(project, {"secret.sh": "echo the-hidden-text\n"})
+    script = [CLAUDE_SAYS.runs("echo new | tee value.txt"), CLAUDE_SAYS.claims()]
+    with (
+        ModelServer() as unused,
+        ModelServer(script) as server,
+        session(machine, project, with_model(unused) | with_claude(server)) as connected,
+    ):
+
+        def delegate(**more):
+            task = {"objective": "Fix", "checks": ["seq 50000; sh secret.sh"], "deliver": "patch"}
+            run_id = connected("relay_delegate", **task, agent="claude", **more)["run_id"]
+            working = ("WAITING_FOR_EXECUTOR", "RUNNING", "VERIFYING")
+            connected.until("relay_workflow", run_id, *working)
+            return {"action": "logs", "run_id": run_id}
+
+        hidden = delegate(model="claude-opus-4-7", effort="low", hidden=["secret.sh"])
+        sent = server.requests[0]["body"]
+        assert (sent["model"], sent["output_config"]["effort"]) == ("claude-opus-4-7", "low")
+        assert "value.txt\nnew\n" in connected("relay_workflow", **hidden)["text"]
+        for name in ("check-1", "check-1.before", "seq 50000; sh secret.sh"):
+            assert "only a person" in connected.refusal("relay_workflow", **hidden, log=name)
+
+        text = connected("relay_workflow", **delegate(), log="check-1")["text"]
+        assert text.startswith("[The start is left out.")
+        assert text.endswith("50000\nthe-hidden-text\n")
+        assert "no agent" in connected.refusal("relay_delegate", objective="Fix", agent="command")
 
 
 def test_a_caller_can_turn_proof_on_but_not_off(machine, project):

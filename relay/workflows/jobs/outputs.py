@@ -38,8 +38,12 @@ def store_other_runs(job: Job, runs: Runs) -> None:
         for count, each in enumerate(check.tries[:-1], start=1):
             outputs[f"{logs.check_name(number)}.try-{count}"] = check.command, each.output
     others = {"before": runs.before, "without": runs.without, "original": runs.original}
+    trees = {runs.after.tree}
     for name, run in others.items():
-        for number, check in enumerate(run.checks if run and run is not runs.after else (), 1):
+        if run is None or run.tree in trees:
+            continue
+        trees.add(run.tree)
+        for number, check in enumerate(run.checks, start=1):
             outputs[f"{logs.check_name(number)}.{name}"] = check.command, check.last.output
     store(job, outputs)
 
