@@ -3,7 +3,7 @@ FROM python:3.13-slim-bookworm
 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        bubblewrap ca-certificates curl git make openssh-client procps ripgrep \
+        bubblewrap ca-certificates curl git git-lfs make openssh-client procps ripgrep \
     && rm -rf /var/lib/apt/lists/*
 
 # The agents come in their makers' packages. The virtualenv stays off PATH, so no task uses it.

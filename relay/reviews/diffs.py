@@ -26,6 +26,7 @@ PLAIN = (
 )
 # Which line Git quotes there depends on diff drivers, which no option turns off.
 HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@) .*", re.MULTILINE)
+FILE_DIFF = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 EXCLUDES = [f"--exclude={rule}" for rule in (*names.TOOL_CACHES, ".venv", "node_modules")]
 MOST_EXAMINED = 1000
 
@@ -83,14 +84,16 @@ def of_trees(store: Store, base: str, tree: str, *, root: Path) -> Bundle:
 def between_trees(store: Store, base: str, tree: str) -> Iterator[ChangedFile]:
     git, found = for_diffs(store.git), changes.between(store, base, tree)
     sources = {change.moved_from for change in found}
-    for change in found:
-        if change.path not in sources:
-            paths = [path for path in (change.moved_from, change.path) if path]
-            hunks = partial(_hunks, git, ("diff-tree", "-p", *PLAIN, base, tree), paths)
-            is_file = change.new.mode in (FILE, EXECUTABLE)
-            yield ChangedFile(
-                change.path, hunks, partial(store.read, change.new.blob) if is_file else _no_file
-            )
+    diff = ("diff-tree", "-p", *PLAIN, base, tree)
+    for change in (change for change in found if change.path not in sources):
+        paths = [path for path in (change.moved_from, change.path) if path]
+        hunks = partial(_hunks, git, diff, paths)
+        if SUBMODULE in (change.old.mode, change.new.mode):
+            yield _submodule(git, diff, paths)
+        elif change.new.mode in (FILE, EXECUTABLE):
+            yield ChangedFile(change.path, hunks, partial(store.read, change.new.blob))
+        else:
+            yield ChangedFile(change.path, hunks)
 
 
 def repository_root(folder: Path) -> Path:
@@ -131,7 +134,7 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
         paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
         path, hunks = paths[-1], partial(_hunks, git, diff, paths)
         if SUBMODULE in (old_mode, mode):
-            yield _submodule(git, diff, path)
+            yield _submodule(git, diff, paths)
         elif status == "R100" or mode not in (FILE, EXECUTABLE):
             yield ChangedFile(path, hunks)
         else:
@@ -144,12 +147,16 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
             )
 
 
-def _submodule(git: Git, diff: Sequence[str], path: str) -> ChangedFile:
+def _submodule(git: Git, diff: Sequence[str], paths: Sequence[str]) -> ChangedFile:
     """A submodule's change is that of its commit. Edits that are in no commit cannot be shown."""
-    hunks = git.run(*diff, "--", f":(literal){path}")
+    hunks = b""
+    for path in paths:  # no pathspec tells a submodule from a folder that takes its place
+        sections = FILE_DIFF.split(git.run(*diff, "--", f":(literal){path}"))[1:]
+        headers = [section.partition(b"\n")[0] for section in sections]
+        hunks += b"".join(sections[: headers.count(headers[0])]) if sections else b""
     if hunks.endswith(b"-dirty\n"):
-        return ChangedFile(path, obstacle="is a submodule with uncommitted edits")
-    return ChangedFile(path, lambda: hunks)
+        return ChangedFile(paths[-1], obstacle="is a submodule with uncommitted edits")
+    return ChangedFile(paths[-1], lambda: hunks)
 
 
 def _untracked(git: Git) -> Iterator[ChangedFile]:

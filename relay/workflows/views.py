@@ -82,6 +82,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "decider": spec.decider,
         "delivery": spec.delivery,
         "branch": spec.origin.branch,
+        "kept_branch": state.delivered and state.delivered.kept_branch,
         "authorization": sorted(state.flags(spec)),
         "tokens": state.tokens,
         "seconds": round(state.seconds, 3),

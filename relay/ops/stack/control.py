@@ -33,6 +33,7 @@ WAIT_SECONDS = 90
 WORKERS = ("runner", "control", "beat")
 SUPERVISOR = "relay.ops.stack.supervisor"
 FIRST_RELEASE_SUPERVISOR = "relay.stack.supervisor"
+HOOK_VARIABLES = ("GIT_AUTHOR_", "GIT_CONFIG_PARAMETERS", "GIT_INDEX_FILE")
 # The variables that later commands hand to a running stack, besides those that executors and
 # transports declare. All others are fixed at its start.
 HANDED_OVER = re.compile(
@@ -230,6 +231,8 @@ def worker_variables(settings: Settings) -> dict[str, str]:
     The stack's runner gets the machine's name, by which commands and the supervisor find it.
     """
     variables = {**os.environ, **settings.variables()}
+    if "GIT_INDEX_FILE" in variables:  # in a Git hook, whose variables are about that one commit
+        variables = {k: v for k, v in variables.items() if not k.startswith(HOOK_VARIABLES)}
     variables["RELAY_RUNNER_NAME"] = settings.home.machine_name
     folders = variables.pop("PYTHONPATH", "").split(os.pathsep)
     if absolute := [folder for folder in folders if os.path.isabs(folder)]:

@@ -44,15 +44,17 @@ def _deliver(job: Job, work: Work, git: Git, *fetched: str) -> Delivered:
     if made is None:
         tree = conversion.added(store, git, origin.commit, origin.tree, work.tree)
         made = own_commits.make(git, tree, described)
-    pushes = _pushes(job)
+    pushes, kept = _pushes(job), None
     if not (origin.mirror and pushes):  # then the branch that counts is the remote's
-        branch.move(git, origin, made)
+        kept = branch.move(git, origin, made)
     if pushes:
-        branch.push(git, origin, made, lfs=conversion.uses_lfs(store, git, made))
+        kept = branch.push(git, origin, made, lfs=conversion.uses_lfs(store, git, made)) or kept
     return Delivered(
         mode="branch",
         commit=made,
+        committed_tree=git.text("rev-parse", f"{made}^{{tree}}"),
         pushed=pushes,
+        kept_branch=kept,
     )
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from relay.base.errors import Refused
+from relay.base.errors import Refused, TryLater
 from relay.base.files import remove
 from relay.contracts.config import Config
 from relay.contracts.launch import Launch, TaskFile
@@ -13,6 +13,7 @@ from relay.contracts.spec import Options
 from relay.store import registry
 from relay.triggers import launch
 from relay.workflows import store as workflow_store
+from tests.support.repositories import with_lfs, with_submodule
 from tests.support.things import commit, contract, git
 
 FIX = {"command": "echo new > value.txt", "check": ["grep -qx new value.txt"]}
@@ -43,9 +44,9 @@ def test_each_run_fetches_and_pushes_even_from_a_machine_without_the_mirror(benc
     view = bench.work()["workflow"]
     assert (view["state"], view["trigger"]) == ("COMPLETED", "schedule:night")
     assert git(project, "show", "relay/night:value.txt") == "new"
-    tip = commit(project, {"more.txt": "more\n"})
+    first, tip = git(project, "rev-parse", "relay/night"), commit(project, {"more.txt": "more\n"})
     assert start("two", PUSH) == "W-night-2"
-    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert git(project, "rev-parse", bench.work()["workflow"]["kept_branch"]) == first
     assert git(project, "rev-parse", "relay/night^") == tip
     assert (project / "value.txt").read_text() == "old\n"
 
@@ -98,3 +99,41 @@ def test_of_two_runs_that_overlap_the_later_replaces_the_earlier(bench, project,
     start("two", PUSH)
     assert bench.work()["workflow"]["state"] == "COMPLETED"
     assert git(project, "rev-parse", "relay/night^") == tip
+
+
+def test_field_case_31_a_mirror_fills_in_lfs_files_and_submodules(bench, project, start):
+    with_lfs(project)
+    with_submodule(project)
+    check = (
+        "grep -x bytes old.bin && grep -x library lib/code.txt && grep -x deep lib/deep/code.txt"
+    )
+    start("one", PUSH | {"command": "echo new > new.bin", "check": [check]})
+    remove(bench.settings.home.cache / "mirrors")
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert git(project, "diff", "--name-only", "main", "relay/night") == "new.bin"
+    assert "oid sha256" in git(project, "show", "relay/night:new.bin")
+    git(project, "switch", "-q", "relay/night")
+    assert (project / "new.bin").read_text() == "new\n"
+
+
+def test_a_submodule_that_cannot_be_fetched_stops_the_run_unless_it_is_left_out(
+    bench, project, start
+):
+    remove(with_submodule(project))
+    with pytest.raises(TryLater, match="library"):
+        start("one")
+    git(project, "config", "--file=.gitmodules", "submodule.lib.update", "none")
+    commit(project, {})
+    start("one")
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
+def test_a_forks_commit_does_not_choose_what_is_fetched(bench, project, start, tmp_path):
+    with_lfs(project)
+    git(project, "checkout", "-q", "--detach")
+    with_submodule(project)
+    fork = commit(project, {".lfsconfig": f"[lfs]\nurl = file://{tmp_path}/nowhere\n"})
+    git(project, "update-ref", "refs/pull/7/head", fork)
+    check = "grep -x bytes old.bin && test ! -e lib/code.txt"
+    start("one", FIX | {"check": [check]}, commit=fork)
+    assert bench.work()["workflow"]["state"] == "COMPLETED"

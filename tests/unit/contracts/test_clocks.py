@@ -24,6 +24,25 @@ def test_field_case_22_the_clocks_change():
     assert slots("30 2 * * *", "2026-03-08T08:00Z", 2) == ["08 10:00", "09 09:30"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "same"),
+    [
+        ("* SAT-SUN", "* 6,0"),
+        ("* mon-sun", "* *"),
+        ("* 6-0", "* 6,0"),
+        ("* 7-2", "* 0,1,2"),
+        ("* WED,FRI-MON", "* 3,5,6,0,1"),
+        ("* THU-TUE/2", "* 4,6,1"),
+        ("* 0-7", "* *"),
+        ("NOV-FEB *", "11,12,1,2 *"),
+        ("12-03/3 SAT-7", "12,3 6,0"),
+    ],
+)
+def test_field_case_35_a_range_may_run_over_the_end_of_the_week_or_year(typed, same):
+    start = "2026-02-20T00:00Z"
+    assert slots(f"0 3 * {typed}", start, 40) == slots(f"0 3 * {same}", start, 40)
+
+
 def test_an_interval_keeps_in_step_and_passes_over_what_was_missed():
     slot, now = map(datetime.fromisoformat, ("2026-01-01T00:10Z", "2026-01-03T05:50Z"))
     assert f"{Clock(every_ms=3_600_000).next_slot(slot, now):%d %H:%M}" == "03 06:10"
@@ -40,6 +59,8 @@ def test_a_cron_line_is_read_as_people_paste_it(typed):
         ({"cron": "61 * * * *"}, "bad minute"),
         ({"cron": "0 0 30 2 *"}, "is no cron line"),
         ({"cron": "*/0 * * * *"}, "bad minute"),
+        ({"cron": "0 0 * * SAT-SUN/0"}, "bad day-of-week"),
+        ({"cron": "0 0 * 13-2 *"}, "bad month"),
         ({"cron": "0 0 * * * *"}, "five fields"),
         ({"tz": "Mars/Olympus"}, "'Mars/Olympus' is no time zone"),
         ({"tz": "../../etc/passwd"}, "is no time zone"),
