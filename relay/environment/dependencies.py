@@ -74,7 +74,8 @@ def provide(
     """Give `copy` its dependencies and build caches."""
     origin, config, found = environment.origin, environment.config, Dependencies()
     if config.setup:
-        built = Copy(environment.store, fresh.folder if fresh else _cache_folder(environment))
+        folder = fresh.folder if fresh else _cache_folder(environment)
+        built = Copy(environment.store, folder, origin)
         found.built_from, made = _run_setup(
             environment, built, fresh.tree if fresh else origin.trusted_tree
         )
@@ -172,7 +173,7 @@ def _cache_folder(environment: Environment) -> Path:
         for path, entry in environment.store.entries(origin.trusted_tree).items()
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
-    places = [origin.root, str(workspace(environment)), origin.variables.get("PATH")]
+    places = [origin.root, origin.prefix, str(workspace(environment)), origin.variables.get("PATH")]
     author = None if is_users_own(origin) else origin.trusted_tree
     sandbox = environment.sandbox.name
     key = json.dumps([places, setup, inputs, author, sandbox, *environment.hidden.paths])

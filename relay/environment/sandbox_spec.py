@@ -39,8 +39,8 @@ def user_variables(environment: Environment) -> dict[str, str]:
 def workspace(environment: Environment) -> Path:
     """Return the copy's path in the sandbox.
 
-    That is the workspace's own path, unless it overlaps this runner's system folders or tools, or
-    contains its home.
+    That is the workspace's own path, unless its repository overlaps this runner's system folders or
+    tools, or contains its home.
     """
     root = Path(environment.origin.root)
     if environment.at_origin:
@@ -51,8 +51,10 @@ def workspace(environment: Environment) -> Path:
     programs = map(Path, (sys.executable, *agents))
     tools = toolchains.readable_for(folders, filter(Path.is_absolute, programs), home)
     read_only = any(map(root.is_relative_to, (*toolchains.SYSTEM, *tools)))
-    covers = any(needed.is_relative_to(root) for needed in (home, *tools))
-    return FALLBACK_MOUNT / root.name if read_only or covers else root
+    prefix = environment.origin.prefix
+    top = (root, *root.parents)[prefix.count("/")]
+    covers = any(needed.is_relative_to(top) for needed in (home, *tools))
+    return FALLBACK_MOUNT / (prefix or root.name) if read_only or covers else root
 
 
 @contextmanager
@@ -106,6 +108,7 @@ def build_sandbox_spec(
         key_files=settings.signing_key_files(),
         network=network,
         ports=config.forward,
+        prefix=copy.prefix,
     )
     if sandbox_spec.network or not config.hosts:
         yield sandbox_spec

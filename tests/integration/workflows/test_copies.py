@@ -1,0 +1,121 @@
+"""Whole workflows whose agents and checks rely on Git, on times or on empty folders."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from relay.base.settings import Settings
+from relay.worker.features import create_engine
+from relay.worker.worker import Worker
+from tests.support.prices import state
+from tests.support.things import commit, git, write
+
+WORK = """set -e; [ "$(git status --porcelain .)" = " M $(git rev-parse --show-prefix)notes.txt" ]
+git stash -q; git stash pop -q; git blame value.txt; echo new > value.txt; git commit -qam Work"""
+CHECK = """set -ex; grep -qx new value.txt; git diff --exit-code HEAD
+[ "$(git diff --relative --name-only relay/base)" = value.txt ]; git describe | grep ^v1-3-"""
+BRANCH = {"deliver": "branch", "grant": ["git_commit"]}
+ONCE = {"attempts": 1}
+
+
+@pytest.fixture
+def elsewhere(bench, tmp_path):
+    """Runs a workflow's attempt and checks on a machine that has only the database."""
+    variables = bench.settings.variables() | {"RELAY_HOME": str(tmp_path / "elsewhere")}
+    with (
+        closing(create_engine(Settings.load(variables))) as engine,
+        closing(Worker(engine, "remote", (), bench.executors)) as worker,
+    ):
+
+        def work():
+            worker.offers = set(bench.announce().offers)
+            while worker.work(["attempt", "verify"]):
+                pass
+
+        yield work
+
+
+@pytest.mark.parametrize("folder", ["", "services/api"])
+@pytest.mark.parametrize("place", ["sandbox", "no sandbox", "another runner"])
+def test_agents_setup_and_checks_use_git(bench, elsewhere, tmp_path, place, folder):
+    top, bench.project = bench.project, bench.project / folder
+    git(top, "tag", "-am", "Release", "v1")
+    setup = 'setup = ["git describe > _version.py"]'
+    files = {"value.txt": "old\n", "notes.txt": "notes\n", "relay.toml": setup}
+    head = commit(write(bench.project, files), {".gitignore": "_version.py\n"})
+    write(bench.project, {"notes.txt": "uncommitted\n"})
+    bench.agent.steps, check = [WORK], f"{CHECK}; grep ^v1-1- _version.py"
+    bench.submit(check=[check], sandbox=place != "no sandbox", budget=ONCE)
+    if place == "another runner":
+        elsewhere()
+        assert len(list(tmp_path.glob("elsewhere/cache/copies/*/*"))) > 1
+    assert state(bench.work()) == "COMPLETED", bench.state().last
+    assert git(top, "rev-parse", "HEAD") == head
+    assert git(bench.project, "diff", "--relative", "--name-only") == "notes.txt\nvalue.txt"
+
+
+def test_a_branch_starts_from_the_commit_with_its_history(bench):
+    head = git(write(bench.project, {"notes.txt": "uncommitted\n"}), "rev-parse", "HEAD")
+    check = f'git diff --exit-code HEAD && [ "$(git rev-parse relay/base)" = {head} ]'
+    view = bench.run("git diff --exit-code && echo new > value.txt", check=[check], **BRANCH)
+    assert (state(view), view["result"]["changed_files"]) == ("COMPLETED", ["value.txt"])
+
+
+def test_a_new_commit_sends_only_itself_through_postgres(bench):
+    commit(bench.project, {"data": os.urandom(200_000), "relay.toml": "history = 2"})
+    bench.submit()
+    ((before,),) = bench.sql("SELECT sum(length(data)) FROM packs")
+    commit(bench.project, {"notes.txt": "more\n"})
+    bench.submit(check=['[ "$(git rev-list --count HEAD)" = 2 ]'])
+    ((after,),) = bench.sql("SELECT sum(length(data)) FROM packs")
+    assert after - before < 5000
+    assert state(bench.work()) == "COMPLETED"
+
+
+@pytest.mark.parametrize(
+    ("work", "check"),
+    [
+        ("echo 'def' > a.py", "git ls-files '*.py' | xargs -r -n1 python3 -m py_compile"),
+        ("echo 'def' > new.py", "git ls-files '*.py' | xargs -r -n1 python3 -m py_compile"),
+        ("echo TODO > a.py; git rm -q --cached a.py", "! git grep TODO"),
+        ("echo 'a = 2 ' > a.py", "git diff --check relay/base"),
+        ("echo 'a = 2' > a.py", "cp a.py made.txt && git diff --exit-code"),
+    ],
+    ids=["ls-files", "a new file", "git grep", "diff --check", "stale generated code"],
+)
+def test_field_case_29_a_check_that_asks_git_sees_the_change(bench, work, check):
+    commit(bench.project, {"a.py": "a = 1\n", "made.txt": "a = 1\n"})
+    bench.run(work, check=[check], budget=ONCE)
+    verification = bench.state().last.verification
+    assert verification.failures
+    assert state(bench.run("echo 'a = 3' | tee a.py made.txt", check=[check])) == "COMPLETED"
+
+
+@pytest.mark.parametrize("broken_by", ["the work", "the user"])
+def test_field_case_37_make_rebuilds_what_it_would_in_the_working_tree(bench, broken_by):
+    makefile = "test: table.sh\n\tsh table.sh\ntable.sh: rates.in\n\tcp rates.in table.sh\n"
+    commit(bench.project, {"Makefile": makefile, "rates.in": "true\n", "table.sh": "true\n"})
+    if broken_by == "the user":
+        write(bench.project, {"rates.in": "false\n"})
+    os.utime(bench.project / "rates.in", (10**9, 10**9 + (broken_by == "the user") * 2))
+    os.utime(bench.project / "table.sh", (10**9, 10**9 + 1))
+    write(bench.project, {"relay.toml": "retries = 1"})
+    work = "echo false > rates.in" if broken_by == "the work" else "echo new > value.txt"
+    bench.run(work, check=["make test"], budget=ONCE)
+    assert bench.state().last.verification.failures
+
+
+def test_field_case_39_a_check_writes_into_an_empty_folder(bench):
+    (bench.project / "out").mkdir()
+    view = bench.run("echo new > value.txt", check=["grep new value.txt > out/found"])
+    assert (state(view), os.listdir(bench.project / "out")) == ("COMPLETED", [])
+
+
+def test_field_case_28_a_move_to_an_ignored_name_is_delivered(bench):
+    commit(bench.project, {".gitignore": "*.local\n", "app.conf": "setting\n"})
+    task = {"command": "mv app.conf app.local", "check": ["grep setting app.local"]}
+    made = bench.run(**task, **BRANCH)["receipt"]["commit"]
+    assert git(bench.project, "show", f"{made}:app.local") == "setting"
+    assert bench.run(**task)["result"]["changed_files"] == ["app.conf", "app.local"]
+    assert (bench.project / "app.local").read_text() == "setting\n"
