@@ -349,12 +349,16 @@ class Client:
             raise Conflict(f"Written, with conflict markers to resolve in: {marked}.")
         return written.paths
 
-    def undo(self, run_id: str, folder: Path | str) -> list[str]:
+    def undo(
+        self, run_id: str, folder: Path | str, *, notify: Callable[[str], None] = lambda text: None
+    ) -> list[str]:
         """Take the workflow's change out of the workspace at `folder`, and return the paths.
 
         Later edits stay. If any is in the way, Conflict names it and nothing is written.
         """
-        return manual_undo.take_back(self.engine, self._workflows.load(run_id), Path(folder))
+        return manual_undo.take_back(
+            self.engine, self._workflows.load(run_id), Path(folder), notify
+        )
 
     def hand_over(self, *names: str) -> None:
         """Give the local stack these variables of this command, until it goes down."""

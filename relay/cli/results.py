@@ -73,7 +73,7 @@ def undo(call: Call, run_id: str) -> None:
     If any is in the way, nothing is written. No check runs. `relay apply` brings the change back.
     """
     with call.connect() as client:
-        paths = client.undo(run_id, Path.cwd())
+        paths = client.undo(run_id, Path.cwd(), notify=terminal.note)
     done = f"Undone: {listing(paths, 20)}" if paths else "The change is not in this working tree."
     call.reply({"run_id": run_id, "changed_files": paths}, done)
 

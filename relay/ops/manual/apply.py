@@ -67,6 +67,8 @@ def write(engine: Engine, workflow: Workflow, folder: Path, request: Request) ->
         checked.append(merged.tree)
     if not (is_known or merged.marked):
         request.notify("No check has seen the working tree as it is now.")
+    if advice := target.sync_advice(to_write):
+        request.notify(advice)
     marked = [printable(path) for path in merged.marked]
     return Written(root, list(work.changed), merged.tree == work.tree, marked)
 

@@ -1,5 +1,6 @@
 """Finds the working tree that a workflow's change belongs in, and refuses any other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,12 +11,13 @@ from relay.contracts.config import Config, load_config
 from relay.contracts.result import Work
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.engine.steps import Engine
+from relay.environment import sync
 from relay.store import artifacts
 from relay.workflows.intake import origins
 from relay.workflows.intake.submission import find_workspace
 from relay.workflows.store import Workflow
 from relay.workspace import apply, checkout, drift, packs, repository_state, snapshot
-from relay.workspace.changes import NO_ENTRY
+from relay.workspace.changes import NO_ENTRY, Change
 from relay.workspace.git import Store, store_of
 from relay.workspace.working_tree import entry_in_tree
 
@@ -45,6 +47,10 @@ class Target:
     def config(self) -> Config:
         """Another clone's own settings say what its checks may see, and never the task's."""
         return self.spec.config if self.is_own else load_config(self.root)
+
+    def sync_advice(self, written: Sequence[Change]) -> str | None:
+        paths = [printable(change.path) for change in written]
+        return sync.advice(paths, lambda path: (self.root / path).exists())
 
     def look(self, base: str, tree: str) -> tuple[Origin, drift.Drift]:
         """Snapshot the workspace, and compare it with a change. Hold `apply.exclusive`."""

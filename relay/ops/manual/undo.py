@@ -1,5 +1,6 @@
 """`relay undo`: takes a workflow's change out of a working tree, and keeps later edits."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from relay.base.errors import Conflict, Refused
@@ -12,7 +13,9 @@ from relay.workspace import apply, changes
 from relay.workspace.drift import Drift
 
 
-def take_back(engine: Engine, workflow: Workflow, folder: Path) -> list[str]:
+def take_back(
+    engine: Engine, workflow: Workflow, folder: Path, notify: Callable[[str], None]
+) -> list[str]:
     """Write the reverse of the change, all of it or none. Returns the paths that it wrote."""
     spec, state, home = workflow.spec, workflow.state, engine.settings.home
     if state.status.working:
@@ -32,6 +35,8 @@ def take_back(engine: Engine, workflow: Workflow, folder: Path) -> list[str]:
             f"The change of {spec.run_id} is not in this working tree. It is the commit "
             f"{state.delivered.commit[:12]}, which Relay put on the branch {spec.origin.branch}."
         )
+    if advice := target.sync_advice(reverse):
+        notify(advice)
     return [printable(change.path) for change in reverse]
 
 

@@ -136,3 +136,11 @@ def test_undo_points_to_the_branch_that_a_change_went_to(bench):
     bench.run(FIX, deliver="branch", grant=["git_commit"])
     with pytest.raises(Refused, match="on the branch relay/"):
         bench.client.undo(bench.run_id, bench.project)
+
+
+def test_both_say_how_to_sync_once_a_manifest_has_changed(bench, monkeypatch):
+    commit(bench.project, {"go.mod": "module a\n"})
+    bench.run(f"{FIX}; echo 'require b v1.0.0' >> go.mod", deliver="patch")
+    monkeypatch.chdir(bench.project)
+    for command in ("apply", "undo"):
+        assert "Sync your dependencies: go mod download" in bench.relay(command, bench.run_id)

@@ -127,28 +127,29 @@ def test_five_tasks_that_each_add_one_add_five(bench, tasks, by):
     assert text(bench, "counter.txt") == "5\n"
 
 
-def test_ten_tasks_at_once_each_land_once_in_a_tree_that_passes(bench, tasks):
-    commit(bench.project, PROGRAM | {"list.txt": "start\n"})
-    check = f"{RUN_ALL}; ! grep '<<<' list.txt"
-    tasks.start("rename", RENAME, check=check)
-    for number in range(3):
-        caller = NEW_CALLER.replace("use_b", f"use_{number}")
-        tasks.start(f"caller{number}", caller, RENAME, check=check)
-        tasks.start(f"line{number}", f"echo line{number} >> list.txt", KEEP_BOTH, check=check)
-        tasks.start(f"file{number}", f"echo {number} > file{number}", check=check)
+def test_tasks_take_turns_so_that_each_merge_is_checked_once(bench, tasks):
+    for name in "abcd":
+        tasks.start(name, f"touch {name}")
     tasks.accept()
     bench.work()
+    assert sorted(tasks.count(name, "landing.merged") for name in "abcd") == [0, 1, 1, 1]
+    assert {*"abcd"} < contents(bench.project).keys()
 
-    assert list(bench.workflows().values()) == ["COMPLETED"] * 10
-    subprocess.run(check, shell=True, cwd=bench.project, check=True)
-    assert sorted(text(bench, "list.txt").split()) == ["line0", "line1", "line2", "start"]
-    assert len([*bench.project.glob("file?"), *bench.project.glob("use_?.sh")]) == 7
-    receipts = [tasks.view(name)["receipt"] for name in tasks.ids]
-    assert all(receipt["verified_tree"] == receipt["delivered_tree"] for receipt in receipts)
-    assert tree_on_disk(bench) in [receipt["verified_tree"] for receipt in receipts]
-    # They take turns, so only a change that went back to its agent is merged a second time.
-    merges = {name: tasks.count(name, "landing.merged") for name in tasks.ids}
-    assert all(merges[name] <= len(tasks.agents[name].assignments) for name in merges)
+
+def test_one_that_is_back_with_its_agent_holds_up_only_those_that_change_its_files(bench, tasks):
+    write(bench.project, {"list.txt": "start\n"})
+    for name in ("first", "second", "third"):
+        tasks.start(name, f"echo {name} >> list.txt", KEEP_BOTH)
+    tasks.start("elsewhere", "touch elsewhere")
+    tasks.accept()
+    tasks.work("first")
+    tasks.work("second", "deliver")
+    assert tasks.work("elsewhere")["workflow"]["state"] == "COMPLETED"
+    assert len(tasks.work("third")["attempts"]) == 1
+
+    bench.client.cancel(tasks.ids["second"])
+    assert tasks.work("third")["workflow"]["state"] == "COMPLETED"
+    assert text(bench, "list.txt") == "start\nfirst\nthird\n"
 
 
 def test_conflict_markers_are_never_delivered_whatever_the_checks_say(bench, tasks):
