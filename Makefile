@@ -34,6 +34,7 @@ bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.benchmarks.loud_agent
 	$(BIN)/python -m tests.benchmarks.warm_run
 	$(BIN)/python -m tests.benchmarks.proof_wait
+	$(BIN)/python -m tests.benchmarks.build_caches
 	$(BIN)/python -m tests.benchmarks.watch_history
 	$(BIN)/python -m tests.benchmarks.waiting_attempts
 	$(BIN)/python -m tests.benchmarks.remote_snapshots

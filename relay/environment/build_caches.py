@@ -18,7 +18,6 @@ from relay.environment.context import Environment
 from relay.sandbox.lending import copy_folder
 from relay.workspace.copies import Copy
 
-LARGEST = 10_240 * limits.MIB
 GO = ".cache/go-build"
 # All of these find their entries by the content of the sources, and never by a file's time.
 IN_HOME = (GO, ".cache/golangci-lint", ".cache/staticcheck", ".cache/ccache")
@@ -66,7 +65,7 @@ def keep(environment: Environment, copy: Copy, tree: str, started: float) -> Non
             _trim_go(place, started)
         elif name.startswith("project/"):
             _trim_cargo(place, _own_crates(environment, tree))
-    if sum(map(_size, found.values())) > LARGEST:
+    if sum(map(_size, found.values())) > limits.BUILD_CACHE:
         found = {}
     folder = _folder(environment)
     folder.mkdir(parents=True, exist_ok=True)

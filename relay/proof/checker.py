@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from relay.base.errors import RelayError
 from relay.base.files import printable, remove
@@ -32,7 +33,7 @@ class Prepared:
 
     copy: Copy
     sandbox_spec: SandboxSpec
-    doubt: str | None
+    doubt: Callable[[], str | None]
 
 
 @dataclass
@@ -130,7 +131,7 @@ class Checker:
                 changed = [path for path in changed if path not in syncable]
             given = environment.config.secrets.checks
             with provided.sandbox_spec(environment, copy, given) as sandbox_spec:
-                found = doubt.find(setup_on, changed, provided, sandbox_spec, syncable)
+                found = partial(doubt.find, setup_on, changed, provided, sandbox_spec, syncable)
                 yield Prepared(copy, sandbox_spec, found)
 
     def _changed(self, tree: str) -> list[str]:
@@ -172,7 +173,7 @@ class Checker:
                 if self._is_own(tree, setup_on):
                     with suppress(OSError):  # it is only a cache
                         build_caches.keep(environment, prepared.copy, tree, started)
-                return Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt)
+                return Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt())
         except SetupFailed as error:
             if environment.config.setup and setup_on not in self._setups:
                 raise  # it failed on the snapshot, so no change is at fault

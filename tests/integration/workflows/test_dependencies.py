@@ -211,6 +211,15 @@ def test_checks_never_pass_on_an_installed_copy_of_the_changed_code(bench):
     assert "its own copy of src/pkg.py" in view["attention"][0]["message"]
 
 
+def test_checks_never_pass_on_a_lent_file_that_was_compiled_from_older_sources(bench):
+    write(bench.project, {"relay.toml": 'share = ["*.so"]', "fast.c": "ok", "fast.abi3.so": "ok"})
+    test, build = "grep ok fast.abi3.so", "cp fast.c fast.abi3.so"
+    assert bench.run(FIX, check=[test])["result"]["status"] == "PASS"
+    view = bench.run("echo broken > fast.c", check=[test])
+    assert "lent fast.abi3.so, built before fast.c changed" in view["attention"][0]["message"]
+    assert bench.run("echo ok too > fast.c", check=[build, test])["result"]["status"] == "PASS"
+
+
 def test_checks_run_unattended(bench):
     assert outputs(bench.run(check=["echo $CI $UV_NO_SYNC"])) == ["1 1"]
     assert outputs(bench.run(check=["echo $CI $UV_NO_SYNC"], grant=["network"])) == ["1"]
