@@ -9,6 +9,7 @@ from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import Unavailable
+from relay.contracts.values import clip
 from relay.sandbox.spec import Fallback, SandboxSpec
 
 SMALL_COUNT, SMALL_SIZE = 1000, 32 * limits.MIB
@@ -50,10 +51,18 @@ def overlay_options(sandbox_spec: SandboxSpec, place: Path) -> list[str]:
 
 def copy_folder(source: Path, target: Path) -> None:
     """Copy with times and links, and share the blocks where the file system can."""
-    argv = ["cp", "-a", "--reflink=auto", "--", f"{source}/.", str(target)]
+    argv = [
+        "cp",
+        "-a",
+        "--no-preserve=ownership",
+        "--reflink=auto",
+        "--",
+        f"{source}/.",
+        str(target),
+    ]
     done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
-        raise Unavailable(f"{source} could not be copied: {done.stderr.partition(chr(10))[0]}")
+        raise Unavailable(f"{source} could not be copied. {clip(done.stderr.strip(), 500)}")
 
 
 def is_small(folder: Path) -> bool:
@@ -75,7 +84,10 @@ def _set_up(sandbox_spec: SandboxSpec, place: Path, can_overlay: Callable[[], bo
     if not lent.top.is_dir():
         return Method.READ_ONLY
     in_project = lent.fallback is Fallback.COPY and place.is_relative_to(sandbox_spec.workspace)
-    if not (in_project and is_small(lent.top)) and can_overlay():
+    # An overlay cannot change a file whose owner or group the sandbox does not know.
+    status = lent.top.stat()
+    is_own = (status.st_uid, status.st_gid) == (os.getuid(), os.getgid())
+    if is_own and not (in_project and is_small(lent.top)) and can_overlay():
         return Method.OVERLAY
     if in_project:
         copy_folder(lent.top, in_copy(sandbox_spec, place))
