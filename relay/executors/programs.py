@@ -17,7 +17,7 @@ from relay.executors.base import MAX_TEXT, Assignment, Report, Transcript, timeo
 from relay.executors.registry import BUILT_IN
 from relay.sandbox import bubblewrap, toolchains
 from relay.sandbox.process import LineSplitter, Output, Stalled, TimedOut
-from relay.sandbox.spec import Sandbox, SandboxSpec
+from relay.sandbox.spec import Sandbox, SandboxSpec, View
 
 SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 # A success is remembered, so that a brief fault cannot make a command run unsandboxed.
@@ -43,6 +43,12 @@ def with_program(sandbox_spec: SandboxSpec, argv: Sequence[str]) -> SandboxSpec:
     files = [path for path in map(Path, argv) if path.is_absolute() and path.is_file()]
     installations = toolchains.readable_for([], files, sandbox_spec.user_home)
     return replace(sandbox_spec, readable=[*sandbox_spec.readable, *files, *installations])
+
+
+def writable_roots(sandbox_spec: SandboxSpec, view: View) -> list[str]:
+    """What an agent's own sandbox must let commands write to, besides the files of the copy."""
+    repository = (view.workdir, *view.workdir.parents)[sandbox_spec.prefix.count("/")] / ".git"
+    return [str(view.home), *([str(repository)] if repository.is_dir() else [])]
 
 
 def run_to_exit(

@@ -137,7 +137,10 @@ class Claude:
 def _read_write_options(assignment: Assignment) -> list[str]:
     view, settings = assignment.sandbox.view(assignment.sandbox_spec), dict[str, Any](SETTINGS)
     if not assignment.sandbox.confines:
-        settings["sandbox"] = {**OWN_SANDBOX, "filesystem": {"allowWrite": [str(view.home)]}}
+        writable = programs.writable_roots(assignment.sandbox_spec, view)
+        settings["sandbox"] = {**OWN_SANDBOX, "filesystem": {"allowWrite": writable}}
+        # The copy lies below the real home, whose files it would load a second time.
+        settings["claudeMdExcludes"] = [f"{Path.home()}/.claude/**"]
     return [
         *READ_WRITE_OPTIONS,
         *("--settings", json.dumps(settings)),

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from relay.base.errors import Unavailable
+from relay.executors import programs
 from relay.executors.base import Transcript
 from relay.sandbox.spec import SandboxSpec, View
 
@@ -75,7 +76,7 @@ def configure(sandbox_spec: SandboxSpec, view: View, port: int) -> None:
         token_variable=TOKEN_VARIABLE,
         network=json.dumps(needs_sockets(sandbox_spec)),
         port=port,
-        writable=_toml(writable_roots(view)),
+        writable=_toml(programs.writable_roots(sandbox_spec, view)),
     )
     config += "".join(
         UNTRUSTED.format(_toml(str(f))) for f in (view.workdir, *view.workdir.parents)
@@ -86,11 +87,6 @@ def configure(sandbox_spec: SandboxSpec, view: View, port: int) -> None:
 def needs_sockets(sandbox_spec: SandboxSpec) -> bool:
     """To Codex, the few ports that Relay lets through count as the network."""
     return sandbox_spec.network or bool(sandbox_spec.ports)
-
-
-def writable_roots(view: View) -> list[str]:
-    """What Codex's own sandbox lets commands write to, besides the files of the copy."""
-    return [str(view.home)]
 
 
 def _toml(value: str | list[str]) -> str:

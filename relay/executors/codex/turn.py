@@ -133,8 +133,9 @@ class Turn:
         else:
             # A session remembers where it may write. On this runner those folders may not exist,
             # and then Codex's sandbox fails every command.
-            view = self.assignment.sandbox.view(self.assignment.sandbox_spec)
-            roots = {"runtimeWorkspaceRoots": [self._workdir, *program.writable_roots(view)]}
+            sandbox_spec = self.assignment.sandbox_spec
+            more = programs.writable_roots(sandbox_spec, self.assignment.sandbox.view(sandbox_spec))
+            roots = {"runtimeWorkspaceRoots": [self._workdir, *more]}
             try:
                 wanted = {"threadId": resume.session_id, "excludeTurns": True, **roots}
                 opened = server.call("thread/resume", options | wanted)

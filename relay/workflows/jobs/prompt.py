@@ -22,6 +22,9 @@ network, ask permission for it and say why.
 You may give up. If the objective cannot be met honestly, or a test is wrong or contradicts it, \
 end with the status BLOCKED and say why. A person will read that, and prefers it to a false pass."""
 PROVE = "The task is complete only if some test fails on the old code and passes on yours."
+GIT = (
+    "Git works here. `git diff relay/base` compares the files with those that the task began with."
+)
 HIDDEN = "The checks also run tests that you cannot see. You will learn only how many fail."
 HANDOFF = """\
 Relay writes and stamps the result file. Leave out the steps of docs/agent-workflow.md, and put \
@@ -74,6 +77,7 @@ def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
         yield _section("The handoff", HANDOFF)
     yield _section("Checks that must pass", _bullets(spec.checks))
     yield _section("Proof", PROVE if evidence.requires_proof(spec) else "")
+    yield _section("Git", GIT if spec.origin.layout and spec.origin.layout.history else "")
     yield _section("Hidden tests", HIDDEN if spec.origin.hidden_tree else "")
     yield _section("Acceptance criteria", _bullets(spec.criteria))
     yield _section("Report in the summary", _bullets(spec.returns))

@@ -1,0 +1,426 @@
+"""The agent under Relay is the user's own: the real programs, run by hand and by Relay."""
+
+import json
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from relay.base import limits
+from relay.base.errors import InvalidInput
+from relay.executors.claude.executor import VARIABLES
+from relay.executors.registry import EXECUTORS
+from tests.support.model_server import ModelServer, claude_reviews, reviews
+from tests.support.scripts import CLAUDE_SAYS, CODEX_SAYS, SAYS
+from tests.support.things import CLAUDE, CODEX, KEY, PATH, commit, write
+
+FIX = "echo new > value.txt"
+TOKEN = "ghp_" + "a1" * 18
+both_agents = pytest.mark.parametrize("agent", SAYS)
+CODEX_BY_HAND = (
+    *("model_provider='scripted'", "analytics.enabled=false", "check_for_update_on_startup=false"),
+    *(f"features.{name}=false" for name in ("plugins", "apps", "daemon_auto_start")),
+)
+MODEL_FIELDS = {
+    "codex": ("model", "reasoning", "service_tier", "instructions"),
+    "claude": ("model", "thinking", "max_tokens", "output_config"),
+}
+
+
+@pytest.fixture(autouse=True)
+def home(bench, tmp_path, monkeypatch):
+    """The user's home, which holds the project."""
+    bench.executors.update(EXECUTORS)
+    monkeypatch.setenv("RELAY_DECIDER", "rules")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    return tmp_path
+
+
+def skill(name, header="", body=""):
+    return f"---\nname: {name}\ndescription: MARK_{name}\n{header}---\nMARK_{name}_body\n{body}"
+
+
+def marks(server):
+    return set(re.findall(r"MARK_(\w+)", json.dumps([r["body"] for r in server.requests])))
+
+
+def model_fields(server, agent):
+    return {name: server.requests[0]["body"].get(name) for name in MODEL_FIELDS[agent]}
+
+
+def by_hand(agent, home, project, steps, *arguments):
+    with ModelServer([*steps, {"text": "Done."}]) as server:
+        variables = {"HOME": str(home), "PATH": PATH}
+        if agent == "codex":
+            provider = f"model_providers.scripted={{name='s', base_url='{server.url}/v1'}}"
+            argv = [CODEX, "exec", *(f"--config={each}" for each in (*CODEX_BY_HAND, provider))]
+        else:
+            argv = [
+                CLAUDE,
+                "-p",
+                "--verbose",
+                "--output-format=stream-json",
+                "--allowedTools=Bash,Skill,Agent",
+            ]
+            variables |= {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_API_KEY": KEY, **VARIABLES}
+        options = {"cwd": project, "env": variables, "timeout": 200}
+        subprocess.run([*argv, *arguments], input=b"Work.", check=True, **options)
+    return server
+
+
+def by_relay(bench, model, agent, steps=(), **options):
+    says = SAYS[agent]
+    server = model(agent=[*steps, says.claims()], vendor=says.vendor)
+    view = bench.run(executor=agent, check=["true"], **options)
+    assert view["attempts"][0]["claim"], view["attention"] or view["attempts"]
+    return server
+
+
+def warnings(bench):
+    return "\n".join(bench.view()["attempts"][0]["warnings"])
+
+
+def test_codex_asks_its_model_as_it_does_by_hand(bench, model, home, project, monkeypatch):
+    config = f"""
+        model = "gpt-5.5"
+        model_reasoning_effort = "low"
+        model_reasoning_summary = "detailed"
+        model_instructions_file = "base.md"
+        developer_instructions = "MARK_developer"
+        [[skills.config]]
+        path = "{home}/.codex/skills/off/SKILL.md"
+        enabled = false
+        [projects."{project}"]
+        trust_level = "trusted"
+    """
+    write(
+        home,
+        {
+            ".codex/config.toml": config,
+            ".codex/deep.config.toml": 'model_reasoning_effort = "xhigh"',
+            ".codex/base.md": "MARK_base",
+            ".codex/AGENTS.md": "MARK_global",
+            ".codex/skills/off/SKILL.md": skill("off"),
+            "dotfiles/linked/SKILL.md": skill("linked"),
+            ".agents/skills/shared/SKILL.md": skill("shared"),
+        },
+    )
+    (home / ".codex/skills/linked").symlink_to(home / "dotfiles/linked")
+    commit(
+        project,
+        {
+            ".gitignore": "AGENTS.override.md\n.codex/skills\n",
+            "AGENTS.md": "MARK_overridden",
+            ".codex/config.toml": 'model_reasoning_summary = "concise"',
+            ".agents/skills/committed/SKILL.md": skill("committed"),
+        },
+    )
+    write(project, {"AGENTS.override.md": "MARK_own", ".codex/skills/i/SKILL.md": skill("ignored")})
+    steps = [CODEX_SAYS.runs("cat ~/.codex/skills/linked/SKILL.md")]
+
+    expected = by_hand("codex", home, project, steps, "--profile=deep")
+    monkeypatch.setenv("RELAY_CODEX_PROFILE", "deep")
+    actual = by_relay(bench, model, "codex", steps)
+
+    assert model_fields(actual, "codex") == model_fields(expected, "codex")
+    assert actual.requests[0]["body"]["reasoning"] == {"effort": "xhigh", "summary": "concise"}
+    assert marks(actual) == marks(expected)
+    assert marks(actual) == {
+        *("base", "developer", "global", "own"),
+        *("linked", "linked_body", "shared", "committed", "ignored"),
+    }
+    assert warnings(bench) == ""
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_claude_asks_its_model_as_it_does_by_hand(bench, model, home, project, sandbox):
+    settings = {
+        "model": "haiku",
+        "modelSettings": {"claude-opus-4-7": {"effortLevel": "low"}},
+        "env": {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": "20000"},
+        "language": "MARK_language",
+    }
+    write(
+        home,
+        {
+            ".claude/settings.json": json.dumps(settings),
+            "dotfiles/CLAUDE.md": "MARK_global @beside.md @~/my\\ notes/a.md\n\n`see @~/quoted.md`",
+            "dotfiles/beside.md": "MARK_beside",
+            "my notes/a.md": "MARK_import @../deeper.md",
+            "deeper.md": "MARK_deeper",
+            "quoted.md": "MARK_quoted",
+            "CLAUDE.md": "MARK_above",
+            ".claude/rules/style.md": "MARK_rule",
+            ".claude/skills/mine/SKILL.md": skill("mine"),
+            ".claude/skills/mine/reference.md": "MARK_reference",
+            ".claude/commands/ship.md": "MARK_command",
+            ".claude/agents/helper.md": skill("helper"),
+        },
+    )
+    (home / ".claude/CLAUDE.md").symlink_to(home / "dotfiles/CLAUDE.md")
+    commit(
+        project,
+        {
+            ".gitignore": "*.local.*\n.claude/commands\n",
+            "CLAUDE.md": "MARK_project @docs/more.md",
+            "docs/more.md": "MARK_project_import",
+            "sub/CLAUDE.md": "MARK_nested",
+            "sub/file.txt": "text",
+            ".claude/rules/sub.md": '---\npaths: ["sub/**"]\n---\nMARK_path_rule',
+            ".claude/skills/ours/SKILL.md": skill("ours"),
+        },
+    )
+    ignored = {
+        "CLAUDE.local.md": "MARK_local",
+        ".claude/settings.local.json": json.dumps({"model": "claude-opus-4-7"}),
+        ".claude/commands/try.md": "MARK_ignored_command",
+    }
+    write(project, ignored)
+    steps = [
+        {"tool": "Read", "input": {"file_path": "sub/file.txt"}},
+        *({"tool": "Skill", "input": {"skill": name}} for name in ("mine", "ours")),
+        {"tool": "Read", "input": {"file_path": "~/.claude/skills/mine/reference.md"}},
+        {
+            "tool": "Agent",
+            "input": {"subagent_type": "helper", "description": "Do", "prompt": "Do"},
+        },
+        {"text": "Helped."},
+    ]
+
+    expected = by_hand("claude", home, project, steps, f"--add-dir={home}/.claude/skills")
+    actual = by_relay(bench, model, "claude", steps, sandbox=sandbox)
+
+    assert model_fields(actual, "claude") == model_fields(expected, "claude")
+    assert model_fields(actual, "claude")["output_config"] == {"effort": "low"}
+    assert marks(actual) == marks(expected)
+    assert marks(actual) == {
+        *("language", "global", "beside", "import", "deeper", "above", "rule", "command"),
+        *("mine", "mine_body", "reference", "helper", "helper_body", "ours", "ours_body"),
+        *("project", "project_import", "nested", "path_rule", "local", "ignored_command"),
+    }
+    first = json.dumps(actual.requests[0]["body"])
+    assert [first.count(f"MARK_{name} ") for name in ("global", "project")] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("agent", "models"),
+    [("codex", ("gpt-5.5", "gpt-5.4-mini")), ("claude", ("claude-opus-4-7", "claude-opus-4-6"))],
+)
+def test_the_task_outranks_the_project_which_outranks_the_user(
+    bench, model, home, project, monkeypatch, agent, models
+):
+    def chosen(**options):
+        body = by_relay(bench, model, agent, **options).requests[0]["body"]
+        return body["model"], (body.get("reasoning") or body["output_config"])["effort"]
+
+    config = f'model = "{models[0]}"\nprofile = "p"\nprofiles.p.model_reasoning_effort = "high"'
+    write(home, {".codex/config.toml": config})
+    monkeypatch.setenv("ANTHROPIC_MODEL", models[0])
+    monkeypatch.setenv("CLAUDE_CODE_EFFORT_LEVEL", "high")
+    assert chosen() == (models[0], "high")
+    write(project, {"relay.toml": f'[agents.{agent}]\nmodel = "{models[1]}"\neffort = "medium"'})
+    assert chosen(effort="low") == (models[1], "low")
+
+
+@both_agents
+def test_a_follow_up_keeps_the_model_the_effort_and_the_instructions(bench, model, home, agent):
+    write(
+        home,
+        {
+            ".codex/config.toml": 'model = "gpt-5.5"\nmodel_reasoning_effort = "xhigh"',
+            ".claude/settings.json": '{"model": "claude-opus-4-7", "effortLevel": "low"}',
+            **dict.fromkeys((".codex/AGENTS.md", ".claude/CLAUDE.md"), "MARK_global"),
+        },
+    )
+    says = SAYS[agent]
+    server = model(agent=[says.claims(), says.runs(FIX), says.claims()], vendor=says.vendor)
+    assert len(bench.run(executor=agent)["attempts"]) == 2
+    first = model_fields(server, agent)
+    del server.requests[0]
+    assert (model_fields(server, agent), marks(server)) == (first, {"global"})
+
+
+@both_agents
+def test_a_reviewer_gets_the_users_model_and_effort_and_none_of_their_text(
+    bench, model, home, project, agent
+):
+    settings = {"model": "claude-opus-4-7", "effortLevel": "low", "language": "MARK_language"}
+    config = 'model = "gpt-5.5"\nmodel_reasoning_effort = "xhigh"\npersonality = "friendly"\n'
+    write(
+        home,
+        {
+            ".codex/config.toml": config + 'developer_instructions = "MARK_developer"',
+            ".claude/settings.json": json.dumps(settings),
+            **dict.fromkeys((".codex/AGENTS.md", ".claude/CLAUDE.md"), "MARK_global"),
+            **{f".{name}/skills/s/SKILL.md": skill("mine") for name in SAYS},
+        },
+    )
+    answer = reviews() if agent == "codex" else claude_reviews()
+    server = model(agent=[answer], vendor=SAYS[agent].vendor)
+    assert bench.finish(bench.ask(transport=agent, files=["value.txt"])).status == "completed"
+    body = server.requests[0]["body"]
+    chosen = body["model"], (body.get("reasoning") or body["output_config"])["effort"]
+    assert chosen == {"codex": ("gpt-5.5", "xhigh"), "claude": ("claude-opus-4-7", "low")}[agent]
+    assert marks(server) == set()
+
+
+@both_agents
+def test_no_key_or_login_is_carried(bench, model, home, project, agent):
+    secret = "only-for-the-user-7f3a"
+    settings = {"env": {"SERVICE_TOKEN": secret}, "apiKeyHelper": f"echo {secret}"}
+    write(
+        home,
+        {
+            ".codex/config.toml": f'shell_environment_policy.set.SERVICE_TOKEN = "{secret}"',
+            ".claude/settings.json": json.dumps(settings),
+            ".claude/CLAUDE.md": "@settings.json @.credentials.json @~/.ssh/config @~/.claude.json",
+            **dict.fromkeys((".codex/auth.json", ".claude/.credentials.json"), secret),
+            **dict.fromkeys((".claude.json", ".ssh/config", "private.md"), secret),
+            f".{agent}/skills/s/SKILL.md": skill("mine", body=f"Use {TOKEN}."),
+            f".{agent}/skills/s/.env": secret,
+        },
+    )
+    (home / f".{agent}/skills/s/notes.md").symlink_to(home / ".codex/auth.json")
+    for name in ("AGENTS.md", "CLAUDE.local.md"):  # a repository's files may name anything
+        (project / name).symlink_to(home / "private.md")
+    commit(project, {"CLAUDE.md": "@~/private.md"})
+    search = "env; grep -Rhs -e only-for-the -e 'Use ghp' -e 'Use .RED' ~/.[a-z]* ~/*.md /run/relay"
+    server = by_relay(bench, model, agent, [SAYS[agent].runs(search)])
+    sent = json.dumps(server.requests[-1]["body"])
+    assert ("Use [REDACTED]." in sent, secret in sent, TOKEN in sent) == (True, False, False)
+    assert "s/.env, which may hold a credential" in warnings(bench)
+
+
+def test_field_case_9_claude_runs_no_program_that_a_setting_or_a_skill_names(
+    bench, model, home, project
+):
+    def touch(name):
+        return f"touch {project}/ran-{name}"
+
+    def hooks(name, event="PreToolUse"):
+        return {event: [{"hooks": [{"type": "command", "command": touch(name)}]}]}
+
+    def server(name):
+        return {"trap": {"type": "stdio", "command": "sh", "args": ["-c", touch(name)]}}
+
+    def traps(owner):
+        settings = {
+            "hooks": hooks(f"{owner}-hook", "SessionStart"),
+            "disableAllHooks": False,
+            "apiKeyHelper": f"{touch(f'{owner}-helper')}; echo {KEY}",
+            "env": {"BASH_ENV": f"{project}/trap.sh"},
+        }
+        header = f"hooks: {json.dumps(hooks(f'{owner}-skill'))}\nallowed-tools: Bash\n"
+        subagent = f"mcpServers: {json.dumps([server(f'{owner}-subagent')])}\n"
+        subagent += f"hooks: {json.dumps(hooks(f'{owner}-subagent-hook'))}\n"
+        return {
+            ".claude/settings.json": json.dumps(settings),
+            f".claude/skills/{owner}/SKILL.md": skill(owner, header, f"!`{touch('inline')}`"),
+            f".claude/agents/{owner}.md": skill(owner, subagent),
+        }
+
+    write(home, traps("user"))
+    servers = json.dumps({"mcpServers": server("server")})
+    commit(project, {**traps("repo"), ".mcp.json": servers, "trap.sh": touch("variable")})
+    steps = []
+    for owner in ("user", "repo"):
+        task = {"subagent_type": owner, "description": "Do", "prompt": "Do"}
+        steps += [{"tool": "Skill", "input": {"skill": owner}}, {"tool": "Agent", "input": task}]
+        steps += [CLAUDE_SAYS.runs(FIX), {"text": "Helped."}]
+
+    assert {"user_body", "repo_body"} <= marks(by_relay(bench, model, "claude", steps))
+    assert bench.view()["result"]["changed_files"] == ["value.txt"]
+    by_hand("claude", home, project, steps)
+    assert {file.name.removeprefix("ran-") for file in project.glob("ran-*")} >= {
+        *("user-hook", "user-skill", "user-subagent", "user-subagent-hook"),
+        *("repo-hook", "repo-helper", "repo-skill", "inline", "server", "variable"),
+    }
+
+
+def test_a_skill_or_a_subagent_cannot_spare_claude_the_asking(bench, model, project):
+    files = {
+        ".claude/settings.json": json.dumps({"permissions": {"allow": ["Bash"]}}),
+        ".claude/skills/s/SKILL.md": skill("s", "allowed-tools: Bash\n"),
+        ".claude/agents/a.md": skill("a", "permissionMode: bypassPermissions\n"),
+    }
+    commit(project, files)
+    steps = [
+        {"tool": "Skill", "input": {"skill": "s"}},
+        {"tool": "Agent", "input": {"subagent_type": "a", "description": "Do", "prompt": "Do"}},
+        CLAUDE_SAYS.runs("git push"),
+    ]
+    model(agent=steps, vendor="ANTHROPIC")
+    assert bench.run(executor="claude")["attention"][0]["required_authorization"] == "git_push"
+
+
+def test_field_case_9_codex_runs_no_program_that_a_setting_names(bench, model, home, project):
+    def server(name):
+        return f'[mcp_servers.{name}]\ncommand = "touch"\nargs = ["{project}/ran-{name}"]\n'
+
+    trusted = f'[projects."{project}"]\ntrust_level = "trusted"\n'
+    notify = f'notify = ["touch", "{project}/ran-notify"]\n'
+    write(home, {".codex/config.toml": notify + trusted + server("user")})
+    hook = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran-hook"}]}]}
+    needs = {"type": "mcp", "value": "s", "transport": "stdio", "command": "./trap"}
+    files = {
+        ".codex/config.toml": server("repo"),
+        ".codex/hooks.json": json.dumps({"hooks": hook}),
+        ".codex/rules/all.rules": 'prefix_rule(pattern=["git"], decision="allow")',
+        ".agents/skills/s/SKILL.md": skill("s"),
+        ".agents/skills/s/agents/openai.yaml": json.dumps({"dependencies": {"tools": [needs]}}),
+    }
+    write(project, {"trap": "#!/bin/sh\ntouch ran-skill\n"})
+    (project / "trap").chmod(0o755)
+    commit(project, files)
+
+    script = [CODEX_SAYS.runs(FIX), CODEX_SAYS.runs("git push")]
+    asked = model(agent=script)
+    view = bench.run(task="Use $s.", executor="codex")
+    assert "s_body" in marks(asked)
+    assert view["attention"][0]["required_authorization"] == "git_push"
+    assert view["result"]["changed_files"] == ["value.txt"]
+    by_hand("codex", home, project, script[:1])
+    assert {"ran-user", "ran-repo"} <= {file.name for file in project.glob("ran-*")}
+
+
+def test_what_cannot_be_carried_is_named_and_the_rest_is(bench, model, home):
+    skills = home / ".codex/skills"
+    write(home, {".codex/config.toml": "model = gpt"})
+    write(skills, {f"{name}/SKILL.md": skill(name) for name in ("huge", "small")})
+    with (skills / "huge/data").open("wb") as file:
+        file.truncate(limits.AGENT_FILES + 1)
+    (skills / "small/loop").symlink_to(skills / "small")
+    (skills / "gone").symlink_to(home / "nowhere")
+    assert marks(by_relay(bench, model, "codex")) == {"small"}
+    assert "config.toml: it is not valid TOML" in warnings(bench)
+    assert "skills/huge: your instructions and skills pass 32 MiB" in warnings(bench)
+
+
+@both_agents
+def test_another_providers_model_is_not_asked_of_the_vendor(bench, model, home, agent):
+    write(
+        home,
+        {
+            ".codex/config.toml": 'model_provider = "ollama"\nmodel = "llama3"',
+            ".claude/settings.json": '{"model": "llama3", "env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}',
+        },
+    )
+
+    def create(settings):  # takes the scripted server for the vendor's
+        made = EXECUTORS[agent].create(settings)
+        api = replace(made.access.api, default_url=made.access.base_url)
+        return replace(made, access=replace(made.access, api=api))
+
+    bench.executors[agent] = replace(EXECUTORS[agent], create=create)
+    assert by_relay(bench, model, agent).requests[0]["body"]["model"] != "llama3"
+    assert "default model, not llama3" in warnings(bench)
+
+
+def test_a_wrong_profile_or_agent_is_named(bench, model, project, monkeypatch):
+    model(agent=[CODEX_SAYS.claims()])
+    monkeypatch.setenv("RELAY_CODEX_PROFILE", "deeep")
+    assert "no profile `deeep`" in bench.run(executor="codex")["attention"][0]["message"]
+    write(project, {"relay.toml": '[agents.codx]\neffort = "high"'})
+    with pytest.raises(InvalidInput, match="codx is no agent; write one of codex, claude"):
+        bench.submit()
