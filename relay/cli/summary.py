@@ -34,6 +34,8 @@ def show(view: Document, *, err: bool) -> None:
             terminal.say(f"\nTo write the change here: relay apply {workflow['run_id']}", err=err)
         elif receipt["commit"]:
             terminal.say(f"\nThe change is on the branch {workflow['branch']}", err=err)
+            if kept := workflow["kept_branch"]:
+                terminal.say(f"The unmerged commit that it replaced is on {kept}", err=err)
 
 
 def show_attention(entry: Document, *, err: bool = False) -> None:

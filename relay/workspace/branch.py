@@ -10,6 +10,7 @@ from relay.workspace import own_commits
 from relay.workspace.git import Git, GitFailed
 from relay.workspace.git_settings import overriding
 from relay.workspace.history import is_ancestor
+from relay.workspace.repository_state import is_being_rebased
 from relay.workspace.snapshot import repository_at
 
 PUSH_SECONDS = 300
@@ -76,6 +77,8 @@ def move(git: Git, origin: Origin, made: str) -> str | None:
         return None
     if f"branch {ref}" in git.text("worktree", "list", "--porcelain").split("\n"):
         raise Conflict(f"{origin.branch} is checked out. Switch to another branch.")
+    if is_being_rebased(git, ref):
+        raise Conflict(f"{origin.branch} is being rebased. Finish or abort that.")
     moved = f"{origin.branch} has moved since the task was submitted"
     if tip and (obstacle := _obstacle(git, origin, tip, made)):
         raise Conflict(f"{moved}: {obstacle}. Rename or delete that branch to deliver this change.")

@@ -35,6 +35,13 @@ def operation_in_progress(git: Git) -> str | None:
     return "revert" if to_do.startswith(b"revert") else "cherry-pick"
 
 
+def is_being_rebased(git: Git, ref: str) -> bool:
+    """Whether any working tree is rebasing that branch, and so has detached its HEAD from it."""
+    common = git.cwd / git.text("rev-parse", "--git-common-dir")
+    files = (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name"))
+    return any(file.read_bytes().strip() == os.fsencode(ref) for file in files)
+
+
 def current_branch(git: Git) -> str | None:
     """The branch that is checked out, even before its first commit. None if HEAD is detached."""
     return git.text("branch", "--show-current") or None

@@ -3,7 +3,6 @@
 from tests.support.things import commit, git, repository
 
 ROT13 = "tr A-Za-z N-ZA-Mn-za-m"
-LFS_ATTRIBUTES = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 
 
@@ -20,15 +19,16 @@ def with_vault(root):
 
 def with_lfs(root):
     git(root, "lfs", "install", "--local")
-    commit(root, {".gitattributes": LFS_ATTRIBUTES, "old.bin": "bytes\n"})
+    git(root, "lfs", "track", "*.bin")
+    commit(root, {"old.bin": "bytes\n"})
 
 
-def with_submodule(root, url=None):
+def with_submodule(root):
     """Adds lib/, which has lib/deep/ as a submodule in turn. Returns where lib/ comes from."""
     library = repository(root.with_name("library"), {"code.txt": "library\n"})
     repository(root.with_name("deep"), {"code.txt": "deep\n"})
     submodule = ("-c", "protocol.file.allow=always", "submodule", "--quiet")
-    for parent, source, path in ((library, "../deep", "deep"), (root, url or "../library", "lib")):
+    for parent, source, path in ((library, "../deep", "deep"), (root, "../library", "lib")):
         git(parent, *submodule, "add", source, path)
         commit(parent, {})
     git(root, *submodule, "update", "--init", "--recursive")

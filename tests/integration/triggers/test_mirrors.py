@@ -1,10 +1,11 @@
 """Registered workspaces: a trigger's task starts from a mirror, and delivers without a checkout."""
 
+import hashlib
 import json
 
 import pytest
 
-from relay.base.errors import Refused, TryLater
+from relay.base.errors import Refused, RelayError, TryLater
 from relay.base.files import remove
 from relay.contracts.config import Config
 from relay.contracts.launch import Launch, TaskFile
@@ -13,6 +14,7 @@ from relay.contracts.spec import Options
 from relay.store import registry
 from relay.triggers import launch
 from relay.workflows import store as workflow_store
+from tests.support import git_server
 from tests.support.repositories import with_lfs, with_submodule
 from tests.support.things import commit, contract, git
 
@@ -22,9 +24,10 @@ PUSH = {**FIX, "grant": ["git_commit", "git_push"]}
 
 @pytest.fixture
 def start(bench, project):
-    def start(key, options=FIX, task="Make it new.", config=None, **more):
+    def start(key, options=FIX, task="Make it new.", config=None, remote=(), **more):
         workspace = Workspace(
-            remote=Remote(name="shop", git=str(project), ref="main"), config=Config(**config or {})
+            remote=Remote(name="shop", git=str(project), ref="main").but(**dict(remote)),
+            config=Config(**config or {}),
         )
         with bench.engine.database.begin() as connection:
             registry.put(connection, registry.Kind.WORKSPACE, "shop", workspace)
@@ -101,19 +104,27 @@ def test_of_two_runs_that_overlap_the_later_replaces_the_earlier(bench, project,
     assert git(project, "rev-parse", "relay/night^") == tip
 
 
-def test_field_case_31_a_mirror_fills_in_lfs_files_and_submodules(bench, project, start):
+def test_field_case_31_a_mirror_fills_in_lfs_files_and_submodules_with_its_token(
+    bench, project, start, monkeypatch
+):
     with_lfs(project)
     with_submodule(project)
+    monkeypatch.setenv("GIT_TOKEN", git_server.TOKEN)
     check = (
         "grep -x bytes old.bin && grep -x library lib/code.txt && grep -x deep lib/deep/code.txt"
     )
-    start("one", PUSH | {"command": "echo new > new.bin", "check": [check]})
-    remove(bench.settings.home.cache / "mirrors")
-    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    options = PUSH | {"command": "echo new > new.bin", "check": [check]}
+    with git_server.serving(project.parent) as server:
+        remote = {"git": f"{server.url}/project", "token_env": "GIT_TOKEN"}
+        with pytest.raises(RelayError, match=r"old\.bin"):
+            start("one", options, remote=remote)
+        server.objects[hashlib.sha256(b"bytes\n").hexdigest()] = b"bytes\n"
+        start("one", options, remote=remote)
+        remove(bench.settings.home.cache / "mirrors")
+        assert bench.work()["attention"] == []
     assert git(project, "diff", "--name-only", "main", "relay/night") == "new.bin"
-    assert "oid sha256" in git(project, "show", "relay/night:new.bin")
-    git(project, "switch", "-q", "relay/night")
-    assert (project / "new.bin").read_text() == "new\n"
+    pointer = git(project, "show", "relay/night:new.bin")
+    assert server.objects[pointer.split()[3].removeprefix("sha256:")] == b"new\n"
 
 
 def test_a_submodule_that_cannot_be_fetched_stops_the_run_unless_it_is_left_out(

@@ -247,6 +247,7 @@ def test_a_second_run_keeps_the_first_ones_commit_unless_that_was_merged(bench, 
     second = deliver("echo second > notes.txt", push=True)
     kept = f"{BRANCH}-{first[:12]}"
     assert second["workflow"]["kept_branch"] == kept
+    assert f"is on {kept}" in bench.relay("watch", bench.run_id)
     git(project, "merge", "-q", "--squash", BRANCH)
     commit(project, {})
     third = deliver(FIX, push=True)["receipt"]["commit"]
@@ -283,3 +284,12 @@ def test_an_earlier_run_never_replaces_a_later_one(bench, project, submit, deliv
     git(project, "branch", "-m", BRANCH, "later")
     bench.reply("retry")
     assert bench.work()["receipt"]["commit"] == git(project, "rev-parse", BRANCH)
+
+
+def test_a_branch_that_is_being_rebased_is_left_alone(bench, project, submit, deliver, tmp_path):
+    made = deliver(FIX)["receipt"]["commit"]
+    submit("echo second > notes.txt")
+    git(project, "worktree", "add", "-q", linked := tmp_path / "linked", BRANCH)
+    git(linked, "-c", "sequence.editor=sed -i s/^pick/edit/", "rebase", "-i", "main")
+    assert "is being rebased" in refusal(bench)
+    assert git(project, "rev-parse", BRANCH) == made

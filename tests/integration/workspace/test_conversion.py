@@ -11,7 +11,7 @@ from relay.base import limits
 from relay.base.errors import LimitExceeded
 from relay.workspace import conversion, own_commits
 from relay.workspace import git as relay_git
-from tests.support.repositories import ROT13, configure, with_lfs
+from tests.support.repositories import ROT13, configure, with_lfs, with_vault
 from tests.support.things import commit, contents, git, repository, write
 
 ATTRIBUTES = (
@@ -53,6 +53,8 @@ def any_files(chance, count):
 def edit(chance, root, names):
     edited, gone, moved, executable, link, folder, *others = chance.sample(names, 9)
     write(root, {name: any_text(chance) + b"edited\r\n" for name in (edited, *others)})
+    for name in (edited, *others):  # Git goes by the time if the size is the same
+        os.utime(root / name, (1, 1))
     (root / moved).rename(root / f"moved.{chance.choice(SUFFIXES)}")
     (root / executable).chmod(0o755)
     for name in (gone, link, folder):
@@ -99,6 +101,25 @@ def test_a_checkout_and_a_commit_equal_those_of_git_in_a_clone(store, tmp_path, 
     for shown in (("ls-tree", "-r"), ("show", "-s", "--format=%T %P %an %ae %cn %ce")):
         assert git(project, *shown, ours) == git(clone, *shown, theirs)
     assert git(project, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("kind", ["worktree", "--sparse", "--depth=1", "--filter=blob:none"])
+def test_the_kind_of_checkout_makes_no_difference(store, project, tmp_path, kind):
+    with_vault(project)
+    with_lfs(project)
+    configure(project, {"uploadpack.allowFilter": "true"})
+    if kind == "worktree":
+        git(project, "worktree", "add", "-q", tmp_path / "other")
+    else:
+        git(tmp_path, "clone", "-q", kind, f"file://{project}", "other")
+        configure(tmp_path / "other", FILTERS)
+    found, base = relay_git.repository(tmp_path / "other"), git(project, "rev-parse", "HEAD")
+    start = conversion.of_commit(store, found, base)
+    assert start == on_disk(store, project)
+    expected = commit(project, {"vault/key": "secret\n", "new.bin": "new\n"})
+    added = conversion.added(store, found, base, start, on_disk(store, project))
+    assert added == git(project, "rev-parse", f"{expected}^{{tree}}")
+    assert not (found.cwd / ".git/hooks/pre-push").exists()  # which git-lfs installs if it can
 
 
 def test_a_file_that_is_too_large_once_filled_in_is_refused(store, project, monkeypatch):
