@@ -12,6 +12,7 @@ from pathlib import Path
 from relay.base import limits
 from relay.base.errors import Unavailable
 from relay.base.files import write_atomically
+from relay.contracts.config import Config
 from relay.contracts.spec import Origin
 from relay.contracts.values import listing
 from relay.environment import build_caches, sync, tool_stores
@@ -116,13 +117,14 @@ def sync_steps(
     root, path = Path(environment.origin.root), user_variables(environment).get("PATH")
 
     def exists(name: str) -> bool:
-        is_lent = any(map((root / name).is_relative_to, provided.lent))
-        return os.path.lexists((root if is_lent else copy.path) / name)
+        is_users = name.startswith("../") or any(map((root / name).is_relative_to, provided.lent))
+        return os.path.lexists((root if is_users else copy.path) / name)
 
     return {
         step: manifests
         for step, manifests in sync.steps(changed, exists).items()
-        if (step.installs_into is None or root / step.installs_into in provided.lent)
+        if not step.is_outside
+        and (step.installs_into is None or root / step.installs_into in provided.lent)
         and ("/" in step.program or shutil.which(step.program, path=path))
     }
 
@@ -139,7 +141,7 @@ def fingerprint(environment: Environment) -> list[str]:
     """A listing that changes when a lent file does, or packages are installed for the checks."""
     origin = environment.origin
     path = user_variables(environment).get("PATH", "")
-    shared = [Path(origin.root, name) for name in origin.shared]
+    shared = [*(Path(origin.root, name) for name in origin.shared), *_installed_above(environment)]
     prefixes = [*shared, *(Path(folder).parent for folder in path.split(":") if folder)]
     python = (p for prefix in prefixes for p in prefix.glob("lib/python*/site-packages/*-info"))
     files = (*shared, *(folder / name for folder in shared for name in NODE_RECORDS))
@@ -162,6 +164,17 @@ def _take_from_workspace(
             found.lent[source] = Lent((source,))
         else:
             shutil.copy2(source, copy.path / path, follow_symlinks=False)
+    for source in _installed_above(environment):
+        found.lent[source] = Lent((source,))
+        found.from_workspace = True
+
+
+def _installed_above(environment: Environment) -> list[Path]:
+    """A monorepo's `.venv` and `node_modules`, which its members use. The nearest come first."""
+    origin, config = environment.origin, environment.config
+    above = () if config.setup else Path(origin.root).parents[: origin.prefix.count("/")]
+    usual = [name for name in Config().share if name in config.share]
+    return [folder / name for folder in above for name in usual if (folder / name).is_dir()]
 
 
 def _cache_folder(environment: Environment) -> Path:

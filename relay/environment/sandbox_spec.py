@@ -79,7 +79,7 @@ def build_sandbox_spec(
         place / name
         for place, folder in lent.items()
         for name in PROGRAM_FOLDERS
-        if place.parent == root and (folder.top / name).is_dir()
+        if root.is_relative_to(place.parent) and (folder.top / name).is_dir()
     ]
     sources = [folder.top for folder in lent.values()]
     interpreters = [f for source in sources for f in toolchains.interpreter_folders(source)]

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import product
+from itertools import chain, product
 from pathlib import PurePosixPath
 
 from relay.contracts.values import listing
@@ -12,6 +12,7 @@ from relay.workspace import names
 
 PYTHON = "pyproject.toml"
 NODE = "package.json"
+DEEPEST = 10
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,16 @@ class Step:
         return self.command.partition(" ")[0]
 
     @property
+    def is_outside(self) -> bool:
+        return ".." in self.folder.parts
+
+    @property
     def line(self) -> str:
         """What to type in the project's top folder."""
         if not self.folder.parts:
             return self.command
-        return f"(cd {shlex.quote(f'./{self.folder}')} && {self.command})"
+        folder = str(self.folder) if self.is_outside else f"./{self.folder}"
+        return f"(cd {shlex.quote(folder)} && {self.command})"
 
 
 Exists = Callable[[str], bool]
@@ -99,14 +105,21 @@ def _step(manifest: PurePosixPath, exists: Exists) -> Step | None:
         file = shlex.quote(f"./{manifest.relative_to(folder)}")
         return Step(folder, f"{_pip(folder, exists)} install -r {file}", str(folder / ".venv"))
     # A lock file further up goes first: a workspace has one, at its top, and many manifests.
-    for managers in (WITH_LOCK_FILE, WITHOUT_LOCK_FILE):
-        for folder, manager in product(manifest.parents, managers):
-            reads = any(fnmatchcase(manifest.name, n) for n in (manager.marker, *manager.manifests))
-            if reads and exists(str(folder / manager.marker)):
-                command = manager.command.format(pip=_pip(folder, exists))
-                into = manager.installs_into and str(folder / manager.installs_into)
-                return Step(folder, command, into)
+    locked = product([*manifest.parents, *_above(exists)], WITH_LOCK_FILE)
+    for folder, manager in chain(locked, product(manifest.parents, WITHOUT_LOCK_FILE)):
+        reads = any(fnmatchcase(manifest.name, n) for n in (manager.marker, *manager.manifests))
+        if reads and exists(str(folder / manager.marker)):
+            command = manager.command.format(pip=_pip(folder, exists))
+            into = manager.installs_into and str(folder / manager.installs_into)
+            return Step(folder, command, into)
     return None
+
+
+def _above(exists: Exists) -> list[PurePosixPath]:
+    """The folders from the project's parent up to the top of its repository, if it has one."""
+    folders = [PurePosixPath(*[".."] * depth) for depth in range(DEEPEST)]
+    depths = (depth for depth, folder in enumerate(folders) if exists(str(folder / ".git")))
+    return folders[1 : next(depths, 0) + 1]
 
 
 def _pip(folder: PurePosixPath, exists: Exists) -> str:

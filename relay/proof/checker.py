@@ -125,7 +125,7 @@ class Checker:
             steps = dependencies.sync_steps(environment, copy, provided, changed)
             syncable = {manifest for manifests in steps.values() for manifest in manifests}
             if steps and environment.network:
-                copy.restore(setup_on)
+                copy.restore(environment.hidden.taken_from(setup_on))  # agents see its output
                 self._sync(copy, provided, [step.line for step in steps])
                 copy.restore(tree)
                 changed = [path for path in changed if path not in syncable]

@@ -1,7 +1,5 @@
 """A crate whose tests are inside its source file."""
 
-import os
-
 import pytest
 
 from tests.support.checks import RUSTUP_HOME, program_folder
@@ -26,11 +24,10 @@ def edit(old, new):
 def crate(bench, monkeypatch):
     def run_on(tests, work, command="test", **options):
         source = f"{CODE}\n#[cfg(test)]\nmod tests {{\n{tests}}}\n"
-        config = f'mounts = ["{RUSTUP_HOME}"]' * os.path.isdir(RUSTUP_HOME)
-        write(bench.project, {"Cargo.toml": MANIFEST, "src/lib.rs": source, "relay.toml": config})
+        write(bench.project, {"Cargo.toml": MANIFEST, "src/lib.rs": source})
         monkeypatch.setenv("PATH", f"{program_folder('cargo')}:{PATH}")
-        check = f"RUSTUP_HOME={RUSTUP_HOME} cargo {command} --offline"
-        return run(bench, work, check=[check], **options)
+        monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
+        return run(bench, work, check=[f"cargo {command} --offline"], **options)
 
     return run_on
 

@@ -63,6 +63,15 @@ def test_a_small_lent_folder_can_be_removed_and_built_again(bench, sandbox):
     assert (bench.project / "dist/value.txt").read_text() == "old"
 
 
+def test_a_member_of_a_monorepo_is_lent_what_is_installed_at_its_top(bench):
+    top = bench.project
+    write(top, {"packages/a/value.txt": "old", "node_modules/.bin/tool": "#!/bin/sh\necho hoisted"})
+    (top / "node_modules/.bin/tool").chmod(0o755)
+    bench.project = top / "packages/a"
+    view = bench.run("tool > value.txt; rm ../../node_modules/.bin/tool", check=["tool"])
+    assert (outputs(view), (bench.project / "value.txt").read_text()) == (["hoisted"], "hoisted\n")
+
+
 def traced(view, *kinds):
     entries = (event["payload"] for event in view["events"] if event["lane"] == "trace")
     return [entry["text"] for entry in entries if entry["kind"] in kinds]
@@ -174,6 +183,16 @@ def test_an_added_dependency_is_installed_afresh_for_the_checks(bench):
     assert not list(bench.project.glob(".venv/lib/*/*/tiny*"))
     missing = bench.run("echo absent > requirements.txt", check=["true"], grant=["network"])
     assert missing["result"]["status"] == "FAIL"
+
+
+def test_invariant_17_a_changed_manifest_is_installed_without_the_hidden_tests(
+    bench, tmp_path, monkeypatch
+):
+    write(bench.project, {"go.mod": "", "test_secret.sh": ""})
+    install_programs(tmp_path / "tools", monkeypatch, go="ls > /tmp/at-install")
+    check = "grep -q go.mod /tmp/at-install && ! grep secret /tmp/at-install && ls test_secret.sh"
+    view = bench.run("echo > go.mod", check=[check], hidden=["test_secret.sh"], grant=["network"])
+    assert view["attempts"][0]["verified"] == "PASS"
 
 
 def test_setup_runs_once_into_a_cache_that_agents_cannot_write(bench):

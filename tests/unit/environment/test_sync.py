@@ -16,6 +16,8 @@ from relay.environment import sync
         ),
         (["packages/a/package.json"], ["pnpm-lock.yaml"], "pnpm install"),
         (["web/package.json"], ["pnpm-lock.yaml", "web/yarn.lock"], "(cd ./web && yarn install)"),
+        (["package.json"], ["../../.git", "../../yarn.lock"], "(cd ../.. && yarn install)"),
+        (["package.json"], [".git", "../yarn.lock"], "npm install"),
         (["a b;/package.json"], [], "(cd './a b;' && npm install)"),
         (["go.sum", "Cargo.toml"], ["go.mod"], "go mod download && cargo fetch"),
     ],
