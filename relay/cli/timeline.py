@@ -116,8 +116,6 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
                 "delivered",
                 f"by {delivered['mode']}{commit}{', and pushed' * delivered['pushed']}",
             )
-            if delivered.get("tree"):
-                yield "", "warning: other files kept changing, so no check has seen this very tree"
             if kept := delivered.get("kept_branch"):
                 yield "", f"the commit that it replaces is on the branch {kept}"
         case "job.skipped":

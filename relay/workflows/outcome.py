@@ -26,9 +26,10 @@ from relay.contracts.result import (
 from relay.contracts.review import Review
 from relay.contracts.spec import GRAPH, WorkflowSpec
 from relay.contracts.values import Value, tail
-from relay.workflows.state import NodeRun, State, Status
+from relay.workflows.state import Delivered, NodeRun, State, Status
 
 NO_WORK = Work(tree="", patch="")
+UNCHECKED = "Other files changed after the last check, so none has seen the tree that was written."
 
 
 class Result(Value):
@@ -203,7 +204,12 @@ def _verdict(spec: WorkflowSpec, state: State) -> Verdict:
 def _summary(state: State) -> str:
     if state.attention:
         return state.attention.message
-    return state.ending.reason if state.ending else f"The workflow is {state.status}."
+    if state.ending is None:
+        return f"The workflow is {state.status}."
+    delivered = state.delivered or Delivered(mode="")
+    return " ".join(
+        filter(None, (state.ending.reason, delivered.tree and UNCHECKED, delivered.sync))
+    )
 
 
 def _tests(spec: WorkflowSpec, state: State) -> tuple[Outcome, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 from relay.base.errors import Conflict
 from relay.contracts.legacy_result import stamped
 from relay.contracts.result import Timeline, Work
+from relay.environment import sync
 from relay.workflows import events, handoff, outcome
 from relay.workflows.jobs import branch, landing
 from relay.workflows.jobs.context import Job
@@ -19,13 +20,13 @@ def run(job: Job) -> None:
     assert state.ending
     root = Path(spec.origin.root)
     work = state.work if state.ending.status is Status.COMPLETED else None
+    landed = work if work and work.changed and spec.delivery == "apply" else None
     journal = apply.journal_of(home, root, spec.run_id, str(job.created_at.timestamp()))
     with apply.exclusive(home, root):
         try:
-            _check_target(job, root, writes_files=bool(work and work.changed))
-            tree = None
-            lands = work and work.changed and spec.delivery == "apply"
-            if work and lands and not (tree := landing.prepare(job, work, journal)):
+            _check_target(job, root, lands=bool(landed))
+            tree = landing.prepare(job, landed, journal) if landed else None
+            if landed and tree is None:
                 return
             job.report(events.DeliveryStarted(tree=tree))  # a stale holder of the job stops here
             delivered = _deliver(job, work, journal) if work else None
@@ -38,8 +39,11 @@ def run(job: Job) -> None:
         journal.unlink(missing_ok=True)
 
 
-def _check_target(job: Job, root: Path, *, writes_files: bool) -> None:
-    """Raise Conflict unless the workspace is fit for a result file or a commit."""
+def _check_target(job: Job, root: Path, *, lands: bool) -> None:
+    """Raise Conflict unless the workspace is fit for a commit or a result file.
+
+    A landing looks at the branch and at unfinished operations itself.
+    """
     spec, origin = job.spec, job.spec.origin
     if origin.mirror:
         return
@@ -50,8 +54,7 @@ def _check_target(job: Job, root: Path, *, writes_files: bool) -> None:
     if not spec.result_path:
         return
     result_file.check(root, spec.result_path, spec.task_id)
-    is_left_to_landing = writes_files and spec.delivery == "apply"
-    if not is_left_to_landing and (problem := checkout.obstacle(root, origin.checkout)):
+    if not lands and (problem := checkout.obstacle(root, origin.checkout)):
         raise Conflict(f"Nothing was written. {problem}")
 
 
@@ -76,8 +79,8 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
         return Delivered(mode=spec.delivery)
     job.fetch(origin.tree, work.tree)
     if spec.delivery == "apply":
-        own = changes.between(job.store, origin.tree, work.tree)
-        apply.apply(job.store, Path(origin.root), own, journal)
-        written = job.state.writing
-        return Delivered(mode="apply", tree=None if written == work.tree else written)
+        root, written = Path(origin.root), job.state.writing
+        apply.apply(job.store, root, changes.between(job.store, origin.tree, work.tree), journal)
+        advice = sync.advice(work.changed, lambda path: (root / path).exists())
+        return Delivered(mode="apply", tree=None if written == work.tree else written, sync=advice)
     return branch.deliver(job, work)

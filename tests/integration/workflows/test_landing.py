@@ -89,7 +89,7 @@ def test_invariant_18_a_person_who_keeps_typing_gets_the_change_and_an_honest_re
     assert receipt["verified_tree"] == bench.state().last.verification.tree
     assert receipt["verified_tree"] != receipt["delivered_tree"] == tree_on_disk(bench)
     assert "delivered tree is NOT the verified tree" in bench.relay("verify", bench.run_id)
-    assert "no check has seen this very tree" in bench.relay("watch", bench.run_id)
+    assert "none has seen the tree that was written" in bench.relay("watch", bench.run_id)
 
 
 @pytest.mark.parametrize("edited_after_the_crash", [False, True])
@@ -299,6 +299,12 @@ def test_a_following_command_runs_the_deliveries_that_its_own_waits_for(bench, t
     for _ in range(2):
         bench.client._deliver_here(tasks.ids["second"])
     assert tasks.view("first")["workflow"]["state"] == "COMPLETED"
+
+
+def test_a_delivery_that_changes_a_manifest_says_how_to_sync(bench):
+    commit(bench.project, {"go.mod": "module a\n"})
+    view = bench.run("echo new > value.txt; echo 'require b v1.0.0' >> go.mod")
+    assert view["result"]["summary"].endswith("Sync your dependencies: go mod download")
 
 
 # The state of the repository.
