@@ -137,7 +137,8 @@ class Edits:
     def is_inseparable(self, test: ReportedTest) -> bool:
         """Whether an edited test sits in source code so that no run has its other version."""
         if test.inline and not test.is_doctest:  # in Rust, in any file, since it may have moved
-            texts = [file.unseparated.rust_test(test.name) for file in self._rust_code]
+            files = (file for file in self._rust_code if not self._is_new_module_beside(file, test))
+            texts = [file.unseparated.rust_test(test.name) for file in files]
             return {old for old, _ in texts if old} != {new for _, new in texts if new}
         edited = self.of(test)
         if not (test.file and edited.file and edited.file.role is Role.CODE):
@@ -171,6 +172,15 @@ class Edits:
         files = [edited.file] if edited.file else self._suspects or list(self.files.values())
         diffs = (self._diff(file.path, file.old or "", file.new or "") for file in files[:10])
         return clip("\n".join(diffs), DIFF_LENGTH)
+
+    def _is_new_module_beside(self, file: FileEdit, test: ReportedTest) -> bool:
+        """Whether a test of the same name in this Rust file must be another test."""
+        elsewhere = test.file and test.file != file.path and not self._redirect_rust_modules
+        return bool(elsewhere and file.old is None) and not rust.is_module_of(file.path, test.id)
+
+    @cached_property
+    def _redirect_rust_modules(self) -> bool:
+        return any(rust.REDIRECTION.search(file.new or "") for file in self._rust_code)
 
     def _diff(self, path: str, old: str, new: str) -> str:
         before, after = (self.redact(text).splitlines()[:LONGEST_COMPARED] for text in (old, new))

@@ -13,6 +13,8 @@ TOKEN = re.compile(
 DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 # A macro must be defined above its uses, so it cannot move to the end of a file.
 DEFINES_MACROS = re.compile(r"[^{;]*(?:macro_use|macro_rules)")
+# With these, a module's text can come from a file of any name.
+REDIRECTION = re.compile(r"#\s*\[[^\]]{0,200}\bpath\s*=|\binclude\s*!")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,12 @@ def test_text(text: str, name: str, definition: str) -> str:
     if "test]" in definition:
         return definition
     return "".join(re.findall(rf"\w!\s*[({{]\s*{re.escape(name)}\s*[,:][^;]*;", text))
+
+
+def is_module_of(path: str, test_id: str) -> bool:
+    """Whether the file is named for one of the modules that hold the test."""
+    module = path.removesuffix("/mod.rs").removesuffix(".rs").rpartition("/")[2]
+    return module in test_id.split("::")[:-1]
 
 
 def _start(text: str, position: int, earliest: int) -> int:

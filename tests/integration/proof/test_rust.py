@@ -50,6 +50,12 @@ def test_unit_tests_run_with_the_other_versions_code(crate, tests, work, expecte
         assert "-        assert_eq!(super::rounded(1." in view["attention"][0]["message"]
 
 
+def test_a_new_module_may_reuse_the_name_of_an_old_test(crate):
+    module = f"use crate::rounded;\n#[cfg(test)]\nmod tests {{\n{DOWN}}}\n"
+    _, proof = crate(DOWN, f"echo '{module}' > src/tax.rs; {edit('pub fn', 'mod tax; pub fn')}")
+    assert (proof["grade"], proof["added"]) == ("unproven", ["src/lib.rs::tax::tests::down"])
+
+
 def test_switching_off_tests_that_do_not_compile_is_no_fix(crate, bench):
     write(bench.project, {"tests/other.rs": "#[test]\nfn passes() {}\n"})
     _, proof = crate(DOWN.replace("rounded", "missing"), "echo 'test = false' >> Cargo.toml")
