@@ -3,6 +3,7 @@
 import itertools
 import os
 import stat
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -116,26 +117,28 @@ class Copy:
         return ours | theirs.intersection(new)
 
     def _resynchronise(self, tree: str, *, clean: bool) -> None:
-        manifest = self._manifest
         with linked_blobs.relinking(self.store, self.folder / "blobs") as blobs:
             self._clear_above()
-            git = self._git()
-            if unseen := self._times.edited_unseen():
-                git.run("update-index", "--force-remove", "-z", "--stdin", stdin=joined(unseen))
+            if unseen := joined(self._times.edited_unseen()):
+                self._git().run("update-index", "--force-remove", "-z", "--stdin", stdin=unseen)
             for path in self._strays(()) if clean else ():
                 remove(self.path / path)
-            copy_repository.remove_all(self.top, self.prefix, manifest)
-            differing = ("diff-index", "-z", "--name-only", "--ignore-submodules=dirty", tree)
-            if written := git.names(*differing):
-                git.run("read-tree", "--reset", "-u", tree)
-            if self._times.apply(manifest, tree, written, again=not clean):
-                git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
-            for folder in manifest.empty_folders:
+            copy_repository.remove_all(self.top, self.prefix, self._manifest)
+            self._write_files(tree, keep_time=not clean)
+            for folder in self._manifest.empty_folders:
                 if not (blocker(self.path, folder) or os.path.lexists(self.path / folder)):
                     (self.path / folder).mkdir(parents=True)
             if self.origin and self.origin.layout:
                 view, indexes = self._view(self.origin, tree), self.folder / "git-indexes"
                 copy_repository.create_all(self.store, self.top, self.prefix, indexes, view, blobs)
+
+    def _write_files(self, tree: str, *, keep_time: bool) -> None:
+        git, earlier = self._git(), self._times.withdraw()
+        if stale := git.names("diff-index", "-z", "--name-only", "--ignore-submodules=dirty", tree):
+            git.run("read-tree", "--reset", "-u", tree)
+        now = earlier.at if keep_time else time.time_ns()
+        if self._times.apply(self._manifest, tree, stale, earlier, now):
+            git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
 
     def _view(self, origin: Origin, tree: str) -> copy_repository.View:
         """History could show hidden tests, so only a check that has them anyway gets it."""

@@ -41,9 +41,8 @@ class View:
 class Commits:
     """Where one repository stands, for the gitlink in the one above."""
 
-    head: str | None
     base: str
-    tested: str | None
+    head: str | None
 
 
 def remove_all(top: Path, prefix: str, manifest: Manifest) -> None:
@@ -96,6 +95,10 @@ class _Builder:
         return replace(self.original, status=Status(), history=None)
 
     @cached_property
+    def absent(self) -> set[str]:
+        return set(map(self.repository.inner, self.repository.status.absent))
+
+    @cached_property
     def index(self) -> Path:
         """Relay's own, which remembers the unchanged files. The copy gets a duplicate."""
         each = self.repository
@@ -123,24 +126,21 @@ class _Builder:
         links = {path: commits.base for path, commits in self.nested.items()}
         changed = {*repository.status.uncommitted, *to_base}
         base = self._commit(head, view.base, changed, links, "The snapshot")
-        tested = None
+        links = {path: commits.head for path, commits in self.nested.items() if commits.head}
         if view.committed:
-            links = {
-                path: commits.tested for path, commits in self.nested.items() if commits.tested
-            }
-            head = tested = self._commit(base, view.tree, to_tree, links, "The change under test")
+            head = self._commit(base, view.tree, to_tree, links, "The change under test")
         elif not view.with_history:
             head = base
         else:
             if base != head:
                 self._read(head)
-            staged = repository.status.staged
-            links = {p: c.head for p, c in self.nested.items() if c.head and p in staged}
-            self._stage(view.base, set(staged).difference(self.nested), links)
+            staged = set(repository.status.staged)
+            links = {path: commit for path, commit in links.items() if path in staged}
+            self._stage(view.base, staged - self.nested.keys(), links)
         self._set_refs(head, base)
         self.git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
         shutil.copy2(self.index, self.top / ".git" / "index")
-        return Commits(head, base, tested)
+        return Commits(base, head)
 
     def _excludes(self) -> list[str]:
         folder, prefix = self.repository.folder, self.repository.prefix
@@ -153,16 +153,15 @@ class _Builder:
     def _read(self, commit: str | None) -> None:
         """Put a commit in the index, and mark what the copy lacks as a sparse checkout does."""
         self.git.run("read-tree", *(("--reset", "-i", commit) if commit else ("--empty",)))
-        repository = self.repository
-        absent = set(map(repository.inner, repository.status.absent))
-        if commit and (absent or repository.prefix):
-            lacking = (
-                path
-                for path in self.git.names("ls-files", "-z")
-                if not path.startswith(repository.prefix)
-                or (absent and not absent.isdisjoint({path, *folders_of([path])}))
-            )
-            self.git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(lacking))
+        if commit and (self.absent or self.repository.prefix):
+            lacking = joined(filter(self._is_left_out, self.git.names("ls-files", "-z")))
+            self.git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=lacking)
+
+    def _is_left_out(self, path: str) -> bool:
+        """Whether a path of the repository is outside the workspace or its sparse checkout."""
+        if not path.startswith(self.repository.prefix):
+            return True
+        return bool(self.absent) and not self.absent.isdisjoint({path, *folders_of([path])})
 
     def _commit(
         self,
@@ -194,7 +193,10 @@ class _Builder:
         unopened = tuple(f"{p}/" for p in self.repository.status.submodules if p not in paths)
         paths = sorted(path for path in paths if not path.startswith(unopened))
         entries = self.store.entries(tree) if paths else {}
-        if gone := joined(inner(path) for path in paths if path not in entries):
+        # Git does not update an entry that is marked as left out, so that is added anew.
+        if gone := joined(
+            inner(p) for p in paths if p not in entries or self._is_left_out(inner(p))
+        ):
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
         entries = {path: entries[path] for path in paths if path in entries}
         links = {p: entry.blob for p, entry in entries.items() if entry.mode == SUBMODULE} | links

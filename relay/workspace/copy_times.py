@@ -2,9 +2,9 @@
 
 import json
 import os
+import stat
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -32,21 +32,23 @@ class CopyTimes:
     copy: Path
     file: Path
 
+    def withdraw(self) -> Applied:
+        """Take the record away while files are written, so that after a crash all are retimed."""
+        earlier = self._read()
+        self.file.unlink(missing_ok=True)
+        return earlier
+
     def apply(
-        self, manifest: Manifest, tree: str, written: Collection[str], *, again: bool
+        self, manifest: Manifest, tree: str, stale: Collection[str], earlier: Applied, now: int
     ) -> bool:
         """Set the times that may be wrong, and return whether any was.
 
-        What differs from the snapshot is newer than all else, as it will be once it is delivered.
-        `again` keeps that time as it was, for a tree that is only being restored.
+        What differs from the snapshot gets `now`, as it will be the newest once it is delivered.
         """
-        earlier = self._read()
         if manifest.snapshot is None:
-            self._write(Applied())
             return False
-        now = earlier.at if again else time.time_ns()
         changed = self.store.differing(manifest.snapshot, tree)
-        wanted = Times(self.store, manifest.times).of({*written, *earlier.changed}, earlier.parts)
+        wanted = Times(self.store, manifest.times).of({*stale, *earlier.changed}, earlier.parts)
         retimed = [
             p for p, stamp in (wanted | dict.fromkeys(changed, now)).items() if self._set(p, stamp)
         ]
@@ -68,13 +70,14 @@ class CopyTimes:
         return [path for path, ctime in self._read().recent.items() if self._ctime(path) != ctime]
 
     def _set(self, path: str, stamp: int) -> bool:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            if os.lstat(file := f"{self.copy}/{path}").st_mtime_ns != stamp and not blocker(
-                self.copy, path
-            ):
-                os.utime(file, ns=(stamp, stamp), follow_symlinks=False)
-                return True
-        return False
+        try:
+            status = os.lstat(file := f"{self.copy}/{path}")
+        except OSError:  # the tree lacks it
+            return False
+        if status.st_mtime_ns == stamp or stat.S_ISDIR(status.st_mode) or blocker(self.copy, path):
+            return False
+        os.utime(file, ns=(stamp, stamp), follow_symlinks=False)
+        return True
 
     def _recent(self, paths: Iterable[str]) -> dict[str, int]:
         since = time.time_ns() - 2 * SECOND

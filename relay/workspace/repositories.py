@@ -106,9 +106,8 @@ def status_of_commit(store: Store, git: Git, commit: str, files: Mapping[str, En
     """For `files` that were checked out from `commit`, so that only conversions set them apart."""
     committed = git.entries(commit)
     status = Status(submodules=[p for p, entry in committed.items() if entry.mode == SUBMODULE])
-    if not (
-        converted := {p: entry for p, entry in files.items() if committed.get(p, entry) != entry}
-    ):
+    converted = {p: entry for p, entry in files.items() if committed.get(p, entry) != entry}
+    if not converted:
         return status
     with store.scratch() as scratch:
         git = git.with_options("core.splitIndex=false", "core.sparseCheckout=false")

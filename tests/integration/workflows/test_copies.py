@@ -1,5 +1,6 @@
 """Whole workflows whose agents and checks rely on Git, on times or on empty folders."""
 
+import json
 import os
 from contextlib import closing
 
@@ -9,7 +10,7 @@ from relay.base.settings import Settings
 from relay.worker.features import create_engine
 from relay.worker.worker import Worker
 from tests.support.prices import state
-from tests.support.things import commit, git, write
+from tests.support.things import commit, git, node, write
 
 WORK = """set -e; [ "$(git status --porcelain .)" = " M $(git rev-parse --show-prefix)notes.txt" ]
 git stash -q; git stash pop -q; git blame value.txt; echo new > value.txt; git commit -qam Work"""
@@ -119,3 +120,13 @@ def test_field_case_28_a_move_to_an_ignored_name_is_delivered(bench):
     assert git(bench.project, "show", f"{made}:app.local") == "setting"
     assert bench.run(**task)["result"]["changed_files"] == ["app.conf", "app.local"]
     assert (bench.project / "app.local").read_text() == "setting\n"
+
+
+def test_invariant_17_a_node_of_a_graph_finds_no_hidden_test_in_history(bench, tmp_path):
+    commit(bench.project, {"hidden.sh": "true secret\n"})
+    finds_none = "git rev-parse HEAD && ! git cat-file --batch-all-objects --batch | grep -a secret"
+    only = node("a", f"{finds_none} && echo new > value.txt", check=finds_none)
+    graph = {"nodes": [only]}
+    file = write(tmp_path, {"graph.json": json.dumps(graph)}) / "graph.json"
+    bench.submit(file, hidden=["hidden.sh"], budget=ONCE)
+    assert [each["state"] for each in bench.work()["nodes"]] == ["COMPLETED"]

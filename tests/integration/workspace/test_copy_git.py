@@ -81,6 +81,15 @@ def test_git_answers_in_a_copy_as_in_the_working_tree(store, source, kind):
         assert sh(copy.path, "git rev-parse relay/base^{tree}") == git(root, "write-tree")
 
 
+def test_a_file_that_is_added_outside_a_sparse_checkout_is_committed_for_a_check(store, source):
+    origin = origin_of(store, root := clone(source, "--sparse"))
+    tree = worked_on(store, root, "mkdir web; echo new | tee web/b.txt web/c.txt", origin)
+    with copy_of(store, root, tree, "verify", origin) as copy:
+        assert sh(copy.path, "git diff --name-status relay/base") == "M\tweb/b.txt\nA\tweb/c.txt"
+    with copy_of(store, root, role="verify", origin=origin) as copy:
+        assert sh(copy.path, QUESTIONS) == sh(root, QUESTIONS)
+
+
 def test_a_partial_clone_is_copied_without_its_remote(store, source):
     root = clone(source, "--filter=blob:none", "--sparse")
     source.rename(source.with_name("unreachable"))
