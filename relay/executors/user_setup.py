@@ -3,6 +3,7 @@
 Each agent lists what it takes. Files are copied rather than mounted, so that keys can be left out.
 """
 
+import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -50,6 +51,8 @@ class Carrier:
         self._mounts: dict[Path, Path] = {}
         self._withheld: set[str] = set()
         self._bytes_left, self._files_left = limits.AGENT_FILES, limits.AGENT_FILE_COUNT
+        if (project := assignment.project) and project.working_tree:
+            self._withheld.update(str(project.working_tree / path) for path in project.hidden)
 
     @property
     def sandbox_spec(self) -> SandboxSpec:
@@ -78,7 +81,7 @@ class Carrier:
         except InvalidInput as error:
             self.warn(f"The agent runs without the settings in {file}: it {error.problems[0]}.")
             return {}
-        return found
+        return dict(json.loads(json.dumps(found, default=str)))  # TOML also has dates
 
     def copy_each(self, folder: Path, place: Path, *, follow_links: bool = True) -> list[Path]:
         """Copy a folder entry by entry, so that one huge skill does not cost the others."""
@@ -118,7 +121,7 @@ class Carrier:
             for name in sorted(set(os.listdir(path)) - SKIPPED):
                 yield from self._files(path / name, follow_links, (*above, real))
         elif real in self._withheld or any(map(names.is_credential, (path.name, real))):
-            self.warn(f"The agent runs without {path}, which may hold a credential.")
+            self.warn(f"The agent runs without {path}, which may hold a secret.")
         elif path.is_file():
             yield path
 

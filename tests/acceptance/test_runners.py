@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from contextlib import ExitStack
 
@@ -89,6 +90,24 @@ def test_sessions_of_tasks_and_reviews_go_on_at_another_runner(fleet, project, g
     ids = {(r.get("workflow"), r.get("attempt")) for r in second.records() if "job" in r}
     assert (run_ids[name], two["attempt_id"]) in ids
     assert KEY not in second.said()
+
+
+def test_a_runner_uses_its_own_users_setup_and_its_logs_are_read_anywhere(
+    fleet, project, tmp_path_factory
+):
+    own = {"config.toml": 'model = "gpt-5.5"', "AGENTS.md": "The runner's rule."}
+    codex_home = write(tmp_path_factory.mktemp("codex"), own)
+    write(project, {".gitignore": "*.local.md", "CLAUDE.local.md": "The submitter's rule."})
+    with ModelServer([runs("seq 3000"), claims()]) as server:
+        fleet.runner("far", CODEX_HOME=str(codex_home), **with_model(server))
+        run_id = fleet.submit(project, executor="codex", effort="xhigh", check=["seq 9000"])
+        fleet.completed(run_id)
+    body = server.requests[0]["body"]
+    assert (body["model"], body["reasoning"]["effort"]) == ("gpt-5.5", "xhigh")
+    assert re.findall(r"The (\w+)'s rule", json.dumps(body)) == ["runner"]
+    agent, check = fleet.hub.json("logs", run_id)["logs"]
+    assert "\n2999\n3000\n" in agent["text"]
+    assert check["text"].split() == [str(number) for number in range(1, 9001)]
 
 
 def test_field_case_17_a_killed_and_a_frozen_runner_cost_a_retry_each(fleet, project, gate):

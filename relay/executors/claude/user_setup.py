@@ -42,7 +42,7 @@ def carry(user: UserSetup, access: Access, carrier: Carrier) -> dict[str, str]:
     """
     own, variables = carrier.settings(user.folder / "settings.json", _parse), dict(user.variables)
     settings = _allowed(own, carrier)
-    if access.is_vendors and (provider := _other_provider(own)):
+    if access.is_vendors and (provider := _other_provider(own, access)):
         if settings.pop("model", None) and not carrier.assignment.model:
             carrier.warn(
                 f"Claude Code runs its default model, not {own['model']}: your settings have "
@@ -70,9 +70,12 @@ def _variables(carrier: Carrier) -> set[str]:
     return {*MODEL_VARIABLES} - {EFFORT_VARIABLE if carrier.assignment.effort else None}
 
 
-def _other_provider(settings: dict[str, Any]) -> str | None:
+def _other_provider(settings: dict[str, Any], access: Access) -> str | None:
     named = pick(settings.get("env"), OTHER_PROVIDERS)
-    return next((name for name, value in named.items() if value not in ("", "0", 0)), None)
+    unset = ("", "0", "false", access.api.default_url)
+    return next(
+        (n for n, value in named.items() if str(value).lower().rstrip("/") not in unset), None
+    )
 
 
 def _copy_own_files(user: UserSetup, carrier: Carrier) -> None:

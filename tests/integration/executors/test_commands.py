@@ -1,6 +1,7 @@
 """What runs for the user runs for both real agents, and for the checks."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from relay.executors.registry import EXECUTORS
 from tests.support import abilities
+from tests.support.model_server import claims
 from tests.support.scripts import CLAUDE_SAYS, SAYS
 from tests.support.things import PATH, commit, git, write
 
@@ -75,6 +77,24 @@ def test_an_agent_commits_and_stashes_in_the_copy(bench, model, project, agent, 
     assert (bench.project / "seen").read_text() == f"{folder}value.txt\nMine\n"
     assert (git(project, "rev-parse", "HEAD"), git(project, "stash", "list")) == (head, "")
     assert json.dumps(server.requests[0]["body"]).count("Prefer tabs.") == 1
+
+
+def test_codex_types_into_a_program_that_it_left_running(bench, model, project):
+    start = {"cmd": "echo ready; read -r word; echo $word > value.txt", "tty": True}
+    steps = [{"tool": "exec_command", "input": {**start, "yield_time_ms": 250}}]
+    server = model(agent=steps)
+    answer = server.next_step
+
+    def next_step(request):
+        answer(request)
+        if found := re.search(r"session ID (\d+)", json.dumps(request["body"]["input"])):
+            keys = {"session_id": int(found[1]), "chars": "new\n", "yield_time_ms": 30_000}
+            return claims() if len(server.requests) > 2 else {"tool": "write_stdin", "input": keys}
+        return steps[0]
+
+    server.next_step = next_step
+    view = bench.run(executor="codex")
+    assert (view["workflow"]["state"], view["attention"]) == ("COMPLETED", [])
 
 
 def test_claudes_commands_get_as_long_as_a_check_and_no_longer(bench, model, project):

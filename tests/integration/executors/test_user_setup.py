@@ -9,6 +9,7 @@ import pytest
 
 from relay.base import limits
 from relay.base.errors import InvalidInput
+from relay.base.settings import Settings
 from relay.executors.claude.executor import VARIABLES
 from relay.executors.registry import EXECUTORS
 from tests.support.model_server import ModelServer, claude_reviews, reviews
@@ -39,6 +40,11 @@ def home(bench, tmp_path, monkeypatch):
 
 def skill(name, header="", body=""):
     return f"---\nname: {name}\ndescription: MARK_{name}\n{header}---\nMARK_{name}_body\n{body}"
+
+
+def named_skill(name):
+    """Some releases of Codex list a skill without its description."""
+    return skill(name).replace("name: ", "name: MARK_")
 
 
 def marks(server):
@@ -101,9 +107,9 @@ def test_codex_asks_its_model_as_it_does_by_hand(bench, model, home, project, mo
             ".codex/deep.config.toml": 'model_reasoning_effort = "xhigh"',
             ".codex/base.md": "MARK_base",
             ".codex/AGENTS.md": "MARK_global",
-            ".codex/skills/off/SKILL.md": skill("off"),
-            "dotfiles/linked/SKILL.md": skill("linked"),
-            ".agents/skills/shared/SKILL.md": skill("shared"),
+            ".codex/skills/off/SKILL.md": named_skill("off"),
+            "dotfiles/linked/SKILL.md": named_skill("linked"),
+            ".agents/skills/shared/SKILL.md": named_skill("shared"),
         },
     )
     (home / ".codex/skills/linked").symlink_to(home / "dotfiles/linked")
@@ -113,10 +119,13 @@ def test_codex_asks_its_model_as_it_does_by_hand(bench, model, home, project, mo
             ".gitignore": "AGENTS.override.md\n.codex/skills\n",
             "AGENTS.md": "MARK_overridden",
             ".codex/config.toml": 'model_reasoning_summary = "concise"',
-            ".agents/skills/committed/SKILL.md": skill("committed"),
+            ".agents/skills/committed/SKILL.md": named_skill("committed"),
         },
     )
-    write(project, {"AGENTS.override.md": "MARK_own", ".codex/skills/i/SKILL.md": skill("ignored")})
+    write(
+        project,
+        {"AGENTS.override.md": "MARK_own", ".codex/skills/i/SKILL.md": named_skill("ignored")},
+    )
     steps = [CODEX_SAYS.runs("cat ~/.codex/skills/linked/SKILL.md")]
 
     expected = by_hand("codex", home, project, steps, "--profile=deep")
@@ -289,7 +298,18 @@ def test_no_key_or_login_is_carried(bench, model, home, project, agent):
     server = by_relay(bench, model, agent, [SAYS[agent].runs(search)])
     sent = json.dumps(server.requests[-1]["body"])
     assert ("Use [REDACTED]." in sent, secret in sent, TOKEN in sent) == (True, False, False)
-    assert "s/.env, which may hold a credential" in warnings(bench)
+    assert "s/.env, which may hold a secret" in warnings(bench)
+
+
+def test_invariant_17_a_skill_that_links_into_the_project_brings_no_hidden_test(
+    bench, model, home, project
+):
+    commit(project, {"tool/SKILL.md": named_skill("tool"), "tool/check.sh": "MARK_hidden"})
+    write(home, {".codex/skills/notes.md": ""})
+    (home / ".codex/skills/tool").symlink_to(project / "tool")
+    steps = [CODEX_SAYS.runs("cat ~/.codex/skills/tool/*")]
+    server = by_relay(bench, model, "codex", steps, hidden=["tool/check.sh"])
+    assert marks(server) == {"tool", "tool_body"}
 
 
 def test_field_case_9_claude_runs_no_program_that_a_setting_or_a_skill_names(
@@ -387,7 +407,7 @@ def test_field_case_9_codex_runs_no_program_that_a_setting_names(bench, model, h
 def test_what_cannot_be_carried_is_named_and_the_rest_is(bench, model, home):
     skills = home / ".codex/skills"
     write(home, {".codex/config.toml": "model = gpt"})
-    write(skills, {f"{name}/SKILL.md": skill(name) for name in ("huge", "small")})
+    write(skills, {f"{name}/SKILL.md": named_skill(name) for name in ("huge", "small")})
     with (skills / "huge/data").open("wb") as file:
         file.truncate(limits.AGENT_FILES + 1)
     (skills / "small/loop").symlink_to(skills / "small")
@@ -415,6 +435,13 @@ def test_another_providers_model_is_not_asked_of_the_vendor(bench, model, home, 
     bench.executors[agent] = replace(EXECUTORS[agent], create=create)
     assert by_relay(bench, model, agent).requests[0]["body"]["model"] != "llama3"
     assert "default model, not llama3" in warnings(bench)
+
+
+def test_a_claude_code_that_is_too_old_is_named(bench, home):
+    program = write(home, {"old-claude": "#!/bin/sh\necho '2.1.99 (Claude Code)'"}) / "old-claude"
+    program.chmod(0o755)
+    offer = EXECUTORS["claude"].offer(Settings.load({"RELAY_CLAUDE_BIN": str(program)}))
+    assert offer.problem == "Claude Code 2.1.99 is older than 2.1.286. Run `claude update`."
 
 
 def test_a_wrong_profile_or_agent_is_named(bench, model, project, monkeypatch):
