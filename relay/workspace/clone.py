@@ -66,16 +66,11 @@ def compare(
         if committed and (excused := _excuse(store, committed, stored, options)) is not None:
             return Comparison(True, commit, excused, converted=stored != expected)
         on_disk = _working_tree(store, folder)
-        if git and commit and on_disk:
-            checked_out = _as_on_disk(store, git, commit, on_disk)
-            if (
-                checked_out
-                and (excused := _excuse(store, checked_out, expected, options)) is not None
-            ):
-                return Comparison(True, commit, excused, converted=True)
+        checked_out = _as_on_disk(store, git, commit, on_disk) if git and commit else None
         on_disk = None if revision else on_disk
-        if on_disk and (excused := _excuse(store, on_disk, expected, options)) is not None:
-            return Comparison(True, None, excused)
+        for tree, vouched in ((checked_out, commit), (on_disk, None)):
+            if tree and (excused := _excuse(store, tree, expected, options)) is not None:
+                return Comparison(True, vouched, excused, converted=bool(vouched))
         actual, wanted = (committed, stored) if committed else (on_disk, expected)
         differing, suspects = _differences(store, actual, wanted) if actual else ((), ())
     if not (git and commit):
@@ -108,9 +103,9 @@ def _working_tree(store: Store, folder: Path) -> str | None:
         return None
 
 
-def _as_on_disk(store: Store, git: Git, commit: str, on_disk: str) -> str | None:
+def _as_on_disk(store: Store, git: Git, commit: str, on_disk: str | None) -> str | None:
     try:
-        return versions.as_on_disk(store, git, commit, on_disk)
+        return on_disk and versions.as_on_disk(store, git, commit, on_disk)
     except (GitFailed, Refused):  # a filter fails, or a submodule lacks its commit
         return None
 

@@ -13,7 +13,8 @@ from relay.base.files import locked, remove
 from relay.base.home import Home
 from relay.base.settings import Settings
 from relay.contracts.remote import PROTOCOLS, Remote, check_ref
-from relay.workspace import branch, conversion, gitmodules
+from relay.workspace import conversion, gitmodules
+from relay.workspace.branch import copy_objects, reaches, resolve
 from relay.workspace.git import Git, GitFailed, Store, repository
 
 FETCH_SECONDS = 1800
@@ -56,10 +57,8 @@ class Mirror:
         tree = self.git.text("rev-parse", f"{commit}^{{tree}}")
         earlier = self._swap_note("last", tree)
         if not store.has(tree):
-            known = (
-                earlier and store.has(earlier) and branch.resolve(self.git, f"{earlier}^{{tree}}")
-            )
-            branch.copy_objects(self.git, store.git, tree, known or None)
+            known = earlier and store.has(earlier) and resolve(self.git, f"{earlier}^{{tree}}")
+            copy_objects(self.git, store.git, tree, known or None)
             store.mark_whole(tree)
         return tree
 
@@ -70,7 +69,7 @@ class Mirror:
         such as a fork's, which could have Relay fetch whatever this machine may read.
         """
         tip = self.fetch()
-        trusted = commit if branch.reaches(self.git, tip, commit) else tip
+        trusted = commit if reaches(self.git, tip, commit) else tip
 
         def submodule(path: str, pinned: str) -> str | None:
             if (remote := gitmodules.remote_of(self.git, self.remote, trusted, path)) is None:

@@ -25,6 +25,7 @@ BRANCH = "relay/T-1"
 @pytest.fixture
 def submit(bench, tmp_path):
     def submit(command, check="true", *, push=False):
+        command = f'test -z "$(git status --porcelain)" && {{ {command}; }}'  # a fresh checkout
         scope = {"allowed_changes": ["**"]}
         task = contract_file(tmp_path, validation=[check], delegated_scope=scope, **scope)
         grant = ["git_commit", *["git_push"] * push]

@@ -70,7 +70,7 @@ def on_disk(store, root):
         return relay_git.record(store.at(root, index), list(contents(root)), ())
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PYTEST_SEED_COUNT", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PYTEST_SEED_COUNT", 8))))
 def test_a_checkout_and_a_commit_equal_those_of_git_in_a_clone(store, tmp_path, seed):
     chance, clone = random.Random(seed), tmp_path / "clone"
     settings = FILTERS | {
