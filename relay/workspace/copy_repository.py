@@ -9,7 +9,7 @@ from pathlib import Path
 
 from relay.base.files import remove
 from relay.workspace import git_folder, ignore_rules
-from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, folders_of, joined, lines
+from relay.workspace.git import SUBMODULE, Entry, Git, GitFailed, Store, folders_of, joined, lines
 from relay.workspace.layouts import Manifest
 from relay.workspace.linked_blobs import LinkedBlobs
 from relay.workspace.repositories import Repository, Status
@@ -62,7 +62,7 @@ def create_all(
     if view.with_history:
         to_base = store.differing(view.manifest.snapshot, view.base)
     else:
-        to_base = list(store.entries(view.base))
+        to_base = list(store.git.listing(view.base))
     to_tree, folders = store.differing(view.base, view.tree), [each.folder for each in repositories]
     made = dict[str, Commits]()
     for repository in sorted(repositories, key=lambda each: each.folder, reverse=True):
@@ -192,13 +192,13 @@ class _Builder:
         inner = self.repository.inner
         unopened = tuple(f"{p}/" for p in self.repository.status.submodules if p not in paths)
         paths = sorted(path for path in paths if not path.startswith(unopened))
-        entries = self.store.entries(tree) if paths else {}
+        listing = self.store.git.listing(tree) if paths else {}
+        entries = {path: Entry.parse(listing[path]) for path in paths if path in listing}
         # Git does not update an entry that is marked as left out, so that is added anew.
         if gone := joined(
             inner(p) for p in paths if p not in entries or self._is_left_out(inner(p))
         ):
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=gone)
-        entries = {path: entries[path] for path in paths if path in entries}
         links = {p: entry.blob for p, entry in entries.items() if entry.mode == SUBMODULE} | links
         if files := {inner(path): entry for path, entry in entries.items() if path not in links}:
             with self.store.scratch() as source:

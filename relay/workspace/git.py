@@ -51,6 +51,10 @@ class Entry:
     mode: str
     blob: str
 
+    @classmethod
+    def parse(cls, listed: str) -> "Entry":
+        return cls(listed[:6], listed.rpartition(" ")[2])
+
 
 @dataclass(frozen=True)
 class Git:
@@ -98,9 +102,10 @@ class Git:
         """Run a command that has `-z`, and split its output at the NULs."""
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).split("\0")[:-1]
 
-    def entries(self, tree: str, *only: str) -> dict[str, Entry]:
+    def listing(self, tree: str, *only: str) -> dict[str, str]:
+        """Each path's entry as text, for `Entry.parse`. Far quicker, where few are needed."""
         listed = (line.partition("\t") for line in self.names("ls-tree", "-r", "-z", tree, *only))
-        return {path: Entry(head[:6], head.rpartition(" ")[2]) for head, _, path in listed}
+        return {path: head for head, _, path in listed}
 
     def with_options(self, *settings: str) -> "Git":
         """The same, with each `name=value` added to its configuration."""
@@ -184,7 +189,7 @@ class Store:
         (self.path / "whole" / tree).touch()
 
     def entries(self, tree: str, *only: str) -> dict[str, Entry]:
-        return self.git.entries(tree, *only)
+        return {path: Entry.parse(text) for path, text in self.git.listing(tree, *only).items()}
 
     def differing(self, one: str, other: str) -> list[str]:
         """The paths at which two trees differ."""

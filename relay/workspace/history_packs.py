@@ -82,8 +82,10 @@ def pack(
 
 
 def _graph(git: Git, head: str) -> dict[str, _Commit]:
-    options = ("--no-commit-header", "--format=%H %T %P", f"-{limits.HISTORY_COMMIT_COUNT}")
-    rows = map(str.split, git.text("rev-list", *options, head, "--").split("\n"))
+    options = ("--format=%H %T %P", f"-{limits.HISTORY_COMMIT_COUNT}")
+    rows = map(
+        str.split, git.text("rev-list", *options, head, "--").split("\n")[1::2]
+    )  # skips headers
     return {commit: _Commit(tree, parents) for commit, tree, *parents in rows}
 
 
@@ -152,7 +154,7 @@ def _write_pack(store: Store, git: Git, objects: list[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory(dir=store.path / "tmp") as folder:
         file = Path(folder, "new.pack")
         with file.open("wb") as stream:
-            options = ("--stdout", "-q", "--window=0", "--delta-base-offset")
+            options = ("--stdout", "-q", "--window=0", "--compression=1", "--delta-base-offset")
             git.run("pack-objects", *options, stdin=lines(objects), stdout=stream)
         name = git.text("index-pack", str(file))
         as_it_is = store.git.with_options("core.looseCompression=0")

@@ -78,12 +78,14 @@ def describe(git: Git, folder: str) -> Repository:
 
 
 def status_of_folder(
-    git: Git, repository: Repository, head: str | None, files: Mapping[str, Entry]
+    git: Git, repository: Repository, head: str | None, files: Mapping[str, str]
 ) -> Status:
-    """Compare the snapshot's `files` in this repository with HEAD, as `git status` would."""
+    """Compare the listing of the snapshot's `files` in this repository with HEAD."""
     folder = repository.folder
-    committed = {folder + path: entry for path, entry in git.entries(head).items()} if head else {}
-    submodules = [p for p, entry in committed.items() if entry.mode == SUBMODULE and p not in files]
+    committed = {folder + path: entry for path, entry in git.listing(head).items()} if head else {}
+    submodules = [
+        p for p, entry in committed.items() if entry.startswith(SUBMODULE) and p not in files
+    ]
     flags = {folder + line[2:]: line[0] for line in git.names("ls-files", "-z", "-v")}
     missing = (committed.keys() | flags.keys()) - files.keys()
     missing = {path for path in missing if not _is_submodule(git, folder, path, submodules)}
@@ -96,16 +98,16 @@ def status_of_folder(
         uncommitted=sorted((differing - converted) | (missing - absent)),
         staged=sorted(path for path, state in reported.items() if state != " "),
         deleted=sorted((missing - absent) & flags.keys()),
-        absent=_outermost(absent, folders_of([*files, *(missing - absent)]) | {folder[:-1]}),
+        absent=_outermost(absent, [*files, *(missing - absent), folder]) if absent else [],
         submodules=[path for path in submodules if path not in missing],
         filtered=_filtered(git, folder, {path: files[path] for path in converted}),
     )
 
 
-def status_of_commit(store: Store, git: Git, commit: str, files: Mapping[str, Entry]) -> Status:
+def status_of_commit(store: Store, git: Git, commit: str, files: Mapping[str, str]) -> Status:
     """For `files` that were checked out from `commit`, so that only conversions set them apart."""
-    committed = git.entries(commit)
-    status = Status(submodules=[p for p, entry in committed.items() if entry.mode == SUBMODULE])
+    committed = git.listing(commit)
+    status = Status(submodules=[p for p, entry in committed.items() if entry.startswith(SUBMODULE)])
     converted = {p: entry for p, entry in files.items() if committed.get(p, entry) != entry}
     if not converted:
         return status
@@ -133,9 +135,9 @@ def _reported(git: Git, repository: Repository, differing: Collection[str]) -> d
     }
 
 
-def _outermost(absent: Collection[str], occupied: Collection[str]) -> list[str]:
-    """Name a folder in place of its files where none of them is there."""
-    found = set()
+def _outermost(absent: Collection[str], others: Collection[str]) -> list[str]:
+    """Name a folder in place of its files where it holds none of the `others`."""
+    found, occupied = set(), folders_of(others)
     for path in absent:
         while (parent := path.rpartition("/")[0]) not in occupied:
             path = parent
@@ -143,15 +145,13 @@ def _outermost(absent: Collection[str], occupied: Collection[str]) -> list[str]:
     return sorted(found)
 
 
-def _filtered(
-    git: Git, folder: str, converted: Mapping[str, Entry], *options: str
-) -> dict[str, str]:
+def _filtered(git: Git, folder: str, converted: Mapping[str, str], *options: str) -> dict[str, str]:
     if not converted:
         return {}
     asked = joined(path.removeprefix(folder) for path in sorted(converted))
     fields = git.names("check-attr", *options, "-z", "--stdin", "filter", stdin=asked)
     return {
-        folder + path: converted[folder + path].blob
+        folder + path: Entry.parse(converted[folder + path]).blob
         for path, name in zip(fields[::3], fields[2::3], strict=True)
         if name not in ("unspecified", "unset")
     }

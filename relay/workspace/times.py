@@ -1,5 +1,6 @@
 """Stores files' modification times in parts, so that an edit changes only one small part."""
 
+import hashlib
 import os
 import zlib
 from collections import defaultdict
@@ -17,6 +18,11 @@ def encode(times: Mapping[str, int]) -> list[bytes]:
     for path in sorted(times):
         parts[_part_of(path, count)].append(f"{times[path]} {path}")
     return [joined(parts[number]) for number in range(count)]
+
+
+def digest(times: Mapping[str, int]) -> str:
+    """Tells whether anything has changed, in a fraction of the time that `encode` takes."""
+    return hashlib.sha256(os.fsencode("\0".join([*times, str([*times.values()])]))).hexdigest()
 
 
 @dataclass(frozen=True)
