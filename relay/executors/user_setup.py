@@ -14,6 +14,7 @@ from relay.base import documents, limits
 from relay.base.errors import InvalidInput, LimitExceeded
 from relay.base.files import printable
 from relay.executors.base import Assignment
+from relay.executors.project_files import ProjectFiles
 from relay.sandbox import toolchains
 from relay.sandbox.spec import SandboxSpec
 from relay.store.redaction import Redactor, holds_key
@@ -47,12 +48,13 @@ class Carrier:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
         self.view = assignment.sandbox.view(assignment.sandbox_spec)
+        self.project = assignment.project or ProjectFiles(assignment.sandbox_spec.copy)
         self.warnings: list[str] = []
         self._mounts: dict[Path, Path] = {}
         self._withheld: set[str] = set()
         self._bytes_left, self._files_left = limits.AGENT_FILES, limits.AGENT_FILE_COUNT
-        if (project := assignment.project) and project.working_tree:
-            self._withheld.update(str(project.working_tree / path) for path in project.hidden)
+        if working_tree := self.project.working_tree:
+            self._withheld.update(str(working_tree / path) for path in self.project.hidden)
 
     @property
     def sandbox_spec(self) -> SandboxSpec:
@@ -83,15 +85,19 @@ class Carrier:
             return {}
         return dict(json.loads(json.dumps(found, default=str)))  # TOML also has dates
 
-    def copy_each(self, folder: Path, place: Path, *, follow_links: bool = True) -> list[Path]:
+    def copy_each(self, folder: Path, place: Path) -> list[Path]:
         """Copy a folder entry by entry, so that one huge skill does not cost the others."""
         try:
             entries = sorted(set(os.listdir(folder)) - SKIPPED) if os.path.isdir(folder) else []
         except OSError as error:
             self.warn(f"The agent runs without {folder}: {error.strerror}.")
             return []
-        copied = (self.copy(folder / n, place / n, follow_links=follow_links) for n in entries)
-        return [file for files in copied for file in files]
+        return [file for name in entries for file in self.copy(folder / name, place / name)]
+
+    def copy_from_project(self, folder: str, place: Path) -> None:
+        """Copy what the copy lacks of a project's folder. A repository's links are not followed."""
+        for name, source in self.project.entries_outside_copy(folder).items():
+            self.copy(source, place / name, follow_links=False)
 
     def copy(self, source: Path, place: Path, *, follow_links: bool = True) -> list[Path]:
         """Make a file or a folder appear at `place` in the sandbox. Returns the files it took."""

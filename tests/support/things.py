@@ -30,7 +30,7 @@ PATH = "/usr/local/bin:/usr/bin:/bin"
 
 def codex(base_url, program=CODEX, *arguments):
     settings = Settings.load({"OPENAI_BASE_URL": base_url, "OPENAI_API_KEY": KEY})
-    return Codex(program, codex_access(settings), arguments)
+    return Codex(program, codex_access(settings), UserSetup(settings.codex_home), arguments)
 
 
 def claude(base_url):

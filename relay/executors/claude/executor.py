@@ -66,7 +66,7 @@ class Claude:
 
     def version(self) -> str:
         found = programs.version((self._program(),), INSTALL).partition(" ")[0]
-        if () < tuple(map(int, re.findall(r"\d+", found))) < OLDEST:
+        if (numbers := tuple(map(int, re.findall(r"\d+", found)))) and numbers < OLDEST:
             needed = ".".join(map(str, OLDEST))
             raise Unavailable(f"Claude Code {found} is older than {needed}. Run `claude update`.")
         return found
@@ -104,7 +104,7 @@ class Claude:
 
     def _prepare_sandbox(self, carrier: Carrier, token: str, port: int) -> SandboxSpec:
         """Restore the session, and add the program, its setup and the gateway to the sandbox."""
-        users = user_setup.carry(self.user, self.access, carrier)
+        of_user = user_setup.carry(self.user, self.access, carrier)
         assignment, sandbox_spec, view = carrier.assignment, carrier.sandbox_spec, carrier.view
         if resume := assignment.resume:
             slug = re.sub(r"[^A-Za-z0-9]", "-", str(view.workdir))[:200]
@@ -121,7 +121,7 @@ class Claude:
         return replace(
             programs.with_program(sandbox_spec, [self._program()]),
             ports=[*sandbox_spec.ports, port],
-            variables={**sandbox_spec.variables, **users, **VARIABLES, **own},
+            variables={**sandbox_spec.variables, **of_user, **VARIABLES, **own},
         )
 
     def _gateway_variables(self, token: str, port: int) -> dict[str, str]:

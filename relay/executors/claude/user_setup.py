@@ -10,7 +10,6 @@ from typing import Any
 from relay.base.documents import parse_json
 from relay.executors.access import Access
 from relay.executors.claude import EFFORT_VARIABLE, MODEL_NAME_VARIABLES, MODEL_VARIABLES
-from relay.executors.project_files import ProjectFiles
 from relay.executors.user_setup import Carrier, UserSetup, pick
 
 MODEL_KEYS = (
@@ -121,13 +120,12 @@ def _imports(place: Path, source: Path, home: Path) -> list[tuple[Path, Path]]:
 
 def _stand_in_for_project(carrier: Carrier) -> None:
     """Build a `.claude` with the project's skills, but none of the settings that run programs."""
-    project = carrier.assignment.project or ProjectFiles(carrier.assignment.sandbox_spec.copy)
-    place = carrier.view.state / PROJECT / ".claude"
+    project, place = carrier.project, carrier.view.state / PROJECT / ".claude"
     for name in PROJECT_SETTINGS:
         settings = carrier.settings(project.find(f".claude/{name}"), _parse)
         carrier.write(place / name, json.dumps(_allowed(settings, carrier)))
     for name in FOLDERS:
-        if ignored := project.outside_copy(f".claude/{name}"):
-            carrier.copy_each(ignored, place / name, follow_links=False)
-        elif project.in_copy(f".claude/{name}"):
-            carrier.link(place / name, carrier.view.workdir / ".claude" / name)
+        folder = f".claude/{name}"
+        carrier.copy_from_project(folder, place / name)
+        for entry in project.entries_in_copy(folder):
+            carrier.link(place / name / entry, carrier.view.workdir / folder / entry)

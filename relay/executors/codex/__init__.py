@@ -19,7 +19,7 @@ def create(settings: Settings) -> "Codex":
     from relay.executors.user_setup import UserSetup, pick
 
     user = UserSetup(settings.codex_home, pick(settings.environment(), [PROFILE_VARIABLE]))
-    return Codex(settings.codex_bin, access(settings), user=user)
+    return Codex(settings.codex_bin, access(settings), user)
 
 
 def access(settings: Settings) -> "Access":

@@ -25,9 +25,9 @@ class Codex:
     binary: str
     """The program's name or path."""
     access: Access
+    user: UserSetup
     arguments: tuple[str, ...] = ()
     """Put before the program's own arguments."""
-    user: UserSetup | None = None
 
     def version(self) -> str:
         return programs.version(self._argv(), program.INSTALL).removeprefix("codex-cli ")
@@ -38,9 +38,9 @@ class Codex:
     def run_turn(self, assignment: Assignment, schema: dict[str, Any] | None) -> TurnResult:
         gateway = self.access.gateway(assignment)
         carrier = Carrier(assignment)
-        settings = user_setup.carry(self.user, self.access, carrier) if self.user else {}
+        settings = user_setup.carry(self.user, self.access, carrier)
         assignment = replace(assignment, sandbox_spec=carrier.sandbox_spec)
-        turn = Turn(assignment, settings, warnings=carrier.warnings[:MAX_WARNINGS])
+        turn = Turn(assignment, settings, warnings=carrier.warnings[-MAX_WARNINGS:])
         state = assignment.sandbox_spec.folder("state")
         if assignment.resume:
             program.restore(state, assignment.resume)

@@ -75,22 +75,21 @@ def _model(own: dict[str, Any], access: Access, carrier: Carrier) -> dict[str, A
 
 def _copy_files(user: UserSetup, carrier: Carrier) -> None:
     """Skills go where they are in the user's home, as their text may name their own scripts."""
-    home, state, project = carrier.view.home, carrier.view.state, carrier.assignment.project
+    home, state = carrier.view.home, carrier.view.state
     for name in INSTRUCTION_FILES:
         carrier.copy(user.folder / name, state / name)
     if carrier.copy_each(user.folder / "skills", home / ".codex/skills"):
         carrier.link(state / "skills", home / ".codex/skills")
     carrier.copy_each(Path.home() / ".agents/skills", home / ".agents/skills")
     for name in SKILL_FOLDERS:  # Codex finds those in the copy by itself
-        if project and (ignored := project.outside_copy(name)):
-            carrier.copy_each(ignored, home / ".agents/skills/project", follow_links=False)
+        carrier.copy_from_project(name, home / ".agents/skills/project")
 
 
 def _of_trusted_project(own: dict[str, Any], carrier: Carrier) -> dict[str, Any]:
     """Like Codex, heed a project's config.toml only if the user has marked the project trusted."""
-    project, root = carrier.assignment.project, str(carrier.assignment.sandbox_spec.workspace)
+    root = str(carrier.assignment.sandbox_spec.workspace)
     marked = pick(own.get("projects"), [root]).get(root)
-    if project is None or pick(marked, ["trust_level"]) != {"trust_level": "trusted"}:
+    if pick(marked, ["trust_level"]) != {"trust_level": "trusted"}:
         return {}
-    settings = carrier.settings(project.find(".codex/config.toml"), parse_toml)
+    settings = carrier.settings(carrier.project.find(".codex/config.toml"), parse_toml)
     return pick(settings, (*MODEL_KEYS, *INSTRUCTION_KEYS))

@@ -118,7 +118,7 @@ def _execute(
     timeouts, choice = spec.config.timeouts, spec.choice_for(chosen.name)
     seconds = min(timeouts.attempt, state.seconds_left(spec))
     assignment = Assignment(
-        prompt=prompt.compose(spec, state, guidance.gather(job, project, chosen)),
+        prompt=prompt.compose(spec, state, guidance.gather(project, chosen)),
         sandbox=job.environment.sandbox,
         sandbox_spec=sandbox_spec,
         watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),

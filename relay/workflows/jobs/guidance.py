@@ -15,28 +15,28 @@ CLAUDE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 
 
 def project_files(job: Job, copy: Copy) -> ProjectFiles:
-    working_tree = Path(job.spec.origin.root) if job.at_origin else None
-    return ProjectFiles(copy.path, working_tree, job.environment.hidden.paths)
+    origin = job.spec.origin
+    working_tree = Path(origin.root) if job.at_origin else None
+    depth = len(Path(origin.checkout.subfolder).parts) if origin.checkout else 0
+    return ProjectFiles(copy.path, working_tree, job.environment.hidden.paths, depth)
 
 
-def gather(job: Job, project: ProjectFiles, executor: ExecutorDescriptor) -> dict[str, str]:
+def gather(project: ProjectFiles, executor: ExecutorDescriptor) -> dict[str, str]:
     """Each file's text by its name, from the outermost folder to the workspace."""
-    checkout = job.spec.origin.checkout
-    in_repository = len(Path(checkout.subfolder).parts) if checkout else 0
     found: dict[str, str] = {}
-    for name in _names(project, in_repository, to_the_root=executor.loads_instructions):
+    for name in _names(project, to_the_root=executor.loads_instructions):
         file = (project.outside_copy if executor.loads_instructions else project.find)(name)
         if file and (text := _read(file)) not in found.values():  # one often links to the other
             found[name] = text
     return found
 
 
-def _names(project: ProjectFiles, in_repository: int, *, to_the_root: bool) -> Iterator[str]:
+def _names(project: ProjectFiles, *, to_the_root: bool) -> Iterator[str]:
     """Codex looks up to the top of the repository, and Claude Code all the way."""
     tree = project.working_tree
-    for level in range(len(tree.parents) if tree and to_the_root else in_repository, -1, -1):
+    for level in range(len(tree.parents) if tree and to_the_root else project.depth, -1, -1):
         up = "../" * level
-        if level <= in_repository:
+        if level <= project.depth:
             yield from [up + name for name in AGENTS_FILES if project.find(up + name)][:1]
         # Above the workspace, a `.claude` is as likely to be the user's own.
         yield from (up + name for name in CLAUDE_FILES if not (level and "/" in name))

@@ -171,7 +171,8 @@ def test_claude_asks_its_model_as_it_does_by_hand(bench, model, home, project, s
     commit(
         project,
         {
-            ".gitignore": "*.local.*\n.claude/commands\n",
+            ".gitignore": "*.local.*\n",
+            ".claude/commands/test.md": "MARK_our_command",
             "CLAUDE.md": "MARK_project @docs/more.md",
             "docs/more.md": "MARK_project_import",
             "sub/CLAUDE.md": "MARK_nested",
@@ -183,7 +184,7 @@ def test_claude_asks_its_model_as_it_does_by_hand(bench, model, home, project, s
     ignored = {
         "CLAUDE.local.md": "MARK_local",
         ".claude/settings.local.json": json.dumps({"model": "claude-opus-4-7"}),
-        ".claude/commands/try.md": "MARK_ignored_command",
+        ".claude/commands/try.local.md": "MARK_ignored_command",
     }
     write(project, ignored)
     steps = [
@@ -206,10 +207,28 @@ def test_claude_asks_its_model_as_it_does_by_hand(bench, model, home, project, s
     assert marks(actual) == {
         *("language", "global", "beside", "import", "deeper", "above", "rule", "command"),
         *("mine", "mine_body", "reference", "helper", "helper_body", "ours", "ours_body"),
-        *("project", "project_import", "nested", "path_rule", "local", "ignored_command"),
+        *("project", "project_import", "nested", "path_rule", "local"),
+        *("our_command", "ignored_command"),
     }
     first = json.dumps(actual.requests[0]["body"])
     assert [first.count(f"MARK_{name} ") for name in ("global", "project")] == [1, 1]
+
+
+@both_agents
+def test_a_subfolder_has_the_instructions_and_skills_of_its_repository(
+    bench, model, home, project, agent
+):
+    folder, notes = {"codex": (".agents", "AGENTS.md"), "claude": (".claude", "CLAUDE.md")}[agent]
+    files = {
+        notes: "MARK_top",
+        f"api/{notes}": "MARK_api",
+        f"{folder}/skills/shared/SKILL.md": named_skill("shared"),
+        f"api/{folder}/skills/own/SKILL.md": named_skill("own"),
+    }
+    commit(project, files)
+    bench.project = project / "api"
+    expected = marks(by_hand(agent, home, bench.project, []))
+    assert marks(by_relay(bench, model, agent)) == expected == {"top", "api", "shared", "own"}
 
 
 @pytest.mark.parametrize(
