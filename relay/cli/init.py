@@ -21,7 +21,7 @@ from relay.ops.init.comparison import MISSING, Difference
 from relay.ops.init.remedies import Kind
 from relay.ops.init.service import Findings
 from relay.ops.prove.result import CheckResult
-from relay.proof.runs import CheckRun, Results
+from relay.proof.runs import CheckRun, Results, Status
 from relay.workflows.intake import origins, submission
 
 EVIDENCE_LENGTH = 1000
@@ -85,7 +85,7 @@ def _document(found: Findings) -> dict[str, Any]:
         "unsteady": _unsteady(found),
         "withheld": found.withheld if found.differences else [],
         "needs_network": found.needs_network,
-        "failing_linters": [check.command for check, _ in found.failing_linters],
+        "left_out": {each.command: each.reason for each in found.left_out},
         "changed_files": found.changed_files,
     }
 
@@ -123,9 +123,9 @@ def _unsteady(found: Findings) -> list[str]:
 def _notes(found: Findings) -> Iterator[str]:
     if found.no_sandbox:
         yield f"They ran without a sandbox, which agents and `relay prove` need: {found.no_sandbox}"
-    for check, place in found.failing_linters:
-        yield f"Left out `{check.command}`. It fails in {place}, so it would fail every task:"
-        yield indent(tail(_outcome(check).evidence or "", EVIDENCE_LENGTH // 3), "    ")
+    for each in found.left_out:
+        output = indent(tail(each.output.strip(), EVIDENCE_LENGTH // 3), "    ")
+        yield f"Left out `{each.command}`. {each.reason}\n{output}".rstrip()
     if found.changed_files:
         yield f"The checks changed your working tree: {listing(found.changed_files)}"
     if found.unsteady:
@@ -202,6 +202,11 @@ def _conclusion(found: Findings) -> str:
     if any(each.is_loss for each in found.differences) and found.ok:
         return "The checks pass, but a change that breaks those tests would pass too."
     if not found.ok and found.working_tree and not found.differences:
+        if failing := [t.id for check in found.copy for t in Results(check).having(Status.FAILED)]:
+            return (
+                f"These fail in the working tree too: {listing(failing)}. Mend them, "
+                "or run tasks with --allow-known-failures."
+            )
         return (
             "The checks fail in the working tree too. Install the project's dependencies "
             "or mend `checks`, and run `relay init --update`."

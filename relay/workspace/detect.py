@@ -49,6 +49,11 @@ def linters(root: Path, virtualenv: Path) -> list[str]:
     return found or [f"make {target}" for target in dict.fromkeys(targets)]
 
 
+def is_script(linter: str) -> bool:
+    """Whether the project says what this command does."""
+    return bool(re.match(r"make |\w+ run \w", linter))
+
+
 def build(root: Path) -> str | None:
     """The command that makes what a project's tests may import."""
     return f"{_run_script(root)} build" if "build" in _scripts(root) else None

@@ -17,8 +17,9 @@ Item = TypeVar("Item")
 
 # Downloads that test tools keep in the home. The files with their logins lie beside these.
 DOWNLOADS = (
-    *("~/.m2/repository", "~/.nuget/packages", "~/.cache/ms-playwright", "~/.cache/puppeteer"),
-    *("~/.cache/Cypress", "~/.cache/huggingface/hub", "~/.cache/torch", "~/nltk_data"),
+    *("~/.cache/ms-playwright", "~/.cache/puppeteer", "~/.cache/Cypress", "~/.cache/pre-commit"),
+    *("~/.cache/huggingface/hub", "~/.cache/torch", "~/nltk_data"),
+    *("~/.m2/wrapper", "~/.m2/repository"),
 )
 # These describe the user's session, which a sandbox has its own of.
 SESSION_VARIABLE = re.compile(

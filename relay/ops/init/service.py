@@ -15,15 +15,23 @@ from relay.ops.init.remedies import Remedy
 from relay.ops.init.search import Search
 from relay.ops.init.trials import Checks, Trials
 from relay.ops.prove.service import Log
-from relay.proof.runs import CheckRun
 from relay.sandbox.bare import NoSandbox
 from relay.workspace import changes, detect
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A linter that cannot serve as a check."""
+
+    command: str
+    reason: str
+    output: str = ""
 
 
 @dataclass
 class Findings:
     config: Config
-    """With the remedies, and without the linters that fail."""
+    """With the remedies, and without the linters that are left out."""
     copy: Checks = ()
     """The run with that configuration."""
     working_tree: Checks = ()
@@ -32,8 +40,7 @@ class Findings:
     without_remedies: "Findings | None" = None
     """What was found at first, if there are any."""
     unsteady: set[Key] = field(default_factory=set)
-    failing_linters: list[tuple[CheckRun, str]] = field(default_factory=list)
-    """Each with the place where it fails."""
+    left_out: list[LeftOut] = field(default_factory=list)
     withheld: Sequence[str] = ()
     """Ignored paths that were not tried, since they may hold a secret."""
     needs_network: bool = False
@@ -79,7 +86,7 @@ def examine(
     *,
     compare: bool,
 ) -> Findings:
-    """`linters` are the last of the checks. One that fails is left out."""
+    """`linters` are the last of the checks. One that fails or edits is left out."""
     found = Findings(config)
     if not config.checks:
         return found
@@ -89,8 +96,9 @@ def examine(
         trials, found.no_sandbox = Trials(root, settings, NoSandbox()), str(error)
     first_linter = len(config.checks) - len(linters)
     try:
+        _drop_editors(found, trials, linters, log)
         log("message", "Running the checks in a copy.")
-        found.copy = trials.in_copy(config, log)
+        found.copy = trials.in_copy(found.config, log)
         if compare:
             _compare(found, trials, first_linter, log)
     except Unavailable as error:
@@ -98,6 +106,16 @@ def examine(
     else:
         _drop_failing(found, first_linter, found.copy, "a copy")
     return found
+
+
+def _drop_editors(found: Findings, trials: Trials, linters: Sequence[str], log: Log) -> None:
+    """A script called `lint` may reformat files, and must then stay out of the working tree."""
+    for command in filter(detect.is_script, linters):
+        log("message", f"Trying whether `{command}` edits files.")
+        if trials.edits_files(found.config, command):
+            found.left_out.append(LeftOut(command, "It edits files."))
+            others = (check for check in found.config.checks if check != command)
+            found.config = found.config.but(checks=tuple(others))
 
 
 def _compare(found: Findings, trials: Trials, first_linter: int, log: Log) -> None:
@@ -122,7 +140,9 @@ def _compare(found: Findings, trials: Trials, first_linter: int, log: Log) -> No
 
 def _drop_failing(found: Findings, first_linter: int, judged_by: Checks, place: str) -> None:
     kept = [n for n, check in enumerate(judged_by) if n < first_linter or check.passed]
-    found.failing_linters += [(check, place) for n, check in enumerate(judged_by) if n not in kept]
+    reason = f"It fails in {place}, so it would fail every task."
+    failing = (check for n, check in enumerate(judged_by) if n not in kept)
+    found.left_out += [LeftOut(check.command, reason, check.last.output) for check in failing]
     found.config = found.config.but(checks=tuple(found.config.checks[n] for n in kept))
     found.copy = tuple(found.copy[n] for n in kept)
     found.working_tree = tuple(check for n, check in enumerate(found.working_tree) if n in kept)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from relay.base.settings import Settings
 from relay.contracts.config import Config
+from relay.environment.commands import run_command
 from relay.environment.context import Environment
 from relay.environment.sandbox_spec import PROGRAM_FOLDERS, UNATTENDED
 from relay.ops.prove import service
@@ -18,6 +19,7 @@ from relay.sandbox.bare import reaped
 from relay.sandbox.process import Process
 from relay.sandbox.spec import Sandbox, SandboxSpec, View
 from relay.workflows.intake import origins
+from relay.workspace import changes
 
 Checks = tuple[CheckRun, ...]
 
@@ -39,6 +41,16 @@ class Trials:
         environment = self.environment(config, self.sandbox, log, network=network)
         with closing(service.new_checker(environment, config.checks)) as checker:
             return checker.run(environment.origin.tree).checks
+
+    def edits_files(self, config: Config, command: str) -> bool:
+        """Whether a command changes or deletes a file of the snapshot, when it runs in a copy."""
+        environment = self.environment(config, self.sandbox)
+        origin, checker = environment.origin, service.new_checker(environment, [command])
+        with closing(checker), checker.prepared(origin.tree) as prepared:
+            run_command(environment, prepared.sandbox_spec, command, config.timeouts.check)
+            after = prepared.copy.capture(origin.tree, origin.ignore_rules, origin.shared)
+        changed = changes.between(environment.store, origin.tree, after)
+        return any(change.old != changes.NO_ENTRY for change in changed)
 
     def in_working_tree(self, config: Config, log: service.Log = quiet) -> Checks:
         environment = self.environment(config, _WorkingTree(), log)

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import relay
 from relay.cli import main
-from tests.support.prices import CODE, TESTS
+from tests.support.prices import CODE, TESTS, UNRELATED_FAILURE
 from tests.support.things import CODEX, PATH, contents, git, repository, write
 
 CHECK = "python3 -m unittest discover"
@@ -133,16 +133,16 @@ def test_a_file_a_download_and_a_variable_that_only_help_together_are_found(
 ):
     monkeypatch.setenv("SHOP_MODE", "two words")
     monkeypatch.setenv("EDITOR", "vi")
-    write(Path.home(), {".m2/repository/a.jar": "", "nltk_data/words": ""})
+    write(Path.home(), {".cache/torch/a.pt": "", "nltk_data/words": ""})
     needs = a_test_that_needs(
         "os.path.exists('data/rates.csv') and os.getenv('SHOP_MODE') == 'two words' "
-        "and os.path.exists(os.path.expanduser('~/.m2/repository/a.jar'))"
+        "and os.path.exists(os.path.expanduser('~/.cache/torch/a.pt'))"
     )
     project_of({**needs, ".gitignore": "data\n", "data/rates.csv": "1"})
     assert init("--json")["differences"] == []
     assert settings()["checks"] == [f"export SHOP_MODE='two words' && {CHECK}"]
     assert settings()["share"] == [*DEFAULT_SHARE, "data"]
-    assert settings()["mounts"] == ["~/.m2/repository"]
+    assert settings()["mounts"] == ["~/.cache/torch"]
 
 
 def test_the_network_is_named_as_the_cause_and_not_opened(project_of):
@@ -178,8 +178,16 @@ def test_a_linter_that_passes_is_a_check_and_one_that_fails_is_left_out(project_
     root = project_of({**files, "pyproject.toml": tools})
     found = init("--json")
     assert settings()["checks"] == found["checks"] == [CHECK, "mypy"]
-    assert found["failing_linters"] == ["ruff check --no-fix"]
+    assert list(found["left_out"]) == ["ruff check --no-fix"]
     assert (root / "prices.py").read_text() == files["prices.py"]
+
+
+def test_a_lint_script_that_edits_files_never_runs_in_the_working_tree(project_of):
+    makefile = "test:\n\ttrue\nlint:\n\techo tidy > value.txt\ntypecheck:\n\ttouch cache\n"
+    root = project_of({"Makefile": makefile, "value.txt": "mine"})
+    assert init("--json")["left_out"] == {"make lint": "It edits files."}
+    assert settings()["checks"] == ["make test", "make typecheck"]
+    assert (root / "value.txt").read_text() == "mine"
 
 
 def test_the_working_tree_is_spared_on_request_and_otherwise_its_changes_are_named(project_of):
@@ -192,8 +200,11 @@ def test_the_working_tree_is_spared_on_request_and_otherwise_its_changes_are_nam
 
 def test_checks_that_fail_in_both_places_are_not_put_down_to_the_copy(project_of):
     project_of({"Makefile": "test:\n\tfalse\n"})
-    assert "fail in the working tree too" in init(code=1)
+    assert "fail in the working tree too. Install" in init(code=1)
     assert settings()["checks"] == ["make test"]
+    files = {"prices.py": CODE, "test_prices.py": TESTS + UNRELATED_FAILURE}
+    write(Path.cwd(), {**files, "relay.toml": f'checks = ["{CHECK}"]'})
+    assert "working tree too: test_prices.Prices.test_legacy." in init(code=1)
 
 
 def test_proof_is_recommended_and_the_results_that_were_read_are_counted(project_of):
