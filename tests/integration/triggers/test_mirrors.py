@@ -54,6 +54,13 @@ def test_each_run_fetches_and_pushes_even_from_a_machine_without_the_mirror(benc
     assert (project / "value.txt").read_text() == "old\n"
 
 
+def test_a_copy_of_a_mirror_has_its_history_and_tags(bench, project, start):
+    git(project, "tag", "-am", "Release", "v1")
+    commit(project, {"more.txt": "more\n"})
+    start("one", FIX | {"check": ["git describe --dirty | grep -x 'v1-2-g[0-9a-f]*'"]})
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+
+
 def test_a_branch_that_a_person_has_added_to_is_not_replaced(project, start):
     git(project, "checkout", "-qb", "relay/night")
     commit(project, {"mine.txt": "by hand\n"})

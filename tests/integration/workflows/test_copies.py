@@ -10,6 +10,7 @@ from relay.base.settings import Settings
 from relay.worker.features import create_engine
 from relay.worker.worker import Worker
 from tests.support.prices import state
+from tests.support.repositories import with_submodule, with_vault
 from tests.support.things import commit, git, node, write
 
 WORK = """set -e; [ "$(git status --porcelain .)" = " M $(git rev-parse --show-prefix)notes.txt" ]
@@ -57,8 +58,10 @@ def test_agents_setup_and_checks_use_git(bench, elsewhere, tmp_path, place, fold
 
 
 def test_a_branch_starts_from_the_commit_with_its_history(bench):
+    with_vault(bench.project)
+    with_submodule(bench.project)
     head = git(write(bench.project, {"notes.txt": "uncommitted\n"}), "rev-parse", "HEAD")
-    check = f'git diff --exit-code HEAD && [ "$(git rev-parse relay/base)" = {head} ]'
+    check = f'touch vault/*; git diff --exit-code && [ "$(git rev-parse relay/base)" = {head} ]'
     view = bench.run("git diff --exit-code && echo new > value.txt", check=[check], **BRANCH)
     assert (state(view), view["result"]["changed_files"]) == ("COMPLETED", ["value.txt"])
 
