@@ -61,7 +61,8 @@ def test_a_command_sees_no_key_no_home_and_no_socket(machine, project):
             (echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}) || echo socket=shut
             echo new > value.txt"""
         with ModelServer([runs(probe), claims()]) as server:
-            machine.relay("run", "Probe", "--check", CHECK, cwd=project, env=with_model(server))
+            flags = ("--check", CHECK, "--grant", "credentials")  # or it is asked about ~/.ssh
+            machine.relay("run", "Probe", *flags, cwd=project, env=with_model(server))
     seen = tool_outputs(server)
     assert "socket=shut" in seen
     assert "HOME=" in seen

@@ -157,8 +157,6 @@ class Turn:
     def _observe(self, message: dict[str, Any]) -> str | Failure | None:
         note = self.assignment.note
         match message.get("method"), message.get("params"):
-            case _, {"threadId": thread} if thread != self.session_id:
-                pass  # an event of a sub-agent
             case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
                 note("command", unwrapped(command))
             case "item/completed", {"item": {"type": "commandExecution"} as item}:
@@ -171,6 +169,8 @@ class Turn:
                 self.edits.pop(str(item.get("id")), None)
                 if item.get("status") != "declined":
                     note("edit", ", ".join(_paths(changes)))
+            case _, {"threadId": thread} if thread != self.session_id:
+                pass  # of a subagent, only the commands and edits count
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
                 note("message", text)

@@ -97,6 +97,27 @@ def test_codex_types_into_a_program_that_it_left_running(bench, model, project):
     assert (view["workflow"]["state"], view["attention"]) == ("COMPLETED", [])
 
 
+def test_a_subagent_of_codex_works_in_the_same_sandbox_and_log(bench, model):
+    def collaborates(tool, **given):
+        return {"tool": tool, "namespace": "collaboration", "input": given}
+
+    main = [
+        collaborates("spawn_agent", task_name="commit", message="Commit it."),
+        collaborates("wait_agent", timeout_ms=100_000),
+        claims(),
+    ]
+    subagent = [runs("codex", f"{GIT_WORK} && echo $((6 * 7))"), {"text": "Committed."}]
+    server, scripts = model(), {}
+
+    def next_step(request):
+        steps = scripts.setdefault(request["headers"]["thread-id"], subagent if scripts else main)
+        return steps.pop(0) if len(steps) > 1 else steps[0]
+
+    server.next_step = next_step
+    assert bench.run(executor="codex")["result"]["changed_files"] == ["seen", "value.txt"]
+    assert "\n42\n" in bench.relay("logs", bench.run_id, "agent")
+
+
 def test_claudes_commands_get_as_long_as_a_check_and_no_longer(bench, model, project):
     write(project, {"relay.toml": "timeouts.check = 2"})
     steps = [CLAUDE_SAYS.runs("tail -f /dev/null"), CLAUDE_SAYS.claims()]
