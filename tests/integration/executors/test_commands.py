@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from relay.executors.registry import EXECUTORS
 from tests.support import abilities
 from tests.support.model_server import claims
 from tests.support.scripts import CLAUDE_SAYS, SAYS
@@ -20,12 +19,7 @@ GIT_WORK = (
     "&& git diff --name-only relay/base > ~/seen && git log -1 --format=%s >> ~/seen "
     "&& mv ~/seen seen"
 )
-
-
-@pytest.fixture(autouse=True)
-def real_agents(bench, monkeypatch):
-    bench.executors.update(EXECUTORS)
-    monkeypatch.setenv("RELAY_DECIDER", "rules")
+pytestmark = pytest.mark.usefixtures("home")
 
 
 def runs(agent, command):
