@@ -12,7 +12,7 @@ from tests.support.checks import program_folder
 from tests.support.machine import Machine
 from tests.support.things import PATH, repository
 
-ROUNDS = 5
+ROUNDS = 9
 CHECK = "go test -count=1 ./..."
 FILES = {
     "go.mod": "module greet\n\ngo 1.21\n",
@@ -26,7 +26,7 @@ def measure(folder):
     project, checkout = (repository(folder / name, FILES) for name in ("project", "checkout"))
     path = f"{program_folder('go')}:{PATH}"
     machine = Machine(folder / "machine", RELAY_LEASE_SECONDS="15", PATH=path)
-    caches, seconds = machine.home / "cache/builds", defaultdict(list)
+    seconds = defaultdict(list)
 
     def edit():
         return f"echo 'var Edit{time.time_ns()} = 1' >> greet.go"
@@ -39,21 +39,23 @@ def measure(folder):
         )
         return time.perf_counter() - started
 
-    def under_relay(check):
+    def under_relay(check, work):
         started = time.perf_counter()
-        task = ("run", "Edit", "--command", edit(), "--check", check, "--deliver", "patch")
+        task = ("run", "Edit", "--command", work, "--check", check, "--deliver", "patch")
         machine.relay(*task, cwd=project)
         return time.perf_counter() - started
 
     try:
-        in_checkout(), under_relay("true"), under_relay(CHECK)
+        under_relay("true", "true")
+        idle = under_relay("true", "true")
+        seconds["under Relay, the first run"].append(under_relay(CHECK, "true") - idle)
+        (kept,) = machine.home.glob("cache/builds/*/caches/home/.cache")
+        shutil.copytree(kept, folder / ".cache")  # spares the checkout its own first run
+        in_checkout()
         for _ in range(ROUNDS):
-            idle = under_relay("true")
+            idle = under_relay("true", edit())
+            seconds["under Relay"].append(under_relay(CHECK, edit()) - idle)
             seconds["in the checkout"].append(in_checkout())
-            seconds["under Relay"].append(under_relay(CHECK) - idle)
-            shutil.move(caches, folder / "aside")
-            seconds["under Relay, with no cache"].append(under_relay(CHECK) - idle)
-            shutil.move(folder / "aside", caches)
     finally:
         machine.relay("down")
     return seconds
