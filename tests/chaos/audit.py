@@ -22,7 +22,7 @@ EXPECTED_ERRORS = (
 
 def audit(world):
     world.settle()
-    checks = (_workflows, _strays, _reviews, _stale_writes, _orphans, _logs)
+    checks = (_workflows, _unchecked, _strays, _reviews, _stale_writes, _orphans, _logs)
     return [finding for check in checks for finding in check(world)]
 
 
@@ -42,6 +42,12 @@ def _workflows(world):
             yield f"not delivered once: the files of {run_id} arrived {counts} times"
         elif any(b"+" + file.read_bytes() not in world.client.patch(run_id) for file in files):
             yield f"not delivered as verified: {run_id}"
+
+
+def _unchecked(world):
+    differing = "receipt->'delivered_tree' <> receipt->'verified_tree' AND status = 'COMPLETED'"
+    for (run_id,) in world.sql(f"SELECT run_id FROM workflows WHERE {differing}"):
+        yield f"not checked as written: {run_id}"
 
 
 def _strays(world):

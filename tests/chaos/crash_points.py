@@ -21,14 +21,16 @@ from relay.worker import runner
 from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 from relay.workspace.transaction import Transaction
-from tests.chaos import afflicted
+from tests.chaos import afflicted, workload
 from tests.chaos.workload import Workload
 
 WAYS = ("before", "after", "in doubt")
 UNSTRUCK = 3
+MOST_POINTS = 250
 
 
 def crash_everywhere(world, positions=range(1000), kinds=("workflow", "review"), ways=WAYS):
+    world.arrivals.watch(workload.halves(workload.add_workspaces(world.folder, MOST_POINTS)))
     plan = json.dumps([list(itertools.product(kinds, ways)), list(positions)])
     with world.spawn("crashes", __name__, world.folder, world.marker, plan) as process:
         assert process.wait() == 0, (world.folder / "crashes.log").read_text()
@@ -99,6 +101,7 @@ def live_one_life(folder, marker, kind, number, tripwire=None):
             afflicted.sabotage()
         with suppress(DatabaseDown):
             owner = submit(number)
+            (workload.workspace(folder, number) / "edited").touch()  # so that it lands by a merge
             while worker.work(KINDS, owner):
                 pass
 
@@ -111,6 +114,7 @@ def main(folder, marker, series, positions):
         points.append((kind, None, ""))
     for kind, way in series:
         for position in positions:
+            assert len(points) < MOST_POINTS
             note.write_text("")
             if not (pid := os.fork()):
                 tripwire = Tripwire(position, way, note)

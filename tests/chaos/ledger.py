@@ -27,10 +27,14 @@ class Arrivals:
     """Counts how often each file of these folders is written or replaced, through inotify."""
 
     def __init__(self, folders):
-        libc, self.counts = ctypes.CDLL(None), Counter()
-        self.descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.libc, self.counts, self.folders = ctypes.CDLL(None), Counter(), {}
+        self.descriptor = self.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.watch(folders)
+
+    def watch(self, folders):
         mask = IN_CLOSE_WRITE | IN_MOVED_TO | IN_CREATE
-        self.folders = {libc.inotify_add_watch(self.descriptor, bytes(f), mask): f for f in folders}
+        for folder in folders:
+            self.folders[self.libc.inotify_add_watch(self.descriptor, bytes(folder), mask)] = folder
         assert -1 not in self.folders, "inotify refused a watch"
 
     def close(self):

@@ -1,5 +1,6 @@
 """Numbered tasks and paid reviews whose effects can be told apart from outside Relay."""
 
+import shutil
 from dataclasses import replace
 
 from relay.contracts.spec import Options
@@ -19,12 +20,23 @@ echo $word | tee a/{number}; sleep 0.2; echo $word > b/{number}
 
 
 def workspace(folder, number):
-    return folder / f"workspace-{number % WORKSPACES}"
+    own = folder / f"workspace-{number}"
+    return own if own.exists() else folder / f"workspace-{number % WORKSPACES}"
 
 
 def make_workspaces(folder):
     files = {"pay.py": "def add(a, b):\n    return a - b\n", **{f"{h}/.keep": "" for h in HALVES}}
     return [repository(workspace(folder, number), files) for number in range(WORKSPACES)]
+
+
+def add_workspaces(folder, count):
+    """Give the first `count` tasks a workspace each, so that none waits for another to land."""
+    added = [folder / f"workspace-{number}" for number in range(WORKSPACES, count)]
+    return [shutil.copytree(workspace(folder, 0), root) for root in added]
+
+
+def halves(roots):
+    return [root / half for root in roots for half in HALVES]
 
 
 def question(number):

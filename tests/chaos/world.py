@@ -49,7 +49,7 @@ class World:
         settings = Settings.load(self.variables)
         self.client = stack.enter_context(Client.connect(settings, migrate=True))
         self.sql(ledger.STALE_WRITES)
-        halves = [root / h for root in workload.make_workspaces(folder) for h in workload.HALVES]
+        halves = workload.halves(workload.make_workspaces(folder))
         self.arrivals = stack.enter_context(closing(ledger.Arrivals(halves)))
         self.workload = workload.Workload(self.client, folder, self.marker)
         self.submitted = {"workflow": set(), "review": set()}
