@@ -25,6 +25,7 @@ def store(job: Job, outputs: Mapping[str, tuple[str | None, str]]) -> None:
             entry = Entry(
                 event.type, event.lane, claim.worker, uuid.uuid4().hex, payload, attempt_id
             )
+            entry.generation = claim.generation
             change.append(entry)
     if change.events:
         change.key = change.events[0].idempotency_key
