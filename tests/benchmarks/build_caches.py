@@ -12,7 +12,7 @@ from tests.support.checks import program_folder
 from tests.support.machine import Machine
 from tests.support.things import PATH, repository
 
-ROUNDS = 9
+ROUNDS = 5
 CHECK = "go test -count=1 ./..."
 FILES = {
     "go.mod": "module greet\n\ngo 1.21\n",
