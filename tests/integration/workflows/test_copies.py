@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,7 @@ git stash -q; git stash pop -q; git blame value.txt; echo new > value.txt; git c
 CHECK = """set -ex; grep -qx new value.txt; git diff --exit-code HEAD
 [ "$(git diff --relative --name-only relay/base)" = value.txt ]; git describe | grep ^v1-3-"""
 BRANCH = {"deliver": "branch", "grant": ["git_commit"]}
+SCM = '[project]\nname = "a"\ndynamic = ["version"]\n[tool.setuptools_scm]\n'
 ONCE = {"attempts": 1}
 
 
@@ -55,6 +58,25 @@ def test_agents_setup_and_checks_use_git(bench, elsewhere, tmp_path, place, fold
     assert state(bench.work()) == "COMPLETED", bench.state().last
     assert git(top, "rev-parse", "HEAD") == head
     assert git(bench.project, "diff", "--relative", "--name-only") == "notes.txt\nvalue.txt"
+
+
+def test_setuptools_scm_and_pre_commit_work_for_agents_and_checks(bench, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    hook = {"id": "todo", "name": "Done", "language": "pygrep", "entry": "TODO", "files": "txt$"}
+    hooks = json.dumps({"repos": [{"repo": "local", "hooks": [hook]}]})
+    commit(bench.project, {".pre-commit-config.yaml": hooks, "pyproject.toml": SCM})
+    git(bench.project, "tag", "v1.2.0")
+    checks = [
+        "pre-commit run --from-ref relay/base --to-ref HEAD",
+        "python -m setuptools_scm | grep '^1.2.1.dev1+g'",
+    ]
+    careless = "echo TODO > value.txt"
+    careful = "python -m setuptools_scm > value.txt && git add -A && pre-commit run > /tmp/o"
+    careful += " && cp /tmp/o notes.txt"
+    view = bench.run(careless, careful, check=checks, budget={"attempts": 2})
+    assert [attempt["verified"] for attempt in view["attempts"]] == ["FAIL", "PASS"]
+    assert (bench.project / "value.txt").read_text().startswith("1.2.1.dev0+g")
+    assert "Passed" in (bench.project / "notes.txt").read_text()
 
 
 def test_a_branch_starts_from_the_commit_with_its_history(bench):
