@@ -74,7 +74,8 @@ def undo(call: Call, run_id: str) -> None:
     """
     with call.connect() as client:
         paths = client.undo(run_id, Path.cwd(), notify=terminal.note)
-    done = f"Undone: {listing(paths, 20)}" if paths else "The change is not in this working tree."
+    nothing = "Nothing to undo: Relay has not written the change here, or it is gone already."
+    done = f"Undone: {listing(paths, 20)}" if paths else nothing
     call.reply({"run_id": run_id, "changed_files": paths}, done)
 
 

@@ -369,7 +369,8 @@ def _reloaded(state: State, request: events.Reloaded) -> Step:
     if state.stage is Stage.VERIFY or (last.claim and not state.is_blocked):
         state = state.with_last(verification=None, review=None).but(ending=None)
         return enter(spec, state, Stage.VERIFY)
-    return dispatch(spec, state.but(question=None), Action.FOLLOW_UP, RELOADED)
+    action = Action.RETRY if spec.command else Action.FOLLOW_UP
+    return dispatch(spec, state.but(question=None), action, RELOADED)
 
 
 def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:

@@ -25,11 +25,14 @@ from relay.contracts.result import (
 )
 from relay.contracts.review import Review
 from relay.contracts.spec import GRAPH, WorkflowSpec
-from relay.contracts.values import Value, tail
+from relay.contracts.values import Value, listing, tail
 from relay.workflows.state import Delivered, NodeRun, State, Status
 
 NO_WORK = Work(tree="", patch="")
-UNCHECKED = "Other files changed after the last check, so none has seen the tree that was written."
+UNCHECKED = (
+    "No check has seen the tree that was written, as these kept changing: {}. "
+    "If one is a log, have Git ignore it."
+)
 
 
 class Result(Value):
@@ -207,9 +210,8 @@ def _summary(state: State) -> str:
     if state.ending is None:
         return f"The workflow is {state.status}."
     delivered = state.delivered or Delivered(mode="")
-    return " ".join(
-        filter(None, (state.ending.reason, delivered.tree and UNCHECKED, delivered.sync))
-    )
+    unchecked = delivered.tree and UNCHECKED.format(listing(delivered.unchecked))
+    return " ".join(filter(None, (state.ending.reason, unchecked, delivered.sync)))
 
 
 def _tests(spec: WorkflowSpec, state: State) -> tuple[Outcome, ...]:

@@ -150,6 +150,8 @@ class Delivered(Value):
     """Holds the unmerged commit that `commit` replaced."""
     tree: str | None = None
     """The working tree as it was written, if that is not the tree that was checked."""
+    unchecked: tuple[Prose, ...] = ()
+    """Some of the files in which those two trees differ."""
     sync: Prose | None = None
     """How to bring the installed dependencies in line with the files that were written."""
 

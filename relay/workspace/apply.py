@@ -25,6 +25,10 @@ EDITED = (
     "These have changed in the workspace since the task began: {}. `relay apply --merge` keeps "
     "your edits to a text file. Put anything else back as it was."
 )
+TAKEN = (
+    "The change adds files that exist, but were ignored, left out as credentials or not yet there "
+    "when the task began: {}. Move those away."
+)
 IN_THE_WAY = "The change puts a file in place of a folder that also holds: {}. Move that away."
 
 
@@ -36,6 +40,7 @@ class Stopped(Exception):
     error: OSError | None = None
     left: Sequence[str] = ()
     in_the_way: Sequence[str] = ()
+    taken: Sequence[str] = ()
 
     def details(self, root: Path, journal: Path) -> Iterator[str]:
         """Yield sentences that give the error, and where this delivery's moved files are."""
@@ -72,10 +77,26 @@ def journal_of(home: Home, root: Path, run_id: str, occasion: str) -> Path:
 
 def writes(home: Home, root: Path, except_of: str) -> Iterator[tuple[str, Change]]:
     """Each file that Relay remembers writing to the working tree, with its workflow's id."""
-    for transaction in _transactions(home.machine, root):
-        run_id = transaction.delivery.split("-", 2)[-1].rpartition("-")[0]
-        if transaction.phase is Phase.WRITTEN and run_id != except_of:
+    for run_id, _, transaction in _deliveries(home, root):
+        if run_id != except_of:
             yield from ((run_id, change) for change in transaction.changes)
+
+
+def last_occasion(home: Home, root: Path, run_id: str) -> str | None:
+    """That of the last write for this workflow that Relay remembers, as given to `journal_of`."""
+    own = [
+        (transaction.record.stat().st_mtime_ns, occasion)
+        for workflow, occasion, transaction in _deliveries(home, root)
+        if workflow == run_id and transaction.expires  # which a result file does not
+    ]
+    return max(own)[1] if own else None
+
+
+def _deliveries(home: Home, root: Path) -> Iterator[tuple[str, str, Transaction]]:
+    for transaction in _transactions(home.machine, root):
+        run_id, _, occasion = transaction.delivery.split("-", 2)[-1].rpartition("-")
+        if transaction.phase is Phase.WRITTEN:
+            yield run_id, occasion, transaction
 
 
 def has_begun(root: Path, journal: Path) -> bool:
@@ -109,8 +130,9 @@ def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) ->
     inside = [path for c in to_write for path in _files_in(root, c) if path not in leaving]
     caches = [Change(p, entry_in_tree(root, p), NO_ENTRY) for p in inside if _is_cached(p)]
     try:
-        if edited := [change.path for change in to_write if not _untouched(root, change, leaving)]:
-            raise Stopped(edited)
+        if touched := [change for change in to_write if not _untouched(root, change, leaving)]:
+            taken = [c.path for c in touched if c.old == NO_ENTRY and not blocker(root, c.path)]
+            raise Stopped([c.path for c in touched if c.path not in taken], taken=taken)
         if len(caches) < len(inside):
             raise Stopped(in_the_way=[path for path in inside if not _is_cached(path)])
         write(root, [*caches, *to_write], lambda entry: store.read(entry.blob), journal)
@@ -119,7 +141,7 @@ def apply(store: Store, root: Path, changes: Sequence[Change], journal: Path) ->
         missing = (change.path for change in (*caches, *to_write))
         left = sorted((_begun(journal) | tried).difference(missing).union(stop.left))
         written = f"Only this was written: {_named(left)}." if left else "Nothing was written."
-        causes = {EDITED: stop.edited, IN_THE_WAY: stop.in_the_way}
+        causes = {EDITED: stop.edited, TAKEN: stop.taken, IN_THE_WAY: stop.in_the_way}
         why = [sentence.format(_named(paths)) for sentence, paths in causes.items() if paths]
         raise Conflict(" ".join([written, *why, *stop.details(root, journal)])) from None
     _append_to_journal(journal, [change.path for change in to_write])

@@ -2,11 +2,12 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from relay.workspace import changes, merge
 from relay.workspace.changes import Change
-from relay.workspace.git import Entry, Store
+from relay.workspace.git import Entry, GitFailed, Store, folders_of
 from relay.workspace.merge import Labels, Merged, folders_above
 
 Writes = Iterable[tuple[str, Change]]
@@ -28,16 +29,11 @@ class Drift:
     """What turns `base` into `new_base`."""
     workflows: Mapping[str, list[str]]
     """For those of `others` that are wholly Relay's doing, the workflows that made them."""
+    writes: Mapping[str, Writes]
 
     @property
     def overlapping(self) -> list[str]:
-        """Those of `others` that are a file of the change, or lie above or below one."""
-        folders = {folder for path in self.own for folder in folders_above(path)}
-        return [
-            path
-            for path in self.others
-            if path in folders or not self.own.keys().isdisjoint((path, *folders_above(path)))
-        ]
+        return overlapping(self.others, self.own)
 
     @property
     def edited(self) -> list[str]:
@@ -47,13 +43,30 @@ class Drift:
     def merged(self, labels: Labels = merge.LANDING) -> Merged:
         return merge.three_way(self.store, self.base, self.new_base, self.tree, labels)
 
-    def repeated(self, merged: Merged) -> list[str]:
-        """The files in which another workflow has made one of the change's own edits."""
-        shared = sorted((self.own.keys() & self.workflows.keys()) - {*merged.conflicts})
-        return [p for p in shared if merge.share_an_edit(self.store, self.own[p], self.others[p])]
+    def repeated(self, merged: Merged) -> dict[str, list[str]]:
+        """The files in which other workflows have made one of the change's own edits, and which."""
+        shared = sorted((self.own.keys() & self.others.keys()) - {*merged.conflicts})
+        same = [p for p in shared if merge.share_an_edit(self.store, self.own[p], self.others[p])]
+        found = {path: self.workflows.get(path) or self._makers_of_edit(path) for path in same}
+        return {path: workflows for path, workflows in found.items() if workflows}
+
+    def _makers_of_edit(self, path: str) -> list[str]:
+        """For a file that a person has edited too. The store may no longer have an old write."""
+        found = []
+        for workflow, written in self.writes.get(path, ()):
+            with suppress(GitFailed):
+                if merge.share_an_edit(self.store, self.own[path], written):
+                    found.append(workflow)
+        return found
 
     def authors(self, paths: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(name for path in paths for name in self.workflows.get(path, ())))
+
+
+def overlapping(paths: Iterable[str], files: Iterable[str]) -> list[str]:
+    """Those of `paths` that are one of `files`, or lie above or below one."""
+    folders = folders_of(files := set(files))
+    return [p for p in paths if p in folders or not files.isdisjoint((p, *folders_above(p)))]
 
 
 def measure(store: Store, base: str, tree: str, now: str, writes: Writes) -> Drift:
@@ -69,7 +82,7 @@ def measure(store: Store, base: str, tree: str, now: str, writes: Writes) -> Dri
     ]
     taken_out = [Change(path, own[path].new, others.pop(path).old) for path in present]
     new_base = changes.applied(store, now, taken_out) if taken_out else now
-    return Drift(store, base, tree, new_base, own, others, workflows)
+    return Drift(store, base, tree, new_base, own, others, workflows, by_path)
 
 
 def _chain(change: Change, writes: Writes) -> list[str] | None:

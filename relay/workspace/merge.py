@@ -65,30 +65,34 @@ def folders_above(path: str) -> list[str]:
 
 
 def share_an_edit(store: Store, one: Change, other: Change) -> bool:
-    """Whether two changes to one file, which merge cleanly, both edit the same lines.
+    """Whether two changes to one file remove and add the same lines somewhere.
 
     A merge makes such an edit once. That is wrong if each side meant it to count, as when both
-    add one to a number.
+    add one to a number. If both start from the same version, the place must be the same too.
     """
     if not _are_files(one.new, other.new) or one.new.blob in (EMPTY_BLOB, one.old.blob):
         return False
     if one.new.blob == other.new.blob:
         return True
-    return _are_files(one.old) and not _hunks(store, one).isdisjoint(_hunks(store, other))
+    if not _are_files(one.old, other.old):
+        return False
+    ours, theirs = (_hunks(store, each, placed=one.old == other.old) for each in (one, other))
+    return not ours.isdisjoint(theirs)
 
 
-def with_markers(store: Store, base: str, tree: str) -> tuple[str, ...]:
-    """The changed files that hold a marker with one of the `LANDING` labels."""
-    marker = f"^(<{{7}} {LANDING[0]}|>{{7}} {LANDING[1]})"
+def with_markers(store: Store, base: str, tree: str, labels: Labels = LANDING) -> tuple[str, ...]:
+    """The changed files that hold a conflict marker with one of these labels."""
+    marker = f"^(<{{7}} {labels[0]}|>{{7}} {labels[1]})"
     found = store.git.names("grep", "-lzE", marker, tree, allow=(0, 1))
     paths = {name.partition(":")[2] for name in found}
     return tuple(printable(c.path) for c in changes.between(store, base, tree) if c.path in paths)
 
 
-def _hunks(store: Store, change: Change) -> set[bytes]:
-    """The ranges of the old file that a change replaces."""
+def _hunks(store: Store, change: Change, *, placed: bool) -> set[tuple[bytes, bytes]]:
+    """The lines of each hunk and, if `placed`, the range of the old file that it replaces."""
     diff = store.git.run("diff", "--unified=0", change.old.blob, change.new.blob)
-    return set(re.findall(rb"^@@ (-\S+)", diff, re.MULTILINE))
+    hunks = re.findall(rb"^@@ (-\S+).*\n((?:[-+\\].*\n)*)", diff, re.MULTILINE)
+    return {(place if placed else b"", lines) for place, lines in hunks}
 
 
 def _are_files(*entries: Entry) -> bool:

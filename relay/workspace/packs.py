@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from relay.base import limits
 from relay.base.errors import NotFound
+from relay.contracts.spec import Origin
 from relay.store.database import Database
 from relay.store.tables import packs, trees
 from relay.workspace.git import Store
@@ -15,6 +16,16 @@ from relay.workspace.snapshot import remember, state_folder
 
 PART = 8 * limits.MIB
 LONGEST_CHAIN = 200  # past this a tree is stored whole, which bounds a new runner's first fetch
+
+
+def upload_origin(database: Database, store: Store, origin: Origin, earlier: str | None) -> None:
+    """Store all that a runner needs of an origin. `earlier` is a tree that is much like its own."""
+    upload(database, store, origin.tree, earlier)
+    if origin.layout:
+        upload(database, store, origin.layout.snapshot, origin.tree)
+        upload_layout(database, store, Path(origin.root), origin.layout.tree)
+    if origin.hidden_tree:
+        upload(database, store, origin.hidden_tree, None)
 
 
 def upload(database: Database, store: Store, tree: str, parent: str | None) -> None:

@@ -13,7 +13,7 @@ from relay.environment.context import Environment
 from relay.proof.readers.recording import run_and_read
 from relay.sandbox import toolchains
 from relay.sandbox.bare import NoSandbox
-from relay.sandbox.spec import SandboxSpec
+from relay.sandbox.spec import Lent, SandboxSpec
 from tests.support.runner_samples import RUNNERS
 from tests.support.things import KEY, PATH, REPOSITORY, write
 
@@ -44,7 +44,7 @@ class Checks:
                 **(variables or {}),
             },
             readable=toolchains.readable_for(folders, [], USER_HOME),
-            read_only_mounts={folder / "workspace" / k: v for k, v in (mounts or {}).items()},
+            lent={folder / "workspace" / k: Lent((v,)) for k, v in (mounts or {}).items()},
         )
 
     def environment(self, reports=()):

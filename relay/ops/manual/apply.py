@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from relay.base import limits
@@ -20,7 +21,7 @@ from relay.workflows.state import State, Status
 from relay.workflows.store import Workflow
 from relay.workspace import apply, changes
 from relay.workspace.drift import Drift
-from relay.workspace.merge import Merged
+from relay.workspace.merge import Merged, with_markers
 
 LABELS = ("yours", "relay")
 ANYWAY = "--no-check writes it anyway."
@@ -88,12 +89,15 @@ def _require_acceptance(workflow: Workflow, request: Request) -> bool:
 
 
 def _merged(found: Drift, request: Request) -> Merged:
+    marked = with_markers(found.store, found.base, found.new_base, LABELS) if request.merge else ()
+    if unresolved := [path for path in found.overlapping if printable(path) in marked]:
+        raise Conflict(f"Nothing was written. First resolve the markers in: {_named(unresolved)}.")
     merged = found.merged(LABELS)
     if request.check and (repeated := found.repeated(merged)):
+        others = listing([*dict.fromkeys(chain(*repeated.values()))])
         raise Conflict(
-            f"Nothing was written. {listing(found.authors(repeated))} has made the same edit to "
-            f"{_named(repeated)}, and the two would count as one. Run the task again. "
-            "--merge --no-check writes the rest."
+            f"Nothing was written. {others} has made the same edit to {_named([*repeated])}, and "
+            "the two would count as one. Run the task again. --merge --no-check writes the rest."
         )
     if in_the_way := merged.unmerged if request.merge else found.overlapping:
         raise Conflict(f"Nothing was written. {apply.EDITED.format(_named(in_the_way))}")

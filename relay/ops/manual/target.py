@@ -18,8 +18,8 @@ from relay.workflows.intake.submission import find_workspace
 from relay.workflows.store import Workflow
 from relay.workspace import apply, checkout, drift, packs, repository_state, snapshot
 from relay.workspace.changes import NO_ENTRY, Change
-from relay.workspace.git import Store, store_of
-from relay.workspace.working_tree import entry_in_tree
+from relay.workspace.git import Store, record, store_of
+from relay.workspace.working_tree import OBSTACLE, entry_in_tree
 
 COMPARED_FILE_COUNT = 200
 
@@ -52,15 +52,27 @@ class Target:
         paths = [printable(change.path) for change in written]
         return sync.advice(paths, lambda path: (self.root / path).exists())
 
-    def look(self, base: str, tree: str) -> tuple[Origin, drift.Drift]:
-        """Snapshot the workspace, and compare it with a change. Hold `apply.exclusive`."""
+    def look(self, base: str, tree: str, also: Sequence[str] = ()) -> tuple[Origin, drift.Drift]:
+        """Snapshot the workspace, and compare it with a change. Hold `apply.exclusive`.
+
+        `also` are files that count even if Git ignores them.
+        """
         if problem := checkout.unfinished_operation(self.root):
             raise Refused(f"Nothing was written. {problem} Finish or abort it.")
         settings = self.engine.settings
         here = self.spec.origin.but(**dict(origins.here(self.root, settings)))
         now = origins.again(here, self.config, settings.home)
+        if also:
+            now = now.but(tree=self._with_files(now.tree, also))
         writes = apply.writes(settings.home, self.root, except_of=self.spec.run_id)
         return now, drift.measure(self.store, base, tree, now.tree, writes)
+
+    def _with_files(self, tree: str, paths: Sequence[str]) -> str:
+        with self.store.scratch() as scratch:
+            git = self.store.at(self.root, Path(scratch.variables["GIT_INDEX_FILE"]))
+            git.run("read-tree", tree)
+            there = [p for p in paths if entry_in_tree(self.root, p) not in (NO_ENTRY, OBSTACLE)]
+            return record(git, there, ())
 
 
 def find(engine: Engine, workflow: Workflow, folder: Path) -> Target:
@@ -83,13 +95,18 @@ def find(engine: Engine, workflow: Workflow, folder: Path) -> Target:
 
 
 def _root(origin: Origin, folder: Path, *, is_local: bool) -> Path:
-    """From any folder of a clone, the workspace is where it was in the task's own."""
+    """From any folder of a clone, the workspace is where it was in the task's own.
+
+    A worktree or a repository that lies inside the task's workspace is not that workspace.
+    """
     root = find_workspace(folder)
-    if is_local and root.is_relative_to(origin.root):
+    git = snapshot.repository_at(root)
+    top = Path(git.text("rev-parse", "--show-toplevel")) if git else None
+    is_nested = top is not None and not Path(origin.root).is_relative_to(top)
+    if is_local and root.is_relative_to(origin.root) and not is_nested:
         return Path(origin.root)
-    if (origin.checkout or origin.mirror) and (git := snapshot.repository_at(root)):
-        subfolder = origin.checkout.subfolder if origin.checkout else ""
-        return Path(git.text("rev-parse", "--show-toplevel"), subfolder)
+    if top and (origin.checkout or origin.mirror):
+        return top / (origin.checkout.subfolder if origin.checkout else "")
     return root
 
 

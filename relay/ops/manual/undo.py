@@ -8,9 +8,13 @@ from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.engine.steps import Engine
 from relay.ops.manual import target as targets
+from relay.ops.manual.target import Target
+from relay.workflows.state import State
 from relay.workflows.store import Workflow
 from relay.workspace import apply, changes
 from relay.workspace.drift import Drift
+
+UNDO = "undo"
 
 
 def take_back(
@@ -21,9 +25,12 @@ def take_back(
     if state.status.working:
         raise Refused(f"{spec.run_id} is {state.status}. `relay workflow cancel` stops it.")
     target = targets.find(engine, workflow, folder)
-    journal = apply.journal_of(home, target.root, spec.run_id, "undo")
+    journal = apply.journal_of(home, target.root, spec.run_id, UNDO)
     with apply.exclusive(home, target.root):
-        now, found = target.look(target.work.tree, spec.origin.tree)
+        if not _was_written(target, state):
+            return []
+        own = changes.between(target.store, spec.origin.tree, target.work.tree)
+        now, found = target.look(target.work.tree, spec.origin.tree, [c.path for c in own])
         if (merged := found.merged()).conflicts:
             edits = listing([_edit(found, path) for path in merged.conflicts], 20)
             raise Conflict(f"Nothing was undone. These later edits are in the way: {edits}.")
@@ -40,6 +47,15 @@ def take_back(
     return [printable(change.path) for change in reverse]
 
 
+def _was_written(target: Target, state: State) -> bool:
+    """The same lines may be someone else's, if the change never came here or was undone since.
+
+    A delivered change also gets into a working tree through Git, of which Relay has no record.
+    """
+    last = apply.last_occasion(target.engine.settings.home, target.root, target.spec.run_id)
+    return last != UNDO if last else bool(state.delivered and state.delivered.mode != "patch")
+
+
 def _edit(found: Drift, path: str) -> str:
     authors = found.authors([path])
-    return f"{printable(path)} ({f'by {listing(authors)}' if authors else 'edited by hand'})"
+    return f"{printable(path)} ({f'by {listing(authors)}' if authors else 'changed outside Relay'})"

@@ -11,7 +11,6 @@ from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
 from relay.sandbox import toolchains
-from relay.store.database import Database
 from relay.workspace import (
     apply,
     branch,
@@ -19,11 +18,10 @@ from relay.workspace import (
     conversion,
     layouts,
     mirror,
-    packs,
     sharing,
     snapshot,
 )
-from relay.workspace.git import Store, repository, store_of
+from relay.workspace.git import repository, store_of
 
 
 def check_root(root: Path, settings: Settings) -> None:
@@ -71,16 +69,6 @@ def again(origin: Origin, config: Config, home: Home) -> Origin:
     """A new snapshot of the same working tree. The caller must hold `apply.exclusive`."""
     folder = Folder(**{name: getattr(origin, name) for name in Folder.model_fields})
     return _snapshot(folder, config, home, None)[0].but(hidden_tree=origin.hidden_tree)
-
-
-def upload(database: Database, store: Store, origin: Origin, earlier: str | None) -> None:
-    """Store all that a runner needs of an origin. `earlier` is a tree that is much like its own."""
-    packs.upload(database, store, origin.tree, earlier)
-    if origin.layout:
-        packs.upload(database, store, origin.layout.snapshot, origin.tree)
-        packs.upload_layout(database, store, Path(origin.root), origin.layout.tree)
-    if origin.hidden_tree:
-        packs.upload(database, store, origin.hidden_tree, None)
 
 
 def _snapshot(

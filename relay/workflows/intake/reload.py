@@ -17,7 +17,7 @@ from relay.workflows.intake import origins, submission
 from relay.workflows.state import Stage, State
 from relay.workflows.store import Workflow
 from relay.workflows.work import Put, in_scope
-from relay.workspace import apply, checkout, merge, packs
+from relay.workspace import apply, changes, checkout, drift, packs
 from relay.workspace.git import Store, store_of
 
 FROM_SETTINGS = (
@@ -71,7 +71,7 @@ def _prepare(
         kept = in_scope(store, new, moved[work.tree], engine.redactor, put, work.dropped)
         work = kept.but(unresolved=work.unresolved)
     start = start and moved[start]
-    origins.upload(database, store, origin, spec.origin.tree)
+    packs.upload_origin(database, store, origin, spec.origin.tree)
     for tree in filter(None, (work.tree if work else None, start)):
         packs.upload(database, store, tree, origin.tree)
     return events.Reloaded(**dict(request), spec=new, work=work, start_tree=start)
@@ -117,15 +117,19 @@ def _rebased(
 ) -> tuple[Origin, dict[str, str]]:
     """A new snapshot, as the settings may name new files, and each of `trees` merged with it.
 
-    The old one stays for a branch, for work that landing must merge, and for any that conflicts.
+    The files that the work touches stay as they were in the old one, and are left to the landing.
+    A branch keeps its commit, and a change that may be partly written its snapshot.
     """
     old, root = spec.origin, Path(spec.origin.root)
     with apply.exclusive(settings.home, root):
         if problem := checkout.obstacle(root, old.checkout) if old.commit is None else None:
             raise Refused(f"The settings were not taken up. {problem}")
         now = origins.again(old, spec.config, settings.home)
-    if not (old.commit or old.carried_tree or state.stage is Stage.DELIVER):
-        merges = {tree: merge.three_way(store, old.tree, now.tree, tree) for tree in trees}
-        if not any(merged.conflicts for merged in merges.values()):
-            return now, {tree: merged.tree for tree, merged in merges.items()}
-    return old.but(shared=now.shared, ignore_rules=now.ignore_rules), {t: t for t in trees}
+    if old.commit or state.writing:
+        return old.but(shared=now.shared, ignore_rules=now.ignore_rules), {t: t for t in trees}
+    own = {tree: changes.between(store, old.tree, tree) for tree in trees}
+    touched = [change.path for each in own.values() for change in each]
+    others = {change.path: change for change in changes.between(store, old.tree, now.tree)}
+    clashing = drift.overlapping(others, touched)
+    base = changes.applied(store, old.tree, [others[p] for p in others.keys() - clashing])
+    return now.but(tree=base), {t: changes.applied(store, base, each) for t, each in own.items()}

@@ -34,7 +34,7 @@ from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import keys, legacy, origins, parsing
-from relay.workspace import hidden, result_file
+from relay.workspace import hidden, packs, result_file
 from relay.workspace.git import store_of
 
 Place = Folder | Workspace
@@ -173,7 +173,7 @@ def submit(
     """Start the workflow and return its id. A `key` used before returns that workflow's id."""
     options, settings = draft.options, engine.settings
     reviewers = reviewers_for(engine, options)
-    origins.upload(engine.database, store_of(settings.home), draft.origin, draft.earlier_tree)
+    packs.upload_origin(engine.database, store_of(settings.home), draft.origin, draft.earlier_tree)
     origin = legacy.carry_earlier_work(engine, draft.policy, draft.origin)
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)

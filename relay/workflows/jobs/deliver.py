@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from relay.base.errors import Conflict
+from relay.base.files import printable
 from relay.contracts.legacy_result import stamped
 from relay.contracts.result import Timeline, Work
 from relay.environment import sync
@@ -13,6 +14,8 @@ from relay.workflows.jobs import branch, landing
 from relay.workflows.jobs.context import Job
 from relay.workflows.state import Delivered, Status
 from relay.workspace import apply, changes, checkout, history, result_file, snapshot
+
+MOST_NAMED = 20
 
 
 def run(job: Job) -> None:
@@ -79,8 +82,19 @@ def _deliver(job: Job, work: Work, journal: Path) -> Delivered:
         return Delivered(mode=spec.delivery)
     job.fetch(origin.tree, work.tree)
     if spec.delivery == "apply":
-        root, written = Path(origin.root), job.state.writing
-        apply.apply(job.store, root, changes.between(job.store, origin.tree, work.tree), journal)
-        advice = sync.advice(work.changed, lambda path: (root / path).exists())
-        return Delivered(mode="apply", tree=None if written == work.tree else written, sync=advice)
+        return _write(job, work, journal)
     return branch.deliver(job, work)
+
+
+def _write(job: Job, work: Work, journal: Path) -> Delivered:
+    store, origin, written = job.store, job.spec.origin, job.state.writing or work.tree
+    root = Path(origin.root)
+    apply.apply(store, root, changes.between(store, origin.tree, work.tree), journal)
+    job.fetch(written)
+    later = changes.between(store, work.tree, written)[:MOST_NAMED]
+    return Delivered(
+        mode="apply",
+        tree=written if later else None,
+        unchecked=tuple(printable(change.path) for change in later),
+        sync=sync.advice(work.changed, lambda path: (root / path).exists()),
+    )

@@ -1,5 +1,6 @@
 """Decides, for a delivery to a working tree, whether the change may be written as it is."""
 
+from itertools import chain
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -73,11 +74,11 @@ def _waits_its_turn(job: Job) -> bool:
 
 def _merge(job: Job, work: Work, origin: Origin, found: Drift) -> None:
     merged, spec = found.merged(), job.spec.but(origin=origin)
-    repeated = found.repeated(merged)
+    repeated, landed = found.repeated(merged), found.authors(found.overlapping or found.others)
     work = in_scope(job.store, spec, merged.tree, job.engine.redactor, job.put, work.dropped)
 
     def upload() -> None:
-        origins.upload(job.engine.database, job.store, origin, found.base)
+        packs.upload_origin(job.engine.database, job.store, origin, found.base)
         packs.upload(job.engine.database, job.store, work.tree, origin.tree)
 
     job.retry_on_outage(upload)
@@ -86,7 +87,7 @@ def _merge(job: Job, work: Work, origin: Origin, found: Drift) -> None:
         events.Merged(
             origin=origin,
             work=work.but(unresolved=marked),
-            landed=tuple(found.authors(found.overlapping or found.others)),
+            landed=tuple(dict.fromkeys(chain(landed, *repeated.values()))),
             unmerged=tuple(map(printable, merged.unmerged)),
             repeated=tuple(map(printable, repeated)),
         )

@@ -41,6 +41,42 @@ def test_another_clone_takes_the_change_from_any_of_its_folders(bench, tmp_path,
     assert (bench.project / "value.txt").read_text() == "old\n"
 
 
+def test_a_worktree_or_a_repository_inside_the_workspace_is_not_the_workspace(bench):
+    commit(bench.project, {".gitignore": "inside/\n"})
+    bench.run(FIX, deliver="patch")
+    git(bench.project, "worktree", "add", worktree := bench.project / "inside/feature")
+    bench.client.apply(bench.run_id, worktree)
+    assert (worktree / "value.txt").read_text() == "new\n"
+    with pytest.raises(Refused, match="not the project"):
+        bench.client.apply(bench.run_id, repository(bench.project / "inside/other", {"a": ""}))
+    assert (bench.project / "value.txt").read_text() == "old\n"
+
+
+def test_markers_are_not_merged_into_markers(bench):
+    bench.run(FIX, deliver="patch")
+    write(bench.project, {"value.txt": "mine\n"})
+    for message in ("Written, with conflict markers", "First resolve the markers in: value.txt"):
+        with pytest.raises(Conflict, match=message):
+            bench.client.apply(bench.run_id, bench.project, merge=True)
+    assert (bench.project / "value.txt").read_text().count("<<<<<<<") == 1
+
+
+def test_undo_leaves_the_same_edit_alone_if_it_is_someone_elses(bench):
+    never_applied = bench.run(FIX, deliver="patch")["workflow"]["run_id"]
+    undone = bench.run(FIX)["workflow"]["run_id"]
+    assert bench.client.undo(undone, bench.project) == ["value.txt"]
+    bench.run(FIX)
+    assert [bench.client.undo(each, bench.project) for each in (never_applied, undone)] == [[], []]
+    assert (bench.project / "value.txt").read_text() == "new\n"
+
+
+def test_undo_takes_back_a_file_that_git_now_ignores(bench):
+    before = contents(bench.project)
+    bench.run(f"{FIX}; echo made > made.txt; echo made.txt > .gitignore")
+    assert bench.client.undo(bench.run_id, bench.project) == [".gitignore", "made.txt", "value.txt"]
+    assert contents(bench.project) == before
+
+
 def test_a_subfolders_change_finds_that_subfolder_from_the_top(bench):
     top = bench.project
     commit(top, {"packages/a/value.txt": "old\n"})
@@ -110,7 +146,7 @@ def test_undo_takes_back_every_kind_of_change_and_keeps_later_edits(bench, monke
     undone = ["a/b", "list.txt", "notes.txt", "run.sh", "value.txt"]
     assert bench.json("undo", bench.run_id) == {"run_id": bench.run_id, "changed_files": undone}
     assert contents(bench.project) == before | {"list.txt": (f"{LINES}mine\n".encode(), False)}
-    assert "not in this working tree" in bench.relay("undo", bench.run_id)
+    assert "Nothing to undo" in bench.relay("undo", bench.run_id)
 
     write(bench.project, {"list.txt": LINES})
     bench.relay("apply", bench.run_id)
@@ -121,7 +157,7 @@ def test_undo_names_the_later_edits_that_are_in_the_way_and_who_made_them(bench)
     first = bench.run(f"{FIX}; echo a > added; echo more >> notes.txt")["workflow"]["run_id"]
     later = bench.run("echo newer > value.txt", check=["true"])["workflow"]["run_id"]
     before = contents(write(bench.project, {"added": "mine\n"}))
-    in_the_way = rf"in the way: added \(edited by hand\), value.txt \(by {later}\)\."
+    in_the_way = rf"in the way: added \(changed outside Relay\), value.txt \(by {later}\)\."
     with pytest.raises(Conflict, match=in_the_way):
         bench.client.undo(first, bench.project)
     assert contents(bench.project) == before

@@ -34,7 +34,9 @@ def test_field_case_7_the_delivered_tree_is_the_verified_tree(bench):
     change = r"""
         cp notes.txt copy.txt; printf '\0\1' >> logo.png; ln -s copy.txt link; chmod +x run.sh
         printf 'c\r\n' >> dos.txt; rm value.txt"""
-    listing = "find . ! -type d -printf '%p %y %l %m\\n' -type f -exec sha1sum {} + | sort"
+    listing = (
+        "find * .gitattributes ! -type d -printf '%p %y %l %m\\n' -type f -exec sha1sum {} + | sort"
+    )
     view = bench.run(change, check=[listing])
     assert contents(bench.project) == {
         ".gitattributes": (b"* text=auto\n", False),
@@ -181,7 +183,7 @@ def test_any_name_that_an_agent_gives_a_file_arrives(bench):
 def test_a_mess_in_the_copy_troubles_neither_this_run_nor_the_next(bench, mess):
     assert bench.run(f"{FIX}; {mess}")["workflow"]["state"] == "COMPLETED"
     before = contents(bench.project)
-    tidy = 'test -z "$(find . -name .git -o -type p)"'
+    tidy = 'test -z "$(find * -name .git -o -type p; git config core.fsmonitor)"'
     assert bench.run(f"{tidy} || touch untidy")["result"]["changed_files"] == []
     assert contents(bench.project) == before
 

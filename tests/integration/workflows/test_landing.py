@@ -89,7 +89,7 @@ def test_invariant_18_a_person_who_keeps_typing_gets_the_change_and_an_honest_re
     assert receipt["verified_tree"] == bench.state().last.verification.tree
     assert receipt["verified_tree"] != receipt["delivered_tree"] == tree_on_disk(bench)
     assert "delivered tree is NOT the verified tree" in bench.relay("verify", bench.run_id)
-    assert "none has seen the tree that was written" in bench.relay("watch", bench.run_id)
+    assert "as these kept changing: notes.txt." in bench.relay("watch", bench.run_id)
 
 
 @pytest.mark.parametrize("edited_after_the_crash", [False, True])
@@ -229,6 +229,23 @@ def test_a_persons_edit_to_the_same_file_is_merged_only_once_they_say_so(
     assert (text(bench, "list.txt"), receipt["attempts"]) == (merged, attempts)
     assert receipt["verified_tree"] == receipt["delivered_tree"] == tree_on_disk(bench)
     assert (reply in tasks.prompt("add")) == reply.startswith("Mind")
+
+
+@pytest.mark.parametrize("edited", ["before", "after"])
+def test_the_same_edit_is_noticed_in_a_file_that_a_person_has_edited_too(bench, tasks, edited):
+    add_one = 'n=$(head -1 list.txt); sed -i "1s/.*/$((n + 1))/" list.txt'
+    write(bench.project, {"list.txt": LINES})
+    for name in ("first", "second"):
+        tasks.start(name, add_one)
+    tasks.accept()
+    if edited == "after":
+        tasks.work("first")
+    write(bench.project, {"list.txt": text(bench, "list.txt") + "mine\n"})
+    for name in ("first", "second")[edited == "after" :]:
+        tasks.work(name)
+        bench.reply("merge")
+        tasks.work(name)
+    assert text(bench, "list.txt") == f"2{LINES[1:]}mine\n"
 
 
 def test_a_persons_edit_is_not_hidden_by_a_landing_on_top_of_it(bench, tasks):

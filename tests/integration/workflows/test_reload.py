@@ -56,6 +56,17 @@ def test_new_limits_bind_the_work_that_is_there_and_a_persons_edit_is_still_aske
     assert "since the task began: notes.txt" in view["result"]["summary"]
 
 
+def test_what_has_landed_in_the_same_file_meanwhile_is_left_to_the_landing(bench):
+    add_one = "n=$(cat counter); echo $((n + 1)) > counter"
+    commit(bench.project, {"counter": "0\n", "relay.toml": "checks = ['false']\n"})
+    waiting = bench.run(command=add_one, check=[], budget={"attempts": 1})["workflow"]["run_id"]
+    write(bench.project, {"relay.toml": "checks = ['sh new.sh']\n", "new.sh": "true\n"})
+    bench.run(command=add_one, check=[])
+    bench.run_id = waiting
+    assert reload(bench)["workflow"]["state"] == "COMPLETED"
+    assert (bench.project / "counter").read_text() == "2\n"
+
+
 def test_a_refusal_changes_nothing(bench):
     bench.agent.steps = [FIX]
     bench.submit()
