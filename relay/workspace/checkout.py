@@ -5,15 +5,15 @@ from pathlib import Path
 from relay.base.files import printable
 from relay.contracts.spec import Checkout
 from relay.workspace import repository_state
+from relay.workspace.git import Git, repository
 from relay.workspace.snapshot import repository_at
 
 
 def describe(root: Path) -> Checkout | None:
     if (git := repository_at(root)) is None:
         return None
-    branch = repository_state.current_branch(git)
     return Checkout(
-        branch=branch and printable(branch),
+        branch=_branch(git),
         project=repository_state.identity(git),
         subfolder=printable(git.text("rev-parse", "--show-prefix")),
     )
@@ -40,13 +40,18 @@ def obstacle(root: Path, began: Checkout | None) -> str | None:
         return f"{problem} Put it back, or run `relay apply` in another clone."
     if problem := unfinished_operation(root):
         return f"{problem} Finish or abort it."
-    if began and (now := describe(root)) and now.branch != began.branch:
+    if began and (branch := _branch(repository(root))) != began.branch:
         return (
-            f"The task began on {_name(began)}, but {root} is on {_name(now)} now. Switch back, "
-            "or run `relay apply` to have the change there."
+            f"The task began on {_name(began.branch)}, but {root} is on {_name(branch)} now. "
+            "Switch back, or run `relay apply` to have the change there."
         )
     return None
 
 
-def _name(checkout: Checkout) -> str:
-    return f"the branch {checkout.branch}" if checkout.branch else "a detached HEAD"
+def _branch(git: Git) -> str | None:
+    branch = repository_state.current_branch(git)
+    return branch and printable(branch)
+
+
+def _name(branch: str | None) -> str:
+    return f"the branch {branch}" if branch else "a detached HEAD"

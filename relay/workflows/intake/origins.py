@@ -65,6 +65,13 @@ def of_folder(
     return origin.but(branch=name), earlier
 
 
+def present_tree(origin: Origin, config: Config, home: Home) -> str:
+    """The tree that `again` would give, without the cost of the rest."""
+    store = store_of(home)
+    found = snapshot.survey(store, Path(origin.root), config.share, skip=[home.path])
+    return snapshot.take(store, found)[0]
+
+
 def again(origin: Origin, config: Config, home: Home) -> Origin:
     """A new snapshot of the same working tree. The caller must hold `apply.exclusive`."""
     folder = Folder(**{name: getattr(origin, name) for name in Folder.model_fields})

@@ -45,14 +45,14 @@ def run(job: Job) -> None:
 def _check_target(job: Job, root: Path, *, lands: bool) -> None:
     """Raise Conflict unless the workspace is fit for a commit or a result file.
 
-    A landing looks at the branch and at unfinished operations itself.
+    A landing looks at the state of the repository itself.
     """
     spec, origin = job.spec, job.spec.origin
     if origin.mirror:
         return
     if not root.is_dir():
         raise Conflict(f"The workspace {root} is gone.")
-    if problem := checkout.other_project(root, origin.checkout):
+    if not lands and (problem := checkout.other_project(root, origin.checkout)):
         raise Conflict(f"Nothing was written. {problem} Put it back, or use another clone.")
     if not spec.result_path:
         return

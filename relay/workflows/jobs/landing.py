@@ -38,6 +38,8 @@ def prepare(job: Job, work: Work, journal: Path) -> str | None:
     was_cut_off = len(pending) < len(own) and apply.has_begun(root, journal)
     if was_cut_off and job.state.writing and not pending:
         return job.state.writing
+    if not landing.reply and origins.present_tree(origin, job.spec.config, home) == origin.tree:
+        return work.tree
     now = origins.again(origin, job.spec.config, home)
     writes = apply.writes(home, root, except_of=job.spec.run_id)
     found = drift.measure(job.store, origin.tree, work.tree, now.tree, writes)
