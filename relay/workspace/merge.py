@@ -9,7 +9,7 @@ from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.workspace import changes
 from relay.workspace.changes import EMPTY_BLOB, NO_ENTRY, Change
-from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store
+from relay.workspace.git import EXECUTABLE, FILE, Entry, GitFailed, Store, folders_of
 
 CONFLICT_COUNTS = tuple(range(128))  # what merge-file exits with
 Labels = tuple[str, str]
@@ -54,7 +54,7 @@ def three_way(store: Store, base: str, ours: str, theirs: str, labels: Labels = 
             unmerged.append(change.path)
     entries |= {path: change.new for path, change in merged.items()}
     files = {path for path, entry in entries.items() if entry != NO_ENTRY}
-    both = files & {folder for path in files for folder in folders_above(path)}
+    both = files & folders_of(files)
     unmerged += [p for p in merged if p in files and not both.isdisjoint((p, *folders_above(p)))]
     kept = [merged[path] for path in merged.keys() - unmerged]
     return Merged(changes.applied(store, ours, kept), marked, unmerged)
