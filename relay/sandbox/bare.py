@@ -18,6 +18,7 @@ REAPER = Path(__file__).with_name("reaper.py")
 class NoSandbox:
     name = "none"
     confines = False
+    nests = True
 
     def view(self, sandbox_spec: SandboxSpec) -> View:
         return View(sandbox_spec.copy, sandbox_spec.folder("home"), sandbox_spec.folder("state"))

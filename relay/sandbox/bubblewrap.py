@@ -51,6 +51,7 @@ class Mount(NamedTuple):
 class Bubblewrap:
     name = "bubblewrap"
     confines = True
+    nests = True
 
     def __init__(self, program: str) -> None:
         self.program = program

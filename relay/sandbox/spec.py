@@ -87,6 +87,10 @@ class Sandbox(Protocol):
     @property
     def confines(self) -> bool: ...
 
+    @property
+    def nests(self) -> bool:
+        """Whether an agent's own sandbox can start inside. macOS allows no sandbox in another."""
+
     def view(self, sandbox_spec: SandboxSpec) -> View: ...
 
     def start(
