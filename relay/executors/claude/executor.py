@@ -50,7 +50,7 @@ VARIABLES = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_AUTOUPDATER": "1",
     "DISABLE_TELEMETRY": "1",
-    "CLAUDE_CODE_MAX_RETRIES": "0",  # Relay retries, without holding a worker
+    "CLAUDE_CODE_MAX_RETRIES": "2",  # after these Relay retries, without holding a worker
     # Otherwise a slow command or a subagent goes on behind a result that looks final.
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "SHELL": SHELL,

@@ -145,11 +145,12 @@ def test_claude_edits_with_its_own_tools_and_asks_before_it_reads_a_key(bench, m
 
 
 def test_field_case_16_a_429_is_tried_later_and_a_403_goes_to_a_person(bench, model):
-    model(agent=[{"status": 429}, {"status": 403}], vendor="ANTHROPIC")
+    server = model(agent=[{"status": 429}], vendor="ANTHROPIC")
     view = bench.run(executor="claude")
     assert (view["workflow"]["state"], view["attention"]) == ("WAITING_FOR_EXECUTOR", [])
     assert bench.sql("SELECT kind FROM jobs") == [("attempt",)]
 
+    server.script = [{"status": 403}]
     view = hurry(bench)
     assert "403" in view["attention"][0]["message"]
     assert [(a["status"], a["claim"]) for a in view["attempts"]] == [("QUEUED", None)]

@@ -92,9 +92,12 @@ def test_a_refused_key_is_never_an_answer(bench, model, transport):
     assert f"{VENDORS[transport]}_API_KEY" in run.error
 
 
-def test_claudes_rate_limit_is_waited_out(bench, model):
-    model(agent=[{"status": 429}, claude_reviews()], vendor="ANTHROPIC")
-    assert bench.finish(bench.ask(transport="claude")).result.verdict == "approve"
+def test_one_overload_does_not_restart_claudes_review(bench, model):
+    reads = {"tool": "Read", "input": {"file_path": "/review/pay.py"}}
+    server = model(agent=[reads, {"status": 529}, claude_reviews()], vendor="ANTHROPIC")
+    run = bench.finish(bench.ask(files=["pay.py"], transport="claude"))
+    assert (run.result.verdict, run.receipt.tokens) == ("approve", 220)
+    assert last_request(server).count("return a - b") == 2
 
 
 def test_invariant_14_files_too_long_to_show_an_agent_rule_out_an_approval(bench, model):
