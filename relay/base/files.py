@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 
 @contextmanager
@@ -167,6 +168,34 @@ def _temporary_file(beside: Path, data: bytes, mode: int) -> Iterator[Path]:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_beneath(top: Path, relative: Path) -> Iterator[int]:
+    """Open a folder below `top`. A link on the way raises OSError, even one made meanwhile."""
+    folder = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in relative.parts:
+            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            os.close(folder)
+            folder = inner
+        yield folder
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def open_beneath(top: Path, relative: Path) -> Iterator[BinaryIO]:
+    """Read a regular file in a folder that a running agent can change, following no link."""
+
+    def opener(name: str, flags: int) -> int:
+        with folder_beneath(top, relative.parent) as folder:
+            return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+    with open(relative.name, "rb", opener=opener) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise FileNotFoundError(f"{relative} is no regular file.")
+        yield file
 
 
 def same_mount(first: Path, second: Path) -> bool:

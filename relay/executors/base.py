@@ -27,6 +27,10 @@ class Transcript:
     data: bytes
 
 
+SessionReader = Callable[[], Transcript | None]
+"""Reads the session so far, if there is one. It is called from any thread, also after the run."""
+
+
 @dataclass(frozen=True)
 class Assignment:
     """The work to do, where to do it, and the callbacks through which to report on it."""
@@ -49,6 +53,8 @@ class Assignment:
     """Whether the agent may do this. A Permission means a person must say: end the turn with it."""
     save_session: Callable[[Transcript | None], None] = lambda transcript: None
     """Call before raising for a fault of the model's server, so that the retry can resume."""
+    expose_session: Callable[[SessionReader], None] = lambda read: None
+    """Call before the program starts, so that an interrupted attempt can continue its session."""
     effort: str | None = None
     """How hard the model reasons. Like `model`, None leaves it to the program's own settings."""
     command_seconds: float = 1800

@@ -5,12 +5,14 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import Unavailable
+from relay.base.files import open_beneath
 from relay.base.settings import Settings
 from relay.contracts.result import Claim, Verdict
 from relay.executors.base import MAX_TEXT, Assignment, Report, Transcript, timeout_failure
@@ -76,12 +78,18 @@ def run_to_exit(
     return Report(Claim(status=Verdict.FAIL, summary=summary))
 
 
-def read_transcript(state: Path, pattern: str, session_id: str) -> Transcript | None:
-    """Read a session's file. The agent can write to `state`, so links out of it are ignored."""
-    for file in state.glob(pattern.format(session_id)):
-        inside = Path(os.path.realpath(file)).is_relative_to(state.resolve())
-        if inside and file.is_file() and file.stat().st_size <= limits.SESSION:
-            return Transcript(session_id, file.read_bytes())
+def read_transcript(state: Path, pattern: str, session_id: str | None) -> Transcript | None:
+    """Read a session's JSON lines, without one that is still being written.
+
+    The agent can write to `state`, so no link in it is followed.
+    """
+    if session_id is None:
+        return None
+    for found in state.glob(pattern.format(session_id)):
+        with suppress(OSError), open_beneath(state, found.relative_to(state)) as file:
+            if (size := os.fstat(file.fileno()).st_size) <= limits.SESSION:
+                lines, end, _ = file.read(size).rpartition(b"\n")
+                return Transcript(session_id, lines + end) if end else None
     return None
 
 

@@ -7,7 +7,14 @@ from typing import Any
 from relay.contracts.result import Cause, Failure
 from relay.executors import programs
 from relay.executors.access import Access
-from relay.executors.base import MAX_WARNINGS, Assignment, Report, TurnResult, timeout_failure
+from relay.executors.base import (
+    MAX_WARNINGS,
+    Assignment,
+    Report,
+    Transcript,
+    TurnResult,
+    timeout_failure,
+)
 from relay.executors.claim import claim_schema
 from relay.executors.codex import program, user_setup
 from relay.executors.codex.app_server import AppServer, Exited
@@ -44,6 +51,11 @@ class Codex:
         state = assignment.sandbox_spec.folder("state")
         if assignment.resume:
             program.restore(state, assignment.resume)
+
+        def read_session() -> Transcript | None:
+            return programs.read_transcript(state, program.SESSION_FILE, turn.session_id)
+
+        assignment.expose_session(read_session)
         with gateway.serving() as port:
             sandbox_spec = self._prepare_sandbox(assignment, gateway, port)
             argv = [*self._argv(), "app-server"]
@@ -59,20 +71,15 @@ class Codex:
                         f"Codex exited with {process.exit_code} and no result. {process.stderr}"
                     )
                     ending = Failure(cause=Cause.NO_RESULT, message=message.strip())
-        transcript = (
-            programs.read_transcript(state, program.SESSION_FILE, turn.session_id)
-            if turn.session_id
-            else None
-        )
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
-            assignment.save_session(transcript)
+            assignment.save_session(read_session())
             gateway.raise_if_server_failed(ending.message)
         sandbox_error = (
             turn.command_errors[0] if turn.command_errors and all(turn.command_errors) else None
         )
         return TurnResult(
             turn.asked or ending,
-            transcript,
+            read_session(),
             turn.model,
             turn.message_id,
             tuple(turn.warnings),
