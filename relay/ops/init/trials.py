@@ -85,6 +85,7 @@ class _WorkingTree:
 
     name = "none"
     confines = False
+    nests = True
 
     def view(self, sandbox_spec: SandboxSpec) -> View:
         return View(sandbox_spec.copy, sandbox_spec.user_home, sandbox_spec.folder("state"))

@@ -54,8 +54,6 @@ def _write_launchers(
 ) -> None:
     """Only for programs that exist, since a check may ask whether they do."""
     (run.folder / "bin").mkdir()
-    if os.statvfs(run.folder).f_flag & os.ST_NOEXEC:
-        return
     for setup in setups:
         for program in setup.programs:
             found = (seen for at, seen in folders if os.access(f"{at}/{program}", os.X_OK))
@@ -63,6 +61,8 @@ def _write_launchers(
                 launcher = run.folder / "bin" / program
                 launcher.write_bytes(os.fsencode(_launcher(run, setup, program, found_in)))
                 launcher.chmod(0o755)
+                if not os.access(launcher, os.X_OK):  # the file system is mounted noexec
+                    launcher.unlink()
 
 
 def _launcher(run: ObservedRun, setup: Setup, program: str, found_in: Path) -> str:
