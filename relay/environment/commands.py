@@ -1,8 +1,8 @@
 """Runs one shell command in the sandbox, and keeps its output."""
 
-import time
 from collections.abc import Callable
 
+from relay.base import clock
 from relay.contracts.result import Check
 from relay.contracts.values import Value, tail
 from relay.environment.context import Environment
@@ -39,7 +39,7 @@ def run_command(
     on_output: Callable[[bytes], None] = lambda chunk: None,
 ) -> CommandResult:
     environment.log("command", command)
-    output, started = Output(), time.monotonic()
+    output, started = Output(), clock.awake()
     try:
         with environment.sandbox.start(sandbox_spec, shell(command), merge_stderr=True) as process:
             process.send(b"", last=True)
@@ -52,6 +52,6 @@ def run_command(
     return CommandResult(
         command=command,
         exit_code=exit_code,
-        seconds=round(time.monotonic() - started, 3),
+        seconds=round(clock.awake() - started, 3),
         output=environment.redact(output.text()),
     )

@@ -4,12 +4,11 @@ import os
 import re
 import selectors
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from relay.base import limits
+from relay.base import clock, limits
 from relay.base.errors import Fenced
 
 TICK = 0.05
@@ -36,22 +35,22 @@ class Watchdog:
     stall_seconds: float = float("inf")
     stopped: Callable[[], bool] = lambda: False
     on_tick: Callable[[], None] = lambda: None
-    _started: float = field(default_factory=time.monotonic)
-    _last_sign: float = field(default_factory=time.monotonic)
+    _started: float = field(default_factory=clock.awake)
+    _last_sign: float = field(default_factory=clock.awake)
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._started
+        return clock.awake() - self._started
 
     def feed(self) -> None:
-        self._last_sign = time.monotonic()
+        self._last_sign = clock.awake()
 
     def check(self) -> None:
         if self.stopped():
             raise Fenced("The job was stopped.")
         if self.elapsed > self.seconds:
             raise TimedOut(f"Timed out after {self.seconds:.0f} s.")
-        if time.monotonic() - self._last_sign > self.stall_seconds:
+        if clock.awake() - self._last_sign > self.stall_seconds:
             raise Stalled(f"Stalled: no sign of life for {self.stall_seconds:g} s.")
         self.on_tick()
 
