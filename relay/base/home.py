@@ -73,11 +73,12 @@ class Home:
         """
         return hashlib.sha256(json.dumps(self.variables(), sort_keys=True).encode()).hexdigest()
 
-    def hand_over(self, variables: Mapping[str, str]) -> None:
-        """Add or update variables for the running stack. Those not given keep their values."""
+    def hand_over(self, variables: Mapping[str, str], *, keep: bool = False) -> None:
+        """Add variables for the running stack. Unless `keep`, they replace those that it has."""
         with locked(self.stack / "files.lock"):
             known = self.variables()
-            if (merged := {**known, **variables}) != known:
+            merged = {**variables, **known} if keep else {**known, **variables}
+            if merged != known:
                 write_atomically(self.variables_file, json.dumps(merged).encode(), 0o600)
 
     def _private(self, name: str) -> Path:

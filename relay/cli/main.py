@@ -49,7 +49,7 @@ COMMANDS = {
     "up": ("stack", "Start the local stack."),
     "down": ("stack", "Stop the local stack."),
     "runner": ("runner", "Run agents on this machine; list the fleet."),
-    "service": ("stack", "Run the stack, or one role of it, in the foreground."),
+    "service": ("stack", "Run the stack after each reboot, or in the foreground."),
     "runtime": ("runtime", "The database: schema, Attention, events and artifacts."),
     "flower": ("flower", "Show every worker and job in a browser."),
     "prune": ("prune", "Remove old traces, artifacts and caches."),

@@ -20,10 +20,12 @@ runtime.add_command(database.upgrade_postgres)
 
 
 def stack_problems(client: Client) -> list[str]:
-    """A sentence for each process of the local stack that keeps crashing or is not up yet."""
+    """A sentence for each part of the local stack that does not work, or is not up yet."""
     if client.stack is None:
         return []
     problems = [str(loop) for loop in client.stack.crash_loops()]
+    if problem := client.stack.keys_problem():
+        problems.append(problem)
     with client.database.autocommit() as connection:
         known = {runner.name for runner in client.engine.live_runners(connection)}
     if client.settings.home.machine_name not in known and client.runner_is_starting():

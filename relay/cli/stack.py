@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import click
 from redis import RedisError
@@ -14,17 +13,22 @@ from relay.base.errors import Refused, Unavailable
 from relay.base.settings import Settings
 from relay.cli import terminal
 from relay.cli.common import Call, with_call
+from relay.ops.autostart import service as autostart
+from relay.ops.autostart.managers import manager_of
+from relay.ops.autostart.record import KeyStore
 from relay.ops.stack import control
-from relay.ops.stack.layout import Layout
-from relay.ops.stack.supervisor import Supervisor, role_argv, web_argv
+from relay.ops.stack.supervisor import role_argv, run_until_stopped, web_argv
 from relay.store.redaction import Redactor
 from relay.worker.once import work_off
 
-service = click.Group("service", help="Run the stack, or one role of it, in the foreground.")
+service = click.Group("service", help="Run the stack after each reboot, or in the foreground.")
+no_runner_option = click.option(
+    "--no-runner", is_flag=True, help="Decide and deliver here, but run no agent."
+)
 
 
 @click.command()
-@click.option("--no-runner", is_flag=True, help="Decide and deliver here, but run no agent.")
+@no_runner_option
 @with_call
 def up(call: Call, no_runner: bool) -> None:
     """Start the local stack, and keep it up until `relay down`. Unfinished workflows go on."""
@@ -77,16 +81,44 @@ def start(call: Call, role: str | None, **options: Any) -> None:
     redactor = Redactor()
     redactor.learn_environment(settings.environment())
     logs.configure("supervisor", settings.log_format, redactor.text)
-    layout = Layout(settings.home)
-    with ExitStack() as starting:
-        starting.enter_context(control.holding_start_lock(layout, terminal.note))
-        if layout.is_running():
-            raise Refused(
-                f"The stack in {settings.home.path} is already up. Run `relay down` first."
-            )
-        control.prepare_start(settings, runner=True)
-        layout.keep_up.touch()
-        Supervisor(settings, foreground=True).run(on_locked=starting.close)
+    if not run_until_stopped(settings, runner=True, foreground=True):
+        raise Refused(f"The stack in {settings.home.path} is already up. Run `relay down` first.")
+
+
+@service.command()
+@click.option(
+    "--keys",
+    type=click.Choice(get_args(KeyStore)),
+    help="Where to save them. A keyring stays locked until you log in.  [default: file]",
+)
+@no_runner_option
+@with_call
+def install(call: Call, keys: KeyStore | None, no_runner: bool) -> None:
+    """Start the stack now and after each reboot, with this shell's settings and keys."""
+    settings = call.settings()
+    installation, names = autostart.install(
+        settings, keys, runner=not no_runner, notify=terminal.note
+    )
+    with call.connect(settings, up=True) as client:
+        assert client.stack
+        control.await_workers(client.stack)
+    manager = manager_of(settings.home, installation)
+    call.reply(
+        {"ok": True, "unit": str(manager.file), "keys": installation.key_store, "saved": names},
+        f"Relay is up, as the service {manager.file}\n{manager.when()}\n"
+        f"Saved in a private {installation.key_store}: {', '.join(names) or 'no keys yet'}",
+    )
+
+
+@service.command()
+@with_call
+def uninstall(call: Call) -> None:
+    """Stop the stack, and remove its service and the saved keys. The data stays."""
+    removed = autostart.uninstall(call.settings(), terminal.note)
+    call.reply(
+        {"ok": True, "removed": removed},
+        "The service is removed, and Relay is down." if removed else "No service is installed.",
+    )
 
 
 @service.command()

@@ -17,6 +17,7 @@ from relay.engine import leases, runners
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import EXECUTORS
+from relay.ops.autostart import service as autostart
 from relay.ops.stack import servers
 from relay.ops.stack.layout import STACK_VERSION, Layout
 from relay.store.database import Database
@@ -50,6 +51,7 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
         finding("postgres", lambda: _postgres(_with_stack(settings))),
         finding("redis", lambda: _redis(_with_stack(settings))),
         finding("runners", lambda: _runners(_with_stack(settings)), "warn"),
+        finding("service", lambda: autostart.describe(settings), "warn"),
         finding("sandbox", lambda: working_sandbox(settings).name, "warn"),
         *(finding(e.name, partial(_executor, e, settings), "warn") for e in agents),
         *(finding(t, partial(_transport, t, settings), "warn") for t in transports),

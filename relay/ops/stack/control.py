@@ -21,6 +21,9 @@ from relay.base.errors import Unavailable
 from relay.base.files import is_locked, locked
 from relay.base.settings import VENDORS, Settings, key_variable, secret_variable
 from relay.executors.registry import EXECUTORS
+from relay.ops.autostart.keys import START_VARIABLE, SavedKeys
+from relay.ops.autostart.managers import ENTRY_POINT, manager_of
+from relay.ops.autostart.record import installed
 from relay.ops.stack.layout import STACK_VERSION, Layout, Ready
 from relay.transports.registry import TRANSPORTS
 
@@ -29,7 +32,7 @@ log = logging.getLogger(__name__)
 Notify = Callable[[str], None]
 """Shows a line of progress to the user."""
 
-WAIT_SECONDS = 90
+WAIT_SECONDS, SERVICE_START_SECONDS = 90, 30
 WORKERS = ("runner", "control", "beat")
 SUPERVISOR = "relay.ops.stack.supervisor"
 FIRST_RELEASE_SUPERVISOR = "relay.stack.supervisor"
@@ -64,6 +67,7 @@ def running(
     """
     layout, tell = Layout(settings.home), notify or (lambda line: log.warning("%s", line))
     with locked(layout.use_lock, shared=True):
+        _start_service(layout, runner, on_start, tell)
         with holding_start_lock(layout, tell):
             # Running but not ready: it is on its way up, or down.
             wait_until(
@@ -122,6 +126,10 @@ def hand_over_secrets(settings: Settings, root: str, names: Sequence[str]) -> No
 
 def hand_over(settings: Settings) -> None:
     """Give the stack this command's API keys, agent programs and transport settings."""
+    settings.home.hand_over(variables_to_hand_over(settings))
+
+
+def variables_to_hand_over(settings: Settings) -> dict[str, str]:
     variables = {**os.environ, **settings.variables()}
     agents = [executor.program for executor in EXECUTORS.values() if executor.program]
     declared = [
@@ -146,7 +154,7 @@ def hand_over(settings: Settings) -> None:
     for program in filter(None, (transport.program for transport in TRANSPORTS.values())):
         if found := shutil.which(program.default):
             given.setdefault(program.variable, shlex.quote(os.path.abspath(found)))
-    settings.home.hand_over(given)
+    return given
 
 
 def prepare_start(settings: Settings, *, runner: bool) -> None:
@@ -156,23 +164,32 @@ def prepare_start(settings: Settings, *, runner: bool) -> None:
         layout.failure_file,
         layout.ready_file,
         layout.crashes_file,
+        layout.keys_problem_file,
         layout.keep_up,
         layout.no_runner,
     ):
         file.unlink(missing_ok=True)
     if not runner:
         layout.no_runner.touch()
-    layout.home.hand_over({"RELAY_START": secrets.token_hex(8)})  # outdates the old announcement
+    layout.home.hand_over({START_VARIABLE: secrets.token_hex(8)})  # outdates the announcement
     hand_over(settings)
 
 
 def stop(settings: Settings, notify: Notify = lambda _: None) -> bool:
-    """Stop the stack and delete the keys that it was given. Returns whether it was running."""
+    """Stop the stack and delete the keys that it was given. Returns whether it was running.
+
+    Only those that `relay service install` saved are kept.
+    """
     layout = Layout(settings.home)
     with holding_start_lock(layout, notify):
         was_running = layout.is_running()
         stop_processes(layout, notify)
         settings.home.variables_file.unlink(missing_ok=True)
+        if installation := installed(settings.home):
+            try:
+                SavedKeys(settings.home, installation.key_store).forget_latest()
+            except Unavailable as error:
+                notify(f"The keys that commands gave the stack are still saved. {error}")
     return was_running
 
 
@@ -187,6 +204,9 @@ def stop_processes(layout: Layout, notify: Notify) -> None:
         "The stack did not stop",
         notify,
     )
+    if installation := installed(layout.home):
+        with suppress(Unavailable):  # the manager may be about to restart one that failed
+            manager_of(layout.home, installation).stop()
 
 
 def wait_until(
@@ -240,6 +260,40 @@ def worker_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
+def _start_service(
+    layout: Layout, runner: bool | None, on_start: Callable[[], None], notify: Notify
+) -> None:
+    """Have an installed unit start the stack, or restart an earlier Relay's.
+
+    If it does not, the caller starts the stack as it would without a unit, or learns why not.
+    """
+    installation = installed(layout.home)
+    if installation is None or not installation.runs_this_relay:
+        return
+    if runner is False and installation.runner:
+        return
+    with holding_start_lock(layout, notify):
+        ready, own_postgres = layout.ready(), "RELAY_DATABASE_URL" in installation.variables
+        if ready and Version(ready.version) < Version(STACK_VERSION) and not own_postgres:
+            notify(f"The stack runs an earlier Relay ({ready.version}). Restarting it.")
+            stop_processes(layout, notify)
+        if layout.is_running():
+            return
+        layout.failure_file.unlink(missing_ok=True)
+    on_start()
+    try:
+        manager_of(layout.home, installation).start()
+        wait_until(
+            lambda: layout.is_running() or layout.failure_file.exists(),
+            layout,
+            "The service did not start",
+            notify,
+            SERVICE_START_SECONDS,
+        )
+    except Unavailable as error:
+        notify(f"{error} Starting the stack without it.")
+
+
 def _start(layout: Layout, variables: Mapping[str, str], notify: Notify) -> Ready:
     """Start the supervisor in the background, and wait until it is ready or has failed."""
     ours, theirs = os.pipe()  # the supervisor holds one end, so the other tells when it dies
@@ -281,6 +335,11 @@ def _replace(ready: Ready, settings: Settings, notify: Notify) -> Ready:
         argv, variables = supervisor.cmdline(), supervisor.environ()
     except psutil.Error:
         raise Unavailable(f"{earlier}. Run `relay down`, then try again.") from None
+    if ENTRY_POINT in argv:
+        raise Unavailable(
+            f"{earlier} as a service. If it uses your own Postgres, back that up. "
+            "Then run `relay service install`."
+        )
     if not {SUPERVISOR, FIRST_RELEASE_SUPERVISOR} & set(argv):
         raise Unavailable(f"{earlier} in the foreground. Restart that `relay service start`.")
     if variables.get("RELAY_DATABASE_URL"):  # other machines may use it, and Relay has no backup

@@ -99,6 +99,8 @@ class Layout:
         self.notice_file = self.folder / "notice.txt"
         """News of a migration, kept until a command has shown it."""
         self.crashes_file = self.folder / "crashes.json"
+        self.keys_problem_file = self.folder / "keys-problem.txt"
+        """Exists while the keys of `relay service install` cannot be read or saved."""
         self._progress_file = self.folder / "progress.txt"
         self._progress_lock = self.folder / "progress.lock"
 
@@ -120,6 +122,12 @@ class Layout:
             if self.is_running():
                 return _CRASH_LOOPS.validate_json(self.crashes_file.read_bytes())
         return []
+
+    def keys_problem(self) -> str | None:
+        with suppress(FileNotFoundError):
+            if self.is_running():
+                return self.keys_problem_file.read_text()
+        return None
 
     def record_crash_loops(self, loops: list[CrashLoop]) -> None:
         self.write(self.crashes_file, _CRASH_LOOPS.dump_json(loops).decode())

@@ -6,9 +6,10 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from psycopg import pq
@@ -20,7 +21,9 @@ from relay.base.settings import Settings
 from relay.engine import leases, outbox, routing, runners
 from relay.engine.steps import Engine
 from relay.engine.sweep import release
-from relay.ops.stack import backups, servers
+from relay.ops.autostart.record import installed
+from relay.ops.autostart.saver import KeySaver
+from relay.ops.stack import backups, control, servers
 from relay.ops.stack.children import Child
 from relay.ops.stack.control import WORKERS, worker_variables
 from relay.ops.stack.layout import LOOPBACK, STACK_VERSION, CrashLoop, Layout, Ready
@@ -40,6 +43,7 @@ class Supervisor:
         self.settings, self.foreground = settings, foreground
         self.layout = Layout(settings.home)
         self.children: dict[str, Child] = {}
+        self._key_saver = KeySaver(self.layout) if installed(settings.home) else None
         self._stopping = False
         self._children_lock = -1
         self._recorded_loops: list[CrashLoop] = []
@@ -63,6 +67,9 @@ class Supervisor:
                 "Processes of an earlier stack are still running. End them.",
             )
             stack.callback(self._remove_run_files)
+            if self._key_saver:
+                stack.enter_context(closing(self._key_saver))
+                self._key_saver.catch_up()  # before a schedule can start work that needs them
             ready = self._add_servers(stack)
             engine = stack.enter_context(closing(create_engine(ready.applied_to(self.settings))))
             self._await_servers(engine.database, ready)
@@ -175,6 +182,8 @@ class Supervisor:
         due = time.monotonic() + idle_seconds
         while not self._stopping:
             self._restart_children()
+            if self._key_saver:
+                self._key_saver.poll()
             time.sleep(POLL_SECONDS)
             if time.monotonic() >= due:
                 if self._unready_if_idle(database):
@@ -242,16 +251,35 @@ def web_argv(*arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", "relay_web", *arguments]
 
 
-def main() -> None:
-    """Run as the background supervisor. A failure is left in a file for the waiting command."""
+def run_until_stopped(settings: Settings, *, runner: bool, foreground: bool = False) -> bool:
+    """Run the stack in this process, however idle it is. False at once if it is already up."""
+    layout = Layout(settings.home)
+    with ExitStack() as starting:
+        starting.enter_context(control.holding_start_lock(layout, partial(log.warning, "%s")))
+        if layout.is_running():
+            return False
+        control.prepare_start(settings, runner=runner)
+        layout.keep_up.touch()
+        Supervisor(settings, foreground=foreground).run(on_locked=starting.close)
+    return True
+
+
+@contextmanager
+def in_background(layout: Layout) -> Iterator[None]:
+    """Log to stderr, and leave a failure in a file for the waiting command."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    supervisor = Supervisor(Settings.load())
     try:
-        supervisor.run()
+        yield
     except Exception as error:
-        supervisor.layout.write(supervisor.layout.failure_file, str(error))
+        layout.write(layout.failure_file, str(error))
         raise
+
+
+def main() -> None:
+    supervisor = Supervisor(Settings.load())
+    with in_background(supervisor.layout):
+        supervisor.run()
 
 
 if __name__ == "__main__":
