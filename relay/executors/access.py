@@ -83,7 +83,7 @@ class Access:
 
         if self.problem:
             raise Unavailable(self.problem)
-        counting = (assignment.tokens_left, assignment.on_tokens, assignment.watchdog.feed)
+        counting = (assignment.budget, assignment.watchdog.feed)
         if self.login is None:
             key = Key(self.api, self.api_key or "", self.api.key_variable)
             return Gateway(self.api, self.base_url, key, *counting)

@@ -1,7 +1,7 @@
 """The protocol that every executor follows: it is given an `Assignment`, and returns a `Report`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from pydantic import ValidationError
@@ -10,6 +10,7 @@ from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Failure
 from relay.executors.project_files import ProjectFiles
+from relay.gateway.usage import TurnBudget
 from relay.sandbox.process import Stalled, TimedOut, Watchdog
 from relay.sandbox.spec import Sandbox, SandboxSpec
 
@@ -42,9 +43,8 @@ class Assignment:
     """Pass it to `Process.chunks`, which then raises on a timeout, a stall or a cancellation."""
     progress: Callable[[str, str], None]
     """Adds a line to the timeline. The kind is message, command, edit, output or warning."""
-    on_tokens: Callable[[int], None]
-    """Charges model tokens to the workflow's budget."""
-    tokens_left: float = float("inf")
+    budget: TurnBudget = field(default_factory=TurnBudget)
+    """Charge it for each model call that no gateway counts, and stop once it has a `problem`."""
     command: str | None = None
     model: str | None = None
     resume: Transcript | None = None
@@ -124,6 +124,10 @@ class Agent(Executor, Protocol):
 def timeout_failure(error: Stalled | TimedOut) -> Failure:
     cause = Cause.STALLED if isinstance(error, Stalled) else Cause.TIMED_OUT
     return Failure(cause=cause, message=str(error))
+
+
+def other_model_warning(asked: str | None, used: str) -> str:
+    return f"{used} was used in place of {asked or 'the model that was asked for'}."
 
 
 def _parse_claim(answer: str) -> Claim | Failure:

@@ -8,7 +8,7 @@ import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -19,10 +19,10 @@ from relay.base import limits
 from relay.base.errors import TryLater, Unavailable
 from relay.gateway.api_errors import BILLING_ERRORS, ApiError
 from relay.gateway.model_api import Api, AuthHeaders, Credential, Meter, is_allowed_request
+from relay.gateway.usage import TurnBudget, Usage
 from relay.sandbox import forwarding
 from relay.sandbox.process import CHUNK, LineSplitter
 
-BUDGET_SPENT = "The workflow's token budget is spent."
 MAX_AGENT_WAIT = 10
 """Seconds. For a longer wait the job is put off, which frees the runner's slot."""
 LINGER_SECONDS = 10
@@ -46,8 +46,7 @@ class Gateway:
     api: Api
     base_url: str
     credential: Credential
-    tokens_left: float
-    on_tokens: Callable[[int], None]
+    budget: TurnBudget
     on_activity: Callable[[], None]
     token: str = field(default_factory=lambda: secrets.token_hex(16))
     """What the agent sends in place of the credential. It is valid only for this gateway."""
@@ -83,14 +82,14 @@ class Gateway:
                 raise TryLater(f"The model's server answered {status}: {message}", seconds)
 
     @contextmanager
-    def metering(self, request_bytes: int) -> Iterator[Callable[[bytes], None]]:
+    def metering(self, request: bytes, streams: bool = True) -> Iterator[Callable[[bytes], None]]:
         """Yield a function that counts the tokens in each line of one response."""
-        meter = Meter(self.api, request_bytes)
+        meter = Meter(self.api, request, streams)
 
         def count(line: bytes) -> None:
             with self._counting:
                 if id(meter) in self._meters:
-                    self._spend(meter.count(line))
+                    self._charge(meter.usage, meter.read(line))
             if meter.error:
                 self.fault = ApiError.of_event(meter.error)
 
@@ -104,12 +103,11 @@ class Gateway:
     def _finish_metering(self, meter: Meter) -> None:
         with self._counting:
             if self._meters.pop(id(meter), None):
-                self._spend(meter.unreported())
+                self._charge(meter.usage, meter.total())
 
-    def _spend(self, tokens: int) -> None:
-        if tokens:
-            self.tokens_left -= tokens
-            self.on_tokens(tokens)
+    def _charge(self, before: Usage, now: Usage) -> None:
+        if now != before:
+            self.budget.charge(*(replace(usage, server=self.base_url) for usage in (now, before)))
 
 
 class _Call(BaseHTTPRequestHandler):
@@ -131,12 +129,12 @@ class _Call(BaseHTTPRequestHandler):
         is_model_call = self.path.partition("?")[0] in gateway.api.model_calls
         if not is_model_call or not is_allowed_request(body):
             return self._refuse(400, "Relay's gateway passes only model calls.")
-        if gateway.tokens_left <= 0:
-            return self._refuse(400, BUDGET_SPENT)
+        if problem := gateway.budget.problem():
+            return self._refuse(400, problem)
         if isinstance(gateway.fault, Exception):  # the agent's retries must not repeat a refresh
             return self._refuse(400, str(gateway.fault))
         try:
-            return self._forward(body)
+            return self._forward(gateway.api.prepare(body))
         except httpx2.HTTPError as error:
             gateway.fault = ApiError(502)
             return self._refuse(502, f"The model's server is out of reach: {error}")
@@ -157,7 +155,7 @@ class _Call(BaseHTTPRequestHandler):
         with closing(response):
             if response.is_success:
                 gateway.fault = None
-                self._forward_response(response, len(body))
+                self._forward_response(response, body)
             else:
                 self._forward_error(response, auth)
 
@@ -168,15 +166,15 @@ class _Call(BaseHTTPRequestHandler):
         request.headers.update(auth.headers)
         return self.client.send(request, stream=True)
 
-    def _forward_response(self, response: httpx2.Response, request_bytes: int) -> None:
+    def _forward_response(self, response: httpx2.Response, request: bytes) -> None:
         # ChatGPT's server streams with no content type at all.
         if "event-stream" not in response.headers.get("content-type", "event-stream"):
-            with self.gateway.metering(0) as count:
+            with self.gateway.metering(request, streams=False) as count:
                 count(response.read())
             self._send_headers(response)
             self.wfile.write(response.content)
             return
-        with self.gateway.metering(request_bytes) as count:
+        with self.gateway.metering(request) as count:
             self._send_headers(response)
             for line in LineSplitter(limits.MODEL_REQUEST).lines(response.iter_bytes()):
                 self.gateway.on_activity()

@@ -16,6 +16,7 @@ from relay.contracts.values import listing
 from relay.executors.base import Agent, Assignment, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
+from relay.gateway.usage import TurnBudget
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.transports.base import Reply, Turn, numbered_listing, write_attachments
@@ -46,7 +47,7 @@ class AgentTransport:
             if turn.thread and turn.thread.id and turn.transcript
             else None
         )
-        folder, used = Path(tempfile.mkdtemp(prefix="relay-review-")), list[int]()
+        folder, used = Path(tempfile.mkdtemp(prefix="relay-review-")), TurnBudget()
         try:
             (files := folder / "files").mkdir()
             write_attachments(turn.attachments, files)
@@ -66,7 +67,7 @@ class AgentTransport:
                 ),
                 watchdog=Watchdog(turn.timeout or DEFAULT_TIMEOUT, STALL_SECONDS, turn.stopped),
                 progress=lambda kind, text: None,
-                on_tokens=used.append,
+                budget=used,
                 model=turn.model,
                 resume=resume,
                 read_only=True,
@@ -76,7 +77,7 @@ class AgentTransport:
             remove(folder)
         if isinstance(result.ending, Failure):
             temporary = result.ending.cause in (Cause.STALLED, Cause.TIMED_OUT, Cause.NO_RESULT)
-            raise NoAnswer(result.ending.message, tokens=sum(used), retryable=temporary)
+            raise NoAnswer(result.ending.message, tokens=used.tokens, retryable=temporary)
         assert isinstance(result.ending, str), "a reviewer's requests are declined"
         if result.sandbox_error:
             caveats.append(
@@ -90,7 +91,7 @@ class AgentTransport:
             transcript=transcript.data if transcript else None,
             provider_run_id=result.message_id,
             model=result.model,
-            tokens=sum(used),
+            tokens=used.tokens,
             caveats=tuple(caveats),
         )
 

@@ -11,7 +11,7 @@ from relay.executors.base import Assignment
 from relay.executors.codex.executor import Codex
 from relay.executors.codex.turn import OWN_SANDBOX_BROKEN
 from relay.executors.programs import working_sandbox
-from relay.gateway.server import BUDGET_SPENT
+from relay.gateway.usage import TOKENS_SPENT, TurnBudget
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.store.redaction import Redactor
@@ -21,6 +21,8 @@ PROMPT = 'Run nothing. Answer {"status": "PASS", "summary": "ready", "blockers":
 
 def find_problem(codex: Codex, settings: Settings, live_seconds: float | None = None) -> str | None:
     """Why Codex cannot work here, if it cannot. Only with `live_seconds` is the model called."""
+    # With no tokens to spend, the gateway passes no call to the model.
+    budget = TurnBudget(max_tokens=0) if live_seconds is None else TurnBudget()
     try:
         with tempfile.TemporaryDirectory(prefix="relay-probe-") as name:
             (copy := Path(name, "copy")).mkdir()
@@ -32,14 +34,12 @@ def find_problem(codex: Codex, settings: Settings, live_seconds: float | None = 
                 ),
                 watchdog=Watchdog(live_seconds or 30),
                 progress=lambda kind, text: None,
-                on_tokens=lambda tokens: None,
+                budget=budget,
                 read_only=True,  # as a reviewer, which also needs Codex's own sandbox
-                # With no tokens to spend, the gateway passes no call to the model.
-                tokens_left=0 if live_seconds is None else float("inf"),
             )
             report = codex.run(assignment)
     except RelayError as error:
         return str(error)
-    if isinstance(report.ending, Failure) and BUDGET_SPENT not in report.ending.message:
+    if isinstance(report.ending, Failure) and TOKENS_SPENT not in report.ending.message:
         return Redactor().text(report.ending.message)
     return next((text for text in report.warnings if text.startswith(OWN_SANDBOX_BROKEN)), None)

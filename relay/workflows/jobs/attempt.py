@@ -123,8 +123,7 @@ def _execute(
         sandbox_spec=sandbox_spec,
         watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
         progress=trace.add,
-        on_tokens=meter.count,
-        tokens_left=state.tokens_left(spec),
+        budget=meter.budget,
         command=spec.command,
         model=choice.model,
         effort=choice.effort,
@@ -140,7 +139,7 @@ def _execute(
     except (TryLater, Unavailable):
         store_output()
         job.report(events.Used(seconds=meter.take_seconds()))
-        if meter.tokens and any(salvaged):  # what was paid for is not done twice
+        if meter.budget.tokens and any(salvaged):  # what was paid for is not done twice
             with suppress(LimitExceeded):
                 job.report(
                     events.ExecutorSuspended(

@@ -4,6 +4,8 @@ import time
 from contextlib import suppress
 
 from relay.base.errors import Fenced
+from relay.contracts.cost import Cost
+from relay.gateway.usage import TurnBudget
 from relay.store.database import DatabaseDown
 from relay.workflows import events
 from relay.workflows.jobs.context import Job
@@ -15,13 +17,12 @@ READINGS_IN_A_BUDGET = 50
 class Meter:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.tokens = 0
+        self.budget = TurnBudget(job.state.tokens_left(job.spec), on_charge=self._record)
         share = (job.spec.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
         self._interval = min(max(share, SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self._since = self._tried = time.monotonic()
 
-    def count(self, tokens: int) -> None:
-        self.tokens += tokens
+    def _record(self, tokens: int, cost: Cost) -> None:
         with suppress(Fenced):  # called on the gateway's thread; the watchdog ends the attempt
             self._job.report(events.Used(tokens=tokens))
 

@@ -52,9 +52,7 @@ def assign(sandbox, sandbox_spec):
             pass
 
         more.setdefault("permit", lambda operation: True)
-        return Assignment(
-            prompt, sandbox, sandbox_spec, watchdog or Watchdog(100), ignore, ignore, **more
-        )
+        return Assignment(prompt, sandbox, sandbox_spec, watchdog or Watchdog(100), ignore, **more)
 
     return make
 

@@ -18,6 +18,7 @@ from relay.base.settings import Settings
 from relay.executors.base import Assignment
 from relay.executors.codex.program import bundled_bubblewrap
 from relay.executors.registry import EXECUTORS, signed_in_agent
+from relay.gateway.usage import TurnBudget
 from relay.sandbox.process import Watchdog
 from tests.support.logins import ACCOUNT, Vendor
 from tests.support.model_server import ModelServer, runs
@@ -47,17 +48,17 @@ def serve(agent, tmp_path):
 
 
 @pytest.fixture
-def tokens():
-    return []
+def budget():
+    return TurnBudget()
 
 
 @pytest.fixture
-def ask(agent, sandbox, sandbox_spec, tokens):
+def ask(agent, sandbox, sandbox_spec, budget):
     def converse(vendor, sandbox_spec=sandbox_spec, **variables):
         settings = Settings.load(vendor.variables | variables)
         assert EXECUTORS[agent].offer(settings).problem is None
         program = EXECUTORS[agent].create(settings)
-        work = ("Hi.", sandbox, sandbox_spec, Watchdog(100), lambda *_: None, tokens.append)
+        work = ("Hi.", sandbox, sandbox_spec, Watchdog(100), lambda *_: None, budget)
         return program.run_turn(Assignment(*work, read_only=True), None).ending
 
     return converse
@@ -79,7 +80,7 @@ def look_around(agent):
 
 
 def test_a_login_is_added_outside_the_sandbox_and_may_expire_midway(
-    agent, serve, ask, sandbox_spec, tokens
+    agent, serve, ask, sandbox_spec, budget
 ):
     gate = threading.Event()
     vendor = serve({**look_around(agent), "gate": gate}, HELLO)
@@ -90,7 +91,7 @@ def test_a_login_is_added_outside_the_sandbox_and_may_expire_midway(
         vendor.sign_in(expires_in=-1)
         gate.set()
         assert answer.result() == "Hello."
-    assert (len(vendor.refreshes), vendor.refused, sum(tokens)) == (1, [], 220)
+    assert (len(vendor.refreshes), vendor.refused, budget.tokens) == (1, [], 220)
     headers = {name.lower(): value for name, value in vendor.requests[-1]["headers"].items()}
     if agent == "codex":
         assert headers["chatgpt-account-id"] == ACCOUNT

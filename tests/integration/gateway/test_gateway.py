@@ -15,6 +15,7 @@ from relay.executors.access import Key
 from relay.gateway.api_errors import ApiError
 from relay.gateway.model_api import ANTHROPIC, OPENAI
 from relay.gateway.server import Gateway
+from relay.gateway.usage import TurnBudget
 from tests.support.model_server import ModelServer, claims
 from tests.support.things import KEY
 
@@ -29,8 +30,12 @@ def delta(**usage):
     return {"type": "message_delta", "delta": {}, "usage": usage}
 
 
+def budget(tokens, counted):
+    return TurnBudget(tokens, on_charge=lambda tokens, cost: counted.append(tokens))
+
+
 def gateway_for(api, counted, url="http://127.0.0.1:9"):
-    return Gateway(api, url, Key(api, KEY, "A_KEY"), 10_000, counted.append, lambda: None)
+    return Gateway(api, url, Key(api, KEY, "A_KEY"), budget(10_000, counted), lambda: None)
 
 
 def line(event):
@@ -40,9 +45,9 @@ def line(event):
 @pytest.mark.parametrize(
     ("api", "events", "tokens"),
     [
-        (ANTHROPIC, [START, WORDS, delta(output_tokens=5), delta(output_tokens=20)], 120),
-        (ANTHROPIC, [START, delta(input_tokens=130, output_tokens=20)], 150),
-        (ANTHROPIC, [START, WORDS], 150),
+        (ANTHROPIC, [START, WORDS, delta(output_tokens=5), delta(output_tokens=20)], 39),
+        (ANTHROPIC, [START, delta(input_tokens=130, output_tokens=20)], 159),
+        (ANTHROPIC, [START, WORDS], 69),
         (
             OPENAI,
             [{"response": {"usage": None}}, *[{"response": {"usage": {"total_tokens": 7}}}] * 2],
@@ -54,7 +59,7 @@ def line(event):
 )
 def test_usage_is_counted_once_and_estimated_where_a_stream_is_cut_off(api, events, tokens):
     counted = []
-    with gateway_for(api, counted).metering(request_bytes=4000) as take:
+    with gateway_for(api, counted).metering(b" " * 4000) as take:
         for event in events:
             take(line(event))
     assert sum(counted) == tokens
@@ -63,18 +68,18 @@ def test_usage_is_counted_once_and_estimated_where_a_stream_is_cut_off(api, even
 def test_a_call_that_outlasts_the_attempt_is_counted_before_it_ends_and_never_after():
     counted = []
     gateway = gateway_for(ANTHROPIC, counted)
-    with gateway.metering(4000) as take:
+    with gateway.metering(b" " * 4000) as take:
         with gateway.serving():
             take(line(START))
             take(line(WORDS))
-        assert sum(counted) == 150
+        assert sum(counted) == 69
         take(line(delta(output_tokens=999)))
-    assert sum(counted) == 150
+    assert sum(counted) == 69
 
 
 def test_an_overload_in_the_middle_of_a_stream_is_not_the_agents_fault():
     gateway = gateway_for(ANTHROPIC, [])
-    with gateway.metering(0) as take:
+    with gateway.metering(b"") as take:
         take(line({"type": "error", "error": {"type": "overloaded_error"}}))
     with pytest.raises(TryLater):
         gateway.raise_if_server_failed("It failed.")
@@ -113,7 +118,7 @@ def test_a_wait_may_be_given_as_a_date():
 def gateway_to(server, tokens_left=1000):
     counted = []
     key = Key(OPENAI, KEY, "OPENAI_API_KEY")
-    gateway = Gateway(OPENAI, f"{server.url}/v1", key, tokens_left, counted.append, lambda: None)
+    gateway = Gateway(OPENAI, f"{server.url}/v1", key, budget(tokens_left, counted), lambda: None)
     with (
         gateway.serving() as port,
         httpx2.Client(

@@ -7,17 +7,18 @@ import pytest
 from relay.base.errors import Fenced, Refused, TryLater
 from relay.contracts.result import Failure
 from relay.executors.base import Report
+from relay.gateway.usage import Usage
 from tests.support.bench import Bench
 from tests.support.things import eventually
 
 
 def crashes(assignment):
-    assignment.on_tokens(400)
+    assignment.budget.charge(Usage(output=400))
     return Report(Failure(cause="no_result", message="It crashed."))
 
 
 def dies_with_its_runner(assignment):
-    assignment.on_tokens(400)
+    assignment.budget.charge(Usage(output=400))
     raise Fenced
 
 

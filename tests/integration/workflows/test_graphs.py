@@ -7,6 +7,7 @@ import pytest
 from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.result import Claim
 from relay.executors.base import Report
+from relay.gateway.usage import Usage
 from relay.workflows import events
 from relay.workspace.git import record
 from relay.workspace.merge import merge
@@ -139,13 +140,17 @@ def test_a_nodes_approval_is_the_graphs_and_grants_nothing_to_its_siblings(bench
 
 def test_nodes_share_the_graphs_tokens_and_each_is_counted_once(bench, submit):
     def spend(assignment):
-        assignment.on_tokens(100)
+        assignment.budget.charge(Usage(output=100))
         return Report(Claim(status="PASS", summary="Use port 8123."))
 
     bench.agent.steps = [spend]
     submit(node("a", None), node("b", None), node("c", None, "a", "b"), budget={"tokens": 1000})
     assert bench.work()["workflow"]["tokens"] == 300
-    assert [assignment.tokens_left for assignment in bench.agent.assignments] == [500, 500, 800]
+    assert [assignment.budget.max_tokens for assignment in bench.agent.assignments] == [
+        500,
+        500,
+        800,
+    ]
     assert "a reported: Use port 8123." in bench.agent.assignments[-1].prompt
     assert bench.sql("SELECT sum(amount) FROM totals WHERE name = 'tokens'") == [(300,)]
 

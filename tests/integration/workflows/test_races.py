@@ -12,6 +12,7 @@ from relay.contracts.result import Claim
 from relay.engine.steps import Engine
 from relay.executors.base import Report, Transcript
 from relay.executors.registry import EXECUTORS
+from relay.gateway.usage import Usage
 from relay.proof.checker import Checker
 from relay.workflows import events
 from tests.support.fake_executor import FakeExecutor
@@ -190,11 +191,11 @@ def test_retry_races_again_and_checks_afresh_while_a_named_agent_works_alone(ben
 
 def test_racers_split_the_tokens_and_the_race_takes_the_time_of_the_slowest(bench):
     def spend(assignment):
-        assignment.on_tokens(100)
+        assignment.budget.charge(Usage(output=100))
         return Report(Claim(status="PASS", summary="Done."))
 
     view = bench.run(spend, race=4, check=["true"], budget={"tokens": 1000, "seconds": 600})
-    assert [assignment.tokens_left for assignment in bench.agent.assignments] == [250] * 4
+    assert [assignment.budget.max_tokens for assignment in bench.agent.assignments] == [250] * 4
     assert (view["workflow"]["state"], view["workflow"]["tokens"]) == ("COMPLETED", 400)
     assert bench.sql("SELECT sum(amount) FROM totals WHERE name = 'tokens'") == [(400,)]
     times = [bench.client.workflow(r)["workflow"]["seconds"] for r in column(view, "run_id")]
@@ -203,7 +204,7 @@ def test_racers_split_the_tokens_and_the_race_takes_the_time_of_the_slowest(benc
 
 def test_a_race_whose_budget_is_spent_still_ends_with_its_winner(bench):
     def spend(assignment):
-        assignment.on_tokens(1000)
+        assignment.budget.charge(Usage(output=1000))
         return FakeExecutor([FIX]).run(assignment)
 
     bench.agent.steps = [spend]
