@@ -94,7 +94,7 @@ class Claude:
             gateway.raise_if_server_failed(ending.message)
         for cause in SANDBOX_DISABLED.findall(process.stderr)[:1]:
             carrier.warn(f"Claude Code ran its commands with no sandbox at all ({cause.strip()}).")
-        warnings = tuple(carrier.warnings[-MAX_WARNINGS:])
+        warnings = (*carrier.warnings, *turn.warnings)[-MAX_WARNINGS:]
         return TurnResult(turn.asked or ending, transcript, turn.model, turn.message_id, warnings)
 
     def _program(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Failure
-from relay.executors.base import Assignment
+from relay.executors.base import Assignment, other_model_warning
 from relay.executors.programs import SESSION_ID
 from relay.sandbox.process import LineSplitter, Process
 
@@ -27,6 +27,8 @@ class Turn:
     assignment: Assignment
     session_id: str | None = None
     model: str | None = None
+    """The one that answered last or, until then, the one that was asked for."""
+    warnings: list[str] = field(default_factory=list)
     message_id: str | None = None
     asked: Permission | None = None
     commands: set[str] = field(default_factory=set)
@@ -61,8 +63,12 @@ class Turn:
                     self.session_id, self.model = session_id, model[:100]
             case {"type": "assistant", "message": {"id": str(message_id), "content": list(blocks)}}:
                 self.message_id = message_id[:100]
+                self._note_model(event)
                 for block in blocks:
                     self._show(block)
+            case {"subtype": "model_fallback", "original_model": asked, "fallback_model": used}:
+                self.warnings.append(other_model_warning(str(asked)[:100], str(used)[:100]))
+                self.assignment.note("warning", self.warnings[-1])
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     self._record_result(block)
@@ -72,6 +78,16 @@ class Turn:
             case {"type": "result"}:
                 return LOST if resume and self.session_id is None else _answer(event)
         return None
+
+    def _note_model(self, event: dict[str, Any]) -> None:
+        """A subagent has its own model, and `<synthetic>` marks a message that no model wrote."""
+        model = event["message"].get("model")
+        if (
+            isinstance(model, str)
+            and model != "<synthetic>"
+            and not event.get("parent_tool_use_id")
+        ):
+            self.model = model[:100]
 
     def _show(self, block: Any) -> None:
         match block:

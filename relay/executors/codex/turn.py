@@ -10,7 +10,7 @@ from relay.contracts.operations import Operation, Permission, unwrapped
 from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
-from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment
+from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment, other_model_warning
 from relay.executors.codex import program
 from relay.executors.codex.app_server import AppServer, Rejected
 from relay.sandbox.spec import SHELL
@@ -174,6 +174,9 @@ class Turn:
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
                 note("message", text)
+            case "model/rerouted", {"toModel": str(model)} if clip(model, 100) != self.model:
+                self._warn(other_model_warning(self.model, clip(model, 100)))
+                self.model = clip(model, 100)
             case "error", {"error": {"message": str(text)}}:  # not final: reconnects use it too
                 self._warn(text)
             case "turn/completed", {"turn": {"status": "completed"}}:
