@@ -95,7 +95,7 @@ class SavedKeys:
                 yield
             except Unavailable:
                 raise
-            except Exception as error:  # each keyring backend raises errors of its own
+            except Exception as error:  # noqa: BLE001 - each keyring backend has its own errors
                 place = self._file if self._store == "file" else "The system's keyring"
                 raise Unavailable(f"{place} cannot be used: {error}") from None
 
