@@ -80,6 +80,7 @@ class Settings(BaseSettings):
     anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
     anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
     prefer_keys: bool = Field(False, alias="RELAY_PREFER_KEYS")
+    expose_login: bool = Field(False, alias="RELAY_EXPOSE_LOGIN")
     codex_home: AbsolutePath = Field(Path("~/.codex"), alias="CODEX_HOME")
     codex_login_origin: HttpUrl | None = Field(None, alias="RELAY_CODEX_LOGIN_ORIGIN")
     claude_config_dir: AbsolutePath = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")

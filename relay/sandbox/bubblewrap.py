@@ -23,6 +23,7 @@ from relay.sandbox.process import Process, TimedOut, Watchdog
 from relay.sandbox.spec import SHELL, SandboxSpec, View
 
 STATE = Path("/run/relay")
+LOGIN = Path("/run/relay-login")
 PYTHON = Path(sys.executable).resolve()
 LISTENER = Path(__file__).with_name("listener.py").read_text()
 # Root is mapped to an ordinary id: agents refuse some work as root, and cannot nest a sandbox.
@@ -57,7 +58,7 @@ class Bubblewrap:
         self.program = program
 
     def view(self, sandbox_spec: SandboxSpec) -> View:
-        return View(sandbox_spec.workspace, sandbox_spec.user_home, STATE)
+        return View(sandbox_spec.workspace, sandbox_spec.user_home, STATE, LOGIN)
 
     @contextmanager
     def start(
@@ -183,6 +184,7 @@ def _options(program: str, sandbox_spec: SandboxSpec) -> list[str]:
         _writable(sandbox_spec.copy, sandbox_spec.workspace),
         *(_read_only(source, place) for place, source in sandbox_spec.read_only_mounts.items()),
         *_lent(program, sandbox_spec),
+        *([_writable(folder, LOGIN)] if (folder := sandbox_spec.login_folder) else []),
     ]
     user = sandbox_spec.variables.get("USER", "relay")
     accounts.write_text(

@@ -68,10 +68,12 @@ def on_loopback(handle: Handler) -> Iterator[int]:
         yield listener.getsockname()[1]
 
 
-def splice(inside: socket.socket, outside: socket.socket) -> None:
+def splice(
+    inside: socket.socket, outside: socket.socket, on_received: Callable[[], None] = lambda: None
+) -> None:
     """Copy both ways until the outside has finished or the inside is gone."""
     _spawn(_pump, inside, outside)
-    _pump(outside, inside)
+    _pump(outside, inside, on_received)
     with suppress(OSError):
         inside.shutdown(socket.SHUT_RDWR)
 
@@ -88,9 +90,12 @@ def _forward(inside: socket.socket) -> None:
         splice(inside, outside)
 
 
-def _pump(source: socket.socket, sink: socket.socket) -> None:
+def _pump(
+    source: socket.socket, sink: socket.socket, on_data: Callable[[], None] = lambda: None
+) -> None:
     with suppress(OSError):
         while data := source.recv(65536):
+            on_data()
             sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(socket.SHUT_WR)

@@ -1,19 +1,34 @@
-"""An HTTPS proxy that reaches the `hosts` of relay.toml and nothing else."""
+"""An HTTPS proxy that reaches the hosts that it is given, and nothing else."""
 
 import base64
 import hmac
 import secrets
 import socket
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from relay.sandbox import forwarding
+from relay.sandbox import forwarding, upstream
+
+Connect = Callable[[str, int], AbstractContextManager[forwarding.Handler]]
+"""Reaches a host and port, or raises OSError. Yields what then serves the client's connection."""
 
 
 @contextmanager
-def serving(hosts: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def tunnel(
+    host: str, port: int, on_received: Callable[[], None] = lambda: None
+) -> Iterator[forwarding.Handler]:
+    """A `Connect` that passes the bytes on unread."""
+    with upstream.connect(host, port) as outside:
+        yield partial(forwarding.splice, outside=outside, on_received=on_received)
+
+
+@contextmanager
+def serving(
+    hosts: Collection[str], connect: Connect = tunnel
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield the loopback port, and the variables that send programs there."""
     credentials = f"relay:{secrets.token_hex(16)}"
     expected = b"Basic " + base64.b64encode(credentials.encode())
@@ -30,12 +45,16 @@ def serving(hosts: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
                 return self.end_headers()
             if self.path.lower() not in allowed:
                 return self.send_error(403, "Not among the hosts of relay.toml")
-            host, _, port = self.path.rpartition(":")
-            with socket.create_connection((host, int(port)), timeout=30) as outside:
-                outside.settimeout(None)
+            host, _, port = self.path.lower().rpartition(":")
+            with ExitStack() as stack:
+                try:
+                    serve = stack.enter_context(connect(host, int(port)))
+                except OSError:
+                    return self.send_error(502)
                 self.send_response_only(200)
                 self.end_headers()
-                return forwarding.splice(self.connection, outside)
+                serve(self.connection)
+                return None
 
         def log_message(self, format: str, *args: Any) -> None:
             """Log nothing, since the agent controls the text."""

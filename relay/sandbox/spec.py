@@ -49,6 +49,8 @@ class SandboxSpec:
     """The workspace's path below the top of its repository, such as `services/api/`."""
     read_only_mounts: Mapping[Path, Path] = field(default_factory=dict)
     """Folders to mount read-only: from the path in the sandbox to the path on the host."""
+    login_folder: Path | None = None
+    """The agent program's own folder on this machine, which it may write: see `View.login`."""
     lent: Mapping[Path, Lent] = field(default_factory=dict)
     """By the path in the sandbox. What is written there lasts as long as `scratch`."""
     hidden: Sequence[Path] = ()
@@ -78,6 +80,8 @@ class View:
     workdir: Path
     home: Path
     state: Path
+    login: Path | None = None
+    """Where `login_folder` appears, if not at its own path."""
 
 
 class Sandbox(Protocol):
