@@ -51,6 +51,12 @@ class TryLater(RelayError):
         """How long the provider asked Relay to wait."""
 
 
+class DiskFull(TryLater):
+    """The disk of Relay's home has too little space left. The work can go on once there is more."""
+
+    code = "disk_full"
+
+
 class NoAnswer(RelayError):
     """A model was asked, and gave no usable answer. `text` is whatever it did say."""
 

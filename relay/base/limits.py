@@ -2,6 +2,7 @@
 
 KIB = 1024
 MIB = 1024 * KIB
+GIB = 1024 * MIB
 
 DOCUMENT = 1 * MIB
 HANDOFF_FILE = 16 * MIB
@@ -63,4 +64,6 @@ SHOWN_PATCH = 1 * MIB
 
 def spell(size: int) -> str:
     """Format a number of bytes for a message, such as "16 MiB"."""
+    if size > 2 * GIB:
+        return f"{round(size / GIB, 1):,g} GiB"
     return f"{size / MIB:,.0f} MiB" if size >= MIB else f"{size / KIB:,.0f} KiB"

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
 
 from relay.base import documents, limits
+from relay.base.sizes import Size
 from relay.contracts.authorization import Flag
 from relay.contracts.scopes import check_scope, tidy
 from relay.contracts.values import Command, Count, Seconds, Text, Value
@@ -65,6 +66,14 @@ class Timeouts(Table):
     stall: Seconds = 600
 
 
+class ProjectCaps(Table):
+    """What one attempt, check or `setup` command may use. None can exceed the machine's cap."""
+
+    memory: Size | None = None
+    processes: Count | None = None
+    disk: Size | None = None
+
+
 class Secrets(Table):
     setup: tuple[Variable, ...] = ()
     checks: tuple[Variable, ...] = ()
@@ -107,6 +116,7 @@ class Config(Table):
     secrets: Secrets = Field(default_factory=Secrets)
     budget: Budget = Field(default_factory=Budget)
     timeouts: Timeouts = Field(default_factory=Timeouts)
+    caps: ProjectCaps = Field(default_factory=ProjectCaps)
 
     @property
     def permitted(self) -> frozenset[Flag]:

@@ -52,6 +52,10 @@ class Work(Value):
     """The files that still hold the conflict markers of a landing."""
 
 
+def ending_of(exit_code: int | None, capped: str | None) -> str:
+    return capped or ("timed out" if exit_code is None else f"exit {exit_code}")
+
+
 class Check(Value):
     """One command as Relay ran it. `output` names the artifact; `tail` is its end."""
 
@@ -60,6 +64,8 @@ class Check(Value):
     seconds: float
     output: str
     tail: Prose
+    capped: Prose | None = None
+    """If it was stopped at a cap: which, and how to raise it. It then has no exit code."""
 
     @property
     def status(self) -> Verdict:
@@ -67,7 +73,7 @@ class Check(Value):
 
     @property
     def ending(self) -> str:
-        return "timed out" if self.exit_code is None else f"exit {self.exit_code}"
+        return ending_of(self.exit_code, self.capped)
 
 
 class Verification(Value):
@@ -151,6 +157,7 @@ class Cause(StrEnum):
     TIMED_OUT = "timed_out"
     SESSION_LOST = "session_lost"
     TOO_LARGE = "too_large"
+    CAP_EXCEEDED = "cap_exceeded"
     NODE_FAILED = "node_failed"
     CONFLICT = "conflict"
 

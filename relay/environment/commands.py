@@ -6,7 +6,7 @@ from relay.base import clock
 from relay.contracts.result import Check
 from relay.contracts.values import Value, tail
 from relay.environment.context import Environment
-from relay.sandbox.process import Output, TimedOut, Watchdog
+from relay.sandbox.process import CapExceeded, Output, TimedOut, Watchdog
 from relay.sandbox.spec import SandboxSpec, shell
 
 TAIL_LENGTH = 4000
@@ -15,10 +15,11 @@ TAIL_LENGTH = 4000
 class CommandResult(Value):
     command: str
     exit_code: int | None
-    """None if it timed out."""
+    """None if it timed out, or was `capped`."""
     seconds: float
     output: str
     """Redacted. Of a long output, only the start and the end."""
+    capped: str | None = None
 
     def as_check(self, reference: str) -> Check:
         """The form that a workflow keeps. `reference` names the artifact with the output."""
@@ -28,6 +29,7 @@ class CommandResult(Value):
             seconds=self.seconds,
             output=reference,
             tail=tail(self.output.strip(), TAIL_LENGTH),
+            capped=self.capped,
         )
 
 
@@ -40,6 +42,7 @@ def run_command(
 ) -> CommandResult:
     environment.log("command", command)
     output, started = Output(), clock.awake()
+    exit_code = capped = None
     try:
         with environment.sandbox.start(sandbox_spec, shell(command), merge_stderr=True) as process:
             process.send(b"", last=True)
@@ -48,10 +51,13 @@ def run_command(
                 on_output(chunk)
         exit_code = process.exit_code
     except TimedOut:
-        exit_code = None
+        pass
+    except CapExceeded as error:
+        capped = str(error)
     return CommandResult(
         command=command,
         exit_code=exit_code,
         seconds=round(clock.awake() - started, 3),
         output=environment.redact(output.text()),
+        capped=capped,
     )

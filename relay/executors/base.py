@@ -11,7 +11,7 @@ from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Claim, Failure
 from relay.executors.project_files import ProjectFiles
 from relay.gateway.usage import TurnBudget
-from relay.sandbox.process import Stalled, TimedOut, Watchdog
+from relay.sandbox.process import CapExceeded, CutOff, Stalled, Watchdog
 from relay.sandbox.spec import Sandbox, SandboxSpec
 
 MAX_TEXT = 8 * limits.KIB
@@ -121,7 +121,9 @@ class Agent(Executor, Protocol):
         """Send the prompt and wait for the last message, which follows `schema` if there is one."""
 
 
-def timeout_failure(error: Stalled | TimedOut) -> Failure:
+def timeout_failure(error: CutOff) -> Failure:
+    if isinstance(error, CapExceeded):
+        return Failure(cause=Cause.CAP_EXCEEDED, message=f"The run was {error}.")
     cause = Cause.STALLED if isinstance(error, Stalled) else Cause.TIMED_OUT
     return Failure(cause=cause, message=str(error))
 

@@ -18,7 +18,7 @@ from relay.contracts.result import Claim, Verdict
 from relay.executors.base import MAX_TEXT, Assignment, Report, Transcript, timeout_failure
 from relay.executors.registry import BUILT_IN
 from relay.sandbox import bubblewrap, toolchains
-from relay.sandbox.process import LineSplitter, Output, Stalled, TimedOut
+from relay.sandbox.process import CutOff, LineSplitter, Output
 from relay.sandbox.spec import Sandbox, SandboxSpec, View
 
 SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
@@ -68,7 +68,7 @@ def run_to_exit(
                 for line in splitter.feed(chunk) if shown <= limits.TRACE_EVENT_COUNT else ():
                     assignment.progress("output", line.decode(errors="replace"))
                     shown += 1
-    except (Stalled, TimedOut) as error:
+    except CutOff as error:
         return Report(timeout_failure(error))
     for line in splitter.lines(iter(())):
         assignment.progress("output", line.decode(errors="replace"))

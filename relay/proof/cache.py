@@ -37,7 +37,8 @@ class Slot:
         return None
 
     def write(self, run: Run) -> None:
-        write_atomically(self.file, run.model_dump_json().encode())
+        if not run.capped:  # the cap may be raised, and is no part of the key
+            write_atomically(self.file, run.model_dump_json().encode())
 
 
 @contextmanager

@@ -170,10 +170,13 @@ class Checker:
                     self._check(environment, prepared, tree, command, seconds)
                     for command in self.checks
                 ]
-                if self._is_own(tree, setup_on):
+                run = Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt())
+                if run.capped:
+                    prepared.copy.discard()
+                elif self._is_own(tree, setup_on):
                     with suppress(OSError):  # it is only a cache
                         build_caches.keep(environment, prepared.copy, tree, started)
-                return Run(tree=tree, checks=tuple(checks), doubt=prepared.doubt())
+                return run
         except SetupFailed as error:
             if environment.config.setup and setup_on not in self._setups:
                 raise  # it failed on the snapshot, so no change is at fault
@@ -216,6 +219,4 @@ class Checker:
 
 
 def _try(result: CommandResult, report: Report) -> Try:
-    return Try(
-        exit_code=result.exit_code, seconds=result.seconds, output=result.output, report=report
-    )
+    return Try(**result.model_dump(exclude={"command"}), report=report)

@@ -71,7 +71,7 @@ def _compare(runs: Runs, edits: Edits) -> list[Comparison]:
         Comparison(
             command=check.command,
             before=Results.of(runs.before, number),
-            after=Results.of(runs.after, number),
+            after=Results(check),
             without=Results.of(runs.without, number),
             original=Results.of(runs.original, number),
             edits=edits,
@@ -90,6 +90,9 @@ def _has_only_known_failures(checks: Sequence[Comparison]) -> bool:
 def _problems(runs: Runs) -> Iterator[str]:
     if runs.problem:
         yield runs.problem
+    for run in filter(None, (runs.before, runs.without, runs.original)):
+        if run.capped and not runs.after.capped:
+            yield f"A run to compare with was {run.capped}."
     if runs.before.setup_failed:
         yield "The checks could not run on the old files, so there is nothing to compare with."
     for run in filter(None, (runs.after, runs.before, runs.without, runs.original)):

@@ -30,10 +30,11 @@ class Try(Value):
     """One execution of a check."""
 
     exit_code: int | None
-    """None if it timed out."""
+    """None if it timed out, or was `capped`."""
     seconds: float = 0
     output: str = ""
     report: Report = Report()
+    capped: str | None = None
 
     def outcomes(self) -> list[tuple[str, Outcome]]:
         """Each test's outcomes. If the check failed, a failure outweighs a pass of the same test.
@@ -81,6 +82,10 @@ class Run(Value):
         return all(check.passed for check in self.checks)
 
     @property
+    def capped(self) -> str | None:
+        return next(filter(None, (check.last.capped for check in self.checks)), None)
+
+    @property
     def tests(self) -> list[ReportedTest]:
         return [test for check in self.checks for test in check.last.report.tests]
 
@@ -114,8 +119,9 @@ class Results:
 
     @classmethod
     def of(cls, run: Run | None, number: int) -> "Results":
-        """The results of the run's check with this index."""
-        return cls(run.checks[number] if run and not run.setup_failed else None)
+        """The results of the run's check with this index. One stopped at a cap shows nothing."""
+        check = run.checks[number] if run and not run.setup_failed else None
+        return cls(None if check and check.last.capped else check)
 
     @cached_property
     def tests(self) -> dict[str, ReportedTest]:

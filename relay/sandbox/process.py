@@ -4,6 +4,7 @@ import os
 import re
 import selectors
 import subprocess
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,12 +20,20 @@ LEFT_OUT = re.compile(r"^\[(\d{1,18}) bytes left out\]$", re.MULTILINE)
 """Finds the line that `Output` puts in place of what it drops."""
 
 
-class TimedOut(Exception):
+class CutOff(Exception):
+    """Relay ended the program, for the reason in the message."""
+
+
+class TimedOut(CutOff):
     pass
 
 
-class Stalled(Exception):
+class Stalled(CutOff):
     pass
+
+
+class CapExceeded(CutOff):
+    """It used more memory, processes or disk space than it may. The message is a clause."""
 
 
 @dataclass
@@ -62,6 +71,9 @@ class Process:
         assert child.stdin
         assert child.stdout
         self._child, self._kill = child, kill
+        self._killing, self._killed = threading.Lock(), False
+        self.on_exit: Callable[[], None] = lambda: None
+        """Called by `chunks` after the last output. It may raise why the program ended."""
         self._stdin, self._stdout = child.stdin, child.stdout
         self._unsent, self._last_input = memoryview(b""), False
         self._stderr = b""
@@ -69,6 +81,10 @@ class Process:
         for pipe in filter(None, (child.stdout, child.stderr)):
             self._selector.register(pipe, selectors.EVENT_READ)
         os.set_blocking(self._stdin.fileno(), False)
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
 
     @property
     def exit_code(self) -> int | None:
@@ -89,11 +105,15 @@ class Process:
 
     def chunks(self, watchdog: Watchdog) -> Iterator[bytes]:
         """Yield stdout in chunks, until the program has exited and its pipes are drained."""
+        yield from self._read(watchdog)
+        self.on_exit()
+
+    def _read(self, watchdog: Watchdog) -> Iterator[bytes]:
         while True:
             watchdog.check()
             exited = self.exit_code is not None
             if exited:
-                self._kill()  # what it left running would hold the pipes open
+                self.kill()  # what it left running would hold the pipes open
             if not self._selector.get_map():
                 try:
                     self._child.wait(TICK)
@@ -125,8 +145,15 @@ class Process:
             for _ in self.chunks(Watchdog(GRACE_SECONDS, stopped=watchdog.stopped)):
                 pass
 
+    def kill(self) -> None:
+        """End it and its descendants. Any thread may call this, at any time."""
+        with self._killing:
+            if not self._killed:
+                self._kill()
+                self._killed = True
+
     def close(self) -> None:
-        self._kill()
+        self.kill()
         self._selector.close()
         for pipe in filter(None, (self._stdin, self._stdout, self._child.stderr)):
             pipe.close()

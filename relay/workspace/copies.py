@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from relay.base import limits
-from relay.base.errors import LimitExceeded
+from relay.base.errors import DiskFull, LimitExceeded
 from relay.base.files import locked, printable, remove
 from relay.contracts.spec import Origin
 from relay.workspace import copy_repository, ignore_rules, layouts, linked_blobs, moves
@@ -61,9 +61,13 @@ class Copy:
         try:
             self._resynchronise(tree, clean=True)
         except (GitFailed, OSError, ValueError):  # a cache, which its last user may have wrecked
-            for name in ("top", "tree", "index", "git-indexes", "blobs", "times.json"):
-                remove(self.folder / name)
+            self.discard()
             self._resynchronise(tree, clean=True)
+
+    def discard(self) -> None:
+        """Give the copy's space back. Only `reset` makes it usable again."""
+        for name in ("top", "tree", "scratch", "index", "git-indexes", "blobs", "times.json"):
+            remove(self.folder / name)
 
     def restore(self, tree: str) -> None:
         """Restore the files of `tree` and the repository, and leave untracked files alone."""
@@ -245,7 +249,11 @@ def borrow(
         copy = Copy(store, folder, origin, committed=role == "verify")
         stack.callback(remove, copy.scratch)
         copy.reset(tree)
-        yield copy
+        try:
+            yield copy
+        except DiskFull:
+            copy.discard()
+            raise
 
 
 def _indexed(git: Git) -> dict[str, str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from relay.contracts.result import Claim, Verdict
 from relay.executors.base import Report, Transcript, timeout_failure
 from relay.executors.descriptor import ExecutorDescriptor
-from relay.sandbox.process import Stalled, TimedOut
+from relay.sandbox.process import CutOff
 from relay.sandbox.spec import shell
 
 
@@ -36,7 +36,7 @@ class FakeExecutor:
                 process.send(assignment.prompt.encode(), last=True)
                 for chunk in process.chunks(assignment.watchdog):
                     assignment.progress("output", chunk.decode(errors="replace"))
-        except (Stalled, TimedOut) as error:
+        except CutOff as error:
             return Report(timeout_failure(error))
         session = assignment.resume or Transcript(f"session-{len(self.assignments):04}", b"history")
         return Report(Claim(status=Verdict.PASS, summary="Done."), session)

@@ -98,7 +98,5 @@ class _WorkingTree:
 
 def _check(environment: Environment, spec: SandboxSpec, command: str) -> CheckRun:
     result, report = run_and_read(environment, spec, command, environment.config.timeouts.check)
-    only = Try(
-        exit_code=result.exit_code, seconds=result.seconds, output=result.output, report=report
-    )
+    only = Try(**result.model_dump(exclude={"command"}), report=report)
     return CheckRun(command=command, tries=(only,))

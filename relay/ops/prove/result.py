@@ -4,7 +4,7 @@ from typing import Any
 
 from relay.contracts.config import Table
 from relay.contracts.proof import Grade, Proof
-from relay.contracts.result import Verdict
+from relay.contracts.result import Verdict, ending_of
 from relay.contracts.values import Command, Text, Value, tail
 from relay.environment.commands import TAIL_LENGTH
 from relay.proof.coverage.result import Coverage
@@ -28,9 +28,10 @@ class CheckResult(Value):
     command: str
     status: Verdict
     exit_code: int | None
-    """None if it timed out."""
+    """None if it timed out, or was `capped`."""
     seconds: float
     tail: str
+    capped: str | None = None
 
     @classmethod
     def of(cls, check: CheckRun) -> "CheckResult":
@@ -40,11 +41,12 @@ class CheckResult(Value):
             exit_code=check.last.exit_code,
             seconds=check.last.seconds,
             tail=tail(check.last.output.strip(), TAIL_LENGTH),
+            capped=check.last.capped,
         )
 
     @property
     def ending(self) -> str:
-        return "timed out" if self.exit_code is None else f"exit {self.exit_code}"
+        return ending_of(self.exit_code, self.capped)
 
 
 class GradedChange(Value):

@@ -39,6 +39,8 @@ def run_and_read(
     reading = _Reading([reader(run) for reader in READERS], results)
     hooked = with_hooks(sandbox_spec, view, run, [reader.prepare() for reader in reading.readers])
     result = run_command(environment, hooked, command, seconds, reading.feed)
+    if result.capped:  # its tests may have failed only for want of memory, processes or space
+        return result, Report(finished=False)
     reading.finish()
     if result.exit_code is None and results.tests:
         results.finished = False  # the time may have run out between two of a runner's workers

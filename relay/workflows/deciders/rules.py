@@ -9,6 +9,7 @@ from relay.workflows.rules import evidence, guards
 from relay.workflows.state import State
 
 NEW_FAILURES = "Mend the new failures. Tests that failed before you began may go on failing."
+WITHIN_THE_CAP = "Go on within that cap. If the task cannot be done within it, end with BLOCKED."
 KNOWN_FAILURES = (
     "Every test that fails also failed before you began. Make those pass that the objective "
     "covers. If it covers none of them, change nothing."
@@ -19,6 +20,8 @@ def decide(spec: WorkflowSpec, state: State) -> Decision:
     attempt = state.attempts[-1]
     if state.reply:
         return Decision(decision=Action.FOLLOW_UP, reason=state.reply)
+    if attempt.failure and attempt.failure.cause is Cause.CAP_EXCEEDED and attempt.session:
+        return Decision(decision=Action.FOLLOW_UP, reason=WITHIN_THE_CAP)
     if attempt.failure:
         # A lost session never saw its instructions.
         reason = attempt.instructions or "Start again."
@@ -94,8 +97,9 @@ def _on_failure(
     spec: WorkflowSpec, state: State, claim: Claim, verification: Verification
 ) -> Decision:
     failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
+    capped = "".join({f" One was {c.capped}.": None for c in verification.failures if c.capped})
     if spec.only_checks or (spec.handoff and spec.handoff.read_only):
-        return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.")
+        return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.{capped}")
     if not ((proof := verification.proof) and proof.only_known_failures):
         may_stay = spec.allow_known_failures and proof and proof.known_failures
         reason = NEW_FAILURES if may_stay else f"Make {failing} pass."

@@ -52,8 +52,5 @@ def _proved(job: Job, checker: Checker, verification: Verification) -> Verificat
 
 def _stored(job: Job, check: CheckRun, shown: CheckRun) -> Check:
     """The whole output is an artifact, for people. Only the tail reaches agents and models."""
-    last = shown.last
-    result = CommandResult(
-        command=check.command, exit_code=last.exit_code, seconds=last.seconds, output=last.output
-    )
+    result = CommandResult(command=check.command, **shown.last.model_dump(exclude={"report"}))
     return result.as_check(job.put("check_output", check.last.output.encode()))

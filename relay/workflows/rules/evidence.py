@@ -1,7 +1,7 @@
 """What the proof of the last attempt demands, whichever decider is in use."""
 
 from relay.contracts.proof import Grade, Proof
-from relay.contracts.result import Verdict, Verification
+from relay.contracts.result import Cause, Verdict, Verification
 from relay.contracts.spec import WorkflowSpec
 from relay.proof import wording
 from relay.workflows.state import State
@@ -51,11 +51,15 @@ def lacks_a_test(spec: WorkflowSpec, state: State) -> bool:
 def shortfall(spec: WorkflowSpec, state: State) -> str:
     """Why the last attempt was not enough, as a sentence to append; empty if it is unclear."""
     verification, proof = verification_of(state), proof_of(state)
+    if state.last and state.last.failure and state.last.failure.cause is Cause.CAP_EXCEEDED:
+        return f" {state.last.failure.message}"
     if proof and lacks_a_test(spec, state):
         return f" The task requires proof. {proof.summary}"
     if proof and proof.only_known_failures:
         return f" {describe(proof)}"
     failures = verification.failures if verification else []
+    if capped := next((check for check in failures if check.capped), None):
+        return f" `{capped.command}` was {capped.ending}."
     return f" `{failures[0].command}` still fails." if failures else ""
 
 

@@ -1,0 +1,33 @@
+"""Says whether the disk that holds Relay's home is full."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay.base import limits
+
+RESERVED_INODES = 1000
+
+
+@dataclass(frozen=True)
+class Disk:
+    folder: Path
+    """It need not exist yet."""
+    reserve: int
+    """With less space free, the disk counts as full. Postgres and Redis live on what is left."""
+
+    def free(self) -> int:
+        """The free bytes. There are none if the file system can take no more files."""
+        folders = (self.folder, *self.folder.parents)
+        status = os.statvfs(next(folder for folder in folders if os.path.exists(folder)))
+        if status.f_files and status.f_favail < RESERVED_INODES:
+            return 0
+        return status.f_bavail * status.f_frsize
+
+    def problem(self) -> str | None:
+        if (free := self.free()) >= self.reserve:
+            return None
+        return (
+            f"The disk of {self.folder} is full: {limits.spell(free)} is free, and Relay needs "
+            f"{limits.spell(self.reserve)} (RELAY_MIN_FREE_DISK). Free some space."
+        )
