@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from relay.base import clock
 from relay.base.errors import Conflict, Refused, Unavailable
 from relay.base.files import printable
 from relay.base.settings import Settings
@@ -260,7 +261,7 @@ class Client:
         With `follow`, keep polling until the workflow ends or waits.
         """
         task_id = self._workflows.load(run_id).spec.task_id
-        pause, answered_at = QUICKEST_POLL, time.monotonic()
+        pause, answered_at = QUICKEST_POLL, clock.awake()
         deadline = answered_at + seconds
         while True:
             try:
@@ -276,12 +277,12 @@ class Client:
                         for row in rows
                     ]
             except DatabaseDown:
-                if time.monotonic() > deadline:
+                if clock.awake() > deadline:
                     raise
                 self._wait_out_outage(run_id, answered_at)
                 continue
             yield from page
-            cursor, answered_at = rows[-1].cursor if rows else cursor, time.monotonic()
+            cursor, answered_at = rows[-1].cursor if rows else cursor, clock.awake()
             if len(rows) == PAGE:
                 continue
             if not (follow and status.working) or answered_at > deadline:
@@ -374,9 +375,7 @@ class Client:
 
     def _wait_out_outage(self, run_id: str, since: float) -> None:
         """Sleep before a retry, or raise if the stack is down or the outage is too long."""
-        if (
-            self.stack and not self.stack.is_running()
-        ) or time.monotonic() - since > OUTAGE_SECONDS:
+        if (self.stack and not self.stack.is_running()) or clock.awake() - since > OUTAGE_SECONDS:
             raise Unavailable(
                 f"Postgres has gone away. {run_id} is kept, and goes on after `relay up`."
             )

@@ -32,7 +32,8 @@ class _Clock:
             return now - self._frozen
 
     def _start_afresh(self) -> None:
-        self._lock, self._ticking = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._ticking: bool = False
 
     def _tick(self) -> None:
         while True:

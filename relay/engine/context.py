@@ -2,12 +2,14 @@
 
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import Connection
 
+from relay.base import clock
 from relay.base.errors import Fenced
 from relay.base.settings import Settings
 from relay.contracts.events import Event
@@ -15,9 +17,11 @@ from relay.engine import subjects
 from relay.engine.batch import Batch
 from relay.engine.commits import Change, RequeueJob
 from relay.engine.heartbeat import Heartbeat
+from relay.engine.leases import POLL_SECONDS, SUSPEND_SECONDS
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.engine.subjects import AnySubject
+from relay.engine.sweep import give_back
 from relay.store import artifacts
 from relay.store.database import DatabaseDown
 
@@ -25,6 +29,10 @@ LONGEST_SLEEP = 3600
 
 T = TypeVar("T")
 S = TypeVar("S", bound=AnySubject)
+
+
+class Suspended(Fenced):
+    """The job is about to be paused or given back. It still holds its claim, to save its work."""
 
 
 def retry_on_outage(action: Callable[[], T], stopped: Callable[[], bool]) -> T:
@@ -107,6 +115,29 @@ class JobContext(Generic[S]):
         if unsaved := self.unsaved.get(reference):
             return unsaved[1]
         return self.query(lambda connection: artifacts.get(connection, reference, private=True))
+
+    @contextmanager
+    def suspendable(self) -> Iterator[Callable[[], None]]:
+        """A block that a pause or an orderly stop waits for. Yields a function to call often.
+
+        That raises Suspended when they do. Save the work, and let the error leave the block.
+        """
+
+        def check() -> None:
+            if asked():
+                raise Suspended("It was suspended.")
+
+        try:
+            with self.heartbeat.unsaved_work(self.claim) as asked:
+                yield check
+        except Suspended:
+            # Whoever asked may wait for other jobs too, or have died since.
+            deadline = clock.awake() + 1.5 * SUSPEND_SECONDS
+            while not self.stopped() and clock.awake() < deadline:
+                time.sleep(POLL_SECONDS)
+            if not self.stopped():
+                self.retry_on_outage(lambda: give_back(self.engine, self.claim))
+            raise
 
     def requeue(self, seconds: float) -> None:
         """End this run of the job, and make it due again after that time."""

@@ -1,12 +1,12 @@
 """Keeps a worker's leases alive, and tells each job when it must stop."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from redis import RedisError
 
+from relay.base import clock
 from relay.engine import outbox
 from relay.engine.leases import Leases
 from relay.engine.outbox import JobClaim
@@ -22,7 +22,8 @@ class Heartbeat:
 
     A worker without Postgres can finish no job, so it lets its leases lapse. It stops its jobs
     only if the sweep is still running, or Redis is gone too: in an outage of Postgres for
-    everybody, no one takes a job away, and the agents go on.
+    everybody, no one takes a job away, and the agents go on. Time in which this process was
+    frozen does not count: Postgres was not asked then, and on waking says whose job it is.
     """
 
     def __init__(self, database: Database, leases: Leases) -> None:
@@ -30,9 +31,11 @@ class Heartbeat:
         self._database, self._leases = database.with_own_connection(), leases
         self._fenced: dict[JobClaim, bool] = {}
         self._locking: set[JobClaim] = set()
+        self._unsaved: dict[JobClaim, threading.Event] = {}
+        """The jobs that have work to save before they stop, and whether each was asked to."""
         self._lock = threading.Lock()
         self._renewing = threading.Lock()  # so that nothing is renewed after it was released
-        self._postgres_answered = self._outage_seen = time.monotonic()
+        self._postgres_answered = self._outage_seen = clock.awake()
         self._closed = threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=(action,), daemon=True)
@@ -46,7 +49,7 @@ class Heartbeat:
         """Keep the job's lease for this block. Yields a function that says whether to stop."""
         with self._lock:
             self._fenced[claim] = False
-        self._postgres_answered = time.monotonic()  # it has just given out the job
+        self._postgres_answered = clock.awake()  # it has just given out the job
         with suppress(RedisError):
             self._leases.renew([claim])
         try:
@@ -59,6 +62,18 @@ class Heartbeat:
                     self._locking.remove(claim)
                     self._leases.unlock(claim)
                 self._leases.release(claim)
+
+    @contextmanager
+    def unsaved_work(self, claim: JobClaim) -> Iterator[Callable[[], bool]]:
+        """Make `Leases.suspend` wait for this block. Yields a function that says if it does."""
+        asked = self._unsaved[claim] = threading.Event()
+        try:
+            yield asked.is_set
+        finally:
+            del self._unsaved[claim]
+            if asked.is_set():
+                with suppress(RedisError):
+                    self._leases.confirm_suspended(claim)
 
     def lock(self, claim: JobClaim, *, contested: bool) -> bool:
         """Take the subject's lock in Redis until the job ends. False means: try again later.
@@ -86,7 +101,7 @@ class Heartbeat:
         return self._leases_since(max(self._postgres_answered, self._outage_seen)) > GIVE_UP_AFTER
 
     def _leases_since(self, moment: float) -> float:
-        return (time.monotonic() - moment) / self._leases.seconds
+        return (clock.awake() - moment) / self._leases.seconds
 
     def _repeat(self, action: Callable[[list[JobClaim]], None]) -> None:
         while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
@@ -99,16 +114,21 @@ class Heartbeat:
     def _renew(self, claims: list[JobClaim]) -> None:
         without_postgres = self._leases_since(self._postgres_answered) > RENEW_FOR
         if without_postgres and not self._leases.is_swept():
-            self._outage_seen = time.monotonic()
+            self._outage_seen = clock.awake()
         with self._renewing:
             if not without_postgres:
                 self._leases.renew([claim for claim in claims if claim in self._fenced])
             for claim in self._locking:
                 self._leases.lock(claim)
+        for claim in self._leases.asked_to_suspend(claims):
+            if asked := self._unsaved.get(claim):
+                asked.set()
+            else:
+                self._leases.confirm_suspended(claim)
 
     def _check_fences(self, claims: list[JobClaim]) -> None:
         with self._database.autocommit() as connection:
             held = outbox.held(connection, [claim.job_id for claim in claims])
-        self._postgres_answered = time.monotonic()
+        self._postgres_answered = clock.awake()
         with self._lock:
             self._fenced.update({t: True for t in claims if t in self._fenced and t not in held})

@@ -1,8 +1,10 @@
 """Leases in Redis: keys that expire unless the worker that runs a job keeps renewing them."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from redis import Redis
+from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -10,6 +12,16 @@ from relay.engine.doorbell import KEY_PREFIX
 from relay.engine.outbox import JobClaim
 
 WATCHED_SINCE = f"{KEY_PREFIX}watched-since"
+SUSPEND_SECONDS = 10
+POLL_SECONDS = 0.02
+# One script, so that no freeze can fall between reading the time and storing it.
+WATCHED_FOR = """
+local time = redis.call('time')
+local now = time[1] + time[2] / 1e6
+redis.call('set', KEYS[1], string.format('%.6f', now), 'nx')
+redis.call('pexpire', KEYS[1], ARGV[1])
+return math.floor(1000 * (now - redis.call('get', KEYS[1])))
+"""
 LOCK_OR_RENEW = """
 local holder = redis.call('get', KEYS[1])
 if holder and holder ~= ARGV[1] then return 0 end
@@ -48,8 +60,25 @@ class Leases:
         self.redis.eval(UNLOCK, 1, _lock(claim), _key(claim))
 
     def lapsed(self, claims: Collection[JobClaim]) -> list[JobClaim]:
-        holders = self.redis.mget([_key(claim) for claim in claims]) if claims else []
-        return [claim for claim, holder in zip(claims, holders, strict=True) if holder is None]
+        alive = set(self._having(_key, claims))
+        return [claim for claim in claims if claim not in alive]
+
+    def suspend(self, claims: Collection[JobClaim]) -> None:
+        """Ask the jobs to save their work, while they still may, and wait until they have.
+
+        End or requeue them next. One that is silent for `SUSPEND_SECONDS` is not waited for.
+        """
+        with suppress(RedisError):
+            for claim in claims:
+                self.redis.set(_suspend_key(claim), "", ex=SUSPEND_SECONDS)
+            while self._having(_key, self.asked_to_suspend(claims)):
+                time.sleep(POLL_SECONDS)
+
+    def asked_to_suspend(self, claims: Collection[JobClaim]) -> list[JobClaim]:
+        return self._having(_suspend_key, claims)
+
+    def confirm_suspended(self, claim: JobClaim) -> None:
+        self.redis.delete(_suspend_key(claim))
 
     def is_swept(self) -> bool:
         """Whether a sweep has lately reached both servers."""
@@ -58,17 +87,17 @@ class Leases:
     def settled(self) -> bool:
         """Whether sweeps have seen Redis without a break for one lease.
 
-        The marker vanishes with a wipe, and expires in an outage long enough to cost a lease.
-        Until it is old again, a missing lease proves nothing.
+        The marker vanishes with a wipe, and expires in an outage or a sleep that is long enough
+        to cost a lease. Until it is old again, a missing lease proves nothing.
         """
-        seconds, microseconds = self.redis.time()
-        now, keep = seconds + microseconds / 1e6, int(self.seconds * 1000 * 2 / 3)
-        with self.redis.pipeline() as pipeline:
-            pipeline.set(WATCHED_SINCE, now, nx=True)
-            pipeline.pexpire(WATCHED_SINCE, keep)
-            pipeline.get(WATCHED_SINCE)
-            since = pipeline.execute()[-1]
-        return bool(now - float(since) >= self.seconds)
+        lease = int(self.seconds * 1000)
+        return bool(self.redis.eval(WATCHED_FOR, 1, WATCHED_SINCE, lease * 2 // 3) >= lease)
+
+    def _having(
+        self, key: Callable[[JobClaim], str], claims: Collection[JobClaim]
+    ) -> list[JobClaim]:
+        values = self.redis.mget([key(claim) for claim in claims]) if claims else []
+        return [claim for claim, value in zip(claims, values, strict=True) if value is not None]
 
 
 def _lock(claim: JobClaim) -> str:
@@ -77,3 +106,7 @@ def _lock(claim: JobClaim) -> str:
 
 def _key(claim: JobClaim) -> str:
     return f"{KEY_PREFIX}lease:{claim.job_id}:{claim.generation}"
+
+
+def _suspend_key(claim: JobClaim) -> str:
+    return f"{KEY_PREFIX}suspend:{claim.job_id}:{claim.generation}"

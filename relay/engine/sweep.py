@@ -52,6 +52,13 @@ def _requeue_lost(engine: Engine, claims: set[JobClaim]) -> list[str]:
     return [c.owner for c in lapsed if not _requeue(engine, c, events.JobLost(worker=c.worker))]
 
 
+def suspend(engine: Engine, workers: Sequence[str]) -> None:
+    """Let the jobs of workers that are about to be stopped save their work. `release` them next."""
+    with engine.database.autocommit() as connection:
+        claims = outbox.held_by(connection, workers)
+    engine.leases.suspend(claims)
+
+
 def release(engine: Engine, workers: Sequence[str], *, dead: bool = True) -> None:
     """Requeue the jobs of workers that were stopped on purpose, and unlock for `dead` ones."""
     with engine.database.autocommit() as connection:

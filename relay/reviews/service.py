@@ -9,6 +9,7 @@ from typing import Any
 
 from redis import RedisError
 
+from relay.base import clock
 from relay.base.errors import Refused, RelayError, Unavailable
 from relay.contracts.conversation import ConversationSpec, Record, Transport
 from relay.contracts.values import timestamp
@@ -97,14 +98,14 @@ class ReviewService:
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Run:
         """Wait until the run ends or `seconds` pass, and return it."""
-        deadline, answered_at = time.monotonic() + seconds, time.monotonic()
+        deadline, answered_at = clock.awake() + seconds, clock.awake()
         while True:
             try:
-                run, answered_at = self.get(run_id), time.monotonic()
+                run, answered_at = self.get(run_id), clock.awake()
                 if run.status.final or answered_at >= deadline:
                     return run
             except DatabaseDown:
-                if time.monotonic() > min(deadline, answered_at + OUTAGE_SECONDS):
+                if clock.awake() > min(deadline, answered_at + OUTAGE_SECONDS):
                     raise
             time.sleep(POLL_SECONDS)
 

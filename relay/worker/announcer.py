@@ -7,6 +7,7 @@ import secrets
 import time
 from contextlib import ExitStack, suppress
 
+from relay.base import clock
 from relay.base.errors import Refused
 from relay.base.files import locked
 from relay.base.settings import Settings
@@ -46,7 +47,8 @@ class Announcer:
         self.runner = describe(engine.settings, worker.executors, name).but(
             instance=secrets.token_hex(8)
         )
-        self._due = 0.0
+        self._announced_at = 0.0
+        """By the wall clock: like the one in Postgres, it goes on while this machine sleeps."""
         self._waiting: tuple[int, float] | None = None
         """`worker.calls` and the time when a job was first seen waiting beside a free slot."""
 
@@ -77,7 +79,7 @@ class Announcer:
         """Announce three times a lease, and at once on draining or when variables change."""
         settings, runner, worker = self._engine.settings, self.runner, self._worker
         if (
-            time.monotonic() < self._due
+            abs(time.time() - self._announced_at) < settings.lease_seconds / 3
             and settings.home.variables_digest() == runner.variables_digest
             and worker.draining == runner.draining
         ):
@@ -94,11 +96,11 @@ class Announcer:
                 raise NameTaken(runner.name)
         if runner.problem and not self.runner.problem:
             log.warning("This runner is unhealthy. %s", runner.problem)
-        self.runner, self._due = runner, time.monotonic() + settings.lease_seconds / 3
+        self.runner, self._announced_at = runner, time.time()
 
     def _misses_messages(self, wanted: bool) -> bool:
         """Whether a job has been due for a whole lease without the worker looking for one."""
-        calls, now = self._worker.calls, time.monotonic()
+        calls, now = self._worker.calls, clock.awake()
         if not wanted or self._worker.draining:
             self._waiting = None
             return False

@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 
+from relay.base import clock
 from relay.base.errors import RelayError
 from relay.engine import runners
-from relay.engine.sweep import release
+from relay.engine.sweep import release, suspend
 from relay.store.database import DatabaseDown, NewerSchema
 from relay.worker.announcer import TICK, Announcer, NameTaken
 from relay.worker.worker import Worker
@@ -23,7 +24,7 @@ class RunnerLifecycle:
         self._announcer = Announcer(worker.engine, worker, name)
         self._announcer.join(lock)
         self.runner = self._announcer.runner
-        self._deadline = float("inf")
+        self._drain_seconds = worker.engine.settings.drain_seconds
         self._fatal_error: RelayError | None = None
         self._leaving = threading.Event()
         self._announcing = threading.Thread(target=self._keep_announcing, daemon=True)
@@ -32,8 +33,7 @@ class RunnerLifecycle:
 
     def stop(self) -> None:
         """The first call drains, and a second cuts that short. Safe in a signal handler."""
-        seconds = 0 if self.worker.draining else self._engine.settings.drain_seconds
-        self._deadline = time.monotonic() + seconds
+        self._drain_seconds = 0 if self.worker.draining else self._drain_seconds
         self.worker.draining = True
 
     def wait(self) -> None:
@@ -41,7 +41,8 @@ class RunnerLifecycle:
         while not self.worker.draining:
             self._pause()
         log.info("Draining, with %s jobs in hand. A second signal stops them.", self.worker.busy)
-        while self.worker.busy and time.monotonic() < self._deadline:
+        began = clock.awake()
+        while self.worker.busy and clock.awake() - began < self._drain_seconds:
             self._pause()
         try:
             self._leave()
@@ -56,11 +57,12 @@ class RunnerLifecycle:
         time.sleep(TICK)
 
     def _leave(self) -> None:
-        """Requeue the running jobs, which makes their handlers stop, and withdraw the name."""
+        """Let the running jobs save their work, requeue and so stop them, and withdraw the name."""
+        suspend(self._engine, [self.worker.name])
         self._leaving.set()
-        deadline = time.monotonic() + UNWIND_SECONDS
+        deadline = clock.awake() + UNWIND_SECONDS
         release(self._engine, [self.worker.name], dead=False)
-        while self.worker.busy and time.monotonic() < deadline:
+        while self.worker.busy and clock.awake() < deadline:
             time.sleep(TICK)
             release(self._engine, [self.worker.name], dead=False)  # a claim may have been under way
         self._announcing.join(UNWIND_SECONDS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from redis import RedisError
 
-from relay.base import limits
+from relay.base import clock, limits
 from relay.base.errors import LimitExceeded
 from relay.contracts.events import Answer, HumanReplied, Request
 from relay.contracts.spec import WorkflowSpec
@@ -15,7 +15,8 @@ from relay.contracts.values import clip
 from relay.contracts.wording import Meaning
 from relay.engine import outbox
 from relay.engine.batch import Batch
-from relay.engine.steps import Engine
+from relay.engine.commits import Change
+from relay.engine.steps import Engine, request_key
 from relay.engine.views import Document, one_attention
 from relay.reviews import store as review_store
 from relay.store import artifacts
@@ -130,11 +131,21 @@ class WorkflowService:
 
     def _stop(self, run_id: str, request: Request, key: str | None) -> None:
         """Apply a pause or cancel, then wait for the jobs' leases to end, and their agents too."""
+        claims, deadline = self._running_jobs(run_id), clock.awake() + STOP_SECONDS
+        if isinstance(request, events.Paused) and self._is_new(run_id, request, key):
+            self.engine.leases.suspend(claims)  # once paused, they may write nothing
+        self.engine.request(run_id, request, key)
+        with suppress(RedisError):
+            while self.engine.leases.lapsed(claims) != claims and clock.awake() < deadline:
+                time.sleep(STOP_POLL_SECONDS)
+
+    def _running_jobs(self, run_id: str) -> list[outbox.JobClaim]:
+        """The claims on its own job, and on those of its nodes and racers."""
         nodes = [] if self.is_system_job(run_id) else self.load(run_id).state.open_nodes
         with self.engine.database.autocommit() as connection:
-            claims = [c for owner in (run_id, *nodes) if (c := outbox.holder(connection, owner))]
-        self.engine.request(run_id, request, key)
-        deadline = time.monotonic() + STOP_SECONDS
-        with suppress(RedisError):
-            while self.engine.leases.lapsed(claims) != claims and time.monotonic() < deadline:
-                time.sleep(STOP_POLL_SECONDS)
+            own = outbox.holder(connection, run_id)
+        return [*filter(None, [own]), *(c for node in nodes for c in self._running_jobs(node))]
+
+    def _is_new(self, run_id: str, request: Request, key: str | None) -> bool:
+        """Whether its idempotency key is unused. The change that asks this writes nothing."""
+        return key is None or self.engine.write(Change(run_id, key=request_key(request, key)))

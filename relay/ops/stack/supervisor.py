@@ -20,7 +20,7 @@ from relay.base.files import locked, remove
 from relay.base.settings import Settings
 from relay.engine import leases, outbox, routing, runners
 from relay.engine.steps import Engine
-from relay.engine.sweep import release
+from relay.engine.sweep import release, suspend
 from relay.ops.autostart.record import installed
 from relay.ops.autostart.saver import KeySaver
 from relay.ops.stack import backups, control, servers
@@ -147,7 +147,7 @@ class Supervisor:
             pulse = self.settings.home.pulse_file(role)
             with suppress(OSError):
                 pulse.unlink(missing_ok=True)  # or an earlier stack's would show it as working
-            # Workers are simply killed: an agent dies with its runner, and its job runs again.
+            # Workers are simply killed: an agent dies with its runner, and its job is requeued.
             self.children[role] = Child(
                 role, role_argv(role), variables, signal.SIGKILL, pulse_file=pulse
             )
@@ -167,13 +167,15 @@ class Supervisor:
         return replace(ready, watch_port=port, watch_token=self.settings.watch_token)
 
     def _stop_workers(self, engine: Engine) -> None:
-        """Kill the workers, and requeue the jobs that they held."""
+        """Let the runner's jobs save their work, kill the workers, and requeue what they held."""
+        name = self.settings.home.machine_name
+        runner, control = (routing.worker_name(name, r) for r in (routing.RUNNER, routing.CONTROL))
+        with suppress(DatabaseDown):
+            suspend(engine, [runner])
         for role in WORKERS:
             self.children[role].stop()
-        name = self.settings.home.machine_name
         with suppress(DatabaseDown):
-            roles = (routing.RUNNER, routing.CONTROL)
-            release(engine, [routing.worker_name(name, role) for role in roles])
+            release(engine, [runner, control])
             with engine.database.begin() as connection:
                 runners.withdraw(connection, name)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from relay.base import clock
 from relay.base.errors import NeedsUser, NoAnswer, Refused, RelayError, TryLater, Unavailable
 from relay.contracts.conversation import Mark, Thread
 from relay.sandbox.process import TICK, Watchdog
@@ -57,7 +58,7 @@ class ChromeBridge:
         thread = turn.thread or Thread()
         tab = OwnedTab(client, self._site(), thread, lambda known: turn.record(known, None))
         poll = command_line.milliseconds(self._variables, "GPT_CONTROL_POLL_MS", 2000) / 1000
-        deadline = time.monotonic() + (turn.timeout or TIMEOUT_SECONDS)
+        deadline = clock.awake() + (turn.timeout or TIMEOUT_SECONDS)
         # The browser may read an upload at any time, so the copies stay until the end.
         with TemporaryDirectory(prefix="relay-upload-") as folder:
             try:
@@ -168,7 +169,7 @@ class _BrowserTurn:
     def _wait_for_page(self, ready: Callable[[Page], bool], what: str, seconds: float) -> Page:
         """Return the page once it is `ready`, and has not changed between two reads."""
         previous, problem = None, None
-        for _ in self._ticks(min(self.poll, 0.5), time.monotonic() + seconds):
+        for _ in self._ticks(min(self.poll, 0.5), clock.awake() + seconds):
             try:
                 page, problem = self.tab.read(), None
             except TryLater as error:
@@ -230,10 +231,10 @@ class _BrowserTurn:
         """Yield now and then every `interval` seconds, up to `until` or the turn's deadline."""
         while True:
             yield
-            if time.monotonic() >= min(until, self.deadline):
+            if clock.awake() >= min(until, self.deadline):
                 return
-            wake = min(time.monotonic() + interval, self.deadline)
-            while (left := wake - time.monotonic()) > 0:
+            wake = min(clock.awake() + interval, self.deadline)
+            while (left := wake - clock.awake()) > 0:
                 self._raise_if_stopped()
                 time.sleep(min(left, TICK))
 

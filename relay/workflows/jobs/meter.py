@@ -1,8 +1,8 @@
 """Records an attempt's tokens and time while it runs, so that a crash does not refund them."""
 
-import time
 from contextlib import suppress
 
+from relay.base import clock
 from relay.base.errors import Fenced
 from relay.contracts.cost import Cost
 from relay.gateway.usage import TurnBudget
@@ -20,7 +20,7 @@ class Meter:
         self.budget = TurnBudget(job.state.tokens_left(job.spec), on_charge=self._record)
         share = (job.spec.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
         self._interval = min(max(share, SHORTEST_INTERVAL), LONGEST_INTERVAL)
-        self._since = self._tried = time.monotonic()
+        self._since = self._tried = clock.awake()
 
     def _record(self, tokens: int, cost: Cost) -> None:
         with suppress(Fenced):  # called on the gateway's thread; the watchdog ends the attempt
@@ -28,14 +28,14 @@ class Meter:
 
     def tick(self) -> None:
         """Record the elapsed time, if due. In a database outage it is added to the next reading."""
-        if (now := time.monotonic()) - self._tried < self._interval:
+        if (now := clock.awake()) - self._tried < self._interval:
             return
         with suppress(DatabaseDown):
             used = events.Used(seconds=round(now - self._since, 3))
             self._job.try_report(used, key=f"since {self._since}")
             self._since = now
-        self._tried = time.monotonic()
+        self._tried = clock.awake()
 
     def take_seconds(self) -> float:
         """The time since the last reading, which the caller reports."""
-        return round(time.monotonic() - self._since, 3)
+        return round(clock.awake() - self._since, 3)
