@@ -106,6 +106,7 @@ class Systemd(_Unit):
             restart_seconds=RESTART_SECONDS,
             stop_seconds=STOP_SECONDS,
         )
+        self._systemctl("show-environment")  # `enable` alone would succeed with no manager running
         self.file.parent.mkdir(parents=True, exist_ok=True)
         self.file.write_bytes(os.fsencode(unit))
         # By its path, since the manager may have another XDG_CONFIG_HOME than this shell.

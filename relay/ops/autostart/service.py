@@ -118,7 +118,7 @@ def _enable(
         manager.enable()
     except Unavailable as error:
         if not earlier:
-            manager.file.unlink()
+            manager.file.unlink(missing_ok=True)
         raise Unavailable(
             f"{error} Where there is no service manager for your user, as in a container, "
             "have `relay service start` run at boot."

@@ -280,9 +280,9 @@ def _start_service(
         if layout.is_running():
             return
         layout.failure_file.unlink(missing_ok=True)
-    on_start()
     try:
         manager_of(layout.home, installation).start()
+        on_start()
         wait_until(
             lambda: layout.is_running() or layout.failure_file.exists(),
             layout,
