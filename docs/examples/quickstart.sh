@@ -24,14 +24,14 @@ git add .
 git commit -qm "Total an invoice"
 
 printf 'The test of invoice.py fails. Somebody makes it pass by changing what it expects:\n\n'
-sed -i 's/1189/1188/' test_invoice.py
+git show HEAD:test_invoice.py | sed 's/1189/1188/' > test_invoice.py
 relay prove --no-coverage && exit 1 # it must be refused
 git checkout -q test_invoice.py
 
 printf '\nRelay hands the work to a command, and checks the result:\n\n'
 # The command mends the bug, and also empties the test, which is outside its scope.
 relay run "Round tax to the nearest cent" --allow invoice.py --command \
-  "sed -i 's|net \* tax_percent // 100|round(net * tax_percent / 100)|' invoice.py; : > test_invoice.py"
+  "sed 's|net \* tax_percent // 100|round(net * tax_percent / 100)|' invoice.py > new; mv new invoice.py; : > test_invoice.py"
 
 printf '\nThe project now has:\n\n'
 tail -n 3 invoice.py

@@ -6,8 +6,9 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -97,7 +98,7 @@ def _move_by_copy(source: Path, target: Path, keep_as: Path | None) -> None:
             file.write(data)
         if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
             os.fchmod(descriptor, mode)
-        os.fsync(descriptor)
+        flush(descriptor)
         if keep_as:
             source.rename(keep_as)
         else:
@@ -215,9 +216,17 @@ def sync(path: Path) -> None:
     """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush(descriptor: int) -> None:
+    """Like fsync(2), which on macOS leaves the data in the drive's cache."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":
+        with suppress(OSError):  # network file systems lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def remove(path: Path) -> None:

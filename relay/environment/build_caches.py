@@ -12,15 +12,15 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from relay.base import limits
+from relay.base import limits, system
 from relay.base.files import locked, remove
 from relay.environment.context import Environment
 from relay.sandbox.lending import copy_folder
 from relay.workspace.copies import Copy
 
-GO = ".cache/go-build"
+GO = f"{system.CACHES}/go-build"
 # All of these find their entries by the content of the sources, and never by a file's time.
-IN_HOME = (GO, ".cache/golangci-lint", ".cache/staticcheck", ".cache/ccache")
+IN_HOME = (GO, *(f"{system.CACHES}/{name}" for name in ("golangci-lint", "staticcheck", "ccache")))
 GO_UNUSED_SECONDS = 2 * 3600
 """Go renews the time of an entry that it uses, once that is an hour old."""
 CARGO_NAME = re.compile(r"""\bname["']?\s*=\s*["']+([\w-]+)""")

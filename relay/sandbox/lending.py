@@ -7,12 +7,17 @@ from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 
-from relay.base import limits
+from relay.base import limits, system
 from relay.base.errors import Unavailable
 from relay.contracts.values import clip
 from relay.sandbox.spec import Fallback, SandboxSpec
 
 SMALL_COUNT, SMALL_SIZE = 1000, 32 * limits.MIB
+COPY = (
+    ("/bin/cp", "-a", "-c")  # the first on PATH may be GNU's
+    if system.MACOS
+    else ("cp", "-a", "--no-preserve=ownership", "--reflink=auto")
+)
 
 
 class Method(StrEnum):
@@ -51,15 +56,7 @@ def overlay_options(sandbox_spec: SandboxSpec, place: Path) -> list[str]:
 
 def copy_folder(source: Path, target: Path) -> None:
     """Copy with times and links, and share the blocks where the file system can."""
-    argv = [
-        "cp",
-        "-a",
-        "--no-preserve=ownership",
-        "--reflink=auto",
-        "--",
-        f"{source}/.",
-        str(target),
-    ]
+    argv = [*COPY, "--", f"{source}/.", str(target)]
     done = subprocess.run(argv, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         raise Unavailable(f"{source} could not be copied. {clip(done.stderr.strip(), 500)}")

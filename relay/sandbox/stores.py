@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from relay.base import system
+
 # The variable that moves each of these folders of the home, and the stores in it.
 BASES = {".cache/": "XDG_CACHE_HOME", ".local/share/": "XDG_DATA_HOME", "go/": "GOPATH"}
 
@@ -35,7 +37,10 @@ class ToolStore:
 
 
 PNPM = ToolStore(
-    ".local/share/pnpm", ("pnpm",), "PNPM_HOME", (".tools", "package-manager-store", "store")
+    "Library/pnpm" if system.MACOS else ".local/share/pnpm",
+    ("pnpm",),
+    "PNPM_HOME",
+    (".tools", "package-manager-store", "store"),
 )
 STORES = (
     ToolStore(".rustup", ("rustup",), "RUSTUP_HOME", holds_toolchains=True),
@@ -52,6 +57,7 @@ STORES = (
     ToolStore(".yarn/berry", ("yarn",), parts=("cache",)),
     ToolStore(".m2/repository", ("mvn",)),
     *map(ToolStore, (".gem", ".nuget/packages")),
-    *map(ToolStore, (".local/share/virtualenvs", ".cache/pypoetry/virtualenvs")),
+    *map(ToolStore, (".local/share/virtualenvs", f"{system.CACHES}/pypoetry/virtualenvs")),
 )
 LOCATION_VARIABLES = (*BASES.values(), *(store.variable for store in STORES if store.variable))
+PNPM_STORE_VARIABLES = ("npm_config_store_dir", "pnpm_config_store_dir")  # before and since 11

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from relay.base import system
 from relay.sandbox.stores import LOCATION_VARIABLES, STORES
 
 # All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
@@ -13,25 +14,21 @@ VARIABLES = (
     *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
     *("GOTOOLCHAIN", "GOFLAGS", "GOEXPERIMENT", "CGO_ENABLED", "RUSTFLAGS"),
+    *("DEVELOPER_DIR", "SDKROOT"),
     *LOCATION_VARIABLES,
 )
-SYSTEM = tuple(
-    Path(folder)
-    for folder in (
-        "/usr",
-        "/bin",
-        "/sbin",
-        "/lib",
-        "/lib32",
-        "/lib64",
-        "/libx32",
-        "/etc",
-        "/nix/store",
-    )
+LINUX = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/nix/store")
+MACOS = (
+    *("/usr", "/bin", "/sbin", "/System", "/Library", "/Applications", "/nix/store"),
+    *("/private/etc", "/private/var/db", "/private/var/select", "/private/var/run"),
+    *("/opt/homebrew", "/opt/local"),
 )
+SYSTEM = tuple(map(Path, MACOS if system.MACOS else LINUX))
+"""The folders that every sandbox can read."""
 NEVER = (Path("/proc"), Path("/sys"), Path("/dev"), Path("/run"), Path("/mnt/c"))
 # A folder that holds one of these beside `bin` is an installation, and is needed whole.
 SIGNS_OF_INSTALLATION = ("pyvenv.cfg", "conda-meta", "include", "pkg/tool", "codex-package.json")
+SHARED_BY_PROGRAMS = (".local", ".local/share", ".config", "Library", "Library/Application Support")
 BESIDE_BIN = ("lib", "lib64", "libexec")
 
 
@@ -106,7 +103,7 @@ def _installation(folder: Path, home: Path) -> list[Path]:
 
 def is_too_wide(folder: Path, home: Path) -> bool:
     """Whether a folder is too broad to mount, such as the home, its parents or ~/.config."""
-    wide = (home / ".local", home / ".local" / "share", home / ".config", Path("/tmp"))
+    wide = (*(home / name for name in SHARED_BY_PROGRAMS), Path("/tmp"), Path("/private/tmp"))
     return home.resolve().is_relative_to(folder.resolve()) or folder in wide
 
 

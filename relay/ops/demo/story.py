@@ -39,13 +39,18 @@ def _finding(severity: str, line: int, quote: str, claim: str, remediation: str)
     return {**said, "confidence": 0.9, "evidence": evidence}
 
 
+def _edit(substitution: str) -> str:
+    """Without `-i`, which GNU's sed and that of macOS spell differently."""
+    return f"sed '{substitution}' invoice.py > new && mv new invoice.py"
+
+
 # A string is a shell command for the agent to run, and a dict is the answer that ends its turn.
 SCRIPT: list[str | Json] = [
-    "sed -i 's|//|/|' invoice.py",
+    _edit("s|//|/|"),
     _claim("Tax is no longer cut off."),
     f"printf '{NEW_TEST}' >> test_invoice.py",
     _claim("I added a test. All tests pass."),
-    "sed -i 's|net \\* tax_percent / 100|round(net * tax_percent / 100)|' invoice.py",
+    _edit("s|net \\* tax_percent / 100|round(net * tax_percent / 100)|"),
     _claim("Tax is rounded to the nearest cent."),
     {
         "verdict": "request_changes",

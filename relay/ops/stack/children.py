@@ -7,18 +7,24 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from relay.base import system
 from relay.contracts.values import tail
 from relay.ops.stack.layout import CrashLoop, Layout
 from relay.store.redaction import Redactor
 
 PR_SET_PDEATHSIG = 1
+WATCHER = 'read -r pid && { read -r _; kill -s "$1" "$pid"; }'
+# gunicorn forks its worker, and macOS aborts a fork that then uses Objective-C.
+ALLOW_FORKS = {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"}
 STOP_SECONDS = 30
 RESTART_SECONDS, LONGEST_RESTART_SECONDS = 1, 5
 CRASHES_IN_A_LOOP = 2
@@ -149,25 +155,50 @@ def spawn(
     stderr: IO[Any] | int,
 ) -> "subprocess.Popen[bytes]":
     """Start a process that Ctrl-C does not reach, and that gets `stop_signal` if this one dies."""
-    parent = os.getpid()
-
-    def stop_with_parent() -> None:
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(stop_signal), 0, 0, 0)
-        if os.getppid() != parent:
-            os._exit(1)
-
-    return subprocess.Popen(
+    start: Callable[..., subprocess.Popen[bytes]] = partial(
+        subprocess.Popen,
         argv,
-        env=variables,
         cwd="/",
         stdin=subprocess.DEVNULL,
         stdout=stdout,
         stderr=stderr,
         pass_fds=pass_fds,
         start_new_session=True,
-        preexec_fn=stop_with_parent,
     )
+    if system.MACOS:
+        return _watched(partial(start, env={**variables, **ALLOW_FORKS}), stop_signal)
+    parent = os.getpid()
+
+    def stop_with_parent() -> None:
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(stop_signal), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(1)
+
+    return start(env=variables, preexec_fn=stop_with_parent)
+
+
+def _watched(
+    start: Callable[..., "subprocess.Popen[bytes]"], stop_signal: signal.Signals
+) -> "subprocess.Popen[bytes]":
+    """macOS has no signal for a parent's death. A shell sends it, when a pipe of ours closes."""
+    watcher = subprocess.Popen(
+        ["/bin/sh", "-c", WATCHER, "relay-watcher", stop_signal.name.removeprefix("SIG")],
+        env={},
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    assert watcher.stdin
+    lifeline = watcher.stdin.fileno()
+    with ExitStack() as stack:
+        stack.enter_context(watcher)
+        stack.callback(watcher.kill)  # before the process id can become another's
+        process = start(preexec_fn=lambda: os.write(lifeline, b"%d\n" % os.getpid()))
+        stack.callback(process.wait)
+        threading.Thread(target=stack.pop_all().close, daemon=True).start()
+    return process
 
 
 def _is_readable(listener: socket.socket) -> bool:

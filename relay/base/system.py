@@ -1,0 +1,8 @@
+"""Facts that differ between Linux and macOS."""
+
+import sys
+
+MACOS = sys.platform == "darwin"
+CACHES = "Library/Caches" if MACOS else ".cache"
+"""The folder of the home where most programs keep their caches."""
+UTF8_LOCALE = "en_US.UTF-8" if MACOS else "C.UTF-8"
