@@ -17,7 +17,7 @@ import httpx2
 
 from relay.base import limits
 from relay.base.errors import TryLater, Unavailable
-from relay.gateway.api_errors import BILLING_ERRORS, ApiError
+from relay.gateway.api_errors import ApiError
 from relay.gateway.model_api import Api, AuthHeaders, Credential, Meter, is_allowed_request
 from relay.gateway.usage import TurnBudget, Usage
 from relay.sandbox import forwarding
@@ -52,6 +52,8 @@ class Gateway:
     """What the agent sends in place of the credential. It is valid only for this gateway."""
     fault: ApiError | TryLater | Unavailable | None = None
     """Why the last call failed, if it did."""
+    failed_calls: int = 0
+    """How many calls in a row have failed."""
     _meters: dict[int, Meter] = field(default_factory=dict, repr=False)
     _counting: threading.RLock = field(default_factory=threading.RLock, repr=False)
 
@@ -74,12 +76,10 @@ class Gateway:
         match self.fault:
             case TryLater() | Unavailable() as error:
                 raise error
-            case ApiError(status=401 | 403 as status):
-                raise Unavailable(self.credential.rejection_message(status))
-            case ApiError(code=code) if code in BILLING_ERRORS:
-                raise Unavailable(f"The model's server says {code}. Check your plan and billing.")
-            case ApiError(status=status, seconds=seconds) if status == 429 or status >= 500:
-                raise TryLater(f"The model's server answered {status}: {message}", seconds)
+            case ApiError() as fault:
+                told = replace(fault, message=fault.message or message)
+                if raised := told.as_exception(self.credential.rejection_message(401)):
+                    raise raised
 
     @contextmanager
     def metering(self, request: bytes, streams: bool = True) -> Iterator[Callable[[bytes], None]]:
@@ -136,11 +136,13 @@ class _Call(BaseHTTPRequestHandler):
         try:
             return self._forward(gateway.api.prepare(body))
         except httpx2.HTTPError as error:
-            gateway.fault = ApiError(502)
+            gateway.fault = ApiError.unreachable(error)
             return self._refuse(502, f"The model's server is out of reach: {error}")
         except (TryLater, Unavailable) as error:
             gateway.fault = error
             return self._refuse(400, str(error))
+        finally:
+            gateway.failed_calls = gateway.failed_calls + 1 if gateway.fault else 0
 
     def _forward(self, body: bytes) -> None:
         gateway, credential = self.gateway, self.gateway.credential
@@ -149,7 +151,7 @@ class _Call(BaseHTTPRequestHandler):
         if response.status_code == 401:
             response.read()
             # A server that refuses fresh tokens too must not cost a refresh for each retry.
-            again = gateway.fault == ApiError(401)
+            again = isinstance(gateway.fault, ApiError) and gateway.fault.status == 401
             if not again and (renewed := credential.auth_headers(refused=auth)) != auth:
                 auth, response = renewed, self._send(body, renewed)
         with closing(response):
@@ -182,13 +184,14 @@ class _Call(BaseHTTPRequestHandler):
                 self.wfile.write(line + b"\n")
 
     def _forward_error(self, response: httpx2.Response, auth: AuthHeaders) -> None:
-        status, said = response.status_code, response.read()
-        error = ApiError.of_response(status, response.headers, said)
-        self.gateway.fault = ApiError(401) if status == 401 else error
+        said = response.read().replace(auth.secret.encode(), b"[key]")  # errors may quote it
+        self.gateway.fault = error = ApiError.of_response(
+            response.status_code, response.headers, said
+        )
         if (error.seconds or 0) > MAX_AGENT_WAIT:
             response.headers.pop("retry-after", None)
         self._send_headers(response)
-        self.wfile.write(said.replace(auth.secret.encode(), b"[key]"))  # errors may quote it
+        self.wfile.write(said)
 
     def _send_headers(self, response: httpx2.Response) -> None:
         self.headers_sent = True

@@ -1,15 +1,17 @@
 """Calls to OpenAI's Responses API or a compatible server, for the transport and the decider."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import openai
 from openai.types.responses import Response
 
-from relay.base.errors import RelayError, TryLater, Unavailable
+from relay.base.errors import RelayError, Unavailable
 from relay.gateway.api_errors import ApiError
 
 TIMEOUT_SECONDS = 300
+KEY_FIX = "Set a valid OPENAI_API_KEY."
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ def ask(
     schema: dict[str, Any],
 ) -> Answer:
     """Send one request with `store` off, and wait for the answer."""
+    setting = "GPT_RELAY_DECISION_MODEL"
+    # Some servers enforce no schema, and others enforce it without showing it to the model.
+    instructions += f"\n\nAnswer with JSON that follows this schema:\n{json.dumps(schema)}"
     try:
         with client(api_key, base_url, TIMEOUT_SECONDS) as api:
             response = api.responses.create(
@@ -51,8 +56,10 @@ def ask(
                 store=False,
             )
     except openai.APIError as error:
-        raise translate(error, base_url, "GPT_RELAY_DECISION_MODEL") from None
-    return Answer.of(checked(response, base_url))
+        raise translate(error, base_url, setting) from None
+    if fault := server_fault(checked(response, base_url), setting):
+        raise fault
+    return Answer.of(response)
 
 
 def client(api_key: str, base_url: str, seconds: float) -> openai.OpenAI:
@@ -75,16 +82,20 @@ def checked(response: object, base_url: str) -> Response:
 
 
 def translate(error: openai.APIError, base_url: str, model_setting: str) -> RelayError:
-    """TryLater if a retry may succeed; else Unavailable, which names `model_setting`."""
-    if not isinstance(error, openai.APIStatusError):
-        return TryLater(f"{base_url} is out of reach: {error}")
-    detail = error.body.get("message") if isinstance(error.body, dict) else error.body
-    said = f"{base_url} answered {error.status_code}: {str(detail)[:1000].rstrip('.')}."
-    busy = error.status_code in (408, 409, 429) or error.status_code >= 500
-    if busy and error.code != "insufficient_quota":
+    """TryLater if a retry may succeed; else Unavailable, with the server's message and the fix."""
+    if isinstance(error, openai.APIStatusError):
         answer = error.response
-        return TryLater(said, ApiError.of_response(answer.status_code, answer.headers, b"").seconds)
-    return Unavailable(f"{said} Check OPENAI_API_KEY and {model_setting}.")
+        read = ApiError.of_response(answer.status_code, answer.headers, answer.content)
+    else:
+        read = ApiError.unreachable(f"{base_url}: {error.__cause__ or error}")
+    return read.as_exception(KEY_FIX, model_setting) or Unavailable(str(read))
+
+
+def server_fault(response: Response, model_setting: str) -> RelayError | None:
+    """As `translate`, for a response that failed later. None if the request was at fault."""
+    if response.status != "failed" or not response.error:
+        return None
+    return ApiError.of_event(dict(response.error)).as_exception(KEY_FIX, model_setting)
 
 
 def _problem(response: Response) -> str | None:

@@ -1,5 +1,6 @@
 """Asks in the API's background mode. A request is billed, so it is sent once and then polled."""
 
+import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +18,9 @@ from relay.transports.responses import api as responses_api
 DEFAULT_TIMEOUT = 3600
 MIN_REQUEST_SECONDS = 30  # after a timeout, no one knows whether the request was billed
 QUICKEST_POLL, SLOWEST_POLL = 0.2, 2
-NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+OVERLOADED = ("server_is_overloaded", "slow_down")
+FORGOTTEN = "The server may not have kept this conversation's earlier turns."
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,19 @@ class ResponsesClient:
             response = self._poll(client, turn, response_id, response, time.monotonic() + seconds)
         answer = responses_api.Answer.of(response)
         if answer.problem:
-            raise NoAnswer(f"No answer: {answer.problem}.", text=answer.text, tokens=answer.tokens)
+            fault = responses_api.server_fault(response, "--model")
+            raise NoAnswer(
+                str(fault or f"No answer: {answer.problem}."),
+                text=answer.text,
+                tokens=answer.tokens,
+                retryable=bool(fault and fault.retryable),
+            )
+        forgot = _previous_id(turn) and not response.previous_response_id
         return Reply(
             text=answer.text,
             thread=Thread(id=answer.response_id),
+            transcript=_history_to_keep(turn, response),
+            caveats=(FORGOTTEN,) if forgot else (),
             provider_run_id=answer.response_id,
             model=answer.model,
             tokens=answer.tokens,
@@ -68,11 +80,11 @@ class ResponsesClient:
     def _send(self, client: openai.OpenAI, turn: Turn) -> Response:
         request: dict[str, Any] = {
             "model": turn.model or self.default_model,
-            "input": "\n\n".join([turn.prompt, *map(numbered_listing, turn.attachments)]),
+            "input": _messages(turn) if turn.transcript else _question(turn),
             "store": True,
         }
-        if turn.thread:
-            request["previous_response_id"] = turn.thread.id
+        if previous := _previous_id(turn):
+            request["previous_response_id"] = previous
         if turn.schema:
             request["text"] = responses_api.strict_format("gpt_control_review", turn.schema)
         turn.record(None, Mark())
@@ -84,10 +96,8 @@ class ResponsesClient:
                     raise
                 response = client.responses.create(**request)  # a local server without that mode
         except openai.APIError as error:
-            rejected = (
-                isinstance(error, openai.APIStatusError)
-                and error.status_code < 500
-                and error.status_code != 408
+            rejected = isinstance(error, openai.APIStatusError) and (
+                (error.status_code < 500 and error.status_code != 408) or error.code in OVERLOADED
             )
             if rejected or isinstance(error.__cause__, NEVER_SENT):
                 raise responses_api.translate(error, self.base_url, "--model") from None
@@ -138,3 +148,24 @@ class ResponsesClient:
                 ).retryable:
                     raise NoAnswer(f"{response_id} could not be fetched. {failure}") from None
         return response
+
+
+def _question(turn: Turn) -> str:
+    return "\n\n".join([turn.prompt, *map(numbered_listing, turn.attachments)])
+
+
+def _previous_id(turn: Turn) -> str | None:
+    """The response to continue from, if the server holds the conversation."""
+    return turn.thread.id if turn.thread and not turn.transcript else None
+
+
+def _messages(turn: Turn) -> list[dict[str, str]]:
+    return [*json.loads(turn.transcript or "[]"), {"role": "user", "content": _question(turn)}]
+
+
+def _history_to_keep(turn: Turn, response: Response) -> bytes | None:
+    """The conversation, if the next turn must send it again. Ollama, for one, stores nothing."""
+    if _previous_id(turn) or (getattr(response, "store", False) and not turn.transcript):
+        return None
+    answer = {"role": "assistant", "content": response.output_text}
+    return json.dumps([*_messages(turn), answer]).encode()

@@ -77,14 +77,6 @@ def test_a_call_that_outlasts_the_attempt_is_counted_before_it_ends_and_never_af
     assert sum(counted) == 69
 
 
-def test_an_overload_in_the_middle_of_a_stream_is_not_the_agents_fault():
-    gateway = gateway_for(ANTHROPIC, [])
-    with gateway.metering(b"") as take:
-        take(line({"type": "error", "error": {"type": "overloaded_error"}}))
-    with pytest.raises(TryLater):
-        gateway.raise_if_server_failed("It failed.")
-
-
 @pytest.mark.parametrize(
     ("step", "error", "seconds", "agent_waits"),
     [

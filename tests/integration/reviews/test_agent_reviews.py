@@ -10,6 +10,7 @@ from relay.ops import doctor
 from relay.workflows import events
 from tests.support.model_server import claude_reviews, finding, reviews, runs
 from tests.support.things import FAKE_CODEX, KEY, codex, write
+from tests.support.vendor_errors import ERRORS
 
 PAY = "def add(a, b):\n    return a - b\n"
 FIX = "echo new > value.txt"
@@ -86,7 +87,7 @@ def test_invariant_12_claude_sees_only_the_manifest_and_runs_nothing_from_it(ben
 
 @pytest.mark.parametrize("transport", VENDORS)
 def test_a_refused_key_is_never_an_answer(bench, model, transport):
-    model(agent=[{"status": 403}], vendor=VENDORS[transport])
+    model(agent=[ERRORS[VENDORS[transport]]["bad key"]], vendor=VENDORS[transport])
     run = bench.finish(bench.ask(transport=transport))
     assert (run.status, run.retryable) == ("failed", False)
     assert f"{VENDORS[transport]}_API_KEY" in run.error

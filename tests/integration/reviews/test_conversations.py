@@ -16,6 +16,7 @@ from relay.transports.responses.transport import ResponsesClient
 from relay.worker.features import KINDS
 from tests.support.model_server import finding, reviews
 from tests.support.things import eventually, write
+from tests.support.vendor_errors import OPENAI
 
 PAY = "def add(a, b):\n    return a - b\n"
 OK = {"text": "ok"}
@@ -278,6 +279,38 @@ def test_a_request_that_was_turned_away_is_sent_again(bench, model):
     server = model({"status": 429}, no_background, reviews())
     assert bench.finish(bench.ask()).result.verdict == "approve"
     assert [r["body"].get("background") for r in server.decider_requests] == [True, True, None]
+
+
+def test_an_overload_is_waited_out_and_a_response_that_fails_later_may_be_sent_again(bench, model):
+    server = model(OPENAI["overload"], OPENAI["server error in a stream"])
+    run = bench.finish(bench.ask())
+    assert (run.status, run.retryable, len(server.decider_requests)) == ("failed", True, 2)
+
+    model(OPENAI["no credit in a stream"])
+    run = bench.finish(bench.ask())
+    assert not run.retryable
+    assert "You exceeded your current quota" in run.error
+
+
+def test_a_server_that_stores_nothing_is_sent_the_conversation_again(bench, model):
+    server = model(*({"text": text, "forgets": True} for text in ("One.", "Two.", "Three.")))
+    talk = bench.finish(chat(bench, "First")).conversation_id
+    for text in ("Second", "Third"):
+        bench.finish(bench.ask(text, kind="chat", conversation_id=talk))
+    sent = server.decider_requests[-1]["body"]
+    assert "previous_response_id" not in sent
+    assert [(message["role"], message["content"]) for message in sent["input"]] == [
+        *(("user", "First"), ("assistant", "One."), ("user", "Second"), ("assistant", "Two.")),
+        ("user", "Third"),
+    ]
+
+
+def test_invariant_14_a_follow_up_that_the_server_cut_loose_is_no_approval(bench, model):
+    model(reviews(), {**reviews(), "forgets": True})
+    talk = bench.finish(bench.ask(files=["pay.py"])).conversation_id
+    report = bench.finish(bench.ask("Are you sure?", conversation_id=talk)).result
+    assert report.verdict == "inconclusive"
+    assert "earlier turns" in report.doubt
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.model_server import decides
 from tests.support.things import KEY
+from tests.support.vendor_errors import OPENAI
 
 FIX = "echo new > value.txt"
 
@@ -91,10 +92,12 @@ def test_a_busy_provider_is_asked_again_later_by_relay_and_not_by_the_client(ben
     assert (len(server.decider_requests), bench.state().decisions) == (2, 1)
 
 
-@pytest.mark.parametrize("error", [{"status": 401}, {"status": 429, "code": "insufficient_quota"}])
-def test_what_no_retry_can_mend_goes_to_a_person(bench, model, error):
-    server = model(error)
-    assert "OPENAI_API_KEY" in bench.run(FIX)["attention"][0]["message"]
+@pytest.mark.parametrize(
+    ("error", "fix"), [("bad key", "OPENAI_API_KEY"), ("no credit", "the account's credit")]
+)
+def test_what_no_retry_can_mend_goes_to_a_person(bench, model, error, fix):
+    server = model(OPENAI[error])
+    assert fix in bench.run(FIX)["attention"][0]["message"]
     assert len(server.decider_requests) == 1
 
 

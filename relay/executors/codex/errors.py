@@ -1,0 +1,36 @@
+"""Reads a model server's error from Codex's own report of it."""
+
+import re
+from typing import Any
+
+from relay.gateway.api_errors import ApiError
+
+# The values of `codexErrorInfo`, with the API's names.
+CODES = {
+    "unauthorized": "invalid_api_key",
+    "modelNotFound": "model_not_found",
+    "usageLimitExceeded": "insufficient_quota",
+    "rateLimitExceeded": "rate_limit_exceeded",
+    "serverOverloaded": "server_is_overloaded",
+    "flexUnavailable": "flex_unavailable",
+    "internalServerError": "server_error",
+}
+# A stream that the server itself ended early does not count, since a retry may end the same way.
+BROKEN_STREAM = re.compile(r"stream disconnected before completion: (?!stream closed|Incomplete)")
+
+
+def server_error(error: dict[str, Any]) -> ApiError:
+    """Read the `error` of a failed turn."""
+    message = str(error.get("message") or "")
+    match error.get("codexErrorInfo"):
+        case "usageLimitExceeded" if "hit your usage limit" in message:  # of a plan, which resets
+            return ApiError(None, message, ("usage_limit_reached",))
+        case str(name) if name in CODES:
+            return ApiError(None, message, (CODES[name],))
+        case dict(info):
+            match list(info.values()):
+                case [{"httpStatusCode": int(status)}] if status >= 300:
+                    return ApiError(status, message)
+                case [{"httpStatusCode": _}]:
+                    return ApiError.unreachable(message)
+    return ApiError(None, message, ("server_error",) if BROKEN_STREAM.match(message) else ())
