@@ -10,7 +10,6 @@ x-servers: &servers
 x-relay: &relay
   image: gpt-relay:local
   pull_policy: never
-  build: { context: ., dockerfile: deploy/Dockerfile }
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
@@ -63,8 +62,10 @@ services:
       <<: *health
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
+  # The others depend on it, and use its image. Parallel builds of one tag would collide.
   migrate:
     <<: *relay
+    build: { context: ., dockerfile: deploy/Dockerfile }
     command: [relay, runtime, init]
     restart: "no"
     depends_on:

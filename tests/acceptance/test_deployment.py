@@ -23,7 +23,9 @@ from tests.support.things import REPOSITORY, eventually
 from tests.support.tls_servers import TlsServers, free_port
 
 FILE = yaml.safe_load((REPOSITORY / "compose.yaml").read_text())
-SERVICES = {name: s for name, s in FILE["services"].items() if "build" in s}
+SERVICES = {
+    name: s for name, s in FILE["services"].items() if s["image"] == FILE["x-relay"]["image"]
+}
 # Found now, since tests run with a bare PATH.
 DOCKER, STANDALONE = shutil.which("docker"), shutil.which("docker-compose")
 COMPOSE = [STANDALONE] if STANDALONE else [DOCKER, "compose"]
@@ -65,7 +67,11 @@ def open_ports(done):
 def test_compose_accepts_the_files_and_only_with_passwords(env_file, tmp_path):
     if not COMPOSE[0] or subprocess.run([*COMPOSE, "version"], capture_output=True).returncode:
         pytest.skip("Docker Compose is not installed")
-    assert open_ports(config(env_file, "compose.yaml")) == set()
+    plain = config(env_file, "compose.yaml")
+    assert open_ports(plain) == set()
+    services = json.loads(plain.stdout)["services"]
+    assert [name for name in services if "build" in services[name]] == ["migrate"]
+    assert all("migrate" in services[name]["depends_on"] for name in SERVICES.keys() - {"migrate"})
     overlaid = config(env_file, "compose.yaml", "compose.tls.yaml", RELAY_BIND="192.0.2.1")
     assert open_ports(overlaid) == {("postgres", 5432), ("redis", 6380)}
     lines = env_file.read_text().splitlines(keepends=True)
