@@ -45,22 +45,19 @@ def sarif(report: Report) -> dict[str, Any]:
 
     Unsupported findings go in `properties`, so no tool posts them.
     """
-    notices = [report.doubt] if report.doubt else []
+    results = [_result(finding) for finding in report.findings if finding.supported]
+    # GitHub discards an unsuccessful run: its results are lost, but it closes no alert either.
+    successful = bool(results) or not report.doubt
+    level = "warning" if successful else "error"
+    notices = [{"level": level, "message": _message(report.doubt)}] if report.doubt else []
     rules = [
         {"id": f"review/{s}", "shortDescription": {"text": f"A reviewer's finding: {s}"}}
         for s in Severity
     ]
     run = {
         "tool": {"driver": {"name": "Relay", "version": __version__, "rules": rules}},
-        "invocations": [
-            {
-                "executionSuccessful": not notices,
-                "toolExecutionNotifications": [
-                    {"level": "error", "message": _message(n)} for n in notices
-                ],
-            }
-        ],
-        "results": [_result(finding) for finding in report.findings if finding.supported],
+        "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": notices}],
+        "results": results,
         "properties": {
             "verdict": report.verdict,
             "summary": report.summary,

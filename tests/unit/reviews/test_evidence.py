@@ -47,6 +47,24 @@ def test_field_case_12_invented_findings_are_kept_and_marked_but_never_block():
     assert formats.sarif(report)["runs"][0]["results"] == []
 
 
+@pytest.mark.parametrize(
+    ("findings", "caveats", "successful", "levels"),
+    [
+        ([], [], True, []),
+        ([finding()], ["A file was too long."], True, ["warning"]),
+        ([], ["A file was too long."], False, ["error"]),
+        ([finding(file="other.py")], ["A file was too long."], False, ["error"]),
+    ],
+)
+def test_sarif_of_a_doubtful_review_loses_no_finding_and_alone_closes_no_alert(
+    findings, caveats, successful, levels
+):
+    (run,) = formats.sarif(checked(*findings).with_caveats(*caveats))["runs"]
+    (invocation,) = run["invocations"]
+    assert invocation["executionSuccessful"] is successful
+    assert [notice["level"] for notice in invocation["toolExecutionNotifications"]] == levels
+
+
 DIFF = b"""diff --git a/pay.py b/pay.py
 --- a/pay.py
 +++ b/pay.py
