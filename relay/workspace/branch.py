@@ -1,5 +1,6 @@
 """Delivery as a commit on `relay/<task id>`. Working tree, index and hooks are left alone."""
 
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ PUSH_SETTINGS = {
     "push.recurseSubmodules": "no",
     "lfs.allowIncompletePush": "false",
 }
+NO_WORKFLOW_PERMISSION = re.compile(r"refusing to allow .+ update workflow .+ (scope|permission)")
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,8 @@ def push(git: Git, origin: Origin, made: str, *, lfs: bool) -> str | None:
         git.run("lfs", "pre-push", "origin", stdin=update.encode(), timeout=LFS_PUSH_SECONDS)
     kept = _keeper(git, origin, tip)
     if kept and not _remote_tip(git, url, f"refs/heads/{kept}"):
-        git.run("push", "origin", f"{tip}:refs/heads/{kept}", timeout=PUSH_SECONDS)
-    lease = f"--force-with-lease={ref}:{tip or ''}"
-    git.run("push", lease, "origin", f"{made}:{ref}", timeout=PUSH_SECONDS)
+        _push(git, "origin", f"{tip}:refs/heads/{kept}")
+    _push(git, f"--force-with-lease={ref}:{tip or ''}", "origin", f"{made}:{ref}")
     return kept
 
 
@@ -147,6 +148,19 @@ def _keeper(git: Git, origin: Origin, tip: str | None) -> str | None:
     """The branch to keep `tip` on. None if it was merged, rebased or squashed into the base."""
     unmerged = ("rev-list", "--cherry-pick", "--right-only", f"{origin.commit}...{tip}")
     return f"{origin.branch}-{tip[:12]}" if tip and git.run(*unmerged) else None
+
+
+def _push(git: Git, *arguments: str) -> None:
+    try:
+        git.run("push", *arguments, timeout=PUSH_SECONDS)
+    except GitFailed as error:
+        if refusal := NO_WORKFLOW_PERMISSION.search(str(error)):
+            raise GitFailed(
+                f"GitHub is {refusal[0]}. A workflow can reach your CI's secrets, so read the "
+                "change first. To deliver it, give the token the Workflows permission "
+                "(a classic token: the `workflow` scope) and retry, or push it yourself."
+            ) from None
+        raise
 
 
 def _remote_tip(git: Git, url: str, ref: str) -> str | None:

@@ -219,6 +219,24 @@ def test_a_delivery_that_is_repeated_finds_its_commit_though_the_filter_varies(
     assert bench.work()["receipt"]["commit"] == made == git(remote, "rev-parse", BRANCH)
 
 
+def test_a_push_that_github_refuses_for_a_workflow_file_names_the_permission(
+    bench, project, submit
+):
+    reason = (
+        "refusing to allow a Personal Access Token to create or update workflow "
+        "`.github/workflows/ci.yml` without `workflow` scope"
+    )
+    remote = with_origin(project)
+    hook = write(remote, {"hooks/update": f"#!/bin/sh\necho '{reason}'; exit 1"}) / "hooks/update"
+    hook.chmod(0o755)
+    submit(FIX, push=True)
+    assert f"GitHub is {reason}. " in (said := refusal(bench))
+    assert "Workflows permission" in said
+    hook.unlink()
+    bench.reply("retry")
+    assert bench.work()["receipt"]["commit"] == git(remote, "rev-parse", BRANCH)
+
+
 def test_push_settings_change_nothing_that_is_sent(project, deliver):
     with_submodule(project)
     remote = with_origin(project)
