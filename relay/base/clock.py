@@ -20,6 +20,9 @@ class _Clock:
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
+    def _start_afresh(self) -> None:
+        self._lock, self._ticking = threading.Lock(), False
+
     def read(self) -> float:
         with self._lock:
             now = time.monotonic()
@@ -30,10 +33,6 @@ class _Clock:
                 threading.Thread(target=self._tick, daemon=True).start()
             self._last = now
             return now - self._frozen
-
-    def _start_afresh(self) -> None:
-        self._lock = threading.Lock()
-        self._ticking: bool = False
 
     def _tick(self) -> None:
         while True:

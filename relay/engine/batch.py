@@ -84,6 +84,7 @@ class Batch:
         change.write(
             *effects.rows, *attention.rows(after.id, before.attention, after.attention, event)
         )
+        change.discards += effects.discards
         change.job, change.wakes = effects.job or change.job, effects.wakes or change.wakes
         if on_step := self._features[after.kind].on_step:
             on_step(self, before, update)

@@ -75,6 +75,18 @@ class RequeueJob:
     action: Literal["requeue"] = "requeue"
 
 
+@dataclass(frozen=True)
+class Discard:
+    """Something stored that the subject no longer names.
+
+    A tree stays if anything else has used it since it was stored.
+    """
+
+    kind: Literal["artifact", "tree"]
+    id: str
+    """The artifact's SHA-256, or the tree's id."""
+
+
 @dataclass
 class Change:
     """What to write for one subject. The first three fields after `owner` are conditions."""
@@ -87,6 +99,7 @@ class Change:
     """The version that the subject must still have: the cursor of its newest control event."""
     rows: dict[tuple[str, str], Row] = field(default_factory=dict)
     artifacts: dict[str, tuple[str, bytes]] = field(default_factory=dict)
+    discards: list[Discard] = field(default_factory=list)
     events: list[Entry] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)
     job: StartJob | EndJob | RequeueJob | None = None

@@ -12,7 +12,7 @@ from relay.contracts.attention import Attention
 from relay.contracts.channel import News
 from relay.contracts.events import Event, Note
 from relay.contracts.values import Stored
-from relay.engine.commits import EndJob, Row, StartJob
+from relay.engine.commits import Discard, EndJob, Row, StartJob
 from relay.engine.routing import Runner
 from relay.store import formats
 from relay.store.redaction import Redactor
@@ -50,6 +50,7 @@ class Effects(Generic[State]):
     news: News | None = None
     """What a person should be told. The engine adds the news of a new Attention."""
     forwards: Sequence[Forward] = ()
+    discards: Sequence[Discard] = ()
     spec: Stored | None = None
     """Replaces the subject's spec. `rows` must store it."""
 

@@ -4,7 +4,7 @@ import itertools
 import os
 import stat
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,15 @@ from relay.base import limits
 from relay.base.errors import DiskFull, LimitExceeded
 from relay.base.files import locked, printable, remove
 from relay.contracts.spec import Origin
-from relay.workspace import copy_repository, ignore_rules, layouts, linked_blobs, moves
+from relay.workspace import (
+    changes,
+    copy_repository,
+    ignore_rules,
+    layouts,
+    linked_blobs,
+    live_files,
+    moves,
+)
 from relay.workspace.copy_times import CopyTimes
 from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, folders_of, joined, record
 from relay.workspace.hidden import HiddenTests
@@ -22,6 +30,7 @@ from relay.workspace.snapshot import workspace_key
 from relay.workspace.working_tree import blocker
 
 LONGEST_PATH = 1024
+EDITED = ("diff-files", "-z", "--name-only", "--ignore-submodules")
 
 
 @dataclass(frozen=True)
@@ -77,11 +86,12 @@ class Copy:
         """Store the copy's files as a tree, without new files that `base` or `own_rules` ignore."""
         git = self._git()
         known = _indexed(git)
-        present = list(self._walk(skip))
+        present = list(_walk(self._scan, skip))
         unseen = self._times.edited_unseen()
-        touched = {*git.names("diff-files", "-z", "--name-only", "--ignore-submodules"), *unseen}
+        touched = {*git.names(*EDITED), *unseen}
         edited = [path for path in present if path in touched or path not in known]
-        ignored = self._ignored(base, own_rules, edited, [p for p in edited if p not in known])
+        new = [path for path in edited if path not in known]
+        ignored = self._ignored(base, own_rules, self.path, edited, new)
         changed = [path for path in edited if path not in ignored]
         gone = {path for path, mode in known.items() if mode != SUBMODULE}.difference(present)
         self._check_and_make_readable(changed, new=[path for path in changed if path not in known])
@@ -93,6 +103,20 @@ class Copy:
         tree = moves.into_ignored(self.store, before, tree, self.path, ignored)
         git.run("read-tree", "--reset", "-i", tree)
         return tree
+
+    def capture_live(self, base: str, own_rules: Sequence[str], skip: Collection[str]) -> str:
+        """As `capture`, while an agent is at work. This changes nothing, and follows no link."""
+        git = self.store.at(self.path, self.folder / "index")
+        known = _indexed(git)
+        new = [path for path in _walk(self._scan_live, skip) if path not in known]
+        edited = sorted({*git.names(*EDITED), *self._times.edited_unseen(), *new})
+        with self.store.scratch() as rules:
+            live_files.copy_rules(self.top, self.prefix, edited, rules.cwd)
+            ignored = self._ignored(base, own_rules, rules.cwd, edited, new)
+        changed = [path for path in edited if path not in ignored]
+        size = _ChangeSize([path for path in changed if path not in known])
+        found = live_files.changes_of(self.store, self.top, self.prefix, changed, size.add)
+        return changes.applied(self.store, git.text("write-tree"), found)
 
     def untracked(self) -> list[str]:
         """The files and folders that are new in the copy, without those folders' contents."""
@@ -109,15 +133,16 @@ class Copy:
         return CopyTimes(self.store, self.path, self.folder / "times.json")
 
     def _ignored(
-        self, base: str, own_rules: Sequence[str], edited: list[str], new: list[str]
+        self, base: str, own_rules: Sequence[str], files: Path, edited: list[str], new: list[str]
     ) -> set[str]:
+        """`files` is where the `edited` .gitignore files are read from."""
         if not new:
             return set()
         ours = ignore_rules.matching(self.store, own_rules, new)
         if len(ours) == len(new):
             return ours
         rest = [path for path in edited if path not in ours]
-        theirs = ignore_rules.ignored(self.store, base, self._manifest.rules, self.path, rest)
+        theirs = ignore_rules.ignored(self.store, base, self._manifest.rules, files, rest)
         return ours | theirs.intersection(new)
 
     def _resynchronise(self, tree: str, *, clean: bool) -> None:
@@ -198,38 +223,38 @@ class Copy:
         with os.scandir(folder) as entries:
             return list(entries)
 
-    def _walk(self, skip: Collection[str]) -> Iterator[str]:
-        """Yield every file and link. Git's listing would stop at a nested repository."""
-        pending = [""]
-        while pending:
-            prefix = pending.pop()
-            for entry in self._scan(prefix):
-                path = prefix + entry.name
-                if path in skip or entry.name.lower() == ".git":
-                    continue
-                if len(path) > LONGEST_PATH // 4 and len(os.fsencode(path)) > LONGEST_PATH:
-                    raise LimitExceeded(
-                        f"A path is over {LONGEST_PATH} bytes: {printable(path[:80])}…"
-                    )
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{path}/")
-                elif entry.is_symlink() or entry.is_file():
-                    yield path
+    def _scan_live(self, prefix: str) -> list[os.DirEntry[str]]:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+            os.scandir(f"{self.path}/{prefix}") as entries,
+        ):
+            return list(entries)
+        return []
 
     def _check_and_make_readable(self, changed: list[str], new: list[str]) -> None:
         """Raise LimitExceeded for an oversized change, and make its files readable for Git."""
-        if len(new) > limits.CHANGE_FILE_COUNT:
-            raise LimitExceeded(f"The change adds over {limits.CHANGE_FILE_COUNT:,} files.")
-        added, total = set(new), 0
+        size = _ChangeSize(new)
         for path in changed:
             status = os.lstat(self.path / path)
             if stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
                 os.chmod(self.path / path, status.st_mode | stat.S_IRUSR)
-            total += status.st_size if path in added else 0
-            if status.st_size > limits.FILE:
-                raise LimitExceeded(f"{printable(path)} is over {limits.spell(limits.FILE)}.")
-            if total > limits.CHANGE:
-                raise LimitExceeded(f"The change adds over {limits.spell(limits.CHANGE)}.")
+            size.add(path, status.st_size)
+
+
+class _ChangeSize:
+    """Raises LimitExceeded as soon as a change is too large."""
+
+    def __init__(self, new: Collection[str]) -> None:
+        if len(new) > limits.CHANGE_FILE_COUNT:
+            raise LimitExceeded(f"The change adds over {limits.CHANGE_FILE_COUNT:,} files.")
+        self._new, self._added = set(new), 0
+
+    def add(self, path: str, size: int) -> None:
+        self._added += size if path in self._new else 0
+        if size > limits.FILE:
+            raise LimitExceeded(f"{printable(path)} is over {limits.spell(limits.FILE)}.")
+        if self._added > limits.CHANGE:
+            raise LimitExceeded(f"The change adds over {limits.spell(limits.CHANGE)}.")
 
 
 @contextmanager
@@ -259,3 +284,20 @@ def borrow(
 def _indexed(git: Git) -> dict[str, str]:
     staged = (line.partition("\t") for line in git.names("ls-files", "-z", "--stage"))
     return {path: head[:6] for head, _, path in staged}
+
+
+def _walk(scan: Callable[[str], list[os.DirEntry[str]]], skip: Collection[str]) -> Iterator[str]:
+    """Yield every file and link. Git's listing would stop at a nested repository."""
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        for entry in scan(prefix):
+            path = prefix + entry.name
+            if path in skip or entry.name.lower() == ".git":
+                continue
+            if len(path) > LONGEST_PATH // 4 and len(os.fsencode(path)) > LONGEST_PATH:
+                raise LimitExceeded(f"A path is over {LONGEST_PATH} bytes: {printable(path[:80])}…")
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(f"{path}/")
+            elif entry.is_symlink() or entry.is_file():
+                yield path

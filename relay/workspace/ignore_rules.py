@@ -88,14 +88,14 @@ def ignored(
     with store.scratch() as git:
         git.run("read-tree", base)
         files = git.names("ls-files", "-z")
-        wanted = joined(path for path in files if _is_rule_file(path))
+        wanted = joined(path for path in files if is_rule_file(path))
         found, owners = set[str](), {path: owner(rules, path) for path in edited}
         for number, (folder, own) in enumerate(rules.items()):
             if paths := [path for path in edited if owners[path] == folder]:
                 place = f"{number}/{own.prefix}"
                 git.run("checkout-index", f"--prefix={place}", "-z", "--stdin", stdin=wanted)
                 found |= _in_repository(git, git.cwd / str(number) / folder, own, folder, paths)
-    changed = [path.removesuffix(FILE_NAME) for path in edited if _is_rule_file(path)]
+    changed = [path.removesuffix(FILE_NAME) for path in edited if is_rule_file(path)]
     changed = [folder for folder in changed if folder + FILE_NAME not in found]
     added = [folder for folder in changed if not any(path.startswith(folder) for path in files)]
     verdicts = _verdicts_of(store, of_folders(copy, changed), found)
@@ -131,7 +131,7 @@ def _verdicts(git: Git, patterns: Sequence[str], paths: Iterable[str]) -> dict[s
     }
 
 
-def _is_rule_file(path: str) -> bool:
+def is_rule_file(path: str) -> bool:
     return path.rpartition("/")[2] == FILE_NAME
 
 

@@ -51,7 +51,8 @@ def upload(database: Database, store: Store, tree: str, parent: str | None) -> N
         pack.seek(0)
         with database.begin() as connection:
             row = insert(trees).values(tree=tree, parent=parent, depth=depth + 1)
-            if connection.scalar(row.on_conflict_do_nothing().returning(trees.c.tree)):
+            used = row.on_conflict_do_update(index_elements=["tree"], set_={"used_at": func.now()})
+            if connection.scalar(used.returning(trees.c.used_at == trees.c.created_at)):
                 for part, data in enumerate(iter(lambda: pack.read(PART), b"")):
                     connection.execute(insert(packs).values(tree=tree, part=part, data=data))
 
@@ -88,7 +89,7 @@ def download(database: Database, store: Store, tree: str) -> None:
 def _depth(connection: Connection, tree: str) -> int | None:
     """The number of a stored tree's ancestors, or None if it is not stored.
 
-    Also marks the tree as used, so that it is not pruned before a row names it.
+    Also marks the tree as used, so that it is not pruned or discarded before a row names it.
     """
     used = update(trees).where(trees.c.tree == tree).values(used_at=func.now())
     depth: int | None = connection.scalar(used.returning(trees.c.depth))

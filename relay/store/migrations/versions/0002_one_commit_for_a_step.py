@@ -124,6 +124,17 @@ BEGIN
             ON CONFLICT DO NOTHING;
         END LOOP;
 
+        FOR item IN SELECT jsonb_array_elements(change->'discards') LOOP
+            IF item->>'kind' = 'artifact' THEN
+                DELETE FROM artifacts WHERE owner = subject AND sha256 = item->>'id';
+            ELSE
+                DELETE FROM trees WHERE tree = (
+                    SELECT tree FROM trees WHERE tree = item->>'id' AND used_at = created_at
+                    FOR UPDATE SKIP LOCKED
+                );
+            END IF;
+        END LOOP;
+
         IF change->'events' <> '[]' THEN
             UPDATE owners SET cursor = cursor + jsonb_array_length(change->'events')
             WHERE id = subject
