@@ -16,7 +16,7 @@ def files_with(text, folder):
 
 
 def test_after_a_reboot_the_stack_is_back_with_its_schedules_and_keys(new_machine, project):
-    machine = new_machine(home=HOME)
+    machine = new_machine(home=HOME, RELAY_DECIDER="rules")
     supervisor = machine.home / "stack" / "supervisor.lock"
     with (
         ModelServer([runs("echo new > value.txt"), claims()]) as model,
