@@ -1,6 +1,6 @@
 """The protocol that every executor follows: it is given an `Assignment`, and returns a `Report`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -55,6 +55,8 @@ class Assignment:
     """Call before raising for a fault of the model's server, so that the retry can resume."""
     expose_session: Callable[[SessionReader], None] = lambda read: None
     """Call before the program starts, so that an interrupted attempt can continue its session."""
+    on_login_tokens: Callable[[Collection[str]], None] = lambda tokens: None
+    """Names tokens that the program holds, so that they are neither logged nor delivered."""
     effort: str | None = None
     """How hard the model reasons. Like `model`, None leaves it to the program's own settings."""
     command_seconds: float = 1800

@@ -42,6 +42,15 @@ def pick(settings: object, keys: Collection[str]) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k in keys} if isinstance(settings, dict) else {}
 
 
+def read_settings(file: Path, parse: Callable[[bytes, str], Any]) -> dict[str, Any]:
+    """The settings in a file, if there is one. Raises InvalidInput."""
+    data = documents.read(file) if os.path.isfile(file) else b""
+    found = parse(data, str(file)) if data.strip() else {}
+    if not isinstance(found, dict):
+        raise InvalidInput(str(file), ["must be an object of keys and values"])
+    return dict(json.loads(json.dumps(found, default=str)))  # TOML also has dates
+
+
 class Carrier:
     """Reads settings and copies files for one turn. What it cannot carry becomes a warning."""
 
@@ -72,18 +81,14 @@ class Carrier:
 
     def settings(self, file: Path | None, parse: Callable[[bytes, str], Any]) -> dict[str, Any]:
         """Read a file of settings, if there is one. It may hold keys, so it is never copied."""
-        if file is None or not os.path.isfile(file):
+        if file is None:
             return {}
         self.withhold(file)
         try:
-            data = documents.read(file)
-            found = parse(data, str(file)) if data.strip() else {}
-            if not isinstance(found, dict):
-                raise InvalidInput(str(file), ["must be an object of keys and values"])
+            return read_settings(file, parse)
         except InvalidInput as error:
             self.warn(f"The agent runs without the settings in {file}: it {error.problems[0]}.")
             return {}
-        return dict(json.loads(json.dumps(found, default=str)))  # TOML also has dates
 
     def copy_each(self, folder: Path, place: Path) -> list[Path]:
         """Copy a folder entry by entry, so that one huge skill does not cost the others."""

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from relay.base.documents import Model
@@ -61,6 +61,8 @@ class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets: tuple[str, ...] = ()
         self._learning = threading.Lock()
+        self.login_tokens: frozenset[str] = frozenset()
+        """The secrets that no change may hold either."""
         self.learn(secrets)
 
     def learn(self, secrets: Iterable[str]) -> None:
@@ -69,6 +71,11 @@ class Redactor:
         with self._learning:
             known = {*self._secrets, *(value for value in values if len(value) >= SHORTEST_SECRET)}
             self._secrets = tuple(sorted(known, key=len, reverse=True))
+
+    def learn_login(self, tokens: Collection[str]) -> None:
+        self.learn(tokens)
+        with self._learning:
+            self.login_tokens |= {token for token in tokens if len(token) >= SHORTEST_SECRET}
 
     def learn_environment(self, variables: Mapping[str, str]) -> None:
         self.learn(value for name, value in variables.items() if SECRET_NAME.search(name))

@@ -24,7 +24,9 @@ def in_scope(
 ) -> Work:
     """Drop the changes that are out of scope, and describe the rest. Upload its tree next."""
     base, graph_tree = spec.origin.tree, spec.origin.graph_tree
-    tree, kept, dropped = changes.confine(store, base, changed_tree, spec.boundary)
+    tree, kept, dropped = changes.confine(
+        store, base, changed_tree, spec.boundary, redactor.login_tokens
+    )
     since_setup = changes.between(store, graph_tree, tree) if graph_tree else kept
     # These lists are only reported, also in the receipt, which cannot be redacted later.
     hide = redactor.known

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -48,14 +49,16 @@ def patch(store: Store, base: str, tree: str) -> bytes:
 
 
 def confine(
-    store: Store, base: str, tree: str, boundary: Boundary
+    store: Store, base: str, tree: str, boundary: Boundary, login_tokens: Collection[str] = ()
 ) -> tuple[str, list[Change], list[Dropped]]:
-    """Drop the changes that `boundary` forbids.
+    """Drop the changes that `boundary` forbids, and those that hold one of `login_tokens`.
 
     Returns the resulting tree, the changes that were kept, and those that were dropped.
     """
     changes = between(store, base, tree)
     reasons = {c.path: reason for c in changes if (reason := boundary.objection(c.path))}
+    if login_tokens:
+        reasons |= dict.fromkeys(_holding(store, changes, login_tokens), "holds a login's token")
     ties = _tied_paths(changes)
     while True:  # dropping one link can change where another leads
         _drop_tied(reasons, ties)
@@ -74,6 +77,17 @@ def carry(store: Store, base: str, tree: str, onto: str) -> str:
     left = {change.path: "has changed since" for change in theirs}
     _drop_tied(left, _tied_paths([*ours, *theirs]))
     return applied(store, onto, [change for change in ours if change.path not in left])
+
+
+def _holding(store: Store, changes: list[Change], texts: Collection[str]) -> list[str]:
+    """The changed paths whose name or new content has one of these texts in it."""
+    written, sought = [c for c in changes if c.new != NO_ENTRY], [os.fsencode(t) for t in texts]
+    contents = store.read_all([change.new.blob for change in written])
+    return [
+        change.path
+        for change, content in zip(written, contents, strict=True)
+        if any(text in content or text in os.fsencode(change.path) for text in sought)
+    ]
 
 
 def _tied_paths(changes: list[Change]) -> dict[str, list[str]]:
