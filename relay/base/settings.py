@@ -16,8 +16,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from relay.base.documents import validate
 from relay.base.home import Home
 
-VENDORS = ("openai", "anthropic")
-KEY_VARIABLE = re.compile(r"RELAY_[A-Z]+_[0-9a-f]{12}_KEY")
+VENDORS = ("openai", "anthropic", "relay_acp")
+"""The prefixes of the settings that name a model server and its key."""
+KEY_VARIABLE = re.compile(r"RELAY_[A-Z_]+_[0-9a-f]{12}_KEY")
 
 
 def _url(example: str, *schemes: str) -> AfterValidator:
@@ -86,6 +87,11 @@ class Settings(BaseSettings):
     claude_config_dir: AbsolutePath = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
     claude_token: str | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
     claude_login_origin: HttpUrl | None = Field(None, alias="RELAY_CLAUDE_LOGIN_ORIGIN")
+    relay_acp_command: str | None = Field(None, alias="RELAY_ACP_COMMAND")
+    relay_acp_base_url: HttpUrl | None = Field(None, alias="RELAY_ACP_BASE_URL")
+    relay_acp_api_key: str | None = Field(None, repr=False, alias="RELAY_ACP_API_KEY")
+    relay_acp_model: str | None = Field(None, alias="RELAY_ACP_MODEL")
+    relay_acp_session_dir: str | None = Field(None, alias="RELAY_ACP_SESSION_DIR")
     responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
     mcp_wait_seconds: float = Field(25, gt=0, alias="RELAY_MCP_WAIT_SECONDS")
 
@@ -138,12 +144,15 @@ class Settings(BaseSettings):
     def with_base_urls(self, base_urls: Mapping[str, str]) -> "Settings":
         """A copy with these base URLs, each with only the API key that was given for that URL.
 
-        A vendor not in `base_urls` gets this process's own URL, not one passed to the stack later.
+        A vendor not in `base_urls` gets this process's own URL, not one passed to the stack later,
+        unless it has no other.
         """
         handed, changes = self.home.variables(), dict[str, str | None]()
         for vendor in VENDORS:
             field = Settings.model_fields[name := f"{vendor}_base_url"]
             url = base_urls.get(vendor) or os.environ.get(str(field.alias)) or field.default
+            if not (url := url or getattr(self, name)):
+                continue
             own = getattr(self, f"{vendor}_api_key")
             bound = any(key == own and KEY_VARIABLE.fullmatch(n) for n, key in handed.items())
             fits = url == getattr(self, name) and not bound

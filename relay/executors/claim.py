@@ -3,7 +3,9 @@
 from relay.contracts.result import Claim
 from relay.contracts.schema import Schema, strict_schema
 
+STATUSES = ("PASS", "FAIL", "PARTIAL", "BLOCKED")
+"""An agent is not offered `SKIP` or `NOT RUN`, which describe checks."""
+
 
 def claim_schema() -> Schema:
-    """An agent is not offered `SKIP` or `NOT RUN`, which describe checks."""
-    return strict_schema(Claim, status=("PASS", "FAIL", "PARTIAL", "BLOCKED"))
+    return strict_schema(Claim, status=STATUSES)

@@ -3,10 +3,14 @@
 Every command imports the descriptors, so they import their executor's code only when it is used.
 """
 
+import itertools
 import os
+import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +29,7 @@ LOCAL_CAPABILITIES = (
     *("network", "credentials", "git.commit", "git.push"),
 )
 AGENT_CAPABILITIES = (*LOCAL_CAPABILITIES, "session.resume", "structured_output")
+ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,41 @@ class Program:
             return os.path.abspath(found)
         raise Unavailable(f"`{name}` was not found. Install it, or set {self.variable}.")
 
+    def in_full(self, value: str) -> str | None:
+        """A value of the variable that means the same on any PATH, if the program is found."""
+        return os.path.abspath(found) if (found := shutil.which(value)) else None
+
+
+class CommandLine(Program):
+    """A program whose variable holds a command, as in `NAME=value program argument`."""
+
+    def configured(self, settings: Settings) -> str:
+        with suppress(Unavailable):
+            return self.split(settings)[1][0]
+        return self.default
+
+    def split(self, settings: Settings) -> tuple[dict[str, str], list[str]]:
+        """Its variables, and the program with its arguments. No shell runs it."""
+        return self._split(super().configured(settings))
+
+    def in_full(self, value: str) -> str | None:
+        with suppress(Unavailable):
+            variables, (name, *arguments) = self._split(value)
+            if found := super().in_full(name):
+                return shlex.join([*map("=".join, variables.items()), found, *arguments])
+        return None
+
+    def _split(self, value: str) -> tuple[dict[str, str], list[str]]:
+        try:
+            words = shlex.split(value)
+        except ValueError as error:
+            raise Unavailable(f"{self.variable} is no command: {error}.") from None
+        assignments = list(itertools.takewhile(ASSIGNMENT.match, words))
+        if not (argv := words[len(assignments) :]):
+            raise Unavailable(f"Set {self.variable} to the command that starts the agent.")
+        variables = dict(word.split("=", 1) for word in assignments)
+        return variables, [os.path.expanduser(word) for word in argv]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExecutorDescriptor:
@@ -60,6 +100,8 @@ class ExecutorDescriptor:
     program: Program | None = None
     variables: tuple[str, ...] = ()
     """Other environment variables that it reads, which commands pass on to a running stack."""
+    enabled_by: str | None = None
+    """An environment variable. Until it is set, no runner offers it and `doctor` leaves it out."""
     access: "Callable[[Settings], Access] | None" = None
     """Which model API it calls through the gateway, and with which key or login."""
     probe: Callable[[Settings], str | None] | None = None
@@ -76,6 +118,9 @@ class ExecutorDescriptor:
     """Finds a bubblewrap that comes with the program, for machines that have none."""
     demo_reply: Callable[[str | dict[str, Any]], dict[str, Any]] | None = None
     """The model reply that makes it run a shell command (a string) or give an answer (a dict)."""
+
+    def is_enabled(self, settings: Settings) -> bool:
+        return self.enabled_by is None or bool(settings.environment().get(self.enabled_by))
 
     def offer(self, settings: Settings) -> Offer:
         """What a runner announces for it. Any error becomes the offer's `problem`."""

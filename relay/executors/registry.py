@@ -12,13 +12,16 @@ from typing import NoReturn
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
 from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, is_agent
-from relay.executors import claude, codex, command
+from relay.executors import acp, claude, codex, command
 from relay.executors.descriptor import ExecutorDescriptor, Program
 
 Registry = Mapping[str, ExecutorDescriptor]
 
-BUILT_IN = (codex.EXECUTOR, claude.EXECUTOR, command.EXECUTOR)
-BUILT_IN_AGENTS = tuple(executor for executor in BUILT_IN if is_agent(executor.name))
+BUILT_IN = (codex.EXECUTOR, claude.EXECUTOR, command.EXECUTOR, acp.EXECUTOR)
+BUILT_IN_AGENTS = tuple(
+    executor for executor in BUILT_IN if is_agent(executor.name) and not executor.enabled_by
+)
+"""Those that need no setting of Relay's."""
 DEFAULT_AGENT = max(BUILT_IN_AGENTS, key=lambda agent: agent.priority)
 AGENT_TITLES = " or ".join(agent.title for agent in BUILT_IN_AGENTS)
 
@@ -101,6 +104,8 @@ def _type_problem(plugin: ExecutorDescriptor) -> str | None:
         value = getattr(plugin, field)
         if not (isinstance(value, tuple | list) and all(isinstance(v, str) for v in value)):
             return f"`{field}` must be a tuple of strings"
+    if not isinstance(plugin.enabled_by, str | None):
+        return "`enabled_by` must be a string"
     if not isinstance(plugin.priority, int):
         return "`priority` must be an integer"
     match plugin.program:

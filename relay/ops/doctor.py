@@ -43,7 +43,7 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
         except (RelayError, OSError) as error:
             return Finding(name, otherwise, str(error))
 
-    agents = [executor for executor in EXECUTORS.values() if is_agent(executor.name)]
+    agents = [e for e in EXECUTORS.values() if is_agent(e.name) and e.is_enabled(settings)]
     transports = [t.name for t in registry.TRANSPORTS.values() if t.in_doctor]
     return [
         finding("home", lambda: _home(settings)),

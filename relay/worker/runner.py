@@ -14,7 +14,7 @@ def describe(settings: Settings, executors: Registry, name: str | None = None) -
     extra = settings.capabilities.replace(",", " ").split()
     digest = settings.home.variables_digest()  # first: a change while probing must not be missed
     settings = settings.current()
-    offers = [executor.offer(settings) for executor in executors.values()]
+    offers = [each.offer(settings) for each in executors.values() if each.is_enabled(settings)]
     try:
         working_sandbox(settings)
         problem = None

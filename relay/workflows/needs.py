@@ -24,6 +24,7 @@ from relay.engine.routing import (
     transport_problem,
     turn_needs,
 )
+from relay.executors.registry import EXECUTORS
 from relay.workflows.state import Stage, State
 
 
@@ -79,7 +80,12 @@ def _runner_problem(spec: WorkflowSpec, executor: str, runner: Runner) -> str:
     any_agent = executor == ANY_AGENT
     offers = [o for o in runner.executors if o.name == executor or (any_agent and is_agent(o.name))]
     if not offers:
-        return f"It has no executor named {executor}."
+        variable = EXECUTORS[executor].enabled_by if executor in EXECUTORS else None
+        return (
+            f"Set {variable} to use {executor}."
+            if variable
+            else f"It has no executor named {executor}."
+        )
     if (offer := next((offer for offer in offers if not offer.problem), None)) is None:
         return " ".join(str(offer.problem) for offer in offers)
     if missing := sorted(set(spec.gap) - set(offer.capabilities)):

@@ -144,13 +144,13 @@ def variables_to_hand_over(settings: Settings) -> dict[str, str]:
     }
     base_urls = settings.base_urls()
     for vendor in VENDORS:
-        if key := given.get(f"{vendor.upper()}_API_KEY"):
-            base_url = base_urls.get(vendor) or getattr(settings, f"{vendor}_base_url")
+        base_url = base_urls.get(vendor) or getattr(settings, f"{vendor}_base_url")
+        if base_url and (key := given.get(f"{vendor.upper()}_API_KEY")):
             given[key_variable(vendor, base_url)] = key
     # The stack's PATH is that of the command which started it, so programs are named in full.
     for program in agents:
-        if found := shutil.which(given.get(program.variable, program.default)):
-            given[program.variable] = os.path.abspath(found)
+        if found := program.in_full(given.get(program.variable, program.default)):
+            given[program.variable] = found
     for program in filter(None, (transport.program for transport in TRANSPORTS.values())):
         if found := shutil.which(program.default):
             given.setdefault(program.variable, shlex.quote(os.path.abspath(found)))

@@ -178,6 +178,7 @@ def submit(
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
     agents = needs.able_agents(draft.policy.gap, runners) or (DEFAULT_AGENT.name,)
+    enabled = [name for name, executor in EXECUTORS.items() if executor.is_enabled(settings)]
 
     spec = WorkflowSpec(
         **dict(draft.policy),
@@ -187,7 +188,7 @@ def submit(
         origin=origin,
         executor=options.executor or agents[0],
         agents=() if options.executor or options.model else agents,
-        known_agents=tuple(dict.fromkeys(filter(is_agent, (*EXECUTORS, *agents)))),
+        known_agents=tuple(dict.fromkeys(filter(is_agent, (*enabled, *agents)))),
         command=options.command,
         model=options.model,
         effort=options.effort,
