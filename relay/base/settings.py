@@ -13,8 +13,11 @@ import platformdirs
 from pydantic import AfterValidator, AliasChoices, Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from relay.base import limits
+from relay.base.disk import Disk
 from relay.base.documents import validate
 from relay.base.home import Home
+from relay.base.sizes import Size
 
 VENDORS = ("openai", "anthropic", "relay_acp")
 """The prefixes of the settings that name a model server and its key."""
@@ -60,6 +63,12 @@ class Settings(BaseSettings):
     sweep_ms: int = Field(1000, ge=10, alias="RELAY_SWEEP_MS")
     idle_seconds: float = Field(1800, gt=0, alias="RELAY_IDLE_SECONDS")
     slots: int = Field(4, ge=1, le=1000, alias="RELAY_SLOTS")
+    max_memory: Size | None = Field(None, alias="RELAY_MAX_MEMORY")
+    max_processes: int | None = Field(
+        None, ge=1, le=limits.PROCESS_COUNT, alias="RELAY_MAX_PROCESSES"
+    )
+    max_disk: Size | None = Field(None, alias="RELAY_MAX_DISK")
+    min_free_disk: Size = Field(256 * limits.MIB, alias="RELAY_MIN_FREE_DISK")
     capabilities: str = Field("", alias="RELAY_CAPABILITIES")
     runner_name: str | None = Field(None, pattern=r"^\w[\w.-]{0,62}$", alias="RELAY_RUNNER_NAME")
     drain_seconds: float = Field(3600, ge=0, alias="RELAY_DRAIN_SECONDS")
@@ -105,6 +114,10 @@ class Settings(BaseSettings):
     @cached_property
     def home(self) -> Home:
         return Home(self.home_path.expanduser().resolve())
+
+    @property
+    def disk(self) -> Disk:
+        return Disk(self.home.path, self.min_free_disk)
 
     @property
     def sweep_seconds(self) -> float:
