@@ -1,6 +1,10 @@
 """Every error that Relay raises on purpose. A message says what is wrong and what to do."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from relay.contracts.cost import Cost
 
 
 class RelayError(Exception):
@@ -63,10 +67,16 @@ class NoAnswer(RelayError):
     code = "no_answer"
 
     def __init__(
-        self, message: str, *, text: str = "", tokens: int = 0, retryable: bool = False
+        self,
+        message: str,
+        *,
+        text: str = "",
+        tokens: int = 0,
+        cost: "Cost | None" = None,
+        retryable: bool = False,
     ) -> None:
         super().__init__(message)
-        self.text, self.tokens, self.retryable = text, tokens, retryable
+        self.text, self.tokens, self.cost, self.retryable = text, tokens, cost, retryable
 
 
 class NeedsUser(NoAnswer):

@@ -13,6 +13,7 @@ from relay.base import limits
 from relay.cli.common import duration, parse_flags, text_argument
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Effort
+from relay.contracts.cost import parse_dollars
 from relay.contracts.spec import Options
 from relay.executors.registry import EXECUTORS
 from relay.transports.registry import TRANSPORTS
@@ -79,6 +80,12 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--max-tokens", type=AMOUNT, metavar="N", help="For the agent and the decider together."
     )
     @click.option(
+        "--max-cost",
+        type=parse_dollars,
+        metavar="USD",
+        help="The same in money, such as 5 or 0.50.",
+    )
+    @click.option(
         "--timeout", type=duration, metavar="TIME", help="For all attempts and checks: 90, 30m, 2h."
     )
     @click.option("--no-sandbox", is_flag=True, help="Run without bubblewrap.")
@@ -86,6 +93,7 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(
         max_attempts: int | None,
         max_tokens: int | None,
+        max_cost: float | None,
         timeout: float | None,
         no_sandbox: bool,
         **arguments: Any,
@@ -96,7 +104,12 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
                 "--command is for the `command` executor. Leave out one or the other."
             )
         given = {name: value for name, value in flags.items() if value is not None}
-        budget = {"attempts": max_attempts, "tokens": max_tokens, "seconds": timeout}
+        budget = {
+            "attempts": max_attempts,
+            "tokens": max_tokens,
+            "cost": max_cost,
+            "seconds": timeout,
+        }
         options = parse_flags(Options, {**given, "budget": budget, "sandbox": not no_sandbox})
         return command(options=options, **arguments)
 

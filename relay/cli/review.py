@@ -13,6 +13,7 @@ from relay.cli.common import Call, duration, parse_flags, text_argument, with_ca
 from relay.cli.report import show_manifest, show_report
 from relay.client import Client
 from relay.contracts.conversation import Transport
+from relay.contracts.cost import spending
 from relay.contracts.review import Report, Severity
 from relay.reviews import diffs, formats, intake, panel
 from relay.reviews.machine import RunStatus
@@ -211,6 +212,9 @@ def _present(call: Call, client: Client, runs: list[Run], style: str, fail_on: s
     else:
         terminal.say(first.result_text or "")
     for run in runs:
+        if run.receipt.tokens and not call.json:
+            used = spending(run.receipt.tokens, run.receipt.cost)
+            terminal.say(f"{run.id} used {used}", err=True, dim=True)
         if run.status is not RunStatus.COMPLETED:
             terminal.say(f"relay: {run.id}: {run.status}. {run.error or ''}", err=True)
     statuses = {run.status for run in runs}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import click
 
 from relay.cli import proof_text, terminal
+from relay.contracts.cost import CostSummary, spending
 from relay.contracts.proof import Proof
 from relay.contracts.values import clip
 from relay.engine.views import Document
@@ -27,6 +28,8 @@ def show(view: Document, *, err: bool) -> None:
     if workflow["tokens"]:
         terminal.say("\nUsage", err=err, bold=True)
         terminal.table(list(_usage(view)), err=err)
+        if note := CostSummary.model_validate(workflow["cost"]).note:
+            terminal.say(note, err=err, dim=True)
     if receipt := view["receipt"]:
         terminal.say("\nReceipt", err=err, bold=True)
         terminal.table([row for row in _receipt(receipt) if row[1]], err=err)
@@ -82,13 +85,13 @@ def _racer(racer: Document) -> tuple[str, ...]:
 
 
 def _usage(view: Document) -> Iterator[Row]:
-    total = view["workflow"]["tokens"]
+    workflow = view["workflow"]
     for attempt in view["attempts"]:
-        spent = f"{attempt['tokens']:,} tokens in {attempt['seconds']:.0f} s"
+        spent = f"{spending(attempt['tokens'], attempt['cost'])}, in {attempt['seconds']:.0f} s"
         yield f"attempt {attempt['number']} ({attempt['executor']})", spent
-    if rest := total - sum(attempt["tokens"] for attempt in view["attempts"]):
-        yield "decisions and reviews", f"{rest:,} tokens"
-    yield "total", f"{total:,} tokens"
+    if workflow["other_tokens"] or workflow["other_cost"]:
+        yield "decisions and reviews", spending(workflow["other_tokens"], workflow["other_cost"])
+    yield "total", spending(workflow["tokens"], workflow["cost"])
 
 
 def _receipt(receipt: Document) -> Iterator[Row]:
@@ -111,4 +114,6 @@ def _receipt(receipt: Document) -> Iterator[Row]:
         passed = "passed" if review["passed"] else "NOT passed"
         yield "review", f"{review['run_id']} by {review['transport']}, {passed}"
     yield "tokens", f"{receipt['tokens']:,}"
+    if cost := receipt.get("cost"):
+        yield "cost", CostSummary.model_validate(cost).figure
     yield "recompute", f"relay verify {receipt['run_id']}"

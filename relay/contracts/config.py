@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
 from relay.base import documents, limits
 from relay.base.sizes import Size
 from relay.contracts.authorization import Flag
+from relay.contracts.cost import Dollars
 from relay.contracts.scopes import check_scope, tidy
 from relay.contracts.values import Command, Count, Seconds, Text, Value
 
@@ -56,6 +57,7 @@ class Budget(Table):
     decisions: Count | None = None
     reviews: Count | None = None
     tokens: Count | None = None
+    cost: Dollars | None = None
     seconds: Seconds | None = None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from relay.base.errors import NewerFormat
+from relay.contracts.cost import PLACES, CostSummary
 from relay.contracts.proof import Grade, How, Proof, Totals
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
@@ -61,7 +62,7 @@ FIELDS: dict[int, dict[str, Any]] = {
     },
 }
 """What each version of the receipt holds. A new field needs a new version; never edit one."""
-FIELDS[3] = {**FIELDS[2], "committed_tree": True}
+FIELDS[3] = {**FIELDS[2], "committed_tree": True, "cost": {"usd", "minimum", "unpriced", "billing"}}
 
 NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
 """Stands in for a proof that was never stored. Receipts are rebuilt with it, so never reword it."""
@@ -116,6 +117,23 @@ class NodeEntry(Value):
     receipt_sha256: str | None
 
 
+class CostEntry(Value):
+    """A `CostSummary` with its amounts as text, since JSON tools respell numbers under the seal."""
+
+    usd: str | None
+    minimum: str
+    unpriced: tuple[str, ...]
+    billing: tuple[str, ...]
+
+    @classmethod
+    def of(cls, cost: CostSummary | None) -> "CostEntry | None":
+        if cost is None:
+            return None
+        amount = f"{cost.minimum:.{PLACES}f}"
+        usd = None if cost.usd is None else amount
+        return cls(usd=usd, minimum=amount, unpriced=cost.unpriced, billing=cost.billing)
+
+
 class Receipt(Value):
     proof: ProofEntry
     prove: bool
@@ -152,6 +170,7 @@ class Receipt(Value):
     """The tree of `commit`. It is `delivered_tree` unless Git converts files or has submodules."""
     attempts: int
     tokens: int
+    cost: CostEntry | None = None
 
     def sealed(self, version: int | None = None) -> dict[str, Any]:
         """The receipt as a document with its hash, in the format of `version` or else its own."""

@@ -114,6 +114,7 @@ class Policy(Value):
     max_decisions: int
     max_reviews: int
     max_tokens: int | None
+    max_cost: float | None = None
     max_seconds: float | None
 
 
@@ -295,6 +296,7 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         max_decisions=min((b.decisions for b in budgets if b.decisions), default=decisions),
         max_reviews=min((b.reviews for b in budgets if b.reviews), default=DEFAULT_REVIEWS),
         max_tokens=min((b.tokens for b in budgets if b.tokens), default=None),
+        max_cost=min((b.cost for b in budgets if b.cost), default=None),
         max_seconds=min((b.seconds for b in budgets if b.seconds), default=None),
     )
     if denied := sorted(config.denied & (policy.flags | policy.needed_flags)):

@@ -52,7 +52,7 @@ def _openai_usage(reply: Any, read: str, written: str) -> Usage:
     return Usage(None, uncached, cached, stored, output, tier=reply.get("service_tier"))
 
 
-def _responses_usage(event: Any, before: Usage) -> Usage:
+def _response_usage(event: Any, before: Usage) -> Usage:
     return _openai_usage(event.get("response", event), "input_tokens", "output_tokens")
 
 
@@ -90,7 +90,7 @@ OPENAI = Api(
     model_calls=("/responses", "/responses/compact"),
     key_header="authorization",
     key_format="Bearer {}",
-    usage_in=_responses_usage,
+    usage_in=_response_usage,
 )
 OPENAI_CHAT = replace(
     OPENAI, model_calls=("/chat/completions",), usage_in=_chat_usage, prepare=_asking_for_usage

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from relay.contracts.cost import Cost, limit_problem
+from relay.contracts.cost import Cost
 
 TOKENS_SPENT = "The token budget is spent."
 CACHE_READS_PER_TOKEN = 10
@@ -72,6 +72,6 @@ class TurnBudget:
         """Why no further call may be made, if none may."""
         if self.tokens >= self.max_tokens:
             return TOKENS_SPENT
-        if self.max_cost < math.inf and limit_problem(self.max_cost, self.cost):
+        if self.max_cost < math.inf and not self.cost.left_of(self.max_cost):
             return "The cost budget is spent, or the model's price is not known."
         return None

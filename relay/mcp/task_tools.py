@@ -59,6 +59,10 @@ def register(server: MCPServer, backend: Backend) -> None:
         effort: Annotated[
             Effort | None, Field(description="How hard the model reasons. Default: the user's own.")
         ] = None,
+        max_tokens: Annotated[int | None, Field(description="Stop past this many tokens.")] = None,
+        max_cost: Annotated[
+            float | str | None, Field(description="Stop past this many US dollars, at list price.")
+        ] = None,
         deliver: Literal["apply", "patch"] = "apply",
         workspace_root: str | None = None,
         idempotency_key: Annotated[
@@ -85,6 +89,7 @@ def register(server: MCPServer, backend: Backend) -> None:
                     "executor": agent,
                     "model": model,
                     "effort": effort,
+                    "budget": {"tokens": max_tokens, "cost": max_cost},
                     "deliver": deliver,
                     "idempotency_key": idempotency_key,
                 },

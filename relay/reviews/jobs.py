@@ -4,6 +4,7 @@ from pathlib import Path
 
 from relay.base.errors import Fenced, InvalidInput, NeedsUser, NoAnswer, RelayError, TryLater
 from relay.contracts.conversation import Mark, Thread
+from relay.contracts.cost import Cost
 from relay.contracts.review import Finding, Report
 from relay.contracts.values import clip
 from relay.engine.context import JobContext
@@ -42,7 +43,9 @@ def run(context: TurnJob) -> None:
         context.report(machine.RunStarted(version=client.version()))
         reply = client.ask(_turn(context, conversation, stored))
         if not (reply.text.strip() or reply.image_paths):
-            raise NoAnswer("The answer is empty.", tokens=reply.tokens, retryable=True)
+            raise NoAnswer(
+                "The answer is empty.", tokens=reply.tokens, cost=reply.cost, retryable=True
+            )
     except Fenced:
         _abandon_if_cancelled(context, client, stored)
         raise
@@ -55,8 +58,10 @@ def run(context: TurnJob) -> None:
             else None
         )
         trouble = machine.RunError(message=str(error), code=error.code, retryable=error.retryable)
-        tokens = error.tokens if isinstance(error, NoAnswer) else 0
-        return context.report(machine.RunFailed(trouble=trouble, answer=said, tokens=tokens))
+        failed = machine.RunFailed(trouble=trouble, answer=said)
+        if isinstance(error, NoAnswer):
+            failed = failed.but(tokens=error.tokens, cost=error.cost or Cost())
+        return context.report(failed)
     return context.report(_answered(context, stored, reply))
 
 
@@ -130,6 +135,7 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
         thread=reply.thread,
         session_file=session_file,
         tokens=reply.tokens,
+        cost=reply.cost,
     )
 
 

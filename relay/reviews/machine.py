@@ -10,6 +10,7 @@ from typing import Any
 from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.conversation import ConversationSpec, Mark, Thread
+from relay.contracts.cost import Cost
 from relay.contracts.review import Report
 from relay.contracts.values import Prose, Stored, Value
 from relay.engine.retries import MAX_LOSSES
@@ -63,6 +64,7 @@ class Progress(Stored):
     problem: str | None = None
     trouble: RunError | None = None
     tokens: int = 0
+    cost: Cost = Cost()
     losses: int = 0
     deferrals: int = 0
 
@@ -103,6 +105,7 @@ class RunAnswered(events.Event):
     thread: Thread | None = None
     session_file: str | None = None
     tokens: int = 0
+    cost: Cost = Cost()
 
 
 class RunFailed(events.Event):
@@ -110,6 +113,7 @@ class RunFailed(events.Event):
     trouble: RunError
     answer: str | None = None
     tokens: int = 0
+    cost: Cost = Cost()
 
 
 class RunCancelled(events.Request):
@@ -162,10 +166,10 @@ def _step(spec: ConversationSpec, state: ConversationState, event: events.Event)
             )
         case RunAnswered():
             return _answered(spec, state, event)
-        case RunFailed(trouble=trouble, answer=answer, tokens=tokens):
+        case RunFailed(trouble=trouble, answer=answer):
             run = state.queue[0]
             outcome = run.outcome.but(answer=answer or run.outcome.answer)
-            return _fail(state, trouble, outcome=outcome, tokens=run.tokens + tokens)
+            return _fail(state, trouble, outcome=outcome, **_charged(run, event.tokens, event.cost))
         case events.JobBlocked(reason=reason):
             return _fail(state, RunError(message=reason, code="error"))
         case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:
@@ -192,10 +196,16 @@ def admit(spec: ConversationSpec, state: ConversationState, *, api_confirmed: bo
         raise Refused(f"{spec.id} has {MOST_QUEUED} runs waiting. Wait for some, or cancel them.")
 
 
+def _charged(run: Progress, tokens: int, cost: Cost) -> dict[str, object]:
+    return {"tokens": run.tokens + tokens, "cost": run.cost + cost}
+
+
 def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswered) -> Step:
     run = state.queue[0]
     state = state.but(thread=event.thread or state.thread, session_file=event.session_file)
-    changes = {"outcome": event.outcome, "tokens": run.tokens + event.tokens}
+    is_unreported = spec.transport.paid and not event.tokens
+    cost = Cost.unreported(spec.transport) if is_unreported else event.cost
+    changes = {"outcome": event.outcome, **_charged(run, event.tokens, cost)}
     if event.problem is None:
         return _end(state, status=RunStatus.COMPLETED, **changes)
     if run.unparsable is None and spec.transport.continues:  # one repair, free or confirmed

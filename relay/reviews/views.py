@@ -11,6 +11,7 @@ from relay.contracts.conversation import (
     Record,
     Transport,
 )
+from relay.contracts.cost import CostSummary
 from relay.contracts.receipt import digest_of
 from relay.contracts.review import Report
 from relay.contracts.values import timestamp
@@ -34,6 +35,7 @@ class RunReceipt(Record):
     provider_conversation_id: str | None
     provider_run_id: str | None
     tokens: int
+    cost: CostSummary | None
 
 
 class Run(Record):
@@ -111,6 +113,7 @@ def show(connection: Connection, run_id: str, redactor: Redactor) -> Run:
         provider_conversation_id=outcome.provider_conversation_id,
         provider_run_id=provider_run_id,
         tokens=progress.tokens,
+        cost=progress.cost.summary(progress.tokens),
     )
     return Run(
         id=run_id,

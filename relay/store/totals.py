@@ -5,18 +5,25 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
+from relay.contracts.cost import PLACES, Cost
 from relay.store.tables import totals
 
 COUNTED = {"task.delegated": "attempts", "job.lost": "lease_losses"}
 # Not `review.completed`, which repeats what its run spent.
 SPENDING = ("usage.recorded", "decision.made", "run.answered", "run.failed")
+PER_DOLLAR = 10**PLACES
+"""Totals are whole numbers, so that of `cost` counts these parts of a dollar."""
 
 
 def amounts(type: str, payload: Mapping[str, Any]) -> dict[str, int]:
     """What an event adds to each total."""
     if type in COUNTED:
         return {COUNTED[type]: 1}
-    return {"tokens": payload["tokens"]} if type in SPENDING and payload.get("tokens") else {}
+    if type not in SPENDING:
+        return {}
+    tokens, cost = payload.get("tokens") or 0, Cost.model_validate(payload.get("cost", {}))
+    added = {"tokens": tokens, "priced_tokens": cost.tokens, "cost": round(cost.usd * PER_DOLLAR)}
+    return {name: amount for name, amount in added.items() if amount}
 
 
 def read(connection: Connection) -> dict[str, int]:

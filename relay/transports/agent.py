@@ -77,7 +77,9 @@ class AgentTransport:
             remove(folder)
         if isinstance(result.ending, Failure):
             temporary = result.ending.cause in (Cause.STALLED, Cause.TIMED_OUT, Cause.NO_RESULT)
-            raise NoAnswer(result.ending.message, tokens=used.tokens, retryable=temporary)
+            raise NoAnswer(
+                result.ending.message, tokens=used.tokens, cost=used.cost, retryable=temporary
+            )
         assert isinstance(result.ending, str), "a reviewer's requests are declined"
         if result.sandbox_error:
             caveats.append(
@@ -92,6 +94,7 @@ class AgentTransport:
             provider_run_id=result.message_id,
             model=result.model,
             tokens=used.tokens,
+            cost=used.cost,
             caveats=tuple(caveats),
         )
 

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from relay.contracts.conversation import Kind, Mark, Thread
+from relay.contracts.cost import Cost
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Reply:
     provider_run_id: str | None = None
     model: str | None = None
     tokens: int = 0
+    cost: Cost = field(default_factory=Cost)
     caveats: tuple[str, ...] = ()
     """Reasons to think that the model did not see everything."""
     image_urls: tuple[str, ...] = ()

@@ -12,6 +12,7 @@ from relay.base.errors import (
 )
 from relay.contracts import events
 from relay.contracts.channel import Channel, News, Notice
+from relay.contracts.cost import spending
 from relay.contracts.values import clip, timestamp
 from relay.engine import views as engine_views
 from relay.engine.batch import Batch
@@ -32,7 +33,7 @@ from relay.triggers.machine import (
 )
 from relay.workflows import store as workflow_store
 from relay.workflows.rules import evidence
-from relay.workflows.state import Status
+from relay.workflows.state import State, Status
 
 TITLE_LENGTH, MESSAGE_LENGTH, SENTENCE_LENGTH = 100, 1500, 600
 QUIET_FAILURES = 3
@@ -111,7 +112,7 @@ def _compose(connection: Connection, news: News, engine: Engine) -> Notice | Non
         occasion=news.occasion,
         workflow_run_id=news.about,
         title=title(news.occasion, found),
-        message=_message(found.state.ending.reason, found, engine.redactor),
+        message=_message(found.state.ending.reason + _usage(found.state), found, engine.redactor),
         next=tuple(f"relay {command} {news.about}" for command in _commands(found)),
         timestamp=timestamp(found.updated_at),
     )
@@ -124,6 +125,11 @@ def _message(text: str, found: workflow_store.Workflow | None, redactor: Redacto
         sentence = redactor.text(proof.summary)
         text = f"{clip(sentence, SENTENCE_LENGTH)}\n{text.replace(sentence, '').strip()}"
     return clip(text, MESSAGE_LENGTH)
+
+
+def _usage(state: State) -> str:
+    spent = spending(state.tokens, state.cost.summary(state.tokens))
+    return f"\nUsage: {spent}." if state.tokens else ""
 
 
 def _commands(found: workflow_store.Workflow) -> list[str]:

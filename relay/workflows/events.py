@@ -2,6 +2,7 @@
 
 from relay.contracts.attention import AttentionType
 from relay.contracts.authorization import Flag
+from relay.contracts.cost import Cost
 from relay.contracts.decision import Decision
 from relay.contracts.events import Answer, Event, Request
 from relay.contracts.operations import Permission
@@ -35,10 +36,11 @@ class ExecutorStarted(Event):
 
 
 class Used(Event):
-    """The tokens and seconds that the attempt has spent since its last such report."""
+    """The tokens, money and seconds that the attempt has spent since its last such report."""
 
     type = "usage.recorded"
     tokens: int = 0
+    cost: Cost = Cost()
     seconds: float = 0
 
 
@@ -79,6 +81,7 @@ class NodeEnded(NodeStarted):
 
     type = "node.ended"
     tokens: int = 0
+    cost: Cost = Cost()
     seconds: float = 0
 
 
@@ -158,6 +161,7 @@ class Reviewed(Event):
     type = "review.completed"
     review: Review
     tokens: int = 0
+    cost: Cost = Cost()
 
 
 class DecisionRequested(Event):
@@ -179,6 +183,7 @@ class DecisionMade(Event):
     model: str | None = None
     response_id: str | None = None
     tokens: int = 0
+    cost: Cost = Cost()
 
 
 class LandingQueued(Event):

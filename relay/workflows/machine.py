@@ -13,6 +13,7 @@ from dataclasses import replace
 from relay.base.errors import Refused
 from relay.contracts.attention import AttentionType
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
+from relay.contracts.cost import Cost
 from relay.contracts.decision import Action, Decision
 from relay.contracts.events import (
     CapabilityMissing,
@@ -75,8 +76,8 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return enter(spec, state, Stage.DECIDE)
         case events.ExecutorStarted():
             return _job_started(_with_executor_facts(state, event), Status.RUNNING)
-        case events.Used(tokens=tokens, seconds=seconds):
-            return Step(state.with_usage(tokens, seconds))
+        case events.Used():
+            return Step(state.with_usage(event.tokens, event.cost, event.seconds))
         case events.ExecutorSuspended():
             return _suspended(spec, state, event)
         case events.RacerAsked():
@@ -89,8 +90,8 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return Step(race.won(state, event)).after("result.created")
         case events.ExecutorEnded():
             return _attempt_ended(spec, state, event)
-        case events.NodeEnded(node=run, tokens=tokens, seconds=seconds):
-            return Step(graph.recorded(state, run).with_usage(tokens, seconds).but(losses=0))
+        case events.NodeEnded(node=run, tokens=tokens, cost=cost, seconds=seconds):
+            return Step(graph.recorded(state, run).with_usage(tokens, cost, seconds).but(losses=0))
         case events.NodeStarted(node=run):
             return Step(graph.recorded(state, run))
         case events.NodesWorking():
@@ -105,13 +106,13 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.Verified(verification=verification):
             state = state.with_last(verification=graph.with_acceptances(state, verification))
             return _verified(spec, state.but(seconds=state.seconds + verification.spent))
-        case events.Reviewed(review=review, tokens=tokens):
-            state = state.but(reviews=state.reviews + 1, tokens=state.tokens + tokens)
+        case events.Reviewed(review=review, tokens=tokens, cost=cost):
+            state = state.but(reviews=state.reviews + 1).with_other_usage(tokens, cost)
             return _reviewed(spec, state.with_last(review=review), review)
         case events.DecisionRequested():
             return Step(state.but(decisions=state.decisions + 1))
         case events.DecisionMade():
-            return _decided(spec, state.but(tokens=state.tokens + event.tokens), event)
+            return _decided(spec, state.with_other_usage(event.tokens, event.cost), event)
         case events.Merged():
             return landing.merged(spec, state, event)
         case events.LandingHeld():
@@ -184,7 +185,7 @@ def _suspended(spec: WorkflowSpec, state: State, event: events.ExecutorSuspended
 
 def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded) -> Step:
     resumed = state.attempts[-1].resumes
-    state = state.with_usage(0, event.seconds).with_last(
+    state = state.with_usage(0, Cost(), event.seconds).with_last(
         work=event.work, session=event.session, model=event.model, warnings=event.warnings
     )
     if isinstance(event, events.ExecutorFailed):
@@ -194,7 +195,7 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
         following = _ask_before_rerun(spec, state, Stage.DECIDE) or enter(spec, state, Stage.DECIDE)
     else:
         assert isinstance(event, events.ExecutorCompleted)
-        state = state.with_last(status="COMPLETED", claim=event.claim)
+        state = budget.accounted(spec, state.with_last(status="COMPLETED", claim=event.claim))
         following = enter(spec, state, Stage.VERIFY).after("result.created")
     if event.session is None:
         return following

@@ -4,6 +4,7 @@ from relay.contracts.proof import Proof
 from relay.contracts.receipt import (
     NOT_GRADED,
     CheckEntry,
+    CostEntry,
     NodeEntry,
     ProofEntry,
     Receipt,
@@ -171,6 +172,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         committed_tree=state.delivered.committed_tree if state.delivered else None,
         attempts=len(state.attempts),
         tokens=state.tokens,
+        cost=CostEntry.of(state.cost.summary(state.tokens)),
     )
 
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from relay.contracts.attention import Attention
 from relay.contracts.authorization import Flag
 from relay.contracts.conversation import Transport
+from relay.contracts.cost import Cost
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
 from relay.contracts.proof import Alteration, Grade
@@ -80,6 +81,7 @@ class NodeRun(Value):
     run_id: str | None = None
     start_tree: str = ""
     max_tokens: int | None = None
+    max_cost: float | None = None
     status: Status = Status.RUNNING
     """`RUNNING` until the node has ended."""
     tree: str = ""
@@ -114,6 +116,7 @@ class Attempt(Value):
     access: str | None = None
     session: Session | None = None
     tokens: int = 0
+    cost: Cost = Cost()
     seconds: float = 0
     warnings: tuple[str, ...] = ()
     claim: Claim | None = None
@@ -203,6 +206,9 @@ class State(Stored):
     decisions: int = 0
     reviews: int = 0
     tokens: int = 0
+    cost: Cost = Cost()
+    other_cost: Cost = Cost()
+    """The part of `cost` that went on decisions and reviews."""
     seconds: float = 0
     extra_attempts: int = 0
     extra_decisions: int = 0
@@ -227,6 +233,11 @@ class State(Stored):
     def work(self) -> Work | None:
         """The newest work that an attempt left."""
         return next((a.work for a in reversed(self.attempts) if a.work), None)
+
+    @property
+    def other_tokens(self) -> int:
+        """Those of decisions and reviews."""
+        return self.tokens - sum(attempt.tokens for attempt in self.attempts)
 
     @property
     def is_blocked(self) -> bool:
@@ -275,10 +286,23 @@ class State(Stored):
         assert asked
         return self.but(allowed=self.allowed | {asked.operation_id})
 
-    def with_usage(self, tokens: int, seconds: float) -> "State":
-        last = self.attempts[-1]
-        state = self.with_last(tokens=last.tokens + tokens, seconds=last.seconds + seconds)
-        return state.but(tokens=self.tokens + tokens, seconds=self.seconds + seconds)
+    def with_usage(self, tokens: int, cost: Cost, seconds: float) -> "State":
+        """Charge the newest attempt."""
+
+        def added(to: "State | Attempt") -> dict[str, object]:
+            return {
+                "tokens": to.tokens + tokens,
+                "cost": to.cost + cost,
+                "seconds": to.seconds + seconds,
+            }
+
+        return self.with_last(**added(self.attempts[-1])).but(**added(self))
+
+    def with_other_usage(self, tokens: int, cost: Cost) -> "State":
+        """Charge a decision or a review."""
+        return self.but(
+            tokens=self.tokens + tokens, cost=self.cost + cost, other_cost=self.other_cost + cost
+        )
 
     def with_last(self, **changes: object) -> "State":
         return self.but(attempts=(*self.attempts[:-1], self.attempts[-1].but(**changes)))
@@ -300,6 +324,9 @@ class State(Stored):
 
     def tokens_left(self, spec: WorkflowSpec) -> float:
         return (spec.max_tokens or float("inf")) - self.tokens
+
+    def cost_left(self, spec: WorkflowSpec) -> float:
+        return self.cost.left_of(spec.max_cost) if spec.max_cost else float("inf")
 
     def seconds_left(self, spec: WorkflowSpec) -> float:
         return (spec.max_seconds or float("inf")) - self.seconds

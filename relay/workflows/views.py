@@ -85,12 +85,16 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "kept_branch": state.delivered and state.delivered.kept_branch,
         "authorization": sorted(state.flags(spec)),
         "tokens": state.tokens,
+        "cost": state.cost.document(state.tokens),
+        "other_tokens": state.other_tokens,
+        "other_cost": state.other_cost.document(state.other_tokens),
         "seconds": round(state.seconds, 3),
         "decisions": state.decisions,
         "budget": {
             "attempts": spec.max_attempts + state.extra_attempts,
             "decisions": spec.max_decisions + state.extra_decisions,
             "tokens": spec.max_tokens,
+            "cost": spec.max_cost,
             "seconds": spec.max_seconds,
         },
         "created_at": timestamp(found.created_at),
@@ -163,6 +167,7 @@ def _attempt(attempt: Attempt) -> Document:
     }
     return {
         **attempt.model_dump(mode="json", include=shown),
+        "cost": attempt.cost.document(attempt.tokens),
         "session_id": session.id if session else None,
         "verified": attempt.verification.status if attempt.verification else None,
     }

@@ -49,6 +49,7 @@ shell = true
 # [budget]
 # attempts = 3
 # tokens = 2_000_000
+# cost = 5.00
 """
 EXAMPLES = {"reports": ["junit.xml"], "share": Config().share, "mounts": ["~/datasets"]}
 

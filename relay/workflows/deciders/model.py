@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from relay.base import documents
 from relay.base.errors import InvalidInput, NoAnswer, TryLater
+from relay.contracts.cost import Cost
 from relay.contracts.decision import Decision
 from relay.contracts.schema import Schema, strict_schema
 from relay.transports.base import TransportClient, Turn
@@ -74,9 +75,11 @@ def ask_agent(
     except NoAnswer as error:
         if error.retryable:
             raise TryLater(str(error)) from None
-        return DecisionMade(decider=name, problem=str(error)[:1000], tokens=error.tokens)
-    facts = {"model": reply.model, "response_id": reply.provider_run_id, "tokens": reply.tokens}
-    return _parsed(DecisionMade(decider=name, answer=reply.text).but(**facts))
+        return DecisionMade(
+            decider=name, problem=str(error)[:1000], tokens=error.tokens, cost=error.cost or Cost()
+        )
+    made = DecisionMade(decider=name, answer=reply.text, tokens=reply.tokens, cost=reply.cost)
+    return _parsed(made.but(model=reply.model, response_id=reply.provider_run_id))
 
 
 def _parsed(made: DecisionMade) -> DecisionMade:

@@ -27,7 +27,9 @@ def launch_keys(task: TaskFile | str, options: Options, root: Path) -> tuple[str
     """Return every version's key for this submission, newest first; empty without a key."""
     if options.idempotency_key is None:
         return ()
-    beyond_v1 = isinstance(task, str) and _chosen(options).keys() - {*OPTIONS_V1}
+    beyond_v1 = isinstance(task, str) and (
+        _chosen(options).keys() - {*OPTIONS_V1} or options.budget.cost
+    )
     newest = _version_2(task, options, root)
     return (newest,) if beyond_v1 else (newest, _version_1(task, options, root))
 

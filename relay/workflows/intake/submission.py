@@ -254,6 +254,7 @@ def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:
     caps = {
         "attempts": policy.max_attempts,
         "tokens": policy.max_tokens,
+        "cost": policy.max_cost,
         "seconds": policy.max_seconds,
     }
     for name, cap in caps.items():

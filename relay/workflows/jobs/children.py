@@ -23,7 +23,8 @@ def start(job: Job, children: Sequence[tuple[NodeRun, WorkflowSpec]]) -> None:
     def plan(batch: Batch) -> None:
         parent = batch.load(job.claim.owner)
         for run, spec in children:
-            started = run.but(run_id=service.add(batch, spec, contract), max_tokens=spec.max_tokens)
+            run_id = service.add(batch, spec, contract)
+            started = run.but(run_id=run_id, max_tokens=spec.max_tokens, max_cost=spec.max_cost)
             report_in(batch, parent, job.claim, events.NodeStarted(node=started), run.node_id)
 
     job.commit(plan)

@@ -66,18 +66,15 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
     A node knows nothing of the hidden tests, since they judge the whole.
     """
     spec, state = job.spec, job.state
-    tokens, seconds = graph.allowance(spec, state, node)
     done = graph.runs(state)
     told = [
         node.policy.context,
         *(f"The earlier part {name} reported: {done[name].summary}" for name in node.depends_on),
         state.attempts[-1].instructions,
     ]
-    policy = node.policy.but(
+    policy = graph.with_allowance(spec, state, node.policy).but(
         context="\n\n".join(filter(None, told)),
         checks=tuple(check for check in node.policy.checks if not _is_for_the_whole(job, check)),
-        max_tokens=tokens,
-        max_seconds=seconds,
     )
     job.upload(snapshot := _merged(job, ()))
     if (layout := spec.origin.layout) and spec.origin.hidden_tree:
@@ -117,7 +114,7 @@ def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
     run = children.as_ended(run, found, summary).but(
         accepted=tuple(proof.unallowed if proof else ())
     )
-    return events.NodeEnded(node=run, tokens=state.tokens, seconds=state.seconds)
+    return events.NodeEnded(node=run, tokens=state.tokens, cost=state.cost, seconds=state.seconds)
 
 
 def _conclusion(job: Job) -> Event:

@@ -1,4 +1,4 @@
-"""Records an attempt's tokens and time while it runs, so that a crash does not refund them."""
+"""Records an attempt's usage and time while it runs, so that a crash does not refund them."""
 
 from contextlib import suppress
 
@@ -17,14 +17,15 @@ READINGS_IN_A_BUDGET = 50
 class Meter:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.budget = TurnBudget(job.state.tokens_left(job.spec), on_charge=self._record)
+        left = job.state.tokens_left(job.spec), job.state.cost_left(job.spec)
+        self.budget = TurnBudget(*left, on_charge=self._record)
         share = (job.spec.max_seconds or float("inf")) / READINGS_IN_A_BUDGET
         self._interval = min(max(share, SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self._since = self._tried = clock.awake()
 
     def _record(self, tokens: int, cost: Cost) -> None:
         with suppress(Fenced):  # called on the gateway's thread; the watchdog ends the attempt
-            self._job.report(events.Used(tokens=tokens))
+            self._job.report(events.Used(tokens=tokens, cost=cost))
 
     def tick(self) -> None:
         """Record the elapsed time, if due. In a database outage it is added to the next reading."""

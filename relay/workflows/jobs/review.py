@@ -31,7 +31,8 @@ def run(job: Job) -> None:
             findings=report.findings,
             doubt=report.doubt,
         )
-        job.report(events.Reviewed(review=review, tokens=ended.receipt.tokens))
+        spent = job.query(lambda connection: review_store.load_run(connection, run_id)).progress
+        job.report(events.Reviewed(review=review, tokens=spent.tokens, cost=spent.cost))
 
 
 def _submit(job: Job, key: str) -> str:

@@ -3,7 +3,9 @@
 Only a person's reply adds to one.
 """
 
-from relay.contracts.spec import WorkflowSpec
+from relay.contracts.cost import Cost, dollars
+from relay.contracts.spec import WorkflowSpec, is_agent
+from relay.contracts.values import listing
 from relay.workflows.state import Stage, State
 
 RULES = "rules"
@@ -17,27 +19,52 @@ def extended(spec: WorkflowSpec, state: State) -> State:
     )
 
 
+def accounted(spec: WorkflowSpec, state: State) -> State:
+    """Mark a completed attempt's cost as unknown if its agent reported no usage.
+
+    A budget that could not be enforced becomes a warning, since the task may end without a check.
+    """
+    last = state.attempts[-1]
+    if is_agent(last.executor) and not last.tokens:
+        state = state.with_usage(0, Cost.unreported(last.executor), 0)
+    warning = _unenforceable(spec, state)
+    return state.with_last(warnings=(*last.warnings, warning)) if warning else state
+
+
 def attempt_problem(spec: WorkflowSpec, state: State) -> str | None:
     """Why no new attempt may start."""
     spent = _spent(len(state.attempts), "attempt") if state.attempts_left(spec) <= 0 else None
-    return _tokens_problem(spec, state) or _time_problem(spec, state) or spent
+    return _usage_problem(spec, state) or _time_problem(spec, state) or spent
 
 
 def job_problem(spec: WorkflowSpec, state: State) -> str | None:
     """Why the job of the present stage may not start, or start again."""
     match state.stage:
         case Stage.ATTEMPT if not state.is_racing:  # racers keep to their own shares
-            return _tokens_problem(spec, state) or _time_problem(spec, state)
+            return _usage_problem(spec, state) or _time_problem(spec, state)
         case Stage.REVIEW:
-            return _tokens_problem(spec, state)
+            return _usage_problem(spec, state)
         case Stage.DECIDE if spec.decider != RULES:
             spent = _spent(state.decisions, "decision") if state.decisions_left(spec) <= 0 else None
-            return _tokens_problem(spec, state) or spent
+            return _usage_problem(spec, state) or spent
     return None
 
 
-def _tokens_problem(spec: WorkflowSpec, state: State) -> str | None:
-    return _spent(spec.max_tokens, "token") if state.tokens_left(spec) <= 0 else None
+def _usage_problem(spec: WorkflowSpec, state: State) -> str | None:
+    if state.tokens_left(spec) <= 0:
+        return _spent(spec.max_tokens, "token")
+    if spec.max_cost and state.cost_left(spec) <= 0:
+        return _unenforceable(spec, state) or f"The budget of {dollars(spec.max_cost)} is spent."
+    return None
+
+
+def _unenforceable(spec: WorkflowSpec, state: State) -> str | None:
+    if not (spec.max_cost and state.cost.unpriced):
+        return None
+    return (
+        f"The budget of {dollars(spec.max_cost)} cannot be enforced, as no price is known for "
+        f"{listing(state.cost.unpriced)}. Limit tokens or time instead, or choose another model."
+    )
 
 
 def _time_problem(spec: WorkflowSpec, state: State) -> str | None:

@@ -3,9 +3,10 @@
 Each node is a workflow of its own. Once their work is merged, the attempt goes on as any other.
 """
 
+from relay.contracts.cost import SMALLEST
 from relay.contracts.proof import Alteration
 from relay.contracts.result import Cause, Failure, Verification
-from relay.contracts.spec import GRAPH, RACE, Node, WorkflowSpec
+from relay.contracts.spec import GRAPH, RACE, Node, Policy, WorkflowSpec
 from relay.contracts.values import clip, listing
 from relay.workflows.state import NodeRun, State, Status
 
@@ -49,16 +50,24 @@ def earlier_pass(state: State, node_id: str, start_tree: str) -> NodeRun | None:
     return next((r for r in earlier if (r.node_id, r.start_tree, r.status) == wanted), None)
 
 
-def allowance(spec: WorkflowSpec, state: State, node: Node) -> tuple[int | None, float | None]:
-    """Return the node's token and time budgets. Nodes that start together share the tokens left."""
-    own, tokens, seconds = node.policy, node.policy.max_tokens, node.policy.max_seconds
+def with_allowance(spec: WorkflowSpec, state: State, own: Policy) -> Policy:
+    """Return a node's policy within the graph's budgets.
+
+    Nodes that start together share the tokens and money left.
+    """
+    running = [run for run in runs(state).values() if not run.status.final]
+    starting = len(ready(spec, state))
     if spec.max_tokens:
-        lent = sum(run.max_tokens or 0 for run in runs(state).values() if not run.status.final)
-        share = int(state.tokens_left(spec) - lent) // len(ready(spec, state))
-        tokens = max(1, min(share, own.max_tokens or share))
+        lent = sum(run.max_tokens or 0 for run in running)
+        tokens = int(state.tokens_left(spec) - lent) // starting
+        own = own.but(max_tokens=max(1, min(tokens, own.max_tokens or tokens)))
+    if spec.max_cost:
+        usd = (state.cost_left(spec) - sum(run.max_cost or 0 for run in running)) / starting
+        own = own.but(max_cost=max(SMALLEST, min(usd, own.max_cost or usd)))
     if spec.max_seconds:
-        seconds = max(1, min(state.seconds_left(spec), own.max_seconds or spec.max_seconds))
-    return tokens, seconds
+        seconds = min(state.seconds_left(spec), own.max_seconds or spec.max_seconds)
+        own = own.but(max_seconds=max(1, seconds))
+    return own
 
 
 def failure(spec: WorkflowSpec, state: State) -> Failure | None:

@@ -29,6 +29,6 @@ def commands(spec: WorkflowSpec, state: State, attention: Attention) -> tuple[st
     if state.stage is not Stage.DECIDE or attention.type is AttentionType.RECOVERY:
         return f"{resume}  # once that is seen to", cancel
     accept = [] if guards.unacceptable(state) else [f"{reply} accept"]
-    can_go_on = min(state.tokens_left(spec), state.seconds_left(spec)) > 0
+    can_go_on = min(state.tokens_left(spec), state.cost_left(spec), state.seconds_left(spec)) > 0
     go_on = [f"{reply} 'what to do next'", f"{reply} retry"] if can_go_on else []
     return (*diff, *accept, *go_on, f"{reply} reject")

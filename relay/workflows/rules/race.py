@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from relay.contracts.attention import AttentionType
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
+from relay.contracts.cost import SMALLEST, Cost
 from relay.contracts.events import Answer
 from relay.contracts.result import Cause, Failure, Verdict
 from relay.contracts.spec import RACE, WorkflowSpec
@@ -20,7 +21,7 @@ from relay.workflows.state import Ending, NodeRun, Score, Stage, State, Status
 
 
 def racers(spec: WorkflowSpec, state: State) -> dict[str, WorkflowSpec]:
-    """The racers' specs, by number. They share the tokens left, and each may take all the time."""
+    """The racers' specs, by number. They share the tokens and money left, but not the time."""
     attempt, agents = state.attempts[-1], spec.agents or (spec.executor,)
     first = 1 + sum(len(earlier.nodes) for earlier in state.attempts)
     carried = None if attempt.start_tree == spec.origin.tree else attempt.start_tree
@@ -30,6 +31,7 @@ def racers(spec: WorkflowSpec, state: State) -> dict[str, WorkflowSpec]:
         denied_flags=spec.denied_flags | UNREPEATABLE_FLAGS,  # or each racer would do it
         max_attempts=1,
         max_tokens=spec.max_tokens and max(1, int(state.tokens_left(spec)) // spec.race),
+        max_cost=spec.max_cost and max(SMALLEST, state.cost_left(spec) / spec.race),
         max_seconds=spec.max_seconds and state.seconds_left(spec),
         result_path=None,
         origin=spec.origin.but(carried_tree=carried, commit=None, branch=None),
@@ -142,7 +144,7 @@ def compared(state: State, event: events.RacerCompared) -> State:
         return run.but(score=run.score.but(rival_tests=event.rival_tests))
 
     runs = [scored(r) if r.node_id == event.node_id else r for r in state.attempts[-1].nodes]
-    return state.with_last(nodes=tuple(runs)).with_usage(0, event.seconds)
+    return state.with_last(nodes=tuple(runs)).with_usage(0, Cost(), event.seconds)
 
 
 def won(state: State, event: events.RaceWon) -> State:

@@ -138,19 +138,18 @@ def test_a_nodes_approval_is_the_graphs_and_grants_nothing_to_its_siblings(bench
     assert bench.client.workflow("W-g.b")["workflow"]["authorization"] == ["shell"]
 
 
-def test_nodes_share_the_graphs_tokens_and_each_is_counted_once(bench, submit):
+def test_nodes_share_the_graphs_budget_and_each_is_counted_once(bench, submit):
     def spend(assignment):
-        assignment.budget.charge(Usage(output=100))
+        assignment.budget.charge(Usage("gpt-5.5", output=100))
         return Report(Claim(status="PASS", summary="Use port 8123."))
 
     bench.agent.steps = [spend]
-    submit(node("a", None), node("b", None), node("c", None, "a", "b"), budget={"tokens": 1000})
-    assert bench.work()["workflow"]["tokens"] == 300
-    assert [assignment.budget.max_tokens for assignment in bench.agent.assignments] == [
-        500,
-        500,
-        800,
-    ]
+    budget = {"tokens": 1000, "cost": 1}
+    submit(node("a", None), node("b", None), node("c", None, "a", "b"), budget=budget)
+    workflow = bench.work()["workflow"]
+    assert (workflow["tokens"], workflow["cost"]["usd"]) == (300, 0.009)
+    shares = [(a.budget.max_tokens, a.budget.max_cost) for a in bench.agent.assignments]
+    assert shares == [(500, 0.5), (500, 0.5), (800, 0.994)]
     assert "a reported: Use port 8123." in bench.agent.assignments[-1].prompt
     assert bench.sql("SELECT sum(amount) FROM totals WHERE name = 'tokens'") == [(300,)]
 

@@ -1,13 +1,14 @@
 """Long lists, a page at a time. Each page is read off an index, however many rows lie behind it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, case, func, select, tuple_
 
+from relay.contracts.cost import Cost
 from relay.contracts.values import timestamp
 from relay.engine import runners
 from relay.engine import views as engine_views
@@ -66,6 +67,7 @@ def of_workflows(
         table.task_id,
         _length(table.state["attempts"]).label("attempt_count"),
         table.state["tokens"].label("tokens"),
+        table.state["cost"].label("cost"),
         table.created_at,
         table.updated_at,
     )
@@ -75,7 +77,11 @@ def of_workflows(
     rows = [row for each in queries for row in order.rows(connection, each, after, limit)]
     if len(queries) > 1:
         rows.sort(key=lambda row: (row["_time"], row["_key"]), reverse=True)
-    return _page(rows, limit)
+    return _page([{**row, "cost": _cost(row)} for row in rows], limit)
+
+
+def _cost(row: RowMapping) -> Document | None:
+    return Cost.model_validate(row["cost"] or {}).document(row["tokens"] or 0)
 
 
 def of_runs(connection: Connection, after: str | None, limit: int) -> Page:
@@ -135,7 +141,7 @@ def _length(array: ColumnElement[Any]) -> ColumnElement[Any]:
     return case((func.jsonb_typeof(array) == "array", func.jsonb_array_length(array)))
 
 
-def _page(rows: Sequence[RowMapping], limit: int) -> Page:
+def _page(rows: Sequence[Mapping[Any, Any]], limit: int) -> Page:
     entries = [
         {
             str(name): timestamp(value) if isinstance(value, datetime) else value
@@ -147,7 +153,7 @@ def _page(rows: Sequence[RowMapping], limit: int) -> Page:
     return Page(redacted(entries), _cursor(rows[limit - 1]) if len(rows) > limit else None)
 
 
-def _cursor(row: RowMapping) -> str:
+def _cursor(row: Mapping[Any, Any]) -> str:
     return f"{(row['_time'] - EPOCH) // MICROSECOND}.{row['_key']}"
 
 

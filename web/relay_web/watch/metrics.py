@@ -21,6 +21,7 @@ TOTALS = {
     "attempts": "Attempts that were dispatched.",
     "lease_losses": "Jobs that were requeued because their worker went silent.",
     "tokens": "Tokens spent by agents, deciders and reviewers.",
+    "priced_tokens": "Those of the tokens whose price is known.",
 }
 
 
@@ -55,6 +56,8 @@ def _totals(connection: Connection) -> Iterator[Metric]:
     found = totals.read(connection)
     for name, meaning in TOTALS.items():
         yield CounterMetricFamily(f"relay_{name}", meaning, found.get(name, 0))
+    usd = found.get("cost", 0) / totals.PER_DOLLAR
+    yield CounterMetricFamily("relay_cost_dollars", "The list price of the priced tokens.", usd)
 
 
 def _people_and_runners(connection: Connection) -> Iterator[Metric]:

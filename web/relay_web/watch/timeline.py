@@ -48,7 +48,6 @@ def document(connection: Connection, found: workflow_store.Workflow) -> Document
             {"text": text, "ruling": rulings.get(number)}
             for number, text in enumerate(spec.criteria, start=1)
         ],
-        "other_tokens": state.tokens - sum(attempt.tokens for attempt in state.attempts),
         "seconds": (found.updated_at - found.created_at).total_seconds(),
     }
 
@@ -69,6 +68,7 @@ def _attempt(attempt: Attempt, rows: list[Row[Any]], shown: list[Document]) -> D
     starts = [row.created_at for row in rows if row.type == STARTED]
     return {
         **attempt.model_dump(mode="json", exclude={"session", "resumes"}),
+        "cost": attempt.cost.document(attempt.tokens),
         "continues": attempt.resumes is not None,
         "verified": attempt.verification.status if attempt.verification else None,
         "started_at": timestamp(starts[0]) if starts else None,

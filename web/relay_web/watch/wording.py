@@ -4,6 +4,7 @@ from flask import url_for
 from markupsafe import Markup
 
 from relay.cli import terminal
+from relay.contracts.cost import Cost, CostSummary, dollars, spending
 from relay.contracts.values import clip, tail
 from relay.engine.views import Document
 from relay.store.artifacts import SCHEME
@@ -83,6 +84,19 @@ def count(number: int | None, noun: str = "") -> str:
     return f"{number or 0:,} {noun}{'s' if noun and number != 1 else ''}".rstrip()
 
 
+def cost_figure(cost: Document | CostSummary | None) -> str:
+    return CostSummary.model_validate(cost).figure if cost else ""
+
+
+def cost_note(cost: Document | CostSummary | None) -> str:
+    return CostSummary.model_validate(cost).note if cost else ""
+
+
+def event_spending(payload: Document) -> str:
+    cost = Cost.model_validate(payload.get("cost", {}))
+    return spending(payload["tokens"], cost.summary(payload["tokens"]))
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
@@ -97,5 +111,8 @@ def artifact_url(reference: str) -> str:
 
 FILTERS = {
     f.__name__: f
-    for f in (tone, proof_tone, label, headline, count, duration, artifact_url, clip, tail)
+    for f in (
+        *(tone, proof_tone, label, headline, count, duration, artifact_url, clip, tail),
+        *(dollars, spending, cost_figure, cost_note, event_spending),
+    )
 }
