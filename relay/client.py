@@ -24,6 +24,7 @@ from relay.contracts.wording import Meaning
 from relay.engine import routing, runners
 from relay.engine.steps import Engine
 from relay.engine.views import Document, event, open_attention
+from relay.environment import network
 from relay.ops.manual import apply as manual_apply
 from relay.ops.manual import undo as manual_undo
 from relay.ops.stack import control
@@ -367,7 +368,7 @@ class Client:
             self.settings.home.hand_over({n: os.environ[n] for n in names if os.environ.get(n)})
 
     def hand_over_secrets(self, root: str, config: Config) -> None:
-        names = config.secrets.names
+        names = [*config.secrets.names, *network.secret_names(network.variables(os.environ))]
         self.engine.redactor.learn(os.environ.get(name, "") for name in names)
         if self.stack and names:
             control.hand_over_secrets(self.settings, root, names)

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from relay.base import limits
@@ -15,11 +15,12 @@ from relay.base.files import write_atomically
 from relay.contracts.config import Config
 from relay.contracts.spec import Origin
 from relay.contracts.values import listing
-from relay.environment import build_caches, sync, tool_stores
+from relay.environment import build_caches, network, sync, tool_stores
 from relay.environment.commands import CommandResult, run_command
 from relay.environment.context import Environment
 from relay.environment.sandbox_spec import build_sandbox_spec, user_variables, workspace
 from relay.sandbox.spec import Lent, SandboxSpec
+from relay.store.redaction import Redactor
 from relay.workspace import names, sharing
 from relay.workspace.copies import Copy
 
@@ -108,6 +109,14 @@ def is_users_own(origin: Origin) -> bool:
     return origin.mirror is None or origin.branch is not None
 
 
+def setup_secrets(environment: Environment) -> list[str]:
+    """The secrets for commands that install. A fork's get only those that relay.toml names."""
+    secrets = environment.config.secrets
+    given = network.withholding(user_variables(environment), secrets.names)
+    implied = network.secret_names(given) if is_users_own(environment.origin) else []
+    return [*secrets.setup, *implied]
+
+
 def sync_steps(
     environment: Environment, copy: Copy, provided: Dependencies, changed: Sequence[str]
 ) -> dict[sync.Step, list[str]]:
@@ -131,8 +140,11 @@ def sync_steps(
 
 def install(environment: Environment, sandbox_spec: SandboxSpec, commands: Sequence[str]) -> None:
     """Run commands that install dependencies. Raises SetupFailed."""
+    # Installers print their index's URL, and a token in it need not look like one.
+    secrets = Redactor(sandbox_spec.variables[name] for name in setup_secrets(environment))
+    redacting = replace(environment, redact=lambda text: environment.redact(secrets.known(text)))
     for command in commands:
-        ran = run_command(environment, sandbox_spec, command, environment.config.timeouts.setup)
+        ran = run_command(redacting, sandbox_spec, command, environment.config.timeouts.setup)
         if ran.exit_code != 0:
             raise SetupFailed(ran)
 
@@ -201,7 +213,7 @@ def _run_setup(environment: Environment, copy: Copy, tree: str) -> tuple[str, li
         if not done.exists():
             copy.reset(environment.hidden.taken_from(tree))  # agents get what it builds
             with build_sandbox_spec(
-                environment, copy, {}, environment.config.secrets.setup, installing=True
+                environment, copy, {}, setup_secrets(environment), installing=True
             ) as sandbox_spec:
                 install(environment, sandbox_spec, environment.config.setup)
             tool_stores.collect(user_variables(environment), sandbox_spec, copy.folder / STORES)

@@ -10,7 +10,7 @@ from pathlib import Path
 from relay.base.errors import Unavailable
 from relay.base.home import PARTS
 from relay.base.settings import secret_variable
-from relay.environment import tool_stores
+from relay.environment import network, tool_stores
 from relay.environment.context import Environment
 from relay.executors.registry import EXECUTORS
 from relay.sandbox import proxy, toolchains
@@ -30,10 +30,14 @@ def user_home(environment: Environment) -> Path:
 
 
 def user_variables(environment: Environment) -> dict[str, str]:
-    """Return the variables that find toolchains: the submitter's, or elsewhere the runner's."""
+    """Return the variables for toolchains and the network: the submitter's, or the runner's."""
+    origin = environment.origin
     if environment.at_origin:
-        return environment.origin.variables
-    return {name: os.environ[name] for name in ("PATH", *LOCATION_VARIABLES) if name in os.environ}
+        return (
+            network.variables(os.environ) | origin.variables if origin.mirror else origin.variables
+        )
+    own = {name: os.environ[name] for name in ("PATH", *LOCATION_VARIABLES) if name in os.environ}
+    return own | network.variables(os.environ)
 
 
 def workspace(environment: Environment) -> Path:
@@ -70,8 +74,8 @@ def build_sandbox_spec(
     """`lent` are the project's folders. The stores outside it are found here."""
     config, settings, given = environment.config, environment.settings, user_variables(environment)
     root, home = workspace(environment), user_home(environment)
-    network = installing or environment.network
-    stores = tool_stores.find(given, home, setup_stores, network=network)
+    online = installing or environment.network
+    stores = tool_stores.find(given, home, setup_stores, network=online)
     pnpm_home = Path(stores.variables.get("PNPM_HOME", home / PNPM.default))
     path = [f for f in map(Path, given.get("PATH", os.defpath).split(":")) if f.is_absolute()]
     # As under `uv run` or `npm run`, the project's own programs come first.
@@ -84,6 +88,8 @@ def build_sandbox_spec(
     sources = [folder.top for folder in lent.values()]
     interpreters = [f for source in sources for f in toolchains.interpreter_folders(source)]
     outside = [folder for folder in (*path, *interpreters) if not folder.is_relative_to(root)]
+    held_back = (*LOCATION_VARIABLES, *network.ROUTES)
+    routes = network.routes(network.withholding(given, config.secrets.names)) if online else {}
     sandbox_spec = SandboxSpec(
         copy=copy.path,
         workspace=root,
@@ -91,7 +97,8 @@ def build_sandbox_spec(
         user_home=home,
         variables={
             "LANG": "C.UTF-8",
-            **{name: value for name, value in given.items() if name not in LOCATION_VARIABLES},
+            **{name: value for name, value in given.items() if name not in held_back},
+            **routes,
             **({} if installing else _unattended(environment)),
             **stores.variables,
             **tool_stores.pnpm_variables(copy.path, lent.get(root / "node_modules"), pnpm_home),
@@ -100,13 +107,14 @@ def build_sandbox_spec(
         },
         readable=[
             *toolchains.readable_for(outside, [], home),
+            *network.certificate_files(given),
             *_mounts(config.mounts, home),
             *(source.resolve() for source in sources if source.is_symlink()),
         ],
         lent={**stores.lent, **lent},
         hidden=[settings.home.path / part for part in PARTS],
         key_files=settings.signing_key_files(),
-        network=network,
+        network=online,
         ports=config.forward,
         prefix=copy.prefix,
     )
@@ -133,7 +141,7 @@ def _secrets(environment: Environment, names: Sequence[str]) -> dict[str, str]:
     known = {**variables, **handed}
     if missing := [name for name in names if name not in known]:
         raise Unavailable(
-            f"relay.toml names the secret {missing[0]}, which the runner lacks. Set that variable."
+            f"The task needs the secret {missing[0]}, which the runner lacks. Set that variable."
         )
     return {name: known[name] for name in names}
 

@@ -141,7 +141,9 @@ class Checker:
     def _sync(self, copy: Copy, provided: Dependencies, commands: Sequence[str]) -> None:
         """Install from the manifests alone, into this run's view of the lent folders."""
         environment = self.environment
-        with provided.sandbox_spec(environment, copy, environment.config.secrets.setup) as spec:
+        with provided.sandbox_spec(
+            environment, copy, dependencies.setup_secrets(environment)
+        ) as spec:
             dependencies.install(environment, spec, commands)
 
     def _is_own(self, *trees: str) -> bool:

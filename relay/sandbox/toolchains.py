@@ -8,11 +8,10 @@ from pathlib import Path
 from relay.base import system
 from relay.sandbox.stores import LOCATION_VARIABLES, STORES
 
-# All that a sandbox learns of the submitter's environment: how to find and run its toolchains.
+# What a sandbox needs of the submitter's environment to find and run its toolchains.
 VARIABLES = (
     *("PATH", "USER", "LANG", "LC_ALL", "TZ", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION"),
-    *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN", "NODE_EXTRA_CA_CERTS"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"),
+    *("RBENV_VERSION", "JAVA_HOME", "GOROOT", "RUSTUP_TOOLCHAIN"),
     *("GOTOOLCHAIN", "GOFLAGS", "GOEXPERIMENT", "CGO_ENABLED", "RUSTFLAGS"),
     *("DEVELOPER_DIR", "SDKROOT"),
     *LOCATION_VARIABLES,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from relay.contracts.config import Config
+from relay.environment import network
 from relay.environment.sandbox_spec import UNATTENDED
 from relay.sandbox import toolchains
 
@@ -70,7 +71,7 @@ def mounts(config: Config) -> list[Remedy]:
 
 def variables(config: Config) -> tuple[dict[str, str], list[str]]:
     """The user's variables that a check lacks: the plain ones, and the names of the others."""
-    given = {*toolchains.VARIABLES, *UNATTENDED, *config.secrets.checks}
+    given = {*toolchains.VARIABLES, *network.CERTIFICATES, *UNATTENDED, *config.secrets.checks}
     lacking = {
         name: value
         for name, value in sorted(os.environ.items())

@@ -10,6 +10,7 @@ from relay.base.settings import Settings
 from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
+from relay.environment import network
 from relay.sandbox import toolchains
 from relay.workspace import (
     apply,
@@ -41,12 +42,13 @@ def check_root(root: Path, settings: Settings) -> None:
 
 
 def here(root: Path, settings: Settings) -> Folder:
-    """Describe the workspace at `root`, with this process's home and toolchain variables."""
+    """Describe the workspace at `root`, with this process's home and variables."""
+    own = {name: os.environ[name] for name in toolchains.VARIABLES if name in os.environ}
     return Folder(
         machine=settings.home.machine_id,
         root=str(root),
         user_home=str(Path.home().resolve()),
-        variables={n: printable(os.environ[n]) for n in toolchains.VARIABLES if n in os.environ},
+        variables={n: printable(v) for n, v in (own | network.variables(os.environ)).items()},
         base_urls=settings.base_urls(),
     )
 
@@ -91,7 +93,7 @@ def _snapshot(
         tree, earlier = snapshot.take(store, found)
         layout = layouts.of_folder(store, found, tree, config.history)
     origin = Origin(
-        **dict(folder),
+        **dict(folder.but(variables=network.withholding(folder.variables, config.secrets.names))),
         tree=tree,
         layout=layout,
         ignore_rules=tuple(found.ignore_rules),

@@ -1,6 +1,7 @@
 """What the gateway passes, what it counts, and whom it blames."""
 
 import json
+import socket
 import time
 from contextlib import closing, contextmanager
 from email.utils import formatdate
@@ -16,6 +17,7 @@ from relay.gateway.api_errors import ApiError
 from relay.gateway.model_api import ANTHROPIC, OPENAI
 from relay.gateway.server import Gateway
 from relay.gateway.usage import TurnBudget
+from relay.sandbox import forwarding
 from tests.support.model_server import ModelServer, claims
 from tests.support.things import KEY
 
@@ -116,6 +118,7 @@ def gateway_to(server, tokens_left=1000):
         httpx2.Client(
             base_url=f"http://127.0.0.1:{port}",
             headers={"authorization": f"Bearer {gateway.token}"},
+            trust_env=False,
         ) as client,
     ):
         yield client, counted
@@ -159,6 +162,24 @@ def test_the_gateway_passes_only_model_calls(method, path, options, status):
     with ModelServer([claims()], [claims()]) as server, gateway_to(server) as (client, _):
         assert client.request(method, path, **options).status_code == status
     assert server.requests == server.decider_requests == []
+
+
+def test_the_gateway_goes_through_the_users_socks_proxy(monkeypatch):
+    asked = []
+
+    def socks5(connection):
+        connection.recv(3)
+        connection.sendall(b"\5\0")
+        asked.append(int.from_bytes(connection.recv(10)[-2:]))
+        with socket.create_connection(server.server_address) as upstream:
+            connection.sendall(b"\5\0\0\1" + bytes(6))
+            forwarding.splice(connection, upstream)
+
+    with ModelServer([claims()]) as server, forwarding.on_loopback(socks5) as port:
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{port}")
+        with gateway_to(server) as (client, _):
+            assert "response.completed" in client.post("/responses", json={"stream": True}).text
+    assert asked == [server.server_port]
 
 
 def test_a_key_that_the_provider_quotes_does_not_get_back_in():

@@ -61,6 +61,15 @@ def test_a_copy_of_a_mirror_has_its_history_and_tags(bench, project, start):
     assert bench.work()["workflow"]["state"] == "COMPLETED"
 
 
+def test_a_commit_that_may_be_a_forks_gets_no_index_password(bench, start, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "https://ada:password@index.test")
+    monkeypatch.setenv("GOPROXY", "https://index.test")
+    config = {"setup": ["echo $PIP_INDEX_URL $GOPROXY | wc -w > seen"]}
+    for options, count in (({"deliver": "patch"}, 1), (PUSH, 2)):
+        start(str(count), FIX | options | {"check": [f"grep -x {count} seen"]}, config=config)
+        assert bench.work()["result"]["tests"][0]["status"] == "PASS"
+
+
 def test_a_branch_that_a_person_has_added_to_is_not_replaced(project, start):
     git(project, "checkout", "-qb", "relay/night")
     commit(project, {"mine.txt": "by hand\n"})

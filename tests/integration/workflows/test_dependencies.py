@@ -277,12 +277,42 @@ def test_secrets_reach_only_whom_they_are_for_and_are_never_stored(bench, monkey
         view = bench.run(command=show, check=[show], grant=grant)
         assert traced(view, "output", "command") == [seen, show]
         assert outputs(view) == ["checks=[REDACTED] agent=."]
+    assert "-secret-" not in stored(bench)
+
+
+def test_only_what_installs_gets_an_index_with_a_password_and_that_is_never_stored(
+    bench, monkeypatch
+):
+    given = {
+        "PIP_INDEX_URL": "https://ada:-secret-1@index.test/simple",
+        "UV_INDEX": "https://token-secret-23456@index.test/simple",
+        "GOPROXY": "https://index.test/go-secret-3",
+        "https_proxy": "http://proxy.test:3128",
+        "NO_PROXY": ".test",
+    }
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    show = "echo $PIP_INDEX_URL $UV_INDEX $GOPROXY $https_proxy $no_proxy"
+    pip = f"#!/bin/sh\n{show} | wc -w > .venv/seen"
+    files = {"relay.toml": 'secrets.setup = ["GOPROXY"]', "requirements.txt": ""}
+    write(bench.project, {**files, ".venv/bin/pip": pip})
+    (bench.project / ".venv/bin/pip").chmod(0o755)
+    assert outputs(bench.run(FIX, check=[show], deliver="patch")) == [""]
+
+    view = bench.run("echo a > requirements.txt", check=[show, "cat .venv/seen"], grant=["network"])
+    assert outputs(view) == ["http://proxy.test:3128 .test,localhost,127.0.0.1", "5"]
+    write(bench.project, {"relay.toml": f"setup = ['{show}; false']\n{files['relay.toml']}"})
+    assert "proxy.test" in bench.run(FIX)["attention"][0]["message"]
+    assert "-secret-" not in stored(bench)
+
+
+def stored(bench):
     tables = (
         "SELECT terms::text, state::text FROM workflows",
         "SELECT payload::text FROM events",
         "SELECT data FROM artifacts",
     )
-    assert "-secret-" not in repr([bench.sql(query) for query in tables])
+    return repr([bench.sql(query) for query in tables])
 
 
 def test_forward_and_hosts_open_what_they_name_and_nothing_else(bench):
