@@ -14,6 +14,7 @@ from relay.environment import network, tool_stores
 from relay.environment.context import Environment
 from relay.executors.registry import EXECUTORS
 from relay.sandbox import proxy, toolchains
+from relay.sandbox.caps.values import Caps
 from relay.sandbox.spec import Lent, SandboxSpec
 from relay.sandbox.stores import LOCATION_VARIABLES, PNPM
 from relay.workspace.copies import Copy
@@ -117,6 +118,7 @@ def build_sandbox_spec(
         network=online,
         ports=config.forward,
         prefix=copy.prefix,
+        caps=Caps.of(settings, config.caps),
     )
     if sandbox_spec.network or not config.hosts:
         yield sandbox_spec

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from relay.sandbox import lending
+from relay.sandbox.caps.guard import Guard
 from relay.sandbox.process import Process
 from relay.sandbox.spec import SandboxSpec, View
 
@@ -29,9 +30,13 @@ class NoSandbox:
     ) -> Iterator[Process]:
         _link_mounts(sandbox_spec)
         # Not in the scratch folder: programs put sockets here, whose paths are 107 bytes at most.
-        with tempfile.TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as short:
-            variables = {**_variables(sandbox_spec), "TMPDIR": short}
+        with (
+            tempfile.TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as short,
+            Guard(sandbox_spec, Path(short)) as guard,
+        ):
+            argv, variables = guard.command(argv), {**_variables(sandbox_spec), "TMPDIR": short}
             with reaped(argv, sandbox_spec.copy, variables, merge_stderr=merge_stderr) as process:
+                guard.watch(process)
                 yield process
 
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from relay.base.errors import Unavailable
 from relay.sandbox import exposure, forwarding, lending, toolchains
+from relay.sandbox.caps.guard import Guard
 from relay.sandbox.lending import Method
 from relay.sandbox.process import Process, TimedOut, Watchdog
 from relay.sandbox.spec import SHELL, SandboxSpec, View
@@ -36,9 +37,13 @@ ISOLATION = (
 # for the end of a pipe that only the runner holds. Being process 2 shows that `kill` stays inside.
 LIFELINE = """
 ([ $$ = 2 ] && { read -r _ < "/proc/self/fd/$1" || kill -9 -1; } &) > /dev/null 2>&1
-shift
+[ -z "$2" ] || { ulimit -u "$2" || ulimit -p "$2"; } 2> /dev/null
+shift 2
 exec "$@"
 """
+SPARE_PROCESSES = 4096
+"""Past the cap by this many, forks fail: a fork bomb outruns the watchdog. Only inside does that
+limit count the sandbox's processes alone. Bash calls it `-u`, and dash `-p`."""
 HAS_OVERLAYS = ("--overlay-src", "/", "--version")
 
 
@@ -65,7 +70,10 @@ class Bubblewrap:
         self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
     ) -> Iterator[Process]:
         forwards = bool(sandbox_spec.ports) and not sandbox_spec.network
+        caps = sandbox_spec.caps
+        most_processes = str(caps.processes.value + SPARE_PROCESSES) if caps else ""
         with ExitStack() as stack:
+            guard = stack.enter_context(Guard(sandbox_spec))
             info, their_info = map(stack.enter_context, socket.socketpair())
             channel, their_channel = map(stack.enter_context, socket.socketpair())
             lifeline, held = os.pipe()
@@ -78,12 +86,13 @@ class Bubblewrap:
                 passed.append(their_channel.fileno())
             child = subprocess.Popen(
                 [
-                    self.program,
+                    *guard.command([self.program]),
                     *("--json-status-fd", str(their_info.fileno())),
                     # With no reader of its status, bubblewrap would exit and orphan its child.
                     *("--sync-fd", str(info.fileno())),
                     *_options(self.program, sandbox_spec),
-                    *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), *argv),
+                    *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), most_processes),
+                    *argv,
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -104,6 +113,7 @@ class Bubblewrap:
             if init is not None:
                 stack.callback(os.close, init)
             process = stack.enter_context(closing(Process(child, lambda: _kill(child, init))))
+            guard.watch(process)
             if forwards:
                 stack.enter_context(forwarding.serve(channel))
             yield process
@@ -169,13 +179,16 @@ def _kill(child: "subprocess.Popen[bytes]", init: int | None) -> None:
 
 
 def _options(program: str, sandbox_spec: SandboxSpec) -> list[str]:
-    options = [*ISOLATION, *_system()]
+    size = _size_option(program, sandbox_spec)
+    options = [*ISOLATION, *size, "--tmpfs", "/", *_system()]
+    options += [*size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
     if sandbox_spec.network:
         resolver = str(Path("/etc/resolv.conf").resolve())
         options += ["--share-net", "--ro-bind-try", resolver, resolver]
     accounts, readable = sandbox_spec.scratch / "passwd", _readable(sandbox_spec)
     mounts = [
         _writable(sandbox_spec.folder("tmp"), Path("/tmp")),
+        _writable(sandbox_spec.folder("var-tmp"), Path("/var/tmp")),
         _writable(sandbox_spec.folder("home"), sandbox_spec.user_home),
         _writable(sandbox_spec.folder("state"), STATE),
         _read_only(accounts, Path("/etc/passwd")),
@@ -207,6 +220,18 @@ def _options(program: str, sandbox_spec: SandboxSpec) -> list[str]:
     return [*options, "--chdir", str(sandbox_spec.workspace)]
 
 
+def _size_option(program: str, sandbox_spec: SandboxSpec) -> list[str]:
+    """For the next tmpfs, which could otherwise take half of the machine's memory."""
+    caps = sandbox_spec.caps
+    return ["--size", str(caps.memory.value)] if caps and _has_sizes(program) else []
+
+
+@cache
+def _has_sizes(program: str) -> bool:
+    """They came with version 0.7, and a setuid bubblewrap refuses them."""
+    return _succeeds(program, "--size", "1", "--version")
+
+
 def _writable(source: Path, place: Path) -> Mount:
     return Mount(["--bind", str(source)], source, place)
 
@@ -223,7 +248,7 @@ def _repository(sandbox_spec: SandboxSpec) -> Iterator[Mount]:
     if depth := sandbox_spec.prefix.count("/"):
         top = sandbox_spec.workspace.parents[depth - 1]
         yield _writable(sandbox_spec.folder("top"), top)
-        yield _writable(sandbox_spec.copy.parents[depth - 1] / ".git", top / ".git")
+        yield _writable(sandbox_spec.top / ".git", top / ".git")
 
 
 def _readable(sandbox_spec: SandboxSpec) -> list[Path]:
@@ -254,7 +279,7 @@ def _lent(program: str, sandbox_spec: SandboxSpec) -> Iterator[Mount]:
 
 @cache
 def _system() -> list[str]:
-    options = ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/var/tmp"]
+    options = ["--proc", "/proc", "--dev", "/dev"]
     for path in toolchains.SYSTEM:
         if path.is_symlink():
             options += ["--symlink", os.readlink(path), str(path)]
@@ -272,7 +297,7 @@ def _mask_private(top: str) -> Iterator[str]:
         for entry in entries:
             mode = entry.stat(follow_symlinks=False).st_mode
             if stat.S_ISDIR(mode):
-                public = mode & stat.S_IXOTH
-                yield from _mask_private(entry.path) if public else ("--tmpfs", entry.path)
+                empty = ("--tmpfs", entry.path, "--remount-ro", entry.path)
+                yield from _mask_private(entry.path) if mode & stat.S_IXOTH else empty
             elif stat.S_ISREG(mode) and not mode & stat.S_IROTH:
                 yield from ("--ro-bind", os.devnull, entry.path)

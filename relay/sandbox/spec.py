@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
+from relay.sandbox.caps.values import Caps
 from relay.sandbox.process import Process
 
 SHELL = shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh"
@@ -59,6 +60,13 @@ class SandboxSpec:
     network: bool = False
     ports: Sequence[int] = ()
     """The machine's loopback ports that can be reached without `network`."""
+    caps: Caps | None = None
+    """None for Relay's own probes, and for a run in the user's working tree."""
+
+    @property
+    def top(self) -> Path:
+        """The top of the copy's repository."""
+        return (self.copy, *self.copy.parents)[self.prefix.count("/")]
 
     @property
     def sources(self) -> list[Path]:
@@ -100,7 +108,10 @@ class Sandbox(Protocol):
     def start(
         self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
     ) -> AbstractContextManager[Process]:
-        """Run a program in the copy. When the block ends, nothing of it is left running."""
+        """Run a program in the copy. When the block ends, nothing of it is left running.
+
+        It holds the program to the caps, with a `caps.guard.Guard`.
+        """
 
 
 def shell(command: str) -> list[str]:
