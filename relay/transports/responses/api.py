@@ -1,14 +1,17 @@
 """Calls to OpenAI's Responses API or a compatible server, for the transport and the decider."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import openai
 from openai.types.responses import Response
 
 from relay.base.errors import RelayError, Unavailable
+from relay.contracts.cost import Cost
 from relay.gateway.api_errors import ApiError
+from relay.gateway.model_api import OPENAI, Meter
+from relay.gateway.prices import cost_of
 
 TIMEOUT_SECONDS = 300
 KEY_FIX = "Set a valid OPENAI_API_KEY."
@@ -22,15 +25,18 @@ class Answer:
     model: str
     response_id: str
     tokens: int
+    cost: Cost
 
     @classmethod
-    def of(cls, response: Response) -> "Answer":
+    def of(cls, response: Response, base_url: str) -> "Answer":
+        usage = Meter(OPENAI, b"").read(response.to_json(warnings=False).encode())
         return cls(
             text=response.output_text,
             problem=_problem(response),
             model=response.model,
             response_id=response.id,
-            tokens=response.usage.total_tokens if response.usage else 0,
+            tokens=usage.tokens,
+            cost=cost_of(replace(usage, server=base_url)),
         )
 
 
@@ -59,7 +65,7 @@ def ask(
         raise translate(error, base_url, setting) from None
     if fault := server_fault(checked(response, base_url), setting):
         raise fault
-    return Answer.of(response)
+    return Answer.of(response, base_url)
 
 
 def client(api_key: str, base_url: str, seconds: float) -> openai.OpenAI:

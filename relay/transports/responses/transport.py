@@ -44,13 +44,14 @@ class ResponsesClient:
                 response_id = response.id
                 self._record_accepted(turn, Mark(accepted=True, provider_run_id=response_id))
             response = self._poll(client, turn, response_id, response, time.monotonic() + seconds)
-        answer = responses_api.Answer.of(response)
+        answer = responses_api.Answer.of(response, self.base_url)
         if answer.problem:
             fault = responses_api.server_fault(response, "--model")
             raise NoAnswer(
                 str(fault or f"No answer: {answer.problem}."),
                 text=answer.text,
                 tokens=answer.tokens,
+                cost=answer.cost,
                 retryable=bool(fault and fault.retryable),
             )
         forgot = _previous_id(turn) and not response.previous_response_id
@@ -62,6 +63,7 @@ class ResponsesClient:
             provider_run_id=answer.response_id,
             model=answer.model,
             tokens=answer.tokens,
+            cost=answer.cost,
         )
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:

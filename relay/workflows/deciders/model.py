@@ -55,6 +55,7 @@ def ask_api(
         model=answer.model,
         response_id=answer.response_id,
         tokens=answer.tokens,
+        cost=answer.cost,
     )
     return made if answer.problem else _parsed(made)
 

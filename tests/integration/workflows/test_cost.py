@@ -7,6 +7,7 @@ from relay.contracts.result import Failure
 from relay.executors.base import Report
 from relay.gateway.usage import Usage
 from tests.support.fake_executor import FakeExecutor
+from tests.support.model_server import decides, reviews
 
 FIX = "echo new > value.txt"
 THIRTY_CENTS = Usage("gpt-5.5", output=10_000)
@@ -66,6 +67,20 @@ def test_racers_share_the_money_and_each_is_counted_once(bench):
     assert [assignment.budget.max_cost for assignment in bench.agent.assignments] == [2.5, 2.5]
     assert view["workflow"]["cost"]["usd"] == 0.6
     assert bench.sql("SELECT sum(amount) FROM totals WHERE name = 'cost'") == [(60_000_000,)]
+
+
+def test_a_reviewer_and_a_decider_spend_the_same_money(bench, model, monkeypatch):
+    model(reviews(), decides("FOLLOW_UP"))
+    monkeypatch.setenv("RELAY_DECIDER", "openai")
+    monkeypatch.setenv("GPT_CONTROL_RESPONSES_MODEL", "gpt-5.5")
+    monkeypatch.setenv("GPT_RELAY_DECISION_MODEL", "gpt-5.5")
+    reviewed = {"review": True, "reviewer": "responses", "api_confirmed": True}
+    view = bench.run(spends(THIRTY_CENTS), budget={"cost": 0.301}, **reviewed)
+    assert [asked["message"][:32] for asked in view["attention"]] == [
+        "The budget of $0.3010 is spent."
+    ]
+    other = view["workflow"]["other_cost"]  # two calls of 100 tokens in and 10 out
+    assert (other["usd"], other["billing"]) == (0.0016, ["other_server"])
 
 
 def test_the_flag_refuses_an_ambiguous_amount(bench):
