@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     redis_url: RedisUrl | None = Field(None, alias="RELAY_REDIS_URL")
     servers: Literal["auto", "wheels"] = Field("auto", alias="RELAY_SERVERS")
     lease_seconds: float = Field(15, ge=1, le=3600, alias="RELAY_LEASE_SECONDS")
+    checkpoint_seconds: float = Field(30, gt=0, alias="RELAY_CHECKPOINT_SECONDS")
     sweep_ms: int = Field(1000, ge=10, alias="RELAY_SWEEP_MS")
     idle_seconds: float = Field(1800, gt=0, alias="RELAY_IDLE_SECONDS")
     slots: int = Field(4, ge=1, le=1000, alias="RELAY_SLOTS")
