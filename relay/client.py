@@ -90,7 +90,7 @@ class Client:
     ) -> Iterator["Client"]:
         """Use the given servers, or start the local stack. `up` starts workers in either case."""
         settings = settings or Settings.load()
-        with ExitStack() as stack:
+        with settings.disk.blamed(), ExitStack() as stack:
             local = up or control.is_wanted(settings)
             if local:
                 running = control.running(
@@ -199,6 +199,7 @@ class Client:
                 "attention": open_attention(connection),
                 "runners": [m.document() for m in fleet if m.state is not runners.Health.GONE],
                 "crashing": [asdict(loop) for loop in loops],
+                "disk_problem": self.settings.current().disk.problem(),
             }
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:

@@ -1,10 +1,13 @@
 """Says whether the disk that holds Relay's home is full."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from relay.base import limits
+from relay.base.errors import DiskFull, Unavailable
 
 RESERVED_INODES = 1000
 
@@ -31,3 +34,13 @@ class Disk:
             f"The disk of {self.folder} is full: {limits.spell(free)} is free, and Relay needs "
             f"{limits.spell(self.reserve)} (RELAY_MIN_FREE_DISK). Free some space."
         )
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turn a fault of a file, Git or a server into DiskFull, if the disk is full."""
+        try:
+            yield
+        except (OSError, Unavailable) as error:
+            if problem := self.problem():
+                raise DiskFull(f"{problem}\nProbably because of that: {error}") from error
+            raise

@@ -87,8 +87,8 @@ def _show(member: Member) -> None:
     ]
     if member.state is Health.GONE:
         rows = [("last seen", "", f"{member.seen_at.astimezone():%Y-%m-%d %H:%M:%S %Z}")]
-    elif found.problem:
-        rows.insert(0, ("problem", "", found.problem))
+    elif problem := found.disk_problem or found.problem:
+        rows.insert(0, ("problem", "", problem))
     terminal.table(rows)
 
 

@@ -46,6 +46,8 @@ def status(call: Call, limit: int) -> None:
     if call.json:
         return terminal.print_json(found)
     terminal.say(f"Home     {found['home']}")
+    if found["disk_problem"]:
+        terminal.say(f"Disk     {found['disk_problem']}", fg="red")
     if found["dashboard"]:
         terminal.say(f"Watch    {found['dashboard']}")
     for runner in found["runners"]:
@@ -53,6 +55,8 @@ def status(call: Call, limit: int) -> None:
         sandbox = "no sandbox" if runner["sandbox_problem"] else "bubblewrap"
         slots = f"{runner['slots_in_use']} of {runner['slots']} slots in use"
         terminal.say(f"Runner   {runner['name']}: {runner['state']}; {ready}; {sandbox}; {slots}")
+        if runner["disk_problem"] and not found["disk_problem"]:
+            terminal.say(f"         {runner['disk_problem']}", fg="yellow")
     for problem in problems:
         terminal.say(f"Stack    {problem}", fg="yellow")
     if found["attention"]:

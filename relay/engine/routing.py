@@ -33,6 +33,8 @@ class Runner(Stored):
     executors: tuple[Offer, ...]
     transports: tuple[Offer, ...] = ()
     sandbox_problem: str | None
+    caps_enforcer: str = "nothing"
+    """`cgroups`, or `a watchdog`. The first release had no caps."""
     variables_digest: str = ""
     version: str = ""
     instance: str = ""
@@ -40,6 +42,8 @@ class Runner(Stored):
     draining: bool = False
     problem: str | None = None
     """Why it takes no work, although it is up."""
+    disk_problem: str | None = None
+    """Set while its disk is full. It then offers nothing, so its jobs go to others, or wait."""
 
     @property
     def capabilities(self) -> list[str]:
@@ -47,6 +51,8 @@ class Runner(Stored):
 
     @property
     def offers(self) -> frozenset[str]:
+        if self.disk_problem:
+            return frozenset()
         offers = {RUNNER} if self.sandbox_problem else {RUNNER, SANDBOX}
         for executor in self.executors:
             offers.update(executor.capabilities)
@@ -77,7 +83,9 @@ def turn_needs(transport: Transport, machine: str) -> tuple[str, ...]:
 
 def transport_problem(transport: Transport, runners: Sequence[Runner]) -> str | None:
     """Why no runner has the transport, if none has."""
-    problems = [o.problem for r in runners for o in r.transports if o.name == transport]
+    problems = [
+        r.disk_problem or o.problem for r in runners for o in r.transports if o.name == transport
+    ]
     return None if None in problems else next(iter(problems), NO_RUNNER)
 
 

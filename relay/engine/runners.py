@@ -124,7 +124,7 @@ def _parsed(announcement: str) -> Runner | None:
 def _health(runner: Runner) -> Health:
     if runner.draining:
         return Health.DRAINING
-    return Health.UNHEALTHY if runner.problem else Health.READY
+    return Health.UNHEALTHY if runner.problem or runner.disk_problem else Health.READY
 
 
 def _alive(lease_seconds: float) -> ColumnElement[bool]:

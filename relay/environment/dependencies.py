@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from relay.base import limits
-from relay.base.errors import Unavailable
+from relay.base.errors import DiskFull, Unavailable
 from relay.base.files import write_atomically
 from relay.contracts.config import Config
 from relay.contracts.spec import Origin
@@ -215,7 +215,11 @@ def _run_setup(environment: Environment, copy: Copy, tree: str) -> tuple[str, li
             with build_sandbox_spec(
                 environment, copy, {}, setup_secrets(environment), installing=True
             ) as sandbox_spec:
-                install(environment, sandbox_spec, environment.config.setup)
+                try:
+                    install(environment, sandbox_spec, environment.config.setup)
+                except (SetupFailed, DiskFull):
+                    copy.discard()  # it is never used, and may be what filled the disk
+                    raise
             tool_stores.collect(user_variables(environment), sandbox_spec, copy.folder / STORES)
             made = [path for path in copy.untracked() if not names.is_tool_cache(path)]
             write_atomically(done, json.dumps([tree, made]).encode())

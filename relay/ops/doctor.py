@@ -8,6 +8,7 @@ from pathlib import Path
 
 from redis import RedisError
 
+from relay.base import limits
 from relay.base.errors import RelayError, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, load_config
@@ -20,6 +21,8 @@ from relay.executors.registry import EXECUTORS
 from relay.ops.autostart import service as autostart
 from relay.ops.stack import servers
 from relay.ops.stack.layout import STACK_VERSION, Layout
+from relay.sandbox.caps import cgroups
+from relay.sandbox.caps.values import Caps
 from relay.store.database import Database
 from relay.store.redaction import Redactor
 from relay.transports import registry
@@ -47,12 +50,14 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
     transports = [t.name for t in registry.TRANSPORTS.values() if t.in_doctor]
     return [
         finding("home", lambda: _home(settings)),
+        finding("disk", lambda: _disk(settings.current())),
         finding("git", lambda: repository(Path("/")).text("version")),
         finding("postgres", lambda: _postgres(_with_stack(settings))),
         finding("redis", lambda: _redis(_with_stack(settings))),
         finding("runners", lambda: _runners(_with_stack(settings)), "warn"),
         finding("service", lambda: autostart.describe(settings), "warn"),
         finding("sandbox", lambda: working_sandbox(settings).name, "warn"),
+        finding("caps", lambda: _caps(settings.current())),
         *(finding(e.name, partial(_executor, e, settings), "warn") for e in agents),
         *(finding(t, partial(_transport, t, settings), "warn") for t in transports),
         finding("decider", lambda: _decider(settings)),
@@ -73,6 +78,17 @@ def _home(settings: Settings) -> str:
         raise Unavailable(" ".join(map(str, loops)))
     running = layout.is_running()
     return f"{settings.home.path} (the stack is {'up' if running else 'down'})"
+
+
+def _disk(settings: Settings) -> str:
+    if problem := settings.disk.problem():
+        raise Unavailable(problem)
+    return f"{limits.spell(settings.disk.free())} free"
+
+
+def _caps(settings: Settings) -> str:
+    """What one run may use here, and what enforces that in a run that this command would start."""
+    return f"{Caps.of(settings)}; enforced by {cgroups.enforcer()}"
 
 
 def _postgres(settings: Settings) -> str:
@@ -108,7 +124,9 @@ def _runners(settings: Settings) -> str:
             live = runners.live(connection, settings.lease_seconds)
     if not live:
         raise Unavailable("None is up. Start one with `relay up`.")
-    return ", ".join(runner.name for runner in live)
+    if full := [f"{runner.name}: {runner.disk_problem}" for runner in live if runner.disk_problem]:
+        raise Unavailable(" ".join(full))
+    return ", ".join(f"{runner.name} (caps by {runner.caps_enforcer})" for runner in live)
 
 
 def _executor(executor: ExecutorDescriptor, settings: Settings) -> str:

@@ -6,6 +6,7 @@ from relay.base.settings import Settings
 from relay.engine import routing
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import Registry
+from relay.sandbox.caps import cgroups
 from relay.transports import registry as transports
 
 
@@ -29,5 +30,7 @@ def describe(settings: Settings, executors: Registry, name: str | None = None) -
         executors=tuple(o.but(capabilities=(*o.capabilities, *extra)) for o in offers),
         transports=tuple(transports.offers(settings)),
         sandbox_problem=problem,
+        caps_enforcer=cgroups.enforcer(),
         variables_digest=digest,
+        disk_problem=settings.disk.problem(),
     )

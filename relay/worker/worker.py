@@ -130,7 +130,8 @@ class Worker:
         """Run the handler. If it fails, return the event that says so."""
         claim = job.claim
         try:
-            feature.run_job(job)
+            with job.settings.disk.blamed():
+                feature.run_job(job)
         except (Fenced, NewerSchema, NewerFormat):
             raise
         except TryLater as error:

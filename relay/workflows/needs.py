@@ -77,6 +77,8 @@ def explain(spec: WorkflowSpec, state: State, runners: Sequence[Runner]) -> str:
 
 
 def _runner_problem(spec: WorkflowSpec, executor: str, runner: Runner) -> str:
+    if runner.disk_problem:
+        return runner.disk_problem
     any_agent = executor == ANY_AGENT
     offers = [o for o in runner.executors if o.name == executor or (any_agent and is_agent(o.name))]
     if not offers:

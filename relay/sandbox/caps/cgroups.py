@@ -70,6 +70,10 @@ class Cgroup:
         return {name: int(count) for name, count in map(str.split, lines)}
 
 
+def enforcer() -> str:
+    return "cgroups" if delegated() else "a watchdog"
+
+
 def delegated() -> Path | None:
     """The cgroup under which this process may make others, if it can get one."""
     with _finding:

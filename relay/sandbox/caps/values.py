@@ -39,6 +39,9 @@ class Caps:
     disk: Cap
     home_disk: Disk
 
+    def __str__(self) -> str:
+        return f"{self.memory}, {self.processes}, {self.disk}"
+
     @classmethod
     def of(cls, settings: Settings, project: ProjectCaps | None = None) -> "Caps":
         """The machine's caps, or the project's where they are lower."""
