@@ -85,6 +85,16 @@ def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun
     def record(thread: Thread | None, mark: Mark | None) -> None:
         context.report(machine.RunMarked(thread=thread, mark=mark))
 
+    def save_unfinished(reply: Reply) -> None:
+        unfinished = None
+        if reply.thread and reply.transcript:
+            file = context.put("session", reply.transcript)
+            unfinished = machine.Unfinished(thread=reply.thread, session_file=file)
+        context.report(
+            machine.RunInterrupted(unfinished=unfinished, tokens=reply.tokens, cost=reply.cost)
+        )
+
+    session = progress.unfinished or conversation.state
     return Turn(
         run_id=progress.id,
         conversation_id=conversation.spec.id,
@@ -98,12 +108,12 @@ def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun
         schema=prompt.review_schema() if request.kind == "consult" else None,
         model=request.model,
         timeout=request.timeout,
-        thread=conversation.state.thread,
-        transcript=context.get(conversation.state.session_file)
-        if conversation.state.session_file
-        else None,
+        thread=session.thread,
+        transcript=context.get(session.session_file) if session.session_file else None,
         mark=progress.mark,
         output_dir=Path(request.output_dir) if request.output_dir else None,
+        save_unfinished=save_unfinished,
+        unfinished=progress.unfinished is not None,
     )
 
 

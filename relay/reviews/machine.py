@@ -53,11 +53,19 @@ class RunError(Value):
     retryable: bool = False
 
 
+class Unfinished(Value):
+    """An agent's session in the middle of a run. It joins the conversation only with an answer."""
+
+    thread: Thread
+    session_file: str
+
+
 class Progress(Stored):
     id: str
     status: RunStatus = RunStatus.QUEUED
     version: str | None = None
     mark: Mark | None = None
+    unfinished: Unfinished | None = None
     outcome: Outcome = Outcome()
     unparsable: str | None = None
     """The first answer, once it has proved unparsable and a repair is under way."""
@@ -94,6 +102,15 @@ class RunMarked(events.Event):
     type = "run.marked"
     thread: Thread | None
     mark: Mark | None
+
+
+class RunInterrupted(events.Event):
+    """The model's server failed after part of the work was paid for."""
+
+    type = "run.interrupted"
+    unfinished: Unfinished | None
+    tokens: int
+    cost: Cost
 
 
 class RunAnswered(events.Event):
@@ -164,6 +181,10 @@ def _step(spec: ConversationSpec, state: ConversationState, event: events.Event)
             return _update_run(
                 state.but(thread=thread or state.thread), mark=mark or state.queue[0].mark
             )
+        case RunInterrupted(unfinished=unfinished, tokens=tokens, cost=cost):
+            run = state.queue[0]
+            charged = _charged(run, tokens, cost)
+            return _update_run(state, unfinished=unfinished or run.unfinished, **charged)
         case RunAnswered():
             return _answered(spec, state, event)
         case RunFailed(trouble=trouble, answer=answer):
@@ -205,7 +226,7 @@ def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswer
     state = state.but(thread=event.thread or state.thread, session_file=event.session_file)
     is_unreported = spec.transport.paid and not event.tokens
     cost = Cost.unreported(spec.transport) if is_unreported else event.cost
-    changes = {"outcome": event.outcome, **_charged(run, event.tokens, cost)}
+    changes = {"outcome": event.outcome, "unfinished": None, **_charged(run, event.tokens, cost)}
     if event.problem is None:
         return _end(state, status=RunStatus.COMPLETED, **changes)
     if run.unparsable is None and spec.transport.continues:  # one repair, free or confirmed

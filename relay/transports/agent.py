@@ -2,18 +2,18 @@
 
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from relay.base import limits
-from relay.base.errors import NoAnswer, Unavailable
+from relay.base.errors import NoAnswer, TryLater, Unavailable
 from relay.base.files import remove
 from relay.base.home import PARTS
 from relay.base.settings import Settings
 from relay.contracts.conversation import Mark, Thread
 from relay.contracts.result import Cause, Failure
 from relay.contracts.values import listing
-from relay.executors.base import Agent, Assignment, Transcript
+from relay.executors.base import Agent, Assignment, SessionReader, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
 from relay.gateway.usage import TurnBudget
@@ -24,6 +24,7 @@ from relay.transports.base import Reply, Turn, numbered_listing, write_attachmen
 FOLDER = Path("/review")
 DEFAULT_TIMEOUT = 1200
 STALL_SECONDS = 600
+CONTINUE = "A fault of the model's server interrupted you. Go on, and answer the last request."
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,13 @@ class AgentTransport:
             else None
         )
         folder, used = Path(tempfile.mkdtemp(prefix="relay-review-")), TurnBudget()
+        sessions = list[SessionReader]()
         try:
             (files := folder / "files").mkdir()
             write_attachments(turn.attachments, files)
             variables = {"PATH": f"/usr/local/bin{os.pathsep}{os.defpath}", "LANG": "C.UTF-8"}
             assignment = Assignment(
-                prompt=prompt,
+                prompt=CONTINUE if turn.unfinished else prompt,
                 sandbox=working_sandbox(self.settings),
                 sandbox_spec=SandboxSpec(
                     files,
@@ -71,8 +73,13 @@ class AgentTransport:
                 model=turn.model,
                 resume=resume,
                 read_only=True,
+                expose_session=sessions.append,
             )
             result = agent.run_turn(assignment, turn.schema)
+        except (TryLater, Unavailable):
+            if used.tokens:
+                turn.save_unfinished(_reply(sessions[-1]() if sessions else None, used))
+            raise
         finally:
             remove(folder)
         if isinstance(result.ending, Failure):
@@ -86,20 +93,27 @@ class AgentTransport:
                 f"Every command of the reviewer failed ({result.sandbox_error}). "
                 "Run `relay doctor`."
             )
-        transcript = result.transcript
-        return Reply(
+        return replace(
+            _reply(result.transcript, used),
             text=result.ending,
-            thread=Thread(id=transcript.session_id) if transcript else None,
-            transcript=transcript.data if transcript else None,
             provider_run_id=result.message_id,
             model=result.model,
-            tokens=used.tokens,
-            cost=used.cost,
             caveats=tuple(caveats),
         )
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
         """Nothing is left to stop: the agent ends with its sandbox."""
+
+
+def _reply(transcript: Transcript | None, used: TurnBudget) -> Reply:
+    """A reply with a turn's session and usage, but no text."""
+    return Reply(
+        text="",
+        thread=Thread(id=transcript.session_id) if transcript else None,
+        transcript=transcript.data if transcript else None,
+        tokens=used.tokens,
+        cost=used.cost,
+    )
 
 
 def _prompt_with_files(turn: Turn) -> tuple[str, list[str]]:

@@ -42,6 +42,10 @@ class Turn:
     mark: Mark | None = None
     """Set if the prompt was accepted before a crash: fetch that answer, and send nothing."""
     output_dir: Path | None = None
+    save_unfinished: Callable[["Reply"], None] = lambda reply: None
+    """Before raising for a fault of the model's server, saves the session and usage so far."""
+    unfinished: bool = False
+    """Whether `thread` and `transcript` were saved so, and hold this prompt already."""
 
     @classmethod
     def alone(
@@ -77,7 +81,7 @@ class TransportClient(Protocol):
         """Raises Unavailable with the fix, or TryLater if it is installed but not ready."""
 
     def ask(self, turn: Turn) -> Reply:
-        """Raises TryLater only when nothing was sent, and else NoAnswer or NeedsUser."""
+        """Raises TryLater only when nothing would be paid twice, and else NoAnswer or NeedsUser."""
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
         """The run was cancelled: stop the model's answer, if that can be done."""

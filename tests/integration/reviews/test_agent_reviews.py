@@ -101,6 +101,26 @@ def test_one_overload_does_not_restart_claudes_review(bench, model):
     assert last_request(server).count("return a - b") == 2
 
 
+@pytest.mark.parametrize(
+    ("transport", "looks", "answer"),
+    [
+        ("codex", runs("echo pay.py"), reviews()),
+    ],
+)
+def test_a_review_that_is_put_off_keeps_its_session_and_its_tokens(
+    bench, model, transport, looks, answer
+):
+    server = model(
+        agent=[looks, ERRORS[VENDORS[transport]]["rate limit"]], vendor=VENDORS[transport]
+    )
+    asked = bench.ask("What of the sign?", files=["pay.py"], transport=transport)
+    bench.drain()
+    server.script, server.requests = [answer], []
+    run = bench.finish(asked)
+    assert (run.result.verdict, run.receipt.tokens) == ("approve", 220)
+    assert [last_request(server).count(text) for text in ("the sign?", "interrupted you")] == [1, 1]
+
+
 def test_invariant_14_files_too_long_to_show_an_agent_rule_out_an_approval(bench, model):
     model(agent=[{"text": "Prose, which is repaired."}, reviews()])
     write(bench.project, {"long.txt": "line\n" * 200_000})
