@@ -13,6 +13,7 @@ from relay.executors.base import MAX_TEXT, Assignment
 from relay.sandbox.process import GRACE_SECONDS, LineSplitter, Process, Watchdog
 
 T = TypeVar("T")
+USED_UPDATES = ("agent_message_chunk", "tool_call", "tool_call_update")
 
 
 class Channel:
@@ -80,10 +81,13 @@ class Channel:
             message = json.loads(line)
         except (ValueError, RecursionError):
             message = None
-        if isinstance(message, dict) and "jsonrpc" in message:
-            self._inbox.put_nowait(message)
-        elif line.strip():
-            self._assignment.note("output", line[:MAX_TEXT].decode(errors="replace"))
+        match message:
+            case {"params": {"update": {"sessionUpdate": kind}}} if kind not in USED_UPDATES:
+                pass  # the library would log an error for each of a kind that it does not know
+            case {"jsonrpc": _}:
+                self._inbox.put_nowait(message)
+            case _ if line.strip():
+                self._assignment.note("output", line[:MAX_TEXT].decode(errors="replace"))
 
 
 class _WhenIdle(selectors.PollSelector):

@@ -86,7 +86,7 @@ class Client:
 
     def _track(self, report: Report) -> ToolCall:
         self.has_answered = True
-        if report.tool_call_id not in self._calls and report.status not in ("completed", "failed"):
+        if not isinstance(report, schema.ToolCallProgress):
             self.end_message()
         call = self._calls.setdefault(report.tool_call_id, ToolCall())
         call.update(report)

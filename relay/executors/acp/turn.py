@@ -82,7 +82,7 @@ class Turn:
     def _check(self) -> None:
         if not self.greeted and self.client.assignment.watchdog.elapsed > START_SECONDS:
             raise Unavailable(f"{self.name} gave no answer in {START_SECONDS} s. {NOT_AN_AGENT}")
-        if MOST_FAILED_CALLS <= 0:
+        if self.gateway.failed_calls >= MOST_FAILED_CALLS:
             raise ModelKeepsFailing
 
     async def _connect(self, channel: Channel) -> Claim | Failure:
