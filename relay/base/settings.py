@@ -13,7 +13,7 @@ import platformdirs
 from pydantic import AfterValidator, AliasChoices, Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from relay.base import limits
+from relay.base import limits, system
 from relay.base.disk import Disk
 from relay.base.documents import validate
 from relay.base.home import Home
@@ -84,6 +84,10 @@ class Settings(BaseSettings):
     )
     decision_model: str | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
     codex_bin: Program = Field("codex", alias="RELAY_CODEX_BIN")
+    sandbox: Literal["bubblewrap", "srt", "srt-loopback"] = Field(
+        "srt" if system.MACOS else "bubblewrap", alias="RELAY_SANDBOX"
+    )
+    srt_bin: Program = Field("srt", alias="RELAY_SRT_BIN")
     bwrap_bin: Program | None = Field(None, alias="RELAY_BWRAP_BIN")
     openai_api_key: str | None = Field(None, repr=False, alias="OPENAI_API_KEY")
     openai_base_url: HttpUrl = Field("https://api.openai.com/v1", alias="OPENAI_BASE_URL")

@@ -88,7 +88,7 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--timeout", type=duration, metavar="TIME", help="For all attempts and checks: 90, 30m, 2h."
     )
-    @click.option("--no-sandbox", is_flag=True, help="Run without bubblewrap.")
+    @click.option("--no-sandbox", is_flag=True, help="Run without the sandbox.")
     @functools.wraps(command)
     def wrapper(
         max_attempts: int | None,

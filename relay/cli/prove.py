@@ -29,7 +29,7 @@ from relay.ops.prove.result import GradedChange, Request
 )
 @click.option("--hidden", multiple=True, metavar="PATH", help="Tests that are only counted.")
 @click.option("--grant", type=click.Choice(["network"]), help="Give the checks the network.")
-@click.option("--no-sandbox", is_flag=True, help="Run without bubblewrap.")
+@click.option("--no-sandbox", is_flag=True, help="Run without the sandbox.")
 @click.option("--no-coverage", is_flag=True, help="Skip the run that finds untested lines.")
 @click.option("--format", "style", type=click.Choice(["text", "markdown", "json"]), default="text")
 @click.option("--stop-hook", "as_hook", is_flag=True, help="Answer an agent's Stop hook.")

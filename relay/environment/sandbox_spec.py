@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from relay.base import system
 from relay.base.errors import Unavailable
 from relay.base.home import PARTS
 from relay.base.settings import secret_variable
@@ -97,7 +98,7 @@ def build_sandbox_spec(
         scratch=copy.scratch,
         user_home=home,
         variables={
-            "LANG": "C.UTF-8",
+            "LANG": system.UTF8_LOCALE,
             **{name: value for name, value in given.items() if name not in held_back},
             **routes,
             **({} if installing else _unattended(environment)),

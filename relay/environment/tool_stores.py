@@ -10,7 +10,7 @@ from pathlib import Path
 from relay.base.files import remove
 from relay.sandbox import lending, toolchains
 from relay.sandbox.spec import Fallback, Lent, SandboxSpec
-from relay.sandbox.stores import STORES, ToolStore
+from relay.sandbox.stores import PNPM_STORE_VARIABLES, STORES, ToolStore
 
 PNPM_STORE = re.compile(r"""^\s*"?storeDir"?: ["']?(/.+)/v\d+["']?,?\r?$""", re.MULTILINE)
 
@@ -76,7 +76,7 @@ def pnpm_variables(copy: Path, node_modules: Lent | None, pnpm_home: Path) -> di
         store = str(pnpm_home / "store")
     else:
         return {}
-    return {"npm_config_store_dir": store, "pnpm_config_store_dir": store}  # before and since 11
+    return dict.fromkeys(PNPM_STORE_VARIABLES, store)
 
 
 def _users(store: ToolStore, variables: Mapping[str, str], home: Path) -> Path | None:

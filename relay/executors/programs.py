@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-from relay.base import limits
+from relay.base import limits, system
 from relay.base.errors import Unavailable
 from relay.base.files import open_beneath
 from relay.base.settings import Settings
@@ -20,14 +20,23 @@ from relay.executors.registry import BUILT_IN
 from relay.sandbox import bubblewrap, toolchains
 from relay.sandbox.process import CutOff, LineSplitter, Output
 from relay.sandbox.spec import Sandbox, SandboxSpec, View
+from relay.sandbox.srt import runtime
 
 SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
 # A success is remembered, so that a brief fault cannot make a command run unsandboxed.
 _find_bubblewrap = cache(bubblewrap.find)
+_find_srt = cache(runtime.find)
 
 
 def working_sandbox(settings: Settings) -> Sandbox:
-    """Bubblewrap, the machine's own or one that came with an agent. Raises Unavailable."""
+    """The sandbox that the settings choose. Raises Unavailable if it does not work here.
+
+    Bubblewrap is the machine's own, or one that came with an agent.
+    """
+    if settings.sandbox != "bubblewrap":
+        return _find_srt(settings.srt_bin, open_loopback=settings.sandbox == "srt-loopback")
+    if system.MACOS:
+        raise Unavailable("bubblewrap runs only on Linux. Unset RELAY_SANDBOX.")
     bundled = (e.bundled_bubblewrap(settings) for e in BUILT_IN if e.bundled_bubblewrap)
     return _find_bubblewrap(settings.bwrap_bin, next(filter(None, bundled), None))
 

@@ -74,8 +74,8 @@ def can_overlap_an_agent(environment: Environment) -> bool:
 
 def _can_overlap_checks(environment: Environment) -> bool:
     """Two runs that share the machine's network could want the same port."""
-    confined = environment.sandbox.confines and not environment.network
-    return confined and can_overlap_an_agent(environment)
+    shared = environment.sandbox.shares_loopback or environment.network
+    return not shared and can_overlap_an_agent(environment)
 
 
 def _before_and_after(checker: Checker, base: str, tree: str) -> Runs:

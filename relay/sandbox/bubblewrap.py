@@ -1,4 +1,4 @@
-"""The sandbox: its own processes, network and home, with only the copy writable."""
+"""The sandbox on Linux: its own processes, network and home, with only the copy writable."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import select
 import shutil
 import signal
 import socket
-import stat
 import subprocess
 import sys
 import tempfile
@@ -25,8 +24,6 @@ from relay.sandbox.spec import SHELL, SandboxSpec, View
 
 STATE = Path("/run/relay")
 LOGIN = Path("/run/relay-login")
-PYTHON = Path(sys.executable).resolve()
-LISTENER = Path(__file__).with_name("listener.py").read_text()
 # Root is mapped to an ordinary id: agents refuse some work as root, and cannot nest a sandbox.
 UID, GID = os.getuid() or 1000, os.getgid() or 1000
 ISOLATION = (
@@ -58,6 +55,7 @@ class Bubblewrap:
     name = "bubblewrap"
     confines = True
     nests = True
+    shares_loopback = False
 
     def __init__(self, program: str) -> None:
         self.program = program
@@ -81,8 +79,7 @@ class Bubblewrap:
             stack.callback(os.close, held)
             passed = [info.fileno(), their_info.fileno(), lifeline]
             if forwards:
-                ports = ",".join(map(str, sorted(set(sandbox_spec.ports))))
-                argv = [str(PYTHON), "-ISc", LISTENER, str(their_channel.fileno()), ports, *argv]
+                argv = forwarding.with_listener(argv, sandbox_spec.ports, their_channel)
                 passed.append(their_channel.fileno())
             child = subprocess.Popen(
                 [
@@ -162,13 +159,14 @@ def _probe(sandbox: Bubblewrap) -> str | None:
 
 def _open_init(status: bytes) -> int | None:
     """Open a pidfd for the sandbox's init process, which is the last in it to exit."""
-    with suppress(ValueError, ProcessLookupError):
-        return os.pidfd_open(json.loads(status)["child-pid"])
+    if sys.platform == "linux":
+        with suppress(ValueError, ProcessLookupError):
+            return os.pidfd_open(json.loads(status)["child-pid"])
     return None
 
 
 def _kill(child: "subprocess.Popen[bytes]", init: int | None) -> None:
-    if init is not None:
+    if sys.platform == "linux" and init is not None:
         with suppress(ProcessLookupError):
             signal.pidfd_send_signal(init, signal.SIGKILL)
         ended = select.poll()
@@ -252,11 +250,7 @@ def _repository(sandbox_spec: SandboxSpec) -> Iterator[Mount]:
 
 
 def _readable(sandbox_spec: SandboxSpec) -> list[Path]:
-    python = (
-        toolchains.readable_for([PYTHON.parent], [], sandbox_spec.user_home)
-        if sandbox_spec.ports
-        else []
-    )
+    python = forwarding.listener_needs(sandbox_spec.user_home) if sandbox_spec.ports else []
     paths = toolchains.outermost([*sandbox_spec.readable, *python])
     return [path for path in paths if not path.is_relative_to(sandbox_spec.workspace)]
 
@@ -285,19 +279,7 @@ def _system() -> list[str]:
             options += ["--symlink", os.readlink(path), str(path)]
         elif path.exists():
             options += ["--ro-bind", str(path), str(path)]
-    return [*options, *_mask_private("/etc")]
-
-
-def _mask_private(top: str) -> Iterator[str]:
-    """Options that hide whatever under `top` is not world-readable.
-
-    If Relay runs as root, the sandbox's user owns those files and could read them.
-    """
-    with suppress(OSError), os.scandir(top) as entries:
-        for entry in entries:
-            mode = entry.stat(follow_symlinks=False).st_mode
-            if stat.S_ISDIR(mode):
-                empty = ("--tmpfs", entry.path, "--remount-ro", entry.path)
-                yield from _mask_private(entry.path) if mode & stat.S_IXOTH else empty
-            elif stat.S_ISREG(mode) and not mode & stat.S_IROTH:
-                yield from ("--ro-bind", os.devnull, entry.path)
+    for path in exposure.private_paths(Path("/etc")):
+        empty = ["--tmpfs", str(path), "--remount-ro"]
+        options += [*(empty if path.is_dir() else ["--ro-bind", os.devnull]), str(path)]
+    return options

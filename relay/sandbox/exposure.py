@@ -1,6 +1,9 @@
 """Finds out whether a sandbox would show a file of this machine."""
 
-from collections.abc import Iterable
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from relay.base.errors import Unavailable
@@ -21,3 +24,17 @@ def require_hidden(file: Path, mounts: Iterable[tuple[Path, Path]]) -> None:
                 f"A command could read the signing key {file}, since the sandbox shows {source}. "
                 "Keep the key outside it, or stop mounting or sharing it."
             )
+
+
+def private_paths(top: Path) -> Iterator[Path]:
+    """Whatever under `top` is not world-readable.
+
+    If Relay runs as root, the sandbox's user owns those files and could read them.
+    """
+    with suppress(OSError), os.scandir(top) as entries:
+        for entry in entries:
+            path, mode = Path(entry.path), entry.stat(follow_symlinks=False).st_mode
+            if stat.S_ISDIR(mode):
+                yield from private_paths(path) if mode & stat.S_IXOTH else [path]
+            elif stat.S_ISREG(mode) and not mode & stat.S_IROTH:
+                yield path

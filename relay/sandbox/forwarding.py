@@ -2,14 +2,31 @@
 
 import selectors
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
+from pathlib import Path
 
+from relay.sandbox import toolchains
+
+PYTHON = Path(sys.executable).resolve()
+LISTENER = Path(__file__).with_name("listener.py").read_text()
 MAX_PORTS = 250
 MAX_CONNECTIONS = 128
 Handler = Callable[[socket.socket], object]
+
+
+def with_listener(argv: Sequence[str], ports: Sequence[int], channel: socket.socket) -> list[str]:
+    """`argv`, behind the program that opens `ports` in the sandbox and sends them to `serve`."""
+    listed = ",".join(map(str, sorted(set(ports))))
+    return [str(PYTHON), "-ISc", LISTENER, str(channel.fileno()), listed, *argv]
+
+
+def listener_needs(user_home: Path) -> list[Path]:
+    """What the sandbox must show for that program to run."""
+    return toolchains.readable_for([PYTHON.parent], [], user_home)
 
 
 @contextmanager

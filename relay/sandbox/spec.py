@@ -103,6 +103,10 @@ class Sandbox(Protocol):
     def nests(self) -> bool:
         """Whether an agent's own sandbox can start inside. macOS allows no sandbox in another."""
 
+    @property
+    def shares_loopback(self) -> bool:
+        """Whether a command listens on the machine's own loopback, even without `network`."""
+
     def view(self, sandbox_spec: SandboxSpec) -> View: ...
 
     def start(

@@ -21,6 +21,7 @@ from tests.support.things import KEY, PATH, REPOSITORY, write
 USER_HOME, USER_PATH = Path.home(), os.environ.get("PATH", PATH)
 RUSTUP_HOME = os.environ.get("RUSTUP_HOME", str(USER_HOME / ".rustup"))
 NODE_MODULES = Path(__file__).with_name("javascript") / "node_modules"
+SRT = NODE_MODULES / ".bin/srt"
 GO_CACHE = REPOSITORY / ".pytest_cache" / "go-build"
 
 

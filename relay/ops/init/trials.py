@@ -86,6 +86,7 @@ class _WorkingTree:
     name = "none"
     confines = False
     nests = True
+    shares_loopback = True
 
     def view(self, sandbox_spec: SandboxSpec) -> View:
         return View(sandbox_spec.copy, sandbox_spec.user_home, sandbox_spec.folder("state"))

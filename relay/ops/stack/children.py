@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -155,18 +154,22 @@ def spawn(
     stderr: IO[Any] | int,
 ) -> "subprocess.Popen[bytes]":
     """Start a process that Ctrl-C does not reach, and that gets `stop_signal` if this one dies."""
-    start: Callable[..., subprocess.Popen[bytes]] = partial(
-        subprocess.Popen,
-        argv,
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        stdout=stdout,
-        stderr=stderr,
-        pass_fds=pass_fds,
-        start_new_session=True,
-    )
+
+    def start(in_child: Callable[[], object]) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            argv,
+            env={**variables, **(ALLOW_FORKS if system.MACOS else {})},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            start_new_session=True,
+            preexec_fn=in_child,
+        )
+
     if system.MACOS:
-        return _watched(partial(start, env={**variables, **ALLOW_FORKS}), stop_signal)
+        return _watched(start, stop_signal)
     parent = os.getpid()
 
     def stop_with_parent() -> None:
@@ -174,7 +177,7 @@ def spawn(
         if os.getppid() != parent:
             os._exit(1)
 
-    return start(env=variables, preexec_fn=stop_with_parent)
+    return start(stop_with_parent)
 
 
 def _watched(
@@ -195,7 +198,7 @@ def _watched(
     with ExitStack() as stack:
         stack.enter_context(watcher)
         stack.callback(watcher.kill)  # before the process id can become another's
-        process = start(preexec_fn=lambda: os.write(lifeline, b"%d\n" % os.getpid()))
+        process = start(lambda: os.write(lifeline, b"%d\n" % os.getpid()))
         stack.callback(process.wait)
         threading.Thread(target=stack.pop_all().close, daemon=True).start()
     return process

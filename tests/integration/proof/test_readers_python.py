@@ -50,9 +50,9 @@ def test_each_case_is_reported_once_however_it_is_started(checks, command, prefi
 
 
 def test_hooks_keep_the_path_that_stands_in_for_an_editable_install(tmp_path):
-    (venv := tmp_path / "venv").mkdir()
-    (venv / "pyvenv.cfg").touch()
-    checks = Checks(NoSandbox(), tmp_path, mounts={".venv": venv})
+    (packages := tmp_path / "active/lib/python3/site-packages").mkdir(parents=True)
+    (packages / "lib.pth").write_text(f"{tmp_path}/workspace/src")
+    checks = Checks(NoSandbox(), tmp_path, [tmp_path / "active/bin"])
     files = {"src/lib.py": "", "test_a.py": "import lib" + CASES}
     assert len(checks.read("python -m unittest", files).tests) == 3
 

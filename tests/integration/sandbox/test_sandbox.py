@@ -1,5 +1,8 @@
+"""The tests that take `each` are what every sandbox must pass."""
+
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,13 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from relay.base import system
 from relay.base.errors import Fenced, Unavailable
-from relay.sandbox import bubblewrap, forwarding, lending, toolchains
+from relay.sandbox import bare, bubblewrap, forwarding, lending, toolchains
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.bubblewrap import Bubblewrap
 from relay.sandbox.process import Watchdog
-from relay.sandbox.spec import Fallback, Lent, shell
-from tests.support.things import eventually, processes_with, write
+from relay.sandbox.spec import Fallback, Lent, SandboxSpec, shell
+from tests.support.things import PATH, eventually, git, processes_with, write
 
 
 def run(sandbox, sandbox_spec, script, watchdog=None):
@@ -25,25 +29,113 @@ def greeter():
     return forwarding.on_loopback(lambda connection: connection.sendall(b"hello"))
 
 
-def test_only_the_copy_is_writable_and_the_home_is_out_of_sight(sandbox, sandbox_spec, tmp_path):
-    write(tmp_path, {"user/.ssh/id": "", "tools/program": "", "lent/module": "", "beside": ""})
+def test_only_the_copy_is_writable_and_the_rest_is_out_of_sight(each, sandbox_spec, tmp_path):
+    private = ["user/.ssh/id", "workspace/source", "other/copy/work", "scratch/beside", "beside"]
+    write(tmp_path, dict.fromkeys([*private, "user/tools/program", "lent/module"], "private"))
     sandbox_spec = replace(
         sandbox_spec,
-        readable=[tmp_path / "tools"],
+        readable=[tmp_path / "user/tools"],
         read_only_mounts={sandbox_spec.workspace / "deps": tmp_path / "lent"},
     )
+    files = [*(f"{tmp_path}/{name}" for name in private), "/etc/shadow", "~/.ssh/id"]
     script = f"""
-        mount -o remount,rw {tmp_path}/tools
-        for at in . deps {tmp_path}/tools /usr /etc; do touch $at/new && echo wrote $at; done
-        for file in deps/module {tmp_path}/tools/program ~/.ssh/id {tmp_path}/beside /etc/shadow; do
-            cat $file && echo read ${{file##*/}}
+        mount -o remount,rw ~/tools
+        for at in . deps ~/tools /usr /etc; do touch $at/new && echo wrote $at; done
+        touch ~/new $TMPDIR/new .gitmodules && echo wrote its own
+        touch {tmp_path}/new {tmp_path}/user/new {tmp_path}/scratch/new
+        for file in deps/module ~/tools/program {" ".join(files)}; do
+            cat $file > /dev/null && echo read ${{file##*/}}
         done"""
     done = [
         line
-        for line in run(sandbox, sandbox_spec, script).split("\n")
+        for line in run(each, sandbox_spec, script).split("\n")
         if line.startswith(("wrote", "read"))
     ]
-    assert done == ["wrote .", "read module", "read program"]
+    assert done == ["wrote .", "wrote its own", "read module", "read program"]
+    written = {str(file.relative_to(tmp_path)) for file in tmp_path.rglob("new")}
+    lasting = {name for name in written if not name.startswith("scratch/tmp/")}
+    assert lasting == {"copy/new", "scratch/home/new"}
+    assert set(os.listdir(sandbox_spec.copy)) == {"new", ".gitmodules", "deps"}
+
+
+def test_a_copy_that_is_mounted_read_only_cannot_be_changed(each, sandbox_spec):
+    write(sandbox_spec.copy, {"file": "text"})
+    sandbox_spec = replace(
+        sandbox_spec, read_only_mounts={sandbox_spec.workspace: sandbox_spec.copy}
+    )
+    assert run(each, sandbox_spec, "cat file; touch new 2> /dev/null") == "text"
+    assert os.listdir(sandbox_spec.copy) == ["file"]
+
+
+def test_paths_are_never_patterns_and_git_works_above_the_workspace(each, tmp_path):
+    odd = "a [b] c*'\"$d"
+    write(
+        tmp_path,
+        {f"{odd}/top/apps/api/file": "", f"{odd}/tools/own": "", "a b c'\"$d/tools/other": ""},
+    )
+    git(tmp_path / odd / "top", "init", "-q")
+    sandbox_spec = SandboxSpec(
+        *(
+            tmp_path / odd / "top/apps/api",
+            tmp_path / odd / "project/apps/api",
+            tmp_path / odd / "scratch",
+        ),
+        *(tmp_path / "user", {"PATH": PATH, "ALL": str(tmp_path)}, [tmp_path / odd / "tools"]),
+        prefix="apps/api/",
+    )
+    script = 'touch new; git add . && git ls-files --full-name; ls "$ALL"/*/tools'
+    said = run(each, sandbox_spec, f"({script}) 2> /dev/null")
+    assert said.split() == ["apps/api/file", "apps/api/new", "own"]
+    run(each, sandbox_spec, "cd ../..; mv apps moved")
+    assert sorted(os.listdir(tmp_path / odd / "top")) == [".git", "apps"]
+
+
+def test_what_is_written_to_lent_folders_never_reaches_them(each, sandbox_spec, tmp_path):
+    places = ("workspace/deps", "user/store", "moved/store")
+    write(tmp_path, {f"{place}/module": "old" for place in places})
+    sandbox_spec = replace(
+        sandbox_spec,
+        lent={tmp_path / place: Lent((tmp_path / place,)) for place in places},
+        variables={"PATH": PATH, "GOMODCACHE": str(tmp_path / "moved/store")},
+    )
+    every = "for at in deps ~/store $GOMODCACHE; do"
+    run(each, sandbox_spec, f"{every} printf new >> $at/module; done")
+    assert run(each, sandbox_spec, f"{every} cat $at/module; done") == "oldnew" * 3
+    assert {(tmp_path / place / "module").read_text() for place in places} == {"old"}
+
+
+def test_an_editable_install_imports_the_copy(each, sandbox_spec, tmp_path):
+    """One virtualenv is lent, and one is active outside the project."""
+    workspace, copy = sandbox_spec.workspace, tmp_path / "a copy"
+    for root, text in ((workspace, "original"), (copy, "copy")):
+        write(root, dict.fromkeys(("libs/one.py", "src/two.py"), f"print('{text}')"))
+    for environment, folder in ((workspace / ".venv", "libs"), (tmp_path / "active", "src")):
+        made = ["python3", "-m", "venv", "--without-pip", environment]
+        subprocess.run(made, env={"PATH": PATH}, check=True)
+        (packages,) = environment.glob("lib/python*/site-packages")
+        write(packages, {"editable.pth": f"{workspace / folder}\n"})
+    script = write(workspace, {".venv/bin/tool": f"#!{workspace}/.venv/bin/python\nimport one\n"})
+    (script / ".venv/bin/tool").chmod(0o755)
+    sandbox_spec = replace(
+        sandbox_spec,
+        copy=copy,
+        lent={workspace / ".venv": Lent((workspace / ".venv",))},
+        readable=[tmp_path / "active"],
+        variables={"PATH": f"{workspace}/.venv/bin:{tmp_path}/active/bin:{PATH}"},
+    )
+    said = run(each, sandbox_spec, f"tool; {tmp_path}/active/bin/python -c 'import two'")
+    assert said == "copy\ncopy"
+
+
+def test_a_signing_key_that_would_show_stops_the_sandbox(each, sandbox_spec, tmp_path):
+    write(tmp_path, {"data/key.pem": ""})
+    given = replace(sandbox_spec, key_files=[tmp_path / "data/key.pem"])
+    for shown in (
+        replace(given, readable=[tmp_path / "data"]),
+        replace(given, lent={given.workspace / "data": Lent((tmp_path / "data",))}),
+    ):
+        with pytest.raises(Unavailable, match="could read the signing key"):
+            run(each, shown, "true")
 
 
 @pytest.fixture
@@ -91,55 +183,79 @@ def test_a_link_in_a_system_folder_brings_its_toolchain(tmp_path, monkeypatch):
 
 
 def test_it_has_its_own_processes_and_only_the_variables_that_it_is_given(
-    sandbox, sandbox_spec, monkeypatch
+    each, sandbox_spec, monkeypatch
 ):
     monkeypatch.setenv("RELAY_DATABASE_URL", "secret")
-    names = {line.partition("=")[0] for line in run(sandbox, sandbox_spec, "env").split("\n")}
-    assert names == {"PATH", "HOME", "TMPDIR", "PWD", "SHLVL", "_"}
-    assert (
-        run(sandbox, sandbox_spec, "echo /proc/[0-9]*") == "/proc/1 /proc/2 /proc/4"
-    )  # 4: the lifeline
-    assert "socket" not in run(sandbox, sandbox_spec, "ls -l /proc/$$/fd")
+    script = "echo /proc/[0-9]*; ls -l /proc/$$/fd | grep -c socket; env"
+    processes, sockets, *variables = run(each, sandbox_spec, script).split("\n")
+    names = {line.partition("=")[0] for line in variables}
+    assert names - {"LC_CTYPE"} == {"PATH", "HOME", "TMPDIR", "PWD", "SHLVL", "_"}
+    assert processes.removesuffix(" /proc/4") == "/proc/1 /proc/2"  # 4: bubblewrap's lifeline
+    assert sockets == "0"
 
 
-def test_relays_home_stays_hidden_inside_a_mount(sandbox, sandbox_spec, tmp_path):
+def test_relays_home_stays_hidden_inside_a_mount(each, sandbox_spec, tmp_path):
     write(tmp_path, {"data/relay/stack/password": "", "data/other": ""})
     sandbox_spec = replace(
         sandbox_spec, readable=[tmp_path / "data"], hidden=[tmp_path / "data/relay/stack"]
     )
-    assert run(sandbox, sandbox_spec, f"find {tmp_path}/data -type f -printf '%f '") == "other"
+    assert run(each, sandbox_spec, f"find {tmp_path}/data -type f -printf '%f '") == "other"
 
 
-def test_the_network_is_closed_but_for_forwarded_ports(sandbox, sandbox_spec):
+def test_the_network_is_closed_but_for_forwarded_ports(each, sandbox_spec):
     with greeter() as first, greeter() as second:
         script = (
             f"for port in {first} {second}; do cat < /dev/tcp/127.0.0.1/$port; done 2> /dev/null"
         )
-        assert run(sandbox, sandbox_spec, script) == ""
-        assert run(sandbox, replace(sandbox_spec, ports=[first]), script) == "hello"
-        assert run(sandbox, replace(sandbox_spec, network=True), script) == "hellohello"
+        assert run(each, sandbox_spec, script) == ""
+        assert run(each, replace(sandbox_spec, ports=[first]), script) == "hello"
+        assert run(each, replace(sandbox_spec, network=True), script) == "hellohello"
 
 
 def test_a_sandbox_that_cannot_start_is_not_taken_for_a_failing_command(
-    sandbox, sandbox_spec, tmp_path
+    each, sandbox_spec, tmp_path
 ):
-    assert run(sandbox, sandbox_spec, "echo bwrap: failed; exit 1") == "bwrap: failed"
+    assert run(each, sandbox_spec, "echo bwrap: failed; exit 1") == "bwrap: failed"
     with pytest.raises(Unavailable, match="could not start"):
-        run(sandbox, replace(sandbox_spec, readable=[tmp_path / "vanished"]), "true")
+        run(each, replace(sandbox_spec, readable=[tmp_path / "vanished"]), "true")
 
 
-def test_without_bubblewrap_nothing_is_left_running_either(sandbox_spec, marker):
+def leaves_nothing(sandbox, sandbox_spec, marker):
     escape = f"(setsid sleep {marker} > /dev/null 2>&1 &)"
-    assert run(NoSandbox(), sandbox_spec, f"{escape}; pwd") == str(sandbox_spec.copy)
-    assert processes_with(marker) == []
+    with sandbox.start(
+        sandbox_spec, shell(f"{escape}; read; kill $$"), merge_stderr=True
+    ) as process:
+        eventually(lambda: processes_with(marker))
+        process.send(b"\n")
+        process.finish(Watchdog(60))
+    assert (process.exit_code, processes_with(marker)) == (128 + signal.SIGTERM, [])
     with pytest.raises(Fenced):
         run(
-            NoSandbox(),
+            sandbox,
             sandbox_spec,
-            f"{escape}; sleep {marker}",
+            f"{escape}; setsid env -i sleep {marker}; :",
             Watchdog(60, stopped=lambda: len(processes_with(marker)) >= 2),
         )
     assert processes_with(marker) == []
+
+
+def test_nothing_is_left_running(each, sandbox_spec, marker):
+    leaves_nothing(each, sandbox_spec, marker)
+
+
+def test_without_a_sandbox_nothing_is_left_running_either(sandbox_spec, marker):
+    assert run(NoSandbox(), sandbox_spec, "pwd") == str(sandbox_spec.copy)
+    leaves_nothing(NoSandbox(), sandbox_spec, marker)
+
+
+def test_nor_where_orphans_are_not_adopted_as_on_macos(sandbox_spec, marker, tmp_path, monkeypatch):
+    as_on_macos = f"""if True:
+        import psutil, runpy, subprocess, sys
+        sys.platform = "darwin"
+        runpy.run_path("{bare.REAPER}", run_name="__main__")"""
+    monkeypatch.setattr(bare, "REAPER", write(tmp_path, {"reaper": as_on_macos}) / "reaper")
+    monkeypatch.setattr(system, "MACOS", True)
+    leaves_nothing(NoSandbox(), sandbox_spec, marker)
 
 
 def test_toolchains_are_found_without_laying_open_what_is_around_them(tmp_path):
