@@ -13,7 +13,7 @@ class Event(Value):
     type: ClassVar[str]
     lane: ClassVar[str] = CONTROL
     unlogged: ClassVar[frozenset[str]] = frozenset()
-    """Fields that replace parts of a spec. The machine gets them, and the event log does not."""
+    """Fields that only replace parts of a spec or state, and are left out of the event log."""
 
 
 class Note(Value):

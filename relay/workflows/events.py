@@ -10,7 +10,7 @@ from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import Prose
-from relay.workflows.state import Delivered, NodeRun, Session, Tally
+from relay.workflows.state import Checkpoint, Delivered, NodeRun, Session, Tally
 
 
 class TaskCreated(Event):
@@ -44,13 +44,19 @@ class Used(Event):
     seconds: float = 0
 
 
+class Checkpointed(Event):
+    type = "executor.checkpointed"
+    unlogged = frozenset({"checkpoint"})
+    checkpoint: Checkpoint
+
+
 class ExecutorSuspended(Event):
-    """The executor stopped to ask permission or, without `asked`, as its model server failed."""
+    """The executor stopped to ask permission."""
 
     type = "executor.suspended"
     work: Work
     session: Session | None
-    asked: Permission | None = None
+    asked: Permission
 
 
 class ExecutorEnded(Event):

@@ -31,7 +31,16 @@ from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
-from relay.workflows.rules import budget, evidence, graph, guards, landing, race, requests
+from relay.workflows.rules import (
+    budget,
+    checkpoints,
+    evidence,
+    graph,
+    guards,
+    landing,
+    race,
+    requests,
+)
 from relay.workflows.rules.transitions import (
     dispatch,
     end,
@@ -50,7 +59,7 @@ from relay.workflows.rules.waiting import (
     interrupted,
     pause,
 )
-from relay.workflows.state import Delivered, Stage, State, Status
+from relay.workflows.state import Checkpoint, Delivered, Stage, State, Status
 
 HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
 RELOADED = "A person has changed the settings that you work under. Go on with the task."
@@ -75,7 +84,9 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.TaskCreated():
             return enter(spec, state, Stage.DECIDE)
         case events.ExecutorStarted():
-            return _job_started(_with_executor_facts(state, event), Status.RUNNING)
+            return _executor_started(state, event)
+        case events.Checkpointed(checkpoint=checkpoint):
+            return Step(checkpoints.recorded(state, checkpoint))
         case events.Used():
             return Step(state.with_usage(event.tokens, event.cost, event.seconds))
         case events.ExecutorSuspended():
@@ -155,9 +166,14 @@ def _can_switch_agent(spec: WorkflowSpec, state: State) -> bool:
     return state.attempts[-1].executor != ANY_AGENT and not state.attempts[-1].resumes
 
 
-def _with_executor_facts(state: State, event: events.ExecutorStarted) -> State:
+def _executor_started(state: State, event: events.ExecutorStarted) -> Step:
     facts = event.model_dump(include={"executor", "runner", "sandbox", "access"})
-    return state.with_last(status="RUNNING", executor_version=event.version, **facts)
+    state = state.with_last(status="RUNNING", executor_version=event.version, **facts)
+    started, attempt = _job_started(state, Status.RUNNING), state.attempts[-1]
+    if not (attempt.is_continued and attempt.work):
+        return started
+    files, same_session = len(attempt.work.changed), attempt.resumes is not None
+    return started.after("executor.continued", files=files, same_session=same_session)
 
 
 def _job_started(state: State, status: Status) -> Step:
@@ -170,27 +186,26 @@ def _job_started(state: State, status: Status) -> Step:
 
 
 def _suspended(spec: WorkflowSpec, state: State, event: events.ExecutorSuspended) -> Step:
-    """Save the attempt's work and session to continue from, and ask for any permission."""
-    state = state.but(deferrals=0).with_last(
-        work=event.work,
-        start_tree=event.work.tree,
-        resumes=event.session,
-        suspended=True,
-        asked=event.asked,
-    )
-    if event.asked is None:
-        return Step(state)
+    """Save the attempt's work and session to continue from, and ask for the permission."""
+    saved = Checkpoint(work=event.work, session=event.session)
+    state = checkpoints.continuing_from(state, saved, event.asked)
     return over_budget(spec, state) or ask_permission(spec, state, event.asked)
 
 
 def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded) -> Step:
-    resumed = state.attempts[-1].resumes
-    state = state.with_usage(0, Cost(), event.seconds).with_last(
+    attempt = state.attempts[-1]
+    state = state.with_usage(0, Cost(), event.seconds).with_last(checkpoint=None)
+    cause = event.failure.cause if isinstance(event, events.ExecutorFailed) else None
+    if cause is Cause.SESSION_LOST and attempt.suspended and attempt.resumes and event.work:
+        without_session = Checkpoint(work=event.work, session=None)
+        state = checkpoints.continuing_from(state, without_session, attempt.asked)
+        return enter(spec, interrupted(state), Stage.ATTEMPT).after("session.lost")
+    state = state.with_last(
         work=event.work, session=event.session, model=event.model, warnings=event.warnings
     )
     if isinstance(event, events.ExecutorFailed):
         state = state.with_last(status="FAILED", failure=event.failure)
-        if event.failure.cause is Cause.SESSION_LOST:
+        if cause is Cause.SESSION_LOST:
             return enter(spec, state.with_last(session=None), Stage.DECIDE).after("session.lost")
         following = _ask_before_rerun(spec, state, Stage.DECIDE) or enter(spec, state, Stage.DECIDE)
     else:
@@ -199,7 +214,7 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
         following = enter(spec, state, Stage.VERIFY).after("result.created")
     if event.session is None:
         return following
-    return following.after("session.resumed" if resumed else "session.created")
+    return following.after("session.resumed" if attempt.resumes else "session.created")
 
 
 def _verified(spec: WorkflowSpec, state: State) -> Step:
@@ -300,7 +315,7 @@ def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> 
 
 
 def _lost(spec: WorkflowSpec, state: State) -> Step:
-    """Count a lost worker. The job is queued again, which is safe as it touched only a copy."""
+    """Count a lost worker. The job touched only a copy, so it can be queued again."""
     state = _worker_gone(state).but(losses=state.losses + 1)
     if state.losses >= MAX_LOSSES:
         message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."

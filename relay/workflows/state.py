@@ -54,6 +54,13 @@ class Session(Value):
     file: str
 
 
+class Checkpoint(Value):
+    """What a running attempt has done so far."""
+
+    work: Work
+    session: Session | None
+
+
 class Tally(Value):
     passed: int
     total: int
@@ -108,6 +115,8 @@ class Attempt(Value):
     suspended: bool = False
     """The attempt was interrupted; `start_tree` and `resumes` hold its own work and session."""
     asked: Permission | None = None
+    checkpoint: Checkpoint | None = None
+    """The newest of its present run. It counts for nothing unless that run is interrupted."""
     status: str = "QUEUED"
     executor_version: str | None = None
     model: str | None = None
@@ -127,6 +136,11 @@ class Attempt(Value):
     nodes: tuple[NodeRun, ...] = ()
     denied: tuple[str, ...] = ()
     """The flags and operations that a person has denied to its racers."""
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether it starts from a checkpoint, and not from a request for permission."""
+        return self.suspended and self.asked is None
 
     def boundary(self, spec: WorkflowSpec) -> Boundary:
         if self.narrowing is None:

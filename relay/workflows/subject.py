@@ -8,16 +8,18 @@ from relay.base.files import printable
 from relay.contracts.attention import Attention
 from relay.contracts.channel import News, Occasion
 from relay.contracts.events import Event
+from relay.contracts.receipt import digest_of
 from relay.contracts.spec import WorkflowSpec
 from relay.engine.batch import Batch, Update
-from relay.engine.commits import EndJob, StartJob
+from relay.engine.commits import Discard, EndJob, StartJob
 from relay.engine.context import JobContext
 from relay.engine.routing import Runner
 from relay.engine.subjects import AnySubject, Effects, Feature, Forward, Subject
+from relay.store import artifacts
 from relay.store.redaction import Redactor
 from relay.workflows import events, machine, needs, outcome
 from relay.workflows import store as workflow_store
-from relay.workflows.rules import turns
+from relay.workflows.rules import checkpoints, turns
 from relay.workflows.state import Stage, State, Status
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,7 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
             wakes=gives_way or (after.status is not before.status and not still_working),
             news=News(occasion=ENDINGS[after.status], about=self.id) if is_news else None,
             forwards=_to_nodes(self.id, after, event),
+            discards=list(map(_discard, checkpoints.superseded(before, after))),
         )
 
     def explain(self, runners: Sequence[Runner]) -> str:
@@ -77,6 +80,11 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
         last = self.state.last
         session = last and (last.session or last.resumes)
         return session.id if session else None
+
+
+def _discard(name: str) -> Discard:
+    is_artifact = name.startswith(artifacts.SCHEME)
+    return Discard("artifact", digest_of(name)) if is_artifact else Discard("tree", name)
 
 
 def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:

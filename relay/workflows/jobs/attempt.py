@@ -1,16 +1,17 @@
 """An attempt: an executor works on a copy, and Relay keeps what is in scope."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 
+from relay.base import clock
 from relay.base.errors import LimitExceeded, TryLater, Unavailable
-from relay.base.files import printable
 from relay.contracts.authorization import Flag
 from relay.contracts.operations import Operation, Permission
-from relay.contracts.result import Cause, Claim, Dropped, Failure, Work
+from relay.contracts.result import Cause, Claim, Failure, Work
 from relay.contracts.spec import ANY_AGENT
 from relay.contracts.values import clip
+from relay.engine.context import Suspended
 from relay.environment import dependencies
 from relay.environment.dependencies import Dependencies
 from relay.executors.base import Assignment, Executor, Report, Transcript
@@ -21,17 +22,17 @@ from relay.sandbox.process import Output, Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.workflows import events, logs, needs
 from relay.workflows.jobs import baseline, guidance, outputs, prompt
+from relay.workflows.jobs.capture import AttemptFiles, store_session
+from relay.workflows.jobs.checkpoints import Checkpoints
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
 from relay.workflows.rules import permissions
-from relay.workflows.state import Session
-from relay.workflows.work import in_scope
-from relay.workspace import changes, merge
+from relay.workflows.state import Attempt
 from relay.workspace.copies import Copy
 
 SUMMARY_LENGTH = 8000
 MOST_BLOCKERS = 20
-TAKEN = "has the name of a hidden test"
+SHORTEST_SLEEP = 5
 
 
 def run(job: Job, executors: Registry) -> None:
@@ -50,33 +51,32 @@ def run(job: Job, executors: Registry) -> None:
         )
     )
     job.fetch(*spec.origin.trees, attempt.start_tree)
-    with outputs.of_failed_setup(job), ExitStack() as overlap:
+    with outputs.of_failed_setup(job), ExitStack() as until_reported:
         with environment.copy_of(
             environment.hidden.taken_from(attempt.start_tree), "attempt"
         ) as copy:
             provided = dependencies.provide(environment, copy)
-            overlap.enter_context(baseline.overlapping(job))
-            report, work, seconds = _work_in(job, executor, copy, provided)
+            until_reported.enter_context(baseline.overlapping(job))
+            check_suspended = until_reported.enter_context(job.suspendable())
+            report, work, seconds = _work_in(job, executor, copy, provided, check_suspended)
         _report_ending(job, report, work, seconds)
 
 
 def _work_in(
-    job: Job, executor: Executor, copy: Copy, provided: Dependencies
+    job: Job,
+    executor: Executor,
+    copy: Copy,
+    provided: Dependencies,
+    check_suspended: Callable[[], None],
 ) -> tuple[Report, Work | None, float]:
     spec = job.spec
     secrets = spec.config.secrets.agent if Flag.CREDENTIALS in job.state.flags(spec) else ()
-
-    def collect() -> Work:
-        base = spec.origin.tree
-        captured = copy.capture(base, spec.origin.ignore_rules, provided.paths)
-        tree, lost = job.environment.hidden.put_back(captured, base)
-        return keep_in_scope(job, tree, [Dropped(path=printable(p), reason=TAKEN) for p in lost])
-
+    files = AttemptFiles(job, copy, provided.paths)
     with provided.sandbox_spec(job.environment, copy, secrets) as sandbox_spec:
         project = guidance.project_files(job, copy)
-        report, seconds = _execute(job, executor, sandbox_spec, project, collect)
+        report, seconds = _execute(job, executor, sandbox_spec, project, files, check_suspended)
     try:
-        return report, collect(), seconds
+        return report, files.collect(), seconds
     except LimitExceeded as error:
         failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
         return replace(report, ending=failure), None, seconds
@@ -95,15 +95,19 @@ def _execute(
     executor: Executor,
     sandbox_spec: SandboxSpec,
     project: ProjectFiles,
-    collect: Callable[[], Work],
+    files: AttemptFiles,
+    check_suspended: Callable[[], None],
 ) -> tuple[Report, float]:
     """Run the executor. Return its report, and the seconds not yet recorded as usage."""
     spec, state, trace, meter = job.spec, job.state, job.trace, Meter(job)
-    session, salvaged = state.attempts[-1].resumes, list[Transcript | None]()
+    attempt, began = state.attempts[-1], clock.Moment()
+    checkpoints = Checkpoints(job, files, was_answered=lambda: meter.budget.tokens > 0)
 
     def tick() -> None:
+        check_suspended()
         trace.tick()
         meter.tick()
+        checkpoints.tick()
 
     def permit(operation: Operation) -> bool | Permission:
         answer = permissions.judge(spec, state, operation)
@@ -116,7 +120,8 @@ def _execute(
 
     chosen, output = job.executors[state.executor(spec)], Output()
     timeouts, choice = spec.config.timeouts, spec.choice_for(chosen.name)
-    seconds = min(timeouts.attempt, state.seconds_left(spec))
+    session, spent = attempt.resumes, attempt.seconds if attempt.suspended else 0
+    seconds = max(0, min(timeouts.attempt - spent, state.seconds_left(spec)))
     assignment = Assignment(
         prompt=prompt.compose(spec, state, guidance.gather(project, chosen)),
         sandbox=job.environment.sandbox,
@@ -129,32 +134,57 @@ def _execute(
         effort=choice.effort,
         resume=Transcript(session.id, job.get(session.file)) if session else None,
         permit=permit,
-        save_session=salvaged.append,
+        on_login_tokens=job.engine.redactor.learn_login,
+        expose_session=checkpoints.enable,
+        save_session=lambda transcript: checkpoints.enable(lambda: transcript),
         command_seconds=timeouts.check,
         project=project,
         record=output.add,
     )
     try:
         report = executor.run(assignment)
-    except (TryLater, Unavailable):
+        if checkpoints.enabled:
+            _raise_if_failed_after_sleep(report, began)
+    except (TryLater, Unavailable, Suspended):
+        checkpoints.save_last()
         store_output()
         job.report(events.Used(seconds=meter.take_seconds()))
-        if meter.budget.tokens and any(salvaged):  # what was paid for is not done twice
-            with suppress(LimitExceeded):
-                job.report(
-                    events.ExecutorSuspended(
-                        work=collect(), session=_store_session(job, salvaged[0])
-                    )
-                )
         raise
     finally:
+        checkpoints.close()
         trace.flush()
     store_output()
+    if attempt.suspended:
+        report = _of_continued_run(report, attempt, was_answered=meter.budget.tokens > 0)
     return report, meter.take_seconds()
 
 
+def _raise_if_failed_after_sleep(report: Report, began: clock.Moment) -> None:
+    """A sleep breaks the agent's connections, and trips its own timeouts. That is not its fault."""
+    broke = _cause(report) in (Cause.ERROR, Cause.NO_RESULT, Cause.STALLED)
+    if broke and began.seconds_asleep_since() > SHORTEST_SLEEP:
+        raise TryLater("The agent failed after this machine had been asleep.")
+
+
+def _of_continued_run(report: Report, attempt: Attempt, *, was_answered: bool) -> Report:
+    """Explain a failure that has to do with the attempt's earlier runs."""
+    if not isinstance(failure := report.ending, Failure):
+        return report
+    if failure.cause is Cause.TIMED_OUT:
+        earlier = f"It had run for {attempt.seconds:.0f} s before it was interrupted."
+        return replace(report, ending=failure.but(message=f"{failure.message} {earlier}"))
+    if attempt.resumes and not was_answered and failure.cause in (Cause.ERROR, Cause.NO_RESULT):
+        # The program, or the model's server, may refuse a session that was cut off mid-turn.
+        return replace(report, ending=failure.but(cause=Cause.SESSION_LOST), transcript=None)
+    return report
+
+
+def _cause(report: Report) -> Cause | None:
+    return report.ending.cause if isinstance(report.ending, Failure) else None
+
+
 def _report_ending(job: Job, report: Report, work: Work | None, seconds: float) -> None:
-    ending, session = report.ending, _store_session(job, report.transcript)
+    ending, session = report.ending, store_session(job, report.transcript)
     if isinstance(ending, Permission):
         assert work
         job.report(events.Used(seconds=seconds))
@@ -165,29 +195,6 @@ def _report_ending(job: Job, report: Report, work: Work | None, seconds: float) 
     if isinstance(ending, Failure):
         return job.report(events.ExecutorFailed(**dict(ended), failure=ending))
     return job.report(events.ExecutorCompleted(**dict(ended), claim=_redact_and_clip(job, ending)))
-
-
-def keep_in_scope(job: Job, captured: str, lost: Sequence[Dropped] = ()) -> Work:
-    """Drop the changes in the `captured` tree that are out of scope, and store the rest."""
-    spec, attempt, narrowed_out = job.spec, job.state.attempts[-1], list[Dropped]()
-    if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
-        boundary = attempt.boundary(spec)
-        captured, _, narrowed_out = changes.confine(
-            job.store, attempt.start_tree, captured, boundary
-        )
-    earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
-    dropped = (*earlier, *lost, *narrowed_out)
-    work = in_scope(job.store, spec, captured, job.engine.redactor, job.put, dropped)
-    job.upload(work.tree)
-    if job.state.landing:
-        return work.but(unresolved=merge.with_markers(job.store, spec.origin.tree, work.tree))
-    return work
-
-
-def _store_session(job: Job, transcript: Transcript | None) -> Session | None:
-    if transcript is None:
-        return None
-    return Session(id=transcript.session_id, file=job.put("session", transcript.data))
 
 
 def _redact_and_clip(job: Job, claim: Claim) -> Claim:

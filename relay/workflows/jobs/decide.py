@@ -41,4 +41,5 @@ def _history(job: Job) -> list[str]:
     rows = job.query(
         lambda connection: log.newest(connection, job.spec.run_id, 200, control_only=True)
     )
-    return [row.type for row in rows if row.type != events.Used.type]
+    routine = (events.Used.type, events.Checkpointed.type)
+    return [row.type for row in rows if row.type not in routine]

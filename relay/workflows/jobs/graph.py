@@ -6,15 +6,14 @@ It starts the nodes that are ready, and sleeps until a node's status changes.
 from collections.abc import Sequence
 
 from relay.base.errors import Conflict
-from relay.base.files import printable
 from relay.contracts.events import Event
-from relay.contracts.result import Cause, Claim, Dropped, Failure, Verdict
+from relay.contracts.result import Cause, Claim, Failure, Verdict
 from relay.contracts.spec import Node, WorkflowSpec
 from relay.proof import named_files
 from relay.workflows import events
 from relay.workflows.intake import submission
 from relay.workflows.jobs import children
-from relay.workflows.jobs.attempt import TAKEN, keep_in_scope
+from relay.workflows.jobs.capture import keep_in_scope
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import evidence, graph
 from relay.workflows.state import NodeRun, Status
@@ -125,9 +124,7 @@ def _conclusion(job: Job) -> Event:
     except Conflict as error:
         return events.GraphStuck(failure=Failure(cause=Cause.CONFLICT, message=str(error)))
     claim = Claim(status=Verdict.PASS, summary="Every node has completed, and their work merges.")
-    tree, lost = _hidden(job).put_back(tree, job.spec.origin.tree)
-    work = keep_in_scope(job, tree, [Dropped(path=printable(p), reason=TAKEN) for p in lost])
-    return events.ExecutorCompleted(work=work, claim=claim)
+    return events.ExecutorCompleted(work=keep_in_scope(job, tree), claim=claim)
 
 
 def _merged(job: Job, names: Sequence[str]) -> str:

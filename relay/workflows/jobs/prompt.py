@@ -30,7 +30,12 @@ HANDOFF = """\
 Relay writes and stamps the result file. Leave out the steps of docs/agent-workflow.md, and put \
 your findings in the summary."""
 OUTPUT_BESIDE_TESTS = 1000
-GO_ON = "Your changes within the scope are in place; running programs and all other files are gone."
+GO_ON = """\
+Your changes within the scope are in place, uncommitted. Running programs, commits, stashes, files \
+that Git ignores and all other files are gone."""
+LOOK_FIRST = """\
+Your last step may be done, half done or not begun, and a file that was being written may be cut \
+short. Look at the files before you repeat anything, then go on from where you were."""
 
 
 def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> str:
@@ -67,7 +72,7 @@ def _answer(spec: WorkflowSpec, state: State) -> str:
         return (
             f"A person has granted this, which has not run yet. Issue it again:\n{asked.operation}"
         )
-    return "Go on from where you were."
+    return LOOK_FIRST
 
 
 def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:

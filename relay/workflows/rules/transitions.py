@@ -117,7 +117,7 @@ def finish(state: State) -> Step:
     assert state.ending
     status, reason = state.ending.status, state.ending.reason
     if state.last and state.last.status in ("QUEUED", "RUNNING"):
-        state = state.with_last(status="CANCELLED")
+        state = state.with_last(status="CANCELLED", checkpoint=None)
     final = Step(state.but(status=status, attention=None, delivering=False), halt=True)
     return (
         final

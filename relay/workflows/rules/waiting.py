@@ -8,7 +8,7 @@ from relay.contracts.authorization import SECURITY_FLAGS, Flag
 from relay.contracts.events import Note
 from relay.contracts.operations import Permission
 from relay.contracts.spec import WorkflowSpec
-from relay.workflows.rules import next_steps
+from relay.workflows.rules import checkpoints, next_steps
 from relay.workflows.state import Stage, State, Status
 
 
@@ -77,7 +77,12 @@ def pause(state: State, *, awaits_news: bool = False) -> Step:
 
 
 def interrupted(state: State) -> State:
-    """Return the state with no job running. An attempt is queued again, and is not used up."""
+    """Return the state with no job running.
+
+    An attempt is queued again, to go on from its checkpoint, and is not used up.
+    """
+    if state.last and state.last.checkpoint:
+        state = checkpoints.continuing_from(state, state.last.checkpoint)
     if state.last and state.last.status == "RUNNING":
         state = state.with_last(status="QUEUED")
     return state.but(delivering=False).with_landing(rounds=0)

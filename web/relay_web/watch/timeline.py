@@ -21,7 +21,7 @@ SHOWN_TYPES = (
     *("job.lost", "job.deferred", "human.input_required", "human.replied"),
     *("approval.requested", "approval.granted", "approval.denied"),
     *("workflow.paused", "workflow.cancelled", "task.resumed", "workflow.reloaded"),
-    *("landing.queued", "landing.merged"),
+    *("landing.queued", "landing.merged", "executor.continued"),
 )
 STARTED = "executor.started"
 
@@ -67,7 +67,7 @@ def _event(connection: Connection, row: Row[Any]) -> Document:
 def _attempt(attempt: Attempt, rows: list[Row[Any]], shown: list[Document]) -> Document:
     starts = [row.created_at for row in rows if row.type == STARTED]
     return {
-        **attempt.model_dump(mode="json", exclude={"session", "resumes"}),
+        **attempt.model_dump(mode="json", exclude={"session", "resumes", "checkpoint"}),
         "cost": attempt.cost.document(attempt.tokens),
         "continues": attempt.resumes is not None,
         "verified": attempt.verification.status if attempt.verification else None,
