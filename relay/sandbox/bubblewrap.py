@@ -2,18 +2,18 @@
 
 import json
 import os
-import select
 import shutil
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from relay.base.errors import Unavailable
 from relay.sandbox import exposure, forwarding, lending, toolchains
@@ -106,9 +106,7 @@ class Bubblewrap:
             their_info.close()
             their_channel.close()
             status = stack.enter_context(info.makefile("rb"))
-            init = _open_init(status.readline())
-            if init is not None:
-                stack.callback(os.close, init)
+            init = _find_init(status.readline())
             process = stack.enter_context(closing(Process(child, lambda: _kill(child, init))))
             guard.watch(process)
             if forwards:
@@ -157,21 +155,22 @@ def _probe(sandbox: Bubblewrap) -> str | None:
     return None if process.exit_code == 0 else said or f"exit {process.exit_code}"
 
 
-def _open_init(status: bytes) -> int | None:
-    """Open a pidfd for the sandbox's init process, which is the last in it to exit."""
-    if sys.platform == "linux":
-        with suppress(ValueError, ProcessLookupError):
-            return os.pidfd_open(json.loads(status)["child-pid"])
+def _find_init(status: bytes) -> psutil.Process | None:
+    """The sandbox's init process, which is the last in it to exit.
+
+    Not a pidfd: the Python of conda-forge is built without those.
+    """
+    with suppress(ValueError, psutil.NoSuchProcess):
+        return psutil.Process(json.loads(status)["child-pid"])
     return None
 
 
-def _kill(child: "subprocess.Popen[bytes]", init: int | None) -> None:
-    if sys.platform == "linux" and init is not None:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(init, signal.SIGKILL)
-        ended = select.poll()
-        ended.register(init, select.POLLIN)
-        ended.poll()
+def _kill(child: "subprocess.Popen[bytes]", init: psutil.Process | None) -> None:
+    if init is not None:
+        with suppress(psutil.NoSuchProcess):
+            init.kill()
+            while init.is_running() and init.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.001)
     child.kill()
     child.wait()
 
