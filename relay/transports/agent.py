@@ -17,6 +17,7 @@ from relay.executors.base import Agent, Assignment, SessionReader, Transcript
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
 from relay.gateway.usage import TurnBudget
+from relay.sandbox.caps.values import Caps
 from relay.sandbox.process import Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.transports.base import Reply, Turn, numbered_listing, write_attachments
@@ -66,6 +67,7 @@ class AgentTransport:
                     read_only_mounts={FOLDER: files},
                     hidden=[self.settings.home.path / part for part in PARTS],
                     key_files=self.settings.signing_key_files(),
+                    caps=Caps.of(self.settings),
                 ),
                 watchdog=Watchdog(turn.timeout or DEFAULT_TIMEOUT, STALL_SECONDS, turn.stopped),
                 progress=lambda kind, text: None,
