@@ -1,13 +1,15 @@
 """Executors from outside the package, through the real command and a real worker."""
 
 import re
+import subprocess
+import sys
 import tomllib
 
 import pytest
 
 from tests.support.machine import Machine, with_model
 from tests.support.model_server import ModelServer, claims
-from tests.support.things import REPOSITORY, contract_file, eventually, write
+from tests.support.things import CODEX, PATH, REPOSITORY, contract_file, eventually, write
 
 PAGE = (REPOSITORY / "docs/how-to/add-an-executor.md").read_text()
 ACME = """#!/bin/sh
@@ -32,8 +34,8 @@ BROKEN = {
 TASK = ("run", "Make the value new.", "--check", "grep -qx new value.txt")
 
 
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+def example(language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[number]
 
 
 def install(folder, package, source, entry_points):
@@ -73,6 +75,14 @@ def test_the_manuals_example_does_a_task(machine, project):
     assert (project / "value.txt").read_text() == "new\n"
     assert (view["workflow"]["state"], view["receipt"]["executor"]) == ("COMPLETED", "acme")
     assert "acme was here" in str(view["events"])
+
+
+def test_the_manuals_example_passes_the_conformance_suite(tmp_path):
+    write(tmp_path, {"relay_acme.py": example("python"), "test_acme.py": example("python", 1)})
+    variables = {"PATH": PATH, "HOME": str(tmp_path), "RELAY_CODEX_BIN": CODEX}  # for bubblewrap
+    argv = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'temp'}"]
+    done = subprocess.run(argv, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert re.search(r"^5 passed", done.stdout, re.MULTILINE), done.stdout
 
 
 def test_a_person_can_have_a_plugin_retry_what_another_agent_failed(machine, project):

@@ -98,6 +98,9 @@ class AcpAgent:
     ) -> SandboxSpec:
         sandbox_spec = assignment.sandbox_spec
         variables = self.launch.variables(endpoint, assignment.command_seconds)
+        for name, text in self.launch.preset.files(assignment.command_seconds).items():
+            (sandbox_spec.folder("state") / name).write_text(text)
+            variables.setdefault(name, str(assignment.sandbox.view(sandbox_spec).state / name))
         return replace(
             programs.with_program(sandbox_spec, self.launch.argv(endpoint)),
             ports=[*sandbox_spec.ports, port],

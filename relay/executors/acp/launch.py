@@ -35,6 +35,8 @@ class Preset:
 
     variables: Callable[[Endpoint, float], Mapping[str, str]] = _usual_variables
     """Takes the endpoint, and the seconds that one command may take."""
+    files: Callable[[float], Mapping[str, str]] = lambda command_seconds: {}
+    """The text of each file of settings, by the variable that must hold its path."""
     options: Mapping[str, str] = field(default_factory=dict)
     session_folder: str | None = None
     """Where the agent keeps its sessions, below its home."""
@@ -79,12 +81,24 @@ def _qwen_variables(endpoint: Endpoint, command_seconds: float) -> dict[str, str
     }
 
 
+def _qwen_files(command_seconds: float) -> dict[str, str]:
+    settings = {
+        "ui": {"enableFollowupSuggestions": False},  # a model call after each turn
+        "tools": {"shell": {"defaultTimeoutMs": round(command_seconds * 1000)}},
+    }
+    return {"QWEN_CODE_SYSTEM_SETTINGS_PATH": json.dumps(settings)}
+
+
 PRESETS = {
     "opencode": Preset(_opencode_variables, session_folder=".local/share/opencode"),
     "qwen": Preset(
         _qwen_variables,
-        # By default a model call, and not the client, decides which commands may run.
-        options={"--auth-type": "openai", "--approval-mode": "default"},
+        _qwen_files,
+        options={
+            "--auth-type": "openai",
+            "--approval-mode": "default",  # or else a model decides which commands may run
+            "--exclude-tools": "ask_user_question,enter_plan_mode,exit_plan_mode",
+        },
         session_folder=".qwen/projects",
     ),
 }

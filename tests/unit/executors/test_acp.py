@@ -84,7 +84,8 @@ def test_the_users_own_options_and_variables_outrank_a_presets():
         "/bin/qwen", ["--acp", "--approval-mode", "yolo"], {"OPENAI_MODEL": "x-{model}"}
     )
     endpoint = Endpoint("url", "key", "m")
-    assert launch.argv(endpoint)[1:] == ["--acp", "--approval-mode", "yolo", "--auth-type=openai"]
+    assert "--auth-type=openai" in launch.argv(endpoint)
+    assert "--approval-mode=default" not in launch.argv(endpoint)
     assert launch.variables(endpoint, 1)["OPENAI_MODEL"] == "x-m"
 
 
