@@ -16,7 +16,7 @@ from typing import NamedTuple
 import psutil
 
 from relay.base.errors import Unavailable
-from relay.sandbox import exposure, forwarding, lending, toolchains
+from relay.sandbox import apparmor, exposure, forwarding, lending, toolchains
 from relay.sandbox.caps.guard import Guard
 from relay.sandbox.lending import Method
 from relay.sandbox.process import Process, TimedOut, Watchdog
@@ -127,10 +127,11 @@ def find(explicit: str | None, fallback: Path | None) -> Bubblewrap:
     for program in sorted(candidates, key=lambda program: not _succeeds(program, *HAS_OVERLAYS)):
         if (failure := _probe(Bubblewrap(program))) is None:
             return Bubblewrap(program)
-        problem = (
-            f"bubblewrap cannot run here ({failure}). It needs Linux with user namespaces; "
+        remedy = apparmor.remedy(explicit) or (
+            "It needs Linux with user namespaces; "
             "docs/explanation/security.md says how to allow them."
         )
+        problem = f"bubblewrap cannot run here ({failure}). {remedy}"
     raise Unavailable(problem)
 
 
