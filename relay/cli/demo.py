@@ -21,7 +21,10 @@ from relay.ops.demo.streams import Json
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
 
-KEPT_VARIABLES = ("LANG", "TERM", "TMPDIR", "RELAY_SERVERS", "RELAY_BWRAP_BIN", "NO_COLOR")
+KEPT_VARIABLES = (
+    *("LANG", "TERM", "TMPDIR", "NO_COLOR"),
+    *("RELAY_SERVERS", "RELAY_SANDBOX", "RELAY_BWRAP_BIN", "RELAY_SRT_BIN"),
+)
 
 
 @click.command()

@@ -52,7 +52,7 @@ def status(call: Call, limit: int) -> None:
         terminal.say(f"Watch    {found['dashboard']}")
     for runner in found["runners"]:
         ready = ", ".join(e["name"] for e in runner["executors"] if not e["problem"])
-        sandbox = "no sandbox" if runner["sandbox_problem"] else "bubblewrap"
+        sandbox = "no sandbox" if runner["sandbox_problem"] else runner["sandbox"]
         slots = f"{runner['slots_in_use']} of {runner['slots']} slots in use"
         terminal.say(f"Runner   {runner['name']}: {runner['state']}; {ready}; {sandbox}; {slots}")
         if runner["disk_problem"] and not found["disk_problem"]:

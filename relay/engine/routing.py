@@ -32,6 +32,7 @@ class Runner(Stored):
     slots: int
     executors: tuple[Offer, ...]
     transports: tuple[Offer, ...] = ()
+    sandbox: str = "bubblewrap"
     sandbox_problem: str | None
     caps_enforcer: str = "nothing"
     """`cgroups`, or `a watchdog`. The first release had no caps."""

@@ -29,6 +29,7 @@ def describe(settings: Settings, executors: Registry, name: str | None = None) -
         slots=settings.slots,
         executors=tuple(o.but(capabilities=(*o.capabilities, *extra)) for o in offers),
         transports=tuple(transports.offers(settings)),
+        sandbox=settings.sandbox,
         sandbox_problem=problem,
         caps_enforcer=cgroups.enforcer(),
         variables_digest=digest,

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +118,7 @@ class SandboxRuntime:
         # It runs unconfined, so it is not looked up on the PATH that leads into the copy.
         if (found := shutil.which(program, path=f"{path}:{os.defpath}")) is None:
             raise Unavailable(f"The sandbox could not start: `{program}` is not installed.")
-        return [found, *arguments]
+        return [found, *_closed_to_writes(arguments)]
 
 
 def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
@@ -145,6 +146,16 @@ def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
         )
         raise Unavailable(f"sandbox-runtime cannot run here ({failure}). {needs}.")
     return sandbox
+
+
+def _closed_to_writes(arguments: list[str]) -> list[str]:
+    """On Linux a denied folder is a writable tmpfs. Make it refuse writes, as it does on macOS."""
+    if "--" not in arguments:
+        return arguments
+    end = arguments.index("--")
+    denied = (place for option, place in pairwise(arguments[:end]) if option == "--tmpfs")
+    read_only = [word for place in denied for word in ("--remount-ro", place)]
+    return [*arguments[:end], *read_only, *arguments[end:]]
 
 
 def _version(package: Path) -> tuple[int, ...] | None:

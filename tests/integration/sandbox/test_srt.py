@@ -44,6 +44,7 @@ def test_an_agents_fix_is_proven_and_delivered(as_on_a_mac, bench, model, projec
     assert (view["receipt"]["sandbox"], view["result"]["proof"]["grade"]) == ("srt", "proven")
     assert "cents + 0.5" in (project / "prices.py").read_text()
     assert (project / "seen").read_text() == ""
+    assert "; srt; " in bench.relay("status")
 
 
 @pytest.fixture
