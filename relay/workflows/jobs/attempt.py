@@ -14,11 +14,11 @@ from relay.contracts.values import clip
 from relay.engine.context import Suspended
 from relay.environment import dependencies
 from relay.environment.dependencies import Dependencies
-from relay.executors.base import Assignment, Executor, Report, Transcript
+from relay.executors.base import Assignment, Executor, Report, Transcript, timeout_failure
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.project_files import ProjectFiles
 from relay.executors.registry import Registry
-from relay.sandbox.process import Output, Watchdog
+from relay.sandbox.process import CutOff, Output, Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.workflows import events, logs, needs
 from relay.workflows.jobs import baseline, guidance, outputs, prompt
@@ -75,11 +75,17 @@ def _work_in(
     with provided.sandbox_spec(job.environment, copy, secrets) as sandbox_spec:
         project = guidance.project_files(job, copy)
         report, seconds = _execute(job, executor, sandbox_spec, project, files, check_suspended)
+    capped = _cause(report) is Cause.CAP_EXCEEDED
     try:
         return report, files.collect(), seconds
     except LimitExceeded as error:
         failure = Failure(cause=Cause.TOO_LARGE, message=f"{error} Nothing of it was kept.")
+        if capped and isinstance(first := report.ending, Failure):
+            failure = first.but(message=f"{first.message} {failure.message}")
         return replace(report, ending=failure), None, seconds
+    finally:
+        if capped:
+            copy.discard()
 
 
 def _choose(job: Job, executors: Registry) -> ExecutorDescriptor:
@@ -145,6 +151,8 @@ def _execute(
         report = executor.run(assignment)
         if checkpoints.enabled:
             _raise_if_failed_after_sleep(report, began)
+    except CutOff as error:  # a plugin may know only of timeouts
+        report = Report(timeout_failure(error))
     except (TryLater, Unavailable, Suspended):
         checkpoints.save_last()
         store_output()
