@@ -11,6 +11,11 @@ def _escalated(command, reason="It needs more."):
     return {"tool": "exec_command", "input": asked}
 
 
+def _awaited(command):
+    """By default Codex goes on to its next step after 10 s, while the command still runs."""
+    return {"tool": "exec_command", "input": {"cmd": command, "yield_time_ms": 30_000}}
+
+
 def _bash(command, reason="It needs more."):
     return {"tool": "Bash", "input": {"command": command, "description": reason}}
 
@@ -30,6 +35,7 @@ def _decides(decision, reason="Because.", **more):
 CODEX_SAYS = SimpleNamespace(
     vendor="OPENAI",
     runs=model_server.runs,
+    awaits=_awaited,
     asks=_escalated,
     claims=model_server.claims,
     decides=_decides,
@@ -37,6 +43,7 @@ CODEX_SAYS = SimpleNamespace(
 CLAUDE_SAYS = SimpleNamespace(
     vendor="ANTHROPIC",
     runs=_bash,
+    awaits=_bash,
     asks=_bash,
     claims=_structured(model_server.claims),
     decides=_structured(_decides),
