@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # More than there are cores: much of a test is waiting for another process.
 WORKERS ?= 4
+# Which tests `make test` runs. With `MARKS=` it runs them all.
+MARKS ?= not long
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt --editable
 JAVASCRIPT := tests/support/javascript
@@ -14,7 +16,7 @@ quickstart: .venv/runtime.done
 	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
 
 test: .venv/test.done
-	$(BIN)/pytest --numprocesses $(WORKERS) -m 'not long' $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m '$(MARKS)' $(ARGS)
 
 test-long: .venv/test.done $(JAVASCRIPT)/node_modules/.done
 	$(BIN)/pytest --numprocesses $(WORKERS) -m long $(ARGS)
@@ -23,6 +25,7 @@ check: .venv/check.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 
 chaos: .venv/test.done

@@ -151,6 +151,7 @@ class Launchd(_Unit):
             "KeepAlive": {"SuccessfulExit": False},
             "ThrottleInterval": RESTART_SECONDS,
             "ExitTimeOut": STOP_SECONDS,
+            "SoftResourceLimits": {"NumberOfFiles": 8192},  # the default is 256
             "ProcessType": "Interactive",  # or launchd would throttle the builds' CPU and disk
         }
         self.file.parent.mkdir(parents=True, exist_ok=True)
