@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay.base import limits
+from relay.base import limits, system
 from relay.base.errors import NoAnswer, TryLater, Unavailable
 from relay.base.files import remove
 from relay.base.home import PARTS
@@ -23,6 +23,7 @@ from relay.sandbox.spec import SandboxSpec
 from relay.transports.base import Reply, Turn, numbered_listing, write_attachments
 
 FOLDER = Path("/review")
+PATH = f"{'/opt/homebrew/bin:' if system.MACOS else ''}/usr/local/bin:{os.defpath}"
 DEFAULT_TIMEOUT = 1200
 STALL_SECONDS = 600
 CONTINUE = "A fault of the model's server interrupted you. Go on, and answer the last request."
@@ -49,12 +50,12 @@ class AgentTransport:
             if turn.thread and turn.thread.id and turn.transcript
             else None
         )
-        folder, used = Path(tempfile.mkdtemp(prefix="relay-review-")), TurnBudget()
+        folder, used = Path(tempfile.mkdtemp(prefix="relay-review-")).resolve(), TurnBudget()
         sessions = list[SessionReader]()
         try:
             (files := folder / "files").mkdir()
             write_attachments(turn.attachments, files)
-            variables = {"PATH": f"/usr/local/bin{os.pathsep}{os.defpath}", "LANG": "C.UTF-8"}
+            variables = {"PATH": PATH, "LANG": system.UTF8_LOCALE}
             assignment = Assignment(
                 prompt=CONTINUE if turn.unfinished else prompt,
                 sandbox=working_sandbox(self.settings),
@@ -97,7 +98,7 @@ class AgentTransport:
             )
         return replace(
             _reply(result.transcript, used),
-            text=result.ending,
+            text=result.ending.replace(str(files), str(FOLDER)),  # for a sandbox without mounts
             provider_run_id=result.message_id,
             model=result.model,
             caveats=tuple(caveats),
@@ -126,7 +127,9 @@ def _prompt_with_files(turn: Turn) -> tuple[str, list[str]]:
             sections.append(text)
             bytes_left -= len(text.encode())
         else:
-            sections.append(f"{attachment.name} is too long to show. Read it in {FOLDER}.")
+            sections.append(
+                f"{attachment.name} is too long to show. Read it in your working folder."
+            )
             unseen += [attachment.name] if attachment.essential else []
     caveat = f"Past {limits.spell(limits.SHOWN)}, so perhaps not read: {listing(unseen)}."
     return "\n\n".join(sections), [caveat] if unseen else []

@@ -1,7 +1,8 @@
 """Turns a sandbox's description into a policy of sandbox-runtime."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ MACH_SERVICES = [
 
 def build(
     sandbox_spec: SandboxSpec,
-    readable: Iterable[Path],
+    readable: Sequence[Path],
     writable: Sequence[Path],
     *,
     open_loopback: bool,
@@ -52,8 +53,23 @@ def build(
     }
 
 
+def as_on_macos(options: Sequence[str], readable: Sequence[Path]) -> list[str]:
+    """More options for bubblewrap, to follow those that sandbox-runtime gives it.
+
+    It hides a folder behind a tmpfs, which takes writes and lacks the links to `readable`.
+    """
+    denied = [place for option, place in pairwise(options) if option == "--tmpfs"]
+    shown = [place for option, place in pairwise(options) if option in ("--bind", "--ro-bind")]
+    more = []
+    for link in _links_to(readable):
+        above = [place for place in (*denied, *shown) if link.is_relative_to(place)]
+        if max(above, key=len) in denied:
+            more += ["--symlink", os.readlink(link), str(link)]
+    return [*more, *(word for place in denied for word in ("--remount-ro", place))]
+
+
 def _files(
-    sandbox_spec: SandboxSpec, readable: Iterable[Path], writable: Sequence[Path]
+    sandbox_spec: SandboxSpec, readable: Sequence[Path], writable: Sequence[Path]
 ) -> dict[str, list[Path]]:
     """No path is denied inside an allowed one, since the two systems would not agree on that."""
     private = (sandbox_spec.workspace, *sandbox_spec.hidden, SHARED_TEMPORARY)
@@ -73,9 +89,10 @@ def _files(
     for file in sandbox_spec.key_files:
         visible = [] if any(map(file.is_relative_to, in_system)) else system_folders
         exposure.require_hidden(file, ((path, path) for path in (*visible, *shown, *writable)))
+    links = _links_to(readable) if system.MACOS else []  # this shows a link, but not its target
     return {
         "denyRead": [*_without(ROOT, {*system_folders, *DEVICES}), *in_system],
-        "allowRead": toolchains.outermost([*shown, *writable]),
+        "allowRead": [*toolchains.outermost([*shown, *writable]), *links],
         "allowWrite": list(writable),
         "denyWrite": _never_written(writable),
     }
@@ -89,6 +106,17 @@ def _never_written(writable: Sequence[Path]) -> list[Path]:
     if system.MACOS:
         return [SHARED_TEMPORARY.resolve(), *(folder / ".relay-pin" for folder in writable)]
     return [SHARED_TEMPORARY] if SHARED_TEMPORARY.exists() else []
+
+
+def _links_to(paths: Sequence[Path]) -> list[Path]:
+    """The links that are followed on the way to these paths."""
+    pending, found = list(paths), set()
+    for path in pending:
+        for step in filter(Path.is_symlink, (path, *path.parents)):
+            if (link := step.parent.resolve() / step.name) not in found:
+                found.add(link)
+                pending.append(link.parent / link.readlink())
+    return sorted(found)
 
 
 def _existing(path: Path) -> Path:

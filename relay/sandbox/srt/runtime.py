@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from relay.sandbox.stores import LOCATION_VARIABLES, PNPM_STORE_VARIABLES
 PACKAGE = "@anthropic-ai/sandbox-runtime"
 OLDEST = (0, 0, 84)  # that is known to have literal paths and `allowLocalPorts`
 INSTALL = f"Install it with `npm install -g {PACKAGE}`, or set RELAY_SRT_BIN."
+DATA_VOLUME = "/System/Volumes/Data"  # where macOS shows all of the user's files a second time
 WRAP = Path(__file__).with_name("wrap.mjs")
 
 
@@ -73,7 +73,11 @@ class SandboxRuntime:
                 sandbox_spec, readable, [*writable, temporary], open_loopback=self.open_loopback
             )
             command = f"printf . >&{passed[0]} && exec {shlex.join(argv)} {passed[0]}>&-"
-            wrapped = guard.command(self._wrap(sandbox_spec, rules, command, temporary))
+            wrapped = self._wrap(sandbox_spec, rules, command, temporary)
+            if "--" in wrapped:  # it ends bubblewrap's options
+                end = wrapped.index("--")
+                wrapped[end:end] = policy.as_on_macos(wrapped[:end], readable)
+            wrapped = guard.command(wrapped)
             variables = _variables(sandbox_spec, temporary)
             process = stack.enter_context(
                 reaped(
@@ -118,7 +122,7 @@ class SandboxRuntime:
         # It runs unconfined, so it is not looked up on the PATH that leads into the copy.
         if (found := shutil.which(program, path=f"{path}:{os.defpath}")) is None:
             raise Unavailable(f"The sandbox could not start: `{program}` is not installed.")
-        return [found, *_closed_to_writes(arguments)]
+        return [found, *arguments]
 
 
 def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
@@ -148,16 +152,6 @@ def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
     return sandbox
 
 
-def _closed_to_writes(arguments: list[str]) -> list[str]:
-    """On Linux a denied folder is a writable tmpfs. Make it refuse writes, as it does on macOS."""
-    if "--" not in arguments:
-        return arguments
-    end = arguments.index("--")
-    denied = (place for option, place in pairwise(arguments[:end]) if option == "--tmpfs")
-    read_only = [word for place in denied for word in ("--remount-ro", place)]
-    return [*arguments[:end], *read_only, *arguments[end:]]
-
-
 def _version(package: Path) -> tuple[int, ...] | None:
     with suppress(OSError, ValueError):
         match json.loads((package / "package.json").read_bytes()):
@@ -178,7 +172,11 @@ def _probe(sandbox: SandboxRuntime) -> str | None:
         sandbox_spec = SandboxSpec(
             folder / "copy", Path("/workspace"), folder / "scratch", Path("/home/relay"), {}
         )
-        script = "! (: < ../outside) 2> /dev/null || echo it hides no file; : > inside"
+        script = f"""
+            for at in .. {DATA_VOLUME}"$PWD"/..; do
+                ! (: < "$at/outside") 2> /dev/null || echo it hides no file
+            done
+            : > inside"""
         if not sandbox.shares_loopback:
             script += f"; ! (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null || echo it closes no port"
         try:
@@ -238,8 +236,9 @@ def _variables(sandbox_spec: SandboxSpec, temporary: Path) -> dict[str, str]:
     given = sandbox_spec.variables
     names = (*LOCATION_VARIABLES, *PNPM_STORE_VARIABLES)
     stores = {name: Path(given[name]) for name in names if name in given}
+    instead_of_tmp = {"TMPPREFIX": f"{temporary}/zsh", "CLAUDE_CODE_TMPDIR": str(temporary)}
     return {
         **unmounted.variables(sandbox_spec, temporary),
         **{name: str(unmounted.located(sandbox_spec, place)) for name, place in stores.items()},
-        **({"TMPPREFIX": f"{temporary}/zsh"} if system.MACOS else {}),  # zsh would write to /tmp
+        **(instead_of_tmp if system.MACOS else {}),
     }

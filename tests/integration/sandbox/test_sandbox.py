@@ -58,6 +58,16 @@ def test_only_the_copy_is_writable_and_the_rest_is_out_of_sight(each, sandbox_sp
     assert set(os.listdir(sandbox_spec.copy)) == {"new", ".gitmodules", "deps"}
 
 
+def test_a_toolchain_behind_a_link_runs_and_shows_nothing_beside_it(each, sandbox_spec, tmp_path):
+    write(tmp_path, {"dotfiles/bin/tool": "echo ran", "dotfiles/token": "token"})
+    (tmp_path / "dotfiles/bin/tool").chmod(0o755)
+    (tmp_path / "current").symlink_to("dotfiles")
+    (tmp_path / "bin").symlink_to("dotfiles/bin")
+    sandbox_spec = replace(sandbox_spec, readable=[tmp_path / "current/bin", tmp_path / "bin"])
+    script = f"cd {tmp_path}; bin/tool; current/bin/tool; cat */token 2> /dev/null"
+    assert run(each, sandbox_spec, script) == "ran\nran"
+
+
 def test_a_copy_that_is_mounted_read_only_cannot_be_changed(each, sandbox_spec):
     write(sandbox_spec.copy, {"file": "text"})
     sandbox_spec = replace(

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,8 +11,10 @@ from relay.base import system
 from relay.base.errors import Unavailable
 from relay.executors.registry import EXECUTORS
 from relay.sandbox.srt import policy, runtime
+from relay.transports import agent as agent_transport
 from tests.support import prices
 from tests.support.checks import SRT
+from tests.support.model_server import finding, reviews, runs
 from tests.support.scripts import SAYS
 from tests.support.things import write
 
@@ -47,6 +50,24 @@ def test_an_agents_fix_is_proven_and_delivered(as_on_a_mac, bench, model, projec
     assert "; srt; " in bench.relay("status")
 
 
+def test_a_reviewing_codex_only_reads_and_may_cite_a_real_path(
+    as_on_a_mac, bench, model, tmp_path, monkeypatch
+):
+    (folder := tmp_path / "review").mkdir()
+    monkeypatch.setattr(agent_transport, "tempfile", SimpleNamespace(mkdtemp=lambda prefix: folder))
+    write(bench.project, {"pay.py": "def add(a, b):\n    return a - b\n"})
+    cited = finding()
+    cited["evidence"]["file"] = f"{folder}/files/pay.py"
+    server = model(agent=[runs("cat pay.py; touch new || echo refused"), reviews(cited)])
+
+    run = bench.finish(bench.ask(files=["pay.py"], transport="codex"))
+
+    assert (run.result.findings[0].evidence_status, run.result.caveats) == ("verified", ())
+    output = server.requests[-1]["body"]["input"][-1]["output"]
+    assert "return a - b" in output
+    assert output.endswith("refused\n")
+
+
 @pytest.fixture
 def seatbelt(srt, sandbox_spec, tmp_path, monkeypatch):
     """Returns the profile that the real library writes when it takes this machine for a Mac."""
@@ -59,7 +80,7 @@ def seatbelt(srt, sandbox_spec, tmp_path, monkeypatch):
 
     def profile(*, open_loopback=False, **changes):
         given = replace(sandbox_spec, **changes)
-        rules = policy.build(given, [], [given.copy], open_loopback=open_loopback)
+        rules = policy.build(given, given.readable, [given.copy], open_loopback=open_loopback)
         argv = replace(srt, node=str(node))._wrap(given, rules, "true", tmp_path)
         assert not [word for word in argv if re.match(r"(?i)\w*proxy=", word)]
         return re.sub(r"\s+", " ", argv[argv.index("/usr/bin/sandbox-exec") + 2])
@@ -67,17 +88,21 @@ def seatbelt(srt, sandbox_spec, tmp_path, monkeypatch):
     return profile
 
 
-def test_the_profile_for_macos_opens_only_what_was_asked(seatbelt, sandbox_spec):
+def test_the_profile_for_macos_opens_only_what_was_asked(seatbelt, sandbox_spec, tmp_path):
     def paths(rule):
         return {
             p for found in re.findall(rf"\({rule} (.*?)\(with", closed) for p in found.split('"')
         }
 
-    closed, copy = seatbelt(ports=[4567]), sandbox_spec.copy
+    write(tmp_path, {"dotfiles/bin/tool": ""})
+    (link := tmp_path / "current").symlink_to("dotfiles")
+    closed, copy = seatbelt(ports=[4567], readable=[link / "bin"]), sandbox_spec.copy
+    shown = {path for path in paths(r"allow file-read\*") if path.startswith(str(tmp_path))}
+    assert shown == {str(copy), str(link), f"{tmp_path}/dotfiles/bin"}
     assert re.findall(r'\(allow network\S* \(\w+ ip "(.*?)"', closed) == ["localhost:4567"]
     assert set(re.findall(r"unix-socket \((.*?)\)", closed)) == {f'subpath "{copy}"'}
     assert {"/tmp", "/home"} <= paths(r"deny file-read\*")
-    assert str(copy) in paths(r"allow file-read\*") & paths(r"allow file-write\*")
+    assert str(copy) in paths(r"allow file-write\*")
     assert str(copy) in paths("deny file-write-unlink file-write-create")
     assert "/tmp/claude" in paths(r"deny file-write\*")
     assert "(allow network*)" not in closed
