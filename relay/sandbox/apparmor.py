@@ -12,7 +12,8 @@ def remedy(program: str | None) -> str | None:
     """Commands that exempt `program`, or the system's bubblewrap. None if nothing is restricted."""
     with suppress(OSError):
         if RESTRICTION.read_text().strip() == "1":
-            return "\n  ".join(("AppArmor forbids it user namespaces. Run:", *_commands(program)))
+            commands = "".join(f"  {command}\n" for command in _commands(program))
+            return f"AppArmor forbids it user namespaces. Run\n{commands}and try again."
     return None
 
 

@@ -7,7 +7,7 @@ from relay.base.errors import Refused
 from relay.base.files import printable
 from relay.base.home import PARTS, Home
 from relay.base.settings import Settings
-from relay.contracts.config import Config
+from relay.contracts.config import Config, load_config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
 from relay.environment import network
@@ -53,6 +53,12 @@ def here(root: Path, settings: Settings) -> Folder:
     )
 
 
+def to_store(root: Path, settings: Settings) -> Folder:
+    """As `here`, without the variables that relay.toml names as secrets."""
+    folder, secrets = here(root, settings), load_config(root).secrets.names
+    return folder.but(variables=network.withholding(folder.variables, secrets))
+
+
 def of_folder(
     folder: Folder, config: Config, settings: Settings, name: str | None, *, pushes: bool
 ) -> tuple[Origin, str | None]:
@@ -93,7 +99,7 @@ def _snapshot(
         tree, earlier = snapshot.take(store, found)
         layout = layouts.of_folder(store, found, tree, config.history)
     origin = Origin(
-        **dict(folder.but(variables=network.withholding(folder.variables, config.secrets.names))),
+        **dict(folder),
         tree=tree,
         layout=layout,
         ignore_rules=tuple(found.ignore_rules),

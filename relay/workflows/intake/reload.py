@@ -93,7 +93,7 @@ def _check_reloadable(spec: WorkflowSpec, state: State, settings: Settings) -> N
 def _resolved(spec: WorkflowSpec, contract: bytes, settings: Settings) -> WorkflowSpec:
     """The spec with the new settings, and with this command's PATH and toolchain variables."""
     assert spec.submitted
-    file, place = spec.submitted.file, origins.here(Path(spec.origin.root), settings)
+    file, place = spec.submitted.file, origins.to_store(Path(spec.origin.root), settings)
     task = TaskFile(name=file, data=contract) if file else spec.objective
     checked = submission.check(task, place, spec.submitted.options, settings, spec.task_id)
     nodes = [

@@ -81,7 +81,7 @@ def find_workspace(folder: Path) -> Path:
 def folder_at(folder: Path, settings: Settings) -> Folder:
     root = find_workspace(folder)
     origins.check_root(root, settings)
-    return origins.here(root, settings)
+    return origins.to_store(root, settings)
 
 
 def read(file: Path) -> TaskFile:

@@ -27,7 +27,7 @@ def test_a_profile_for_the_program_is_offered_only_where_apparmor_restricts_it(
         restriction.write_text(setting)
     with pytest.raises(Unavailable, match=DENIED) as raised:
         bubblewrap.find(str(program), None)
-    _, *commands = str(raised.value).split("\n")
+    commands = str(raised.value).split("\n")[1:-1]
     assert bool(commands) == (setting == "1\n")
     if commands:
         assert f'"{program}" flags=(unconfined) {{ userns, }}' in shlex.split(commands[0])[1]
@@ -35,5 +35,9 @@ def test_a_profile_for_the_program_is_offered_only_where_apparmor_restricts_it(
 
 def test_the_manual_has_the_commands_that_are_printed(restriction):
     restriction.write_text("1\n")
-    _, *commands = apparmor.remedy(None).split("\n  ")
-    assert "\n".join(commands) in (REPOSITORY / "docs/explanation/security.md").read_text()
+    commands = apparmor.remedy(None).split("\n")[1:-1]
+    assert len(commands) == 3
+    assert (
+        "\n".join(map(str.strip, commands))
+        in (REPOSITORY / "docs/explanation/security.md").read_text()
+    )
