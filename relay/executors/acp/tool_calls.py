@@ -1,5 +1,6 @@
 """What an agent's tool call does, as far as its reports say."""
 
+import json
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,8 +30,6 @@ class ToolCall:
     def update(self, report: Report) -> None:
         self.kind, self.title = report.kind or self.kind, report.title or self.title
         self.status = report.status or self.status
-        if isinstance(report.raw_input, dict):
-            self.arguments |= report.raw_input
         paths, texts = [place.path for place in report.locations or ()], []
         for part in report.content or ():
             match part:
@@ -40,6 +39,12 @@ class ToolCall:
                     texts.append(text)
         self.paths = tuple(dict.fromkeys(paths)) or self.paths
         self.output = "\n".join(texts) or self.output
+        arguments = report.raw_input
+        if arguments is None and self.status == "pending" and self.output.endswith("}"):
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(self.output)  # Kimi Code's only word of them before it asks
+        if isinstance(arguments, dict):
+            self.arguments |= arguments
 
     @property
     def has_ended(self) -> bool:
@@ -60,11 +65,11 @@ class ToolCall:
         return self.stated_command or (self.title if self.kind == "execute" else None)
 
     def operation(self, workdir: str) -> Operation:
-        """It is routine, since the sandbox confines it as it does any command."""
+        """The sandbox makes it routine, unless it is a command of which only a title is known."""
         reason = str(self.arguments.get("description") or "")
         operation = Operation(text=self.title, reason=reason, workdir=workdir, routine=True)
         if command := self.command:
-            return operation.but(text=command, is_command=True)
+            return operation.but(text=command, is_command=True, routine=bool(self.stated_command))
         if self.kind == "fetch":
             return operation.but(text=f"connect to {self._host}", host=self._host)
         if self.paths:

@@ -34,6 +34,10 @@ def tool(update="tool_call", **fields):
     return {"update": {"sessionUpdate": update, "toolCallId": "t", "title": "Tool", **fields}}
 
 
+def content(text):
+    return [{"type": "content", "content": {"type": "text", "text": text}}]
+
+
 def asks(**call):
     params = {"toolCall": {"toolCallId": "t", **call}, "options": OPTIONS}
     return {"request": "session/request_permission", "params": params}
@@ -121,14 +125,13 @@ def test_neither_files_nor_terminals_are_offered_or_served(run, tmp_path):
 
 
 def test_progress_and_output_are_shown_and_noise_is_passed_over(run, caplog):
-    output = [{"type": "content", "content": {"type": "text", "text": "3 passed"}}]
     steps = [
         *({"say": piece} for piece in ("Let me ", "look.")),
         {"sh": "echo 'Update available!'; echo '[1]'"},
         {"update": {"sessionUpdate": "of_a_later_release"}},
         tool(kind="execute"),
         tool("tool_call_update", status="in_progress", rawInput={"command": ["sh", "-c", "make"]}),
-        tool("tool_call_update", status="completed", content=output),
+        tool("tool_call_update", status="completed", content=content("3 passed")),
         tool(kind="edit", status="completed", locations=[{"path": "a.py"}]),
         CLAIM,
     ]
@@ -153,6 +156,9 @@ def test_each_request_becomes_an_operation_and_is_answered_for_once(run):
         asks(toolCallId="2", kind="execute", title="git push"),
         asks(toolCallId="3", kind="read", locations=[{"path": "/srv/.ssh/id"}]),
         asks(toolCallId="4", kind="fetch", rawInput={"url": "https://docs.test/a"}),
+        tool(toolCallId="5", kind="execute", content=content('{"command": "make deploy"}')),
+        asks(toolCallId="5", content=content("Running: make d…")),
+        asks(toolCallId="6", kind="other", title="Take notes"),
         CLAIM,
     ]
     run(steps, permit=lambda operation: asked.append(operation) or len(asked) % 2 == 0)
@@ -161,9 +167,12 @@ def test_each_request_becomes_an_operation_and_is_answered_for_once(run):
         ("git push", True, (), None),
         ("read /srv/.ssh/id", False, ("/srv/.ssh/id",), None),
         ("connect to docs.test", False, (), "docs.test"),
+        ("make deploy", True, (), None),
+        ("Take notes", False, (), None),
     ]
+    assert [operation.text for operation in asked if not operation.routine] == ["git push"]
     assert asked[0].reason == "To ship."
-    assert [a["outcome"]["optionId"] for a in run.answers] == ["reject_once", "allow_once"] * 2
+    assert [a["outcome"]["optionId"] for a in run.answers] == ["reject_once", "allow_once"] * 3
 
 
 def test_an_agent_that_stops_at_a_refusal_is_told_to_go_on(run):
