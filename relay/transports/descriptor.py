@@ -32,6 +32,8 @@ class TransportDescriptor:
     """It takes the user's focus, so each request must allow that."""
     in_doctor: bool = False
     """Whether `relay doctor` has a line for it. An agent has one as an executor."""
+    server_and_model: Callable[[Settings], tuple[str, str]] | None = None
+    """The base URL and the default model, if Relay itself calls the API."""
     preferred_if: Callable[[Settings], bool] | None = None
     """When this holds, requests that name no transport go here and not to the default agent."""
     close_tab: Callable[[Settings, Thread, str], None] | None = None

@@ -22,4 +22,5 @@ TRANSPORT = TransportDescriptor(
     title="the Responses API",
     create=create,
     retention="The responses stay at the provider; at OpenAI, for 30 days or more.",
+    server_and_model=lambda settings: (settings.openai_base_url, settings.responses_model),
 )
