@@ -12,6 +12,7 @@ from relay.contracts.config import Config
 from relay.executors import codex
 from relay.executors.codex.probe import find_problem
 from relay.ops.doctor import examine
+from relay.ops.stack import control
 from relay.store.redaction import Redactor
 
 LIVE_SECONDS = 120
@@ -45,7 +46,9 @@ def doctor(
         raise click.UsageError("--yes, --only, --timeout and --report go with --live.")
     if subcommand:
         return
-    findings = examine(call.settings(), Path.cwd())
+    if (settings := call.settings()).home.variables():
+        control.hand_over(settings)  # as the next task would; else older values are checked
+    findings = examine(settings, Path.cwd())
     ok = all(finding.status != "FAIL" for finding in findings)
     document: dict[str, object] = {"checks": [dataclasses.asdict(f) for f in findings]}
     if not call.json:

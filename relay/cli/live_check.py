@@ -28,7 +28,8 @@ def run(
     yes: bool,
 ) -> tuple[list[plan.Result], Path]:
     """Return the results, and the report's file."""
-    settings, project = plan.as_for_a_task(call.settings()), submission.find_workspace(Path.cwd())
+    own, project = call.settings(), submission.find_workspace(Path.cwd())
+    settings = own.current().with_base_urls(own.base_urls())  # as for a task that started now
     try:
         config = load_config(project)
     except RelayError:  # one of the findings says why

@@ -4,6 +4,7 @@ import getpass
 import socket
 from pathlib import Path
 
+from relay.base.home import Home
 from tests.support import acp
 from tests.support.machine import with_claude, with_model
 from tests.support.model_server import ModelServer, claims, claude_reviews, decides, reviews
@@ -13,6 +14,7 @@ from tests.support.things import KEY, write
 
 def test_nothing_is_called_until_the_user_agrees(new_machine):
     machine = new_machine()
+    Home(machine.home).hand_over({"OPENAI_BASE_URL": "http://127.0.0.1:9/of-an-earlier-command"})
     with ModelServer() as server:
         said = machine.relay("doctor", "--live", env=with_model(server), code=2).stderr
     assert server.requests == server.decider_requests == []

@@ -14,7 +14,8 @@ from tests.support.things import CODEX, PATH, REPOSITORY, contract_file, eventua
 PAGE = (REPOSITORY / "docs/how-to/add-an-executor.md").read_text()
 ACME = """#!/bin/sh
 test "$1" = --version && { echo 1.2.3; exit; }
-grep -q 'Make the value new' && echo new > value.txt && echo 'acme was here'
+case "$(cat)" in *'Run nothing'*) exit;; *'Make the value new'*) ;; *) exit 1;; esac
+echo new > value.txt && echo 'acme was here'
 """
 DESCRIBED = "from relay.executors.descriptor import *\nE = ExecutorDescriptor({})\n".format
 # For each package: its executor's name, its module, the name it is listed under, and the reason.
@@ -97,7 +98,10 @@ def test_a_person_can_have_a_plugin_retry_what_another_agent_failed(machine, pro
 def test_a_broken_plugin_is_reported_and_the_others_are_still_offered(machine):
     [runner] = machine.json("runner", "list")["runners"]
     offered = {offer["name"]: offer["problem"] for offer in runner["executors"]}
-    found = {check["name"]: check for check in machine.json("doctor")["checks"]}
+    examined = machine.json("doctor", "--live", "--yes", "--only", "acme", "--only", "raises")
+    calls = [(call["name"], call["status"]) for call in examined["calls"]]
+    assert calls == [("acme", "ok"), ("raises", "skipped")]
+    found = {check["name"]: check for check in examined["checks"]}
     for _, _, listed_as, reason in BROKEN.values():
         assert reason in offered[listed_as]
         assert found[listed_as]["status"] == "warn"

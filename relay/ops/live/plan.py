@@ -81,12 +81,6 @@ class LiveCall:
         )
 
 
-def as_for_a_task(settings: Settings) -> Settings:
-    """What a task that started now would run with: the caller's settings over the stack's."""
-    own = {name: getattr(settings, name) for name in settings.model_fields_set}
-    return settings.current().with_base_urls(settings.base_urls()).model_copy(update=own)
-
-
 def plan(settings: Settings, config: Config, seconds: float) -> list[LiveCall]:
     """Every agent, every transport that takes no focus from the user, and the `openai` decider."""
     agents = [e for e in EXECUTORS.values() if is_agent(e.name) and e.is_enabled(settings)]
