@@ -16,7 +16,7 @@ from relay.client import Client, Workflow
 from relay.contracts.config import Effort
 from relay.contracts.spec import Options, is_agent
 from relay.contracts.values import clip
-from relay.executors.registry import BUILT_IN_AGENTS, EXECUTORS
+from relay.executors.registry import BUILT_IN, EXECUTORS
 from relay.mcp.calls import Backend, DeclaredRoots, result
 from relay.mcp.review_tools import DESTRUCTIVE, READ_ONLY
 from relay.workflows import logs
@@ -24,7 +24,7 @@ from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 
 LONGEST_TEXT = 200_000
-AGENT_NAMES = ", ".join(agent.name for agent in BUILT_IN_AGENTS)
+AGENT_NAMES = ", ".join(each.name for each in BUILT_IN if is_agent(each.name))
 
 
 def register(server: MCPServer, backend: Backend) -> None:

@@ -13,6 +13,8 @@ USAGE = {
 
 def chat_reply(step, request):
     """The content type and the body. A stream reports its usage only if the request asks."""
+    if "fails" in step:
+        return "text/event-stream", f"data: {json.dumps({'error': step['fails']})}\n\n"
     message, finish = {"role": "assistant", "content": step.get("text")}, "stop"
     if "tool" in step:
         function = {"name": step["tool"], "arguments": json.dumps(step["input"])}

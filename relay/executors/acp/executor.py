@@ -66,9 +66,8 @@ class AcpAgent:
         gateway, model = self.access.gateway(assignment), assignment.model or self.model
         workdir = str(assignment.sandbox.view(assignment.sandbox_spec).workdir)
         home, folder = assignment.sandbox_spec.folder("home"), self.session_folder
-        if (
-            session := Session.unpack(assignment.resume) if assignment.resume else Session()
-        ) is None:
+        session = Session.unpack(assignment.resume) if assignment.resume else Session()
+        if session is None:
             return Report(Failure(cause=Cause.SESSION_LOST, message="The session is unreadable."))
         session.restore(home, place=f"{self.launch.name} in {workdir}")
         client = Client(assignment, session, workdir)

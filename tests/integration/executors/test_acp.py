@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from relay.base import limits
 from relay.base.errors import Fenced, TryLater, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.operations import Permission
@@ -89,14 +90,14 @@ class Runs:
 
 @pytest.fixture
 def run(sandbox, sandbox_spec):
-    with ModelServer([{"text": "Hello."}]) as server:
+    with ModelServer([{"text": "Streamed."}], [{"text": "Whole."}]) as server:
         yield Runs(sandbox, sandbox_spec, server)
 
 
 def test_the_agent_gets_the_gateway_and_never_the_key(run):
     budget = TurnBudget()
     report = run(
-        [{"sh": f"env > seen; {CALL_MODEL}"}, CLAIM],
+        [{"sh": f"env > seen; {CALL_MODEL}; {CALL_MODEL.replace('true', 'false')}"}, CLAIM],
         command="OWN='{model} at {url} with {key}' {}",
         settings={"RELAY_ACP_API_KEY": KEY},
         model="it's-{key}",
@@ -108,7 +109,7 @@ def test_the_agent_gets_the_gateway_and_never_the_key(run):
     [request] = run.server.requests
     assert request["path"] == "/v1/chat/completions"
     assert request["headers"]["authorization"] == f"Bearer {KEY}"
-    assert (budget.tokens, report.model, report.ending.status) == (110, "it's-{key}", "PASS")
+    assert (budget.tokens, report.model, report.ending.status) == (220, "it's-{key}", "PASS")
 
 
 def test_neither_files_nor_terminals_are_offered_or_served(run, tmp_path):
@@ -261,13 +262,18 @@ def test_invariant_6_it_runs_only_in_the_sandbox(run):
 
 
 @pytest.mark.parametrize(
-    ("status", "steps", "error", "words"),
+    ("reply", "steps", "error", "words"),
     [
-        (503, [*[{"sh": CALL_MODEL}] * 3, {"awaits": "session/cancel"}], TryLater, "503"),
-        (429, [{"sh": CALL_MODEL}, {"say": "API error"}], TryLater, "429"),
-        (404, [{"sh": CALL_MODEL}, {"exit": 1}], Unavailable, "model's name"),
         (
-            401,
+            {"status": 503},
+            [*[{"sh": CALL_MODEL}] * 3, {"awaits": "session/cancel"}],
+            TryLater,
+            "503",
+        ),
+        ({"fails": {"code": 429}}, [{"sh": CALL_MODEL}, {"say": "API error"}], TryLater, "429"),
+        ({"status": 404}, [{"sh": CALL_MODEL}, {"exit": 1}], Unavailable, "model's name"),
+        (
+            {"status": 401},
             [{"sh": CALL_MODEL}, {"error": {"code": -32000, "message": "Sign in"}}],
             Unavailable,
             "RELAY_ACP_API_KEY",
@@ -275,9 +281,9 @@ def test_invariant_6_it_runs_only_in_the_sandbox(run):
     ],
 )
 def test_a_fault_of_the_server_uses_up_no_attempt_however_the_agent_takes_it(
-    run, status, steps, error, words
+    run, reply, steps, error, words
 ):
-    run.server.script = [{"status": status}]
+    run.server.script = [reply]
     with pytest.raises(error, match=words):
         run(steps)
     assert len(run.prompts) == 1
@@ -326,6 +332,12 @@ def test_a_session_that_cannot_be_used_is_lost(run):
     first = run(WORKS, settings=KEEPS).transcript
     crashes = {"session/load": [[{"exit": 1}]]}
     assert run(crashes, settings=KEEPS, resume=first).ending.cause == "session_lost"
+
+
+def test_a_session_past_the_limit_keeps_its_history_alone(run, monkeypatch):
+    monkeypatch.setattr(limits, "AGENT_FILES", len("kept"))
+    run(LOOKS, settings=KEEPS, resume=run(WORKS, settings=KEEPS).transcript)
+    assert (run.read("found"), run.methods[1]) == ("", "session/new")
 
 
 def test_a_link_in_place_of_the_sessions_folder_is_not_followed(run, tmp_path):
