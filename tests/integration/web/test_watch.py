@@ -11,11 +11,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from relay.base import limits
 from relay.base.settings import Settings
 from relay.engine.commits import Change, commit
+from relay.gateway.usage import Usage
 from relay.store.events import Entry
 from relay.worker.features import create_engine
 from relay.workflows import events
 from relay_web.watch.app import create
 from tests.support import rounding
+from tests.support.fake_executor import FakeExecutor
 from tests.support.large_proofs import huge_proof, verified_as
 from tests.support.model_server import finding, reviews
 from tests.support.story import started
@@ -233,6 +235,24 @@ def test_a_review_shows_the_lines_that_were_sent(bench, watch, model):
     assert "the finding does not count" in page
 
 
+def test_pages_show_cost_beside_tokens_and_say_what_it_leaves_out(bench, watch, model):
+    def spend(assignment):
+        assignment.budget.charge(Usage("gpt-5.5", output=10_000))
+        assignment.budget.charge(Usage(HOSTILE, output=500))
+        return FakeExecutor([FIX]).run(assignment)
+
+    run_id = bench.run(spend, budget={"cost": 5})["workflow"]["run_id"]
+    page = watch.get(f"/ui/workflows/{run_id}").text
+    assert "10,500 tokens, at least $0.30" in page
+    assert '<td class="cost">$5.00</td>' in page
+    assert HOSTILE not in page
+    assert f"No price is known for {HOSTILE}." in html.unescape(page)
+    assert "at least $0.30" in watch.get("/ui/workflows").text
+    model(reviews())
+    run = bench.finish(bench.ask(files=["value.txt"]))
+    assert "$0.0008 at list price. Calls went" in watch.get(f"/ui/reviews/{run.id}").text
+
+
 def test_metrics_count_what_happened(bench, watch, model):
     def scrape():
         families = text_string_to_metric_families(watch.get("/metrics").text)
@@ -255,6 +275,8 @@ def test_metrics_count_what_happened(bench, watch, model):
         ("relay_attempts_total",): 2,
         ("relay_lease_losses_total",): 1,
         ("relay_tokens_total",): 1110,
+        ("relay_priced_tokens_total",): 110,
+        ("relay_cost_dollars_total",): 0.0008,
         ("relay_attention_open", "DECISION"): 1,
         ("relay_runners", "ready"): 1,
     }

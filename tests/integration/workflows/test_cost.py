@@ -52,7 +52,8 @@ def test_an_agent_that_reports_no_usage_is_not_taken_to_be_free(bench):
     assert "cannot be enforced, as no price is known for the unreported calls" in warning
 
 
-def test_the_command_shows_the_cost_and_the_receipt_holds_it(bench):
+def test_the_command_shows_the_cost_as_do_the_receipt_and_the_notice(bench, tmp_path):
+    bench.relay("notify", "add", "journal", "--file", tmp_path / "notices.jsonl")
     subscribed = Usage("gpt-5.5", output=10_000, subscription=True)
     run_id = bench.run(spends(subscribed))["workflow"]["run_id"]
     shown = bench.relay("watch", run_id)
@@ -60,6 +61,7 @@ def test_the_command_shows_the_cost_and_the_receipt_holds_it(bench):
     assert "Calls under a subscription are not billed by the token." in shown
     assert bench.client.workflow(run_id)["receipt"]["cost"]["usd"] == "0.30000000"
     assert "holds" in bench.relay("verify", run_id)
+    assert "Usage: 10,000 tokens, $0.30 at list price." in (tmp_path / "notices.jsonl").read_text()
 
 
 def test_racers_share_the_money_and_each_is_counted_once(bench):

@@ -52,6 +52,10 @@ def test_another_key_task_option_or_workspace_is_another_submission():
     assert keys_of(idempotency_key=None) == ()
 
 
+def test_a_limit_on_cost_is_another_submission_under_every_version():
+    assert not {*keys_of(budget={"cost": 5})} & {*keys_of()}
+
+
 def test_every_option_is_listed():
     assert {*keys.OPTIONS} == {*Options.model_fields}
 
