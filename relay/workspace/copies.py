@@ -109,7 +109,8 @@ class Copy:
         git = self.store.at(self.path, self.folder / "index")
         known = _indexed(git)
         new = [path for path in _walk(self._scan_live, skip) if path not in known]
-        edited = sorted({*git.names(*EDITED), *self._times.edited_unseen(), *new})
+        touched = git.names(*EDITED, timeout=60)  # a file can become a pipe as Git compares it
+        edited = sorted({*touched, *self._times.edited_unseen(), *new})
         with self.store.scratch() as rules:
             live_files.copy_rules(self.top, self.prefix, edited, rules.cwd)
             ignored = self._ignored(base, own_rules, rules.cwd, edited, new)

@@ -98,9 +98,17 @@ class Git:
     def text(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).removesuffix("\n")
 
-    def names(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> list[str]:
+    def names(
+        self,
+        *args: str,
+        stdin: bytes = b"",
+        allow: tuple[int, ...] = (0,),
+        timeout: float | None = None,
+    ) -> list[str]:
         """Run a command that has `-z`, and split its output at the NULs."""
-        return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).split("\0")[:-1]
+        return os.fsdecode(self.run(*args, stdin=stdin, allow=allow, timeout=timeout)).split("\0")[
+            :-1
+        ]
 
     def listing(self, tree: str, *only: str) -> dict[str, str]:
         """Each path's entry as text, for `Entry.parse`. Far quicker, where few are needed."""

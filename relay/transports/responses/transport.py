@@ -10,6 +10,7 @@ import httpx2
 import openai
 from openai.types.responses import Response
 
+from relay.base import clock
 from relay.base.errors import Fenced, NeedsUser, NoAnswer
 from relay.contracts.conversation import Mark, Thread
 from relay.transports.base import Reply, Turn, numbered_listing
@@ -43,7 +44,7 @@ class ResponsesClient:
                 response = self._send(client, turn)
                 response_id = response.id
                 self._record_accepted(turn, Mark(accepted=True, provider_run_id=response_id))
-            response = self._poll(client, turn, response_id, response, time.monotonic() + seconds)
+            response = self._poll(client, turn, response_id, response, clock.awake() + seconds)
         answer = responses_api.Answer.of(response, self.base_url)
         if answer.problem:
             fault = responses_api.server_fault(response, "--model")
@@ -130,7 +131,7 @@ class ResponsesClient:
             pause = min(SLOWEST_POLL, max(QUICKEST_POLL, pause * 1.3))
             if turn.stopped():
                 raise Fenced("The job was stopped.")
-            if time.monotonic() > deadline:
+            if clock.awake() > deadline:
                 if not self._cancel(response_id):
                     raise NeedsUser(
                         f"{response_id} is late, and could not be cancelled. "

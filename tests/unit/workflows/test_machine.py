@@ -19,7 +19,7 @@ from relay.contracts.spec import Node
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.workflows import events, outcome
 from relay.workflows.rules.waiting import Step
-from relay.workflows.state import Delivered, Stage, State, Status
+from relay.workflows.state import Checkpoint, Delivered, Stage, State, Status
 from tests.support.model_server import finding
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 
@@ -367,6 +367,22 @@ SETBACKS = [
 ASKS = events.ExecutorSuspended(
     work=completed().work, session=SESSION, asked={"operation_id": "1", "operation": "x"}
 )
+
+
+def checkpointed(tree="changed"):
+    work = completed(tree=tree).work
+    return events.Checkpointed(checkpoint=Checkpoint(work=work, session=SESSION))
+
+
+def test_only_a_checkpoint_with_new_changes_resets_the_count_of_losses():
+    story = Story(started(), checkpointed("one"), JobLost(worker="w"))
+    story.then(started(), checkpointed("two"), JobLost(worker="w"))
+    for _ in range(2):
+        assert story.state.attention is None
+        story.then(started(), checkpointed("two"), JobLost(worker="w"))
+    assert (story.state.attention.type, story.state.last.start_tree) == ("RECOVERY", "two")
+
+
 STARTS = {
     Stage.ATTEMPT: started(),
     Stage.VERIFY: events.VerificationStarted(),
@@ -377,7 +393,7 @@ STARTS = {
 REPORTS = {
     Stage.ATTEMPT: [
         *[completed()] * 3,
-        *(failed(), failed("session_lost"), ASKS, events.Used(tokens=1)),
+        *(failed(), failed("session_lost"), ASKS, events.Used(tokens=1), checkpointed()),
     ],
     Stage.VERIFY: [verified(0), verified(0), verified(1), verified()],
     Stage.REVIEW: [reviewed(), reviewed(), reviewed(GRAVE), reviewed(doubt="Unread.")],
@@ -420,6 +436,8 @@ def what_can_happen(state, job, has_started):
         possible += [NO_RUNNER] * 4 * (job in (Stage.ATTEMPT, Stage.VERIFY))
     else:
         possible += [events.Resumed(by="p")] * 4
+    if state.landing and state.landing.accepted:  # a merge takes no check away
+        possible = [event for event in possible if event != verified()]
     return possible
 
 
@@ -450,6 +468,7 @@ def live(seed):
         needs_job = state.status.working or state.status is Status.WAITING_FOR_CAPABILITY
         assert bool(job) == needs_job, "it has a job if and only if it works or waits for a runner"
         assert job or state.attention or state.status.final or state.status is Status.PAUSED
+        assert job or not (state.last and state.last.checkpoint), "it is continued or dropped"
         assert len(before.attempts) <= len(state.attempts) <= 2 + replies
         assert len(state.granted) + len(state.allowed) <= grants
         assert State.model_validate(state.model_dump(mode="json")) == state

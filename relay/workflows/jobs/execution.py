@@ -1,0 +1,119 @@
+"""One run of an attempt's executor, with its limits, its timeline and its checkpoints."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from relay.base import clock
+from relay.base.errors import TryLater, Unavailable
+from relay.contracts.operations import Operation, Permission
+from relay.contracts.result import Cause, Failure
+from relay.engine.context import Suspended
+from relay.executors.base import Assignment, Executor, Report, Transcript, timeout_failure
+from relay.executors.project_files import ProjectFiles
+from relay.sandbox.process import CutOff, Output, Watchdog
+from relay.sandbox.spec import SandboxSpec
+from relay.workflows import events, logs
+from relay.workflows.jobs import guidance, outputs, prompt
+from relay.workflows.jobs.capture import AttemptFiles
+from relay.workflows.jobs.checkpoints import Checkpoints
+from relay.workflows.jobs.context import Job
+from relay.workflows.jobs.meter import Meter
+from relay.workflows.rules import permissions
+from relay.workflows.state import Attempt
+
+SHORTEST_SLEEP = 5
+
+
+def execute(
+    job: Job,
+    executor: Executor,
+    sandbox_spec: SandboxSpec,
+    project: ProjectFiles,
+    files: AttemptFiles,
+    check_suspended: Callable[[], None],
+) -> tuple[Report, float]:
+    """Run the executor. Return its report, and the seconds not yet recorded as usage."""
+    spec, state, trace, meter = job.spec, job.state, job.trace, Meter(job)
+    attempt, began = state.attempts[-1], clock.Moment()
+    checkpoints = Checkpoints(job, files, was_answered=lambda: meter.budget.tokens > 0)
+
+    def tick() -> None:
+        check_suspended()
+        trace.tick()
+        meter.tick()
+        checkpoints.tick()
+
+    def permit(operation: Operation) -> bool | Permission:
+        answer = permissions.judge(spec, state, operation)
+        if answer is False:
+            trace.add("warning", f"Declined, as no one can grant it: {operation.text}")
+        return answer
+
+    def store_output() -> None:
+        outputs.store(job, {logs.AGENT: (None, job.engine.redactor.text(output.text()))})
+
+    chosen, output = job.executors[state.executor(spec)], Output()
+    timeouts, choice = spec.config.timeouts, spec.choice_for(chosen.name)
+    session, spent = attempt.resumes, attempt.seconds if attempt.suspended else 0
+    seconds = max(0, min(timeouts.attempt - spent, state.seconds_left(spec)))
+    assignment = Assignment(
+        prompt=prompt.compose(spec, state, guidance.gather(project, chosen)),
+        sandbox=job.environment.sandbox,
+        sandbox_spec=sandbox_spec,
+        watchdog=Watchdog(seconds, timeouts.stall, job.stopped, tick),
+        progress=trace.add,
+        budget=meter.budget,
+        command=spec.command,
+        model=choice.model,
+        effort=choice.effort,
+        resume=Transcript(session.id, job.get(session.file)) if session else None,
+        permit=permit,
+        on_login_tokens=job.engine.redactor.learn_login,
+        expose_session=checkpoints.enable,
+        save_session=lambda transcript: checkpoints.enable(lambda: transcript),
+        command_seconds=timeouts.check,
+        project=project,
+        record=output.add,
+    )
+    try:
+        report = executor.run(assignment)
+        if checkpoints.enabled:
+            _raise_if_failed_after_sleep(report, began)
+    except CutOff as error:  # a plugin may know only of timeouts
+        report = Report(timeout_failure(error))
+    except (TryLater, Unavailable, Suspended):
+        checkpoints.save_last()
+        store_output()
+        job.report(events.Used(seconds=meter.take_seconds()))
+        raise
+    finally:
+        checkpoints.close()
+        trace.flush()
+    store_output()
+    if attempt.suspended:
+        report = _of_continued_run(report, attempt, was_answered=meter.budget.tokens > 0)
+    return report, meter.take_seconds()
+
+
+def _raise_if_failed_after_sleep(report: Report, began: clock.Moment) -> None:
+    """A sleep breaks the agent's connections, and trips its own timeouts. That is not its fault."""
+    broke = cause_of(report) in (Cause.ERROR, Cause.NO_RESULT, Cause.STALLED)
+    if broke and began.seconds_asleep_since() > SHORTEST_SLEEP:
+        raise TryLater("The agent failed after this machine had been asleep.")
+
+
+def _of_continued_run(report: Report, attempt: Attempt, *, was_answered: bool) -> Report:
+    """Explain a failure that has to do with the attempt's earlier runs."""
+    if not isinstance(failure := report.ending, Failure):
+        return report
+    if failure.cause is Cause.TIMED_OUT:
+        earlier = f"It had run for {attempt.seconds:.0f} s before it was interrupted."
+        return replace(report, ending=failure.but(message=f"{failure.message} {earlier}"))
+    if attempt.resumes and not was_answered and failure.cause in (Cause.ERROR, Cause.NO_RESULT):
+        # The program, or the model's server, may refuse a session that was cut off mid-turn.
+        return replace(report, ending=failure.but(cause=Cause.SESSION_LOST), transcript=None)
+    return report
+
+
+def cause_of(report: Report) -> Cause | None:
+    return report.ending.cause if isinstance(report.ending, Failure) else None
