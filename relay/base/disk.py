@@ -21,8 +21,10 @@ class Disk:
 
     def free(self) -> int:
         """The free bytes. There are none if the file system can take no more files."""
-        folders = (self.folder, *self.folder.parents)
-        status = os.statvfs(next(folder for folder in folders if os.path.exists(folder)))
+        folder = self.folder
+        while not os.path.exists(folder):
+            folder = folder.parent
+        status = os.statvfs(folder)
         if status.f_files and status.f_favail < RESERVED_INODES:
             return 0
         return status.f_bavail * status.f_frsize

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,7 @@ START_UNIT = (
     *("busctl", "--user", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1"),
     *("org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"),
 )
+INFINITY = str(2**64 - 1)
 _finding = threading.Lock()
 
 
@@ -113,8 +115,12 @@ def _own_cgroup() -> Path:
 def _enter_scope() -> Path:
     """Make the call of `systemd-run --user --scope -p Delegate=yes`, for this process."""
     name = f"relay-{secrets.token_hex(4)}.scope"
-    properties = ("2", "PIDs", "au", "1", str(os.getpid()), "Delegate", "b", "true")
-    argv = [*START_UNIT, name, "fail", *properties, "0"]
+    properties = [
+        ("PIDs", "au", "1", str(os.getpid())),
+        ("Delegate", "b", "true"),
+        ("TasksMax", "t", INFINITY),  # or all runs together would get about as many as one
+    ]
+    argv = [*START_UNIT, name, "fail", str(len(properties)), *chain(*properties), "0"]
     subprocess.run(argv, capture_output=True, timeout=WAIT_SECONDS, check=True)
     deadline = time.monotonic() + WAIT_SECONDS
     while (own := _own_cgroup()).name != name:

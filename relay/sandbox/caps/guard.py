@@ -18,10 +18,10 @@ from relay.sandbox.process import CapExceeded, Process
 from relay.sandbox.spec import SandboxSpec
 
 TICK = 0.25
-LONGEST_PAUSE = 4
-"""Between two measurements of memory. The first pauses are shorter."""
+PAUSES = (0.5, 1, 2, 4, 8, 16)
+"""Between two measurements, as a run gets older. Growth of the whole machine cuts a pause short."""
 DISK_PAUSE_FACTOR = 100
-"""A count of files is followed by a pause this much longer than it took."""
+"""A count of files is followed by a pause at least this much longer than it took."""
 OOM_SCORE = Path("/proc/self/oom_score_adj")
 
 
@@ -101,7 +101,7 @@ class _Watch:
             while not self._ended.wait(TICK):
                 self._check_memory()
                 if self._disk.may_be_over() or time.monotonic() >= self._disk_due:
-                    reading = machine.reading(max(time.monotonic() - 1, self._started))
+                    reading = machine.reading(max(time.monotonic() - TICK, self._started))
                     self._check_disk(reading.descendants(self._process.pid))
         except (CapExceeded, TryLater) as error:
             self._error = error
@@ -112,14 +112,12 @@ class _Watch:
             return None
         self._ticked = now
         if self._cgroup:
-            return self._cgroup.check(self._caps)
+            self._cgroup.check(self._caps)
+            return
         reading = machine.reading(max(now - TICK, self._started))
         if now >= self._memory_due or self._memory.may_be_over(reading):
             self._memory.check(reading)
-            # On the clock's multiples, so that all runs ask for the machine's processes at once.
-            pause = LONGEST_PAUSE if now - self._started > LONGEST_PAUSE else 2 * TICK
-            self._memory_due = (now // pause + 1) * pause
-        return None
+            self._memory_due = self._due_after(now)
 
     def _check_disk(self, pids: Sequence[int]) -> None:
         began = time.thread_time()
@@ -129,5 +127,10 @@ class _Watch:
             self._process.kill()
             self._disk.remove_large_files()
             raise
-        pause = max(LONGEST_PAUSE, DISK_PAUSE_FACTOR * (time.thread_time() - began))
-        self._disk_due = time.monotonic() + pause
+        cost = time.thread_time() - began
+        self._disk_due = self._due_after(time.monotonic() + DISK_PAUSE_FACTOR * cost)
+
+    def _due_after(self, moment: float) -> float:
+        """A multiple of the pause, so that all runs share one list of the machine's processes."""
+        pause = max((p for p in PAUSES if 2 * p <= moment - self._started), default=PAUSES[0])
+        return (moment // pause + 1) * pause
