@@ -70,7 +70,7 @@ def cancel(call: Call, run_id: str, reason: str, key: str | None) -> None:
 @key_option
 @with_call
 def pause(call: Call, run_id: str, reason: str, key: str | None) -> None:
-    """Stop a workflow now. An attempt under way starts over on resume, and is not spent."""
+    """Stop a workflow now. An agent's work is saved, and its attempt continues on resume."""
     with call.connect() as client:
         client.pause(run_id, reason, key)
         _report(call, client, run_id)

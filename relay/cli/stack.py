@@ -47,7 +47,7 @@ def up(call: Call, no_runner: bool) -> None:
 @click.command()
 @with_call
 def down(call: Call) -> None:
-    """Stop the local stack. Running attempts start over at the next `relay up`."""
+    """Stop the local stack. Agents save their work, and continue at the next `relay up`."""
     stopped = control.stop(call.settings(), terminal.note)
     call.reply(
         {"ok": True, "stopped": stopped}, "Relay is down." if stopped else "Relay was not up."

@@ -63,7 +63,7 @@ class Checkpoints:
         if error and not (isinstance(error, Fenced) or self._warned):
             self._warned = True
             log.warning("A checkpoint failed: %r", error)
-            self._job.trace.add("warning", f"A checkpoint failed. The attempt goes on. {error}")
+            self._job.trace.add("warning", f"A checkpoint failed, and was skipped. {error}")
 
     def _save(self, *, live: bool) -> None:
         began = clock.awake()
