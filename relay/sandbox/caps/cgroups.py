@@ -121,6 +121,7 @@ def _enter_scope() -> Path:
         ("TasksMax", "t", INFINITY),  # or all runs together would get about as many as one
     ]
     argv = [*START_UNIT, name, "fail", str(len(properties)), *chain(*properties), "0"]
+    _keep_session_open()
     subprocess.run(argv, capture_output=True, timeout=WAIT_SECONDS, check=True)
     deadline = time.monotonic() + WAIT_SECONDS
     while (own := _own_cgroup()).name != name:
@@ -128,6 +129,17 @@ def _enter_scope() -> Path:
             raise Unavailable(f"systemd did not start {name}.")
         time.sleep(PAUSE)
     return own
+
+
+def _keep_session_open() -> None:
+    """Leave a process in the login session, until this one ends.
+
+    Otherwise a logout would close the session, and with it stop the scope of a runner under nohup.
+    """
+    read, _never_closed = os.pipe()
+    with open(read, "rb") as pipe:
+        argv = ["/bin/sh", "-c", "exec 3<&0; cat <&3 > /dev/null 2>&1 &"]
+        subprocess.run(argv, stdin=pipe, cwd="/", start_new_session=True, check=True)
 
 
 def _enable_controllers(unit: Path) -> None:

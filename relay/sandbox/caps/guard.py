@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
-from relay.base.errors import DiskFull, TryLater
+from relay.base.errors import DiskFull
 from relay.sandbox.caps import cgroups, machine
 from relay.sandbox.caps.cgroups import Cgroup
 from relay.sandbox.caps.disk import DiskMeter
@@ -70,7 +70,7 @@ class _Watch:
         self._memory = MemoryMeter(caps, process.pid)
         self._started = self._ticked = self._memory_due = time.monotonic()
         self._disk_due = self._started + 1
-        self._error: CapExceeded | TryLater | None = None
+        self._error: Exception | None = None
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -103,13 +103,13 @@ class _Watch:
                 if self._disk.may_be_over() or time.monotonic() >= self._disk_due:
                     reading = machine.reading(max(time.monotonic() - TICK, self._started))
                     self._check_disk(reading.descendants(self._process.pid))
-        except (CapExceeded, TryLater) as error:
+        except Exception as error:  # noqa: BLE001 (no run goes on unwatched; `conclude` raises it)
             self._error = error
             self._process.kill()
 
     def _check_memory(self) -> None:
         if (now := time.monotonic()) - self._ticked < TICK / 2:
-            return None
+            return
         self._ticked = now
         if self._cgroup:
             self._cgroup.check(self._caps)

@@ -97,9 +97,10 @@ def _on_failure(
     spec: WorkflowSpec, state: State, claim: Claim, verification: Verification
 ) -> Decision:
     failing = listing([f"`{clip(check.command, 200)}`" for check in verification.failures])
-    capped = "".join({f" One was {c.capped}.": None for c in verification.failures if c.capped})
     if spec.only_checks or (spec.handoff and spec.handoff.read_only):
-        return Decision(decision=Action.FAIL, reason=f"Failed: {failing}.{capped}")
+        return Decision(
+            decision=Action.FAIL, reason=f"Failed: {failing}.{evidence.capped(verification)}"
+        )
     if not ((proof := verification.proof) and proof.only_known_failures):
         may_stay = spec.allow_known_failures and proof and proof.known_failures
         reason = NEW_FAILURES if may_stay else f"Make {failing} pass."

@@ -58,9 +58,17 @@ def shortfall(spec: WorkflowSpec, state: State) -> str:
     if proof and proof.only_known_failures:
         return f" {describe(proof)}"
     failures = verification.failures if verification else []
-    if capped := next((check for check in failures if check.capped), None):
-        return f" `{capped.command}` was {capped.ending}."
+    if verification and (cap := capped(verification)):
+        return cap
     return f" `{failures[0].command}` still fails." if failures else ""
+
+
+def capped(verification: Verification) -> str:
+    """The first check that was stopped at a cap, as a sentence to append; empty if none was."""
+    found = (
+        f" `{check.command}` was {check.capped}." for check in verification.checks if check.capped
+    )
+    return next(found, "")
 
 
 def describe(proof: Proof) -> str:

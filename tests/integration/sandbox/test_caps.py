@@ -37,9 +37,9 @@ def capped(sandbox_spec, tmp_path):
     return make
 
 
-@pytest.fixture(params=["bubblewrap", "none"])
-def any_sandbox(request, sandbox):
-    return {"bubblewrap": sandbox, "none": NoSandbox()}[request.param]
+@pytest.fixture(params=["sandbox", "none", pytest.param("srt", marks=pytest.mark.long)])
+def any_sandbox(request):
+    return NoSandbox() if request.param == "none" else request.getfixturevalue(request.param)
 
 
 def run(sandbox, sandbox_spec, script):
@@ -50,15 +50,17 @@ def run(sandbox, sandbox_spec, script):
 @pytest.mark.parametrize(
     ("script", "named"),
     [
-        (python('held = b"x" * 100_000_000; time.sleep(30)'), "64 MiB of memory.*_MAX_MEMORY"),
-        (f"for n in $(seq 30); do setsid {WAIT} & done; wait", "20 processes.*_MAX_PROCESSES"),
+        (python('held = b"x" * 220_000_000; time.sleep(30)'), "200 MiB of memory.*_MAX_MEMORY"),
+        (f"for n in $(seq 70); do setsid {WAIT} & done; wait", "60 processes.*_MAX_PROCESSES"),
         (f"for at in . ~ $TMPDIR; do {megabytes(3)} > $at/big; done; {WAIT}", "8 MiB of disk"),
     ],
     ids=["memory", "processes", "disk"],
 )
 def test_a_run_past_a_cap_is_ended_and_told_which(any_sandbox, capped, tmp_path, script, named):
+    sandbox_spec = capped(RELAY_MAX_MEMORY="200M", RELAY_MAX_PROCESSES="60")  # srt runs on Node
     with pytest.raises(CapExceeded, match=named):
-        run(any_sandbox, capped(), f"{script} # {tmp_path}")
+        run(any_sandbox, sandbox_spec, f"touch started; {script} # {tmp_path}")
+    assert (sandbox_spec.copy / "started").exists()
     assert not processes_with(f"# {tmp_path}")
 
 
@@ -78,7 +80,7 @@ def test_a_run_past_a_cap_is_ended_and_told_which(any_sandbox, capped, tmp_path,
 )
 def test_what_is_easy_to_miss_counts(sandbox, capped, tmp_path, script, named):
     lent = {tmp_path / "user/store": Lent((write(tmp_path / "store", {"module": ""}),))}
-    with pytest.raises(CapExceeded, match=f"of (20 )?.*{named}"):
+    with pytest.raises(CapExceeded, match=named):
         run(sandbox, replace(capped(), lent=lent), script)
 
 
