@@ -1,72 +1,73 @@
 """How an agent program reaches its model: by the user's subscription login, or by a key."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from relay.base.errors import Unavailable
-from relay.base.settings import Settings
+from relay.base.settings import Settings, secret_variable
 from relay.executors.login import Login
-from relay.executors.login_files import HEADER_VALUE
-from relay.gateway.model_api import Api, AuthHeaders
-from relay.sandbox import toolchains
+from relay.gateway.model_api import Api, Credential
 
 if TYPE_CHECKING:
     from relay.executors.base import Assignment
     from relay.gateway.server import Gateway
-    from relay.sandbox.spec import SandboxSpec
 
-
-@dataclass(frozen=True)
-class Key:
-    """An API key as the gateway's credential."""
-
-    api: Api
-    value: str = field(repr=False)
-    variable: str
-
-    def auth_headers(self, refused: AuthHeaders | None = None) -> AuthHeaders:
-        return AuthHeaders(
-            self.value, {self.api.key_header: self.api.key_format.format(self.value)}
-        )
-
-    def rejection_message(self, status: int) -> str:
-        return f"The model's server refused the key ({status}). Set a valid {self.variable}."
+HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~\t]*", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Access:
-    """The API that an agent calls, and the credential that the gateway adds for it."""
+    """The API that an agent calls, and with what."""
 
     api: Api
     base_url: str
     api_key: str | None = field(default=None, repr=False)
+    """None with a login, and for a server that needs none."""
     login: Login | None = None
-    """Set only when it is used in place of a key."""
     problem: str | None = None
-    """Why there is no usable credential, with the fix."""
+    """Why no call may be made, with the fix."""
+    key_source: str | None = None
+    """Where the user sets the key, if not in the API's own variable."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The user's own, for every call."""
+    query: Mapping[str, str] = field(default_factory=dict, repr=False)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Those that commands pass on to a running stack, each with the name that it has there."""
 
-    @classmethod
-    def choose(cls, api: Api, login: Login, settings: Settings) -> "Access":
-        """Use the login, unless the user prefers keys or names a server other than the vendor's."""
-        base_url, key = (getattr(settings, f"{api.vendor}_{n}") for n in ("base_url", "api_key"))
-        other_server = base_url.rstrip("/") != api.default_url
-        if not (other_server or (settings.prefer_keys and key)) and login.tokens():
-            return cls(api, base_url, login=login, problem=_token_problem(login))
-        if key:
-            return cls(api, base_url, key)
-        program = login.form.program
-        if other_server:
-            problem = (
-                f"{program} needs a key. Set {api.key_variable}, or use a login by "
-                f"setting {api.url_variable} to {api.default_url}."
-            )
-        else:
-            problem = (
-                f"{program} needs a login or a key. "
-                f"Run `{login.form.sign_in}`, or set {api.key_variable}."
-            )
-        return cls(api, base_url, problem=problem)
+    def reading(self, names: Iterable[str]) -> "Access":
+        """With variables whose values, like a key, are meant only for this server."""
+        stored = {name: secret_variable(self.base_url.rstrip("/"), name) for name in names}
+        return replace(self, variables={**self.variables, **stored})
+
+    def value_of(self, name: str, settings: Settings) -> str | None:
+        """One of `variables`: as a command passed it on, or else as this process has it."""
+        own_url = os.environ.get(self.api.url_variable) or self.api.default_url
+        fits = own_url == getattr(settings, f"{self.api.vendor}_base_url")
+        own = os.environ.get(name) if fits else None
+        return settings.home.variables().get(self.variables[name], own)
+
+    def or_login(self, login: Login, prefer_keys: bool, elsewhere: str = "") -> "Access":
+        """Use the login, unless the user prefers this key or names another server.
+
+        `elsewhere` is for a user whose login may be in a place where Relay cannot use it.
+        """
+        if self.is_vendors and not (prefer_keys and self.api_key) and login.tokens():
+            return replace(self, api_key=None, login=login, problem=login.problem())
+        if self.api_key:
+            return self
+        form, key = login.form, self.api.key_variable
+        problem = (
+            f"{form.program} needs a login or a key. "
+            + (elsewhere or f"Run `{form.sign_in}`")
+            + f", or set {key}."
+            if self.is_vendors
+            else f"{form.program} needs a key, since a login goes to no other server. Set {key}, "
+            f"or use a login by setting {self.api.url_variable} to {self.api.default_url}."
+        )
+        return replace(self, problem=problem)
 
     @property
     def kind(self) -> str:
@@ -74,43 +75,33 @@ class Access:
 
     @property
     def is_vendors(self) -> bool:
-        """Whether calls go to the vendor's own server, which knows only its own models."""
+        """Whether calls go to the vendor's own server."""
         return self.base_url.rstrip("/") == self.api.default_url
 
     def gateway(self, assignment: "Assignment") -> "Gateway":
-        """A gateway for one turn, not yet serving. Raises Unavailable if no call could succeed."""
+        """A gateway with the key, not yet serving. Raises Unavailable if no call could succeed."""
         from relay.gateway.server import Gateway  # loads the HTTP client
 
         if self.problem:
             raise Unavailable(self.problem)
-        counting = (assignment.budget, assignment.watchdog.feed)
-        if self.login is None:
-            key = Key(self.api, self.api_key or "", self.api.key_variable)
-            return Gateway(self.api, self.base_url, key, *counting)
-        if assignment.sandbox.confines and not self.login.token:
-            _require_hidden(self.login.file.resolve(), assignment.sandbox_spec)
-        self.login.auth_headers()  # fail before the agent starts if the login cannot be refreshed
-        return Gateway(self.api, self.login.model_url, self.login, *counting)
+        api, key = self.api, self.api_key
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        if key:
+            headers[api.key_header] = api.key_format.format(key)
+        credential = Credential(headers, key, f"Set a valid {self.key_source or api.key_variable}.")
+        return Gateway(api, self.base_url, credential, assignment.budget, assignment.watchdog.feed)
 
 
-def _token_problem(login: Login) -> str | None:
-    if login.token and not HEADER_VALUE.fullmatch(login.token.value):
-        return f"{login.token.variable} holds a space, a line break or the like. Copy it again."
-    return None
+def checked_headers(headers: Mapping[str, object], source: str) -> dict[str, str]:
+    """Without those that are empty. Raises Unavailable for one that HTTP cannot carry."""
+    given = {name.strip(): str(value).strip() for name, value in headers.items() if value}
+    if not all(HEADER.fullmatch(f"{name}:{value}") for name, value in given.items()):
+        raise Unavailable(f"{source} has a header whose name or value HTTP does not allow.")
+    return given
 
 
-def _require_hidden(file: Path, sandbox_spec: "SandboxSpec") -> None:
-    """Raise Unavailable if the login's file would be visible inside the sandbox."""
-    shown = [*toolchains.SYSTEM, *sandbox_spec.sources]
-    workspace = sandbox_spec.workspace.resolve()
-    if (
-        file.is_relative_to(workspace)
-        and (sandbox_spec.copy / file.relative_to(workspace)).exists()
-    ):
-        shown.append(workspace)
-    for folder in shown:
-        if file.is_relative_to(folder.resolve()):
-            raise Unavailable(
-                f"The agent could read the login in {file}, since the sandbox shows {folder}. "
-                "Keep the login outside it."
-            )
+def unsupported(program: str, what: str, source: object, fix: str) -> Unavailable:
+    return Unavailable(
+        f"{source} has {program} use {what}, which Relay cannot do. "
+        f"So that your code goes nowhere else, the agent does not start. {fix}"
+    )

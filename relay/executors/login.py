@@ -1,20 +1,40 @@
-"""A subscription login as the gateway's credential. Relay keeps no copy of the user's file."""
+"""A subscription login. The vendor's program alone uses and refreshes it.
 
+Relay reads the file only to see that it is there, and to keep its tokens out of what is stored.
+"""
+
+import json
 import os
-import subprocess
-import sys
-import time
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
 
-from relay.base.errors import TryLater, Unavailable
-from relay.base.files import locked
-from relay.executors.login_files import LoginFormat, Tokens, read
-from relay.gateway.model_api import AuthHeaders
+from relay.base.errors import Unavailable
+from relay.sandbox import toolchains
+from relay.sandbox.spec import SandboxSpec
 
-# The programs refresh five minutes ahead. Being later lets one that is running go first.
-SECONDS_AHEAD = 60
+HEADER_VALUE = re.compile(r"[!-~]+")
+OPT_IN = "RELAY_EXPOSE_LOGIN"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoginFormat:
+    """How one program keeps its login, and where it takes it."""
+
+    program: str
+    sign_in: str
+    """The command with which the user signs in."""
+    key_variable: str
+    file_name: str
+    tokens_in: Callable[[Any], list[Any]]
+    """Those of the file, the access token first. None for another kind of login; it may raise."""
+    model_hosts: tuple[str, ...]
+    refresh_host: str
+    authority_variable: str
+    """Names a file of certificates that the program then trusts too."""
 
 
 @dataclass(frozen=True)
@@ -29,89 +49,72 @@ class LongLivedToken:
 
 @dataclass(frozen=True)
 class Login:
-    """Reads the login's file for each call, and refreshes it there when it is about to expire."""
-
     form: LoginFormat
     folder: Path
     origin: str | None = None
     """Replaces the scheme and host of the vendor's URLs."""
+    may_expose: bool = False
+    """The user accepts that commands can read it, where it cannot be hidden."""
     token: LongLivedToken | None = None
     """Used in place of the file."""
 
     @property
     def file(self) -> Path:
-        return self.folder / self.form.file_name
+        """With links resolved, since the program locks and renames in the real file's folder."""
+        return Path(os.path.realpath(self.folder / self.form.file_name))
+
+    def tokens(self) -> frozenset[str]:
+        """Empty unless the user is signed in."""
+        if self.token:
+            return frozenset([self.token.value])
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            found = self.form.tokens_in(json.loads(self.file.read_bytes()))
+            if HEADER_VALUE.fullmatch(found[0]):
+                return frozenset(token for token in found if token and isinstance(token, str))
+        return frozenset()
+
+    def problem(self) -> str | None:
+        """Why the program cannot use a login that is there."""
+        if token := self.token:
+            broken = f"{token.variable} holds a space, a line break or the like. Copy it again."
+            return None if HEADER_VALUE.fullmatch(token.value) else broken
+        if not (os.access(self.file, os.W_OK) and os.access(self.file.parent, os.W_OK)):
+            return (
+                f"{self.form.program} could not save a refreshed login to {self.file}, which would "
+                "sign you out. Make it and its folder writable; in a container, mount the folder."
+            )
+        return None
 
     @property
-    def model_url(self) -> str:
-        return self._at_origin(self.form.model_url)
+    def fix(self) -> str:
+        """What to do when the vendor refuses it."""
+        if token := self.token:
+            return f"Run `{token.command}`, and set {token.variable} to the new token."
+        return f"Run `{self.form.sign_in}` on this machine."
 
-    def tokens(self) -> Tokens | None:
-        if self.token:
-            return Tokens(self.token.value)
-        found = read(self.form, self.file)
-        return found[1] if found else None
-
-    def auth_headers(self, refused: AuthHeaders | None = None) -> AuthHeaders:
-        tokens = self._saved()
-        expiring = tokens.expires_at and tokens.expires_at < time.time() + SECONDS_AHEAD
-        if tokens.refresh and (expiring or (refused and refused.secret == tokens.access)):
-            self._refresh_once(tokens)
-            tokens = self._saved()
-        return AuthHeaders(
-            tokens.access, {**tokens.headers, "authorization": f"Bearer {tokens.access}"}
+    def exposure(self, reason: str) -> str:
+        """The warning for a login that cannot be hidden. Raises Unavailable unless that is fine."""
+        problem = f"The {self.form.program} login cannot be hidden from the agent's commands"
+        if self.may_expose:
+            return f"{problem}: {reason}. They can read it, as {OPT_IN} allows."
+        reach = "read it" if self.token else f"read it and change all of {self.file.parent}"
+        raise Unavailable(
+            f"{problem}: {reason}. Use a key, with {self.form.key_variable} and "
+            f"RELAY_PREFER_KEYS=1, or set {OPT_IN}=1 to accept that they can {reach}."
         )
 
-    def rejection_message(self, status: int) -> str:
-        fix = (
-            f"Run `{self.token.command}`, and set {self.token.variable} to the new token."
-            if self.token
-            else f"Run `{self.form.sign_in}` on this machine."
-        )
-        return f"The model's server refused the {self.form.program} login ({status}). {fix}"
-
-    def _saved(self) -> Tokens:
-        for _ in range(5):  # some releases rewrite the file in place
-            if tokens := self.tokens():
-                return tokens
-            time.sleep(0.1)
-        program, sign_in = self.form.program, self.form.sign_in
-        raise Unavailable(f"{program} has been signed out. Run `{sign_in}` on this machine.")
-
-    def _refresh_once(self, stale: Tokens) -> None:
-        """Refresh, unless another of Relay's processes has while this one waited for the lock."""
-        try:
-            with locked(self.file.resolve().with_name(".relay-refresh.lock")) as lock:
-                if self._saved().access == stale.access:
-                    self._run_refresh(stale, lock)
-        except OSError as error:
-            raise self._unwritable(error.strerror) from None
-
-    def _run_refresh(self, stale: Tokens, lock: int) -> None:
-        """The child inherits the lock, so it stays held if this process dies."""
-        format_class = f"{type(self.form).__module__}:{type(self.form).__qualname__}"
-        arguments = (format_class, self.file, self._at_origin(self.form.refresh_url))
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "relay.executors.login_refresh", *arguments],
-            input=stale.access.encode(),
-            stdout=subprocess.PIPE,
-            pass_fds=[lock],
-            start_new_session=True,
-            check=False,
-        )
-        said = done.stdout.decode(errors="replace")
-        if done.returncode == os.EX_UNAVAILABLE:
-            raise Unavailable(said)
-        if done.returncode == os.EX_CANTCREAT:
-            raise self._unwritable(said)
-        if done.returncode:
-            raise TryLater(said or f"The refresh of the login ended with {done.returncode}.")
-
-    def _unwritable(self, reason: str | None) -> Unavailable:
-        return Unavailable(
-            f"The {self.form.program} login needs a refresh, which could not be saved to "
-            f"{self.file} ({reason}). Make its folder writable; in a container, mount the folder."
-        )
-
-    def _at_origin(self, url: str) -> str:
-        return self.origin.rstrip("/") + urlsplit(url).path if self.origin else url
+    def require_not_shown(self, sandbox_spec: SandboxSpec) -> None:
+        """Raise Unavailable if the sandbox shows the file in a place where nothing hides it."""
+        shown, file = [*toolchains.SYSTEM, *sandbox_spec.sources], self.file
+        workspace = sandbox_spec.workspace.resolve()
+        if (
+            file.is_relative_to(workspace)
+            and (sandbox_spec.copy / file.relative_to(workspace)).exists()
+        ):
+            shown.append(workspace)
+        for folder in shown:
+            if file.is_relative_to(folder.resolve()):
+                raise Unavailable(
+                    f"The agent could read the login in {file}, since the sandbox shows {folder}. "
+                    "Keep the login outside it."
+                )

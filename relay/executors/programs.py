@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -23,6 +23,7 @@ from relay.sandbox.spec import Sandbox, SandboxSpec, View
 from relay.sandbox.srt import runtime
 
 SESSION_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
+TOOLS = Path("/run/relay-tools")  # Codex ignores a bubblewrap under /tmp
 # A success is remembered, so that a brief fault cannot make a command run unsandboxed.
 _find_bubblewrap = cache(bubblewrap.find)
 _find_srt = cache(runtime.find)
@@ -54,6 +55,22 @@ def with_program(sandbox_spec: SandboxSpec, argv: Sequence[str]) -> SandboxSpec:
     files = [path for path in map(Path, argv) if path.is_absolute() and path.is_file()]
     installations = toolchains.readable_for([], files, sandbox_spec.user_home)
     return replace(sandbox_spec, readable=[*sandbox_spec.readable, *files, *installations])
+
+
+def with_tools(
+    sandbox_spec: SandboxSpec, bwrap: Path | None, scripts: Mapping[str, str]
+) -> SandboxSpec:
+    """Put a bubblewrap and shell scripts in TOOLS, which is read-only and first on the PATH."""
+    mounts = {TOOLS / "bwrap": bwrap} if bwrap else {}
+    for name, text in scripts.items():
+        script = mounts[TOOLS / name] = sandbox_spec.folder("tools") / name
+        script.write_text(f"#!/bin/sh\n{text}\n", "utf-8")
+        script.chmod(0o755)
+    return replace(
+        sandbox_spec,
+        read_only_mounts={**sandbox_spec.read_only_mounts, **mounts},
+        variables={**sandbox_spec.variables, "PATH": f"{TOOLS}:{sandbox_spec.variables['PATH']}"},
+    )
 
 
 def writable_roots(sandbox_spec: SandboxSpec, view: View) -> list[str]:

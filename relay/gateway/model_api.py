@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from relay.gateway.usage import Usage
 
@@ -132,19 +132,14 @@ def is_allowed_request(body: bytes) -> bool:
 
 
 @dataclass(frozen=True)
-class AuthHeaders:
-    """The headers that authenticate a call, and the secret in them."""
+class Credential:
+    """What the gateway adds to each call."""
 
-    secret: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
-
-
-class Credential(Protocol):
-    def auth_headers(self, refused: AuthHeaders | None = None) -> AuthHeaders:
-        """Headers for the next call. If the server `refused` the last ones, try to renew them."""
-
-    def rejection_message(self, status: int) -> str:
-        """What to tell the user when the server rejects this credential."""
+    secret: str | None = field(repr=False)
+    """The key in them, which is taken out of the server's errors."""
+    fix: str
+    """What to tell the user when the server refuses it."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""An agent's only way to its model. The key or login is added here, outside the sandbox."""
+"""An agent's only way to its model. The key is added here, outside the sandbox."""
 
 import hmac
 import json
@@ -16,9 +16,8 @@ from typing import Any
 import httpx2
 
 from relay.base import limits
-from relay.base.errors import TryLater, Unavailable
 from relay.gateway.api_errors import ApiError
-from relay.gateway.model_api import Api, AuthHeaders, Credential, Meter, is_allowed_request
+from relay.gateway.model_api import Api, Credential, Meter, is_allowed_request
 from relay.gateway.usage import TurnBudget, Usage
 from relay.sandbox import forwarding
 from relay.sandbox.process import CHUNK, LineSplitter
@@ -27,7 +26,7 @@ MAX_AGENT_WAIT = 10
 """Seconds. For a longer wait the job is put off, which frees the runner's slot."""
 LINGER_SECONDS = 10
 DROPPED_HEADERS = {
-    *("authorization", "x-api-key", "chatgpt-account-id", "cookie", "set-cookie"),
+    *("authorization", "x-api-key", "cookie", "set-cookie"),
     *("host", "connection", "keep-alive", "transfer-encoding", "upgrade"),
     *("content-length", "content-encoding", "accept-encoding"),
 }
@@ -50,7 +49,7 @@ class Gateway:
     on_activity: Callable[[], None]
     token: str = field(default_factory=lambda: secrets.token_hex(16))
     """What the agent sends in place of the credential. It is valid only for this gateway."""
-    fault: ApiError | TryLater | Unavailable | None = None
+    fault: ApiError | None = None
     """Why the last call failed, if it did."""
     failed_calls: int = 0
     """How many calls in a row have failed."""
@@ -73,13 +72,10 @@ class Gateway:
 
     def raise_if_server_failed(self, message: str) -> None:
         """After a failed turn, raise Unavailable or TryLater if the model's server caused it."""
-        match self.fault:
-            case TryLater() | Unavailable() as error:
-                raise error
-            case ApiError() as fault:
-                told = replace(fault, message=fault.message or message)
-                if raised := told.as_exception(self.credential.rejection_message(401)):
-                    raise raised
+        if fault := self.fault:
+            told = replace(fault, message=fault.message or message)
+            if raised := told.as_exception(self.credential.fix):
+                raise raised
 
     @contextmanager
     def metering(self, request: bytes, streams: bool = True) -> Iterator[Callable[[bytes], None]]:
@@ -131,42 +127,26 @@ class _Call(BaseHTTPRequestHandler):
             return self._refuse(400, "Relay's gateway passes only model calls.")
         if problem := gateway.budget.problem():
             return self._refuse(400, problem)
-        if isinstance(gateway.fault, Exception):  # the agent's retries must not repeat a refresh
-            return self._refuse(400, str(gateway.fault))
         try:
             return self._forward(gateway.api.prepare(body))
         except httpx2.HTTPError as error:
             gateway.fault = ApiError.unreachable(error)
             return self._refuse(502, f"The model's server is out of reach: {error}")
-        except (TryLater, Unavailable) as error:
-            gateway.fault = error
-            return self._refuse(400, str(error))
         finally:
             gateway.failed_calls = gateway.failed_calls + 1 if gateway.fault else 0
 
     def _forward(self, body: bytes) -> None:
-        gateway, credential = self.gateway, self.gateway.credential
-        auth = credential.auth_headers()
-        response = self._send(body, auth)
-        if response.status_code == 401:
-            response.read()
-            # A server that refuses fresh tokens too must not cost a refresh for each retry.
-            again = isinstance(gateway.fault, ApiError) and gateway.fault.status == 401
-            if not again and (renewed := credential.auth_headers(refused=auth)) != auth:
-                auth, response = renewed, self._send(body, renewed)
-        with closing(response):
+        gateway = self.gateway
+        url = gateway.base_url.rstrip("/") + self.path
+        own = {k: v for k, v in self.headers.items() if k.lower() not in DROPPED_HEADERS}
+        request = self.client.build_request("POST", url, headers=own, content=body)
+        request.headers.update(gateway.credential.headers)
+        with closing(self.client.send(request, stream=True)) as response:
             if response.is_success:
                 gateway.fault = None
                 self._forward_response(response, body)
             else:
-                self._forward_error(response, auth)
-
-    def _send(self, body: bytes, auth: AuthHeaders) -> httpx2.Response:
-        url = self.gateway.base_url.rstrip("/") + self.path
-        own = {k: v for k, v in self.headers.items() if k.lower() not in DROPPED_HEADERS}
-        request = self.client.build_request("POST", url, headers=own, content=body)
-        request.headers.update(auth.headers)
-        return self.client.send(request, stream=True)
+                self._forward_error(response)
 
     def _forward_response(self, response: httpx2.Response, request: bytes) -> None:
         # ChatGPT's server streams with no content type at all.
@@ -183,8 +163,10 @@ class _Call(BaseHTTPRequestHandler):
                 count(line)
                 self.wfile.write(line + b"\n")
 
-    def _forward_error(self, response: httpx2.Response, auth: AuthHeaders) -> None:
-        said = response.read().replace(auth.secret.encode(), b"[key]")  # errors may quote it
+    def _forward_error(self, response: httpx2.Response) -> None:
+        said = response.read()
+        if secret := self.gateway.credential.secret:
+            said = said.replace(secret.encode(), b"[key]")  # errors may quote it
         self.gateway.fault = error = ApiError.of_response(
             response.status_code, response.headers, said
         )

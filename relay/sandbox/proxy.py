@@ -2,16 +2,19 @@
 
 import base64
 import hmac
+import re
 import secrets
 import socket
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from fnmatch import fnmatchcase
 from functools import partial
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from relay.sandbox import forwarding, upstream
 
+TARGET = re.compile(r"[a-z0-9.-]+:[0-9]{1,5}")
 Connect = Callable[[str, int], AbstractContextManager[forwarding.Handler]]
 """Reaches a host and port, or raises OSError. Yields what then serves the client's connection."""
 
@@ -25,14 +28,19 @@ def tunnel(
         yield partial(forwarding.splice, outside=outside, on_received=on_received)
 
 
+def is_among(target: str, hosts: Collection[str]) -> bool:
+    """Whether `host:port` is one of these hosts, whose port is 443 unless they name another."""
+    patterns = (host if ":" in host else f"{host}:443" for host in hosts)
+    return bool(TARGET.fullmatch(target)) and any(fnmatchcase(target, each) for each in patterns)
+
+
 @contextmanager
 def serving(
     hosts: Collection[str], connect: Connect = tunnel
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield the loopback port, and the variables that send programs there."""
+    """Yield the loopback port, and the variables that send programs there. A host may have `*`."""
     credentials = f"relay:{secrets.token_hex(16)}"
     expected = b"Basic " + base64.b64encode(credentials.encode())
-    allowed = {host if ":" in host else f"{host}:443" for host in hosts}
 
     class Tunnel(BaseHTTPRequestHandler):
         rbufsize = 0  # read nothing past the request
@@ -43,7 +51,7 @@ def serving(
                 self.send_response_only(407)
                 self.send_header("proxy-authenticate", "Basic")
                 return self.end_headers()
-            if self.path.lower() not in allowed:
+            if not is_among(self.path.lower(), hosts):
                 return self.send_error(403, "Not among the hosts of relay.toml")
             host, _, port = self.path.lower().rpartition(":")
             with ExitStack() as stack:

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from relay.base.files import printable
 from relay.contracts.result import Dropped
 from relay.contracts.scopes import Boundary
-from relay.workspace.git import ABSENT, LINK, Entry, Store, joined
+from relay.workspace.git import ABSENT, LINK, SUBMODULE, Entry, Store, joined
 
 EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 NO_ENTRY = Entry(ABSENT, "0" * 40)
@@ -81,7 +81,8 @@ def carry(store: Store, base: str, tree: str, onto: str) -> str:
 
 def _holding(store: Store, changes: list[Change], texts: Collection[str]) -> list[str]:
     """The changed paths whose name or new content has one of these texts in it."""
-    written, sought = [c for c in changes if c.new != NO_ENTRY], [os.fsencode(t) for t in texts]
+    written = [change for change in changes if change.new.mode not in (ABSENT, SUBMODULE)]
+    sought = [os.fsencode(text) for text in texts]
     contents = store.read_all([change.new.blob for change in written])
     return [
         change.path

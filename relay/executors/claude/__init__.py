@@ -11,14 +11,21 @@ if TYPE_CHECKING:
 
 TOKEN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
 EFFORT_VARIABLE = "CLAUDE_CODE_EFFORT_LEVEL"
-MODEL_NAME_VARIABLES = (
+MODEL_VARIABLES = (
     *("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"),
     *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("FABLE", "OPUS", "SONNET", "HAIKU")),
-)
-MODEL_VARIABLES = (
-    *MODEL_NAME_VARIABLES,
     *(EFFORT_VARIABLE, "MAX_THINKING_TOKENS", "CLAUDE_CODE_MAX_OUTPUT_TOKENS"),
 )
+CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock's Mantle",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "Claude Platform on AWS",
+    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "Claude Platform on Google Cloud",
+    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
+    "CLAUDE_CODE_USE_GATEWAY": "a Claude gateway's sign-in",
+}
+"""The providers that Relay cannot call, by the variable that chooses each."""
 
 
 def create(settings: Settings) -> "Claude":
@@ -30,15 +37,9 @@ def create(settings: Settings) -> "Claude":
 
 
 def access(settings: Settings) -> "Access":
-    from relay.executors.access import Access
-    from relay.executors.claude.login import ClaudeLoginFormat
-    from relay.executors.login import Login, LongLivedToken
-    from relay.gateway.model_api import ANTHROPIC
+    from relay.executors.claude.provider import find_access
 
-    value = (settings.claude_token or "").strip()
-    token = LongLivedToken(value, TOKEN_VARIABLE, "claude setup-token") if value else None
-    folder, origin = settings.claude_config_dir, settings.claude_login_origin
-    return Access.choose(ANTHROPIC, Login(ClaudeLoginFormat(), folder, origin, token), settings)
+    return find_access(settings)
 
 
 def _demo_reply(step: str | dict[str, Any]) -> dict[str, Any]:
@@ -54,7 +55,13 @@ EXECUTOR = ExecutorDescriptor(
     capabilities=AGENT_CAPABILITIES,
     priority=90,
     program=Program("RELAY_CLAUDE_BIN", "claude"),
-    variables=("CLAUDE_CONFIG_DIR", TOKEN_VARIABLE, "RELAY_CLAUDE_LOGIN_ORIGIN", *MODEL_VARIABLES),
+    variables=(
+        "CLAUDE_CONFIG_DIR",
+        TOKEN_VARIABLE,
+        "RELAY_CLAUDE_LOGIN_ORIGIN",
+        *MODEL_VARIABLES,
+        *CLOUDS,
+    ),
     loads_instructions=True,
     access=access,
     review_retention="Anthropic keeps the requests as long as its API data policy says.",

@@ -10,7 +10,11 @@ from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Failure
 from relay.executors.base import Assignment, other_model_warning
+from relay.executors.claude import errors
+from relay.executors.claude.usage import Calls
 from relay.executors.programs import SESSION_ID
+from relay.executors.route import Route
+from relay.gateway.api_errors import ApiError
 from relay.sandbox.process import LineSplitter, Process
 
 READING_TOOLS = ("Read", "Grep", "Glob")
@@ -24,7 +28,7 @@ LOST = Failure(cause=Cause.SESSION_LOST, message="Claude Code does not know the 
 
 @dataclass
 class Turn:
-    assignment: Assignment
+    route: Route
     session_id: str | None = None
     model: str | None = None
     """The one that answered last or, until then, the one that was asked for."""
@@ -33,10 +37,22 @@ class Turn:
     asked: Permission | None = None
     commands: set[str] = field(default_factory=set)
     """The ids of the commands that have yet to end."""
+    server_error: ApiError | None = None
+    """Claude Code's own report of why the model's server failed the turn."""
+    limit_ends: float | None = None
+    """When a plan that is used up can be used again."""
+    _error_name: str | None = None
+    _calls: Calls = field(default_factory=Calls)
+
+    @property
+    def assignment(self) -> Assignment:
+        return self.route.assignment
 
     def run(self, process: Process) -> str | Failure:
         """Send the prompt, answer permission requests, and return the last message."""
         watchdog = self.assignment.watchdog
+        if spent := self.route.must_stop():
+            return Failure(cause=Cause.ERROR, message=spent)
         # `client_composed` keeps it from reading a file, or running a command, that the text names.
         message = {"role": "user", "content": self.assignment.prompt}
         _send(process, type="user", message=message, client_composed=True)
@@ -46,6 +62,8 @@ class Turn:
             except (ValueError, RecursionError):
                 self.assignment.note("output", line.decode(errors="replace"))
                 continue
+            if spent := self._calls.charge(event, self.route):
+                return Failure(cause=Cause.ERROR, message=spent)
             if (ending := self._observe(process, event)) is not None:
                 if ending is not LOST:
                     process.finish(watchdog)
@@ -62,7 +80,7 @@ class Turn:
                 if SESSION_ID.fullmatch(session_id):
                     self.session_id, self.model = session_id, model[:100]
             case {"type": "assistant", "message": {"id": str(message_id), "content": list(blocks)}}:
-                self.message_id = message_id[:100]
+                self.message_id, self._error_name = message_id[:100], str(event.get("error"))
                 self._note_model(event)
                 for block in blocks:
                     self._show(block)
@@ -75,7 +93,10 @@ class Turn:
             case {"type": "control_request", "request_id": number, "request": dict(request)}:
                 response = {"request_id": number, **self._respond(request)}
                 _send(process, type="control_response", response=response)
+            case {"rate_limit_info": {"status": "rejected", "resetsAt": int(moment)}}:
+                self.limit_ends = moment
             case {"type": "result"}:
+                self.server_error = errors.server_error(event, self._error_name)
                 return LOST if resume and self.session_id is None else _answer(event)
         return None
 

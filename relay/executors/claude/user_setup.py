@@ -3,13 +3,12 @@
 import json
 import os
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from relay.base.documents import parse_json
 from relay.executors.access import Access
-from relay.executors.claude import EFFORT_VARIABLE, MODEL_NAME_VARIABLES, MODEL_VARIABLES
+from relay.executors.claude import EFFORT_VARIABLE, MODEL_VARIABLES
+from relay.executors.claude.provider import parse_settings, refuse_other_provider
 from relay.executors.user_setup import Carrier, UserSetup, pick
 
 MODEL_KEYS = (
@@ -20,10 +19,6 @@ INSTRUCTION_KEYS = (
     *("language", "outputStyle", "claudeMdExcludes", "skillOverrides"),
     *("attribution", "includeCoAuthoredBy", "includeGitInstructions"),
 )
-OTHER_PROVIDERS = (
-    *("ANTHROPIC_BASE_URL", "CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX"),
-    "CLAUDE_CODE_USE_FOUNDRY",
-)
 FOLDERS = ("skills", "commands", "agents", "output-styles")
 PROJECT_SETTINGS = ("settings.json", "settings.local.json")
 PROJECT = "project"
@@ -31,7 +26,6 @@ PROJECT = "project"
 CODE = re.compile(r"^ *```.*?^ *```|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s\\#\0])+)")
 IMPORT_DEPTH = 5
-_parse = partial(parse_json, on_repeat=lambda message: None)
 
 
 def carry(user: UserSetup, access: Access, carrier: Carrier) -> dict[str, str]:
@@ -39,20 +33,15 @@ def carry(user: UserSetup, access: Access, carrier: Carrier) -> dict[str, str]:
 
     A reviewer gets only the settings of the model.
     """
-    own, variables = carrier.settings(user.folder / "settings.json", _parse), dict(user.variables)
+    own, variables = (
+        carrier.settings(user.folder / "settings.json", parse_settings),
+        dict(user.variables),
+    )
     settings = _allowed(own, carrier)
-    if access.is_vendors and (provider := _other_provider(own, access)):
-        if settings.pop("model", None) and not carrier.assignment.model:
-            carrier.warn(
-                f"Claude Code runs its default model, not {own['model']}: your settings have "
-                f"{provider}, and Relay calls Anthropic. Set ANTHROPIC_BASE_URL, or give --model."
-            )
-        for name in MODEL_NAME_VARIABLES:
-            settings["env"].pop(name, None)
     carrier.write(carrier.view.state / "settings.json", json.dumps(settings))
     if not carrier.assignment.read_only:
         _copy_own_files(user, carrier)
-        _stand_in_for_project(carrier)
+        _stand_in_for_project(access, carrier)
     return pick(variables, _variables(carrier))
 
 
@@ -67,14 +56,6 @@ def _allowed(settings: dict[str, Any], carrier: Carrier) -> dict[str, Any]:
 def _variables(carrier: Carrier) -> set[str]:
     """The variable for effort would outrank the task's `--effort`."""
     return {*MODEL_VARIABLES} - {EFFORT_VARIABLE if carrier.assignment.effort else None}
-
-
-def _other_provider(settings: dict[str, Any], access: Access) -> str | None:
-    named = pick(settings.get("env"), OTHER_PROVIDERS)
-    unset = ("", "0", "false", access.api.default_url)
-    return next(
-        (n for n, value in named.items() if str(value).lower().rstrip("/") not in unset), None
-    )
 
 
 def _copy_own_files(user: UserSetup, carrier: Carrier) -> None:
@@ -118,11 +99,12 @@ def _imports(place: Path, source: Path, home: Path) -> list[tuple[Path, Path]]:
     ]
 
 
-def _stand_in_for_project(carrier: Carrier) -> None:
+def _stand_in_for_project(access: Access, carrier: Carrier) -> None:
     """Build a `.claude` with the project's skills, but none of the settings that run programs."""
     project, place = carrier.project, carrier.view.state / PROJECT / ".claude"
     for name in PROJECT_SETTINGS:
-        settings = carrier.settings(project.find(f".claude/{name}"), _parse)
+        settings = carrier.settings(project.find(f".claude/{name}"), parse_settings)
+        refuse_other_provider(settings, f"The project's .claude/{name}", access)
         carrier.write(place / name, json.dumps(_allowed(settings, carrier)))
     for name in FOLDERS:
         folder = f".claude/{name}"

@@ -10,26 +10,27 @@ from relay.executors.descriptor import AGENT_CAPABILITIES, ExecutorDescriptor, P
 if TYPE_CHECKING:
     from relay.executors.access import Access
     from relay.executors.codex.executor import Codex
+    from relay.executors.user_setup import UserSetup
 
 PROFILE_VARIABLE = "RELAY_CODEX_PROFILE"
 
 
 def create(settings: Settings) -> "Codex":
     from relay.executors.codex.executor import Codex
-    from relay.executors.user_setup import UserSetup, pick
 
-    user = UserSetup(settings.codex_home, pick(settings.environment(), [PROFILE_VARIABLE]))
-    return Codex(settings.codex_bin, access(settings), user)
+    return Codex(settings.codex_bin, access(settings), _user_setup(settings))
 
 
 def access(settings: Settings) -> "Access":
-    from relay.executors.access import Access
-    from relay.executors.codex.login import CodexLoginFormat
-    from relay.executors.login import Login
-    from relay.gateway.model_api import OPENAI
+    from relay.executors.codex.provider import find_access
 
-    login = Login(CodexLoginFormat(), settings.codex_home, settings.codex_login_origin)
-    return Access.choose(OPENAI, login, settings)
+    return find_access(_user_setup(settings), settings)
+
+
+def _user_setup(settings: Settings) -> "UserSetup":
+    from relay.executors.user_setup import UserSetup, pick
+
+    return UserSetup(settings.codex_home, pick(settings.environment(), [PROFILE_VARIABLE]))
 
 
 def _probe(settings: Settings) -> str | None:

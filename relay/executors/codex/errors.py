@@ -34,3 +34,10 @@ def server_error(error: dict[str, Any]) -> ApiError:
                 case [{"httpStatusCode": _}]:
                     return ApiError.unreachable(message)
     return ApiError(None, message, ("server_error",) if BROKEN_STREAM.match(message) else ())
+
+
+def limit_ends(rate_limits: dict[str, Any]) -> float | None:
+    """When the last of a plan's windows that are used up begins anew."""
+    windows = (window for window in rate_limits.values() if isinstance(window, dict))
+    ends = (w.get("resetsAt") for w in windows if (w.get("usedPercent") or 0) >= 100)
+    return max((end for end in ends if isinstance(end, int)), default=None)

@@ -1,7 +1,6 @@
 """Runs Codex through `codex app-server`."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from relay.contracts.result import Cause, Failure
@@ -16,15 +15,13 @@ from relay.executors.base import (
     timeout_failure,
 )
 from relay.executors.claim import claim_schema
-from relay.executors.codex import program, user_setup
+from relay.executors.codex import login, program, user_setup
 from relay.executors.codex.app_server import AppServer, Exited
 from relay.executors.codex.turn import Turn
+from relay.executors.route import KeyRoute, Route, route_for
 from relay.executors.user_setup import Carrier, UserSetup
-from relay.gateway.server import Gateway
-from relay.sandbox.process import Stalled, TimedOut
+from relay.sandbox.process import CutOff
 from relay.sandbox.spec import SandboxSpec
-
-TOOLS = Path("/run/relay-tools")  # Codex ignores a bubblewrap under /tmp
 
 
 @dataclass(frozen=True)
@@ -43,28 +40,27 @@ class Codex:
         return self.run_turn(assignment, claim_schema()).report()
 
     def run_turn(self, assignment: Assignment, schema: dict[str, Any] | None) -> TurnResult:
-        gateway = self.access.gateway(assignment)
-        carrier = Carrier(assignment)
-        settings = user_setup.carry(self.user, self.access, carrier)
-        assignment = replace(assignment, sandbox_spec=carrier.sandbox_spec)
-        turn = Turn(assignment, settings, warnings=carrier.warnings[-MAX_WARNINGS:])
+        route = route_for(self.access, assignment)
+        carrier = Carrier(assignment := route.assignment)
+        settings = user_setup.carry(self.user, carrier)
+        turn = Turn(route, settings, warnings=carrier.warnings[-MAX_WARNINGS:])
         state = assignment.sandbox_spec.folder("state")
         if assignment.resume:
             program.restore(state, assignment.resume)
 
         def read_session() -> Transcript | None:
-            return programs.read_transcript(state, program.SESSION_FILE, turn.session_id)
+            found = programs.read_transcript(state, program.SESSION_FILE, turn.session_id)
+            return route.redact_session(found)
 
         assignment.expose_session(read_session)
-        with gateway.serving() as port:
-            sandbox_spec = self._prepare_sandbox(assignment, gateway, port)
+        with route.serving(carrier.sandbox_spec) as sandbox_spec:
             argv = [*self._argv(), "app-server"]
-            with assignment.sandbox.start(sandbox_spec, argv, merge_stderr=False) as process:
+            with route.start(self._prepare_sandbox(route, sandbox_spec), argv) as process:
                 server = AppServer(process, assignment.watchdog, turn.show_output, turn.approve)
                 try:
                     ending = turn.run(server, schema)
                     process.finish(assignment.watchdog)
-                except (Stalled, TimedOut) as error:
+                except CutOff as error:
                     ending = timeout_failure(error)
                 except Exited:
                     message = (
@@ -72,13 +68,12 @@ class Codex:
                     )
                     ending = Failure(cause=Cause.NO_RESULT, message=message.strip())
         if isinstance(ending, Failure) and ending.cause is Cause.ERROR and not turn.asked:
-            assignment.save_session(read_session())
-            gateway.raise_if_server_failed(ending.message)
+            route.raise_if_server_failed(ending.message, turn.server_error, turn.limit_ends)
         sandbox_error = (
             turn.command_errors[0] if turn.command_errors and all(turn.command_errors) else None
         )
         return TurnResult(
-            turn.asked or ending,
+            turn.asked or route.redact_ending(ending),
             read_session(),
             turn.model,
             turn.message_id,
@@ -89,27 +84,31 @@ class Codex:
     def _argv(self) -> tuple[str, ...]:
         return (str(program.locate(self.binary)), *self.arguments)
 
-    def _prepare_sandbox(self, assignment: Assignment, gateway: Gateway, port: int) -> SandboxSpec:
-        """Write Codex's configuration, and add the program and the gateway to the sandbox."""
-        sandbox_spec, sandbox = assignment.sandbox_spec, assignment.sandbox
-        view = sandbox.view(sandbox_spec)
-        program.configure(sandbox_spec, view, port)
-        nested = sandbox.confines and assignment.read_only
-        if nested and (bundled := program.bundled_bubblewrap(self.binary)):
+    def _prepare_sandbox(self, route: Route, sandbox_spec: SandboxSpec) -> SandboxSpec:
+        """Write Codex's configuration, and add the program to the sandbox."""
+        assignment, sandbox = route.assignment, route.assignment.sandbox
+        view, scripts = sandbox.view(sandbox_spec), dict[str, str]()
+        variables = {"CODEX_HOME": str(view.state)}
+        if isinstance(route, KeyRoute):
+            variables[program.TOKEN_VARIABLE] = route.gateway.token
+            settings = self._gateway_settings(route)
+        else:
+            (sandbox_spec.folder("state") / login.FORMAT.file_name).symlink_to(route.file)
+            settings, scripts = login.settings(route, self.version()), login.scripts(route)
+        program.configure(assignment.sandbox_spec, view, settings)
+        if sandbox.confines and sandbox.nests and (assignment.read_only or self.access.login):
             # Inside another sandbox, Codex relies on an error message of its own bubblewrap.
-            path = {"PATH": f"{TOOLS}:{sandbox_spec.variables['PATH']}"}
-            read_only_mounts = {**sandbox_spec.read_only_mounts, TOOLS / "bwrap": bundled}
-            sandbox_spec = replace(
-                sandbox_spec,
-                read_only_mounts=read_only_mounts,
-                variables={**sandbox_spec.variables, **path},
-            )
+            bundled = program.bundled_bubblewrap(self.binary)
+            sandbox_spec = programs.with_tools(sandbox_spec, bundled, scripts)
         return replace(
             programs.with_program(sandbox_spec, self._argv()),
-            ports=[*sandbox_spec.ports, port],
-            variables={
-                **sandbox_spec.variables,
-                "CODEX_HOME": str(view.state),
-                program.TOKEN_VARIABLE: gateway.token,
-            },
+            variables={**sandbox_spec.variables, **variables},
         )
+
+    def _gateway_settings(self, route: KeyRoute) -> dict[str, Any]:
+        query = {"query_params": dict(self.access.query)} if self.access.query else {}
+        provider = {"base_url": route.url, "env_key": program.TOKEN_VARIABLE, **query}
+        return {
+            **program.own_provider(self.version(), **provider),
+            **program.commands_without([program.TOKEN_VARIABLE], {}),
+        }

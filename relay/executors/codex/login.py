@@ -1,56 +1,72 @@
-"""How Codex stores and refreshes a ChatGPT login."""
+"""Codex's ChatGPT login, and the permissions that hide it from commands and file tools."""
 
-import base64
-import json
-from contextlib import AbstractContextManager, nullcontext, suppress
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+import shlex
+from typing import TYPE_CHECKING, Any
 
-from relay.base.files import locked
-from relay.executors.login_files import Document, Tokens
+from relay.executors import programs
+from relay.executors.codex import program
+from relay.executors.login import LoginFormat
 
+if TYPE_CHECKING:
+    from relay.executors.route import LoginRoute
 
-class CodexLoginFormat:
-    program = "Codex"
-    sign_in = "codex login"
-    file_name = "auth.json"
-    model_url = "https://chatgpt.com/backend-api/codex"
-    refresh_url = "https://auth.openai.com/oauth/token"
-    client_id = "app_EMoamEEZ73f0CkXaXp7hrann"
-
-    def tokens(self, document: Document) -> Tokens | None:
-        mode = document.get("auth_mode") or ("key" if document.get("OPENAI_API_KEY") else "chatgpt")
-        if mode != "chatgpt":
-            return None
-        saved = document["tokens"]
-        claims = _claims(saved.get("id_token")).get("https://api.openai.com/auth", {})
-        headers = {}
-        if account := saved.get("account_id") or claims.get("chatgpt_account_id"):
-            headers["chatgpt-account-id"] = account
-        if claims.get("chatgpt_account_is_fedramp"):
-            headers["x-openai-fedramp"] = "true"
-        expiry = _claims(saved["access_token"]).get("exp")
-        expires_at = float(expiry) if expiry else None
-        return Tokens(saved["access_token"], saved.get("refresh_token"), expires_at, headers)
-
-    def refresh_request(self, document: Document) -> Document:
-        return {"client_id": self.client_id}
-
-    def update(self, document: Document, answer: Document) -> None:
-        names = ("id_token", "access_token", "refresh_token")
-        document["tokens"].update({name: answer[name] for name in names if answer.get(name)})
-        document["last_refresh"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-    def refreshing(self, folder: Path) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def writing(self, folder: Path) -> AbstractContextManager[object]:
-        return locked(folder / "auth.json.lock")
+PROFILE = "relay"
 
 
-def _claims(token: Any) -> Document:
-    """A JWT's claims, unverified: the server checks the signature."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
-    return {}
+def _tokens_in(document: Any) -> list[Any]:
+    mode = document.get("auth_mode") or ("key" if document.get("OPENAI_API_KEY") else "chatgpt")
+    names = ("access_token", "refresh_token", "id_token") if mode == "chatgpt" else ()
+    return [document["tokens"].get(name) for name in names]
+
+
+FORMAT = LoginFormat(
+    program="Codex",
+    sign_in="codex login",
+    key_variable="OPENAI_API_KEY",
+    file_name="auth.json",
+    tokens_in=_tokens_in,
+    model_hosts=("chatgpt.com", "*.chatgpt.com"),  # a workspace may be tied to a region's host
+    refresh_host="auth.openai.com",
+    authority_variable="CODEX_CA_CERTIFICATE",
+)
+
+
+def settings(route: "LoginRoute", version: str) -> dict[str, Any]:
+    """For config.toml. The built-in provider calls the vendor just as the user's own Codex does."""
+    # It also asks for a workspace's region first, which a server in the vendor's place may not say.
+    provider = (
+        program.own_provider(version, requires_openai_auth=True) if route.login.origin else {}
+    )
+    return {
+        **provider,
+        **program.commands_without(route.variables, route.assignment.sandbox_spec.variables),
+        "cli_auth_credentials_store": "file",
+        "default_permissions": PROFILE,
+        "permissions": {PROFILE: _profile(route)},
+    }
+
+
+def scripts(route: "LoginRoute") -> dict[str, str]:
+    """Codex runs Git outside its sandbox, and Git runs what the copy's .git/config names."""
+    outside = f"test -r {shlex.quote(str(route.file))}"
+    return {"git": f'{outside} && exit 127\nPATH=${{PATH#*{programs.TOOLS}:}} exec git "$@"'}
+
+
+def _profile(route: "LoginRoute") -> dict[str, Any]:
+    """Deny the login's whole folder: a refresh replaces the file, and with it a rule for that.
+
+    Inside Relay's sandbox, commands may do all else that checks may.
+    """
+    assignment, sandbox_spec = route.assignment, route.assignment.sandbox_spec
+    view, confined = assignment.sandbox.view(sandbox_spec), assignment.sandbox.confines
+    writable = [str(view.workdir), *programs.writable_roots(sandbox_spec, view), ":tmpdir", "/tmp"]
+    if confined:  # Codex would keep these folders of the copy read-only
+        writable += [":root", *(str(view.workdir / name) for name in (".git", ".codex", ".agents"))]
+    filesystem = {
+        ":root": "read",
+        **dict.fromkeys(() if assignment.read_only else writable, "write"),
+        str(view.state): "read",
+        str(route.folder): "deny",
+    }
+    sockets = not assignment.read_only and (confined or program.needs_sockets(sandbox_spec))
+    return {"filesystem": filesystem, "network": {"enabled": sockets}}

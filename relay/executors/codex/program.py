@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from relay.base.errors import Unavailable
 from relay.executors import programs
@@ -12,43 +14,18 @@ from relay.sandbox.spec import SandboxSpec, View
 INSTALL = "Install Codex (`npm install -g @openai/codex`), or name it in RELAY_CODEX_BIN."
 TOKEN_VARIABLE = "RELAY_GATEWAY_TOKEN"
 SESSION_FILE = "sessions/*/*/*/rollout-*-{}.jsonl"
-CONFIG = """\
-model_provider = "relay"
-check_for_update_on_startup = false
-web_search = "disabled"
-analytics.enabled = false
-feedback.enabled = false
-# A login shell would read /etc/profile, which resets PATH.
-allow_login_shell = false
-
-[features]
-plugins = false
-apps = false
-hooks = false
-skill_mcp_dependency_install = false
-remote_plugin = false
-daemon_auto_start = false
-shell_snapshot = false
-unbounded_connection_retries = false
-
-[shell_environment_policy]
-ignore_default_excludes = true
-exclude = ["{token_variable}"]
-
-[sandbox_workspace_write]
-network_access = {network}
-writable_roots = {writable}
-
-[model_providers.relay]
-name = "relay"
-base_url = "http://127.0.0.1:{port}"
-env_key = "{token_variable}"
-wire_api = "responses"
-request_max_retries = 1
-stream_max_retries = 3
-"""
-# Left to itself, Codex trusts the repository and runs what its .codex/config.toml names.
-UNTRUSTED = '\n[projects.{}]\ntrust_level = "untrusted"\n'
+FEATURES_OFF = (
+    *("plugins", "apps", "hooks", "skill_mcp_dependency_install", "remote_plugin"),
+    *("daemon_auto_start", "shell_snapshot", "unbounded_connection_retries"),
+)
+CONFIG = {
+    "check_for_update_on_startup": False,
+    "web_search": "disabled",
+    "analytics": {"enabled": False},
+    "feedback": {"enabled": False},
+    "allow_login_shell": False,  # it would read /etc/profile, which resets PATH
+    "features": dict.fromkeys(FEATURES_OFF, False),
+}
 
 
 def locate(name: str) -> Path:
@@ -71,17 +48,40 @@ def bundled_bubblewrap(name: str) -> Path | None:
     return bundled if bundled.exists() else None
 
 
-def configure(sandbox_spec: SandboxSpec, view: View, port: int) -> None:
-    config = CONFIG.format(
-        token_variable=TOKEN_VARIABLE,
-        network=json.dumps(needs_sockets(sandbox_spec)),
-        port=port,
-        writable=_toml(programs.writable_roots(sandbox_spec, view)),
-    )
-    config += "".join(
-        UNTRUSTED.format(_toml(str(f))) for f in (view.workdir, *view.workdir.parents)
-    )
-    (sandbox_spec.folder("state") / "config.toml").write_text(config, "utf-8")
+def configure(sandbox_spec: SandboxSpec, view: View, more: dict[str, Any]) -> None:
+    """Write config.toml, with `more` settings for the way to the model."""
+    config = {
+        **CONFIG,
+        "sandbox_workspace_write": {
+            "network_access": needs_sockets(sandbox_spec),
+            "writable_roots": programs.writable_roots(sandbox_spec, view),
+        },
+        # Left to itself, Codex trusts the repository and runs what its .codex/config.toml names.
+        "projects": {
+            str(folder): {"trust_level": "untrusted"}
+            for folder in (view.workdir, *view.workdir.parents)
+        },
+        **more,
+    }
+    text = "".join(f"{key} = {_toml(value)}\n" for key, value in config.items())
+    (sandbox_spec.folder("state") / "config.toml").write_text(text, "utf-8")
+
+
+def own_provider(version: str, **settings: Any) -> dict[str, Any]:
+    """Settings for a provider other than the built-in one.
+
+    Only that one sends `version` by itself, and OpenAI's servers hide newer models without it.
+    """
+    retries = {"request_max_retries": 1, "stream_max_retries": 3}
+    provider = {"name": "relay", "http_headers": {"version": version}, **retries, **settings}
+    return {"model_provider": "relay", "model_providers": {"relay": provider}}
+
+
+def commands_without(names: Collection[str], variables: Mapping[str, str]) -> dict[str, Any]:
+    """Settings that keep Codex's own values of these variables from its commands."""
+    restored = {name: variables[name] for name in names if name in variables}
+    policy = {"ignore_default_excludes": True, "exclude": list(names), "set": restored}
+    return {"shell_environment_policy": policy}
 
 
 def needs_sockets(sandbox_spec: SandboxSpec) -> bool:
@@ -89,7 +89,9 @@ def needs_sockets(sandbox_spec: SandboxSpec) -> bool:
     return sandbox_spec.network or bool(sandbox_spec.ports)
 
 
-def _toml(value: str | list[str]) -> str:
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_toml(k)} = {_toml(v)}' for k, v in value.items())}}}"
     return json.dumps(value, ensure_ascii=False)
 
 

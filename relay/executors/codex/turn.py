@@ -1,6 +1,7 @@
 """One turn of Codex: the requests to its app-server, and the handling of its notifications."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +12,12 @@ from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
 from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment, other_model_warning
-from relay.executors.codex import program
+from relay.executors.codex import errors, login, program
 from relay.executors.codex.app_server import AppServer, Rejected
+from relay.executors.route import NO_NESTING, LoginRoute, Route
+from relay.gateway.api_errors import ApiError
+from relay.gateway.model_api import MALFORMED
+from relay.gateway.usage import Usage
 from relay.sandbox.spec import SHELL
 
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
@@ -24,7 +29,7 @@ CAPABILITIES = {"experimentalApi": True}  # for runtimeWorkspaceRoots
 class Turn:
     """One prompt, from the handshake to the terminal event."""
 
-    assignment: Assignment
+    route: Route
     settings: dict[str, Any]
     """The user's own, as keys of Codex's config.toml."""
     session_id: str | None = None
@@ -35,6 +40,17 @@ class Turn:
     warnings: list[str] = field(default_factory=list)
     edits: dict[str, tuple[str, ...]] = field(default_factory=dict)
     asked: Permission | None = None
+    server_error: ApiError | None = None
+    """Codex's own report of why the model's server failed the turn."""
+    limit_ends: float | None = None
+    """When a plan that is used up can be used again."""
+    _hides_login: bool = False
+    _turn_id: str | None = None
+    _totals: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def assignment(self) -> Assignment:
+        return self.route.assignment
 
     def run(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
         try:
@@ -44,11 +60,14 @@ class Turn:
             policy = self._sandbox_policy(server)
             if failure := self._open_session(server):
                 return failure
+            if problem := self.route.must_stop():
+                return Failure(cause=Cause.ERROR, message=problem)
             prompt = [{"type": "text", "text": self.assignment.prompt}]
             turn = {"threadId": self.session_id, "input": prompt, "outputSchema": schema}
-            server.call(
-                "turn/start", {**turn, "sandboxPolicy": policy, "effort": self.assignment.effort}
-            )
+            options = {"sandboxPolicy": policy, "effort": self.assignment.effort}
+            match server.call("turn/start", {**turn, **options}):
+                case {"turn": {"id": str(turn_id)}}:
+                    self._turn_id = turn_id
         except Rejected as error:
             return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:MAX_TEXT])
         return next(e for e in map(self._observe, server.notifications()) if e is not None)
@@ -64,7 +83,7 @@ class Turn:
         if self.asked:
             return "cancel"
         reason = str(request.get("reason") or "")
-        routine = self._relay_alone_confines and not reason
+        routine = self._runs_as_checks and not reason
         operation = Operation(text="", reason=reason, workdir=self._workdir, routine=routine)
         if isinstance(command := request.get("command"), str):
             operation = operation.but(text=unwrapped(command), is_command=True)
@@ -82,10 +101,10 @@ class Turn:
         return str(self.assignment.sandbox.view(self.assignment.sandbox_spec).workdir)
 
     @property
-    def _relay_alone_confines(self) -> bool:
-        """Whether commands run just as checks do.
+    def _runs_as_checks(self) -> bool:
+        """Whether commands may do all that checks may.
 
-        Codex's own sandbox forbids even local sockets, which asyncio needs, and writing to .git.
+        Codex's usual sandbox forbids even local sockets, which asyncio needs, and writing to .git.
         """
         return self.assignment.sandbox.confines and not self.assignment.read_only
 
@@ -96,33 +115,36 @@ class Turn:
         """
         network = "enabled" if program.needs_sockets(self.assignment.sandbox_spec) else "restricted"
         external = {"type": "externalSandbox", "networkAccess": network}
-        if self._relay_alone_confines:
+        sandbox = self.assignment.sandbox
+        if isinstance(route := self.route, LoginRoute):
+            command = [SHELL, "-c", 'test ! -r "$0"', str(route.file)]
+            probe: dict[str, Any] = {"command": command, "permissionProfile": login.PROFILE}
+            if not (reason := _sandbox_problem(server, probe) if sandbox.nests else NO_NESTING):
+                self._hides_login = True
+                return None
+            self._warn(route.login.exposure(reason))
+        if self._runs_as_checks or not sandbox.nests:
             return external
         probe = {"command": [SHELL, "-c", ":"], "sandboxPolicy": {"type": "readOnly"}}
-        try:
-            result = server.call("command/exec", probe)
-        except Rejected as error:
-            result = {"exitCode": 1, "stderr": error}
-        match result:
-            case {"exitCode": int(code), "stderr": said} if code:
-                problem = f"{OWN_SANDBOX_BROKEN} ({str(said).strip()[:500]})."
-            case _:
-                return None
-        if not self.assignment.sandbox.confines:
-            raise Unavailable(f"{problem} With no sandbox at all, Relay runs no agent.")
-        self._warn(f"{problem} Relay's alone confines it.")
+        if not (problem := _sandbox_problem(server, probe)):
+            return None
+        if not sandbox.confines:
+            raise Unavailable(f"{problem}. With no sandbox at all, Relay runs no agent.")
+        self._warn(f"{problem}. Relay's alone confines it.")
         return external
 
     def _warn(self, text: str) -> None:
-        self.warnings = [*self.warnings, text[:MAX_TEXT]][-MAX_WARNINGS:]
+        self.warnings = [*self.warnings, self.route.redact(text)[:MAX_TEXT]][-MAX_WARNINGS:]
         self.assignment.note("warning", text)
 
     def _open_session(self, server: AppServer) -> Failure | None:
         resume = self.assignment.resume
-        asks = "untrusted" if self._relay_alone_confines else "on-request"
+        asks = "untrusted" if self._runs_as_checks else "on-request"
+        mode = "read-only" if self.assignment.read_only else "workspace-write"
         options = {
             "cwd": self._workdir,
-            "sandbox": "read-only" if self.assignment.read_only else "workspace-write",
+            # Naming a `sandbox` would silently take the place of the profile.
+            **({"permissions": login.PROFILE} if self._hides_login else {"sandbox": mode}),
             "approvalPolicy": "never" if self.assignment.read_only else asks,
             "approvalsReviewer": "user",
             "model": self.assignment.model or self.settings.get("model"),
@@ -156,7 +178,13 @@ class Turn:
 
     def _observe(self, message: dict[str, Any]) -> str | Failure | None:
         note = self.assignment.note
+        if message.get("method") in ("item/started", "error") and (spent := self.route.must_stop()):
+            return Failure(cause=Cause.ERROR, message=spent)
         match message.get("method"), message.get("params"):
+            case "thread/tokenUsage/updated", {"tokenUsage": dict(usage), **ids}:
+                self._charge(str(ids.get("threadId")), ids.get("turnId"), usage)
+            case "account/rateLimits/updated", {"rateLimits": dict(windows)}:
+                self.limit_ends = errors.limit_ends(windows)
             case "item/started", {"item": {"type": "commandExecution", "command": str(command)}}:
                 note("command", unwrapped(command))
             case "item/completed", {"item": {"type": "commandExecution"} as item}:
@@ -181,11 +209,21 @@ class Turn:
                 self._warn(text)
             case "turn/completed", {"turn": {"status": "completed"}}:
                 return self.answer
-            case "turn/completed", {"turn": {"error": {"message": str(text)}}}:
+            case "turn/completed", {"turn": {"error": {"message": str(text)} as error}}:
+                self.server_error = errors.server_error(error)
                 return Failure(cause=Cause.ERROR, message=text[:MAX_TEXT])
             case "turn/completed", _:
                 return Failure(cause=Cause.ERROR, message="The turn was interrupted.")
         return None
+
+    def _charge(self, thread: str, turn_id: object, usage: dict[str, Any]) -> None:
+        """Codex repeats a thread's last report when it resumes, and with news of rate limits."""
+        total = usage.get("total")
+        is_new, self._totals[thread] = total != self._totals.get(thread), total
+        is_old = thread == self.session_id and turn_id != self._turn_id
+        if is_new and not is_old:
+            with suppress(*MALFORMED):
+                self.route.charge(_usage(usage["last"], self.model))
 
     def _command_ended(self, output: str, exit_code: object) -> None:
         self.assignment.record_text(output)
@@ -193,6 +231,27 @@ class Turn:
             self.assignment.record_text(f"Exit code {exit_code}")
         said = SANDBOX_ERROR.search(output[:MAX_TEXT])
         self.command_errors.append(said[0] if said and exit_code != 0 else None)
+
+
+def _sandbox_problem(server: AppServer, probe: dict[str, Any]) -> str | None:
+    """Run a command in Codex's own sandbox. Returns why it failed, if it did."""
+    try:
+        result = server.call("command/exec", probe)
+    except Rejected as error:
+        result = {"exitCode": 1, "stderr": error}
+    match result:
+        case {"exitCode": 0}:
+            return None
+        case {"stderr": said}:
+            return f"{OWN_SANDBOX_BROKEN} ({str(said).strip()[:500]})"
+    return OWN_SANDBOX_BROKEN
+
+
+def _usage(call: dict[str, Any], model: str | None) -> Usage:
+    """Codex's count of the input includes what was read from the cache and written to it."""
+    read, written = int(call["cachedInputTokens"]), int(call.get("cacheWriteInputTokens", 0))
+    uncached = max(0, int(call["inputTokens"]) - read - written)
+    return Usage(model, uncached, read, written, int(call["outputTokens"]))
 
 
 def _paths(changes: list[Any]) -> tuple[str, ...]:

@@ -2,18 +2,17 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from relay.base.documents import parse_toml
 from relay.base.errors import Unavailable
-from relay.executors.access import Access
 from relay.executors.codex import PROFILE_VARIABLE
 from relay.executors.user_setup import Carrier, UserSetup, pick
 
-OF_ONE_MODEL = ("model", "model_context_window", "model_auto_compact_token_limit")
 MODEL_KEYS = (
-    *OF_ONE_MODEL,
+    *("model", "model_context_window", "model_auto_compact_token_limit"),
     *("model_reasoning_effort", "model_reasoning_summary", "model_verbosity", "service_tier"),
     "tool_output_token_limit",
 )
@@ -23,13 +22,13 @@ INSTRUCTION_FILES = ("AGENTS.md", "AGENTS.override.md")
 SKILL_FOLDERS = (".codex/skills", ".agents/skills")
 
 
-def carry(user: UserSetup, access: Access, carrier: Carrier) -> dict[str, Any]:
+def carry(user: UserSetup, carrier: Carrier) -> dict[str, Any]:
     """Copy the user's instructions and skills, and return their settings for `thread/start`.
 
     A reviewer gets only the settings of the model.
     """
-    own = _with_profile(user, carrier)
-    settings = _model(own, access, carrier)
+    own = with_profile(user, lambda file: carrier.settings(file, parse_toml))
+    settings = pick(own, MODEL_KEYS)
     if carrier.assignment.read_only:
         return {**settings, "skills": {"include_instructions": False}}
     _copy_files(user, carrier)
@@ -45,32 +44,20 @@ def carry(user: UserSetup, access: Access, carrier: Carrier) -> dict[str, Any]:
     }
 
 
-def _with_profile(user: UserSetup, carrier: Carrier) -> dict[str, Any]:
+def with_profile(user: UserSetup, read: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
     """A profile is a file of its own, or, for older releases of Codex, a table in config.toml."""
-    base = carrier.settings(user.folder / "config.toml", parse_toml)
+    base = read(user.folder / "config.toml")
     if not (name := str(user.variables.get(PROFILE_VARIABLE) or base.get("profile") or "")):
         return base
     file = user.folder / f"{name}.config.toml"
     if re.fullmatch(r"[\w.-]+", name) and os.path.isfile(file):
-        return base | carrier.settings(file, parse_toml)
+        return base | read(file)
     if isinstance(table := pick(base.get("profiles"), [name]).get(name), dict):
         return base | table
     raise Unavailable(
         f"Codex has no profile `{name}` on this runner. Write {file}, or name another in "
         f"{PROFILE_VARIABLE}."
     )
-
-
-def _model(own: dict[str, Any], access: Access, carrier: Carrier) -> dict[str, Any]:
-    settings, provider = pick(own, MODEL_KEYS), own.get("model_provider", "openai")
-    if provider == "openai" or not access.is_vendors or "model" not in settings:
-        return settings
-    if not carrier.assignment.model:
-        carrier.warn(
-            f"Codex runs its default model, not {settings['model']}: that is for the provider "
-            f"`{provider}`, and Relay calls OpenAI. Set OPENAI_BASE_URL, or give --model."
-        )
-    return {key: value for key, value in settings.items() if key not in OF_ONE_MODEL}
 
 
 def _copy_files(user: UserSetup, carrier: Carrier) -> None:

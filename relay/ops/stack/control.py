@@ -20,7 +20,7 @@ from packaging.version import Version
 from relay.base.errors import Unavailable
 from relay.base.files import is_locked, locked
 from relay.base.settings import VENDORS, Settings, key_variable, secret_variable
-from relay.executors.registry import EXECUTORS
+from relay.executors.registry import BUILT_IN, EXECUTORS
 from relay.ops.autostart.keys import START_VARIABLE, SavedKeys
 from relay.ops.autostart.managers import ENTRY_POINT, manager_of
 from relay.ops.autostart.record import installed
@@ -40,7 +40,8 @@ HOOK_VARIABLES = ("GIT_AUTHOR_", "GIT_CONFIG_PARAMETERS", "GIT_INDEX_FILE")
 # The variables that later commands hand to a running stack, besides those that executors and
 # transports declare. All others are fixed at its start.
 HANDED_OVER = re.compile(
-    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_(PREFER_KEYS|SIGNING_KEY_FILE)|GPT_CONTROL_(?!HOME).*"
+    r"(OPENAI|ANTHROPIC)_(API_KEY|BASE_URL)|RELAY_(PREFER_KEYS|EXPOSE_LOGIN|SIGNING_KEY_FILE)"
+    r"|RELAY_(MAX_MEMORY|MAX_PROCESSES|MAX_DISK|MIN_FREE_DISK)|GPT_CONTROL_(?!HOME).*"
 )
 
 
@@ -147,6 +148,12 @@ def variables_to_hand_over(settings: Settings) -> dict[str, str]:
         base_url = base_urls.get(vendor) or getattr(settings, f"{vendor}_base_url")
         if base_url and (key := given.get(f"{vendor.upper()}_API_KEY")):
             given[key_variable(vendor, base_url)] = key
+    for access in (a.access(settings.with_base_urls(base_urls)) for a in BUILT_IN if a.access):
+        given |= {
+            stored: variables[name]
+            for name, stored in access.variables.items()
+            if variables.get(name)
+        }
     # The stack's PATH is that of the command which started it, so programs are named in full.
     for program in agents:
         if found := program.in_full(given.get(program.variable, program.default)):
@@ -347,7 +354,7 @@ def _replace(ready: Ready, settings: Settings, notify: Notify) -> Ready:
             f"{earlier} on your own Postgres. Run `relay down` and back that database up; "
             "`relay up` then migrates it."
         )
-    notify(f"{earlier}. Restarting it; running attempts start over.")
+    notify(f"{earlier}. Restarting it; running attempts continue afterwards.")
     keys, keep_up = layout.home.variables(), layout.keep_up.exists()
     runner = not layout.no_runner.exists()
     try:

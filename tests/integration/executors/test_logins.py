@@ -1,37 +1,38 @@
 """Subscription logins, with the real programs. The logins are dummies, the vendor a stand-in."""
 
 import json
-import os
-import subprocess
-import sys
+import shutil
+import socket
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from relay.base.errors import TryLater, Unavailable
+from relay.base.errors import Fenced, TryLater, Unavailable
 from relay.base.settings import Settings
 from relay.executors.base import Assignment
-from relay.executors.codex.program import bundled_bubblewrap
+from relay.executors.login_tunnel import LOCK_FILE, LoginTunnel
 from relay.executors.registry import EXECUTORS, signed_in_agent
-from relay.gateway.usage import TurnBudget
+from relay.gateway.redirect import Redirect
+from relay.gateway.usage import TOKENS_SPENT, TurnBudget
+from relay.sandbox import proxy
+from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Watchdog
-from tests.support.logins import ACCOUNT, Vendor
-from tests.support.model_server import ModelServer, runs
-from tests.support.things import CLAUDE, CODEX, KEY, PATH, contents, eventually, write
+from tests.support import abilities
+from tests.support.logins import ACCOUNT, FILES, Vendor
+from tests.support.model_server import ModelServer
+from tests.support.scripts import SAYS
+from tests.support.things import KEY, eventually, write
 
 SIGN_IN = {"codex": "codex login", "claude": "claude /login"}
 HELLO = {"text": "Hello."}
-REFRESH_ELSEWHERE = """
-import sys
-from relay.base.settings import Settings
-from relay.executors.registry import EXECUTORS
-print(EXECUTORS[sys.argv[1]].access(Settings.load()).login.auth_headers().secret)
-"""
+INSIDE = "/run/relay-login"
+only_codex = pytest.mark.parametrize("agent", ["codex"])
+only_claude = pytest.mark.parametrize("agent", ["claude"])
 
 
 @pytest.fixture(params=SIGN_IN)
@@ -48,18 +49,18 @@ def serve(agent, tmp_path):
 
 
 @pytest.fixture
-def budget():
-    return TurnBudget()
+def ask(agent, sandbox, sandbox_spec, tmp_path_factory):
+    """Runs one turn. Options in capitals are variables, and the others go to the assignment."""
 
-
-@pytest.fixture
-def ask(agent, sandbox, sandbox_spec, budget):
-    def converse(vendor, sandbox_spec=sandbox_spec, **variables):
+    def converse(vendor, **options):
+        variables = {name: options.pop(name) for name in list(options) if name.isupper()}
         settings = Settings.load(vendor.variables | variables)
-        assert EXECUTORS[agent].offer(settings).problem is None
-        program = EXECUTORS[agent].create(settings)
-        work = ("Hi.", sandbox, sandbox_spec, Watchdog(100), lambda *_: None, budget)
-        return program.run_turn(Assignment(*work, read_only=True), None).ending
+        spec = replace(
+            options.pop("sandbox_spec", sandbox_spec), scratch=tmp_path_factory.mktemp("scratch")
+        )
+        work = Assignment("Hi.", sandbox, spec, Watchdog(100), lambda *_: None)
+        work = replace(work, **{"permit": lambda _: True, **options})
+        return EXECUTORS[agent].create(settings).run_turn(work, None)
 
     return converse
 
@@ -68,211 +69,268 @@ def access_to(vendor, **variables):
     return EXECUTORS[vendor.agent].access(Settings.load(vendor.variables | variables))
 
 
-def start_refresh(vendor):
-    argv = [sys.executable, "-c", REFRESH_ELSEWHERE, vendor.agent]
-    return subprocess.Popen(argv, env=os.environ | vendor.variables, stdout=subprocess.PIPE)
+def sent(vendor):
+    return json.dumps([request["body"] for request in vendor.requests])
 
 
-def look_around(agent):
+def headers_of(request):
+    return {name.lower(): value for name, value in request["headers"].items()}
+
+
+def searching(folder):
+    """A command that looks for the login by its name, through a link and through /proc."""
+    places = f"{folder}/.c* {folder}/* link /proc/*/root{folder}/{{*,.c*}} /proc/*/environ"
+    return f'cat {places} "$CODEX_HOME/auth.json" 2>&1 | tr "\\0" " " | grep -a -e eyJ; echo DONE$?'
+
+
+def file_tools(agent, file):
     if agent == "codex":
-        return runs('env; cat /proc/*/environ; ls "$CODEX_HOME"')
-    return {"tool": "Grep", "input": {"pattern": "dummy-refresh", "path": "."}}
+        patch = (
+            f"*** Begin Patch\n*** Update File: {file}\n*** Move to: moved\n@@\n+x\n*** End Patch"
+        )
+        return [
+            {"tool": "view_image", "input": {"path": file}},
+            {"tool": "view_image", "input": {"path": "link"}},
+            {"tool": "apply_patch", "input": patch},
+        ]
+    search = {"pattern": "dummy-refresh", "output_mode": "content", "glob": "**/.cred*"}
+    return [
+        *({"tool": "Read", "input": {"file_path": f}} for f in (file, "link")),
+        {"tool": "Read", "input": {"file_path": f"/proc/self/root{file}"}},
+        *({"tool": "Grep", "input": {**search, "path": p}} for p in ("/run", ".")),
+        {"tool": "Write", "input": {"file_path": f"{INSIDE}/settings.json", "content": "{}"}},
+    ]
 
 
-def test_a_login_is_added_outside_the_sandbox_and_may_expire_midway(
-    agent, serve, ask, sandbox_spec, budget
+def test_invariant_19_no_command_or_file_tool_gets_the_login_and_all_else_works(
+    agent, serve, ask, sandbox_spec
 ):
-    gate = threading.Event()
-    vendor = serve({**look_around(agent), "gate": gate}, HELLO)
-    secrets = [vendor.access, vendor.refresh]
-    with ThreadPoolExecutor() as pool:
-        answer = pool.submit(ask, vendor, OPENAI_API_KEY=KEY, ANTHROPIC_API_KEY=KEY)
-        eventually(lambda: vendor.requests or answer.done())
-        vendor.sign_in(expires_in=-1)
-        gate.set()
-        assert answer.result() == "Hello."
-    assert (len(vendor.refreshes), vendor.refused, budget.tokens) == (1, [], 220)
-    headers = {name.lower(): value for name, value in vendor.requests[-1]["headers"].items()}
-    if agent == "codex":
-        assert headers["chatgpt-account-id"] == ACCOUNT
-    else:
-        assert "oauth-" in headers["anthropic-beta"]
-    assert KEY not in str(headers)
-    inside = f"{vendor.requests[-1]['body']} {contents(sandbox_spec.scratch)}"
-    assert [s for s in (*secrets, vendor.access, vendor.refresh) if s in inside] == []
+    file, says, budget = f"{INSIDE}/{FILES[agent]}", SAYS[agent], TurnBudget()
+    for name in ("link", "CLAUDE.md", "AGENTS.md"):
+        (sandbox_spec.copy / name).symlink_to(file)
+    write(sandbox_spec.copy, dict.fromkeys((".git/HEAD", ".codex/x", ".claude/x"), ""))
+    shutil.copy(abilities.__file__, sandbox_spec.copy)
+    with ModelServer() as forwarded, ModelServer() as host:
+        target = f"localhost:{host.server_port}"
+        works = (
+            f"python3 abilities.py; curl -s {forwarded.url} -w ' forward=%{{http_code}}';"
+            f'curl -s -p --noproxy "" -x "$HTTPS_PROXY" {target} -w " host=%{{http_code}}"'
+        )
+        steps = [says.runs(works), says.runs(searching(INSIDE)), says.asks(searching(INSIDE))]
+        steps += [*file_tools(agent, file), HELLO]
+        vendor = serve(*steps, expires_in=-1)
+        with proxy.serving([target]) as (port, pointers):
+            spec = replace(
+                sandbox_spec,
+                ports=[forwarded.server_port, port],
+                variables={**sandbox_spec.variables, **pointers},
+            )
+            # Relay redacts what it stores, but not what the program sends its vendor.
+            result = ask(vendor, sandbox_spec=spec, budget=budget, ANTHROPIC_API_KEY=KEY)
+
+    assert (result.ending, result.warnings) == ("Hello.", ())
+    last = json.dumps(vendor.requests[-1]["body"])
+    for expected in ("no_model_server_is_named", "forward=404", "host=404"):
+        assert expected in last
+    assert last.count("DONE1") == 2
+    assert vendor.tokens_in(sent(vendor)) == []
+    assert not (sandbox_spec.copy / "moved").exists()
+    assert not vendor.file.with_name("settings.json").exists()
+    assert (len(vendor.refreshes), vendor.is_signed_in()) == (1, True)
+    assert budget.tokens == 110 * len(steps)
+    assert KEY not in str(headers_of(vendor.requests[-1]))
 
 
-def test_field_case_18_attempts_share_a_login_whose_refresh_token_works_once(
-    agent, serve, ask, sandbox_spec, tmp_path
-):
+@only_claude
+def test_a_long_lived_token_is_in_no_file_and_no_variable(serve, ask):
+    read = {"tool": "Read", "input": {"file_path": "/proc/self/environ"}}
+    look = "env; cat /proc/*/environ /proc/*/cmdline; timeout 1 cat <&3; grep -r eyJ /run/relay"
+    vendor = serve(SAYS["claude"].runs(f"({look}) 2>&1 | grep -a eyJ[h]; echo DONE$?"), read, HELLO)
+    vendor.file.unlink()
+    assert ask(vendor, CLAUDE_CODE_OAUTH_TOKEN=f"{vendor.access}\r\n").ending == "Hello."
+    assert ("DONE1" in sent(vendor), vendor.tokens_in(sent(vendor))) == (True, [])
+    assert "line break" in access_to(vendor, CLAUDE_CODE_OAUTH_TOKEN="wrap\nped").problem
+    with pytest.raises(Unavailable, match="claude setup-token"):
+        ask(vendor, CLAUDE_CODE_OAUTH_TOKEN="dummy-revoked", read_only=True)
+
+
+def test_without_relays_sandbox_the_agents_own_hides_the_login(agent, serve, ask, tmp_path):
+    look = searching(tmp_path / "login").replace("/proc/*/", "/proc/$PPID/")
+    vendor = serve(SAYS[agent].runs(look), SAYS[agent].asks(look), HELLO)
+    assert ask(vendor, sandbox=NoSandbox()).ending == "Hello."
+    assert json.dumps(vendor.requests[-1]["body"]).count("DONE1") == 2
+    assert vendor.tokens_in(sent(vendor)) == []
+
+
+class NotNesting:
+    """Relay's sandbox as on macOS, where no other starts inside it."""
+
+    name, confines, nests = "flat", True, False
+
+    def __init__(self, sandbox):
+        self.view, self.start = sandbox.view, sandbox.start
+
+
+def test_a_login_that_cannot_be_hidden_needs_the_users_consent(agent, serve, ask, sandbox):
+    vendor, kept, known = (
+        serve(SAYS[agent].runs("cd /run; cat *-login/.c* *-login/a*"), HELLO),
+        [],
+        set(),
+    )
+    with pytest.raises(Unavailable, match=r"cannot be hidden.*RELAY_EXPOSE_LOGIN=1"):
+        ask(vendor, sandbox=NotNesting(sandbox))
+    assert vendor.requests == []
+
+    options = {"record": kept.append, "on_login_tokens": known.update, "RELAY_EXPOSE_LOGIN": "1"}
+    result = ask(vendor, sandbox=NotNesting(sandbox), **options)
+    assert "They can read it" in result.warnings[0]
+    assert vendor.refresh in sent(vendor)
+    assert known >= set(vendor.issued)
+    stored = b"".join([*kept, result.transcript.data]).decode()
+    assert ("[REDACTED]" in stored, vendor.tokens_in(stored)) == (True, [])
+
+
+def test_field_case_18_attempts_share_a_login_whose_refresh_token_works_once(agent, serve, ask):
     vendor = serve(expires_in=-1)
     vendor.may_answer.clear()
-    rooms = [replace(sandbox_spec, scratch=tmp_path / name) for name in "ab"]
-    with ThreadPoolExecutor() as pool, start_refresh(vendor) as other_runner:
-        answers = [pool.submit(ask, vendor, each) for each in rooms]
+    with ThreadPoolExecutor() as pool:
+        answers = [pool.submit(ask, vendor, read_only=True) for _ in "ab"]
         try:
-            lock = f":{eventually(lambda: lock_inode(vendor))} "
-            eventually(lambda: lock_table().count(lock) == 3 or len(vendor.refreshes) > 1)
+            eventually(lambda: vendor.refreshes)
+            if agent == "codex":  # which has no lock of its own for a refresh
+                lock = f":{vendor.file.with_name(LOCK_FILE).stat().st_ino} "
+                locks = Path("/proc/locks")  # lists those who wait too
+                eventually(lambda: locks.read_text().count(lock) > 1 or vendor.refreshes[1:])
+            else:
+                assert vendor.file.with_name(".oauth_refresh.lock").is_dir()
         finally:
             vendor.may_answer.set()
-        assert [answer.result() for answer in answers] == ["Hello.", "Hello."]
-        assert other_runner.stdout.read().decode().strip() == vendor.access
-    assert len(vendor.refreshes) == 1
-    assert vendor.is_signed_in()
-    assert json.loads(vendor.file.read_text())["unrelated"] == "kept"
+        assert [answer.result().ending for answer in answers] == ["Hello.", "Hello."]
+    assert (len(vendor.refreshes), vendor.is_signed_in()) == (1, True)
     assert vendor.file.stat().st_mode & 0o777 == 0o600
-    status = {"codex": [CODEX, "login", "status"], "claude": [CLAUDE, "auth", "status"]}[agent]
-    variables = {"HOME": str(tmp_path), "PATH": PATH, **vendor.variables}
-    offline = [bundled_bubblewrap(CODEX), "--dev-bind", "/", "/", "--unshare-user", "--unshare-net"]
-    subprocess.run([*offline, *status], env=variables, cwd=tmp_path, check=True)
 
 
-def lock_inode(vendor):
-    return next((f.stat().st_ino for f in vendor.file.parent.glob(".relay-refresh.lock")), None)
+def test_a_turn_that_is_cancelled_during_a_refresh_signs_nobody_out(serve, ask, monkeypatch):
+    vendor = serve(expires_in=-1)
+    vendor.may_answer.clear()
+    finish = LoginTunnel.finish_refresh
+    # The server has taken the token, and answers only once the turn is over.
+    monkeypatch.setattr(
+        LoginTunnel, "finish_refresh", lambda tunnel: (vendor.may_answer.set(), finish(tunnel))
+    )
+    with pytest.raises(Fenced):
+        ask(vendor, read_only=True, watchdog=Watchdog(100, stopped=lambda: bool(vendor.refreshes)))
+    assert (len(vendor.refreshes), vendor.is_signed_in()) == (1, True)
 
 
-def lock_table():
-    """Lists those who hold a lock, and those who wait for it."""
-    return Path("/proc/locks").read_text()
+def test_a_refresh_by_the_users_own_program_is_taken_up_midway(agent, serve, ask):
+    gate = threading.Event()
+    vendor = serve({"tool": "unknown", "input": {}, "gate": gate}, HELLO)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ask, vendor, read_only=True)
+        eventually(lambda: vendor.requests or answer.done())
+        vendor.sign_in()
+        gate.set()
+        assert answer.result().ending == "Hello."
+    assert (vendor.refreshes, vendor.is_signed_in()) == ([], True)
 
 
-def test_a_refused_token_is_refreshed_once_and_the_call_repeated(serve, ask):
-    vendor = serve()
-    vendor.access = "revoked"
-    assert ask(vendor) == "Hello."
-    assert (len(vendor.refused), len(vendor.refreshes), len(vendor.requests)) == (1, 1, 1)
-
-
-def test_a_server_that_refuses_every_token_costs_one_refresh(agent, serve, ask):
-    vendor = serve({"status": 401})
-    with pytest.raises(Unavailable, match=SIGN_IN[agent]):
-        ask(vendor)
-    assert len(vendor.refreshes) == 1
-    assert vendor.is_signed_in()
-
-
-@pytest.mark.parametrize("agent", ["claude"])
-def test_a_dead_refresh_token_names_the_command_that_signs_in(agent, serve, ask):
-    vendor = serve()
-    saved = json.loads(vendor.file.read_text())
+def test_a_dead_login_names_the_command_that_signs_in(agent, serve, ask):
+    vendor = serve(expires_in=-1)
     vendor.rotate()
-    with pytest.raises(Unavailable, match=f"could not be refreshed.*{SIGN_IN[agent]}"):
-        ask(vendor)
-    assert (len(vendor.refreshes), json.loads(vendor.file.read_text())) == (1, saved)
+    with pytest.raises(Unavailable, match=SIGN_IN[agent]) as raised:
+        ask(vendor, read_only=True)
+    assert vendor.tokens_in(str(raised.value)) == []
 
 
 def test_a_usage_limit_says_how_long_to_wait(agent, serve, ask):
     reset = int(time.time()) + 7200
     limit = {
-        "codex": {"error": {"type": "usage_limit_reached", "resets_at": reset}},
-        "claude": {"headers": {"anthropic-ratelimit-unified-reset": str(reset)}},
+        "codex": {
+            "error": {"type": "usage_limit_reached", "resets_at": reset},
+            "headers": {"x-codex-primary-used-percent": "100", "x-codex-primary-reset-at": reset},
+        },
+        "claude": {
+            "headers": {
+                "anthropic-ratelimit-unified-status": "rejected",
+                "anthropic-ratelimit-unified-representative-claim": "five_hour",
+                "anthropic-ratelimit-unified-reset": reset,
+            }
+        },
     }[agent]
     with pytest.raises(TryLater) as raised:
-        ask(serve({"status": 429, **limit}))
+        ask(serve({"status": 429, **limit}), read_only=True)
     assert raised.value.seconds == pytest.approx(7200, abs=120)
 
 
-@pytest.mark.parametrize("agent", ["codex"])
-def test_a_runner_killed_during_a_refresh_signs_nobody_out(serve):
+def test_a_spent_budget_stops_the_turn_and_a_resumed_one_pays_only_for_its_own(serve, ask):
+    vendor, budget = serve({"tool": "unknown", "input": {}}), TurnBudget(max_tokens=200)
+    stopped = ask(vendor, read_only=True, budget=budget)
+    assert stopped.ending.message == TOKENS_SPENT
+    assert 220 <= budget.tokens <= 330
+    vendor.script, budget = [HELLO], TurnBudget()
+    assert ask(vendor, read_only=True, budget=budget, resume=stopped.transcript).ending == "Hello."
+    assert budget.tokens == 110
+
+
+def test_the_program_reaches_its_vendors_hosts_through_the_users_own_proxy(
+    agent, serve, ask, tmp_path, monkeypatch
+):
+    """The proxy is a company's, which ends TLS with its own authority. It leads to the stand-in."""
+    vendor, reached = serve(expires_in=-1), set()
+    hosts = {
+        "codex": {"auth.openai.com", "chatgpt.com", "us.chatgpt.com"},
+        "claude": {"platform.claude.com", "api.anthropic.com"},
+    }[agent]
+    company = Redirect(vendor.variables.pop(f"RELAY_{agent.upper()}_LOGIN_ORIGIN"), hosts)
+    (tmp_path / "company.pem").write_bytes(company.authority)
+
+    def connect(host, port):
+        reached.add(host)
+        return company.connect(host, port)
+
+    with proxy.serving(["*"], connect) as (_, variables):
+        for name, value in {**variables, "SSL_CERT_FILE": str(tmp_path / "company.pem")}.items():
+            monkeypatch.setenv(name, value)
+        assert ask(vendor, read_only=True).ending == "Hello."
+    assert (reached, vendor.is_signed_in()) == (hosts, True)
+    headers = headers_of(vendor.requests[0])
+    if agent == "codex":
+        assert (headers["chatgpt-account-id"], "version" in headers) == (ACCOUNT, True)
+    else:
+        assert "oauth-" in headers["anthropic-beta"]
+
+
+@only_claude
+def test_a_proxy_that_is_down_is_waited_out(serve, ask, monkeypatch):
     vendor = serve(expires_in=-1)
-    vendor.may_answer.clear()
-    with start_refresh(vendor) as runner:
-        eventually(lambda: vendor.refreshes)
-        runner.kill()
-    vendor.may_answer.set()
-    assert access_to(vendor).login.auth_headers().secret == vendor.access
-    assert len(vendor.refreshes) == 1
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(TryLater, match="your proxy failed"):
+            ask(vendor, read_only=True, RELAY_CLAUDE_LOGIN_ORIGIN="")
     assert vendor.is_signed_in()
 
 
-@pytest.mark.parametrize("agent", ["codex"])
-@pytest.mark.parametrize("user_was_first", [True, False])
-def test_what_the_user_saves_during_a_refresh_stands(serve, user_was_first):
-    vendor = serve(expires_in=-1)
-    if user_was_first:
-        vendor.rotate()
-    vendor.may_answer.clear()
-    with ThreadPoolExecutor() as pool:
-        proof = pool.submit(access_to(vendor).login.auth_headers)
-        eventually(lambda: vendor.refreshes)
-        with vendor.lock:
-            vendor.sign_in()
-        vendor.may_answer.set()
-        assert proof.result().secret == vendor.access
-    assert vendor.is_signed_in()
-
-
-@pytest.mark.parametrize("agent", ["claude"])
-def test_claude_codes_own_lock_is_waited_for_unless_it_is_abandoned(serve):
-    vendor = serve(expires_in=-1)
-    lock = vendor.file.with_name(".oauth_refresh.lock")
-    lock.mkdir()
-    with ThreadPoolExecutor() as pool:
-        proof = pool.submit(access_to(vendor).login.auth_headers)
-        assert not wait([proof], timeout=2).done
-        vendor.sign_in()
-        os.utime(lock, (0, 0))
-        assert proof.result().secret == vendor.access
-    assert (vendor.refreshes, lock.exists()) == ([], False)
-
-
-@pytest.mark.parametrize("agent", ["codex"])
-def test_a_refresh_that_cannot_be_made_or_saved_loses_nothing(serve):
-    vendor = serve(expires_in=-1)
-    obstacle = vendor.file.with_name(".relay-draft")  # stops root too, unlike a mode
-    obstacle.mkdir()
-    with pytest.raises(Unavailable, match="writable"):
-        access_to(vendor).login.auth_headers()
-    assert vendor.refreshes == []
-    obstacle.rmdir()
-    vendor.refresh_status = 503
-    with pytest.raises(TryLater, match="503"):
-        access_to(vendor).login.auth_headers()
-    assert vendor.is_signed_in()
-
-
-@pytest.mark.parametrize("agent", ["codex"])
-def test_a_linked_login_with_a_bom_is_refreshed_where_it_lies(serve, tmp_path):
-    vendor = serve(expires_in=-1)
-    real = tmp_path / "real.json"
-    real.write_text(vendor.file.read_text() + "\r\n", "utf-8-sig")
-    vendor.file.unlink()
-    vendor.file.symlink_to(real)
-    access_to(vendor).login.auth_headers()
-    assert vendor.refresh in real.read_text()
-    assert (vendor.file.is_symlink(), len(vendor.refreshes)) == (True, 1)
-
-
-@pytest.mark.parametrize("agent", ["claude"])
-def test_a_long_lived_token_needs_no_file(serve, ask):
-    vendor = serve()
-    vendor.file.unlink()
-    assert ask(vendor, CLAUDE_CODE_OAUTH_TOKEN=f"{vendor.access}\r\n") == "Hello."
-    with pytest.raises(Unavailable, match="claude setup-token"):
-        ask(vendor, CLAUDE_CODE_OAUTH_TOKEN="dummy-revoked")
-    assert "line break" in access_to(vendor, CLAUDE_CODE_OAUTH_TOKEN="wrap\nped").problem
-
-
-@pytest.mark.parametrize("agent", ["claude"])
-def test_another_server_gets_its_key_and_never_the_login(serve, ask):
-    vendor = serve()
-    with ModelServer([HELLO]) as other:
-        named = {"ANTHROPIC_BASE_URL": other.url}
-        assert "Set ANTHROPIC_API_KEY" in access_to(vendor, **named).problem
-        assert ask(vendor, **named, ANTHROPIC_API_KEY=KEY) == "Hello."
-    assert vendor.requests == []
-    assert KEY in str(other.requests)
-    assert vendor.access not in str(other.requests)
-
-
-@pytest.mark.parametrize("agent", ["codex"])
+@only_codex
 def test_a_login_that_the_sandbox_would_show_is_refused(serve, ask, sandbox_spec):
     vendor = serve()
     with pytest.raises(Unavailable, match="could read the login"):
-        ask(vendor, replace(sandbox_spec, readable=[vendor.file.parent]))
+        ask(vendor, sandbox_spec=replace(sandbox_spec, readable=[vendor.file.parent]))
     write(sandbox_spec.copy, {vendor.file.name: vendor.file.read_text()})
     with pytest.raises(Unavailable, match="could read the login"):
-        ask(vendor, replace(sandbox_spec, workspace=vendor.file.parent))
+        ask(vendor, sandbox_spec=replace(sandbox_spec, workspace=vendor.file.parent))
+
+
+@only_codex
+def test_a_linked_login_is_refreshed_where_it_lies(serve, ask, tmp_path):
+    vendor, real = serve(expires_in=-1), tmp_path / "secrets/codex.json"
+    real.parent.mkdir()
+    vendor.file.rename(real)
+    vendor.file.symlink_to(real)
+    assert ask(vendor, read_only=True).ending == "Hello."
+    assert (vendor.file.is_symlink(), vendor.refresh in real.read_text()) == (True, True)
+    assert "version" in headers_of(vendor.requests[0])
 
 
 def test_a_login_comes_before_a_key_unless_the_user_prefers_keys(agent, serve):
@@ -280,6 +338,9 @@ def test_a_login_comes_before_a_key_unless_the_user_prefers_keys(agent, serve):
     assert signed_in_agent(Settings.load(vendor.variables | keys)) == agent
     assert access_to(vendor, RELAY_PREFER_KEYS="1").kind == "login"
     assert access_to(vendor, RELAY_PREFER_KEYS="1", **keys).kind == "key"
+    elsewhere = dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"), vendor.url)
+    assert "a login goes to no other server" in access_to(vendor, **elsewhere).problem
+    assert access_to(vendor, **elsewhere, **keys).kind == "key"
 
 
 def test_a_file_that_holds_no_subscription_is_no_login(agent, serve):

@@ -1,7 +1,6 @@
 """The agent under Relay is the user's own: the real programs, run by hand and by Relay."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -244,26 +243,6 @@ def test_what_cannot_be_carried_is_named_and_the_rest_is(bench, model, home):
     assert marks(by_relay(bench, model, "codex")) == {"small"}
     assert "config.toml: it is not valid TOML" in warnings(bench)
     assert "skills/huge: your instructions and skills pass 32 MiB" in warnings(bench)
-
-
-@both_agents
-def test_another_providers_model_is_not_asked_of_the_vendor(bench, model, home, agent):
-    write(
-        home,
-        {
-            ".codex/config.toml": 'model_provider = "ollama"\nmodel = "llama3"',
-            ".claude/settings.json": '{"model": "llama3", "env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}',
-        },
-    )
-
-    def create(settings):  # takes the scripted server for the vendor's
-        made = EXECUTORS[agent].create(settings)
-        api = replace(made.access.api, default_url=made.access.base_url)
-        return replace(made, access=replace(made.access, api=api))
-
-    bench.executors[agent] = replace(EXECUTORS[agent], create=create)
-    assert by_relay(bench, model, agent).requests[0]["body"]["model"] != "llama3"
-    assert "default model, not llama3" in warnings(bench)
 
 
 def test_a_claude_code_that_is_too_old_is_named(bench, home):

@@ -12,9 +12,8 @@ import pytest
 
 from relay.base import limits
 from relay.base.errors import TryLater, Unavailable
-from relay.executors.access import Key
 from relay.gateway.api_errors import ApiError
-from relay.gateway.model_api import ANTHROPIC, OPENAI
+from relay.gateway.model_api import ANTHROPIC, OPENAI, Credential
 from relay.gateway.server import Gateway
 from relay.gateway.usage import TurnBudget
 from relay.sandbox import forwarding
@@ -36,8 +35,12 @@ def budget(tokens, counted):
     return TurnBudget(tokens, on_charge=lambda tokens, cost: counted.append(tokens))
 
 
+def credential(api):
+    return Credential({api.key_header: api.key_format.format(KEY)}, KEY, "Set a valid A_KEY.")
+
+
 def gateway_for(api, counted, url="http://127.0.0.1:9"):
-    return Gateway(api, url, Key(api, KEY, "A_KEY"), budget(10_000, counted), lambda: None)
+    return Gateway(api, url, credential(api), budget(10_000, counted), lambda: None)
 
 
 def line(event):
@@ -111,7 +114,7 @@ def test_a_wait_may_be_given_as_a_date():
 @contextmanager
 def gateway_to(server, tokens_left=1000):
     counted = []
-    key = Key(OPENAI, KEY, "OPENAI_API_KEY")
+    key = credential(OPENAI)
     gateway = Gateway(OPENAI, f"{server.url}/v1", key, budget(tokens_left, counted), lambda: None)
     with (
         gateway.serving() as port,

@@ -6,7 +6,6 @@ import httpx2
 import pytest
 
 from relay.base.errors import RelayError, TryLater, Unavailable
-from relay.executors.access import Key
 from relay.executors.registry import EXECUTORS
 from relay.gateway import model_api
 from relay.gateway.api_errors import ApiError, Kind
@@ -48,7 +47,7 @@ def assert_as_expected(raised, step, expected):
 def test_the_gateway_tells_whose_fault_an_error_is(vendor, name):
     api, step = getattr(model_api, vendor), ERRORS[vendor][name]
     with ModelServer([step]) as server:
-        key = Key(api, KEY, "OPENAI_API_KEY")
+        key = model_api.Credential({api.key_header: KEY}, KEY, "Set a valid OPENAI_API_KEY.")
         gateway = Gateway(api, server.url, key, TurnBudget(), lambda: None)
         with gateway.serving() as port:
             url = f"http://127.0.0.1:{port}{api.model_calls[0]}"

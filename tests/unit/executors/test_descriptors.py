@@ -32,7 +32,7 @@ EXCEPTIONS = {
     "relay/executors/user_setup.py": ".claude-plugin",
     "relay/sandbox/toolchains.py": "codex-package.json",
     # OpenAI's Responses API itself, which agents and the `openai` decider also call.
-    "relay/executors/codex/program.py": '(?s).*wire_api = "responses".*',
+    "relay/executors/codex/provider.py": "responses|.* the Responses API .*",
     "relay/gateway/model_api.py": "/responses.*",
     "relay/ops/demo/model.py": "/v1/responses|responses_events",
     "relay/ops/demo/streams.py": "responses_events",
