@@ -47,7 +47,8 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     dropped = (*earlier, *(Dropped(path=printable(p), reason=TAKEN) for p in lost), *narrowed_out)
     work = in_scope(job.store, spec, tree, job.engine.redactor, job.put, dropped)
     # A tree that is uploaded twice counts as shared, and is not discarded with its checkpoint.
-    if not (attempt.checkpoint and attempt.checkpoint.work.tree == work.tree):
+    stored = (attempt.work, attempt.checkpoint.work if attempt.checkpoint else None)
+    if work.tree not in [each.tree for each in stored if each]:
         job.upload(work.tree)
     if job.state.landing:
         return work.but(unresolved=merge.with_markers(job.store, spec.origin.tree, work.tree))
