@@ -51,8 +51,6 @@ class Assignment:
     read_only: bool = False
     permit: Callable[[Operation], bool | Permission] = lambda operation: False
     """Whether the agent may do this. A Permission means a person must say: end the turn with it."""
-    save_session: Callable[[Transcript | None], None] = lambda transcript: None
-    """Call before raising for a fault of the model's server, so that the retry can resume."""
     expose_session: Callable[[SessionReader], None] = lambda read: None
     """Call before the program starts, so that an interrupted attempt can continue its session."""
     on_login_tokens: Callable[[Collection[str]], None] = lambda tokens: None

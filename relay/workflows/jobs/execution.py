@@ -70,7 +70,6 @@ def execute(
         permit=permit,
         on_login_tokens=job.engine.redactor.learn_login,
         expose_session=checkpoints.enable,
-        save_session=lambda transcript: checkpoints.enable(lambda: transcript),
         command_seconds=timeouts.check,
         project=project,
         record=output.add,
