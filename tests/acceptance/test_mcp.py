@@ -199,6 +199,7 @@ def test_a_task_is_delegated_and_followed(machine, project):
             "objective": "Fix",
             "checks": ["grep new value.txt"],
             "deliver": "patch",
+            "max_cost": "$2.50",
             "wait": False,
         }
         (run_id,) = {
@@ -209,6 +210,7 @@ def test_a_task_is_delegated_and_followed(machine, project):
         )
         assert (ended["status"], ended["result"]["changed_files"]) == ("COMPLETED", ["value.txt"])
         assert connected("relay_workflow", action="diff", run_id=run_id)["patch"].endswith("+new\n")
+        assert machine.json("watch", run_id)["workflow"]["budget"]["cost"] == 2.5
 
         run_id = connected("relay_delegate", objective="Fix", wait=False)["run_id"]
         assert connected("relay_workflow_cancel", run_id=run_id)["status"] == "CANCELLED"

@@ -5,9 +5,10 @@ import pytest
 from relay.base.errors import Refused
 from relay.contracts.result import Failure
 from relay.executors.base import Report
+from relay.executors.registry import EXECUTORS
 from relay.gateway.usage import Usage
 from tests.support.fake_executor import FakeExecutor
-from tests.support.model_server import decides, reviews
+from tests.support.model_server import decides, reviews, runs
 
 FIX = "echo new > value.txt"
 THIRTY_CENTS = Usage("gpt-5.5", output=10_000)
@@ -34,6 +35,14 @@ def test_attempts_stop_once_the_money_is_spent(bench):
     assert (view["workflow"]["cost"]["usd"], view["workflow"]["budget"]["cost"]) == (0.6, 0.5)
     with pytest.raises(Refused, match="spent"):
         bench.reply("retry")
+
+
+def test_the_gateway_refuses_the_real_codex_its_next_call(bench, model):
+    bench.executors.update(EXECUTORS)
+    server = model(agent=[runs("true")])  # for ever, at $0.0008 a call
+    view = bench.run(executor="codex", model="gpt-5.5", budget={"cost": 0.001})
+    assert (len(server.requests), view["workflow"]["cost"]["usd"]) == (2, 0.0016)
+    assert view["attention"][0]["message"].startswith("The budget of $0.0010 is spent.")
 
 
 def test_a_budget_that_cannot_be_enforced_stops_the_work_and_says_why(bench):
