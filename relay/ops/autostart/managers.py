@@ -33,6 +33,7 @@ KillMode=mixed
 TimeoutStopSec={stop_seconds}
 # Relay caps each sandbox in a cgroup of its own, and one that passes its cap ends alone.
 Delegate=yes
+TasksMax=infinity
 OOMPolicy=continue
 
 [Install]
