@@ -61,6 +61,8 @@ def as_on_macos(options: Sequence[str], readable: Sequence[Path]) -> list[str]:
     denied = [place for option, place in pairwise(options) if option == "--tmpfs"]
     shown = [place for option, place in pairwise(options) if option in ("--bind", "--ro-bind")]
     more = []
+    if str(SHARED_TEMPORARY) in shown:
+        more += ["--tmpfs", str(SHARED_TEMPORARY), "--remount-ro", str(SHARED_TEMPORARY)]
     for link in _links_to(readable):
         above = [place for place in (*denied, *shown) if link.is_relative_to(place)]
         if max(above, key=len) in denied:
@@ -72,7 +74,7 @@ def _files(
     sandbox_spec: SandboxSpec, readable: Sequence[Path], writable: Sequence[Path]
 ) -> dict[str, list[Path]]:
     """No path is denied inside an allowed one, since the two systems would not agree on that."""
-    private = (sandbox_spec.workspace, *sandbox_spec.hidden, SHARED_TEMPORARY)
+    private = (sandbox_spec.workspace, *sandbox_spec.hidden)
     hidden = {path.resolve() for path in private}
     shown = [part for path in readable for part in _without(_existing(path), hidden)]
     system_folders = [folder for folder in toolchains.SYSTEM if not folder.is_symlink()]
@@ -94,7 +96,7 @@ def _files(
         "denyRead": [*_without(ROOT, {*system_folders, *DEVICES}), *in_system],
         "allowRead": [*toolchains.outermost([*shown, *writable]), *links],
         "allowWrite": list(writable),
-        "denyWrite": _never_written(writable),
+        "denyWrite": _never_written(writable) if system.MACOS else [],
     }
 
 
@@ -103,9 +105,7 @@ def _never_written(writable: Sequence[Path]) -> list[Path]:
 
     Otherwise a command could leave a link in place of the copy, for Relay to follow.
     """
-    if system.MACOS:
-        return [SHARED_TEMPORARY.resolve(), *(folder / ".relay-pin" for folder in writable)]
-    return [SHARED_TEMPORARY] if SHARED_TEMPORARY.exists() else []
+    return [SHARED_TEMPORARY.resolve(), *(folder / ".relay-pin" for folder in writable)]
 
 
 def _links_to(paths: Sequence[Path]) -> list[Path]:
