@@ -16,19 +16,24 @@ from typing import Any
 from relay.base import system
 from relay.base.errors import Unavailable
 from relay.contracts.values import tail
-from relay.sandbox import exposure, forwarding, lending, unmounted
+from relay.sandbox import forwarding, unmounted
 from relay.sandbox.bare import reaped
 from relay.sandbox.caps.guard import Guard
-from relay.sandbox.lending import Method
 from relay.sandbox.process import Process, TimedOut, Watchdog
 from relay.sandbox.spec import SHELL, SandboxSpec, View, shell
-from relay.sandbox.srt import policy
-from relay.sandbox.stores import LOCATION_VARIABLES, PNPM_STORE_VARIABLES
+from relay.sandbox.srt import layout, policy
 
 PACKAGE = "@anthropic-ai/sandbox-runtime"
 OLDEST = (0, 0, 84)  # that is known to have literal paths and `allowLocalPorts`
 INSTALL = f"Install it with `npm install -g {PACKAGE}`, or set RELAY_SRT_BIN."
-DATA_VOLUME = "/System/Volumes/Data"  # where macOS shows all of the user's files a second time
+# macOS shows all of the user's files a second time, under /System/Volumes/Data.
+PROBE = """
+refuses() { if (: < "$1") 2> /dev/null; then echo "it let a command open $1"; exit 1; fi; }
+refuses ../outside
+refuses "/System/Volumes/Data$PWD/../outside"
+[ "$1" = 0 ] || refuses "/dev/tcp/127.0.0.1/$1"
+: > inside
+"""
 WRAP = Path(__file__).with_name("wrap.mjs")
 
 
@@ -63,7 +68,7 @@ class SandboxRuntime:
             guard = stack.enter_context(Guard(sandbox_spec, temporary))
             status, their_status = map(stack.enter_context, socket.socketpair())
             channel, their_channel = map(stack.enter_context, socket.socketpair())
-            readable, writable = _lay_out(sandbox_spec)
+            readable, writable = layout.lay_out(sandbox_spec)
             passed = [their_status.fileno()]
             if forwards:
                 argv = forwarding.with_listener(argv, sandbox_spec.ports, their_channel)
@@ -78,7 +83,7 @@ class SandboxRuntime:
                 end = wrapped.index("--")
                 wrapped[end:end] = policy.as_on_macos(wrapped[:end], readable)
             wrapped = guard.command(wrapped)
-            variables = _variables(sandbox_spec, temporary)
+            variables = layout.variables(sandbox_spec, temporary)
             process = stack.enter_context(
                 reaped(
                     wrapped, sandbox_spec.copy, variables, merge_stderr=merge_stderr, passed=passed
@@ -129,9 +134,6 @@ def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
     """Return the sandbox-runtime that the `srt` program belongs to, if it works here."""
     if (found := shutil.which(program)) is None:
         raise Unavailable(f"sandbox-runtime was not found as `{program}`. {INSTALL}")
-    if (node := shutil.which("node")) is None:
-        fix = "`brew install node`" if system.MACOS else "`apt install nodejs`"
-        raise Unavailable(f"sandbox-runtime needs Node. Install it, as with {fix}.")
     package = Path(found).resolve().parent.parent
     if (version := _version(package)) is None:
         raise Unavailable(
@@ -141,7 +143,7 @@ def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
     if version < OLDEST:
         needed = ".".join(map(str, OLDEST))
         raise Unavailable(f"sandbox-runtime is older than {needed}. {INSTALL}")
-    sandbox = SandboxRuntime(node, package, open_loopback)
+    sandbox = SandboxRuntime(_node(), package, open_loopback)
     if failure := _probe(sandbox):
         needs = (
             "Start Relay outside any agent's sandbox, since macOS allows none in another"
@@ -150,6 +152,20 @@ def find(program: str, *, open_loopback: bool = False) -> SandboxRuntime:
         )
         raise Unavailable(f"sandbox-runtime cannot run here ({failure}). {needs}.")
     return sandbox
+
+
+def _node() -> str:
+    """The program itself. A version manager's shim needs variables that `_wrap` does not pass."""
+    try:
+        argv = ["node", "--print", "process.execPath"]
+        return subprocess.check_output(
+            argv, stdin=subprocess.DEVNULL, text=True, timeout=20
+        ).strip()
+    except (OSError, subprocess.SubprocessError) as error:
+        fix = "`brew install node`" if system.MACOS else "`apt install nodejs`"
+        raise Unavailable(
+            f"sandbox-runtime needs Node ({error}). Install it, as with {fix}."
+        ) from None
 
 
 def _version(package: Path) -> tuple[int, ...] | None:
@@ -172,73 +188,10 @@ def _probe(sandbox: SandboxRuntime) -> str | None:
         sandbox_spec = SandboxSpec(
             folder / "copy", Path("/workspace"), folder / "scratch", Path("/home/relay"), {}
         )
-        script = f"""
-            for at in .. {DATA_VOLUME}"$PWD"/..; do
-                ! (: < "$at/outside") 2> /dev/null || echo it hides no file
-            done
-            : > inside"""
-        if not sandbox.shares_loopback:
-            script += f"; ! (: < /dev/tcp/127.0.0.1/{port}) 2> /dev/null || echo it closes no port"
+        argv = [*shell(PROBE), "probe", "0" if sandbox.shares_loopback else str(port)]
         try:
-            with sandbox.start(sandbox_spec, shell(script), merge_stderr=True) as process:
+            with sandbox.start(sandbox_spec, argv, merge_stderr=True) as process:
                 said = b"".join(process.chunks(Watchdog(20))).decode(errors="replace").strip()
         except (OSError, TimedOut, Unavailable) as error:
             return str(error)
-    return said or (f"exit {process.exit_code}" if process.exit_code else None)
-
-
-def _lay_out(sandbox_spec: SandboxSpec) -> tuple[list[Path], list[Path]]:
-    """Put links and copies in place of mounts. Returns what may be read, and what written."""
-    copy, top, original_top = (
-        sandbox_spec.copy,
-        sandbox_spec.top,
-        unmounted.original_top(sandbox_spec),
-    )
-    shared = [p for p in sandbox_spec.readable if not p.is_relative_to(sandbox_spec.workspace)]
-    readable = [copy, *shared, *sandbox_spec.read_only_mounts.values()]
-    writable = [sandbox_spec.folder(name) for name in ("home", "state", "elsewhere")]
-    if sandbox_spec.workspace not in sandbox_spec.read_only_mounts:
-        # Each is named, so that none on the way to the copy can be replaced with a link.
-        writable += [f for f in (*reversed(copy.parents), copy) if f.is_relative_to(top)]
-    writable += filter(None, [sandbox_spec.login_folder])
-    links = dict(sandbox_spec.read_only_mounts)
-    for place, lent in sandbox_spec.lent.items():
-        method = _lend(sandbox_spec, place)
-        if method is Method.PRIVATE:
-            links[place] = lending.private_folder(sandbox_spec, place)
-            writable.append(links[place])
-        elif method is Method.READ_ONLY:
-            links[place] = lent.top
-            readable.append(lent.top)
-    for path in shared:  # for what names them as ~/.pyenv or the like
-        if sandbox_spec.user_home in path.parents and not path.is_relative_to(original_top):
-            links.setdefault(path, path)
-    for place, source in links.items():
-        if link := unmounted.make_room(sandbox_spec, place):
-            link.symlink_to(source)
-    return readable, writable
-
-
-def _lend(sandbox_spec: SandboxSpec, place: Path) -> Method:
-    """Copy a lent folder as where there are no overlays, unless an earlier command has."""
-    for file in sandbox_spec.key_files:
-        exposure.require_hidden(file, [(sandbox_spec.lent[place].top, place)])
-    private = lending.private_folder(sandbox_spec, place)
-    is_new = not private.exists()
-    method = lending.prepare(sandbox_spec, place, can_overlay=lambda: False)
-    if is_new and method is not Method.READ_ONLY:
-        copied = lending.in_copy(sandbox_spec, place) if method is Method.IN_COPY else private
-        unmounted.relocate(sandbox_spec, place, copied)
-    return method
-
-
-def _variables(sandbox_spec: SandboxSpec, temporary: Path) -> dict[str, str]:
-    given = sandbox_spec.variables
-    names = (*LOCATION_VARIABLES, *PNPM_STORE_VARIABLES)
-    stores = {name: Path(given[name]) for name in names if name in given}
-    instead_of_tmp = {"TMPPREFIX": f"{temporary}/zsh", "CLAUDE_CODE_TMPDIR": str(temporary)}
-    return {
-        **unmounted.variables(sandbox_spec, temporary),
-        **{name: str(unmounted.located(sandbox_spec, place)) for name, place in stores.items()},
-        **(instead_of_tmp if system.MACOS else {}),
-    }
+    return None if process.exit_code == 0 else said or f"exit {process.exit_code}"

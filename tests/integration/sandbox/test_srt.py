@@ -118,7 +118,11 @@ def test_the_profile_for_macos_opens_only_what_was_asked(seatbelt, sandbox_spec,
         ("0.0.9", "", "older than 0.0.84. Install it with `npm install -g"),
         ("1.0.0", "throw Error('broken')", "could not start: broken"),
         ("1.0.0", "wrap = command => `false`", "could not start"),
-        ("1.0.0", "wrap = command => `bash -c '${command.replaceAll(`'`, `'\"'\"'`)}'`", "no file"),
+        (
+            "1.0.0",
+            "wrap = command => `bash -c '${command.replaceAll(`'`, `'\"'\"'`)}'`",
+            "open ../outside",
+        ),
     ],
 )
 def test_a_runtime_that_would_not_confine_is_refused(tmp_path, manifest, library, problem):
