@@ -11,11 +11,13 @@ import pytest
 from relay.base.settings import Settings
 from relay.client import Client
 from relay.reviews.intake import Ask
+from relay.store import artifacts
+from relay.workflows import store as workflow_store
 from tests.support import cable
 from tests.support.fleet import Fleet, gate_in
 from tests.support.machine import Machine, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, claude_reviews, reviews, runs
-from tests.support.scripts import CLAUDE_SAYS
+from tests.support.scripts import CLAUDE_SAYS, SAYS
 from tests.support.things import KEY, PATH, eventually, processes_with, write
 
 APPEND = "echo added >> notes.txt"
@@ -90,6 +92,42 @@ def test_sessions_of_tasks_and_reviews_go_on_at_another_runner(fleet, project, g
     ids = {(r.get("workflow"), r.get("attempt")) for r in second.records() if "job" in r}
     assert (run_ids[name], two["attempt_id"]) in ids
     assert KEY not in second.said()
+
+
+def test_agents_go_on_mid_turn_at_another_runner_after_a_kill_and_after_a_stop(
+    fleet, project, gate
+):
+    def script(says):
+        steps = (f"echo {word} >> notes.txt; {gate.wait} # step {word}" for word in ("one", "two"))
+        return [*map(says.awaits, steps), says.claims()]
+
+    def is_saved(run_id):
+        with fleet.client.database.begin() as connection:
+            saved = workflow_store.load(connection, run_id).state.last.checkpoint
+            if saved and saved.work.changed and saved.session:
+                return b"step one" in artifacts.get(connection, saved.session.file, private=True)
+        return False
+
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(ModelServer(script(s))) for name, s in SAYS.items()}
+        keys = {**with_model(servers["codex"]), **with_claude(servers["claude"])}
+        killed = fleet.runner("killed", RELAY_CHECKPOINT_SECONDS="0.2", **keys)
+        run_ids = {name: fleet.submit(project, executor=name) for name in SAYS}
+        gate.await_arrivals(2)
+        eventually(lambda: all(map(is_saved, run_ids.values())))
+        killed.kill()
+        stopped = fleet.runner("stopped", RELAY_DRAIN_SECONDS="0", **keys)
+        gate.await_arrivals(4)
+        stopped.terminate()
+        fleet.runner("last", **keys)
+        assert stopped.wait() == 0
+
+        for name, server in servers.items():
+            view = fleet.completed(run_ids[name])
+            assert [attempt["runner"] for attempt in view["attempts"]] == ["last"]
+            assert view["types"].count("executor.continued") == 2
+            assert b" notes\n+one\n+two\n" in fleet.client.patch(run_ids[name])
+            assert "step one" in json.dumps(server.requests[-1]["body"])
 
 
 def test_a_runner_uses_its_own_users_setup_and_its_logs_are_read_anywhere(
