@@ -188,5 +188,5 @@ def test_doctor_takes_a_live_turn(machine):
     assert len(server.requests) == 1
     with ModelServer([{"status": 401}]) as server:
         report = machine.json("doctor", "codex", "--live", env=with_model(server), code=1)
-    assert "refused the key" in report["reason"]
+    assert "Set a valid OPENAI_API_KEY" in report["reason"]
     assert "not found" in machine.json("doctor", "codex", "--cli", "/no/codex", code=1)["reason"]

@@ -38,7 +38,9 @@ def redactor_for(settings: Settings, config: Config) -> Redactor:
     for agent in BUILT_IN_AGENTS:
         with suppress(RelayError):
             if agent.access:
-                redactor.learn([agent.access(settings).api_key or ""])
+                access = agent.access(settings)
+                redactor.learn([access.api_key or "", *access.headers.values()])
+                redactor.learn(access.login.tokens() if access.login else ())
     return redactor
 
 
