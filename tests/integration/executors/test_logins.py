@@ -27,6 +27,7 @@ from tests.support.logins import ACCOUNT, FILES, Vendor
 from tests.support.model_server import ModelServer
 from tests.support.scripts import SAYS
 from tests.support.things import KEY, eventually, write
+from tests.support.vendor_errors import ERRORS
 
 SIGN_IN = {"codex": "codex login", "claude": "claude /login"}
 HELLO = {"text": "Hello."}
@@ -241,6 +242,25 @@ def test_a_dead_login_names_the_command_that_signs_in(agent, serve, ask):
     with pytest.raises(Unavailable, match=SIGN_IN[agent]) as raised:
         ask(vendor, read_only=True)
     assert vendor.tokens_in(str(raised.value)) == []
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "words"),
+    [
+        ("codex", "no credit", "Quota exceeded.*spend limits"),
+        ("codex", "unknown model", "does not exist.*access"),
+        ("codex", "model not in the plan", "is not supported.*access"),
+        ("claude", "no credit", "Credit balance is too low.*spend limits"),
+        ("claude", "unknown model", "404.*access"),
+    ],
+)
+def test_what_the_program_reports_of_billing_or_access_goes_to_a_person(
+    agent, serve, ask, name, words
+):
+    vendor = serve(step := ERRORS[SAYS[agent].vendor][name])
+    vendor.decisions = [step]
+    with pytest.raises(Unavailable, match=words):
+        ask(vendor, read_only=True)
 
 
 def test_a_usage_limit_says_how_long_to_wait(agent, serve, ask):

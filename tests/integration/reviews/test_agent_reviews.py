@@ -105,6 +105,7 @@ def test_one_overload_does_not_restart_claudes_review(bench, model):
     ("transport", "looks", "answer"),
     [
         ("codex", runs("echo pay.py"), reviews()),
+        ("claude", {"tool": "Glob", "input": {"pattern": "*.py"}}, claude_reviews()),
     ],
 )
 def test_a_review_that_is_put_off_keeps_its_session_and_its_tokens(
