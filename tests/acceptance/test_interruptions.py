@@ -50,6 +50,8 @@ def test_a_freeze_costs_nothing_and_down_and_up_lose_nothing(new_machine, projec
                 eventually(lambda: swept_for(redis, LEASE))
             machine.relay("down")
             machine.relay("up")
+            # With so short a lease, it may first have waited for the runner to start.
+            eventually(lambda: len(server.requests) > 1)
             view = machine.json("watch", run_id, "--follow")
 
     types = [event["type"] for event in view["events"]]
