@@ -36,11 +36,13 @@ class DiskMeter:
         fall = self._free_when_measured - self._free
         return self._is_filling or 2 * fall >= self._cap.value - self._written
 
-    def check(self, pids: Sequence[int], meanwhile: Callable[[], None]) -> None:
+    def measure(self, pids: Sequence[int], meanwhile: Callable[[], None]) -> None:
         """Add up the run's files. That can take seconds, so it often calls `meanwhile`."""
         files = {each.st_ino: _size(each) for _, each in self._written_files(meanwhile)}
         files |= {each.st_ino: _size(each) for each in self._deleted_files(pids)}
         self._written, self._free_when_measured = sum(files.values()), self._free
+
+    def check(self) -> None:
         if self._written > self._cap.value:
             raise self._cap.exceeded()
         fall = self._free_at_start - self._free

@@ -121,8 +121,9 @@ class _Watch:
 
     def _check_disk(self, pids: Sequence[int]) -> None:
         began = time.thread_time()
+        self._disk.measure(pids, self._check_memory)
         try:
-            self._disk.check(pids, self._check_memory)
+            self._disk.check()
         except (CapExceeded, DiskFull):
             self._process.kill()
             self._disk.remove_large_files()
