@@ -31,6 +31,10 @@ EXCEPTIONS = {
     "relay/workflows/jobs/guidance.py": r"CLAUDE_FILES|.*CLAUDE\S*\.md",
     "relay/executors/user_setup.py": ".claude-plugin",
     "relay/sandbox/toolchains.py": "codex-package.json",
+    # sandbox-runtime's own names, which it has from Claude Code.
+    "relay/sandbox/srt/layout.py": "CLAUDE_CODE_TMPDIR",
+    "relay/sandbox/srt/policy.py": "/tmp/claude",
+    "relay/sandbox/srt/runtime.py": "CLAUDE_CODE_TMPDIR",
     # OpenAI's Responses API itself, which agents and the `openai` decider also call.
     "relay/executors/codex/provider.py": "responses|.* the Responses API .*",
     "relay/gateway/model_api.py": "/responses.*",
