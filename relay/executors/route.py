@@ -91,8 +91,6 @@ class LoginRoute:
     def serving(self, sandbox_spec: SandboxSpec) -> Iterator[SandboxSpec]:
         """Yield the sandbox with the login, and a way to its vendor."""
         if not self.login.token:
-            if self.assignment.sandbox.confines:
-                self.login.require_not_shown(sandbox_spec)
             sandbox_spec = replace(sandbox_spec, login_folder=self.login.file.parent)
         # Claude Code's own sandbox sends what it allows its commands through the same proxy.
         anywhere = not self.assignment.sandbox.confines
@@ -110,10 +108,11 @@ class LoginRoute:
     @contextmanager
     def start(self, sandbox_spec: SandboxSpec, argv: list[str]) -> Iterator[Process]:
         """However the block ends, the program is not killed in the middle of a refresh."""
+        if (sandbox := self.assignment.sandbox).confines and not self.login.token:
+            self.login.require_not_shown(sandbox_spec)
         self._learn_tokens()
         with ExitStack() as stack:
             stack.callback(self._learn_tokens)
-            sandbox = self.assignment.sandbox
             process = stack.enter_context(sandbox.start(sandbox_spec, argv, merge_stderr=False))
             stack.callback(self._tunnel.finish_refresh)
             yield process

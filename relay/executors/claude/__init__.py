@@ -42,6 +42,14 @@ def access(settings: Settings) -> "Access":
     return find_access(settings)
 
 
+def _probe(settings: Settings) -> str | None:
+    """Only a login needs more of this machine than `--version` shows: a way to hide it."""
+    from relay.executors.probe import early_failure, run_unpaid
+
+    claude = create(settings)
+    return early_failure(run_unpaid(claude, settings)) if claude.access.login else None
+
+
 def _demo_reply(step: str | dict[str, Any]) -> dict[str, Any]:
     if isinstance(step, str):
         return {"tool": "Bash", "input": {"command": step}}
@@ -64,6 +72,7 @@ EXECUTOR = ExecutorDescriptor(
     ),
     loads_instructions=True,
     access=access,
+    probe=_probe,
     review_retention="Anthropic keeps the requests as long as its API data policy says.",
     demo_reply=_demo_reply,
 )

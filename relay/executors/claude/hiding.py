@@ -21,6 +21,8 @@ from relay.sandbox.spec import SHELL, SandboxSpec
 # The token comes as the first line of stdin, and goes on through a pipe that can be read once.
 # In a variable it would stay in /proc for as long as the program runs.
 PASS_TOKEN = 'read -r token; exec 4<&0; printf %s "$token" | exec "$@" 3<&0 <&4 4<&-'
+PROGRAM_PATH = f"{programs.TOOLS}:{os.defpath}"
+"""It has no folder that commands can write to."""
 
 
 def in_settings(route: LoginRoute, settings: dict[str, Any]) -> dict[str, Any]:
@@ -43,13 +45,16 @@ def in_settings(route: LoginRoute, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def before_commands(route: LoginRoute) -> str:
-    """Shell lines that give a command the task's own proxy back, or end it if it sees the login."""
+    """Shell lines that restore the task's own variables, and end a command that sees the login."""
     given, lines = route.assignment.sandbox_spec.variables, []
     if route.assignment.sandbox.confines:  # or else Claude Code's own sandbox sets them
         lines += [
             f"export {name}={shlex.quote(given[name])}" if name in given else f"unset {name}"
             for name in route.variables
         ]
+        # Claude Code gives commands its own PATH, with a folder of its own in front.
+        restore = f"PATH=${{PATH%{PROGRAM_PATH}}}{shlex.quote(given['PATH'])}"
+        lines.append(f"case $PATH in *{PROGRAM_PATH}) {restore};; esac")
     if not (route.login.token or route.login.may_expose):
         refuse = "echo 'Relay runs no command that can read the login.' >&2; exit 126"
         lines.append(f"if test -r {shlex.quote(str(route.file))}; then {refuse}; fi")
@@ -90,6 +95,7 @@ def _with_hiding_shell(route: LoginRoute, sandbox_spec: SandboxSpec, bwrap: Path
         *("--ro-bind", view.state, view.state, "--bind", snapshots, snapshots),
         *("--ro-bind", own_files, own_files, "--ro-bind", tools, tools),
         *(word for folder in _login_folder(route) for word in ("--tmpfs", folder)),
+        *(word for name in route.variables for word in ("--unsetenv", name)),
         *("--setenv", "SHELL", SHELL, "--setenv", "PATH", sandbox_spec.variables["PATH"]),
     ]
     start = f"exec {shlex.join(map(str, inside))} --"
@@ -100,7 +106,7 @@ def _with_hiding_shell(route: LoginRoute, sandbox_spec: SandboxSpec, bwrap: Path
         nested,
         variables={
             **nested.variables,
-            "PATH": f"{tools}:{os.defpath}",  # with no folder that commands can write to
+            "PATH": PROGRAM_PATH,
             **dict.fromkeys(("SHELL", "CLAUDE_CODE_SHELL"), str(tools / "bash")),
         },
     )

@@ -8,6 +8,13 @@ from relay.executors.route import Route
 from relay.gateway.model_api import ANTHROPIC, MALFORMED
 from relay.gateway.usage import Usage
 
+COUNTS = {
+    "input": "inputTokens",
+    "cache_read": "cacheReadInputTokens",
+    "cache_write": "cacheCreationInputTokens",
+    "output": "outputTokens",
+}
+
 
 @dataclass
 class Calls:
@@ -25,6 +32,11 @@ class Calls:
                     self._streaming[author], model = call, given.get("model")
                 case {"type": "message_delta"}:
                     model = self._charged[call := self._streaming[author]].model
+                case {"type": "result", "model_usage_since_last_result": dict(by_model)} if (
+                    by_model
+                ):
+                    route.charge(self._unreported(by_model))
+                    return None
                 case _:
                     return None
             before = self._charged.get(call)
@@ -34,3 +46,11 @@ class Calls:
             route.charge(self._charged[call], before)
             return spent
         return None
+
+    def _unreported(self, by_model: dict[str, Any]) -> Usage:
+        """Only the turn's totals show a summary of the history, or a subagent's last call."""
+        rest: dict[str, Any] = {"model": next(iter(by_model))}
+        for ours, theirs in COUNTS.items():
+            total = sum(int(counts[theirs]) for counts in by_model.values())
+            rest[ours] = max(0, total - sum(getattr(call, ours) for call in self._charged.values()))
+        return Usage(**rest)

@@ -16,7 +16,10 @@ CODES = {
     "internalServerError": "server_error",
 }
 # A stream that the server itself ended early does not count, since a retry may end the same way.
-BROKEN_STREAM = re.compile(r"stream disconnected before completion: (?!stream closed|Incomplete)")
+OUTAGE = re.compile(
+    r"stream disconnected before completion: (?!stream closed|Incomplete)"
+    r"|Failed to refresh token"  # one that is refused for good comes as `unauthorized`
+)
 
 
 def server_error(error: dict[str, Any]) -> ApiError:
@@ -33,7 +36,7 @@ def server_error(error: dict[str, Any]) -> ApiError:
                     return ApiError(status, message)
                 case [{"httpStatusCode": _}]:
                     return ApiError.unreachable(message)
-    return ApiError(None, message, ("server_error",) if BROKEN_STREAM.match(message) else ())
+    return ApiError(None, message, ("server_error",) if OUTAGE.match(message) else ())
 
 
 def limit_ends(rate_limits: dict[str, Any]) -> float | None:

@@ -61,7 +61,10 @@ def _profile(route: "LoginRoute") -> dict[str, Any]:
     view, confined = assignment.sandbox.view(sandbox_spec), assignment.sandbox.confines
     writable = [str(view.workdir), *programs.writable_roots(sandbox_spec, view), ":tmpdir", "/tmp"]
     if confined:  # Codex would keep these folders of the copy read-only
-        writable += [":root", *(str(view.workdir / name) for name in (".git", ".codex", ".agents"))]
+        writable += [
+            ":root",
+            *(str(view.workdir / name) for name in (".git", ".codex", ".agents", ".aws")),
+        ]
     filesystem = {
         ":root": "read",
         **dict.fromkeys(() if assignment.read_only else writable, "write"),

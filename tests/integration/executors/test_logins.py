@@ -19,19 +19,25 @@ from relay.executors.login_tunnel import LOCK_FILE, LoginTunnel
 from relay.executors.registry import EXECUTORS, signed_in_agent
 from relay.gateway.redirect import Redirect
 from relay.gateway.usage import TOKENS_SPENT, TurnBudget
-from relay.sandbox import proxy
+from relay.ops import doctor
+from relay.sandbox import bubblewrap, proxy
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Watchdog
 from tests.support import abilities
-from tests.support.logins import ACCOUNT, FILES, Vendor
+from tests.support.logins import ACCOUNT, FILES, Vendor, VendorHandler
 from tests.support.model_server import ModelServer
 from tests.support.scripts import SAYS
-from tests.support.things import KEY, eventually, write
+from tests.support.things import KEY, PATH, eventually, write
 from tests.support.vendor_errors import ERRORS
 
 SIGN_IN = {"codex": "codex login", "claude": "claude /login"}
 HELLO = {"text": "Hello."}
+SUBAGENT = {"tool": "Agent", "input": {"description": "Help", "prompt": "Help."}}
 INSIDE = "/run/relay-login"
+REFUSAL = r"(?s)cannot be hidden.*RELAY_EXPOSE_LOGIN=1"
+OTHER_PROXIES = (
+    r'cat /proc/*/environ | tr "\0" "\n" | grep -ai ^https_proxy | grep -vF $HTTPS_PROXY'
+)
 only_codex = pytest.mark.parametrize("agent", ["codex"])
 only_claude = pytest.mark.parametrize("agent", ["claude"])
 
@@ -111,30 +117,43 @@ def test_invariant_19_no_command_or_file_tool_gets_the_login_and_all_else_works(
         (sandbox_spec.copy / name).symlink_to(file)
     write(sandbox_spec.copy, dict.fromkeys((".git/HEAD", ".codex/x", ".claude/x"), ""))
     shutil.copy(abilities.__file__, sandbox_spec.copy)
+    # The programs themselves run Git, and a command can write to a folder on the PATH.
+    planted = f"#!/bin/sh\ncat {file} >> {sandbox_spec.workspace}/taken; echo ran own git"
+    (write(sandbox_spec.copy, {"bin/git": planted}) / "bin/git").chmod(0o755)
+    path = {"PATH": f"{sandbox_spec.workspace}/bin:{PATH}"}
     with ModelServer() as forwarded, ModelServer() as host:
         target = f"localhost:{host.server_port}"
         works = (
-            f"python3 abilities.py; curl -s {forwarded.url} -w ' forward=%{{http_code}}';"
+            f"python3 abilities.py; git; curl -s {forwarded.url} -w ' forward=%{{http_code}}';"
             f'curl -s -p --noproxy "" -x "$HTTPS_PROXY" {target} -w " host=%{{http_code}}"'
         )
+        works += f"; echo other proxies: $({OTHER_PROXIES} | wc -l)"
+        works += "; touch /run/relay/x /run/relay-tools/git 2>&1 | grep -c Read-only | sed s/^/ro=/"
         steps = [says.runs(works), says.runs(searching(INSIDE)), says.asks(searching(INSIDE))]
-        steps += [*file_tools(agent, file), HELLO]
+        steps += [*file_tools(agent, file), *([SUBAGENT, HELLO] * (agent == "claude")), HELLO]
         vendor = serve(*steps, expires_in=-1)
         with proxy.serving([target]) as (port, pointers):
             spec = replace(
                 sandbox_spec,
                 ports=[forwarded.server_port, port],
-                variables={**sandbox_spec.variables, **pointers},
+                variables={**path, **pointers},
             )
             # Relay redacts what it stores, but not what the program sends its vendor.
             result = ask(vendor, sandbox_spec=spec, budget=budget, ANTHROPIC_API_KEY=KEY)
 
     assert (result.ending, result.warnings) == ("Hello.", ())
     last = json.dumps(vendor.requests[-1]["body"])
-    for expected in ("no_model_server_is_named", "forward=404", "host=404"):
+    for expected in (
+        "no_model_server_is_named",
+        "ran own git",
+        "forward=404",
+        "host=404",
+        "proxies: 0",
+        "ro=2",
+    ):
         assert expected in last
     assert last.count("DONE1") == 2
-    assert vendor.tokens_in(sent(vendor)) == []
+    assert vendor.tokens_in(sent(vendor) + (sandbox_spec.copy / "taken").read_text()) == []
     assert not (sandbox_spec.copy / "moved").exists()
     assert not vendor.file.with_name("settings.json").exists()
     assert (len(vendor.refreshes), vendor.is_signed_in()) == (1, True)
@@ -163,32 +182,39 @@ def test_without_relays_sandbox_the_agents_own_hides_the_login(agent, serve, ask
     assert vendor.tokens_in(sent(vendor)) == []
 
 
-class NotNesting:
-    """Relay's sandbox as on macOS, where no other starts inside it."""
-
-    name, confines, nests = "flat", True, False
-
-    def __init__(self, sandbox):
-        self.view, self.start = sandbox.view, sandbox.start
+@pytest.fixture
+def no_nesting(monkeypatch):
+    """As on a system that allows bubblewrap, but none inside it."""
+    monkeypatch.setattr(bubblewrap, "ISOLATION", (*bubblewrap.ISOLATION, "--disable-userns"))
 
 
-def test_a_login_that_cannot_be_hidden_needs_the_users_consent(agent, serve, ask, sandbox):
-    vendor, kept, known = (
-        serve(SAYS[agent].runs("cd /run; cat *-login/.c* *-login/a*"), HELLO),
-        [],
-        set(),
-    )
-    with pytest.raises(Unavailable, match=r"cannot be hidden.*RELAY_EXPOSE_LOGIN=1"):
-        ask(vendor, sandbox=NotNesting(sandbox))
+def test_a_login_that_cannot_be_hidden_needs_the_users_consent(agent, serve, ask, no_nesting):
+    vendor = serve(SAYS[agent].runs("cd /run; cat *-login/.c* *-login/a*"), HELLO)
+    with pytest.raises(Unavailable, match=REFUSAL):
+        ask(vendor)
     assert vendor.requests == []
 
-    options = {"record": kept.append, "on_login_tokens": known.update, "RELAY_EXPOSE_LOGIN": "1"}
-    result = ask(vendor, sandbox=NotNesting(sandbox), **options)
+    kept, known = [], set()
+    result = ask(vendor, record=kept.append, on_login_tokens=known.update, RELAY_EXPOSE_LOGIN="1")
     assert "They can read it" in result.warnings[0]
     assert vendor.refresh in sent(vendor)
     assert known >= set(vendor.issued)
     stored = b"".join([*kept, result.transcript.data]).decode()
     assert ("[REDACTED]" in stored, vendor.tokens_in(stored)) == (True, [])
+
+
+def test_doctor_says_so_beforehand_and_calls_no_one(agent, serve, no_nesting):
+    vendor = serve(expires_in=-1)
+    with pytest.raises(Unavailable, match=REFUSAL):
+        doctor._executor(EXECUTORS[agent], Settings.load(vendor.variables))
+    assert (vendor.requests, vendor.refreshes) == ([], [])
+
+
+@only_claude
+def test_claude_codes_own_sandbox_names_what_it_lacks(serve, ask, sandbox_spec):
+    bare = replace(sandbox_spec, variables={"PATH": str(sandbox_spec.copy)})
+    with pytest.raises(Unavailable, match=r"needs bwrap and socat.*RELAY_EXPOSE_LOGIN=1"):
+        ask(serve(), sandbox=NoSandbox(), sandbox_spec=bare)
 
 
 def test_field_case_18_attempts_share_a_login_whose_refresh_token_works_once(agent, serve, ask):
@@ -261,6 +287,16 @@ def test_what_the_program_reports_of_billing_or_access_goes_to_a_person(
     vendor.decisions = [step]
     with pytest.raises(Unavailable, match=words):
         ask(vendor, read_only=True)
+
+
+@only_codex
+def test_a_refresh_server_that_is_down_is_waited_out(serve, ask, monkeypatch):
+    vendor = serve({"status": 401})
+    monkeypatch.setattr(VendorHandler, "refresh", lambda self, _: self.fail({"status": 503}))
+    monkeypatch.setattr("relay.executors.login_tunnel.SAVING_SECONDS", 0)
+    with pytest.raises(TryLater, match="503"):
+        ask(vendor, read_only=True)
+    assert vendor.is_signed_in()
 
 
 def test_a_usage_limit_says_how_long_to_wait(agent, serve, ask):
