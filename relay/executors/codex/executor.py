@@ -15,7 +15,7 @@ from relay.executors.base import (
     timeout_failure,
 )
 from relay.executors.claim import claim_schema
-from relay.executors.codex import login, program, user_setup
+from relay.executors.codex import hiding, login, program, user_setup
 from relay.executors.codex.app_server import AppServer, Exited
 from relay.executors.codex.turn import Turn
 from relay.executors.route import KeyRoute, Route, route_for
@@ -94,7 +94,7 @@ class Codex:
             settings = self._gateway_settings(route)
         else:
             (sandbox_spec.folder("state") / login.FORMAT.file_name).symlink_to(route.file)
-            settings, scripts = login.settings(route, self.version()), login.scripts(route)
+            settings, scripts = hiding.settings(route, self.version()), hiding.scripts(route)
         program.configure(assignment.sandbox_spec, view, settings)
         if sandbox.confines and sandbox.nests and (assignment.read_only or self.access.login):
             # Inside another sandbox, Codex relies on an error message of its own bubblewrap.

@@ -12,7 +12,7 @@ from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
 from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment, other_model_warning
-from relay.executors.codex import errors, login, program
+from relay.executors.codex import errors, hiding, program
 from relay.executors.codex.app_server import AppServer, Rejected
 from relay.executors.route import NO_NESTING, LoginRoute, Route
 from relay.gateway.api_errors import ApiError
@@ -118,7 +118,7 @@ class Turn:
         sandbox = self.assignment.sandbox
         if isinstance(route := self.route, LoginRoute):
             command = [SHELL, "-c", 'test ! -r "$0"', str(route.file)]
-            probe: dict[str, Any] = {"command": command, "permissionProfile": login.PROFILE}
+            probe: dict[str, Any] = {"command": command, "permissionProfile": hiding.PROFILE}
             if not (reason := _sandbox_problem(server, probe) if sandbox.nests else NO_NESTING):
                 self._hides_login = True
                 return None
@@ -144,7 +144,7 @@ class Turn:
         options = {
             "cwd": self._workdir,
             # Naming a `sandbox` would silently take the place of the profile.
-            **({"permissions": login.PROFILE} if self._hides_login else {"sandbox": mode}),
+            **({"permissions": hiding.PROFILE} if self._hides_login else {"sandbox": mode}),
             "approvalPolicy": "never" if self.assignment.read_only else asks,
             "approvalsReviewer": "user",
             "model": self.assignment.model or self.settings.get("model"),

@@ -148,16 +148,14 @@ def variables_to_hand_over(settings: Settings) -> dict[str, str]:
         base_url = base_urls.get(vendor) or getattr(settings, f"{vendor}_base_url")
         if base_url and (key := given.get(f"{vendor.upper()}_API_KEY")):
             given[key_variable(vendor, base_url)] = key
-    for access in (a.access(settings.with_base_urls(base_urls)) for a in BUILT_IN if a.access):
-        given |= {
-            stored: variables[name]
-            for name, stored in access.variables.items()
-            if variables.get(name)
-        }
     # The stack's PATH is that of the command which started it, so programs are named in full.
     for program in agents:
         if found := program.in_full(given.get(program.variable, program.default)):
             given[program.variable] = found
+    for agent in BUILT_IN:
+        if agent.access and agent.program and agent.program.variable in given:  # is installed
+            named = agent.access(settings.with_base_urls(base_urls)).variables
+            given |= {named[name]: variables[name] for name in named if variables.get(name)}
     for program in filter(None, (transport.program for transport in TRANSPORTS.values())):
         if found := shutil.which(program.default):
             given.setdefault(program.variable, shlex.quote(os.path.abspath(found)))
