@@ -58,7 +58,9 @@ def test_a_reviewing_codex_only_reads_and_may_cite_a_real_path(
     write(bench.project, {"pay.py": "def add(a, b):\n    return a - b\n"})
     cited = finding()
     cited["evidence"]["file"] = f"{folder}/files/pay.py"
-    server = model(agent=[runs("cat pay.py; touch new || echo refused"), reviews(cited)])
+    server = model(
+        agent=[runs("cat pay.py; touch new 2> /dev/null || echo refused"), reviews(cited)]
+    )
 
     run = bench.finish(bench.ask(files=["pay.py"], transport="codex"))
 
