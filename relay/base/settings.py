@@ -22,12 +22,13 @@ from relay.base.sizes import Size
 VENDORS = ("openai", "anthropic", "relay_acp")
 """The prefixes of the settings that name a model server and its key."""
 KEY_VARIABLE = re.compile(r"RELAY_[A-Z_]+_[0-9a-f]{12}_KEY")
+SECRET_VARIABLE = re.compile(r"RELAY_[0-9a-f]{12}_(.+)_SECRET")
 
 
-def _url(example: str, *schemes: str) -> AfterValidator:
+def _url(example: str, *schemes: str, needs_host: bool = False) -> AfterValidator:
     def check(url: str) -> str:
         parts = urlsplit(url)
-        if parts.scheme not in schemes or parts.port == 0:
+        if parts.scheme not in schemes or parts.port == 0 or (needs_host and not parts.hostname):
             raise ValueError(f"must be a URL such as {example}")
         return url
 
@@ -46,7 +47,9 @@ PostgresUrl = Annotated[
     _url("postgresql://user:password@host/relay", "postgresql", "postgres", "postgresql+psycopg"),
 ]
 RedisUrl = Annotated[str, _url("redis://:password@host:6379/0", "redis", "rediss", "unix")]
-HttpUrl = Annotated[str, _url("https://api.openai.com/v1", "http", "https")]
+Trimmed = Annotated[str, AfterValidator(str.strip)]
+"""Without the space of a pasted value, or the carriage return of a file saved on Windows."""
+HttpUrl = Annotated[Trimmed, _url("https://api.openai.com/v1", "http", "https", needs_host=True)]
 
 
 class Settings(BaseSettings):
@@ -82,31 +85,31 @@ class Settings(BaseSettings):
     decider: Literal["openai", "codex", "claude", "rules"] | None = Field(
         None, alias="RELAY_DECIDER"
     )
-    decision_model: str | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
+    decision_model: Trimmed | None = Field(None, alias="GPT_RELAY_DECISION_MODEL")
     codex_bin: Program = Field("codex", alias="RELAY_CODEX_BIN")
     sandbox: Literal["bubblewrap", "srt", "srt-loopback"] = Field(
         "srt" if system.MACOS else "bubblewrap", alias="RELAY_SANDBOX"
     )
     srt_bin: Program = Field("srt", alias="RELAY_SRT_BIN")
     bwrap_bin: Program | None = Field(None, alias="RELAY_BWRAP_BIN")
-    openai_api_key: str | None = Field(None, repr=False, alias="OPENAI_API_KEY")
+    openai_api_key: Trimmed | None = Field(None, repr=False, alias="OPENAI_API_KEY")
     openai_base_url: HttpUrl = Field("https://api.openai.com/v1", alias="OPENAI_BASE_URL")
     claude_bin: Program = Field("claude", alias="RELAY_CLAUDE_BIN")
-    anthropic_api_key: str | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
+    anthropic_api_key: Trimmed | None = Field(None, repr=False, alias="ANTHROPIC_API_KEY")
     anthropic_base_url: HttpUrl = Field("https://api.anthropic.com", alias="ANTHROPIC_BASE_URL")
     prefer_keys: bool = Field(False, alias="RELAY_PREFER_KEYS")
     expose_login: bool = Field(False, alias="RELAY_EXPOSE_LOGIN")
     codex_home: AbsolutePath = Field(Path("~/.codex"), alias="CODEX_HOME")
     codex_login_origin: HttpUrl | None = Field(None, alias="RELAY_CODEX_LOGIN_ORIGIN")
     claude_config_dir: AbsolutePath = Field(Path("~/.claude"), alias="CLAUDE_CONFIG_DIR")
-    claude_token: str | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
+    claude_token: Trimmed | None = Field(None, repr=False, alias="CLAUDE_CODE_OAUTH_TOKEN")
     claude_login_origin: HttpUrl | None = Field(None, alias="RELAY_CLAUDE_LOGIN_ORIGIN")
     relay_acp_command: str | None = Field(None, alias="RELAY_ACP_COMMAND")
     relay_acp_base_url: HttpUrl | None = Field(None, alias="RELAY_ACP_BASE_URL")
-    relay_acp_api_key: str | None = Field(None, repr=False, alias="RELAY_ACP_API_KEY")
-    relay_acp_model: str | None = Field(None, alias="RELAY_ACP_MODEL")
-    relay_acp_session_dir: str | None = Field(None, alias="RELAY_ACP_SESSION_DIR")
-    responses_model: str = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
+    relay_acp_api_key: Trimmed | None = Field(None, repr=False, alias="RELAY_ACP_API_KEY")
+    relay_acp_model: Trimmed | None = Field(None, alias="RELAY_ACP_MODEL")
+    relay_acp_session_dir: Trimmed | None = Field(None, alias="RELAY_ACP_SESSION_DIR")
+    responses_model: Trimmed = Field("gpt-5.6", alias="GPT_CONTROL_RESPONSES_MODEL")
     mcp_wait_seconds: float = Field(25, gt=0, alias="RELAY_MCP_WAIT_SECONDS")
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings, secret_variable
 from relay.executors.login import Login
-from relay.gateway.model_api import Api, Credential
+from relay.gateway.model_api import Api, Credential, checked_key
 
 if TYPE_CHECKING:
     from relay.executors.base import Assignment
@@ -76,7 +76,10 @@ class Access:
     @property
     def is_vendors(self) -> bool:
         """Whether calls go to the vendor's own server."""
-        return self.base_url.rstrip("/") == self.api.default_url
+        return self.is_at(self.api.default_url)
+
+    def is_at(self, url: str) -> bool:
+        return self.base_url.rstrip("/") == url.rstrip("/")
 
     def gateway(self, assignment: "Assignment") -> "Gateway":
         """A gateway with the key, not yet serving. Raises Unavailable if no call could succeed."""
@@ -84,11 +87,11 @@ class Access:
 
         if self.problem:
             raise Unavailable(self.problem)
-        api, key = self.api, self.api_key
+        api, key, source = self.api, self.api_key, self.key_source or self.api.key_variable
         headers = {name.lower(): value for name, value in self.headers.items()}
         if key:
-            headers[api.key_header] = api.key_format.format(key)
-        credential = Credential(headers, key, f"Set a valid {self.key_source or api.key_variable}.")
+            headers[api.key_header] = api.key_format.format(checked_key(key, source))
+        credential = Credential(headers, key, f"Set a valid {source}.")
         return Gateway(api, self.base_url, credential, assignment.budget, assignment.watchdog.feed)
 
 

@@ -6,11 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from relay.base.errors import Unavailable
 from relay.gateway.usage import Usage
 
 BYTES_PER_TOKEN = 4
 HOSTED_TOOLS = ("web_", "mcp", "code_", "file_search", "computer", "image_generation", "shell")
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+UNPROXIED = {f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]", "0.0.0.0")}
+"""An HTTP client's `mounts`. A proxy must not get the calls for a model on this machine."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,16 @@ def is_allowed_request(body: bytes) -> bool:
         return not (hosted or searches or request.get("background"))
     except MALFORMED:
         return False
+
+
+def checked_key(key: str, source: str) -> str:
+    """Raises Unavailable for a key that HTTP cannot carry, which no retry would mend."""
+    if not (key.isascii() and key.isprintable()):
+        raise Unavailable(
+            f"{source} holds a character that no key has, such as a curly quote or a line break. "
+            "Set it again."
+        )
+    return key
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import httpx2
 
 from relay.base import limits
 from relay.gateway.api_errors import ApiError
-from relay.gateway.model_api import Api, Credential, Meter, is_allowed_request
+from relay.gateway.model_api import UNPROXIED, Api, Credential, Meter, is_allowed_request
 from relay.gateway.usage import TurnBudget, Usage
 from relay.sandbox import forwarding
 from relay.sandbox.process import CHUNK, LineSplitter
@@ -59,9 +59,10 @@ class Gateway:
     @contextmanager
     def serving(self) -> Iterator[int]:
         """Yield the loopback port. When the block ends, every call has been counted."""
+        timeout = httpx2.Timeout(600, connect=10)
         try:
             with (
-                httpx2.Client(timeout=httpx2.Timeout(600, connect=10), verify=_tls()) as client,
+                httpx2.Client(timeout=timeout, verify=_tls(), mounts=UNPROXIED) as client,
                 forwarding.on_loopback(lambda connection: _Call(connection, self, client)) as port,
             ):
                 yield port

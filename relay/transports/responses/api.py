@@ -10,7 +10,7 @@ from openai.types.responses import Response
 from relay.base.errors import RelayError, Unavailable
 from relay.contracts.cost import Cost
 from relay.gateway.api_errors import ApiError
-from relay.gateway.model_api import OPENAI, Meter
+from relay.gateway.model_api import OPENAI, UNPROXIED, Meter, checked_key
 from relay.gateway.prices import cost_of
 
 TIMEOUT_SECONDS = 300
@@ -70,8 +70,13 @@ def ask(
 
 def client(api_key: str, base_url: str, seconds: float) -> openai.OpenAI:
     """The client's own retries are off: they could bill twice without a record."""
-    timeout = openai.Timeout(seconds, connect=10)
-    return openai.OpenAI(api_key=api_key, base_url=base_url, max_retries=0, timeout=timeout)
+    return openai.OpenAI(
+        api_key=checked_key(api_key, OPENAI.key_variable),
+        base_url=base_url,
+        max_retries=0,
+        timeout=openai.Timeout(seconds, connect=10),
+        http_client=openai.DefaultHttpxClient(mounts=UNPROXIED),
+    )
 
 
 def strict_format(name: str, schema: dict[str, Any]) -> Any:

@@ -5,18 +5,22 @@ import socket
 import time
 from contextlib import closing, contextmanager
 from email.utils import formatdate
+from functools import partial
 from http.client import HTTPConnection
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 
 from relay.base import limits
 from relay.base.errors import TryLater, Unavailable
+from relay.executors.access import Access
 from relay.gateway.api_errors import ApiError
 from relay.gateway.model_api import ANTHROPIC, OPENAI, Credential
 from relay.gateway.server import Gateway
 from relay.gateway.usage import TurnBudget
 from relay.sandbox import forwarding
+from relay.transports.responses import api as responses
 from tests.support.model_server import ModelServer, claims
 from tests.support.things import KEY
 
@@ -167,22 +171,33 @@ def test_the_gateway_passes_only_model_calls(method, path, options, status):
     assert server.requests == server.decider_requests == []
 
 
-def test_the_gateway_goes_through_the_users_socks_proxy(monkeypatch):
+def test_the_users_socks_proxy_is_used_but_not_for_a_local_model(monkeypatch):
     asked = []
 
     def socks5(connection):
         connection.recv(3)
         connection.sendall(b"\5\0")
-        asked.append(int.from_bytes(connection.recv(10)[-2:]))
+        asked.append(connection.recv(300)[5:-2])
         with socket.create_connection(server.server_address) as upstream:
             connection.sendall(b"\5\0\0\1" + bytes(6))
             forwarding.splice(connection, upstream)
 
-    with ModelServer([claims()]) as server, forwarding.on_loopback(socks5) as port:
+    with ModelServer([claims()], [claims()]) as server, forwarding.on_loopback(socks5) as port:
         monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{port}")
-        with gateway_to(server) as (client, _):
-            assert "response.completed" in client.post("/responses", json={"stream": True}).text
-    assert asked == [server.server_port]
+        for reached in (server, SimpleNamespace(url="http://localhost.test")):
+            with gateway_to(reached) as (client, _):
+                assert "response.completed" in client.post("/responses", json={"stream": True}).text
+        assert responses.ask(KEY, f"{server.url}/v1", "m", "", "", {}).text
+    assert asked == [b"localhost.test"]
+
+
+@pytest.mark.parametrize("key", [f"\u201c{KEY}\u201d", f"{KEY}\n{KEY}"])
+def test_a_key_that_http_cannot_carry_is_named_and_not_retried(key):
+    url = "http://127.0.0.1:9"
+    for call in (Access(OPENAI, url, key).gateway, partial(responses.client, key, url)):
+        with pytest.raises(Unavailable, match="OPENAI_API_KEY holds a character") as raised:
+            call(1)
+        assert KEY not in str(raised.value)
 
 
 def test_a_key_that_the_provider_quotes_does_not_get_back_in():

@@ -1,6 +1,9 @@
 from pathlib import Path
 
-from relay.base.settings import Settings
+import pytest
+
+from relay.base.errors import InvalidInput
+from relay.base.settings import VENDORS, Settings
 from relay.ops.stack import control
 
 
@@ -36,3 +39,18 @@ def test_a_later_server_gets_neither_an_earlier_key_nor_an_earlier_workflow(tmp_
         (first.openai_base_url, "dummy"),
         (local, None),
     ]
+
+
+def test_keys_urls_and_models_lose_the_space_around_them():
+    clean = {
+        **{f"{vendor.upper()}_API_KEY": "dummy" for vendor in VENDORS},
+        **{f"{vendor.upper()}_BASE_URL": "http://127.0.0.1:9/v1" for vendor in VENDORS},
+        "RELAY_ACP_MODEL": "qwen3:8b",
+    }
+    settings = Settings.load({name: f" {value}\r" for name, value in clean.items()})
+    assert settings.variables().items() >= clean.items()
+
+
+def test_a_server_needs_a_host():
+    with pytest.raises(InvalidInput, match="must be a URL"):
+        Settings.load({"RELAY_ACP_BASE_URL": "http:/localhost:11434/v1"})
