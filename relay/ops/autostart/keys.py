@@ -50,6 +50,11 @@ class SavedKeys:
                 self._write(Saved(installed=saved.installed, latest=latest))
             return digest
 
+    def has_latest(self) -> bool:
+        """False from `relay down` until the stack's next start."""
+        with self._locked():
+            return bool(self._read().latest)
+
     def forget_latest(self) -> None:
         with self._locked():
             self._write(Saved(installed=self._read().installed))

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from relay.base.errors import Unavailable
 from relay.base.files import remove
-from relay.base.settings import Settings
+from relay.base.settings import KEY_VARIABLE, SECRET_VARIABLE, Settings
 from relay.ops.autostart import record
 from relay.ops.autostart.keys import SavedKeys
 from relay.ops.autostart.managers import manager_of
@@ -28,15 +28,18 @@ def install(
 ) -> tuple[Installation, list[str]]:
     """Save the stack's variables and this command's, enable the unit, and stop a running stack.
 
-    The next command then starts it through the unit. If this fails, the stack goes on as it was.
+    After `relay down` the stack has none, so the keys of an earlier installation are dropped.
+    The next command starts the stack through the unit. If this fails, it goes on as it was.
     Also returns the names of the saved keys.
     """
     home, layout = settings.home, Layout(settings.home)
     with control.holding_start_lock(layout, notify):
         earlier = record.installed(home)
         if earlier:
+            saved = SavedKeys(home, earlier.key_store)
             with suppress(Unavailable):  # this command is the way to replace damaged keys
-                SavedKeys(home, earlier.key_store).synchronise()
+                if layout.is_running() or saved.has_latest():
+                    saved.synchronise()
         given = {**home.variables(), **control.variables_to_hand_over(settings)}
         installation = Installation(
             python=sys.executable,
@@ -51,8 +54,11 @@ def install(
         home.variables_file.unlink(missing_ok=True)
         SavedKeys(home, installation.key_store).forget_latest()
         if earlier and earlier.key_store != installation.key_store:
-            SavedKeys(home, earlier.key_store).delete()
-    return installation, sorted(filter(_is_users_key, given))
+            try:
+                saved.delete()
+            except Unavailable as error:  # which may be why the user leaves that store
+                notify(f"The keys that were saved before are not deleted. {error}")
+    return installation, sorted(set(filter(None, map(_key_name, given))))
 
 
 def uninstall(settings: Settings, notify: control.Notify) -> bool:
@@ -89,9 +95,11 @@ def describe(settings: Settings) -> str:
     return f"{manager.file.name}, with keys in a {installation.key_store}. {manager.when()}"
 
 
-def _is_users_key(name: str) -> bool:
-    """False for the names under which Relay binds a key to a server or a project."""
-    return bool(SECRET_NAME.search(name)) and not re.search(r"_[0-9a-f]{12}_", name)
+def _key_name(stored: str) -> str | None:
+    """The user's name for a key, which Relay may have bound to a server or a project."""
+    if bound := SECRET_VARIABLE.fullmatch(stored):
+        return bound[1]
+    return stored if SECRET_NAME.search(stored) and not KEY_VARIABLE.fullmatch(stored) else None
 
 
 def _variables_at_start(settings: Settings, given: dict[str, str]) -> dict[str, str]:

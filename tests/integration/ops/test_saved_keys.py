@@ -11,10 +11,12 @@ import pytest
 from relay.base.errors import Unavailable
 from relay.base.files import locked
 from relay.base.home import Home
-from relay.ops.autostart import record, saver
+from relay.base.settings import Settings
+from relay.ops.autostart import managers, record, saver, service
 from relay.ops.autostart.keys import SavedKeys
 from relay.ops.autostart.managers import Launchd
 from relay.ops.autostart.saver import KeySaver
+from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
 from tests.support.things import KEY, eventually
 
@@ -97,6 +99,38 @@ def test_a_newer_key_wins_until_the_stack_is_taken_down(home):
     saved.forget_latest()
     assert after_a_reboot() == {"OPENAI_API_KEY": "installed"}
     assert (record.folder_of(home) / "keys.json").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.fixture
+def install(home, monkeypatch):
+    """`relay service install` in a shell with these variables. Returns the keys that it names."""
+    monkeypatch.setattr(managers.Systemd, "_run", lambda *argv: "")
+
+    def in_shell(store=None, **variables):
+        with monkeypatch.context() as shell:
+            for name, value in {"RELAY_HOME": str(home.path), **variables}.items():
+                shell.setenv(name, value)
+            return service.install(Settings.load(), store, runner=True, notify=print)[1]
+
+    return in_shell
+
+
+def test_a_new_installation_keeps_the_stacks_keys_unless_it_was_taken_down(home, install):
+    assert install(ANTHROPIC_AUTH_TOKEN=KEY) == ["ANTHROPIC_AUTH_TOKEN"]
+    SavedKeys(home, "file").synchronise()  # the stack starts, and is later stopped by its manager
+    home.variables_file.unlink()
+    assert install(OPENAI_API_KEY="second") == ["ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"]
+    SavedKeys(home, "file").synchronise()
+    control.stop(Settings.load({"RELAY_HOME": str(home.path)}))
+    assert install(ANTHROPIC_API_KEY="third") == ["ANTHROPIC_API_KEY"]
+    assert KEY not in (record.folder_of(home) / "keys.json").read_text()
+
+
+def test_a_keyring_that_does_not_answer_can_be_left_for_a_file(home, install, capsys):
+    record.Installation(python="", variables={}, key_store="keyring", runner=True).write(home)
+    no_keyring = {"PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
+    assert install("file", OPENAI_API_KEY=KEY, **no_keyring) == ["OPENAI_API_KEY"]
+    assert "are not deleted" in capsys.readouterr().out
 
 
 def test_damaged_keys_are_named_but_not_shown_and_can_be_replaced(home):
