@@ -6,8 +6,12 @@ import sys
 import pytest
 
 from relay.base.settings import Settings
+from relay.contracts.config import Config
 from relay.executors.registry import EXECUTORS, signed_in_agent
+from relay.gateway.model_api import OPENAI
+from relay.ops.live import plan
 from relay.ops.stack import control
+from relay.workflows.deciders.choice import choose_decider
 from tests.support.logins import Vendor
 from tests.support.model_server import ModelServer
 from tests.support.scripts import CLAUDE_SAYS, CODEX_SAYS
@@ -57,6 +61,28 @@ def test_codexs_own_provider_gets_its_key_headers_and_query(bench, home, signed_
     assert given == [f"Bearer {KEY}", "dummy-team", "me", None]
     assert KEY not in str(own.requests[-1]["body"])
     assert "dummy-team" not in str(own.requests[-1]["body"])
+
+
+@pytest.mark.parametrize(
+    ("config", "decider"),
+    [
+        (f'{OWN}env_key = "OPENAI_API_KEY"', "codex"),
+        ('openai_base_url = "http://127.0.0.1:9"', "codex"),
+        (f'{OWN}wire_api = "chat"', "rules"),
+        ('model = "gpt-5.5"', "openai"),
+    ],
+)
+def test_openai_gets_nothing_unasked_beside_codexs_own_provider(
+    tmp_path, monkeypatch, config, decider
+):
+    write(tmp_path, {CODEX: config})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    settings = Settings.load()
+    assert choose_decider(settings) == decider
+    if decider != "rules":
+        planned = [call for call in plan.plan(settings, Config(), 1) if not call.offer.problem]
+        assert any(call.server == OPENAI.default_url for call in planned) == (decider == "openai")
 
 
 def test_codex_names_its_version_organization_and_project(bench, model, home, monkeypatch):
