@@ -50,11 +50,12 @@ class LoginTunnel:
         """As `proxy.serving`. `anywhere` is for a program that no sandbox keeps in."""
         return proxy.serving(["*:*"] if anywhere else self._hosts, self._connect)
 
-    def finish_refresh(self) -> None:
-        """Start no further refresh, and wait until the program has saved one that is under way."""
-        self._ending = True
+    def finish_refresh(self) -> bool:
+        """Start no further refresh, and wait for one that is under way. Returns whether one was."""
+        self._ending, under_way = True, self._refreshing.locked()
         if self._refreshing.acquire(timeout=LAST_REFRESH_SECONDS):
             self._refreshing.release()
+        return under_way
 
     @contextmanager
     def _connect(self, host: str, port: int) -> Iterator[Handler]:

@@ -1,8 +1,9 @@
 """How one turn of an agent program reaches its model: by the gateway's key, or by its own login."""
 
+import math
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from relay.executors.login import Login
 from relay.executors.login_tunnel import LoginTunnel
 from relay.gateway.api_errors import ApiError
 from relay.gateway.usage import Usage
-from relay.sandbox.process import Process
+from relay.sandbox.process import CutOff, Process, Watchdog
 from relay.sandbox.spec import SandboxSpec
 from relay.store.redaction import REDACTED
 
@@ -111,11 +112,14 @@ class LoginRoute:
         if (sandbox := self.assignment.sandbox).confines and not self.login.token:
             self.login.require_not_shown(sandbox_spec)
         self._learn_tokens()
-        with ExitStack() as stack:
-            stack.callback(self._learn_tokens)
-            process = stack.enter_context(sandbox.start(sandbox_spec, argv, merge_stderr=False))
-            stack.callback(self._tunnel.finish_refresh)
-            yield process
+        with sandbox.start(sandbox_spec, argv, merge_stderr=False) as process:
+            try:
+                yield process
+            finally:
+                if self._tunnel.finish_refresh():
+                    with suppress(CutOff):  # killed at once, it would leave its locks behind
+                        process.finish(Watchdog(math.inf))
+                self._learn_tokens()
 
     def charge(self, usage: Usage, replaces: Usage | None = None) -> None:
         """Charge a call that the program reports, as `TurnBudget.charge` does."""

@@ -52,6 +52,7 @@ class Turn:
         """Send the prompt, answer permission requests, and return the last message."""
         watchdog = self.assignment.watchdog
         if spent := self.route.must_stop():
+            process.finish(watchdog)  # it may hold its login's lock already
             return Failure(cause=Cause.ERROR, message=spent)
         # `client_composed` keeps it from reading a file, or running a command, that the text names.
         message = {"role": "user", "content": self.assignment.prompt}

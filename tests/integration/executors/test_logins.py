@@ -241,13 +241,17 @@ def test_a_turn_that_is_cancelled_during_a_refresh_signs_nobody_out(serve, ask, 
     vendor = serve(expires_in=-1)
     vendor.may_answer.clear()
     finish = LoginTunnel.finish_refresh
-    # The server has taken the token, and answers only once the turn is over.
-    monkeypatch.setattr(
-        LoginTunnel, "finish_refresh", lambda tunnel: (vendor.may_answer.set(), finish(tunnel))
-    )
+
+    def answer_late(tunnel):
+        """The server has taken the token, and answers only once the turn is over."""
+        threading.Timer(0.1, vendor.may_answer.set).start()
+        return finish(tunnel)
+
+    monkeypatch.setattr(LoginTunnel, "finish_refresh", answer_late)
     with pytest.raises(Fenced):
         ask(vendor, read_only=True, watchdog=Watchdog(100, stopped=lambda: bool(vendor.refreshes)))
     assert (len(vendor.refreshes), vendor.is_signed_in()) == (1, True)
+    assert not vendor.file.with_name(".oauth_refresh.lock").exists()
 
 
 def test_a_refresh_by_the_users_own_program_is_taken_up_midway(agent, serve, ask):
