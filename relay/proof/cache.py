@@ -37,7 +37,7 @@ class Slot:
         return None
 
     def write(self, run: Run) -> None:
-        if not run.capped:  # the cap may be raised, and is no part of the key
+        if not run.cut_short:  # caps and free memory change, and are no part of the key
             write_atomically(self.file, run.model_dump_json().encode())
 
 

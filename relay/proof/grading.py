@@ -91,8 +91,8 @@ def _problems(runs: Runs) -> Iterator[str]:
     if runs.problem:
         yield runs.problem
     for run in filter(None, (runs.before, runs.without, runs.original)):
-        if run.capped and not runs.after.capped:
-            yield f"A run to compare with was {run.capped}."
+        if run.cut_short and not runs.after.cut_short:
+            yield f"A run to compare with was {run.cut_short}."
     if runs.before.setup_failed:
         yield "The checks could not run on the old files, so there is nothing to compare with."
     for run in filter(None, (runs.after, runs.before, runs.without, runs.original)):

@@ -1,5 +1,7 @@
 """A run: every check on one tree, with what each test did over all tries."""
 
+import re
+import signal
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -24,6 +26,14 @@ class Status(StrEnum):
 
 
 RAN = (Status.PASSED, Status.FAILED, Status.FLAKY)
+KILLED_CODES = [code for n in (signal.SIGKILL, signal.SIGTERM) for code in (-n, 128 + n)]
+# What Make, Go, Cargo and Jest say of a killed child. They then exit as for any failure.
+KILLED_CHILD = re.compile(
+    r"^g?make(\[\d+\])?: \*\*\* .*(Killed|Error 137)|^(\S.*: )?signal: killed$"
+    r"|\(signal: 9, SIGKILL: kill\)|terminated by another process: signal=SIGKILL",
+    re.MULTILINE,
+)
+KILLED = "killed by a signal, as when the machine runs out of memory"
 
 
 class Try(Value):
@@ -35,6 +45,14 @@ class Try(Value):
     output: str = ""
     report: Report = Report()
     capped: str | None = None
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why its failure says nothing about the code, if a cap or a signal ended it."""
+        killed = self.exit_code in KILLED_CODES or (
+            self.exit_code != 0 and KILLED_CHILD.search(self.output)
+        )
+        return self.capped or (KILLED if killed else None)
 
     def outcomes(self) -> list[tuple[str, Outcome]]:
         """Each test's outcomes. If the check failed, a failure outweighs a pass of the same test.
@@ -86,6 +104,10 @@ class Run(Value):
         return next(filter(None, (check.last.capped for check in self.checks)), None)
 
     @property
+    def cut_short(self) -> str | None:
+        return next(filter(None, (check.last.cut_short for check in self.checks)), None)
+
+    @property
     def tests(self) -> list[ReportedTest]:
         return [test for check in self.checks for test in check.last.report.tests]
 
@@ -119,9 +141,9 @@ class Results:
 
     @classmethod
     def of(cls, run: Run | None, number: int) -> "Results":
-        """The results of the run's check with this index. One stopped at a cap shows nothing."""
+        """The results of the run's check with this index. One cut short shows nothing."""
         check = run.checks[number] if run and not run.setup_failed else None
-        return cls(None if check and check.last.capped else check)
+        return cls(None if check and check.last.cut_short else check)
 
     @cached_property
     def tests(self) -> dict[str, ReportedTest]:

@@ -36,6 +36,26 @@ def graded(before, after, without=None, original=None, edits=None, **options):
     return grade(runs, edits or Edits(), **options)
 
 
+@pytest.mark.parametrize(
+    ("exit_code", "output", "proves"),
+    [
+        (137, "", False),
+        (-15, "", False),
+        (2, "make[1]: *** [Makefile:2: test] Killed\n", False),
+        (2, "Killed\nmake: *** [Makefile:4: test] Error 137\n", False),
+        (1, "signal: killed\nFAIL\tapp\t0.003s\n", False),
+        (1, "app: /go/pkg/tool/linux_amd64/compile: signal: killed\n", False),
+        (101, "  process didn't exit successfully: `rustc` (signal: 9, SIGKILL: kill)\n", False),
+        (1, "(pid=7) was terminated by another process: signal=SIGKILL, exitCode=null.", False),
+        (139, "Segmentation fault\n", True),
+        (1, "    run_test.go:12: signal: killed\n", True),
+    ],
+)
+def test_a_run_of_the_old_code_that_was_killed_proves_nothing(exit_code, output, proves):
+    proof = graded("", "", Try(exit_code=exit_code, output=output))
+    assert (proof.grade == "proven", proof.problem is None) == (proves, proves)
+
+
 UNLOADABLE = attempt("", load_errors={"unit": "ImportError"}, finished=False)
 
 
