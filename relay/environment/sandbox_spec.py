@@ -120,6 +120,7 @@ def build_sandbox_spec(
         ports=config.forward,
         prefix=copy.prefix,
         caps=Caps.of(settings, config.caps),
+        tracked=copy.tracked,
     )
     if sandbox_spec.network or not config.hosts:
         yield sandbox_spec

@@ -70,6 +70,7 @@ class Bubblewrap:
         forwards = bool(sandbox_spec.ports) and not sandbox_spec.network
         caps = sandbox_spec.caps
         most_processes = str(caps.processes.value + SPARE_PROCESSES) if caps else ""
+        options = _options(self.program, sandbox_spec)
         with ExitStack() as stack:
             guard = stack.enter_context(Guard(sandbox_spec))
             info, their_info = map(stack.enter_context, socket.socketpair())
@@ -87,7 +88,7 @@ class Bubblewrap:
                     *("--json-status-fd", str(their_info.fileno())),
                     # With no reader of its status, bubblewrap would exit and orphan its child.
                     *("--sync-fd", str(info.fileno())),
-                    *_options(self.program, sandbox_spec),
+                    *options,
                     *("--", "/bin/sh", "-c", LIFELINE, "relay", str(lifeline), most_processes),
                     *argv,
                 ],

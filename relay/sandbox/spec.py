@@ -1,7 +1,7 @@
 """Describes a sandbox, and defines the protocol for implementing one."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -62,6 +62,8 @@ class SandboxSpec:
     """The machine's loopback ports that can be reached without `network`."""
     caps: Caps | None = None
     """None for Relay's own probes, and for a run in the user's working tree."""
+    tracked: Callable[[], Iterable[str]] = tuple
+    """Lists the files that the copy began with. None of them is deleted to free space."""
 
     @property
     def top(self) -> Path:

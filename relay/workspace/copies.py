@@ -119,6 +119,10 @@ class Copy:
         found = live_files.changes_of(self.store, self.top, self.prefix, changed, size.add)
         return changes.applied(self.store, git.text("write-tree"), found)
 
+    def tracked(self) -> list[str]:
+        """The files of the tree that the copy was last made from, or captured as."""
+        return list(_indexed(self._git()))
+
     def untracked(self) -> list[str]:
         """The files and folders that are new in the copy, without those folders' contents."""
         found = self._strays(self._manifest.empty_folders)

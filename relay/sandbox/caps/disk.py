@@ -10,6 +10,7 @@ from pathlib import Path
 from relay.base import limits
 from relay.base.errors import DiskFull
 from relay.sandbox.caps.values import Caps
+from relay.sandbox.spec import SandboxSpec
 
 BLOCK, SMALLEST_FILE = 512, 4 * limits.KIB
 PATIENCE_SECONDS = 5
@@ -17,8 +18,9 @@ PATIENCE_SECONDS = 5
 
 
 class DiskMeter:
-    def __init__(self, caps: Caps, folders: Sequence[Path]) -> None:
-        self._cap, self._disk, self._folders = caps.disk, caps.home_disk, folders
+    def __init__(self, caps: Caps, sandbox_spec: SandboxSpec, more: Sequence[Path]) -> None:
+        self._cap, self._disk, self._spec = caps.disk, caps.home_disk, sandbox_spec
+        self._folders = [sandbox_spec.top, sandbox_spec.scratch, *more]
         self._started = time.time()
         self._free_at_start = self._free_when_measured = self._free = self._disk.free()
         self._written = 0
@@ -60,13 +62,20 @@ class DiskMeter:
             raise self._full()
 
     def remove_large_files(self) -> None:
-        """Free most of the space at once, when the run is dead. Small files may be its work."""
+        """Free most of the space at once, when the run is dead.
+
+        Small files may be its work, and the loss of a tracked one would count as its change.
+        """
+        tracked = {f"{self._spec.copy}/{name}" for name in self._spec.tracked()}
+        sessions = f"{self._spec.folder('state')}/"
         sizes = ((_size(status), path) for path, status in self._written_files(lambda: None))
         files = sorted(sizes, reverse=True)
         left = total = sum(size for size, _ in files)
         for size, path in files:
             if size < max(limits.MIB, total / 1000) or left < self._written / 10:
                 break
+            if path in tracked or (path.startswith(sessions) and size <= limits.SESSION):
+                continue
             with suppress(OSError):
                 os.unlink(path)
             left -= size

@@ -28,6 +28,7 @@ OOM_SCORE = Path("/proc/self/oom_score_adj")
 class Guard:
     """Enter it, start `command(argv)`, and `watch` that process. Leave it once that is closed.
 
+    Make it once the lent folders are copied, or they count as written by the run.
     Past a cap the process is killed, and its `chunks` raises CapExceeded, or else DiskFull.
     `folders` are those that the run can write to, besides its copy and its scratch folder.
     """
@@ -36,7 +37,7 @@ class Guard:
         self._caps, self._cleanup = sandbox_spec.caps, ExitStack()
         self._cgroup: Cgroup | None = None
         if caps := self._caps:
-            self._disk = DiskMeter(caps, [sandbox_spec.top, sandbox_spec.scratch, *folders])
+            self._disk = DiskMeter(caps, sandbox_spec, folders)
 
     def __enter__(self) -> Self:
         if (caps := self._caps) and (parent := cgroups.delegated()):

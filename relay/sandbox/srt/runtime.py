@@ -63,12 +63,12 @@ class SandboxRuntime:
         self, sandbox_spec: SandboxSpec, argv: Sequence[str], *, merge_stderr: bool
     ) -> Iterator[Process]:
         forwards = bool(sandbox_spec.ports) and not (sandbox_spec.network or system.MACOS)
+        readable, writable = layout.lay_out(sandbox_spec)
         with ExitStack() as stack:
             temporary = stack.enter_context(unmounted.temporary_folder())
             guard = stack.enter_context(Guard(sandbox_spec, temporary))
             status, their_status = map(stack.enter_context, socket.socketpair())
             channel, their_channel = map(stack.enter_context, socket.socketpair())
-            readable, writable = layout.lay_out(sandbox_spec)
             passed = [their_status.fileno()]
             if forwards:
                 argv = forwarding.with_listener(argv, sandbox_spec.ports, their_channel)

@@ -98,9 +98,18 @@ time.sleep(1.5)""")
 def test_what_filled_the_disk_is_removed_and_the_work_is_not(sandbox, capped):
     sandbox_spec = capped()
     write(sandbox_spec.copy, {"old": b"x" * 2_000_000})
+    work = f"echo new > edited; {megabytes(2)} > {sandbox.view(sandbox_spec).state}/session"
     with pytest.raises(CapExceeded):
-        run(sandbox, sandbox_spec, f"echo new > edited; {megabytes(12)} > log; {WAIT}")
+        run(sandbox, sandbox_spec, f"{work}; {megabytes(12)} > log; {WAIT}")
     assert sorted(os.listdir(sandbox_spec.copy)) == ["edited", "old"]
+    assert os.listdir(sandbox_spec.folder("state")) == ["session"]
+
+
+def test_the_copy_of_a_lent_folder_is_not_the_runs_doing(any_sandbox, capped):
+    sandbox_spec = capped(RELAY_MAX_MEMORY="200M", RELAY_MAX_PROCESSES="60")
+    modules = write(sandbox_spec.workspace / "modules", {"big": b"x" * 12_000_000})
+    sandbox_spec = replace(sandbox_spec, lent={modules: Lent((modules,))})
+    assert run(any_sandbox, sandbox_spec, "sleep 1.3; ls modules") == "big"
 
 
 def test_the_kernel_bounds_each_tmpfs_and_the_processes_and_picks_the_run_first(sandbox, capped):

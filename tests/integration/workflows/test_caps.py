@@ -61,6 +61,15 @@ def test_the_attention_and_the_command_name_the_cap_of_an_attempt(bench):
     assert not left_over(bench)
 
 
+def test_a_file_of_the_project_is_not_deleted_to_free_space(bench):
+    write(bench.project, {"relay.toml": "caps.disk = '8M'", "data": "x" * 2_000_000})
+    view = bench.run(
+        "echo more >> data; head -c 7M /dev/zero > big; sleep 30", budget={"attempts": 1}
+    )
+    patch = bench.relay("diff", view["workflow"]["run_id"])
+    assert (patch.count("diff --git"), patch.rstrip().endswith("xmore")) == (1, True)
+
+
 def test_a_capped_check_fails_and_the_follow_up_is_told(bench):
     write(bench.project, {"relay.toml": "caps.disk = '8M'"})
     check = f"if grep -q new value.txt; then {FILL}; fi"
