@@ -17,7 +17,7 @@ import httpx2
 
 from relay.base import limits
 from relay.gateway.api_errors import ApiError
-from relay.gateway.model_api import UNPROXIED, Api, Credential, Meter, is_allowed_request
+from relay.gateway.model_api import MALFORMED, UNPROXIED, Api, Credential, Meter, is_allowed_request
 from relay.gateway.usage import TurnBudget, Usage
 from relay.sandbox import forwarding
 from relay.sandbox.process import CHUNK, LineSplitter
@@ -107,6 +107,21 @@ class Gateway:
             self.budget.charge(*(replace(usage, server=self.base_url) for usage in (now, before)))
 
 
+def _streams(response: httpx2.Response) -> bool:
+    """ChatGPT's server streams with no content type at all."""
+    return "event-stream" in response.headers.get("content-type", "event-stream")
+
+
+def _is_wrong_address(response: httpx2.Response) -> bool:
+    """Web front ends answer an unknown path with a 200 and a page, and LM Studio with an error."""
+    if _streams(response):
+        return False
+    try:
+        return isinstance(json.loads(response.read()).get("error"), str)
+    except MALFORMED:
+        return True
+
+
 class _Call(BaseHTTPRequestHandler):
     """Checks and forwards one request from the sandbox."""
 
@@ -143,15 +158,14 @@ class _Call(BaseHTTPRequestHandler):
         request = self.client.build_request("POST", url, headers=own, content=body)
         request.headers.update(gateway.credential.headers)
         with closing(self.client.send(request, stream=True)) as response:
-            if response.is_success:
+            if response.is_success and not _is_wrong_address(response):
                 gateway.fault = None
                 self._forward_response(response, body)
             else:
                 self._forward_error(response)
 
     def _forward_response(self, response: httpx2.Response, request: bytes) -> None:
-        # ChatGPT's server streams with no content type at all.
-        if "event-stream" not in response.headers.get("content-type", "event-stream"):
+        if not _streams(response):
             with self.gateway.metering(request, streams=False) as count:
                 count(response.read())
             self._send_headers(response)

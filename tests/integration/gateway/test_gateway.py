@@ -200,6 +200,19 @@ def test_a_key_that_http_cannot_carry_is_named_and_not_retried(key):
         assert KEY not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    "step", [{"status": 200, "body": {"error": "Unexpected endpoint"}}, {"page": "<p>Unexpected"}]
+)
+def test_a_200_for_a_wrong_path_uses_up_no_attempt(step):
+    with ModelServer([step]) as server:
+        gateway = gateway_for(OPENAI, [], server.url)
+        with gateway.serving() as port:
+            url, token = f"http://127.0.0.1:{port}/responses", {"x-api-key": gateway.token}
+            httpx2.post(url, json={"stream": True}, headers=token)
+    with pytest.raises(Unavailable, match=r"answered 200: .*Unexpected.* the server's URL"):
+        gateway.raise_if_server_failed("")
+
+
 def test_a_key_that_the_provider_quotes_does_not_get_back_in():
     with ModelServer([{"status": 401, "code": KEY}]) as server, gateway_to(server) as (client, _):
         assert client.post("/responses", json={"stream": True}).json()["error"]["code"] == "[key]"
