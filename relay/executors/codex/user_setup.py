@@ -51,13 +51,19 @@ def with_profile(user: UserSetup, read: Callable[[Path], dict[str, Any]]) -> dic
         return base
     file = user.folder / f"{name}.config.toml"
     if re.fullmatch(r"[\w.-]+", name) and os.path.isfile(file):
-        return base | read(file)
+        return _merged(base, read(file))
     if isinstance(table := pick(base.get("profiles"), [name]).get(name), dict):
-        return base | table
+        return _merged(base, table)
     raise Unavailable(
         f"Codex has no profile `{name}` on this runner. Write {file}, or name another in "
         f"{PROFILE_VARIABLE}."
     )
+
+
+def _merged(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    """As in Codex, a table that both have is merged key by key."""
+    tables = (k for k in overlay if isinstance(overlay[k], dict) and isinstance(base.get(k), dict))
+    return {**base, **overlay, **{key: _merged(base[key], overlay[key]) for key in tables}}
 
 
 def _copy_files(user: UserSetup, carrier: Carrier) -> None:

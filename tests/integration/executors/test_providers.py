@@ -85,6 +85,15 @@ def test_openai_gets_nothing_unasked_beside_codexs_own_provider(
         assert any(call.server == OPENAI.default_url for call in planned) == (decider == "openai")
 
 
+def test_a_profile_that_adds_to_a_provider_keeps_its_server(tmp_path, monkeypatch):
+    profile = 'model_providers.own.http_headers.X-Team = "deep"'
+    write(tmp_path, {CODEX: OWN, ".codex/deep.config.toml": profile})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RELAY_CODEX_PROFILE", "deep")
+    found = access("codex")
+    assert (found.base_url, found.headers) == ("http://127.0.0.1:9", {"X-Team": "deep"})
+
+
 def test_codex_names_its_version_organization_and_project(bench, model, home, monkeypatch):
     monkeypatch.setenv("OPENAI_ORGANIZATION", "org-dummy")
     monkeypatch.setenv("OPENAI_PROJECT", "proj-dummy")
