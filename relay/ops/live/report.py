@@ -40,6 +40,7 @@ def redactor_for(settings: Settings, config: Config) -> Redactor:
             if agent.access:
                 access = agent.access(settings)
                 redactor.learn([access.api_key or "", *access.headers.values()])
+                redactor.learn(access.query.values())
                 redactor.learn(access.login.tokens() if access.login else ())
     return redactor
 
