@@ -109,7 +109,7 @@ def file_tools(agent, file):
     ]
 
 
-def test_invariant_19_no_command_or_file_tool_gets_the_login_and_all_else_works(
+def test_invariant_6_no_command_or_file_tool_gets_the_login_and_all_else_works(
     agent, serve, ask, sandbox_spec
 ):
     file, says, budget = f"{INSIDE}/{FILES[agent]}", SAYS[agent], TurnBudget()
