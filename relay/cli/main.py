@@ -12,6 +12,7 @@ from itertools import pairwise
 import click
 
 from relay import __version__
+from relay.base import proxies
 from relay.base.errors import InvalidInput, RelayError
 from relay.base.files import printable
 from relay.cli import terminal
@@ -91,6 +92,7 @@ def serve_mcp() -> None:
 def main() -> None:
     gc.set_threshold(200_000)  # a short command spends a fifth of its time collecting imports
     atexit.register(gc.freeze)
+    os.environ.update(proxies.respelled(os.environ))
     with report_errors():
         _check_arguments()
         relay(prog_name=os.path.basename(sys.argv[0]))

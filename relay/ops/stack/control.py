@@ -17,6 +17,7 @@ from fnmatch import fnmatchcase
 import psutil
 from packaging.version import Version
 
+from relay.base import proxies
 from relay.base.errors import Unavailable
 from relay.base.files import is_locked, locked
 from relay.base.settings import VENDORS, Settings, key_variable, secret_variable
@@ -255,7 +256,7 @@ def worker_variables(settings: Settings) -> dict[str, str]:
 
     The stack's runner gets the machine's name, by which commands and the supervisor find it.
     """
-    variables = {**os.environ, **settings.variables()}
+    variables = {**os.environ, **proxies.respelled(os.environ), **settings.variables()}
     if "GIT_INDEX_FILE" in variables:  # in a Git hook, whose variables are about that one commit
         variables = {k: v for k, v in variables.items() if not k.startswith(HOOK_VARIABLES)}
     variables["RELAY_RUNNER_NAME"] = settings.home.machine_name

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from relay.base.errors import InvalidInput
@@ -54,3 +55,9 @@ def test_keys_urls_and_models_lose_the_space_around_them():
 def test_a_server_needs_a_host():
     with pytest.raises(InvalidInput, match="must be a URL"):
         Settings.load({"RELAY_ACP_BASE_URL": "http:/localhost:11434/v1"})
+
+
+def test_the_stack_gets_gnomes_socks_proxy_in_a_form_that_httpx_accepts(monkeypatch):
+    monkeypatch.setenv("all_proxy", "socks://127.0.0.1:9/")
+    given = control.worker_variables(Settings.load({}))["all_proxy"]
+    assert httpx2.Proxy(given).url == "socks5://127.0.0.1:9/"
