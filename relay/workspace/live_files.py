@@ -23,14 +23,21 @@ CheckSize = Callable[[str, int], None]
 """Given a file's path and size before it is read. It may raise."""
 
 
+class _TooLarge(Exception):
+    pass
+
+
 def changes_of(
     store: Store, top: Path, prefix: str, paths: Iterable[str], check_size: CheckSize
 ) -> list[Change]:
-    """Store each path as it is now. One that has vanished is deleted; an unreadable one is left."""
+    """Store each path as it is now. One that has vanished is deleted.
+
+    One that is unreadable or too large is left out, since the agent may yet remove it.
+    """
     gone, modes = list[Change](), dict[str, str]()
     with store.scratch() as git:
         for path in paths:
-            with suppress(PermissionError):
+            with suppress(PermissionError, _TooLarge):
                 if found := _read(top, prefix, path, check_size):
                     (git.cwd / str(len(modes))).write_bytes(found[1])
                     modes[path] = found[0]
@@ -59,6 +66,8 @@ def _read(top: Path, prefix: str, path: str, check_size: CheckSize) -> tuple[str
                 return LINK, os.fsencode(os.readlink(relative.name, dir_fd=folder))
         with open_beneath(top, relative) as file:
             status = os.fstat(file.fileno())
+            if status.st_size > limits.FILE:
+                raise _TooLarge
             check_size(path, status.st_size)
             return EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE, file.read(status.st_size)
     except OSError as error:

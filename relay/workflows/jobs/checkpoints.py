@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from relay.base import clock
-from relay.base.errors import Fenced
+from relay.base.errors import Fenced, LimitExceeded
+from relay.contracts.result import Work
 from relay.executors.base import SessionReader
 from relay.workflows import events
 from relay.workflows.jobs.capture import AttemptFiles, store_session
@@ -80,8 +82,14 @@ class Checkpoints:
         # The session first: an agent can see that a step is done already, but would trust its
         # memory of an edit that the files lack.
         transcript = self._read_session()
-        work, attempt = self._files.collect(live=live), self._job.state.attempts[-1]
+        work, attempt = self._collect(live=live), self._job.state.attempts[-1]
         if not (attempt.checkpoint or self._was_answered() or work.tree != attempt.start_tree):
             return None
         checkpoint = Checkpoint(work=work, session=store_session(self._job, transcript))
         return None if checkpoint == attempt.checkpoint else checkpoint
+
+    def _collect(self, *, live: bool) -> Work:
+        if not live:
+            with suppress(LimitExceeded):
+                return self._files.collect()
+        return self._files.collect(live=True)  # which leaves out a file that is too large

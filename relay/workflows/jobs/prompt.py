@@ -32,7 +32,7 @@ your findings in the summary."""
 OUTPUT_BESIDE_TESTS = 1000
 GO_ON = """\
 Your changes within the scope are in place, uncommitted. Running programs, commits, stashes, files \
-that Git ignores and all other files are gone."""
+that Git ignores or that are too large to keep, and all other files are gone."""
 LOOK_FIRST = """\
 Your last step may be done, half done or not begun, and a file that was being written may be cut \
 short. Look at the files before you repeat anything, then go on from where you were."""

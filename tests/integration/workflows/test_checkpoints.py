@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from relay.base import clock, limits
-from relay.base.errors import Fenced
+from relay.base.errors import Fenced, TryLater
 from relay.contracts.result import Cause, Claim, Failure, Verdict
 from relay.engine import context, outbox
 from relay.engine.heartbeat import Heartbeat
@@ -132,21 +132,39 @@ def test_a_checkpoint_holds_only_what_final_work_may(bench, often):
     assert result["dropped_files"] == ["hidden.txt", "ops/db.conf"]
 
 
-def test_a_checkpoint_is_made_only_of_news_and_one_that_fails_ends_nothing(bench, often):
+def test_a_checkpoint_is_made_only_of_news_and_one_that_fails_ends_nothing(
+    bench, often, monkeypatch
+):
+    monkeypatch.setattr(limits, "CHANGE", limits.MIB)
+
     def step(assignment):
         checkpoint(bench, assignment, {"value.txt": "new\n"}, "one")
         reads = []
         assignment.expose_session(lambda: reads.append(1) or Transcript("session-0001", b"one"))
         work_until(assignment, lambda: len(reads) > 2)
         with (huge := assignment.sandbox_spec.copy / "huge").open("wb") as file:
-            file.truncate(limits.FILE + 1)
-        work_until(assignment, lambda: "huge is over 100 MiB" in json.dumps(bench.view()["events"]))
+            file.truncate(limits.CHANGE + 1)
+        work_until(assignment, lambda: "adds over 1 MiB" in json.dumps(bench.view()["events"]))
         huge.unlink()
         return DONE
 
     assert bench.run(step)["workflow"]["state"] == "COMPLETED"
     assert bench.types().count("executor.checkpointed") == 1
     assert stored(bench, "session") == set()
+
+
+def test_a_file_that_is_too_large_costs_a_checkpoint_no_other_work(bench):
+    def step(assignment):
+        copy = write(assignment.sandbox_spec.copy, {"value.txt": "new\n"})
+        with (copy / "huge").open("wb") as file:
+            file.truncate(limits.FILE + 1)
+        assignment.expose_session(lambda: Transcript("session-0001", b"one"))
+        raise TryLater("The server is busy.")
+
+    bench.agent.steps = [step]
+    bench.submit()
+    assert bench.worker.work(["attempt"])
+    assert bench.state().work.changed == ("value.txt",)
 
 
 def test_invariant_7_a_stale_generation_makes_no_checkpoint(bench, often, monkeypatch):
