@@ -18,7 +18,7 @@ from relay.ops.autostart.managers import Launchd
 from relay.ops.autostart.saver import KeySaver
 from relay.ops.stack import control
 from relay.ops.stack.layout import Layout
-from tests.support.things import KEY, eventually
+from tests.support.things import CLAUDE, KEY, eventually
 
 # With no folder of services, the bus starts no keyring by itself.
 BUS = """<busconfig><type>session</type><listen>unix:dir={}</listen><policy context="default">
@@ -105,6 +105,7 @@ def test_a_newer_key_wins_until_the_stack_is_taken_down(home):
 def install(home, monkeypatch):
     """`relay service install` in a shell with these variables. Returns the keys that it names."""
     monkeypatch.setattr(managers.Systemd, "_run", lambda *argv: "")
+    monkeypatch.setenv("RELAY_CLAUDE_BIN", CLAUDE)
 
     def in_shell(store=None, **variables):
         with monkeypatch.context() as shell:
