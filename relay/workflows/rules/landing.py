@@ -65,6 +65,7 @@ def checked(spec: WorkflowSpec, state: State) -> Step | None:
     before = accepted.verification
     if now.failures and not fails_anyway(before.proof, now.proof):
         problem = f"Merged with the working tree, the change fails {_failing(now)}."
+        problem += evidence.capped(now)
         return _send_back(spec, state, problem, f"{MOVED}\n{NEW_FAILURE}")
     if now.failures and not _are_tolerated(before, now):
         return _give_back(spec, state, f"The working tree fails {_failing(now)} by itself.")

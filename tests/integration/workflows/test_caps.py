@@ -79,6 +79,15 @@ def test_a_capped_check_fails_and_the_follow_up_is_told(bench):
     assert not left_over(bench)
 
 
+def test_a_landing_names_the_cap_that_stopped_its_check(bench):
+    write(bench.project, {"relay.toml": "caps.disk = '8M'"})
+    bench.agent.steps = [FIX]
+    check = "test ! -e other || { head -c 12M /dev/zero > big; sleep 30; }"
+    bench.submit(check=[check], budget={"attempts": 1})
+    write(bench.project, {"other": ""})
+    assert f"`{check}` was {DISK}." in bench.work()["attention"][0]["message"]
+
+
 def test_a_capped_setup_asks_a_person_and_uses_no_attempt(bench):
     write(bench.project, {"relay.toml": f"caps.disk = '8M'\nsetup = ['{FILL}']"})
     view = bench.run(FIX, grant=["network"])
