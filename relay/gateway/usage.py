@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from relay.contracts.cost import Cost
 
 TOKENS_SPENT = "The token budget is spent."
+COST_SPENT = "The cost budget is spent."
+PRICE_UNKNOWN = "The cost budget cannot be enforced, as the model's price is not known."
 CACHE_READS_PER_TOKEN = 10
 """The vendors bill a cached token at a tenth of the input price or less, on current models."""
 
@@ -73,5 +75,5 @@ class TurnBudget:
         if self.tokens >= self.max_tokens:
             return TOKENS_SPENT
         if self.max_cost < math.inf and not self.cost.left_of(self.max_cost):
-            return "The cost budget is spent, or the model's price is not known."
+            return PRICE_UNKNOWN if self.cost.unpriced else COST_SPENT
         return None

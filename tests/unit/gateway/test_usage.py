@@ -7,7 +7,7 @@ import pytest
 from relay.contracts.cost import Cost
 from relay.gateway.model_api import ANTHROPIC, OPENAI, OPENAI_CHAT, Meter, is_allowed_request
 from relay.gateway.prices import cost_of
-from relay.gateway.usage import TurnBudget, Usage
+from relay.gateway.usage import COST_SPENT, PRICE_UNKNOWN, TurnBudget, Usage
 
 DETAILS = {"cached_tokens": 900, "cache_write_tokens": 60}
 RESPONSES = {"input_tokens": 1000, "input_tokens_details": DETAILS, "output_tokens": 20}
@@ -111,4 +111,5 @@ def test_a_cost_budget_ends_when_it_is_spent_or_a_price_is_unknown():
     spent.charge(Usage("gpt-5.5", 1000))
     for budget in (blind, unlimited):
         budget.charge(Usage("qwen3:8b", 1))
-    assert [bool(budget.problem()) for budget in (spent, blind, unlimited)] == [True, True, False]
+    assert (spent.problem(), blind.problem()) == (COST_SPENT, PRICE_UNKNOWN)
+    assert unlimited.problem() is None
