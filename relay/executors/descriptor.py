@@ -110,6 +110,8 @@ class ExecutorDescriptor:
     # The rest is read only from built-in agents.
     title: str = ""
     """The product's name, for messages."""
+    vendor: str = ""
+    """Whose key it reads, as in `Api.vendor`. Its own settings may give that to another server."""
     loads_instructions: bool = False
     """It reads the copy's CLAUDE.md or AGENTS.md by itself, so the prompt need not hold them."""
     review_retention: str | None = None

@@ -7,13 +7,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from relay.base.errors import Unavailable
 from relay.base.settings import Settings
 from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, is_agent
 from relay.executors import acp, claude, codex, command
 from relay.executors.descriptor import ExecutorDescriptor, Program
+
+if TYPE_CHECKING:
+    from relay.executors.access import Access
 
 Registry = Mapping[str, ExecutorDescriptor]
 
@@ -58,6 +61,13 @@ def signed_in_agent(settings: Settings) -> str | None:
     """The first agent that can decide, being a transport, and has a subscription login here."""
     deciders = (agent for agent in BUILT_IN_AGENTS if agent.review_retention)
     return next((a.name for a in deciders if a.access and a.access(settings).login), None)
+
+
+def agent_of(vendor: str, settings: Settings) -> tuple[ExecutorDescriptor, "Access"]:
+    """The vendor's own agent, and where its settings send its calls."""
+    agent = next(agent for agent in BUILT_IN_AGENTS if agent.vendor == vendor)
+    assert agent.access
+    return agent, agent.access(settings)
 
 
 def load_plugins() -> list[ExecutorDescriptor]:

@@ -59,6 +59,7 @@ def _demo_reply(step: str | dict[str, Any]) -> dict[str, Any]:
 EXECUTOR = ExecutorDescriptor(
     name="claude",
     title="Claude Code",
+    vendor="anthropic",
     create=create,
     capabilities=AGENT_CAPABILITIES,
     priority=90,

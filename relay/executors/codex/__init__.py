@@ -54,6 +54,7 @@ def _demo_reply(step: str | dict[str, Any]) -> dict[str, Any]:
 EXECUTOR = ExecutorDescriptor(
     name="codex",
     title="Codex",
+    vendor="openai",
     create=create,
     capabilities=AGENT_CAPABILITIES,
     priority=100,

@@ -13,9 +13,9 @@ from relay.contracts.cost import CostSummary
 from relay.contracts.spec import is_agent
 from relay.contracts.values import Value, clip
 from relay.engine.routing import Offer
-from relay.executors import acp, codex
+from relay.executors import acp
 from relay.executors.descriptor import ExecutorDescriptor
-from relay.executors.registry import BUILT_IN_AGENTS, EXECUTORS
+from relay.executors.registry import BUILT_IN_AGENTS, EXECUTORS, agent_of
 from relay.gateway.prices import cost_of
 from relay.gateway.usage import Usage
 from relay.ops.live import calls
@@ -29,10 +29,6 @@ AGENT_PROMPT, API_PROMPT, ANSWER = 15_000, 1500, 500
 """Tokens, roughly. An agent sends its own instructions and tools with any prompt."""
 COSTLY_INPUT, COSTLY_OUTPUT = 12.5e-6, 50e-6
 """Dollars a token at the top of the vendors' general models, for a model not known beforehand."""
-OTHER_SERVERS_KEY = (
-    "Codex's settings use OPENAI_API_KEY for another server, so it is not sent to OpenAI's. "
-    "Name that server in OPENAI_BASE_URL."
-)
 
 
 class Result(Value):
@@ -127,17 +123,22 @@ def _of_transport(transport: TransportDescriptor, settings: Settings, seconds: f
     if agent := next((a for a in BUILT_IN_AGENTS if a.name == transport.name), None):
         return _through_agent("reviewer", agent, settings, make)
     offer = transport.offer(settings).but(access="login" if transport.name.in_browser else "key")
-    if offer.access == "key" and not offer.problem and _key_is_another_servers(settings):
-        offer = offer.but(problem=OTHER_SERVERS_KEY)
+    if offer.access == "key" and not offer.problem:
+        offer = offer.but(problem=_key_problem(settings))
     if not transport.server_and_model:
         return LiveCall("reviewer", offer, make)
     server, model = transport.server_and_model(settings)
     return LiveCall("reviewer", offer, make, server, _estimate(model, API_PROMPT))
 
 
-def _key_is_another_servers(settings: Settings) -> bool:
-    access, key = codex.access(settings), settings.openai_api_key
-    return bool(key) and access.api_key == key and not access.is_at(settings.openai_base_url)
+def _key_problem(settings: Settings) -> str | None:
+    (agent, access), key = agent_of("openai", settings), settings.openai_api_key
+    if not key or access.api_key != key or access.is_at(settings.openai_base_url):
+        return None
+    return (
+        f"{agent.title}'s settings use OPENAI_API_KEY for another server, so it is not sent to "
+        "OpenAI's. Name that server in OPENAI_BASE_URL."
+    )
 
 
 def _of_decider(settings: Settings) -> LiveCall:
