@@ -56,6 +56,7 @@ def test_after_a_reboot_the_stack_is_back_with_its_schedules_and_keys(new_machin
         machine.relay("down")
         assert systemd.systemctl("is-active", unit) == "inactive"
         assert not files_with("token-of-shop", machine.home / "machine")
+        assert "not the saved ones" in machine.relay("doctor").stdout
         machine.relay("status")
         assert is_run_by_systemd()
         assert files_with(KEY, machine.home / "stack") == {"variables.json"}

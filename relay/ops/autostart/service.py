@@ -21,6 +21,7 @@ KEPT = re.compile(
     r"RELAY_\w+|PATH|PYTHONPATH|LANG|LC_\w+|TZ|XDG_\w+_HOME|XDG_RUNTIME_DIR"
     r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|PYTHON_KEYRING_BACKEND"
 )
+KEYS_NOT_CHECKED = "The stack is down, so this checks your shell's keys and not the saved ones."
 
 
 def install(
@@ -90,9 +91,11 @@ def describe(settings: Settings) -> str:
         raise Unavailable(
             f"It runs another Relay, that of {installation.python}. Run `relay service install`."
         )
-    if problem := Layout(settings.home).keys_problem():
+    layout = Layout(settings.home)
+    if problem := layout.keys_problem():
         raise Unavailable(problem)
-    return f"{manager.file.name}, with keys in a {installation.key_store}. {manager.when()}"
+    found = f"{manager.file.name}, with keys in a {installation.key_store}. {manager.when()}"
+    return found if layout.is_running() else f"{found} {KEYS_NOT_CHECKED}"
 
 
 def _key_name(stored: str) -> str | None:
