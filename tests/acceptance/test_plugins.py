@@ -96,12 +96,9 @@ def test_a_person_can_have_a_plugin_retry_what_another_agent_failed(machine, pro
 
 
 def test_a_broken_plugin_is_reported_and_the_others_are_still_offered(machine):
-    def offers():
-        runners = machine.json("runner", "list")["runners"]
-        return {offer["name"]: offer["problem"] for each in runners for offer in each["executors"]}
-
-    eventually(lambda: offers().get("acme", "not announced") is None)  # once the runner has looked
-    offered = offers()
+    machine.relay("up")  # waits until the runner has announced itself with this PATH's `acme`
+    [runner] = machine.json("runner", "list")["runners"]
+    offered = {offer["name"]: offer["problem"] for offer in runner["executors"]}
     examined = machine.json("doctor", "--live", "--yes", "--only", "acme", "--only", "raises")
     calls = [(call["name"], call["status"]) for call in examined["calls"]]
     assert calls == [("acme", "ok"), ("raises", "skipped")]
