@@ -22,7 +22,9 @@ from relay.store.database import NewerSchema
 from relay.store.tables import REVISION, attention, conversations, jobs, workflows
 
 UNCLAIMED = jobs.c.worker.is_(None)
-DUE = UNCLAIMED & (jobs.c.due_at <= func.now())
+# `now()` is when the transaction began, so a job that was queued since would not count as due.
+REACHED = jobs.c.due_at <= func.clock_timestamp()
+DUE = UNCLAIMED & REACHED
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ def hurry(connection: Connection, owner: str, offers: Collection[str]) -> bool:
 def under_way(connection: Connection, offers: Collection[str], skipped: Collection[str]) -> bool:
     """Whether a job that these offers cover is due, or is being run by anyone."""
     covered = jobs.c.needs.contained_by(list(offers)) & jobs.c.owner.not_in(skipped)
-    return bool(connection.scalar(select(exists().where(covered, jobs.c.due_at <= func.now()))))
+    return bool(connection.scalar(select(exists().where(covered, REACHED))))
 
 
 def has_work(connection: Connection, seconds: float) -> bool:

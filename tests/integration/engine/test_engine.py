@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from relay.base.errors import Fenced, NotFound, Refused, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.events import TRACE, HumanReplied
-from relay.engine import commits
+from relay.engine import commits, outbox
 from relay.engine.commits import Change, RequeueJob
 from relay.engine.heartbeat import GIVE_UP_AFTER, Heartbeat
 from relay.engine.leases import Leases
@@ -143,6 +143,16 @@ def test_one_job_goes_to_one_of_many_workers(bench):
     with ThreadPoolExecutor(8) as pool:
         claims = list(filter(None, pool.map(bench.claim, map(str, range(20)))))
     assert sorted(claim.owner for claim in claims) == sorted(run_ids)
+
+
+def test_a_job_that_is_queued_while_a_worker_looks_counts_as_due(bench):
+    """Or `relay service once` would end between two jobs of a workflow that others work on."""
+    with bench.engine.database.begin() as connection:
+        assert outbox.backlog(connection) == []
+        bench.submit(command="true")
+        assert outbox.under_way(connection, bench.worker.offers, skipped=())
+        assert outbox.is_due(connection, bench.worker.offers)
+        assert [group.kind for group in outbox.backlog(connection)] == ["attempt"]
 
 
 def test_after_a_wipe_the_sweep_waits_a_lease_before_it_believes_a_loss(bench):
