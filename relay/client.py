@@ -4,7 +4,7 @@ import getpass
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,7 @@ from relay.engine.views import Document, event, open_attention
 from relay.environment import network
 from relay.ops.manual import apply as manual_apply
 from relay.ops.manual import undo as manual_undo
-from relay.ops.stack import control
+from relay.ops.stack import control, readiness
 from relay.ops.stack.layout import Layout
 from relay.reviews.audit import audit_run
 from relay.store import artifacts
@@ -148,41 +148,13 @@ class Client:
 
         Only for what starts work. Raises, with the cause, once a worker is known to keep crashing.
         """
-        if (stack := self.stack) is None:
-            return
-
-        def settled() -> bool:
-            if not stack.is_running():
-                raise Unavailable(f"The stack has stopped. Its logs are in {stack.logs}.")
-            with suppress(DatabaseDown):
-                starting = self.runner_is_starting()
-                self._check_workers(needs_runner=True)
-                return not starting
-            return False
-
-        control.wait_until(settled, stack, "The runner did not start")
-        self.engine.expects_runner = False
+        if self.stack:
+            readiness.await_runner(self.engine, self.stack)
+            self.engine.expects_runner = False
 
     def runner_is_starting(self) -> bool:
         """Whether the local runner is yet to announce itself with this command's variables."""
-        if self.stack is None or self.stack.no_runner.exists():
-            return False
-        if any(loop.process == routing.RUNNER for loop in self.stack.crash_loops()):
-            return False
-        home = self.settings.home
-        with self.database.autocommit() as connection:
-            known = {(r.name, r.variables_digest) for r in self.engine.live_runners(connection)}
-        return (home.machine_name, home.variables_digest()) not in known
-
-    def _check_workers(self, *, needs_runner: bool) -> None:
-        """Raise if a local worker keeps crashing. Any other runner can stand in for the runner."""
-        if self.stack is None or not self.stack.crash_loops():
-            return
-        control.check_workers(self.stack, [r for r in control.WORKERS if r != routing.RUNNER])
-        with self.database.autocommit() as connection:
-            names = {runner.name for runner in self.engine.live_runners(connection)}
-        if needs_runner and names <= {self.settings.home.machine_name}:
-            control.check_workers(self.stack, [routing.RUNNER])
+        return self.stack is not None and readiness.runner_is_starting(self.engine, self.stack)
 
     # Queries.
 
@@ -289,8 +261,10 @@ class Client:
                 continue
             if not (follow and status.working) or answered_at > deadline:
                 return
-            self._check_workers(needs_runner=stage is not Stage.DELIVER)
-            if stage is Stage.DELIVER and self.stack is None:
+            delivering = stage is Stage.DELIVER
+            if self.stack:
+                readiness.check_workers(self.engine, self.stack, needs_runner=not delivering)
+            elif delivering:
                 self._deliver_here(run_id)
             pause = QUICKEST_POLL if rows else min(SLOWEST_POLL, pause * 1.1)
             time.sleep(pause)
