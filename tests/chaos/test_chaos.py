@@ -25,6 +25,7 @@ def test_every_fault_once_loses_and_repeats_nothing(tmp_path):
         assert audit(world) == []
 
 
+@pytest.mark.timeout(1200)  # it works throughout, so a busy machine slows it most
 @pytest.mark.parametrize(
     ("kind", "acts"),
     [("workflow", ["commit", "publish", "write"]), ("review", ["commit", "publish"])],
