@@ -306,6 +306,22 @@ def test_only_what_installs_gets_an_index_with_a_password_and_that_is_never_stor
     assert "-secret-" not in stored(bench)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        "npm_config_https_proxy npm_config_noproxy",
+        "YARN_HTTP_PROXY YARN_UNSAFE_HTTP_WHITELIST YARN_HTTPS_CA_FILE_PATH",
+        "GOPRIVATE GOINSECURE",
+        "CARGO_HTTP_PROXY CARGO_HTTP_PROXY_CAINFO",
+    ],
+)
+def test_setup_gets_the_exceptions_and_certificates_that_go_with_a_proxy(bench, monkeypatch, names):
+    for name in names.split():
+        monkeypatch.setenv(name, f"/{name[-8:]}")
+    write(bench.project, {"relay.toml": f"setup = ['printenv {names}']"})
+    assert bench.run(FIX)["workflow"]["state"] == "COMPLETED"
+
+
 def stored(bench):
     tables = (
         "SELECT terms::text, state::text FROM workflows",
