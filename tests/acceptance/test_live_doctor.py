@@ -4,8 +4,11 @@ import getpass
 import socket
 from pathlib import Path
 
+import pytest
+
 from relay.base.home import Home
 from tests.support import acp
+from tests.support.logins import Vendor
 from tests.support.machine import with_claude, with_model
 from tests.support.model_server import ModelServer, claims, claude_reviews, decides, reviews
 from tests.support.scripts import CLAUDE_SAYS
@@ -36,11 +39,10 @@ def test_each_agent_and_transport_is_called_and_one_failure_hides_no_other(new_m
             [claims(), reviews()], [{"status": 403, "message": leak}, decides("WAIT")]
         ) as openai,
         ModelServer([CLAUDE_SAYS.claims(), claude_reviews()]) as anthropic,
+        ModelServer([claims()]) as local,
     ):
-        fake = acp.fake_command({"session/prompt": [[{"say": claims()["text"]}]]})
-        variables = (
-            with_model(openai, "openai") | with_claude(anthropic) | acp.variables(fake, openai)
-        )
+        variables = with_model(openai, "openai") | with_claude(anthropic)
+        variables |= acp.variables(acp.opencode_command(), local)
         found = machine.json("doctor", "--live", "--yes", cwd=project, env=variables, code=1)
     calls = {f"{c['name']} {c['role']}": c for c in found["calls"] if c["status"] != "skipped"}
     assert {name: call["status"] for name, call in calls.items()} == {
@@ -52,9 +54,28 @@ def test_each_agent_and_transport_is_called_and_one_failure_hides_no_other(new_m
     assert (codex["model"], codex["tokens"], codex["cost"]["usd"]) == ("gpt-5.5", 110, 0.0008)
     assert claude["model"] == anthropic.requests[0]["body"]["model"]
     assert claude["cost"]["usd"] > 0
+    assert calls["acp agent"]["tokens"] == 110 * len(local.requests) > 0
     report = Path(found["report"]).read_text()
     assert f"codex as agent: {codex['version']}, by key, gpt-5.5, 110 tokens, $0.0008" in report
     assert "proxy.test" in report
     assert "````\n" in report
     assert [text for text in private if text in report] == []
     assert KEY not in str(found)
+
+
+@pytest.mark.parametrize(
+    ("agent", "script"),
+    [("codex", [claims(), reviews()]), ("claude", [CLAUDE_SAYS.claims(), claude_reviews()])],
+    ids=["codex", "claude"],
+)
+def test_a_login_is_called_stays_signed_in_and_is_not_in_the_report(new_machine, agent, script):
+    machine = new_machine(RELAY_DECIDER="rules")
+    del machine.variables["OPENAI_BASE_URL"], machine.variables["ANTHROPIC_BASE_URL"]
+    with Vendor(agent, machine.user_home / "login", script, expires_in=-1) as vendor:
+        found = machine.json("doctor", "--live", "--yes", "--only", agent, env=vendor.variables)
+    calls = [(call["role"], call["status"], call["tokens"]) for call in found["calls"]]
+    assert calls == [("agent", "ok", 110), ("reviewer", "ok", 110)]
+    assert (len(vendor.refreshes), vendor.is_signed_in()) == (1, True)
+    report = Path(found["report"]).read_text()
+    assert "by login" in report
+    assert vendor.tokens_in(f"{report} {found}") == []
