@@ -1,6 +1,5 @@
 """The Python API, which the command line and the MCP server use too."""
 
-import getpass
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,9 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relay.base import clock
+from relay.base import clock, person
 from relay.base.errors import Conflict, Refused, Unavailable
-from relay.base.files import printable
 from relay.base.settings import Settings
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
@@ -106,14 +104,14 @@ class Client:
     def reviews(self) -> "ReviewService":
         from relay.reviews.service import ReviewService  # loads every transport
 
-        return ReviewService(self.engine, _user(), self.await_runner)
+        return ReviewService(self.engine, person.current(), self.await_runner)
 
     @cached_property
     def _workflows(self) -> WorkflowService:
         def prepare_runner(spec: WorkflowSpec) -> None:
             self.hand_over_secrets(spec.origin.root, spec.config)
 
-        return WorkflowService(self.engine, _user(), prepare_runner, is_system_job)
+        return WorkflowService(self.engine, person.current(), prepare_runner, is_system_job)
 
     def delegate(
         self, task: Path | str, folder: Path | str = ".", options: Options | None = None
@@ -370,10 +368,3 @@ class Client:
         with closing(Worker(self.engine, f"command-{os.getpid()}", offers)) as worker:
             for owner in (*ahead, run_id):
                 worker.work([Stage.DELIVER], owner)
-
-
-def _user() -> str:
-    try:
-        return printable(getpass.getuser())
-    except (KeyError, OSError):
-        return f"user {os.getuid()}"

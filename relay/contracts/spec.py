@@ -217,6 +217,9 @@ class WorkflowSpec(Policy, Stored):
     format_version = 2  # a reader of format 1 would ignore `prove`, and show hidden tests
 
     run_id: str
+    person: str | None = None
+    """Whose work it is. The first release did not record that."""
+    project: str = ""
     contract: str
     config: Config
     origin: Origin

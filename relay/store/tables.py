@@ -58,9 +58,12 @@ workflows = Table(
     Column("trigger", Text),
     _now("created_at"),
     _now("updated_at"),
+    Column("person", Text),
+    Column("project", Text, nullable=False, server_default=""),
     Index("workflows_once", "launch_key", unique=True),
     Index("workflows_of_trigger", "trigger", "created_at"),
     Index("workflows_of_task", "task_id"),
+    Index("workflows_of_project", "project", "created_at", "run_id"),
     Index("workflows_newest", "created_at", "run_id"),
     Index("workflows_by_status", "status", "created_at", "run_id"),
 )

@@ -40,6 +40,8 @@ def new_row(spec: WorkflowSpec, title: str, launch_key: str | None) -> Row:
         "title": title,
         "launch_key": launch_key,
         "trigger": spec.trigger,
+        "person": spec.person,
+        "project": spec.project,
         "terms": formats.dump(spec),
     }
     return Row(workflows, spec.run_id, values, new=True)

@@ -71,6 +71,8 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "state": state.status,
         "objective": spec.objective,
         "task_id": spec.task_id,
+        "person": spec.person,
+        "project": spec.project,
         "workspace": spec.origin.root,
         "trigger": spec.trigger,
         "graph_id": None if spec.is_racer else spec.graph_id,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay.base import documents
+from relay.base import documents, person
 from relay.base.errors import InvalidInput, Refused
 from relay.base.files import printable
 from relay.base.settings import Settings
@@ -34,7 +34,7 @@ from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import keys, legacy, origins, parsing
-from relay.workspace import hidden, packs, result_file
+from relay.workspace import hidden, packs, project, result_file
 from relay.workspace.git import store_of
 
 Place = Folder | Workspace
@@ -183,6 +183,8 @@ def submit(
     spec = WorkflowSpec(
         **dict(draft.policy),
         run_id=f"W-{slug(draft.policy.task_id)}",
+        person=person.current(),
+        project=project.name_of(Path(origin.root)),
         contract="",  # named once the id is settled
         config=draft.config,
         origin=origin,

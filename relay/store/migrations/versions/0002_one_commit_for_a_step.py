@@ -218,7 +218,15 @@ UPDATE workflows SET state = state || '{"delivering": false, "delivery_cut_off":
 WHERE state->'delivering' = 'true' AND run_id IN (SELECT owner FROM jobs WHERE worker IS NULL);
 """
 
+# The first release recorded no person. Its project is named after the workspace's folder.
+OWNERS = """
+ALTER TABLE workflows ADD COLUMN person text, ADD COLUMN project text NOT NULL DEFAULT '';
+UPDATE workflows SET project = regexp_replace(coalesce(terms#>>'{origin,root}', ''), '^.*/', '');
+UPDATE workflows SET terms = terms || jsonb_build_object('project', project);
+CREATE INDEX workflows_of_project ON workflows (project, created_at, run_id);
+"""
+
 
 def upgrade() -> None:
-    for statements in (COMPATIBILITY, SUBJECTS, COMMIT, STATES):
+    for statements in (COMPATIBILITY, SUBJECTS, COMMIT, STATES, OWNERS):
         op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})
