@@ -5,12 +5,12 @@
 
 A workflow has at most one job and at most one open Attention. A graph is a workflow whose attempt
 runs its nodes, and a race one whose attempt runs its racers. `rules/transitions.py` has the steps
-that start a job or end the workflow, and `rules/landing.py` those of a landing.
+that start a job or end the workflow, `rules/landing.py` those of a landing, and `rules/people.py`
+those that follow from a person's request.
 """
 
 from dataclasses import replace
 
-from relay.base.errors import Refused
 from relay.contracts.attention import AttentionType
 from relay.contracts.authorization import UNREPEATABLE_FLAGS
 from relay.contracts.cost import Cost
@@ -18,7 +18,6 @@ from relay.contracts.decision import Action, Decision
 from relay.contracts.events import (
     CapabilityMissing,
     Event,
-    HumanReplied,
     JobBlocked,
     JobDeferred,
     JobLost,
@@ -27,8 +26,7 @@ from relay.contracts.events import (
 )
 from relay.contracts.result import Cause
 from relay.contracts.review import Review
-from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
-from relay.contracts.wording import ACCEPT, REJECT
+from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
 from relay.workflows.rules import (
@@ -38,15 +36,14 @@ from relay.workflows.rules import (
     graph,
     guards,
     landing,
+    people,
     race,
-    requests,
 )
 from relay.workflows.rules.transitions import (
     dispatch,
     end,
     enter,
     finish,
-    give_up,
     next_executor,
     over_budget,
 )
@@ -59,10 +56,9 @@ from relay.workflows.rules.waiting import (
     interrupted,
     pause,
 )
-from relay.workflows.state import Checkpoint, Delivered, Stage, State, Status
+from relay.workflows.state import Checkpoint, Stage, State, Status
 
 HAND_BACK = "The result says BLOCKED. Once that is seen to: agent-workflow task resume"
-RELOADED = "A person has changed the settings that you work under. Go on with the task."
 
 
 def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
@@ -75,7 +71,7 @@ def step(spec: WorkflowSpec, state: State, event: Event) -> Step:
 
 def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
     if isinstance(event, Request):
-        return _requested(spec, state, event)
+        return people.requested(spec, state, event)
     if state.status.final:
         return Step(state)
     match event:
@@ -344,86 +340,3 @@ def _ask_before_rerun(spec: WorkflowSpec, state: State, then: Stage = Stage.ATTE
         return None
     message = f"An attempt with `{min(risky)}` was cut off. See what it did before it reruns."
     return ask(spec, state.but(stage=then), AttentionType.RECOVERY, message)
-
-
-# What people do.
-
-
-def _requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
-    requests.check(spec, state, request)
-    match request:
-        case events.Cancelled():
-            return give_up(state, Status.CANCELLED, request.text or f"Cancelled by {request.by}.")
-        case events.Paused():
-            return pause(state)
-        case events.Reloaded():
-            return replace(_reloaded(state, request), spec=request.spec)
-        case events.Resumed():
-            return enter(spec, state, state.stage)
-        case HumanReplied():
-            return _replied(spec, state, request)
-    assert state.attention
-    flag = state.attention.required_authorization
-    if isinstance(request, events.ApprovalGranted):
-        return enter(spec, state.with_grant(flag), state.stage)
-    assert isinstance(request, events.ApprovalDenied)
-    if state.is_racing:
-        return enter(spec, race.with_denial(state), state.stage)
-    denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
-    return end(spec, state, Status.FAILED, denied.strip())
-
-
-def _reloaded(state: State, request: events.Reloaded) -> Step:
-    """Go on with the work so far. What was checked or accepted under old settings no longer is."""
-    spec, last = request.spec, state.last
-    state = budget.extended(spec, state.with_work(request.work))
-    state = state.with_landing(accepted=None, reply=None)
-    if last is None or (state.ending and state.ending.status is not Status.COMPLETED):
-        return enter(spec, state, state.stage)
-    if state.stage is Stage.ATTEMPT:
-        return enter(spec, state.with_last(start_tree=request.start_tree), Stage.ATTEMPT)
-    if state.stage is Stage.VERIFY or (last.claim and not state.is_blocked):
-        state = state.with_last(verification=None, review=None).but(ending=None)
-        return enter(spec, state, Stage.VERIFY)
-    action = Action.RETRY if spec.command else Action.FOLLOW_UP
-    return dispatch(spec, state.but(question=None), action, RELOADED)
-
-
-def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
-    word = requests.keyword(state, reply)
-    if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
-        if word in REJECT:
-            return give_up(state, Status.FAILED, f"Delivery was given up by {reply.by}.")
-        has_work = state.ending.status is Status.COMPLETED and state.work
-        return finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
-    if word in REJECT:
-        return end(spec, state, Status.FAILED, f"Rejected by {reply.by}.")
-    if word in ACCEPT:
-        if problem := guards.unacceptable(state):
-            raise Refused(
-                f"The work cannot be accepted: {problem}. Reply with instructions instead."
-            )
-        return end(spec, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by)
-    if state.landing and state.landing.held and word != "retry":
-        return landing.replied(spec, state, "" if word == "merge" else reply.text)
-    if state.stage in (Stage.ATTEMPT, Stage.DELIVER):
-        if word != "retry":
-            raise Refused(
-                f"No one can take instructions now. Use `relay workflow resume {spec.run_id}`."
-            )
-        return enter(spec, state, state.stage)
-    state = budget.extended(spec, state)
-    if spent := budget.attempt_problem(spec, state):
-        raise Refused(f"{spent} Reply `accept` or `reject`, or run the task again with more.")
-    switches = {f"retry {how}{name}": name for name in spec.known_agents for how in ("", "with ")}
-    if word in switches and not is_agent(spec.executor):
-        raise Refused("The work is a command, which no agent can take over. Reply `retry`.")
-    if (word == "retry" or word in switches) and spec.gap:
-        executor = switches.get(word, RACE if spec.race > 1 else None)
-        return dispatch(spec, state, Action.RETRY, executor=executor)
-    runs_nodes = (
-        next_executor(spec, state, Action.FOLLOW_UP) in (GRAPH, RACE) and not state.open_question
-    )
-    if state.stage is not Stage.DECIDE or runs_nodes:  # there is nothing to decide on
-        return dispatch(spec, state, Action.FOLLOW_UP, reply.text)
-    return enter(spec, state.but(reply=reply.text, question=state.open_question), Stage.DECIDE)
