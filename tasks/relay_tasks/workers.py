@@ -13,6 +13,7 @@ from relay.engine import routing
 from relay.engine.steps import Engine
 from relay.worker.announcer import reserve_name
 from relay.worker.lifecycle import RunnerLifecycle
+from relay.worker.presence import announced
 from relay.worker.worker import Worker
 from relay_tasks.app import register_tasks
 from relay_tasks.flower_events import ReportingHeartbeat
@@ -24,7 +25,8 @@ def run_control(app: "Celery[Any]", engine: Engine) -> None:
     queues = [routing.CONTROL, routing.machine_queue(engine.settings.home.machine_id)]
     hostname = _hostname("control", engine.settings.home.machine_name)
     worker = Worker(engine, "control", queues, heartbeat=ReportingHeartbeat(engine, app, hostname))
-    _consumer(app, worker, hostname, queues, CONTROL_THREADS).start()
+    with announced(engine):
+        _consumer(app, worker, hostname, queues, CONTROL_THREADS).start()
 
 
 def run_runner(app: "Celery[Any]", engine: Engine) -> None:

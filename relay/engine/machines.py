@@ -1,0 +1,58 @@
+"""The machines that have submitted work or run a control worker, and when each was last there."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from relay.base.home import Home
+from relay.engine.routing import CONTROL, machine_queue
+from relay.engine.runners import MISSED_LEASES
+from relay.store.tables import machines
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str
+    name: str
+    seen_at: datetime
+    has_control: bool
+    """Whether it has ever run a control worker."""
+    is_up: bool
+    """Whether its control worker is."""
+
+    @property
+    def offers(self) -> frozenset[str]:
+        """Those of its control worker."""
+        return frozenset({machine_queue(self.id), *[CONTROL] * self.has_control})
+
+
+def record(connection: Connection, home: Home) -> None:
+    """Note that this machine is there now, so that it can be named when it is not."""
+    _upsert(connection, home)
+
+
+def announce(connection: Connection, home: Home, lease_seconds: float) -> None:
+    """Count this machine's control worker as up, for as long as a runner would be."""
+    valid = timedelta(seconds=MISSED_LEASES * lease_seconds)
+    _upsert(connection, home, control_until=func.now() + valid)
+
+
+def withdraw(connection: Connection, home: Home) -> None:
+    own = update(machines).where(machines.c.id == home.machine_id)
+    connection.execute(own.values(seen_at=func.now(), control_until=func.now()))
+
+
+def known(connection: Connection) -> list[Machine]:
+    """The one that was last heard from comes first."""
+    table = machines.c
+    is_up = func.coalesce(table.control_until > func.now(), False)
+    query = select(table.id, table.name, table.seen_at, table.control_until.is_not(None), is_up)
+    return [Machine(*row) for row in connection.execute(query.order_by(table.seen_at.desc()))]
+
+
+def _upsert(connection: Connection, home: Home, **more: object) -> None:
+    values = {"name": home.machine_name, "seen_at": func.now(), **more}
+    row = insert(machines).values(id=home.machine_id, **values)
+    connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
