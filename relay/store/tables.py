@@ -210,6 +210,15 @@ runners = Table(
     _now("seen_at"),
 )
 
+machines = Table(
+    "machines",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    _now("seen_at"),
+    Column("control_until", DateTime(timezone=True)),
+)
+
 totals = Table(
     "totals",
     metadata,

@@ -22,6 +22,15 @@ CREATE FUNCTION relay_accepts(code text) RETURNS boolean LANGUAGE plpgsql STABLE
 END $$;
 """
 
+MACHINES = """
+CREATE TABLE machines (
+    id text PRIMARY KEY,
+    name text NOT NULL,
+    seen_at timestamptz NOT NULL DEFAULT now(),
+    control_until timestamptz
+);
+"""
+
 SUBJECTS = """
 CREATE FUNCTION relay_version_of(subject text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN (
@@ -228,5 +237,5 @@ CREATE INDEX workflows_of_project ON workflows (project, created_at, run_id);
 
 
 def upgrade() -> None:
-    for statements in (COMPATIBILITY, SUBJECTS, COMMIT, STATES, OWNERS):
+    for statements in (COMPATIBILITY, MACHINES, SUBJECTS, COMMIT, STATES, OWNERS):
         op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})
