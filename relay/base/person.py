@@ -1,13 +1,15 @@
-"""The name under which Relay records what someone starts and decides."""
+"""The name under which Relay records what someone starts and decides. Nothing verifies it."""
 
 import getpass
 import os
 
-from relay.base.files import printable
+from relay.base import names
+from relay.base.settings import Settings
 
 
-def current() -> str:
+def current(settings: Settings) -> str:
+    """RELAY_USER, or else the login."""
     try:
-        return printable(getpass.getuser())
+        return settings.user or names.made_from(getpass.getuser())
     except (KeyError, OSError):
         return f"user {os.getuid()}"

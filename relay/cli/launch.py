@@ -43,6 +43,7 @@ class LaunchFlags:
         return Placement(
             options=self.options,
             place=self.workspace or submission.folder_at(folder, settings),
+            person=client.person,
             decider=settings.decider,
             decision_model=settings.decision_model,
         )

@@ -28,6 +28,8 @@ class Placement(Value):
     options: Options = Options()
     place: Folder | str
     """A folder on one machine, or the name of a registered workspace."""
+    person: str | None = None
+    """Who set the trigger up, and whose its workflows are. The first release recorded nobody."""
     decider: str | None = None
     decision_model: str | None = None
     """This and `decider` are as given when the trigger was added.

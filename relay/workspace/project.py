@@ -1,9 +1,68 @@
-"""The name by which lists, receipts and metrics know a workspace's project."""
+"""The name by which lists, receipts and metrics know a workspace's project.
 
+It is `project` in relay.toml, or else the repository's name, on which its clones, forks and
+worktrees agree.
+"""
+
+import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
-from relay.base.files import printable
+from relay.base import names
+from relay.base.errors import Refused, Unavailable
+from relay.contracts.config import CONFIG_FILE, Config
+from relay.contracts.remote import Workspace
+from relay.workspace.git import Git, repository
+from relay.workspace.snapshot import repository_at
+
+LOCAL_HOPS = 3
+"""How far a chain of clones on this machine is followed."""
+URL = re.compile(r"(?:[\w+.-]+://[^/]*|[^/:]+:(?!:|//))?(?P<path>[^?#@:]*)(?:[?#][^@]*)?")
 
 
-def name_of(root: Path) -> str:
-    return printable(root.name)
+def of_folder(root: Path, config: Config) -> str:
+    """A folder below the repository's top is a project of its own if it has a relay.toml."""
+    if config.project:
+        return config.project
+    with suppress(Refused, Unavailable):  # a task is refused later, with Git's reason
+        if git := repository_at(root):
+            own = (root / CONFIG_FILE).exists()
+            prefix = git.text("rev-parse", "--show-prefix") if own else ""
+            return names.made_from(f"{_of_repository(git, LOCAL_HOPS)}/{prefix}".rstrip("/"))
+    return names.made_from(root.name)
+
+
+def of_workspace(workspace: Workspace) -> str:
+    remote = workspace.remote
+    found = workspace.config.project or _of_remote(remote.git, Path("/"), LOCAL_HOPS)
+    return names.made_from(found or remote.name)
+
+
+def in_url(url: str) -> str | None:
+    """The last part of a clone URL's path. None wherever that could be a part of its login."""
+    without_login = re.sub(r"^([\w+.-]+://)[^/]*@|^[^/:@]+@", r"\1", url)
+    found = URL.fullmatch(without_login)
+    return _last_part(found["path"]) if found else None
+
+
+def _of_repository(git: Git, hops: int) -> str:
+    listed = git.names("config", "-z", "--get-regexp", r"^remote\..*\.url$", allow=(0, 1))
+    urls = {key: url for key, _, url in (line.partition("\n") for line in reversed(listed))}
+    url = urls.get("remote.origin.url") or (urls[min(urls)] if urls else None)
+    shared = (git.cwd / git.text("rev-parse", "--git-common-dir")).resolve()
+    top = shared.parent if shared.name.startswith(".") else shared
+    return (url and _of_remote(url, top, hops)) or _last_part(str(top)) or top.name
+
+
+def _of_remote(url: str, start: Path, hops: int) -> str | None:
+    folder = start / url.removeprefix("file://")
+    if hops and any(os.path.exists(folder / mark) for mark in (".git", "HEAD")):
+        with suppress(Unavailable):
+            return _of_repository(repository(folder), hops - 1)
+    return in_url(url)
+
+
+def _last_part(path: str) -> str | None:
+    name = path.rstrip("/").removesuffix("/.git").rpartition("/")[2].removesuffix(".git")
+    return name if name.strip(".") else None
