@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relay.base import clock, person
+from relay.base import clock
 from relay.base.errors import Conflict, Refused, Unavailable
+from relay.base.person import current as current_person
 from relay.base.settings import Settings
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
@@ -70,9 +71,11 @@ class Workflow:
 
 
 class Client:
-    def __init__(self, engine: Engine, stack: Layout | None) -> None:
+    def __init__(self, engine: Engine, stack: Layout | None, person: str | None = None) -> None:
+        """`person` is who starts and decides through it. Default: RELAY_USER, or the login."""
         self.engine, self.stack = engine, stack
         self.settings, self.database = engine.settings, engine.database
+        self.person = person or current_person(engine.settings)
 
     @classmethod
     @contextmanager
@@ -104,14 +107,14 @@ class Client:
     def reviews(self) -> "ReviewService":
         from relay.reviews.service import ReviewService  # loads every transport
 
-        return ReviewService(self.engine, person.current(), self.await_runner)
+        return ReviewService(self.engine, self.person, self.await_runner)
 
     @cached_property
     def _workflows(self) -> WorkflowService:
         def prepare_runner(spec: WorkflowSpec) -> None:
             self.hand_over_secrets(spec.origin.root, spec.config)
 
-        return WorkflowService(self.engine, person.current(), prepare_runner, is_system_job)
+        return WorkflowService(self.engine, self.person, prepare_runner, is_system_job)
 
     def delegate(
         self, task: Path | str, folder: Path | str = ".", options: Options | None = None
@@ -128,7 +131,7 @@ class Client:
             signing.signer(self.settings)  # a bad key is refused before any work is spent
         self.hand_over_secrets(draft.origin.root, draft.config)
         self.await_runner()
-        return submission.submit(self.engine, draft)
+        return submission.submit(self.engine, draft, self.person)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
         """Wait until the workflow ends, needs a person or `seconds` pass, and return it."""

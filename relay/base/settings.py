@@ -17,6 +17,7 @@ from relay.base import limits, system
 from relay.base.disk import Disk
 from relay.base.documents import validate
 from relay.base.home import Home
+from relay.base.names import Name
 from relay.base.sizes import Size
 
 VENDORS = ("openai", "anthropic", "relay_acp")
@@ -61,6 +62,7 @@ class Settings(BaseSettings):
     )
     database_url: PostgresUrl | None = Field(None, alias="RELAY_DATABASE_URL")
     redis_url: RedisUrl | None = Field(None, alias="RELAY_REDIS_URL")
+    user: Name | None = Field(None, alias="RELAY_USER")
     servers: Literal["auto", "wheels"] = Field("auto", alias="RELAY_SERVERS")
     lease_seconds: float = Field(15, ge=1, le=3600, alias="RELAY_LEASE_SECONDS")
     checkpoint_seconds: float = Field(30, gt=0, alias="RELAY_CHECKPOINT_SECONDS")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt
 
 from relay.base import documents, limits
+from relay.base.names import Name
 from relay.base.sizes import Size
 from relay.contracts.authorization import Flag
 from relay.contracts.cost import Dollars
@@ -94,6 +95,7 @@ class AgentChoice(Table):
 
 
 class Config(Table):
+    project: Name | None = None
     checks: tuple[Command, ...] = ()
     reports: tuple[TypedScope, ...] = ()
     """JUnit XML files that the checks write."""

@@ -62,7 +62,7 @@ def start(
             checked, policy=_with_untrusted_context(checked.policy, text), nodes=nodes
         )
     draft = submission.take_snapshot(checked, place, settings, commit=commit, branch=branch)
-    return submission.submit(engine, draft, key=key, trigger=trigger)
+    return submission.submit(engine, draft, launch.person, key=key, trigger=trigger)
 
 
 def check(

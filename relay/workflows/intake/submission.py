@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay.base import documents, person
+from relay.base import documents
 from relay.base.errors import InvalidInput, Refused
 from relay.base.files import printable
 from relay.base.settings import Settings
@@ -63,6 +63,7 @@ class Draft(Checked):
 
     origin: Origin
     earlier_tree: str | None
+    project: str
 
 
 def find_workspace(folder: Path) -> Path:
@@ -164,11 +165,27 @@ def take_snapshot(
         tree = hidden.collect(store_of(settings.home), options.hidden, origin, root)
         origin = origin.but(hidden_tree=tree)
     checked = replace(checked, notices=(*checked.notices, *_notices(policy, options, origin)))
-    return Draft(**vars(checked), origin=origin, earlier_tree=earlier)
+    return Draft(
+        **vars(checked),
+        origin=origin,
+        earlier_tree=earlier,
+        project=project_of(place, checked.config),
+    )
+
+
+def project_of(place: Place, config: Config) -> str:
+    if isinstance(place, Workspace):
+        return project.of_workspace(place)
+    return project.of_folder(Path(place.root), config)
 
 
 def submit(
-    engine: Engine, draft: Draft, *, key: str | None = None, trigger: str | None = None
+    engine: Engine,
+    draft: Draft,
+    person: str | None,
+    *,
+    key: str | None = None,
+    trigger: str | None = None,
 ) -> str:
     """Start the workflow and return its id. A `key` used before returns that workflow's id."""
     options, settings = draft.options, engine.settings
@@ -183,8 +200,8 @@ def submit(
     spec = WorkflowSpec(
         **dict(draft.policy),
         run_id=f"W-{slug(draft.policy.task_id)}",
-        person=person.current(),
-        project=project.name_of(Path(origin.root)),
+        person=person,
+        project=draft.project,
         contract="",  # named once the id is settled
         config=draft.config,
         origin=origin,
