@@ -115,6 +115,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
         expect(page.locator(".claim .badge")).to_have_text("Pass")
         expect(page.locator(".checks .badge")).to_have_text("Fail")
         page.locator("#check-1-1 summary").click()
+        page.locator("#diff").scroll_into_view_if_needed()
         page.evaluate("window.sameDocument = true")
         bench.agent.steps = ["echo tea; until rm go; do sleep 0.2; done 2>&-; echo new > value.txt"]
         bench.reply("Try again.")
@@ -126,6 +127,7 @@ def test_the_dashboard_in_chromium_is_live_and_keeps_hostile_text_as_text(bench,
                 write(bench.agent.assignments[-1].sandbox_spec.copy, {"go": ""})
             work.result()
         expect(page.locator("#receipt")).to_contain_text(f"relay verify {bench.run_id}")
+        page.get_by_role("button", name="Load it").click()
         expect(page.locator("#proof")).to_contain_text("Proven: ")
         expect(page.locator(".added td").last).to_have_text("new")
         expect(page.locator("#check-1-1 pre")).to_be_hidden()  # as the reader left it
