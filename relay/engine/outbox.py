@@ -50,23 +50,10 @@ class Backlog:
 
 
 CLAIM_COLUMNS = (jobs.c.job_id, jobs.c.generation, jobs.c.owner, jobs.c.kind, jobs.c.worker)
-# Matching the generation too means that the job is claimed only as this statement's snapshot has
-# it, so the subject that is read beside it is no older than the job.
 CLAIM = text("""
-    WITH claimed AS (
-        UPDATE jobs SET worker = :worker, generation = generation + 1, claimed_at = now()
-        WHERE relay_accepts(:revision) AND (job_id, generation) = (
-            SELECT job_id, generation FROM jobs
-            WHERE worker IS NULL AND due_at <= now() AND kind = ANY(:kinds)
-                AND needs <@ CAST(:offers AS text[])
-                AND coalesce(owner = :owner, owner <> ALL(:skipped))
-            ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED
-        )
-        RETURNING job_id, generation, owner, kind AS job_kind
-    )
-    SELECT * FROM relay_accepts(:revision) AS accepted
-    LEFT JOIN claimed ON true
-    LEFT JOIN LATERAL (SELECT * FROM subjects WHERE id = claimed.owner LIMIT 1) AS subject ON true
+    SELECT accepted, (job).job_id, (job).generation, (job).owner, (job).kind AS job_kind,
+        (subject).*
+    FROM relay_claim(:revision, :worker, :kinds, :offers, :owner, :skipped)
 """)
 
 
@@ -78,7 +65,10 @@ def claim(
     owner: str | None = None,
     skipped: Collection[str] = (),
 ) -> tuple[JobClaim, Row[Any]] | None:
-    """Take the oldest due job that this worker can do, with its row of the `subjects` view."""
+    """Take the next job that this worker can do, with its row of the `subjects` view.
+
+    `shares` describes the order. The job of a given `owner` is taken out of turn.
+    """
     lists = {"kinds": list(map(str, kinds)), "offers": list(offers), "skipped": list(skipped)}
     given = {**lists, "worker": worker, "owner": owner, "revision": REVISION}
     row = connection.execute(CLAIM, given).one()
