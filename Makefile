@@ -34,6 +34,7 @@ chaos: .venv/test.done
 bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.benchmarks.peers
 	$(BIN)/python -m tests.benchmarks.trace_inserts
+	$(BIN)/python -m tests.benchmarks.claims
 	$(BIN)/python -m tests.benchmarks.loud_agent
 	$(BIN)/python -m tests.benchmarks.warm_run
 	$(BIN)/python -m tests.benchmarks.proof_wait

@@ -150,9 +150,24 @@ jobs = Table(
     Column("claimed_at", DateTime(timezone=True)),
     _now("due_at"),
     Column("waits_for", ARRAY(Text)),
+    # Until its first claim, a job with a share stands in a line with those of the same needs.
+    Column("line", Text),
+    Column("share", ARRAY(Text)),
+    Column("submitted_at", DateTime(timezone=True)),
     Index("jobs_waiting", "waits_for", postgresql_using="gin", postgresql_with={"fastupdate": 0}),
-    Index("jobs_due", "due_at", postgresql_where=text("worker IS NULL")),
+    Index("jobs_due", "due_at", "job_id", postgresql_where=text("worker IS NULL AND line IS NULL")),
+    Index(
+        "jobs_lined", "line", "submitted_at", "job_id", postgresql_where=text("line IS NOT NULL")
+    ),
     Index("jobs_of_owner", "owner", unique=True),
+)
+
+# When each group, and each share of a group, last had a job claimed.
+turns = Table(
+    "turns",
+    metadata,
+    Column("share", ARRAY(Text), primary_key=True),
+    Column("taken_at", DateTime(timezone=True), nullable=False),
 )
 
 attention = Table(

@@ -11,13 +11,13 @@ from relay.contracts.events import Event
 from relay.contracts.receipt import digest_of
 from relay.contracts.spec import WorkflowSpec
 from relay.engine.batch import Batch, Update
-from relay.engine.commits import Discard, EndJob, StartJob
+from relay.engine.commits import Discard, EndJob
 from relay.engine.context import JobContext
 from relay.engine.routing import Runner
 from relay.engine.subjects import AnySubject, Effects, Feature, Forward, Subject
 from relay.store import artifacts
 from relay.store.redaction import Redactor
-from relay.workflows import events, machine, needs, outcome
+from relay.workflows import events, machine, needs, outcome, queueing
 from relay.workflows import store as workflow_store
 from relay.workflows.rules import checkpoints, turns
 from relay.workflows.state import Stage, State, Status
@@ -42,7 +42,7 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
             after = after.but(attention=after.attention.but(message=message))
         ended = after.status.final and not before.status.final
         receipt = outcome.receipt(spec, after).sealed() if ended else None
-        job = StartJob(step.job, needs.of(spec, after), step.delay) if step.job else None
+        job = queueing.job(spec, after, step.job, step.delay) if step.job else None
         still_working = before.status.working and after.status.working
         gives_way = turns.precedence(after) > turns.precedence(before)
         rows = [workflow_store.spec_row(spec)] if step.spec else []

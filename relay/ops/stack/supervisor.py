@@ -18,7 +18,7 @@ from redis import RedisError
 from relay.base.errors import Unavailable
 from relay.base.files import locked, remove
 from relay.base.settings import Settings
-from relay.engine import leases, outbox, routing, runners
+from relay.engine import leases, machines, outbox, routing, runners
 from relay.engine.steps import Engine
 from relay.engine.sweep import release, suspend
 from relay.ops.autostart.record import installed
@@ -178,6 +178,7 @@ class Supervisor:
             release(engine, [runner, control])
             with engine.database.begin() as connection:
                 runners.withdraw(connection, name)
+                machines.withdraw(connection, self.settings.home)
 
     def _supervise(self, database: Database) -> None:
         idle_seconds = self.settings.idle_seconds

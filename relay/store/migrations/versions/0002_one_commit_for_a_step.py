@@ -51,6 +51,103 @@ SELECT *, relay_version_of(id) AS version FROM (
 ) AS every_kind;
 """
 
+# The order is described in relay/engine/shares.py. The first release's jobs have no share.
+CLAIM = """
+ALTER TABLE jobs ADD COLUMN line text, ADD COLUMN share text[], ADD COLUMN submitted_at timestamptz;
+DROP INDEX jobs_due;
+CREATE INDEX jobs_due ON jobs (due_at, job_id) WHERE worker IS NULL AND line IS NULL;
+CREATE INDEX jobs_lined ON jobs (line, submitted_at, job_id) WHERE line IS NOT NULL;
+CREATE TABLE turns (share text[] PRIMARY KEY, taken_at timestamptz NOT NULL);
+
+-- The lines that these offers cover, in the order of their turns. It reads one job of each.
+CREATE FUNCTION relay_lines(offers text[]) RETURNS TABLE (line text, share text[], rank bigint)
+LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE firsts AS (
+        (
+            SELECT line, share, needs, submitted_at, job_id FROM jobs WHERE line IS NOT NULL
+            ORDER BY line, submitted_at, job_id LIMIT 1
+        )
+        UNION ALL
+        SELECT following.* FROM firsts, LATERAL (
+            SELECT line, share, needs, submitted_at, job_id FROM jobs WHERE line > firsts.line
+            ORDER BY line, submitted_at, job_id LIMIT 1
+        ) AS following
+    )
+    SELECT line, share, row_number() OVER (
+        ORDER BY group_turn, share[1], own_turn, share, submitted_at, job_id
+    )
+    FROM (
+        -- A newcomer goes early, but not first: a stream of newcomers would starve the others.
+        SELECT line, share, submitted_at, job_id,
+            coalesce(
+                (SELECT taken_at FROM turns WHERE share = firsts.share[:1]),
+                min(submitted_at) OVER (PARTITION BY share[1]) - interval '1 hour'
+            ) AS group_turn,
+            coalesce(
+                (SELECT taken_at FROM turns WHERE share = firsts.share),
+                min(submitted_at) OVER (PARTITION BY share) - interval '1 hour'
+            ) AS own_turn
+        FROM firsts WHERE needs <@ offers
+    ) AS covered
+$$;
+
+-- A plan that was made for an empty queue must still suit a long one, so only indexes are used.
+CREATE FUNCTION relay_claim(
+    code text, claimant text, kinds text[], offers text[], only_owner text, skipped text[],
+    OUT accepted boolean, OUT job jobs, OUT subject subjects
+) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '1s' AS $$
+DECLARE
+    chosen bigint;
+    next record;
+    takes_turn boolean := true;
+BEGIN
+    accepted := relay_accepts(code);
+    IF NOT accepted THEN
+        RETURN;
+    ELSIF only_owner IS NOT NULL THEN
+        SELECT job_id INTO chosen FROM jobs
+        WHERE owner = only_owner AND worker IS NULL
+            AND due_at <= now() AND kind = ANY(kinds) AND needs <@ offers
+        FOR UPDATE SKIP LOCKED;
+    ELSE
+        SELECT job_id INTO chosen FROM jobs
+        WHERE worker IS NULL AND line IS NULL AND owner <> ALL(skipped)
+            AND due_at <= now() AND kind = ANY(kinds) AND needs <@ offers
+        ORDER BY due_at, job_id LIMIT 1 FOR UPDATE SKIP LOCKED;
+    END IF;
+
+    IF chosen IS NULL AND only_owner IS NULL THEN
+        -- One turn at a time, or workers that claim at once would all serve the same share.
+        BEGIN
+            PERFORM pg_advisory_xact_lock(hashtext('relay turns'));
+        EXCEPTION WHEN lock_not_available THEN  -- its holder is frozen, which must stop nobody
+            takes_turn := false;
+        END;
+        FOR next IN SELECT * FROM relay_lines(offers) ORDER BY rank LOOP
+            SELECT job_id INTO chosen FROM jobs
+            WHERE line = next.line AND owner <> ALL(skipped)
+                AND due_at <= clock_timestamp() AND kind = ANY(kinds)
+            ORDER BY submitted_at, job_id LIMIT 1 FOR UPDATE SKIP LOCKED;
+            CONTINUE WHEN chosen IS NULL;
+            INSERT INTO turns SELECT *, clock_timestamp()
+            FROM (VALUES (next.share[:1]), (next.share)) AS both_levels WHERE takes_turn
+            ON CONFLICT (share) DO UPDATE SET taken_at = excluded.taken_at;
+            EXIT;
+        END LOOP;
+    END IF;
+
+    IF chosen IS NOT NULL THEN
+        UPDATE jobs
+        SET worker = claimant, generation = generation + 1, claimed_at = now(), line = NULL
+        WHERE job_id = chosen RETURNING * INTO job;
+        -- Read last, so that the subject is no older than the job.
+        SELECT * INTO subject FROM subjects WHERE id = job.owner;
+    END IF;
+END $$;
+"""
+
 # The shape of `changes` and of the result is described in relay/engine/commits.py.
 COMMIT = """
 CREATE FUNCTION relay_write_row(item jsonb) RETURNS void LANGUAGE plpgsql AS $$
@@ -76,6 +173,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     change jsonb;
     item jsonb;
+    given jsonb;
     subject text;
     counted record;
     last_cursor bigint;
@@ -176,10 +274,16 @@ BEGIN
         CASE item->>'action'
         WHEN 'start' THEN
             DELETE FROM jobs WHERE owner = subject;
-            INSERT INTO jobs (owner, kind, needs, due_at)
+            given := nullif(item->'share', 'null');
+            INSERT INTO jobs (owner, kind, needs, due_at, line, share, submitted_at)
             VALUES (
                 subject, item->>'kind', ARRAY(SELECT jsonb_array_elements_text(item->'needs')),
-                now() + make_interval(secs => (item->'delay')::float)
+                now() + make_interval(secs => (item->'delay')::float),
+                encode(sha256(convert_to(
+                    (given - 'as_old_as')::text || (item->>'needs'), 'UTF8'
+                )), 'base64'),
+                CASE WHEN given IS NOT NULL THEN ARRAY[given->>'group', given->>'name'] END,
+                coalesce((SELECT created_at FROM subjects WHERE id = given->>'as_old_as'), now())
             )
             RETURNING job_id INTO new_job;
         WHEN 'end' THEN
@@ -237,5 +341,5 @@ CREATE INDEX workflows_of_project ON workflows (project, created_at, run_id);
 
 
 def upgrade() -> None:
-    for statements in (COMPATIBILITY, MACHINES, SUBJECTS, COMMIT, STATES, OWNERS):
+    for statements in (COMPATIBILITY, MACHINES, SUBJECTS, CLAIM, COMMIT, STATES, OWNERS):
         op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})
