@@ -24,6 +24,7 @@ from relay.engine import routing, runners
 from relay.engine.steps import Engine
 from relay.engine.views import Document, event, open_attention
 from relay.environment import network
+from relay.ops import clearing, inbox
 from relay.ops.manual import apply as manual_apply
 from relay.ops.manual import undo as manual_undo
 from relay.ops.stack import control, readiness
@@ -33,13 +34,16 @@ from relay.store import artifacts
 from relay.store import events as log
 from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
+from relay.store.paging import Page
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
 from relay.workflows import audit, outcome, views
+from relay.workflows import listing as workflow_listing
 from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import reload as reloading
 from relay.workflows.intake import submission
+from relay.workflows.listing import Filter, Summary
 from relay.workflows.outcome import Result
 from relay.workflows.service import WorkflowService
 from relay.workflows.state import Stage, Status
@@ -174,6 +178,18 @@ class Client:
                 "crashing": [asdict(loop) for loop in loops],
                 "disk_problem": self.settings.current().disk.problem(),
             }
+
+    def inbox(self, wanted: Filter | None = None, limit: int = 50) -> inbox.Inbox:
+        """What needs a person, is ready to merge, has finished or is running: `limit` of each."""
+        return inbox.read(self.engine, wanted or Filter(), limit)
+
+    def workflows(
+        self, wanted: Filter | None = None, limit: int = 50, after: str | None = None
+    ) -> Page[Summary]:
+        """The workflows that match, newest first. `after` is the last page's `next_cursor`."""
+        with self.database.autocommit() as connection:
+            redactor = self.engine.redactor
+            return workflow_listing.page(connection, redactor, wanted or Filter(), after, limit)
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
         with self.database.autocommit() as connection:
@@ -318,6 +334,7 @@ class Client:
         found = self._workflows.load(run_id)
         request = manual_apply.Request(unaccepted, merge, check, notify)
         written = manual_apply.write(self.engine, found, Path(folder), request)
+        clearing.record_write(self.engine, found, clearing.Cleared.APPLIED, self.person)
         if str(written.root) == found.spec.origin.root:
             pending = self._workflows.unblock_delivery(found, as_verified=written.as_verified)
             if pending and found.spec.origin.is_on(self.settings.home.machine_id):
@@ -334,9 +351,14 @@ class Client:
 
         Later edits stay. If any is in the way, Conflict names it and nothing is written.
         """
-        return manual_undo.take_back(
-            self.engine, self._workflows.load(run_id), Path(folder), notify
-        )
+        found = self._workflows.load(run_id)
+        if paths := manual_undo.take_back(self.engine, found, Path(folder), notify):
+            clearing.record_write(self.engine, found, clearing.Cleared.UNDONE, self.person)
+        return paths
+
+    def dismiss(self, run_id: str) -> bool:
+        """Take an ended workflow or review run out of the inbox. False if it was not there."""
+        return clearing.dismiss(self.engine, run_id, self.person)
 
     def hand_over(self, *names: str) -> None:
         """Give the local stack these variables of this command, until it goes down."""

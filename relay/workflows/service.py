@@ -20,7 +20,7 @@ from relay.engine.steps import Engine, request_key
 from relay.engine.views import Document, one_attention
 from relay.reviews import store as review_store
 from relay.store import artifacts
-from relay.workflows import events, signals
+from relay.workflows import columns, events, signals
 from relay.workflows import store as workflow_store
 from relay.workflows.state import Stage, State
 from relay.workflows.subject import WorkflowSubject
@@ -61,6 +61,7 @@ def add(
     title = clip(batch.redactor.text(spec.objective), TITLE_LENGTH)
     row = workflow_store.new_row(spec, title, key)
     update = batch.add(WorkflowSubject(run_id, spec, State()), row)
+    update.change.write(columns.at_creation(spec, batch.redactor))
     update.change.attach("contract", contract)
     batch.apply(update, event(), "submission", "created")
     return run_id

@@ -17,7 +17,7 @@ from relay.engine.routing import Runner
 from relay.engine.subjects import AnySubject, Effects, Feature, Forward, Subject
 from relay.store import artifacts
 from relay.store.redaction import Redactor
-from relay.workflows import events, machine, needs, outcome, queueing
+from relay.workflows import columns, events, machine, needs, outcome, queueing
 from relay.workflows import store as workflow_store
 from relay.workflows.rules import checkpoints, turns
 from relay.workflows.state import Stage, State, Status
@@ -46,6 +46,7 @@ class WorkflowSubject(Subject[WorkflowSpec, State]):
         still_working = before.status.working and after.status.working
         gives_way = turns.precedence(after) > turns.precedence(before)
         rows = [workflow_store.spec_row(spec)] if step.spec else []
+        rows.append(columns.after_step(spec, before, after, event, redactor))
         is_news = ended and not spec.graph_id
         return Effects(
             state=after,

@@ -1,5 +1,7 @@
 """Adds the function that commits a step, the view that loads one, and compatible revisions."""
 
+import unicodedata
+
 from alembic import op
 
 revision = "0002"
@@ -339,7 +341,34 @@ UPDATE workflows SET terms = terms || jsonb_build_object('project', project);
 CREATE INDEX workflows_of_project ON workflows (project, created_at, run_id);
 """
 
+# What ended under the first release is not in the inbox. Its title is searched, which is redacted.
+LISTS = """
+ALTER TABLE workflows ADD COLUMN parent text, ADD COLUMN grade text,
+    ADD COLUMN search_text text NOT NULL DEFAULT '',
+    ADD COLUMN search_files text NOT NULL DEFAULT '',
+    ADD COLUMN inbox text, ADD COLUMN cleared text;
+CREATE INDEX workflows_in_inbox ON workflows (inbox) WHERE inbox IS NOT NULL AND cleared IS NULL;
+CREATE INDEX workflows_of_person ON workflows (person, created_at, run_id);
+ALTER TABLE runs ADD COLUMN inbox boolean NOT NULL DEFAULT false;
+CREATE INDEX runs_in_inbox ON runs (id) WHERE inbox;
+"""
+SEARCHED = """
+SELECT run_id, concat_ws(E'\\n', run_id, task_id, title), array_to_string(ARRAY(
+    SELECT jsonb_path_query(receipt, '$.changed_files[*]') #>> '{}'
+), E'\\n') FROM workflows
+"""
+INDEXED = """
+UPDATE workflows SET parent = terms->>'graph_id', search_text = %s, search_files = %s
+WHERE run_id = %s
+"""
+
 
 def upgrade() -> None:
-    for statements in (COMPATIBILITY, MACHINES, SUBJECTS, CLAIM, COMMIT, STATES, OWNERS):
+    for statements in (COMPATIBILITY, MACHINES, SUBJECTS, CLAIM, COMMIT, STATES, OWNERS, LISTS):
         op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})
+    # In Python, since `lower` knows only ASCII in some locales.
+    if rows := [
+        (*(unicodedata.normalize("NFKC", text).casefold() for text in texts), run_id)
+        for run_id, *texts in op.get_bind().exec_driver_sql(SEARCHED)
+    ]:
+        op.get_bind().exec_driver_sql(INDEXED, rows)
