@@ -49,12 +49,24 @@ class Fence:
 
 
 @dataclass(frozen=True)
+class Share:
+    """Whose turn a job uses. Groups take turns, and so do the shares of one group."""
+
+    group: str
+    name: str
+    as_old_as: str | None = None
+    """A subject, whose age gives the job its place within the share. Without one, it is last."""
+
+
+@dataclass(frozen=True)
 class StartJob:
     """Replaces the subject's job, which fences whoever is running that."""
 
     kind: str
     needs: tuple[str, ...]
     delay: float = 0
+    share: Share | None = None
+    """Without one, it goes before all jobs that have one. So does a job that is requeued."""
     action: Literal["start"] = "start"
 
 
