@@ -59,7 +59,8 @@ def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags:
                 terminal.say(
                     f"{variable} is not set. Set it for `relay up`.", err=True, fg="yellow"
                 )
-        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added))
+        entry = trigger_service.add(client.engine, Kind.SOURCE, name, added, client.person)
+        announce(call, client, entry)
 
 
 def _rules(

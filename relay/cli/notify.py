@@ -8,7 +8,7 @@ from typing import get_args
 import click
 
 from relay.base.errors import UnreadableRecord
-from relay.cli import terminal
+from relay.cli import history, terminal
 from relay.cli.common import Call, with_call
 from relay.contracts.channel import Channel, Notice, Occasion
 from relay.contracts.values import timestamp
@@ -71,8 +71,9 @@ def add(
         channels.apprise_for(channel, os.environ)
     with call.connect(settings) as client, client.database.begin() as connection:
         client.hand_over(*filter(None, [url_env]))
-        entry = registry.put(connection, Kind.CHANNEL, name, channel)
+        entry = registry.put(connection, Kind.CHANNEL, name, channel, client.person)
         notice.resolve(client.engine, connection, name)
+        history.say_whose(client, entry)
     call.reply(
         {"channel": _shown(entry)},
         f"Notices go to {channels.describe(channel)}. `relay notify test {name}` tries it.",
@@ -96,8 +97,9 @@ def list_channels(call: Call) -> None:
 def remove(call: Call, name: str) -> None:
     """Remove a channel. Its unsent notices are dropped."""
     with call.connect() as client, client.database.begin() as connection:
-        entry = registry.remove(connection, Kind.CHANNEL, name)
+        entry = registry.remove(connection, Kind.CHANNEL, name, client.person)
         notice.resolve(client.engine, connection, name)
+        history.say_whose(client, entry)
     call.reply({"channel": _shown(entry)}, f"Removed {name}.")
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from relay.cli import launch
+from relay.cli import history, launch
 from relay.cli.common import Call, duration, parse_flags, with_call
 from relay.cli.trigger_commands import add_commands, announce
 from relay.contracts.schedule import Clock, Schedule
@@ -48,7 +48,8 @@ def add(
     )
     with call.connect() as client:
         added = Schedule(clock=clock, overlap=overlap, launch=launch_flags.launch(client, name))
-        announce(call, client, trigger_service.add(client.engine, Kind.SCHEDULE, name, added))
+        entry = trigger_service.add(client.engine, Kind.SCHEDULE, name, added, client.person)
+        announce(call, client, entry)
 
 
 @schedule.command()
@@ -58,10 +59,12 @@ def run(call: Call, name: str) -> None:
     """Start one run now, and print its workflow's id."""
     with call.connect() as client:
         with client.database.begin() as connection:
-            found = registry.get(connection, Kind.SCHEDULE, name).read(Schedule)
-        launch.hand_over(client, found.launch.place)
+            entry = registry.get(connection, Kind.SCHEDULE, name)
+        launch.hand_over(client, entry.read(Schedule).launch.place)
         client.await_runner()
         run_id = run_now(client.engine, name)
+        with client.database.begin() as connection:
+            history.say_whose(client, registry.record(connection, entry, "ran", client.person))
         call.reply(client.workflow(run_id), run_id)
 
 

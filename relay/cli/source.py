@@ -58,7 +58,8 @@ def add_file(call: Call, name: str, path: Path, cwd: Path, options: Options) -> 
     with call.connect() as client:
         added = _file_source(client, path, cwd, options)
         watch = holds.Watch(checkout=holds.watched_at(Path(added.placement.workspace)))
-        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added, watch))
+        entry = trigger_service.add(client.engine, Kind.SOURCE, name, added, client.person, watch)
+        announce(call, client, entry)
 
 
 @source.command("add-git")
@@ -83,7 +84,8 @@ def add_git(call: Call, name: str, launch_flags: launch.LaunchFlags) -> None:
         task = launch_flags.launch(client, name, folder) if launch_flags.names_a_task else None
         added = GitSource(place=launch_flags.placement(client, folder).place, launch=task)
         cursor = commits.cursor_of(launch.hand_over(client, added.place), client.settings)
-        announce(call, client, trigger_service.add(client.engine, Kind.SOURCE, name, added, cursor))
+        entry = trigger_service.add(client.engine, Kind.SOURCE, name, added, client.person, cursor)
+        announce(call, client, entry)
 
 
 def _file_source(client: Client, path: Path, cwd: Path, options: Options) -> FileSource:

@@ -2,7 +2,7 @@
 
 import click
 
-from relay.cli import terminal
+from relay.cli import history, terminal
 from relay.cli.common import Call, with_call
 from relay.client import Client
 from relay.engine.views import Document
@@ -11,19 +11,27 @@ from relay.triggers import service as trigger_service
 from relay.triggers import views as trigger_views
 
 
-def announce(call: Call, client: Client, entry: Entry, verb: str = "Added") -> None:
+def announce(call: Call, client: Client, entry: Entry, verb: str = "") -> None:
+    """`verb` defaults to what was recorded: added, or replaced."""
+    verb = verb or (entry.change.action.capitalize() if entry.change else "")
     with client.database.begin() as connection:
         document = trigger_views.document(connection, entry)
-    following = f" It runs next at {_minute(at)}." if (at := document.get("next_run_at")) else ""
+    history.say_whose(client, entry)
+    following = (
+        f" It runs next at {history.minute(at)}." if (at := document.get("next_run_at")) else ""
+    )
     call.reply({entry.kind: document}, f"{verb} the {entry.kind} {entry.name}.{following}")
 
 
 def add_commands(group: click.Group, kind: Kind) -> None:
+    history.add_history(group, kind)
+
     @group.command("list", help=f"Show each {kind}, and how it stands.")
     @with_call
     def list_(call: Call) -> None:
         with call.connect() as client, client.database.begin() as connection:
             found = trigger_views.documents(connection, kind)
+            history.say_recent(client, kind)
         if call.json or not found:
             call.reply({f"{kind}s": found}, f"No {kind}s. See `relay {kind} --help`.")
             return
@@ -40,7 +48,7 @@ def add_commands(group: click.Group, kind: Kind) -> None:
             announce(
                 call,
                 client,
-                trigger_service.switch(client.engine, kind, name, enabled=True),
+                trigger_service.switch(client.engine, kind, name, client.person, enabled=True),
                 "Enabled",
             )
 
@@ -49,7 +57,7 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     @with_call
     def disable(call: Call, name: str) -> None:
         with call.connect() as client:
-            entry = trigger_service.switch(client.engine, kind, name, enabled=False)
+            entry = trigger_service.switch(client.engine, kind, name, client.person, enabled=False)
             announce(call, client, entry, "Disabled")
 
     @group.command(help=f"Forget a {kind}. The workflows that it has started go on.")
@@ -57,19 +65,22 @@ def add_commands(group: click.Group, kind: Kind) -> None:
     @with_call
     def remove(call: Call, name: str) -> None:
         with call.connect() as client:
-            announce(call, client, trigger_service.remove(client.engine, kind, name), "Removed")
+            announce(
+                call,
+                client,
+                trigger_service.remove(client.engine, kind, name, client.person),
+                "Removed",
+            )
 
 
 def _row(kind: Kind, trigger: Document) -> tuple[str, ...]:
     following, last = trigger.get("next_run_at"), trigger["last_run"]
-    state = f"next {_minute(following)}" if following else "enabled"
+    state = f"next {history.minute(following)}" if following else "enabled"
     return (
         trigger[f"{kind}_id"],
+        trigger["project"] or "",
+        trigger["person"] or "",
         trigger["when"],
         state if trigger["enabled"] else "disabled",
         f"last {last['run_id']} {last['state']}" if last else "",
     )
-
-
-def _minute(moment: str) -> str:
-    return moment[:16].replace("T", " ") + "Z"

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from relay.base.errors import Refused, UnreadableRecord
-from relay.cli import terminal
+from relay.cli import history, terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.contracts.config import Config, read_config
 from relay.contracts.remote import Remote, Workspace
@@ -14,7 +14,7 @@ from relay.contracts.values import listing, timestamp
 from relay.engine.views import Document
 from relay.store import registry
 from relay.store.registry import Entry, Kind
-from relay.workspace import mirror
+from relay.workspace import mirror, project
 
 
 @click.group()
@@ -43,7 +43,9 @@ def add(
             commit = found.fetch()
         client.hand_over_secrets(remote.root, added.config)
         with client.database.begin() as connection:
-            entry = registry.put(connection, Kind.WORKSPACE, name, added)
+            named = project.of_workspace(added)
+            entry = registry.put(connection, Kind.WORKSPACE, name, added, client.person, named)
+        history.say_whose(client, entry)
     call.reply(
         {"workspace": {**_document(entry), "commit": commit}},
         f"The workspace {name} mirrors {ref} of {url}, now at {commit[:12]}.",
@@ -56,10 +58,13 @@ def list_(call: Call) -> None:
     """Show the registered workspaces."""
     with call.connect() as client, client.database.begin() as connection:
         found = [_document(entry) for entry in registry.listed(connection, Kind.WORKSPACE)]
+        history.say_recent(client, Kind.WORKSPACE)
     if call.json or not found:
         call.reply({"workspaces": found}, "No workspaces. See `relay workspace add --help`.")
         return
-    terminal.table([(each["name"], each["ref"], each["git"]) for each in found])
+    terminal.table(
+        [[each[key] or "" for key in ("name", "project", "person", "ref", "git")] for each in found]
+    )
 
 
 @workspace.command()
@@ -69,16 +74,25 @@ def remove(call: Call, name: str) -> None:
     """Forget a workspace that no trigger names, and delete this machine's mirror of it."""
     with call.connect() as client:
         with client.database.begin() as connection:
-            entry = registry.remove(connection, Kind.WORKSPACE, name)
+            entry = registry.remove(connection, Kind.WORKSPACE, name, client.person)
             if users := registry.naming(connection, name):
                 raise Refused(f"The workspace {name} is in use. First remove {listing(users)}.")
+        history.say_whose(client, entry)
         with suppress(UnreadableRecord):
             mirror.discard(client.settings.home, entry.read(Workspace).remote)
     call.reply({"workspace": _document(entry)}, f"Removed the workspace {name}.")
 
 
+history.add_history(workspace, Kind.WORKSPACE)
+
+
 def _document(entry: Entry) -> Document:
-    shown = {"revision": entry.revision, "updated_at": timestamp(entry.updated_at)}
+    shown = {
+        "person": entry.person,
+        "project": entry.project,
+        "revision": entry.revision,
+        "updated_at": timestamp(entry.updated_at),
+    }
     try:
         found = entry.read(Workspace).model_dump(mode="json")
     except UnreadableRecord as error:  # it must not hide the others

@@ -91,6 +91,8 @@ class ConversationSpec(Stored):
     transport: Transport
     workspace_root: str
     machine: str
+    person: str | None = None
+    project: str | None = None
     single_run: bool = False
     """Whether it closes when its run ends. Set if Relay opened it, as no person will close it."""
 

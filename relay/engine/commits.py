@@ -138,7 +138,7 @@ class Change:
         if len(data := to_json(entry.payload)) > limits.EVENT_PAYLOAD:
             reference = self.attach("event_payload", data)
             stub = {"truncated": True, "artifact_ref": reference, "preview": data.decode()[:1000]}
-            entry = replace(entry, payload=stub)
+            entry = replace(entry, payload=stub | totals.spent(entry.type, entry.payload))
         self.events.append(entry)
 
     def conditions(self) -> "Change":

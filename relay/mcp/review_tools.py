@@ -145,21 +145,24 @@ def register(server: MCPServer, backend: Backend) -> None:
         run_id: str, context: Context, declared: DeclaredRoots
     ) -> CallToolResult:
         """Cancel a run for good."""
-        run = await backend.call(
-            context, lambda client, _: reviews_of(client, run_id, declared).cancel(run_id)
-        )
-        return _answer(run, run.document())
+
+        def cancel(client: Client, _: object) -> CallToolResult:
+            run = reviews_of(client, run_id, declared).cancel(run_id)
+            return _answer(run, run.document())
+
+        return await backend.call(context, cancel)
 
     @server.tool(annotations=DESTRUCTIVE)
     async def gpt_conversation_close(
         conversation_id: str, context: Context, declared: DeclaredRoots
     ) -> CallToolResult:
         """Close a conversation, and cancel its unfinished runs."""
-        closed = await backend.call(
-            context,
-            lambda client, _: reviews_of(client, conversation_id, declared).close(conversation_id),
-        )
-        return result(f"{closed.id} is closed. {closed.retention}", closed.document())
+
+        def close(client: Client, _: object) -> CallToolResult:
+            closed = reviews_of(client, conversation_id, declared).close(conversation_id)
+            return result(f"{closed.id} is closed. {closed.retention}", closed.document())
+
+        return await backend.call(context, close)
 
     @server.tool(annotations=READ_ONLY)
     async def gpt_diagnose(context: Context) -> CallToolResult:

@@ -12,8 +12,9 @@ from redis import RedisError
 from relay.base import clock
 from relay.base.errors import Refused, RelayError, Unavailable
 from relay.contracts.conversation import ConversationSpec, Record, Transport
+from relay.contracts.events import Request
 from relay.contracts.values import timestamp
-from relay.engine import outbox, routing
+from relay.engine import outbox, ownership, routing
 from relay.engine.steps import Engine
 from relay.reviews import diagnosis, machine, runs
 from relay.reviews import store as review_store
@@ -23,6 +24,7 @@ from relay.reviews.views import Run, show
 from relay.store.database import DatabaseDown
 from relay.transports import registry
 from relay.transports.registry import AGENT_TRANSPORTS, DEFAULT_TRANSPORT, TRANSPORTS
+from relay.workspace import project
 from relay.workspace.snapshot import workspace_key
 
 POLL_SECONDS = 0.1
@@ -49,6 +51,7 @@ class ReviewService:
     engine: Engine
     user: str
     await_runner: Callable[[], None]
+    on_foreign: ownership.Tell = lambda note: None
 
     def submit(self, ask: Ask, parcel: PackedPrompt | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
@@ -67,7 +70,7 @@ class ReviewService:
             run_id
             or runs.submit(
                 self.engine,
-                self.route(ask),
+                self.route(ask).but(person=self.user, project=project.at(ask.workspace_root)),
                 parcel,
                 request,
                 api_confirmed=ask.api_confirmed,
@@ -114,9 +117,8 @@ class ReviewService:
         before = self.get(run_id)
         with self.engine.database.begin() as connection:
             holder = outbox.holder(connection, before.conversation_id)
-        self.engine.request(
-            before.conversation_id, machine.RunCancelled(by=self.user, run_id=run_id), key=run_id
-        )
+        cancelled = machine.RunCancelled(by=self.user, run_id=run_id)
+        self._request(before.conversation_id, cancelled, key=run_id)
         with suppress(RelayError, RedisError):  # a live holder tells the provider itself
             if not before.status.final and (holder is None or self.engine.leases.lapsed([holder])):
                 self._abandon(run_id)
@@ -131,7 +133,7 @@ class ReviewService:
     def close(self, conversation_id: str) -> Conversation:
         """Cancel a conversation's unfinished runs and close its browser tab. Nothing is deleted."""
         self._load(conversation_id)
-        self.engine.request(conversation_id, machine.Closed(by=self.user), key="close")
+        self._request(conversation_id, machine.Closed(by=self.user), key="close")
         found = self._load(conversation_id)
         spec, thread = found.spec, found.state.thread
         transport = TRANSPORTS[spec.transport]
@@ -203,6 +205,10 @@ class ReviewService:
         if not ready:
             raise Unavailable(f"No one can review the task. {' '.join(problems)}")
         return ready
+
+    def _request(self, conversation_id: str, request: Request, key: str) -> None:
+        with ownership.acting(self.engine.database, conversation_id, self.user, self.on_foreign):
+            self.engine.request(conversation_id, request, key)
 
     def _require(self, transport: Transport) -> None:
         """Raise, with the fix, unless the transport can take a run now."""

@@ -26,6 +26,20 @@ def amounts(type: str, payload: Mapping[str, Any]) -> dict[str, int]:
     return {name: amount for name, amount in added.items() if amount}
 
 
+def spent(type: str, payload: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a payload that `relay spending` sums, which stays when the rest is cut."""
+    names = ("tokens", "cost") if type in SPENDING else ()
+    return {name: payload[name] for name in names if name in payload}
+
+
 def read(connection: Connection) -> dict[str, int]:
     query = select(totals.c.name, func.sum(totals.c.amount)).group_by(totals.c.name)
     return {name: int(amount) for name, amount in connection.execute(query)}
+
+
+def by_owner(connection: Connection, name: str) -> dict[tuple[str, str], int]:
+    """One total for each person and project. A name that was not recorded is empty."""
+    whose = totals.c.person, totals.c.project
+    query = select(*whose, func.sum(totals.c.amount)).where(totals.c.name == name).group_by(*whose)
+    rows = connection.execute(query)
+    return {(person or "", project or ""): int(amount) for person, project, amount in rows}

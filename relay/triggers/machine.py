@@ -33,6 +33,8 @@ class SystemJobSpec(Stored):
     id: str
     title: str
     queue: str
+    person: str | None = None
+    project: str | None = None
     order: dict[str, Any] = Field(default_factory=dict)
     """The handler's input."""
     patience: int = 4

@@ -2,9 +2,12 @@
 
 import uuid
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection
 
+from relay.base.errors import UnreadableRecord
 from relay.contracts.events import Event
 from relay.contracts.schedule import Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
@@ -13,8 +16,10 @@ from relay.contracts.values import Stored
 from relay.engine.steps import Engine
 from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
+from relay.store.registry_changes import RegistryChange
 from relay.triggers import launch, schedule, subject
 from relay.triggers.machine import Started, Stopped, SystemJobSpec, system_job_id
+from relay.workspace import project
 
 Trigger = Schedule | FileSource | GitSource | GitHubSource
 TYPES: dict[str, type[Trigger]] = {
@@ -26,27 +31,27 @@ TYPES: dict[str, type[Trigger]] = {
 
 
 def add(
-    engine: Engine, kind: Kind, name: str, config: Trigger, cursor: Stored | None = None
+    engine: Engine, kind: Kind, name: str, config: Trigger, by: str, cursor: Stored | None = None
 ) -> Entry:
     """Add a schedule or a source, or replace the one of that name."""
     with engine.database.begin() as connection:
-        entry = registry.put(connection, kind, name, config)
+        entry = registry.put(connection, kind, name, config, by, _project(connection, config))
         _sync_system_job(engine, connection, entry, cursor or Stored())
     return entry
 
 
-def switch(engine: Engine, kind: Kind, name: str, *, enabled: bool) -> Entry:
+def switch(engine: Engine, kind: Kind, name: str, by: str, *, enabled: bool) -> Entry:
     with engine.database.begin() as connection:
         if (entry := registry.get(connection, kind, name)).enabled == enabled:
             return entry
-        entry = registry.switch(connection, kind, name, enabled=enabled)
+        entry = registry.switch(connection, kind, name, by, enabled=enabled)
         _sync_system_job(engine, connection, entry)
     return entry
 
 
-def remove(engine: Engine, kind: Kind, name: str) -> Entry:
+def remove(engine: Engine, kind: Kind, name: str, by: str) -> Entry:
     with engine.database.begin() as connection:
-        entry = registry.remove(connection, kind, name)
+        entry = registry.remove(connection, kind, name, by)
         owner, key = system_job_id(kind, name), uuid.uuid4().hex
         engine.commit(lambda b: b.apply(b.load(owner), Stopped(), "relay", key), within=connection)
     return replace(entry, enabled=False)
@@ -58,6 +63,17 @@ def parse(entry: Entry) -> Trigger:
     return entry.read(
         TYPES.get(entry.config_type or "", Schedule)
     )  # without a type, reading it fails
+
+
+def described(change: RegistryChange) -> dict[str, Any] | None:
+    """What a trigger was before it was replaced or removed, if this release can read that."""
+    if change.config is None:
+        return None
+    try:
+        trigger = parse(Entry(change.kind, change.name, change.config, False, 0, change.created_at))
+    except UnreadableRecord:
+        return None
+    return {"when": trigger.when, **trigger.shown()}
 
 
 def system_job_ids(connection: Connection) -> list[str]:
@@ -85,9 +101,19 @@ def _spec(entry: Entry) -> SystemJobSpec:
         id=system_job_id(entry.kind, entry.name),
         title=f"The {entry.kind} {entry.name}",
         queue=launch.queue(_place(parse(entry))),
+        person=entry.person,
+        project=entry.project,
         order=entry.config,
         standing=True,
     )
+
+
+def _project(connection: Connection, trigger: Trigger) -> str | None:
+    rules = trigger.rules if isinstance(trigger, GitHubSource) else None
+    named = rules.workspace if rules else _place(trigger)
+    if isinstance(named, Folder):
+        return project.at(Path(named.root))
+    return named and project.of_workspace(launch.workspace(connection, named))
 
 
 def _place(trigger: Trigger) -> Folder | str | None:

@@ -5,11 +5,8 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, or_
 
-from relay.base.errors import InvalidInput, LimitExceeded
 from relay.base.files import printable
-from relay.contracts.config import Config, load_config
 from relay.store.tables import workflows
-from relay.workflows.intake.submission import find_workspace
 from relay.workspace import project
 
 
@@ -30,10 +27,4 @@ class Project:
 
 
 def at(folder: Path) -> Project:
-    """The project that a task started in `folder` would belong to."""
-    root = find_workspace(folder)
-    try:
-        config = load_config(root)
-    except (InvalidInput, LimitExceeded):  # a list must not fail over a mistake in relay.toml
-        config = Config()
-    return Project(project.of_folder(root, config), root)
+    return Project(project.at(folder), project.find_workspace(folder))

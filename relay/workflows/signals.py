@@ -59,7 +59,7 @@ def _event(
     attention = state.attention
     instead = "".join(f"\n  {step}" for step in attention.next_steps) if attention else ""
     if meant in NEWS:
-        return NEWS[meant](text=text)
+        return NEWS[meant](text=text, by=by)
     if meant is Meaning.UNKNOWN:
         hint = instead or f"\n  relay watch {run_id}"
         raise Refused(f"The text has no one plain meaning, so nothing was done. Use:{hint}")

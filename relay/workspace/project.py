@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from relay.base import names
-from relay.base.errors import Refused, Unavailable
-from relay.contracts.config import CONFIG_FILE, Config
+from relay.base.errors import InvalidInput, LimitExceeded, Refused, Unavailable
+from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.remote import Workspace
 from relay.workspace.git import Git, repository
 from relay.workspace.snapshot import repository_at
@@ -21,11 +21,34 @@ LOCAL_HOPS = 3
 URL = re.compile(r"(?:[\w+.-]+://[^/]*|[^/:]+:(?!:|//))?(?P<path>[^?#@:]*)(?:[?#][^@]*)?")
 
 
+def find_workspace(folder: Path) -> Path:
+    """The nearest folder with a relay.toml, up to the repository's top; else `folder` itself."""
+    folder = folder.resolve()
+    for above in (folder, *folder.parents):
+        if Path.home().resolve().is_relative_to(above):
+            break
+        if (above / CONFIG_FILE).exists():
+            return above
+        if (above / ".git").exists():
+            break
+    return folder
+
+
+def at(folder: Path) -> str:
+    """The project that a task started in `folder` would belong to."""
+    root = find_workspace(folder)
+    try:
+        config = load_config(root)
+    except (InvalidInput, LimitExceeded):  # only a task is refused over a mistake in relay.toml
+        config = Config()
+    return of_folder(root, config)
+
+
 def of_folder(root: Path, config: Config) -> str:
     """A folder below the repository's top is a project of its own if it has a relay.toml."""
     if config.project:
         return config.project
-    with suppress(Refused, Unavailable):  # a task is refused later, with Git's reason
+    with suppress(Refused, Unavailable, OSError):  # a task is refused later, with Git's reason
         if git := repository_at(root):
             own = (root / CONFIG_FILE).exists()
             prefix = git.text("rev-parse", "--show-prefix") if own else ""

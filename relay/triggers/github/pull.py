@@ -16,7 +16,7 @@ from relay.reviews import diffs, evidence, hunks, runs
 from relay.reviews import store as review_store
 from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
-from relay.store import database, formats
+from relay.store import database, formats, registry
 from relay.triggers import launch, subject
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
@@ -119,11 +119,15 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
         packed = runs.PackedPrompt.of(
             "consult", QUESTION, diffs.of_trees(store, before, after, root=Path(remote.root))
         )
+        name = job.input(Input).source
+        source = job.query(lambda connection: registry.get(connection, registry.Kind.SOURCE, name))
         conversation = ConversationSpec(
             id=runs.new_id("conv"),
             transport=rules.review_pulls,
             workspace_root=remote.root,
             machine=machine,
+            person=source.person,
+            project=source.project,
             single_run=True,
         )
         request = packed.request(machine, settings.base_urls())

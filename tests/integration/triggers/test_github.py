@@ -338,7 +338,7 @@ def test_a_new_base_starts_a_review_and_a_disabled_source_posts_none(bench, hub,
 def test_another_hosts_token_is_not_sent_to_github(bench, hub):
     remote = Remote(name="own", git="https://127.0.0.1:9/acme/shop.git", token_env="HUB_TOKEN")
     with bench.engine.database.begin() as connection:
-        registry.put(connection, registry.Kind.WORKSPACE, "own", Workspace(remote=remote))
+        registry.put(connection, registry.Kind.WORKSPACE, "own", Workspace(remote=remote), "me")
     assert "Give --api-url" in bench.relay(*ADD, "--workspace", "own", *FIX, ok=False)
 
 

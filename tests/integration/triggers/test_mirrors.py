@@ -30,7 +30,7 @@ def start(bench, project):
             config=Config(**config or {}),
         )
         with bench.engine.database.begin() as connection:
-            registry.put(connection, registry.Kind.WORKSPACE, "shop", workspace)
+            registry.put(connection, registry.Kind.WORKSPACE, "shop", workspace, "me")
         stored = Launch(task=task, place="shop", options=Options(**options)).model_dump(mode="json")
         bench.announce()
         bench.run_id = launch.start(

@@ -12,8 +12,9 @@ from sqlalchemy import Connection, func, select
 from relay.contracts.attention import AttentionType
 from relay.engine import outbox
 from relay.store import totals
-from relay.store.tables import attention, jobs
+from relay.store.tables import attention, jobs, workflows
 from relay.worker.features import KINDS
+from relay.workflows.state import Status
 from relay_web.watch import lists
 from relay_web.watch.context import reading
 
@@ -23,6 +24,13 @@ TOTALS = {
     "tokens": "Tokens spent by agents, deciders and reviewers.",
     "priced_tokens": "Those of the tokens whose price is known.",
 }
+BY_OWNER = {
+    "attempts": ("attempts", "Attempts", 1),
+    "tokens": ("tokens", "Tokens", 1),
+    "priced_tokens": ("priced_tokens", "Tokens whose price is known", 1),
+    "cost": ("cost_dollars", "The list price of the priced tokens", totals.PER_DOLLAR),
+}
+OWNER = ("person", "project")
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Scrape:
 def respond(streams: int) -> Response:
     with reading() as connection:
         found = [*_queues(connection), *_totals(connection), *_people_and_runners(connection)]
+        found += _by_owner(connection)
     found.append(GaugeMetricFamily("relay_watch_streams", "Open event streams.", streams))
     return Response(generate_latest(Scrape(found)), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -58,6 +67,26 @@ def _totals(connection: Connection) -> Iterator[Metric]:
         yield CounterMetricFamily(f"relay_{name}", meaning, found.get(name, 0))
     usd = found.get("cost", 0) / totals.PER_DOLLAR
     yield CounterMetricFamily("relay_cost_dollars", "The list price of the priced tokens.", usd)
+
+
+def _by_owner(connection: Connection) -> Iterator[Metric]:
+    """Series of their own, since a label on a released one would break the queries that use it."""
+    for total, (name, meaning, unit) in BY_OWNER.items():
+        counter = CounterMetricFamily(
+            f"relay_person_{name}", f"{meaning}, by person and project.", labels=OWNER
+        )
+        for whose, amount in totals.by_owner(connection, total).items():
+            counter.add_metric(whose, amount / unit)
+        yield counter
+    gauge = GaugeMetricFamily(
+        "relay_workflows_open", "Workflows that have not ended.", labels=(*OWNER, "state")
+    )
+    labels = workflows.c.person, workflows.c.project, workflows.c.status
+    is_open = workflows.c.status.in_([status for status in Status if not status.final])
+    query = select(*labels, func.count()).where(is_open).group_by(*labels)
+    for person, project, status, count in connection.execute(query):
+        gauge.add_metric((person or "", project, status), count)
+    yield gauge
 
 
 def _people_and_runners(connection: Connection) -> Iterator[Metric]:
