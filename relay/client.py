@@ -3,8 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,9 +20,9 @@ from relay.contracts.proof import Proof
 from relay.contracts.spec import Options, WorkflowSpec
 from relay.contracts.values import listing
 from relay.contracts.wording import Meaning
-from relay.engine import routing, runners
+from relay.engine import ownership, routing, runners
 from relay.engine.steps import Engine
-from relay.engine.views import Document, event, open_attention
+from relay.engine.views import Document, event, one_attention, open_attention
 from relay.environment import network
 from relay.ops import clearing, inbox
 from relay.ops.manual import apply as manual_apply
@@ -80,6 +80,8 @@ class Client:
         self.engine, self.stack = engine, stack
         self.settings, self.database = engine.settings, engine.database
         self.person = person or current_person(engine.settings)
+        self.on_foreign: ownership.Tell = lambda note: None
+        """Called with a sentence each time that this person has acted on another's work."""
 
     @classmethod
     @contextmanager
@@ -92,6 +94,7 @@ class Client:
         migrate: bool = False,
         on_start: Callable[[], None] = lambda: None,
         notify: control.Notify | None = None,
+        on_foreign: ownership.Tell = lambda note: None,
     ) -> Iterator["Client"]:
         """Use the given servers, or start the local stack. `up` starts workers in either case."""
         settings = settings or Settings.load()
@@ -105,13 +108,15 @@ class Client:
             engine = stack.enter_context(closing(create_engine(settings)))
             if not local:
                 engine.database.migrate() if migrate else engine.database.check_schema()
-            yield cls(engine, Layout(settings.home) if local else None)
+            client = cls(engine, Layout(settings.home) if local else None)
+            client.on_foreign = on_foreign
+            yield client
 
     @cached_property
     def reviews(self) -> "ReviewService":
         from relay.reviews.service import ReviewService  # loads every transport
 
-        return ReviewService(self.engine, self.person, self.await_runner)
+        return ReviewService(self.engine, self.person, self.await_runner, self._tell)
 
     @cached_property
     def _workflows(self) -> WorkflowService:
@@ -288,33 +293,48 @@ class Client:
 
     # Commands.
 
+    def acting_on(self, subject_id: str) -> AbstractContextManager[None]:
+        """A block that records an act. If the work is another person's, `on_foreign` hears."""
+        return ownership.acting(self.database, subject_id, self.person, self._tell)
+
+    def _tell(self, note: str) -> None:
+        self.on_foreign(note)
+
     def cancel(self, run_id: str, reason: str = "", key: str | None = None) -> None:
-        for review_id in self._workflows.cancel(run_id, reason, key):
-            self.reviews.cancel(review_id)
+        with self.acting_on(run_id):
+            review_ids = self._workflows.cancel(run_id, reason, key)
+        for review_id in review_ids:
+            replace(self.reviews, on_foreign=lambda note: None).cancel(review_id)
 
     def pause(self, run_id: str, reason: str = "", key: str | None = None) -> None:
-        self._workflows.pause(run_id, reason, key)
+        with self.acting_on(run_id):
+            self._workflows.pause(run_id, reason, key)
 
     def resume(
         self, run_id: str, reason: str = "", key: str | None = None, *, reload: bool = False
     ) -> int | None:
         """With `reload`, the workflow first takes up relay.toml as it is now."""
         service = self._workflows
-        if not reload:
-            return service.resume(run_id, reason, key)
-        request = Request(by=service.user, text=reason)
-        found = service.load(run_id)
-        return reloading.resume(self.engine, found, request, key, service.prepare_runner)
+        with self.acting_on(run_id):
+            if not reload:
+                return service.resume(run_id, reason, key)
+            request = Request(by=service.user, text=reason)
+            found = service.load(run_id)
+            return reloading.resume(self.engine, found, request, key, service.prepare_runner)
 
     def answer(self, kind: type[Answer], attention_id: str, text: str, key: str | None) -> Document:
         """Answer an Attention and return it. Giving the same answer twice changes nothing."""
-        return self._workflows.answer(kind, attention_id, text, key)
+        with self.database.autocommit() as connection:
+            owner = one_attention(connection, attention_id)["workflow_run_id"]
+        with self.acting_on(owner):
+            return self._workflows.answer(kind, attention_id, text, key)
 
     def signal(
         self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
     ) -> Meaning:
         """Act on free text. Pass `trusted=False` unless an operator wrote the text."""
-        return self._workflows.signal(run_id, text, trusted=trusted, key=key)
+        with self.acting_on(run_id):
+            return self._workflows.signal(run_id, text, trusted=trusted, key=key)
 
     def apply(
         self,
@@ -334,7 +354,8 @@ class Client:
         found = self._workflows.load(run_id)
         request = manual_apply.Request(unaccepted, merge, check, notify)
         written = manual_apply.write(self.engine, found, Path(folder), request)
-        clearing.record_write(self.engine, found, clearing.Cleared.APPLIED, self.person)
+        with self.acting_on(run_id):
+            clearing.record_write(self.engine, found, clearing.Cleared.APPLIED, self.person)
         if str(written.root) == found.spec.origin.root:
             pending = self._workflows.unblock_delivery(found, as_verified=written.as_verified)
             if pending and found.spec.origin.is_on(self.settings.home.machine_id):
@@ -353,12 +374,15 @@ class Client:
         """
         found = self._workflows.load(run_id)
         if paths := manual_undo.take_back(self.engine, found, Path(folder), notify):
-            clearing.record_write(self.engine, found, clearing.Cleared.UNDONE, self.person)
+            with self.acting_on(run_id):
+                clearing.record_write(self.engine, found, clearing.Cleared.UNDONE, self.person)
         return paths
 
     def dismiss(self, run_id: str) -> bool:
         """Take an ended workflow or review run out of the inbox. False if it was not there."""
-        return clearing.dismiss(self.engine, run_id, self.person)
+        owner = self.reviews.get(run_id).conversation_id if run_id.startswith("run_") else run_id
+        with self.acting_on(owner):
+            return clearing.dismiss(self.engine, run_id, self.person)
 
     def hand_over(self, *names: str) -> None:
         """Give the local stack these variables of this command, until it goes down."""

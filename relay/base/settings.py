@@ -36,6 +36,12 @@ def _url(example: str, *schemes: str, needs_host: bool = False) -> AfterValidato
     return AfterValidator(check)
 
 
+def _without_secret(url: str) -> str:
+    if re.search(r"[@?#\s]", url) or not url.isprintable():
+        raise ValueError("goes into every link, so it must hold no login, query or fragment")
+    return url.rstrip("/")
+
+
 def _absolute(path: str | Path) -> str:
     """Make a path absolute, since workers run in another folder than the command does."""
     return os.path.abspath(os.path.expanduser(path))
@@ -51,6 +57,11 @@ RedisUrl = Annotated[str, _url("redis://:password@host:6379/0", "redis", "rediss
 Trimmed = Annotated[str, AfterValidator(str.strip)]
 """Without the space of a pasted value, or the carriage return of a file saved on Windows."""
 HttpUrl = Annotated[Trimmed, _url("https://api.openai.com/v1", "http", "https", needs_host=True)]
+PublicUrl = Annotated[
+    Trimmed,
+    _url("https://relay.example.com", "http", "https", needs_host=True),
+    AfterValidator(_without_secret),
+]
 
 
 class Settings(BaseSettings):
@@ -84,6 +95,7 @@ class Settings(BaseSettings):
     flower_login: str | None = Field(None, repr=False, alias="RELAY_FLOWER_LOGIN")
     watch_port: int = Field(8787, ge=0, le=65535, alias="RELAY_WATCH_PORT")
     watch_token: str | None = Field(None, repr=False, alias="RELAY_WATCH_TOKEN")
+    public_url: PublicUrl | None = Field(None, alias="RELAY_PUBLIC_URL")
     decider: Literal["openai", "codex", "claude", "rules"] | None = Field(
         None, alias="RELAY_DECIDER"
     )

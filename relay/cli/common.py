@@ -50,6 +50,7 @@ class Call:
             settings,
             on_start=lambda: terminal.say(notice, err=True, dim=True),
             notify=terminal.note,
+            on_foreign=terminal.note,
             **options,
         )
 

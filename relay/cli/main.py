@@ -53,6 +53,7 @@ COMMANDS = {
     "service": ("stack", "Run the stack after each reboot, or in the foreground."),
     "runtime": ("runtime", "The database: schema, Attention, events and artifacts."),
     "flower": ("flower", "Show every worker and job in a browser."),
+    "spending": ("spending", "Show what each person and project has spent."),
     "prune": ("prune", "Remove old traces, artifacts and caches."),
     "task": ("task", "Validate a Task Contract."),
 }

@@ -69,6 +69,8 @@ def status(call: Call, limit: int) -> None:
             w["run_id"],
             w["state"],
             w["grade"] or "",
+            w["project"],
+            w["person"] or "",
             w["updated_at"][:16].replace("T", " ") + "Z",
             clip(w["objective"], 60),
         )
@@ -78,7 +80,14 @@ def status(call: Call, limit: int) -> None:
     if found["runs"]:
         terminal.say("\nReviews and chats", bold=True)
     runs = [
-        (r["run_id"], r["verdict"] or r["status"], r["transport"], r["conversation_id"])
+        (
+            r["run_id"],
+            r["verdict"] or r["status"],
+            r["transport"],
+            r["project"] or "",
+            r["person"] or "",
+            r["conversation_id"],
+        )
         for r in found["runs"]
     ]
     return terminal.table(runs)

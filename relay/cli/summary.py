@@ -96,6 +96,11 @@ def _usage(view: Document) -> Iterator[Row]:
 
 def _receipt(receipt: Document) -> Iterator[Row]:
     yield "result", receipt["status"]
+    yield "project", receipt.get("project", "")
+    yield "person", receipt.get("person", "")
+    for grant in receipt.get("grants", ()):
+        by = f" by {grant['by']}" if grant["by"] else ""
+        yield "granted", f"{grant['flag'] or 'one operation'}{by}"
     yield "contract", receipt["contract_sha256"]
     yield "base tree", receipt["base_tree"]
     yield "delivered tree", receipt["delivered_tree"]

@@ -32,7 +32,8 @@ class Timeline:
         terminal.say(f"{workflow['run_id']}  {objective}", err=self._err, bold=True)
         race = workflow["race_id"]
         role = f"a racer of {race}" if race else f"decided by {workflow['decider']}"
-        terminal.say(f"in {workflow['workspace']}, {role}", err=self._err, dim=True)
+        whose = " by ".join(filter(None, (workflow["project"], workflow["person"])))
+        terminal.say(f"{whose}, in {workflow['workspace']}, {role}", err=self._err, dim=True)
 
     def show(self, event: Document) -> None:
         at = datetime.fromisoformat(event["timestamp"])
@@ -138,11 +139,15 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
                 f"{payload['attention']['attention_id']} ({payload['attention']['type']})",
             )
         case "github.ci_failed" | "github.pr_updated":
-            yield "news", payload["text"] or type
+            yield (
+                "news",
+                (payload["text"] or type) + (f" ({by})" if (by := payload.get("by")) else ""),
+            )
         case _ if "by" in payload:
             yield (
                 type.partition(".")[2],
-                f"by {payload['by']}" + (f": {payload['text']}" if payload["text"] else ""),
+                f"by {payload['by'] or 'Git'}"
+                + (f": {text}" if (text := payload.get("text")) else ""),
             )
 
 

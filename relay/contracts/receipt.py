@@ -62,7 +62,12 @@ FIELDS: dict[int, dict[str, Any]] = {
     },
 }
 """What each version of the receipt holds. A new field needs a new version; never edit one."""
-FIELDS[3] = {**FIELDS[2], "committed_tree": True, "cost": {"usd", "minimum", "unpriced", "billing"}}
+FIELDS[3] = {
+    **FIELDS[2],
+    **dict.fromkeys(("committed_tree", "person", "project"), True),
+    "cost": {"usd", "minimum", "unpriced", "billing"},
+    "grants": {"__all__": {"flag", "operation_id", "by"}},
+}
 
 NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
 """Stands in for a proof that was never stored. Receipts are rebuilt with it, so never reword it."""
@@ -117,6 +122,14 @@ class NodeEntry(Value):
     receipt_sha256: str | None
 
 
+class Grant(Value):
+    """A flag, or else one operation that Relay does not recognise, and who granted it."""
+
+    flag: str | None = None
+    operation_id: str | None = None
+    by: str | None
+
+
 class CostEntry(Value):
     """A `CostSummary` with its amounts as text, since JSON tools respell numbers under the seal."""
 
@@ -143,6 +156,9 @@ class Receipt(Value):
     version: int = VERSION
     run_id: str
     task_id: str
+    person: str | None = None
+    project: str = ""
+    grants: tuple[Grant, ...] = ()
     state: str
     status: Verdict
     contract_sha256: str

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Row, select
 from relay.base.errors import NotFound
 from relay.contracts.values import timestamp
 from relay.store.tables import attention as attention_table
+from relay.store.tables import subjects
 
 Document = dict[str, Any]
 
@@ -42,11 +43,17 @@ def one_attention(connection: Connection, attention_id: str) -> Document:
 
 
 def attention(connection: Connection, condition: ColumnElement[bool]) -> list[Document]:
-    query = select(attention_table).where(condition).order_by(attention_table.c.created_at)
+    whose = (
+        select(name).where(subjects.c.id == attention_table.c.run_id).label(name.name)
+        for name in subjects.c["person", "project"]
+    )
+    query = select(attention_table, *whose).where(condition).order_by(attention_table.c.created_at)
     return [
         {
             "attention_id": row.attention_id,
             "workflow_run_id": row.run_id,
+            "person": row.person,
+            "project": row.project,
             "type": row.type,
             "message": row.message,
             "status": "RESOLVED" if row.resolved_at else "OPEN",

@@ -56,11 +56,19 @@ class Backend:
     async def call(
         self, context: Context, action: Callable[[Client, Callable[..., float]], T]
     ) -> T:
-        """As `call_locally`, with a client of the stack as the action's first argument."""
+        """As `call_locally`, with a client of the stack as the action's first argument.
+
+        An action that returns a tool's result has it say if that was another person's work.
+        """
 
         def connected(left: Callable[..., float]) -> T:
-            with Client.connect(self.settings) as client:
-                return action(client, left)
+            notes: list[str] = []
+            with Client.connect(self.settings, on_foreign=notes.append) as client:
+                outcome = action(client, left)
+            if notes and isinstance(outcome, CallToolResult):
+                outcome.content.append(TextContent(type="text", text="\n".join(notes)))
+                outcome.structured_content = {**(outcome.structured_content or {}), "notes": notes}
+            return outcome
 
         return await self.call_locally(context, connected)
 

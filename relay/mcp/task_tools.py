@@ -141,14 +141,14 @@ def register(server: MCPServer, backend: Backend) -> None:
     ) -> CallToolResult:
         """Cancel a delegated task for good."""
 
-        def cancel(client: Client, left: Callable[..., float]) -> Workflow:
+        def cancel(client: Client, left: Callable[..., float]) -> CallToolResult:
             backend.confine(
                 Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared
             )
             client.cancel(run_id)
-            return client.wait(run_id, 0)
+            return _answer(client.wait(run_id, 0))
 
-        return _answer(await backend.call(context, cancel))
+        return await backend.call(context, cancel)
 
 
 def _log(client: Client, run_id: str, name: str, attempt: int | None) -> CallToolResult:

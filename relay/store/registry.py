@@ -1,7 +1,7 @@
 """What an operator has set up by name: schedules, sources, workspaces and channels."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -22,8 +22,9 @@ from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, insert
 
 from relay.base.errors import InvalidInput, NotFound
 from relay.contracts.values import Stored, clip
-from relay.store import formats
+from relay.store import formats, registry_changes
 from relay.store.formats import Model
+from relay.store.registry_changes import Action, RegistryChange
 from relay.store.tables import registry
 
 NAME = re.compile(r"(?=.{1,64}$)\w+([.-]\w+)*", re.ASCII)
@@ -36,6 +37,10 @@ class Kind(StrEnum):
     WORKSPACE = "workspace"
     CHANNEL = "channel"
 
+    @property
+    def command(self) -> str:
+        return "notify" if self is Kind.CHANNEL else self
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -45,6 +50,10 @@ class Entry:
     enabled: bool
     revision: int
     updated_at: datetime
+    person: str | None = None
+    project: str | None = None
+    change: RegistryChange | None = None
+    """What was recorded, on an entry that has just been changed."""
 
     @property
     def config_type(self) -> str | None:
@@ -63,23 +72,58 @@ def check_name(kind: Kind, name: str) -> None:
         raise InvalidInput(f"the {kind}'s name", [f"{clip(name, 80)!r} {problem} between them"])
 
 
-def put(connection: Connection, kind: Kind, name: str, config: Stored) -> Entry:
-    """Add an entry, or replace the one of that name. Either way it is enabled."""
+def put(
+    connection: Connection,
+    kind: Kind,
+    name: str,
+    config: Stored,
+    by: str,
+    project: str | None = None,
+) -> Entry:
+    """Add an entry, or replace the one of that name. Either way it is enabled, and `by`'s own."""
     check_name(kind, name)
-    given = {"config": formats.dump(config), "enabled": True}
+    # No row may exist yet to lock, and of two people who add one name, the second replaces.
+    connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(f"{kind}:{name}"))))
+    earlier = find(connection, kind, name)
+    given = {"config": formats.dump(config), "enabled": True, "person": by, "project": project}
     row = insert(registry).values(kind=kind, name=name, revision=1, **given)
     row = row.on_conflict_do_update(index_elements=["kind", "name"], set_=_revised(given))
-    return _entry(connection.execute(row.returning(registry)).one())
+    entry = _entry(connection.execute(row.returning(registry)).one())
+    recorded = record(connection, earlier or entry, "replaced" if earlier else "added", by)
+    return replace(entry, change=recorded.change)
 
 
-def switch(connection: Connection, kind: Kind, name: str, *, enabled: bool) -> Entry:
+def switch(connection: Connection, kind: Kind, name: str, by: str, *, enabled: bool) -> Entry:
     change = update(registry).where(_is(kind, name)).values(_revised({"enabled": enabled}))
-    return _found(connection.execute(change.returning(registry)).first(), kind, name)
+    entry = _found(connection.execute(change.returning(registry)).first(), kind, name)
+    return record(connection, entry, "enabled" if enabled else "disabled", by)
 
 
-def remove(connection: Connection, kind: Kind, name: str) -> Entry:
+def remove(connection: Connection, kind: Kind, name: str, by: str) -> Entry:
     removal = delete(registry).where(_is(kind, name)).returning(registry)
-    return _found(connection.execute(removal).first(), kind, name)
+    entry = _found(connection.execute(removal).first(), kind, name)
+    return record(connection, entry, "removed", by)
+
+
+def record(connection: Connection, entry: Entry, action: Action, by: str) -> Entry:
+    """Add to the entry's history. That keeps a lost trigger, but never a channel's URL."""
+    is_lost = action in ("replaced", "removed") and entry.kind in (Kind.SCHEDULE, Kind.SOURCE)
+    change = registry_changes.add(
+        connection,
+        kind=entry.kind,
+        name=entry.name,
+        action=action,
+        by=by,
+        person=entry.person,
+        project=entry.project,
+        config=entry.config if is_lost else None,
+    )
+    return replace(entry, change=change)
+
+
+def find(connection: Connection, kind: Kind, name: str) -> Entry | None:
+    row = connection.execute(select(registry).where(_is(kind, name))).first()
+    return _entry(row) if row else None
 
 
 def get(connection: Connection, kind: Kind, name: str) -> Entry:
@@ -113,8 +157,7 @@ def _revised(changes: dict[str, Any]) -> dict[str, Any]:
 
 def _found(row: Row[Any] | None, kind: Kind, name: str) -> Entry:
     if row is None:
-        command = "notify" if kind is Kind.CHANNEL else kind
-        raise NotFound(f"There is no {kind} {name}. `relay {command} list` shows them.")
+        raise NotFound(f"There is no {kind} {name}. `relay {kind.command} list` shows them.")
     return _entry(row)
 
 

@@ -15,7 +15,9 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    column,
     func,
+    table,
     text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
@@ -133,7 +135,26 @@ registry = Table(
     Column("enabled", Boolean, nullable=False),
     Column("revision", Integer, nullable=False),
     _now("updated_at"),
+    Column("person", Text),
+    Column("project", Text),
 )
+
+registry_changes = Table(
+    "registry_changes",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("person", Text),
+    Column("project", Text),
+    Column("config", JSONB(none_as_null=True)),
+    _now("created_at"),
+)
+
+# The view of every workflow, conversation and system job, as far as it says whose each is.
+subjects = table("subjects", column("id", Text), column("person", Text), column("project", Text))
 
 events = Table(
     "events",
@@ -151,6 +172,13 @@ events = Table(
     _now("created_at"),
     Index("events_once", "owner", "idempotency_key", unique=True),
     Index("events_control", "owner", "cursor", postgresql_where=text("lane = 'control'")),
+    Index(
+        "events_spending",
+        "created_at",
+        postgresql_where=text(
+            "type IN ('usage.recorded', 'decision.made', 'run.answered', 'run.failed')"
+        ),
+    ),
 )
 
 jobs = Table(
@@ -255,6 +283,8 @@ totals = Table(
     Column("id", Integer, Identity(), primary_key=True),
     Column("name", Text, nullable=False),
     Column("amount", BigInteger, nullable=False),
+    Column("person", Text),
+    Column("project", Text),
 )
 
 

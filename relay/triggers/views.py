@@ -21,6 +21,8 @@ def document(connection: Connection, entry: Entry) -> Document:
     last = workflow_store.last_started_by(connection, owner)
     shown = {
         f"{entry.kind}_id": entry.name,
+        "person": entry.person,
+        "project": entry.project,
         "enabled": entry.enabled,
         "revision": entry.revision,
         "last_run": last and {"run_id": last[0], "state": last[1]},

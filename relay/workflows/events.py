@@ -241,6 +241,8 @@ class Signal(Event):
     """Outside news for a paused workflow. `text` is untrusted, and grants nothing."""
 
     text: Prose = ""
+    by: str | None = None
+    """Who passed it on. None for a webhook."""
 
 
 class CiFailed(Signal):

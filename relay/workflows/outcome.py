@@ -5,6 +5,7 @@ from relay.contracts.receipt import (
     NOT_GRADED,
     CheckEntry,
     CostEntry,
+    Grant,
     NodeEntry,
     ProofEntry,
     Receipt,
@@ -132,6 +133,9 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         race=spec.race,
         run_id=spec.run_id,
         task_id=spec.task_id,
+        person=spec.person,
+        project=spec.project,
+        grants=grants(spec, state),
         state=state.status,
         status=_verdict(spec, state),
         contract_sha256=digest_of(spec.contract),
@@ -173,6 +177,17 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         attempts=len(state.attempts),
         tokens=state.tokens,
         cost=CostEntry.of(state.cost.summary(state.tokens)),
+    )
+
+
+def grants(spec: WorkflowSpec, state: State) -> tuple[Grant, ...]:
+    """What was granted with `--grant`, and then in answer to an Attention."""
+    given = spec.flags.intersection(spec.submitted.options.grant if spec.submitted else ())
+    unnamed = state.granted.difference(grant.flag for grant in state.grants)
+    return (
+        *(Grant(flag=flag, by=spec.person) for flag in sorted(given)),
+        *(Grant(flag=flag, by=None) for flag in sorted(unnamed)),
+        *state.grants,
     )
 
 

@@ -9,6 +9,7 @@ from relay.contracts.cost import Cost
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
 from relay.contracts.proof import Alteration, Grade
+from relay.contracts.receipt import Grant
 from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
@@ -206,6 +207,8 @@ class State(Stored):
     granted: frozenset[Flag] = frozenset()
     allowed: frozenset[str] = frozenset()
     """The ids of unrecognised operations that a person has granted."""
+    grants: tuple[Grant, ...] = ()
+    """Who granted each of those. The first release did not keep that."""
     attention: Attention | None = None
     attention_count: int = 0
     question: str | None = None
@@ -292,13 +295,15 @@ class State(Stored):
         """Choose the reviewing transport, preferring another vendor than the executor's."""
         return min(spec.reviewers, key=lambda transport: transport == self.executor(spec))
 
-    def with_grant(self, flag: Flag | None) -> "State":
+    def with_grant(self, flag: Flag | None, by: str) -> "State":
         """Grant `flag` or, if it is None, the one operation that the agent asked for."""
         if flag:
-            return self.but(granted=self.granted | {flag})
+            grant = Grant(flag=flag, by=by)
+            return self.but(granted=self.granted | {flag}, grants=(*self.grants, grant))
         asked = self.attempts[-1].asked
         assert asked
-        return self.but(allowed=self.allowed | {asked.operation_id})
+        grant = Grant(operation_id=asked.operation_id, by=by)
+        return self.but(allowed=self.allowed | {asked.operation_id}, grants=(*self.grants, grant))
 
     def with_usage(self, tokens: int, cost: Cost, seconds: float) -> "State":
         """Charge the newest attempt."""

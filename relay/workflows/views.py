@@ -23,6 +23,8 @@ def overview(connection: Connection, limit: int) -> Document:
         table.run_id,
         table.task_id,
         table.title,
+        table.person,
+        table.project,
         table.status,
         table.created_at,
         table.updated_at,
@@ -36,6 +38,8 @@ def overview(connection: Connection, limit: int) -> Document:
             "grade": row.grade,
             "objective": row.title,
             "task_id": row.task_id,
+            "person": row.person,
+            "project": row.project,
             "created_at": timestamp(row.created_at),
             "updated_at": timestamp(row.updated_at),
         }
@@ -57,6 +61,7 @@ def _latest_runs(connection: Connection, limit: int) -> list[Document]:
         conversations.c.terms["transport"].astext.label("transport"),
         runs.c.progress["status"].astext.label("status"),
         runs.c.progress["outcome"]["report"]["verdict"].astext.label("verdict"),
+        *(conversations.c.terms[name].astext.label(name) for name in ("person", "project")),
         runs.c.updated_at,
     ).join(conversations, conversations.c.id == runs.c.conversation_id)
     rows = connection.execute(query.order_by(runs.c.created_at.desc()).limit(limit)).mappings()
@@ -86,6 +91,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "branch": spec.origin.branch,
         "kept_branch": state.delivered and state.delivered.kept_branch,
         "authorization": sorted(state.flags(spec)),
+        "grants": [grant.model_dump() for grant in outcome.grants(spec, state)],
         "tokens": state.tokens,
         "cost": state.cost.document(state.tokens),
         "other_tokens": state.other_tokens,

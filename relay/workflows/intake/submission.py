@@ -36,6 +36,7 @@ from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import keys, legacy, origins, parsing
 from relay.workspace import hidden, packs, project, result_file
 from relay.workspace.git import store_of
+from relay.workspace.project import find_workspace as find_workspace
 
 Place = Folder | Workspace
 
@@ -64,19 +65,6 @@ class Draft(Checked):
     origin: Origin
     earlier_tree: str | None
     project: str
-
-
-def find_workspace(folder: Path) -> Path:
-    """The nearest folder with a relay.toml, up to the repository's top; else `folder` itself."""
-    folder = folder.resolve()
-    for above in (folder, *folder.parents):
-        if Path.home().resolve().is_relative_to(above):
-            break
-        if (above / CONFIG_FILE).exists():
-            return above
-        if (above / ".git").exists():
-            break
-    return folder
 
 
 def folder_at(folder: Path, settings: Settings) -> Folder:

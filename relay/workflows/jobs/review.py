@@ -52,6 +52,8 @@ def _submit(job: Job, key: str) -> str:
         transport=job.state.reviewer(spec),
         workspace_root=origin.root,
         machine=origin.machine,
+        person=spec.person,
+        project=spec.project,
         single_run=True,
     )
     request = packed.request(origin.machine, origin.base_urls)

@@ -32,7 +32,7 @@ def requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     assert state.attention
     flag = state.attention.required_authorization
     if isinstance(request, events.ApprovalGranted):
-        return enter(spec, state.with_grant(flag), state.stage)
+        return enter(spec, state.with_grant(flag, request.by), state.stage)
     assert isinstance(request, events.ApprovalDenied)
     if state.is_racing:
         return enter(spec, race.with_denial(state), state.stage)

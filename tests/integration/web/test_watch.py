@@ -270,7 +270,14 @@ def test_metrics_count_what_happened(bench, watch, model):
     bench.sql("UPDATE jobs SET due_at = now() - interval '1 hour'")
     found = scrape()
     assert 3600 <= found["relay_queue_age_seconds", "attempt"] < 4000
+    whose = bench.client.person, bench.project.name
     assert {key: value for key, value in found.items() if value and "age" not in key[0]} == {
+        ("relay_person_attempts_total", *whose): 2,
+        ("relay_person_tokens_total", *whose): 1110,
+        ("relay_person_priced_tokens_total", *whose): 110,
+        ("relay_person_cost_dollars_total", *whose): 0.0008,
+        ("relay_workflows_open", *whose, "WAITING_FOR_HUMAN"): 1,
+        ("relay_workflows_open", *whose, "WAITING_FOR_EXECUTOR"): 1,
         ("relay_queue_depth", "attempt"): 1,
         ("relay_attempts_total",): 2,
         ("relay_lease_losses_total",): 1,
