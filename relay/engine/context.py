@@ -105,6 +105,12 @@ class JobContext(Generic[S]):
         subject: Any = self.retry_on_outage(lambda: self.engine.load(self.claim.owner))
         self.subject = subject
 
+    def refresh(self) -> None:
+        """Read the subject again if the heartbeat has seen it change. Call it often."""
+        if self.heartbeat.version(self.claim) > self.subject.version:
+            subject: Any = self.engine.load(self.claim.owner)
+            self.subject = max(self.subject, subject, key=lambda known: known.version)
+
     def put(self, kind: str, data: bytes) -> str:
         """Return a reference to the bytes, which are stored together with the next report."""
         reference = artifacts.reference(self.claim.owner, data)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from redis import RedisError
 
 from relay.base import clock
-from relay.engine import outbox
+from relay.engine import outbox, subjects
 from relay.engine.leases import Leases
 from relay.engine.outbox import JobClaim
 from relay.store.database import Database, DatabaseDown
@@ -33,6 +33,8 @@ class Heartbeat:
         self._locking: set[JobClaim] = set()
         self._unsaved: dict[JobClaim, threading.Event] = {}
         """The jobs that have work to save before they stop, and whether each was asked to."""
+        self._versions: dict[JobClaim, int] = {}
+        """The newest version of each subject whose job has asked for it."""
         self._lock = threading.Lock()
         self._renewing = threading.Lock()  # so that nothing is renewed after it was released
         self._postgres_answered = self._outage_seen = clock.awake()
@@ -57,6 +59,7 @@ class Heartbeat:
         finally:
             with self._lock:
                 del self._fenced[claim]
+                self._versions.pop(claim, None)
             with self._renewing, suppress(RedisError):
                 if claim in self._locking:
                     self._locking.remove(claim)
@@ -74,6 +77,11 @@ class Heartbeat:
             if asked.is_set():
                 with suppress(RedisError):
                     self._leases.confirm_suspended(claim)
+
+    def version(self, claim: JobClaim) -> int:
+        """The version that the job's subject had a moment ago. The first call starts the watch."""
+        with self._lock:
+            return self._versions.setdefault(claim, 0)
 
     def lock(self, claim: JobClaim, *, contested: bool) -> bool:
         """Take the subject's lock in Redis until the job ends. False means: try again later.
@@ -129,6 +137,9 @@ class Heartbeat:
     def _check_fences(self, claims: list[JobClaim]) -> None:
         with self._database.autocommit() as connection:
             held = outbox.held(connection, [claim.job_id for claim in claims])
+            watched = [claim.owner for claim in claims if claim in self._versions]
+            versions = subjects.versions(connection, watched) if watched else {}
         self._postgres_answered = clock.awake()
         with self._lock:
+            self._versions = {each: versions.get(each.owner, 0) for each in self._versions}
             self._fenced.update({t: True for t in claims if t in self._fenced and t not in held})

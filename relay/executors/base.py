@@ -33,6 +33,18 @@ SessionReader = Callable[[], Transcript | None]
 
 
 @dataclass(frozen=True)
+class Message:
+    """What a person tells the agent during its turn. `text` holds `id`, which is a UUID."""
+
+    id: str
+    text: str
+
+
+MessageSender = Callable[[Message], bool]
+"""Passes a message to the program, or returns False if it is too early. The watchdog calls it."""
+
+
+@dataclass(frozen=True)
 class Assignment:
     """The work to do, where to do it, and the callbacks through which to report on it."""
 
@@ -62,6 +74,13 @@ class Assignment:
     project: ProjectFiles | None = None
     record: Callable[[bytes], None] = lambda data: None
     """Adds to the whole output, which `relay logs` prints. If unused, that prints the timeline."""
+    accept_messages: Callable[[MessageSender], None] = lambda send: None
+    """Call before the program starts, if it takes messages in a turn. Else it is restarted for one.
+
+    Its session must then hold a message's text only if a resumed agent would know of it.
+    """
+    on_message_read: Callable[[str], None] = lambda message_id: None
+    """Call when a message has joined the conversation."""
 
     def note(self, kind: str, text: str) -> None:
         """Add to both the timeline and the whole output."""

@@ -30,6 +30,7 @@ from relay.sandbox.spec import SHELL, SandboxSpec
 INSTALL = "Install it (`npm install -g @anthropic-ai/claude-code`), or set RELAY_CLAUDE_BIN."
 OLDEST = (2, 1, 286)  # that is known to have --project-config-root
 SESSION_FILE = "projects/*/{}.jsonl"
+QUEUE_LINE = re.compile(rb'^\{"type":"queue-operation".*\n', re.MULTILINE)
 OPTIONS = (
     *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
     "--strict-mcp-config",
@@ -39,6 +40,7 @@ READ_WRITE_OPTIONS = (
     *("--tools", "Read,Grep,Glob,Bash,Edit,Write,NotebookEdit,Skill,Agent"),
     *("--permission-mode", "manual", "--permission-prompt-tool", "stdio"),
     *("--setting-sources", "user,project,local"),
+    "--replay-user-messages",  # which tells when it has taken up a message
 )
 SETTINGS = {
     # Otherwise it runs commands that it finds harmless, or that a skill allows, without asking.
@@ -91,7 +93,7 @@ class Claude:
 
         def read_session() -> Transcript | None:
             found = programs.read_transcript(state, SESSION_FILE, turn.session_id)
-            return route.redact_session(found)
+            return route.redact_session(found and _without_queue(found))
 
         assignment.expose_session(read_session)
         with route.serving(carrier.sandbox_spec) as sandbox_spec:
@@ -157,6 +159,11 @@ class Claude:
         if route.login.token:
             return {**variables, "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR": "3"}
         return {**variables, "CLAUDE_SECURESTORAGE_CONFIG_DIR": str(route.folder)}
+
+
+def _without_queue(transcript: Transcript) -> Transcript:
+    """Leave out its log of waiting messages, which a resumed session knows nothing of."""
+    return replace(transcript, data=QUEUE_LINE.sub(b"", transcript.data))
 
 
 def _restore_session(carrier: Carrier) -> None:

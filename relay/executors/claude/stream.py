@@ -9,7 +9,7 @@ from typing import Any
 from relay.base import limits
 from relay.contracts.operations import Operation, Permission
 from relay.contracts.result import Cause, Failure
-from relay.executors.base import Assignment, other_model_warning
+from relay.executors.base import Assignment, Message, other_model_warning
 from relay.executors.claude import errors
 from relay.executors.claude.usage import Calls
 from relay.executors.programs import SESSION_ID
@@ -42,6 +42,8 @@ class Turn:
     limit_ends: float | None = None
     """When a plan that is used up can be used again."""
     _error_name: str | None = None
+    _unread: set[str] = field(default_factory=set)
+    """The ids of the messages that it has been sent, and has yet to take up."""
     _calls: Calls = field(default_factory=Calls)
 
     @property
@@ -54,9 +56,8 @@ class Turn:
         if spent := self.route.must_stop():
             process.finish(watchdog)  # it may hold its login's lock already
             return Failure(cause=Cause.ERROR, message=spent)
-        # `client_composed` keeps it from reading a file, or running a command, that the text names.
-        message = {"role": "user", "content": self.assignment.prompt}
-        _send(process, type="user", message=message, client_composed=True)
+        _say(process, self.assignment.prompt)
+        self.assignment.accept_messages(lambda message: self._steer(process, message))
         for line in LineSplitter(limits.PROTOCOL_LINE).lines(process.chunks(watchdog)):
             try:
                 event = json.loads(line)
@@ -65,12 +66,23 @@ class Turn:
                 continue
             if spent := self._calls.charge(event, self.route):
                 return Failure(cause=Cause.ERROR, message=spent)
-            if (ending := self._observe(process, event)) is not None:
+            ending = self._observe(process, event)
+            # For a message that missed the last step, it begins another turn by itself.
+            goes_on = self._unread and isinstance(ending, str) and not self.asked
+            if ending is not None and not goes_on:
                 if ending is not LOST:
                     process.finish(watchdog)
                 return ending
         said = f"Claude Code exited with {process.exit_code} and no result. {process.stderr}"
         return Failure(cause=Cause.NO_RESULT, message=said.strip())
+
+    def _steer(self, process: Process, message: Message) -> bool:
+        """Until it has begun the turn, it might join the message to the prompt."""
+        if self.session_id is None:
+            return False
+        _say(process, message.text, uuid=message.id)
+        self._unread.add(message.id)
+        return True
 
     def _observe(self, process: Process, event: Any) -> str | Failure | None:
         resume = self.assignment.resume
@@ -88,6 +100,9 @@ class Turn:
             case {"subtype": "model_fallback", "original_model": asked, "fallback_model": used}:
                 self.warnings.append(other_model_warning(str(asked)[:100], str(used)[:100]))
                 self.assignment.note("warning", self.warnings[-1])
+            case {"type": "user", "isReplay": True, "uuid": str(read)} if read in self._unread:
+                self._unread.remove(read)
+                self.assignment.on_message_read(read)
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     self._record_result(block)
@@ -167,6 +182,12 @@ class Turn:
         return place.but(
             routine=tool in INDIRECT_TOOLS or (sandbox.confines and tool in FILE_TOOLS)
         )
+
+
+def _say(process: Process, text: str, **more: str) -> None:
+    """`client_composed` keeps it from reading a file, or running a command, that the text names."""
+    message = {"role": "user", "content": text}
+    _send(process, type="user", message=message, client_composed=True, **more)
 
 
 def _send(process: Process, **message: Any) -> None:

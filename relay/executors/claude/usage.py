@@ -36,6 +36,7 @@ class Calls:
                     by_model
                 ):
                     route.charge(self._unreported(by_model))
+                    self._charged.clear()  # a message can start another turn
                     return None
                 case _:
                     return None

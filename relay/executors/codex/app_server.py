@@ -38,10 +38,15 @@ class AppServer:
     def notify(self, method: str) -> None:
         self._send({"method": method})
 
-    def call(self, method: str, params: dict[str, Any]) -> Any:
-        """Wait for the result. Notifications that come first are kept for `notifications`."""
+    def request(self, method: str, params: dict[str, Any]) -> int:
+        """Send a request without waiting for its answer, and return its id."""
         number = next(self._ids)
         self._send({"id": number, "method": method, "params": params})
+        return number
+
+    def call(self, method: str, params: dict[str, Any]) -> Any:
+        """Wait for the result. Notifications that come first are kept for `notifications`."""
+        number = self.request(method, params)
         for message in self._messages:
             match message:
                 case {"method": _}:

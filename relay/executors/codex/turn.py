@@ -11,7 +11,7 @@ from relay.contracts.operations import Operation, Permission, unwrapped
 from relay.contracts.result import Cause, Failure
 from relay.contracts.values import clip
 from relay.executors import programs
-from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment, other_model_warning
+from relay.executors.base import MAX_TEXT, MAX_WARNINGS, Assignment, Message, other_model_warning
 from relay.executors.codex import errors, hiding, program
 from relay.executors.codex.app_server import AppServer, Rejected
 from relay.executors.route import NO_NESTING, LoginRoute, Route
@@ -46,6 +46,8 @@ class Turn:
     """When a plan that is used up can be used again."""
     _hides_login: bool = False
     _turn_id: str | None = None
+    _unread: set[str] = field(default_factory=set)
+    """The ids of the messages that Codex has been sent, and has yet to take up."""
     _totals: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -53,6 +55,7 @@ class Turn:
         return self.route.assignment
 
     def run(self, server: AppServer, schema: dict[str, Any] | None) -> str | Failure:
+        self.assignment.accept_messages(lambda message: self._steer(server, message))
         try:
             client = {"name": "relay", "version": __version__}
             server.call("initialize", {"clientInfo": client, "capabilities": CAPABILITIES})
@@ -71,6 +74,15 @@ class Turn:
         except Rejected as error:
             return Failure(cause=Cause.ERROR, message=f"Codex refused: {error}"[:MAX_TEXT])
         return next(e for e in map(self._observe, server.notifications()) if e is not None)
+
+    def _steer(self, server: AppServer, message: Message) -> bool:
+        """Codex refuses this if the turn has just ended. The message then stays unread."""
+        if self._turn_id is None:
+            return False
+        turn = {"threadId": self.session_id, "expectedTurnId": self._turn_id}
+        server.request("turn/steer", {**turn, "input": [{"type": "text", "text": message.text}]})
+        self._unread.add(message.id)
+        return True
 
     def show_output(self, text: str) -> None:
         self.assignment.note("output", text)
@@ -202,6 +214,10 @@ class Turn:
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
                 note("message", text)
+            case "item/completed", {"item": {"type": "userMessage", "content": content}}:
+                for read in [each for each in self._unread if each in str(content)]:
+                    self._unread.remove(read)
+                    self.assignment.on_message_read(read)
             case "model/rerouted", {"toModel": str(model)} if clip(model, 100) != self.model:
                 self._warn(other_model_warning(self.model, clip(model, 100)))
                 self.model = clip(model, 100)

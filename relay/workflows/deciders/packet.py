@@ -9,7 +9,7 @@ from relay.contracts.proof import Proof
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, tail
 from relay.store.redaction import Redactor
-from relay.workflows.rules import evidence
+from relay.workflows.rules import evidence, steering
 from relay.workflows.state import Attempt, State
 
 RECENT_EVENTS = 12
@@ -49,6 +49,7 @@ def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str)
         "must_be_proven": spec.prove,
         "objective": spec.objective,
         "context": spec.context,
+        **({"later_messages": steering.listed(state)[::-1]} if state.steers else {}),
         "acceptance_criteria": {str(n): text for n, text in enumerate(spec.criteria, start=1)},
         "capability_gap": spec.gap,
         "allowed_changes": [allowance.scopes for allowance in spec.boundary.allowances] or "all",

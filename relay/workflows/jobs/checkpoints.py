@@ -12,6 +12,7 @@ from relay.executors.base import SessionReader
 from relay.workflows import events
 from relay.workflows.jobs.capture import AttemptFiles, store_session
 from relay.workflows.jobs.context import Job
+from relay.workflows.jobs.steers import Steers
 from relay.workflows.state import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,11 @@ class Checkpoints:
     One that never does, such as a command, may not be able to go on from its own unfinished work.
     """
 
-    def __init__(self, job: Job, files: AttemptFiles, was_answered: Callable[[], bool]) -> None:
-        self._job, self._files, self._was_answered = job, files, was_answered
+    def __init__(
+        self, job: Job, files: AttemptFiles, steers: Steers, was_answered: Callable[[], bool]
+    ) -> None:
+        self._job, self._files, self._steers = job, files, steers
+        self._was_answered = was_answered
         self._read_session: SessionReader | None = None
         self._thread = ThreadPoolExecutor(1)
         self._under_way: Future[None] | None = None
@@ -85,7 +89,9 @@ class Checkpoints:
         work, attempt = self._collect(live=live), self._job.state.attempts[-1]
         if not (attempt.checkpoint or self._was_answered() or work.tree != attempt.start_tree):
             return None
-        checkpoint = Checkpoint(work=work, session=store_session(self._job, transcript))
+        checkpoint = Checkpoint(
+            work=work, session=store_session(self._job, transcript, self._steers)
+        )
         return None if checkpoint == attempt.checkpoint else checkpoint
 
     def _collect(self, *, live: bool) -> Work:

@@ -11,7 +11,8 @@ from relay.engine.steps import report_in
 from relay.workflows import events, service
 from relay.workflows import store as workflow_store
 from relay.workflows.jobs.context import Job
-from relay.workflows.state import NodeRun, Status
+from relay.workflows.rules import steering
+from relay.workflows.state import NodeRun, State, Status
 
 SUMMARY_LENGTH = 2000
 
@@ -24,11 +25,22 @@ def start(job: Job, children: Sequence[tuple[NodeRun, WorkflowSpec]]) -> None:
         parent = batch.load(job.claim.owner)
         for run, spec in children:
             run_id = service.add(batch, spec, contract)
+            _pass_on_steers(batch, run_id, run.node_id, parent.subject.state)
             started = run.but(run_id=run_id, max_tokens=spec.max_tokens, max_cost=spec.max_cost)
             report_in(batch, parent, job.claim, events.NodeStarted(node=started), run.node_id)
 
     job.commit(plan)
     job.reload()
+
+
+def _pass_on_steers(batch: Batch, run_id: str, node_id: str, parent: State) -> None:
+    """Give a new child the messages that were for all children, or for an earlier run of it."""
+    child = batch.load(run_id)
+    for steer in parent.steers:
+        obstacle = steering.obstacle(child.subject.spec, child.subject.state, steer.text)
+        if steer.node_id in (None, node_id) and not obstacle:
+            event = events.Steered(by=steer.by, text=steer.text, steer_id=steer.id)
+            batch.apply(child, event, "relay", steer.id)
 
 
 def statuses(job: Job) -> dict[str, Status]:
@@ -52,6 +64,7 @@ def as_ended(run: NodeRun, child: workflow_store.Workflow, summary: str) -> Node
         status=child.state.status,
         tree=child.state.work.tree if child.state.work else run.start_tree,
         summary=clip(summary, SUMMARY_LENGTH),
+        heard=child.state.last.heard if child.state.last else (),
         receipt_sha256=child.receipt["sha256"],
     )
 

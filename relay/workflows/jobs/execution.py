@@ -1,7 +1,7 @@
 """One run of an attempt's executor, with its limits, its timeline and its checkpoints."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from relay.base import clock
 from relay.base.errors import TryLater, Unavailable
@@ -18,10 +18,19 @@ from relay.workflows.jobs.capture import AttemptFiles
 from relay.workflows.jobs.checkpoints import Checkpoints
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.meter import Meter
+from relay.workflows.jobs.steers import MessageWaiting, Steers
 from relay.workflows.rules import permissions
 from relay.workflows.state import Attempt
 
 SHORTEST_SLEEP = 5
+
+
+@dataclass(frozen=True)
+class Run:
+    report: Report
+    seconds: float
+    """Those not yet recorded as usage."""
+    steers: Steers
 
 
 def execute(
@@ -31,16 +40,22 @@ def execute(
     project: ProjectFiles,
     files: AttemptFiles,
     check_suspended: Callable[[], None],
-) -> tuple[Report, float]:
-    """Run the executor. Return its report, and the seconds not yet recorded as usage."""
+) -> Run:
+    """Run the executor. Raises MessageWaiting, after a checkpoint, if it must be run again."""
     spec, state, trace, meter = job.spec, job.state, job.trace, Meter(job)
     attempt, began = state.attempts[-1], clock.Moment()
-    checkpoints = Checkpoints(job, files, was_answered=lambda: meter.budget.tokens > 0)
+
+    def was_answered() -> bool:
+        return meter.budget.tokens > 0
+
+    steers = Steers(job, state, was_answered)
+    checkpoints = Checkpoints(job, files, steers, was_answered)
 
     def tick() -> None:
         check_suspended()
         trace.tick()
         meter.tick()
+        steers.tick(can_continue=checkpoints.enabled)
         checkpoints.tick()
 
     def permit(operation: Operation) -> bool | Permission:
@@ -73,6 +88,8 @@ def execute(
         command_seconds=timeouts.check,
         project=project,
         record=output.add,
+        accept_messages=steers.send_through,
+        on_message_read=steers.confirm,
     )
     try:
         report = executor.run(assignment)
@@ -80,7 +97,7 @@ def execute(
             _raise_if_failed_after_sleep(report, began)
     except CutOff as error:  # a plugin may know only of timeouts
         report = Report(timeout_failure(error))
-    except (TryLater, Unavailable, Suspended):
+    except (TryLater, Unavailable, Suspended, MessageWaiting):
         checkpoints.save_last()
         store_output()
         job.report(events.Used(seconds=meter.take_seconds()))
@@ -89,9 +106,12 @@ def execute(
         checkpoints.close()
         trace.flush()
     store_output()
+    if was_answered() or not cause_of(report):
+        steers.confirm_prompt()
+    steers.record(lambda event, _: job.report(event))
     if attempt.suspended:
-        report = _of_continued_run(report, attempt, was_answered=meter.budget.tokens > 0)
-    return report, meter.take_seconds()
+        report = _of_continued_run(report, attempt, was_answered=was_answered())
+    return Run(report, meter.take_seconds(), steers)
 
 
 def _raise_if_failed_after_sleep(report: Report, began: clock.Moment) -> None:

@@ -113,7 +113,10 @@ def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
     run = children.as_ended(run, found, summary).but(
         accepted=tuple(proof.unallowed if proof else ())
     )
-    return events.NodeEnded(node=run, tokens=state.tokens, cost=state.cost, seconds=state.seconds)
+    steers = tuple(steer.but(node_id=run.node_id) for steer in state.steers)
+    return events.NodeEnded(
+        node=run, steers=steers, tokens=state.tokens, cost=state.cost, seconds=state.seconds
+    )
 
 
 def _conclusion(job: Job) -> Event:
@@ -124,7 +127,8 @@ def _conclusion(job: Job) -> Event:
     except Conflict as error:
         return events.GraphStuck(failure=Failure(cause=Cause.CONFLICT, message=str(error)))
     claim = Claim(status=Verdict.PASS, summary="Every node has completed, and their work merges.")
-    return events.ExecutorCompleted(work=keep_in_scope(job, tree), claim=claim)
+    heard = sorted({steer_id for run in graph.runs(job.state).values() for steer_id in run.heard})
+    return events.ExecutorCompleted(work=keep_in_scope(job, tree), claim=claim, heard=tuple(heard))
 
 
 def _merged(job: Job, names: Sequence[str]) -> str:

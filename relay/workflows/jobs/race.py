@@ -111,7 +111,9 @@ def _ended(job: Job, run: NodeRun) -> events.NodeEnded:
         score=race.score(state, _lines(job, state)) if attempt.verification else None,
     )
     seconds = max(0, state.seconds - job.state.attempts[-1].seconds)
-    return events.NodeEnded(node=run, tokens=state.tokens, cost=state.cost, seconds=seconds)
+    return events.NodeEnded(
+        node=run, tokens=state.tokens, cost=state.cost, seconds=seconds, steers=state.steers
+    )
 
 
 def _lines(job: Job, racer: State) -> int:

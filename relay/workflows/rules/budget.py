@@ -1,6 +1,6 @@
 """Budget checks, each returning a message if a budget is spent.
 
-Only a person's reply adds to one.
+Only a person's reply or message adds to one.
 """
 
 from relay.contracts.cost import Cost, dollars
@@ -17,6 +17,11 @@ def extended(spec: WorkflowSpec, state: State) -> State:
         extra_attempts=state.extra_attempts + max(0, 1 - state.attempts_left(spec)),
         extra_decisions=state.extra_decisions + max(0, 2 - state.decisions_left(spec)),
     )
+
+
+def with_free_attempt(spec: WorkflowSpec, state: State) -> State:
+    """Add an attempt for a person's message, which leaves as many as there were."""
+    return extended(spec, state.but(extra_attempts=state.extra_attempts + 1))
 
 
 def accounted(spec: WorkflowSpec, state: State) -> State:

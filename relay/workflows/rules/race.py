@@ -152,7 +152,7 @@ def won(state: State, event: events.RaceWon) -> State:
     assert state.attempts[-1].executor == RACE
     reasons = ranking.reasons(runs := state.attempts[-1].nodes)
     same = {"executor", "runner", "sandbox", "access", "model", "warnings"}
-    same |= {"claim", "work", "session"}
+    same |= {"claim", "work", "session", "heard"}
     return state.with_last(
         status="COMPLETED",
         executor_version=event.version,

@@ -76,6 +76,13 @@ def pause(state: State, *, awaits_news: bool = False) -> Step:
     return Step(paused, halt=True)
 
 
+def as_paused_as(before: State, step: Step) -> Step:
+    """Start no job if a person had paused the workflow. A decider's pause is over."""
+    if before.status is not Status.PAUSED or before.awaits_news or step.job is None:
+        return step
+    return replace(step, state=pause(step.state).state, job=None, halt=True)
+
+
 def interrupted(state: State) -> State:
     """Return the state with no job running.
 

@@ -1,0 +1,37 @@
+"""Tools to direct a delegated task. They reach only what the caller could have delegated."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.types import CallToolResult
+from pydantic import Field
+
+from relay.client import Client
+from relay.mcp.calls import Backend, DeclaredRoots, result
+
+Key = Annotated[str | None, Field(description="A repeat with this key does nothing.")]
+
+
+def register(server: MCPServer, backend: Backend) -> None:
+    def confine(client: Client, run_id: str, declared: DeclaredRoots) -> None:
+        backend.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+
+    @server.tool()
+    async def relay_steer(
+        run_id: str,
+        text: str,
+        context: Context,
+        declared: DeclaredRoots,
+        idempotency_key: Key = None,
+    ) -> CallToolResult:
+        """Send a message to the agent of a task under way. It keeps its session and its work."""
+
+        def steer(client: Client, left: Callable[..., float]) -> CallToolResult:
+            confine(client, run_id, declared)
+            sent = client.steer(run_id, text, idempotency_key, trusted=False)
+            return result(f"{run_id} has the message. {sent.outlook}", asdict(sent))
+
+        return await backend.call(context, steer)
