@@ -37,7 +37,7 @@ from relay.store.database import DatabaseDown
 from relay.store.paging import Page
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, outcome, views
+from relay.workflows import audit, outcome, steering, views
 from relay.workflows import listing as workflow_listing
 from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
@@ -304,7 +304,7 @@ class Client:
         with self.acting_on(run_id):
             review_ids = self._workflows.cancel(run_id, reason, key)
         for review_id in review_ids:
-            replace(self.reviews, on_foreign=lambda note: None).cancel(review_id)
+            self._cancel_review(review_id)
 
     def pause(self, run_id: str, reason: str = "", key: str | None = None) -> None:
         with self.acting_on(run_id):
@@ -328,6 +328,17 @@ class Client:
             owner = one_attention(connection, attention_id)["workflow_run_id"]
         with self.acting_on(owner):
             return self._workflows.answer(kind, attention_id, text, key)
+
+    def steer(
+        self, run_id: str, text: str, key: str | None = None, *, trusted: bool = True
+    ) -> steering.Sent:
+        """Send a message to the workflow's agent. Pass `trusted=False` if an agent wrote it."""
+        event = steering.message(run_id, text, steering.author(self.person, trusted=trusted), key)
+        self._workflows.prepare_runner(self._workflows.load(run_id).spec)
+        with self.acting_on(run_id):
+            return steering.send(
+                self.engine, run_id, event, trusted=trusted, cancel_review=self._cancel_review
+            )
 
     def signal(
         self, run_id: str, text: str, *, trusted: bool = True, key: str | None = None
@@ -395,6 +406,10 @@ class Client:
         if self.stack and names:
             control.hand_over_secrets(self.settings, root, names)
         self.engine.expects_runner = self.runner_is_starting()
+
+    def _cancel_review(self, run_id: str) -> None:
+        """Cancel a workflow's review run. Whose work that is has been said already."""
+        replace(self.reviews, on_foreign=lambda note: None).cancel(run_id)
 
     def _wait_out_outage(self, run_id: str, since: float) -> None:
         """Sleep before a retry, or raise if the stack is down or the outage is too long."""

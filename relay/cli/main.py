@@ -35,6 +35,7 @@ COMMANDS = {
     "verify": ("results", "Check a receipt: by its signature, or against the database."),
     "receipt": ("receipts", "Print a workflow's signed receipt."),
     "key": ("receipts", "Print the public key that receipts are checked by."),
+    "steer": ("steer", "Send a message to a workflow's agent while it works."),
     "human": ("answers", "Reply to an Attention."),
     "approval": ("answers", "Grant or deny a flag."),
     "workflow": ("answers", "Cancel, pause or resume a workflow."),

@@ -69,6 +69,8 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
             files = f"{payload['files']} changed file{'s' * (payload['files'] != 1)}"
             session = "the same session" if payload["same_session"] else "a new session"
             yield "continued", f"from a checkpoint, with {files} and {session}"
+        case "steer.delivered":
+            yield "heard", clip(one_line(payload["text"]), 60)
         case "executor.progress" if verifying and payload["kind"] == "message":
             yield "relay", payload["text"]  # no agent runs during verification
         case "executor.progress":

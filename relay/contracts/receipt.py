@@ -67,6 +67,7 @@ FIELDS[3] = {
     **dict.fromkeys(("committed_tree", "person", "project"), True),
     "cost": {"usd", "minimum", "unpriced", "billing"},
     "grants": {"__all__": {"flag", "operation_id", "by"}},
+    "steers": {"__all__": {"by", "text_sha256", "node_id", "delivered"}},
 }
 
 NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
@@ -130,6 +131,15 @@ class Grant(Value):
     by: str | None
 
 
+class SteerEntry(Value):
+    """A message to the agent. Like the contract, it is named by its hash."""
+
+    by: str
+    text_sha256: str
+    node_id: str | None
+    delivered: bool
+
+
 class CostEntry(Value):
     """A `CostSummary` with its amounts as text, since JSON tools respell numbers under the seal."""
 
@@ -187,6 +197,7 @@ class Receipt(Value):
     attempts: int
     tokens: int
     cost: CostEntry | None = None
+    steers: tuple[SteerEntry, ...] = ()
 
     def sealed(self, version: int | None = None) -> dict[str, Any]:
         """The receipt as a document with its hash, in the format of `version` or else its own."""

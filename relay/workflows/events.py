@@ -10,7 +10,7 @@ from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import Prose
-from relay.workflows.state import Checkpoint, Delivered, NodeRun, Session, Tally
+from relay.workflows.state import Checkpoint, Delivered, NodeRun, Session, Steer, Tally
 
 
 class TaskCreated(Event):
@@ -59,9 +59,22 @@ class ExecutorSuspended(Event):
     asked: Permission
 
 
+class ExecutorInterrupted(Event):
+    """The job stopped its executor to tell it a steer, and goes on from the last checkpoint."""
+
+    type = "executor.interrupted"
+
+
+class SteerDelivered(Event):
+    type = "steer.delivered"
+    steer_id: str
+    text: Prose
+
+
 class ExecutorEnded(Event):
     work: Work | None = None
     session: Session | None = None
+    heard: tuple[str, ...] = ()
     model: str | None = None
     warnings: tuple[Prose, ...] = ()
     seconds: float = 0
@@ -86,6 +99,8 @@ class NodeEnded(NodeStarted):
     """A node ended, could not start, or reuses the result of an earlier run."""
 
     type = "node.ended"
+    unlogged = frozenset({"steers"})
+    steers: tuple[Steer, ...] = ()
     tokens: int = 0
     cost: Cost = Cost()
     seconds: float = 0
@@ -262,6 +277,11 @@ class ApprovalGranted(Answer):
 
 class ApprovalDenied(Answer):
     type = "approval.denied"
+
+
+class Steered(Request):
+    type = "workflow.steered"
+    steer_id: str
 
 
 class Paused(Request):

@@ -26,7 +26,7 @@ from relay.contracts.events import (
 )
 from relay.contracts.result import Cause
 from relay.contracts.review import Review
-from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec
+from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
 from relay.workflows.rules import (
@@ -38,6 +38,7 @@ from relay.workflows.rules import (
     landing,
     people,
     race,
+    steering,
 )
 from relay.workflows.rules.transitions import (
     dispatch,
@@ -87,6 +88,10 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return Step(state.with_usage(event.tokens, event.cost, event.seconds))
         case events.ExecutorSuspended():
             return _suspended(spec, state, event)
+        case events.ExecutorInterrupted():
+            return _continued(spec, state)
+        case events.SteerDelivered(steer_id=steer_id):
+            return Step(steering.delivered(state, steer_id))
         case events.RacerAsked():
             return race.asking(spec, state, event)
         case events.RaceTied():
@@ -98,7 +103,8 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
         case events.ExecutorEnded():
             return _attempt_ended(spec, state, event)
         case events.NodeEnded(node=run, tokens=tokens, cost=cost, seconds=seconds):
-            return Step(graph.recorded(state, run).with_usage(tokens, cost, seconds).but(losses=0))
+            state = steering.added(graph.recorded(state, run), event.steers)
+            return Step(state.with_usage(tokens, cost, seconds).but(losses=0))
         case events.NodeStarted(node=run):
             return Step(graph.recorded(state, run))
         case events.NodesWorking():
@@ -188,6 +194,12 @@ def _suspended(spec: WorkflowSpec, state: State, event: events.ExecutorSuspended
     return over_budget(spec, state) or ask_permission(spec, state, event.asked)
 
 
+def _continued(spec: WorkflowSpec, state: State) -> Step:
+    """Let the attempt go on in the job that it has, so that it keeps its runner's slot."""
+    state = _queued(state)
+    return over_budget(spec, state) or Step(state)
+
+
 def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded) -> Step:
     attempt = state.attempts[-1]
     state = state.with_usage(0, Cost(), event.seconds).with_last(checkpoint=None)
@@ -196,6 +208,10 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
         without_session = Checkpoint(work=event.work, session=None)
         state = checkpoints.continuing_from(state, without_session, attempt.asked)
         return enter(spec, interrupted(state), Stage.ATTEMPT).after("session.lost")
+    state = state.with_last(heard=event.heard)
+    if not cause and event.work and is_agent(attempt.executor) and steering.unheard(state):
+        so_far = Checkpoint(work=event.work, session=event.session)
+        return _continued(spec, checkpoints.continuing_from(state, so_far))
     state = state.with_last(
         work=event.work, session=event.session, model=event.model, warnings=event.warnings
     )
@@ -214,6 +230,8 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
 
 
 def _verified(spec: WorkflowSpec, state: State) -> Step:
+    if steering.unheard(state):  # the winner of a race, or the last node, had ended before it came
+        return steering.follow_up(spec, state)
     if state.landing and state.landing.accepted:
         if following := landing.checked(spec, state):
             return following

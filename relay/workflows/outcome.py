@@ -1,5 +1,7 @@
 """Derives a workflow's result, Result Contract and receipt from its state."""
 
+import hashlib
+
 from relay.contracts.proof import Proof
 from relay.contracts.receipt import (
     NOT_GRADED,
@@ -10,6 +12,7 @@ from relay.contracts.receipt import (
     ProofEntry,
     Receipt,
     ReviewEntry,
+    SteerEntry,
     digest_of,
 )
 from relay.contracts.result import (
@@ -169,6 +172,10 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         if review
         else None,
         nodes=tuple(NodeEntry(**dict(run)) for run in _nodes(state)),
+        steers=tuple(
+            SteerEntry(**dict(steer), text_sha256=hashlib.sha256(steer.text.encode()).hexdigest())
+            for steer in state.steers
+        ),
         decider=spec.decider,
         accepted_by=state.ending.accepted_by if state.ending else None,
         delivery=state.delivered.mode if state.delivered else None,

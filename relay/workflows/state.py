@@ -53,6 +53,23 @@ class Session(Value):
 
     id: str
     file: str
+    heard: tuple[str, ...] = ()
+    """The ids of the steers that it holds."""
+
+
+class Steer(Value):
+    """A message that a person sent to the agent."""
+
+    id: str
+    by: str
+    text: Prose
+    node_id: str | None = None
+    """In a graph, the one node that it was for."""
+    delivered: bool = False
+
+    @property
+    def heading(self) -> str:
+        return f"From {self.by}" + (f", for the part {self.node_id}" if self.node_id else "")
 
 
 class Checkpoint(Value):
@@ -97,6 +114,7 @@ class NodeRun(Value):
     receipt_sha256: str | None = None
     accepted: tuple[Alteration, ...] = ()
     """The altered tests that a person saw, and accepted, in this node."""
+    heard: tuple[str, ...] = ()
     # Only for a racer.
     executor: str | None = None
     score: Score | None = None
@@ -132,6 +150,8 @@ class Attempt(Value):
     claim: Claim | None = None
     failure: Failure | None = None
     work: Work | None = None
+    heard: tuple[str, ...] = ()
+    """The ids of the steers that its agent had when it ended."""
     verification: Verification | None = None
     review: Review | None = None
     nodes: tuple[NodeRun, ...] = ()
@@ -204,6 +224,7 @@ class State(Stored):
     status: Status = Status.RUNNING
     stage: Stage = Stage.ATTEMPT
     attempts: tuple[Attempt, ...] = ()
+    steers: tuple[Steer, ...] = ()
     granted: frozenset[Flag] = frozenset()
     allowed: frozenset[str] = frozenset()
     """The ids of unrecognised operations that a person has granted."""

@@ -19,7 +19,7 @@ from relay.store import artifacts
 from relay.store.redaction import Redactor
 from relay.workflows import columns, events, machine, needs, outcome, queueing
 from relay.workflows import store as workflow_store
-from relay.workflows.rules import checkpoints, turns
+from relay.workflows.rules import checkpoints, steering, turns
 from relay.workflows.state import Stage, State, Status
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,12 @@ def _discard(name: str) -> Discard:
 
 
 def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
-    """Forward a pause or resume to the open nodes or racers, or cancel them at the end."""
+    """Pass a pause, resume or steer to the open nodes or racers, or cancel them at the end."""
+    if isinstance(steer := event, events.Steered):
+        return [
+            Forward(node_id, steer, lambda n: not steering.obstacle(n.spec, n.state, steer.text))
+            for node_id in state.open_nodes
+        ]
     if state.status.final:
         event, statuses = events.Cancelled(by=run_id), [s for s in Status if not s.final]
     elif isinstance(event, events.Paused):

@@ -112,6 +112,7 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
     return {
         "workflow": redactor.json(stated),
         "attempts": [_attempt(attempt) for attempt in state.attempts],
+        "steers": redactor.json([steer.model_dump(mode="json") for steer in state.steers]),
         "nodes": redactor.json(_nodes(connection, spec, state)),
         "racers": redactor.json(_racers(connection, spec, state)),
         "attention": attention(

@@ -8,6 +8,7 @@ from relay.contracts.result import Dropped, Work
 from relay.executors.base import Transcript
 from relay.store import artifacts
 from relay.workflows.jobs.context import Job
+from relay.workflows.jobs.steers import Steers
 from relay.workflows.state import Session
 from relay.workflows.work import in_scope
 from relay.workspace import changes, merge
@@ -55,12 +56,12 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     return work
 
 
-def store_session(job: Job, transcript: Transcript | None) -> Session | None:
+def store_session(job: Job, transcript: Transcript | None, steers: Steers) -> Session | None:
     if transcript is None:
         return None
     checkpoint = job.state.attempts[-1].checkpoint
     file = artifacts.reference(job.spec.run_id, transcript.data)
-    session = Session(id=transcript.session_id, file=file)
+    session = Session(id=transcript.session_id, file=file, heard=steers.held_by(transcript))
     if not (checkpoint and checkpoint.session == session):
         job.put("session", transcript.data)
     return session

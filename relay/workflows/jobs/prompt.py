@@ -7,8 +7,8 @@ from relay.contracts.result import Verification
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import listing, tail
 from relay.proof import wording
-from relay.workflows.rules import evidence
-from relay.workflows.state import Attempt, State
+from relay.workflows.rules import evidence, steering
+from relay.workflows.state import Attempt, State, Steer
 
 RULES = """\
 You are in an isolated copy of the project, and no one can answer questions. Only the files that \
@@ -29,6 +29,7 @@ HIDDEN = "The checks also run tests that you cannot see. You will learn only how
 HANDOFF = """\
 Relay writes and stamps the result file. Leave out the steps of docs/agent-workflow.md, and put \
 your findings in the summary."""
+STEERED = "This changes the task where the two differ. The scope and the rules stay as they are."
 OUTPUT_BESIDE_TESTS = 1000
 GO_ON = """\
 Your changes within the scope are in place, uncommitted. Running programs, commits, stashes, files \
@@ -57,6 +58,7 @@ def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> st
             else "The files are as they first were."
         )
         sections.append(_section("What to do now", f"{start}\n{attempt.instructions}"))
+    sections += map(message, steering.new_to(attempt.resumes, state))
     boundary = attempt.boundary(spec)
     scope = [f"Change only: {', '.join(a.scopes) or 'nothing'}" for a in boundary.allowances]
     scope += [f"Never change: {', '.join(boundary.forbidden)}"] if boundary.forbidden else []
@@ -64,6 +66,11 @@ def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> st
     return "\n".join(
         filter(None, [*sections, _section("Scope", _bullets(scope)), _section("Rules", RULES)])
     )
+
+
+def message(steer: Steer) -> str:
+    """A steer, in a prompt or by itself. Its id shows later whether a session holds it."""
+    return _section(f"A message ({steer.id})", f"{steer.heading}:\n\n{steer.text}\n\n{STEERED}")
 
 
 def _answer(spec: WorkflowSpec, state: State) -> str:

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.review import Review
-from relay.contracts.values import clip
+from relay.contracts.values import clip, tail
 from relay.reviews import diffs, runs
 from relay.reviews import store as review_store
 from relay.workflows import events
 from relay.workflows.jobs.context import Job
+from relay.workflows.rules import steering
+
+STEERED = "The agent was then sent these messages, which change the objective where they differ:"
 
 
 def run(job: Job) -> None:
@@ -46,6 +49,8 @@ def _submit(job: Job, key: str) -> str:
         f"without defects and without weakening the checks?\n\n"
         f"Objective: {clip(spec.objective, 20_000)}{criteria}"
     )
+    if later := "\n\n".join(steering.listed(job.state)):
+        question += f"\n\n{STEERED}\n\n{tail(later, 20_000)}"
     packed = runs.PackedPrompt.of("consult", job.engine.redactor.text(question), bundle)
     conversation = ConversationSpec(
         id=runs.new_id("conv"),
