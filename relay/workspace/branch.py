@@ -77,7 +77,7 @@ def move(git: Git, origin: Origin, made: str) -> str | None:
     tip = resolve(git, ref := f"refs/heads/{origin.branch}")
     if tip and reaches(git, tip, made):
         return None
-    if f"branch {ref}" in git.text("worktree", "list", "--porcelain").split("\n"):
+    if is_checked_out(git, str(origin.branch)):
         raise Conflict(f"{origin.branch} is checked out. Switch to another branch.")
     if is_being_rebased(git, ref):
         raise Conflict(f"{origin.branch} is being rebased. Finish or abort that.")
@@ -98,8 +98,7 @@ def push(git: Git, origin: Origin, made: str, *, lfs: bool) -> str | None:
     """Push to `origin`, as `move` would move the branch there. With `lfs`, its objects go first."""
     git = overriding(git, PUSH_SETTINGS).with_variables(GIT_LFS_SKIP_PUSH="0")
     ref = f"refs/heads/{origin.branch}"
-    url = git.text("config", "--default=origin", "remote.origin.pushurl")
-    tip = _remote_tip(git, url, ref)
+    tip = pushed_tip(git, str(origin.branch))
     if tip and resolve(git, f"{tip}^{{commit}}") and reaches(git, tip, made):
         return None
     if tip and (obstacle := _obstacle(git, origin, tip, made)):
@@ -110,7 +109,7 @@ def push(git: Git, origin: Origin, made: str, *, lfs: bool) -> str | None:
         update = f"{ref} {made} {ref} {origin.commit if origin.mirror else '0' * 40}\n"
         git.run("lfs", "pre-push", "origin", stdin=update.encode(), timeout=LFS_PUSH_SECONDS)
     kept = _keeper(git, origin, tip)
-    if kept and not _remote_tip(git, url, f"refs/heads/{kept}"):
+    if kept and not pushed_tip(git, kept):
         _push(git, "origin", f"{tip}:refs/heads/{kept}")
     _push(git, f"--force-with-lease={ref}:{tip or ''}", "origin", f"{made}:{ref}")
     return kept
@@ -120,6 +119,10 @@ def reaches(git: Git, tip: str, commit: str) -> bool:
     """Whether `commit` exists, and is `tip` or one of its ancestors."""
     known = resolve(git, f"{commit}^{{commit}}")
     return known is not None and is_ancestor(git, known, tip)
+
+
+def is_checked_out(git: Git, branch: str) -> bool:
+    return f"branch refs/heads/{branch}" in git.text("worktree", "list", "--porcelain").split("\n")
 
 
 def is_for_later_commit(git: Git, delivery: str, commit: str) -> bool:
@@ -136,6 +139,8 @@ def _obstacle(git: Git, origin: Origin, tip: str, made: str) -> str | None:
     """Why `made` must not replace `tip`."""
     if tip == origin.branch_tip:
         return None
+    if origin.extends_branch:
+        return None if reaches(git, made, tip) else f"the amendment was made without {tip[:12]}"
     if not (resolve(git, f"{tip}^{{commit}}") and own_commits.is_own(git, tip)):
         return f"it ends in {tip[:12]}, which is no commit that Relay made here"
     began_later = own_commits.time_of(git, tip) > own_commits.time_of(git, made)
@@ -163,7 +168,12 @@ def _push(git: Git, *arguments: str) -> None:
         raise
 
 
-def _remote_tip(git: Git, url: str, ref: str) -> str | None:
+def pushed_tip(git: Git, branch: str) -> str | None:
+    """The branch's commit where `origin` is pushed to."""
+    url, ref = (
+        git.text("config", "--default=origin", "remote.origin.pushurl"),
+        f"refs/heads/{branch}",
+    )
     listed = git.run("ls-remote", "--end-of-options", url, ref, timeout=PUSH_SECONDS)
     lines = (line.split("\t") for line in listed.decode(errors="replace").splitlines())
     return next((commit for commit, name in lines if name == ref), None)

@@ -45,12 +45,15 @@ class HiddenTests:
         return changes.applied(self.store, tree, edits) if edits else tree
 
 
-def collect(store: Store, typed: Sequence[str], origin: Origin, root: Path | None) -> str:
+def collect(
+    store: Store, typed: Sequence[str], origin: Origin, root: Path | None, kept: str | None = None
+) -> str:
     """Store the files that `--hidden` names, and return their tree.
 
     They come from the snapshot and from the working tree at `root`, where they may be ignored.
+    `kept` is an earlier result, whose files stay even if they are gone from both.
     """
-    known, found = store.entries(origin.tree), dict[str, Entry]()
+    known, found = HiddenTests(store, kept).paths | store.entries(origin.tree), dict[str, Entry]()
     for path in typed:
         scope = _scope(path, root)
         named = {name: e for name, e in known.items() if matches(scope, name, loosely=True)}

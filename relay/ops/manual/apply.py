@@ -15,7 +15,7 @@ from relay.contracts.values import listing
 from relay.engine.steps import Engine
 from relay.ops.manual import target as targets
 from relay.ops.manual.target import Target
-from relay.workflows import needs
+from relay.workflows import lineage, needs
 from relay.workflows.rules import evidence, landing
 from relay.workflows.state import State, Status
 from relay.workflows.store import Workflow
@@ -56,6 +56,8 @@ def write(engine: Engine, workflow: Workflow, folder: Path, request: Request) ->
     while True:
         with apply.exclusive(home, root):
             now, found = target.look(spec.origin.tree, work.tree)
+            if spec.amends:
+                found = _of_amendment(target, workflow, found, now.tree, request)
             merged = _merged(found, request)
             to_write = changes.between(store, now.tree, merged.tree)
             is_due = request.check and is_accepted and spec.checks and not merged.marked
@@ -86,6 +88,25 @@ def _require_acceptance(workflow: Workflow, request: Request) -> bool:
         f"{spec.run_id} is {'a racer' if spec.is_racer else state.status}, so its change was "
         "not accepted. --unaccepted writes it anyway."
     )
+
+
+def _of_amendment(
+    target: Target, workflow: Workflow, found: Drift, now: str, request: Request
+) -> Drift:
+    """Refuse an amendment without the change below it. Of one that includes it, write the rest."""
+    engine, spec = target.engine, target.spec
+    if request.check and (missing := [*lineage.missing_below(engine, workflow, now)]):
+        commands = " && ".join(f"relay apply {below.spec.run_id}" for below, _ in missing[::-1])
+        raise Refused(
+            f"Nothing was written. {spec.run_id} builds on work that this working tree lacks. "
+            f"First run `{commands}`. {ANYWAY}"
+        )
+    base, carried = spec.origin.tree, spec.origin.carried_tree
+    if carried and carried != base and lineage.fetch(engine, carried):
+        included = lineage.StoredChange(target.store, base, carried)
+        if included.is_in(now):
+            return target.look(carried, target.work.tree)[1]
+    return found
 
 
 def _merged(found: Drift, request: Request) -> Merged:

@@ -8,13 +8,10 @@ from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.engine.steps import Engine
 from relay.ops.manual import target as targets
-from relay.ops.manual.target import Target
-from relay.workflows.state import State
+from relay.workflows import lineage
 from relay.workflows.store import Workflow
 from relay.workspace import apply, changes
 from relay.workspace.drift import Drift
-
-UNDO = "undo"
 
 
 def take_back(
@@ -25,9 +22,9 @@ def take_back(
     if state.status.working:
         raise Refused(f"{spec.run_id} is {state.status}. `relay workflow cancel` stops it.")
     target = targets.find(engine, workflow, folder)
-    journal = apply.journal_of(home, target.root, spec.run_id, UNDO)
+    journal = apply.journal_of(home, target.root, spec.run_id, lineage.UNDO)
     with apply.exclusive(home, target.root):
-        if not _was_written(target, state):
+        if not lineage.was_written(home, target.root, workflow):  # the same lines may be another's
             return []
         own = changes.between(target.store, spec.origin.tree, target.work.tree)
         now, found = target.look(target.work.tree, spec.origin.tree, [c.path for c in own])
@@ -45,15 +42,6 @@ def take_back(
     if advice := target.sync_advice(reverse):
         notify(advice)
     return [printable(change.path) for change in reverse]
-
-
-def _was_written(target: Target, state: State) -> bool:
-    """The same lines may be someone else's, if the change never came here or was undone since.
-
-    A delivered change also gets into a working tree through Git, of which Relay has no record.
-    """
-    last = apply.last_occasion(target.engine.settings.home, target.root, target.spec.run_id)
-    return last != UNDO if last else bool(state.delivered and state.delivered.mode != "patch")
 
 
 def _edit(found: Drift, path: str) -> str:

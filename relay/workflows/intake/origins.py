@@ -73,6 +73,12 @@ def of_folder(
     return origin.but(branch=name), earlier
 
 
+def of_commit(folder: Folder, config: Config, home: Home, commit: str) -> Origin:
+    """Snapshot a commit of the folder's repository, whichever is checked out."""
+    with apply.exclusive(home, Path(folder.root)):
+        return _snapshot(folder, config, home, branch.Start(commit, None))[0]
+
+
 def present_tree(origin: Origin, config: Config, home: Home) -> str:
     """The tree that `again` would give, without the cost of the rest."""
     store = store_of(home)

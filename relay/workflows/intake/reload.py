@@ -59,20 +59,23 @@ def _prepare(
     _check_reloadable(spec, state, engine.settings)
     database, store = engine.database, store_of(engine.settings.home)
     with database.autocommit() as connection:
-        contract = artifacts.get(connection, spec.contract, private=True)
+        reference = (spec.amendment and spec.amendment.task_contract) or spec.contract
+        contract = artifacts.get(connection, reference, private=True)
     new = _resolved(spec, contract, engine.settings)
     start = state.attempts[-1].start_tree if state.stage is Stage.ATTEMPT else None
-    trees = [tree for tree in (state.work.tree if state.work else None, start) if tree]
+    carried = spec.origin.carried_tree
+    trees = [tree for tree in (state.work.tree if state.work else None, start, carried) if tree]
     for tree in (spec.origin.tree, *trees):
         packs.download(database, store, tree)
     origin, moved = _rebased(store, new, state, trees, engine.settings)
+    origin = origin.but(carried_tree=carried and moved[carried])
     new, work = new.but(origin=origin), state.work
     if work:
         kept = in_scope(store, new, moved[work.tree], engine.redactor, put, work.dropped)
         work = kept.but(unresolved=work.unresolved)
     start = start and moved[start]
     packs.upload_origin(database, store, origin, spec.origin.tree)
-    for tree in filter(None, (work.tree if work else None, start)):
+    for tree in filter(None, (work.tree if work else None, start, origin.carried_tree)):
         packs.upload(database, store, tree, origin.tree)
     return events.Reloaded(**dict(request), spec=new, work=work, start_tree=start)
 
@@ -82,12 +85,18 @@ def _check_reloadable(spec: WorkflowSpec, state: State, settings: Settings) -> N
         f"it is {state.status}": state.status.final,
         "it has no working tree on this machine": not spec.origin.is_on(settings.home.machine_id),
         "an earlier Relay did not keep its options": spec.submitted is None,
+        "the contract that it amends was pruned": _lacks_its_contract(spec),
         f"it is a part of {spec.graph_id}": spec.graph_id,
         "its nodes or racers have not ended": state.open_nodes,
         "its delivery was cut off": state.delivery_cut_off,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         raise Refused(f"{spec.run_id} cannot take up new settings, as {reason}.")
+
+
+def _lacks_its_contract(spec: WorkflowSpec) -> bool:
+    from_file = spec.submitted and spec.submitted.file
+    return bool(from_file and spec.amendment and not spec.amendment.task_contract)
 
 
 def _resolved(spec: WorkflowSpec, contract: bytes, settings: Settings) -> WorkflowSpec:
@@ -98,7 +107,7 @@ def _resolved(spec: WorkflowSpec, contract: bytes, settings: Settings) -> Workfl
     checked = submission.check(task, place, spec.submitted.options, settings, spec.task_id)
     nodes = [
         node.but(policy=node.policy.but(**_settled(again.policy)))
-        for node, again in zip(spec.nodes, checked.nodes, strict=True)
+        for node, again in zip(spec.nodes, () if spec.amends else checked.nodes, strict=True)
     ]
     return spec.but(
         **_settled(checked.policy),

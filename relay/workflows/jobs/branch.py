@@ -24,12 +24,12 @@ def deliver(job: Job, work: Work) -> Delivered:
         commit = found.fetch(origin.commit)  # this machine may not have had the mirror
         if not _pushes(job):
             return _deliver(job, work, found.git)
-        if not branch.reaches(found.git, found.fetch(), commit):
-            raise Conflict(
-                f"{commit} has been taken off {origin.mirror.ref}, and a push would bring it back."
-            )
-        found.git.run("update-ref", "--no-deref", "HEAD", commit)  # for its .lfsconfig
         tip = found.tip(str(origin.branch))  # another machine may have pushed since
+        holders = (found.fetch(), tip if origin.extends_branch else None)
+        if not any(branch.reaches(found.git, holder, commit) for holder in holders if holder):
+            ref = origin.branch if origin.extends_branch else origin.mirror.ref
+            raise Conflict(f"{commit} has been taken off {ref}, and a push would bring it back.")
+        found.git.run("update-ref", "--no-deref", "HEAD", commit)  # for its .lfsconfig
         return _deliver(job, work, found.git, *filter(None, [tip]))
 
 

@@ -51,7 +51,7 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     stored = (attempt.work, attempt.checkpoint.work if attempt.checkpoint else None)
     if work.tree not in [each.tree for each in stored if each]:
         job.upload(work.tree)
-    if job.state.landing:
+    if job.state.landing or spec.amends:  # its copy may have begun with conflict markers
         return work.but(unresolved=merge.with_markers(job.store, spec.origin.tree, work.tree))
     return work
 

@@ -51,6 +51,8 @@ def _submit(job: Job, key: str) -> str:
     )
     if later := "\n\n".join(steering.listed(job.state)):
         question += f"\n\n{STEERED}\n\n{tail(later, 20_000)}"
+    if spec.amendment and not spec.amendment.includes_earlier:
+        question += f"\n\nIt amends accepted work for: {spec.amendment.earlier_objective}"
     packed = runs.PackedPrompt.of("consult", job.engine.redactor.text(question), bundle)
     conversation = ConversationSpec(
         id=runs.new_id("conv"),

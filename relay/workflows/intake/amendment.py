@@ -1,0 +1,266 @@
+"""Starts a workflow that amends a finished one. It reads nothing from the caller's environment."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from relay.base import limits
+from relay.base.errors import LimitExceeded, NotFound, Refused, TryLater
+from relay.base.files import printable
+from relay.contracts.amendment import Amendment, AmendRequest
+from relay.contracts.authorization import Flag
+from relay.contracts.config import Config, load_config
+from relay.contracts.events import CONTROL
+from relay.contracts.remote import Workspace
+from relay.contracts.spec import Folder, Origin, Policy, Submitted, WorkflowSpec
+from relay.contracts.values import clip
+from relay.engine.batch import Batch, Update
+from relay.engine.steps import Engine
+from relay.environment import network
+from relay.executors.registry import DEFAULT_AGENT
+from relay.store import artifacts, registry
+from relay.store.events import Entry
+from relay.workflows import lineage, needs, service
+from relay.workflows import store as workflow_store
+from relay.workflows.intake import amendment_origins, amendment_text, carrying, submission
+from relay.workflows.rules import amending
+from relay.workflows.store import Workflow
+from relay.workspace import hidden, packs
+from relay.workspace.git import store_of
+
+AMENDED, STARTED = "workflow.amended", "amendment.started"
+LOGGED_LENGTH = 500
+
+
+@dataclass(frozen=True)
+class Started:
+    run_id: str
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """Its trees are stored. Its artifacts are named once its id is settled."""
+
+    spec: WorkflowSpec
+    session: bytes | None
+    task_contract: bytes | None
+    notices: tuple[str, ...]
+
+
+def start(
+    engine: Engine,
+    run_id: str,
+    request: AmendRequest,
+    person: str | None,
+    prepare_runner: Callable[[WorkflowSpec], None] = lambda spec: None,
+) -> Started:
+    """Amend the workflow `run_id`. Unless it has a mirror, this must be its own machine."""
+    if len(request.text.encode()) > limits.REPLY:
+        raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
+    key = request.key and _launch_key(run_id, request)
+    with engine.database.autocommit() as connection:
+        earlier = workflow_store.load(connection, run_id)
+        others = lineage.amendments_of(connection, earlier.spec)
+        if key and (repeated := workflow_store.launched(connection, key)):
+            return Started(repeated)
+    if problem := amending.obstacle(earlier.spec, earlier.state):
+        raise Refused(problem)
+    if under_way := [other for other, status in others.items() if not status.final]:
+        raise _still_amended(run_id, under_way[0])
+    draft = _prepare(engine, earlier, request, person, [*others])
+    prepare_runner(draft.spec)
+
+    def plan(batch: Batch) -> Started:
+        amended = batch.load(run_id)  # first: the commit then fails if another amends it meanwhile
+        if key and (repeated := workflow_store.launched(batch.connection, key)):
+            return Started(repeated)
+        if rivals := lineage.amendments_of(batch.connection, earlier.spec).keys() - others:
+            raise _still_amended(run_id, min(rivals))
+        return _add(batch, amended, draft, key)
+
+    started = engine.commit(plan)
+    assert started
+    return started
+
+
+def _launch_key(run_id: str, request: AmendRequest) -> str:
+    fields = {"version": 1, "amends": run_id, "text": request.text, "key": request.key}
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def _still_amended(run_id: str, other: str) -> Refused:
+    return Refused(f"{other} is amending {run_id}. Steer that, or amend it once it has ended.")
+
+
+def _prepare(
+    engine: Engine, earlier: Workflow, request: AmendRequest, person: str | None, others: list[str]
+) -> _Draft:
+    spec, state = earlier.spec, earlier.state
+    assert earlier.receipt
+    if any(reviewer.paid for reviewer in spec.reviewers) and not request.api_confirmed:
+        raise Refused(
+            f"The reviewer of {spec.run_id} is paid for by the request. Accept its bills for the "
+            "amendment with `relay amend --api-confirmed`."
+        )
+    (place, config), agent = _place(engine, spec), amending.agent_of(spec, state)
+    keeps_grants = request.trusted and agent is not None  # a command's were not meant for an agent
+    policy = amending.policy(spec, state, config, keeps_grants=keeps_grants)
+    pushes = Flag.GIT_PUSH in policy.flags | policy.needed_flags
+    if isinstance(place, Workspace):
+        base = amendment_origins.of_mirror(engine, earlier, place, pushes=pushes)
+    else:
+        base = amendment_origins.of_folder(engine, earlier, place, config, pushes=pushes)
+    carried = carrying.carry(engine, earlier, base)
+    origin = base.origin.but(
+        carried_tree=carried.tree if carried.workflows else None,
+        hidden_tree=_hidden_tree(engine, spec, base.origin),
+    )
+    _upload(engine, origin, spec.origin.tree)
+
+    session = amending.last_session(state)
+    transcript = _artifact(engine, session.file) if session else None
+    oldest = carried.workflows[0].spec if carried.workflows else None
+    changed = _changed_since(engine, earlier, origin, carried.tree)
+    amendment = Amendment(
+        text=request.text,
+        receipt_sha256=earlier.receipt["sha256"],
+        earlier_objective=clip(spec.objective, amendment_text.EARLIER_LENGTH),
+        includes_earlier=oldest is not None,
+        builds_on=lineage.builds_on(oldest) if oldest else spec.run_id,
+        briefing=amendment_text.briefing(earlier, carried, changed),
+        session_id=session.id if session and transcript else None,
+    )
+    agents = spec.agents if agent else _able_agents(engine, policy)
+    executor, sandbox = agent or agents[0], spec.sandbox or not keeps_grants
+    notices = [*amendment_text.notices(earlier, carried, others), *base.notices]
+    if not transcript:
+        why = "was pruned" if session else "does not exist"
+        notices.append(f"A session of {spec.run_id} {why}, so a new one is told of its work.")
+    new = WorkflowSpec(
+        **dict(amendment_text.worded(policy, earlier, carried, request.text)),
+        **spec.model_dump(include={"known_agents", "effort", "reviewers", "delivery"}),
+        **spec.model_dump(include={"model", "decider", "decision_model"}),
+        run_id=f"W-{submission.slug(spec.task_id)}",
+        person=person,
+        project=spec.project or submission.project_of(place, config),
+        contract="",
+        config=config,
+        origin=origin,
+        executor=executor,
+        agents=agents,
+        sandbox=sandbox,
+        api_confirmed=request.api_confirmed,
+        nonce=secrets.token_hex(8),
+        submitted=_submitted(spec, policy, executor, sandbox=sandbox),
+        amends=spec.run_id,
+        amendment=amendment,
+    )
+    return _Draft(new, transcript, _task_contract(engine, spec), tuple(notices))
+
+
+def _place(engine: Engine, spec: WorkflowSpec) -> tuple[submission.Place, Config]:
+    """The workspace as the earlier task reached it, and its settings of today."""
+    origin = spec.origin
+    if origin.mirror:
+        with engine.database.autocommit() as connection:
+            entry = registry.get(connection, registry.Kind.WORKSPACE, origin.mirror.name)
+        workspace = entry.read(Workspace)
+        remote = workspace.remote.but(ref=origin.mirror.ref)
+        return workspace.but(remote=remote), workspace.config
+    if not origin.is_on(engine.settings.home.machine_id):
+        raise Refused(
+            f"The workspace of {spec.run_id}, {origin.root}, is on another machine. Amend it "
+            f"there, or get its work with `relay checkout {spec.run_id}`."
+        )
+    if not (root := Path(origin.root)).is_dir():
+        raise Refused(f"The workspace {root} is gone. `relay checkout {spec.run_id}` has the work.")
+    config = load_config(root)
+    folder = Folder(**{name: getattr(origin, name) for name in Folder.model_fields})
+    return folder.but(variables=network.withholding(folder.variables, config.secrets.names)), config
+
+
+def _hidden_tree(engine: Engine, spec: WorkflowSpec, origin: Origin) -> str | None:
+    """The earlier hidden tests, and whatever the same paths hold today."""
+    if not (spec.origin.hidden_tree and spec.submitted):
+        return None
+    kept = spec.origin.hidden_tree if lineage.fetch(engine, spec.origin.hidden_tree) else None
+    store, root = store_of(engine.settings.home), None if origin.mirror else Path(origin.root)
+    return hidden.collect(store, spec.submitted.options.hidden, origin, root, kept)
+
+
+def _upload(engine: Engine, origin: Origin, similar: str) -> None:
+    database, store = engine.database, store_of(engine.settings.home)
+    packs.upload_origin(database, store, origin, similar)
+    for tree in filter(None, (origin.carried_tree, origin.graph_tree)):
+        packs.upload(database, store, tree, origin.tree)
+
+
+def _changed_since(engine: Engine, earlier: Workflow, origin: Origin, start: str) -> list[str]:
+    """The files that are not as the agent left them, without the hidden ones."""
+    store, left = store_of(engine.settings.home), lineage.tree_of(earlier)
+    unseen = hidden.HiddenTests(store, origin.hidden_tree).paths
+    paths = store.differing(left, start) if lineage.fetch(engine, left) else ()
+    return [printable(path) for path in paths if path not in unseen]
+
+
+def _able_agents(engine: Engine, policy: Policy) -> tuple[str, ...]:
+    with engine.database.autocommit() as connection:
+        runners = engine.live_runners(connection)
+    return needs.able_agents(policy.gap, runners) or (DEFAULT_AGENT.name,)
+
+
+def _submitted(
+    spec: WorkflowSpec, policy: Policy, executor: str, *, sandbox: bool
+) -> Submitted | None:
+    """The first task's options, without what a reload must not bring back."""
+    if spec.submitted is None:
+        return None
+    options = spec.submitted.options
+    grant = tuple(flag for flag in options.grant if flag in policy.flags)
+    return spec.submitted.but(
+        options=options.but(grant=grant, executor=executor, command=None, race=1, sandbox=sandbox)
+    )
+
+
+def _task_contract(engine: Engine, spec: WorkflowSpec) -> bytes | None:
+    reference = spec.amendment.task_contract if spec.amendment else spec.contract
+    from_file = spec.submitted and spec.submitted.file
+    return _artifact(engine, reference) if from_file and reference else None
+
+
+def _artifact(engine: Engine, reference: str) -> bytes | None:
+    with suppress(NotFound), engine.database.autocommit() as connection:
+        return artifacts.get(connection, reference, private=True)
+    return None
+
+
+def _add(batch: Batch, amended: Update, draft: _Draft, key: str | None) -> Started:
+    """Add the workflow with its own copies of the earlier one's artifacts, and log it on both."""
+    spec = draft.spec
+    assert spec.amendment
+    run_id = workflow_store.free_id(batch.connection, spec.run_id, spec.task_id)
+    copies = {"session": draft.session, "contract": draft.task_contract}
+    named = {kind: artifacts.reference(run_id, data) for kind, data in copies.items() if data}
+    amendment = spec.amendment.but(
+        session_file=named.get("session"), task_contract=named.get("contract")
+    )
+    contract = {"amends": spec.amends, **amendment.model_dump(include={"receipt_sha256", "text"})}
+    spec = spec.but(run_id=run_id, amendment=amendment)
+    text = clip(batch.redactor.text(amendment.text), LOGGED_LENGTH)
+    said = batch.redactor.json({"by": spec.person, "text": text, "notices": draft.notices})
+    if service.add(batch, spec, json.dumps(contract, sort_keys=True).encode(), key) != run_id:
+        raise TryLater(f"Another workflow has just taken the id {run_id}. Try again.")
+    change = batch.load(run_id).change
+    for kind, data in copies.items():
+        if data:
+            change.attach(kind, data)
+    change.events.insert(
+        1, Entry(STARTED, CONTROL, "person", STARTED, said | {"amends": spec.amends})
+    )
+    amended.change.append(Entry(AMENDED, CONTROL, "person", run_id, said | {"run_id": run_id}))
+    return Started(run_id, draft.notices)
