@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from relay.base import clock
+from relay.base import clock, documents
 from relay.base.errors import Conflict, Refused, Unavailable
 from relay.base.person import current as current_person
 from relay.base.settings import Settings
+from relay.contracts.amendment import AmendRequest
 from relay.contracts.attention import Attention
 from relay.contracts.config import Config
 from relay.contracts.events import Answer, Request
@@ -41,8 +42,8 @@ from relay.workflows import audit, outcome, steering, views
 from relay.workflows import listing as workflow_listing
 from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
+from relay.workflows.intake import amendment, submission
 from relay.workflows.intake import reload as reloading
-from relay.workflows.intake import submission
 from relay.workflows.listing import Filter, Summary
 from relay.workflows.outcome import Result
 from relay.workflows.service import WorkflowService
@@ -134,13 +135,42 @@ class Client:
         )
 
     def submit(self, draft: submission.Draft) -> str:
+        self._prepare_to_start(draft.origin.root, draft.config)
+        return submission.submit(self.engine, draft, self.person)
+
+    def amend(
+        self,
+        run_id: str,
+        text: str,
+        key: str | None = None,
+        *,
+        trusted: bool = True,
+        api_confirmed: bool = False,
+        notify: Callable[[str], None] = lambda text: None,
+    ) -> str:
+        """Continue a finished workflow in a new one, and return its id.
+
+        Pass `trusted=False` unless a person wrote the text: the task's grants are then asked again.
+        """
+        given = {"text": text, "key": key, "trusted": trusted, "api_confirmed": api_confirmed}
+        started = amendment.start(
+            self.engine,
+            run_id,
+            documents.validate(AmendRequest, given, "the amendment"),
+            self.person,
+            lambda spec: self._prepare_to_start(spec.origin.root, spec.config),
+        )
+        for notice in started.notices:
+            notify(notice)
+        return started.run_id
+
+    def _prepare_to_start(self, root: str, config: Config) -> None:
         if self.settings.signing_key_file:
             from relay.workflows import signing  # loads cryptography
 
             signing.signer(self.settings)  # a bad key is refused before any work is spent
-        self.hand_over_secrets(draft.origin.root, draft.config)
+        self.hand_over_secrets(root, config)
         self.await_runner()
-        return submission.submit(self.engine, draft, self.person)
 
     def wait(self, run_id: str, seconds: float = float("inf")) -> Workflow:
         """Wait until the workflow ends, needs a person or `seconds` pass, and return it."""

@@ -20,6 +20,7 @@ from relay.cli import terminal
 # name: (module, one line of help)
 COMMANDS = {
     "run": ("run", "Run a task in this folder, and follow it."),
+    "amend": ("amend", "Continue a finished workflow, on top of its change."),
     "prove": ("prove", "Grade anybody's change by its tests, with no agent."),
     "plan": ("plan", "Have a model draft a task or a graph."),
     "review": ("review", "Have another model review files or a diff."),

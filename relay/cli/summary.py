@@ -102,6 +102,8 @@ def _receipt(receipt: Document) -> Iterator[Row]:
         by = f" by {grant['by']}" if grant["by"] else ""
         yield "granted", f"{grant['flag'] or 'one operation'}{by}"
     yield "contract", receipt["contract_sha256"]
+    if earlier := receipt.get("amends"):
+        yield "amends", f"{earlier['receipt_sha256']}  {earlier['run_id']}"
     yield "base tree", receipt["base_tree"]
     yield "delivered tree", receipt["delivered_tree"]
     yield "patch", receipt["patch_sha256"]

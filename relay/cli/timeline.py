@@ -57,6 +57,13 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
         case "task.delegated":
             how = "" if payload["action"] == "DISPATCH" else f" ({payload['action']})"
             yield "attempt", f"{payload['number']}{how}"
+        case "amendment.started":
+            yield "amends", f"{payload['amends']}: {payload['text']}"
+            yield from (("", notice) for notice in payload["notices"])
+        case "workflow.amended":
+            yield "amended", f"in {payload['run_id']} by {payload['by']}: {payload['text']}"
+        case "session.lost":
+            yield "session", "could not be resumed, so a new one is told of the work so far"
         case "executor.started":
             sandbox = (
                 "with NO SANDBOX" if payload["sandbox"] == "none" else f"in {payload['sandbox']}"

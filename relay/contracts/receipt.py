@@ -68,6 +68,7 @@ FIELDS[3] = {
     "cost": {"usd", "minimum", "unpriced", "billing"},
     "grants": {"__all__": {"flag", "operation_id", "by"}},
     "steers": {"__all__": {"by", "text_sha256", "node_id", "delivered"}},
+    "amends": {"run_id", "receipt_sha256", "included"},
 }
 
 NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
@@ -140,6 +141,13 @@ class SteerEntry(Value):
     delivered: bool
 
 
+class AmendsEntry(Value):
+    run_id: str
+    receipt_sha256: str
+    included: bool
+    """Whether that workflow's change is part of this one's. Otherwise it is in the base tree."""
+
+
 class CostEntry(Value):
     """A `CostSummary` with its amounts as text, since JSON tools respell numbers under the seal."""
 
@@ -198,6 +206,7 @@ class Receipt(Value):
     tokens: int
     cost: CostEntry | None = None
     steers: tuple[SteerEntry, ...] = ()
+    amends: AmendsEntry | None = None
 
     def sealed(self, version: int | None = None) -> dict[str, Any]:
         """The receipt as a document with its hash, in the format of `version` or else its own."""

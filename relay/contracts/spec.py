@@ -6,6 +6,7 @@ from pydantic import Field
 
 from relay.base import limits
 from relay.base.errors import InvalidInput, Refused
+from relay.contracts.amendment import Amendment
 from relay.contracts.authorization import Flag, capability_gap, flags_for
 from relay.contracts.config import (
     CONFIG_FILE,
@@ -168,9 +169,10 @@ class Origin(Folder):
 
     tree: str
     carried_tree: str | None = None
-    """The snapshot with the work of the blocked workflow that this one continues."""
+    """The snapshot with the work of the blocked or amended workflow that this one continues."""
     graph_tree: str | None = None
-    """For a node, whose `tree` holds its parents' work: the snapshot that the graph began with."""
+    """For a node, whose `tree` holds its parents' work: the snapshot that the graph began with.
+    Likewise for an amendment on a branch: the snapshot that the branch began with."""
     hidden_tree: str | None = None
     """The hidden tests alone. They are in every copy that is checked, and in no agent's."""
     ignore_rules: tuple[str, ...] = ()
@@ -179,6 +181,8 @@ class Origin(Folder):
     commit: str | None = None
     branch: str | None = None
     branch_tip: str | None = None
+    extends_branch: bool = False
+    """The delivery adds a commit to the branch, and must replace none."""
     checkout: Checkout | None = None
     """None for a folder without Git, for a mirror, and in what the first release stored."""
     layout: Layout | None = None
@@ -249,6 +253,9 @@ class WorkflowSpec(Policy, Stored):
     nonce: str = ""
     """Names this submission in the runners' caches of check results. Its children inherit it."""
     submitted: Submitted | None = None
+    amends: str | None = None
+    """The id of the finished workflow that this one continues."""
+    amendment: Amendment | None = None
 
     @property
     def only_checks(self) -> bool:

@@ -52,6 +52,9 @@ def audit(database: Database, machine: str, run_id: str, given: Mapping[str, Any
             for node in receipt.nodes
             if node.run_id and node.receipt_sha256
         ]
+        if earlier := receipt.amends:
+            holds = _has_seal(database, earlier.run_id, earlier.receipt_sha256)
+            findings.append(Finding(f"receipt of the amended {earlier.run_id}", holds))
         if work and receipt.delivered_tree not in (None, work.tree):
             findings.append(_written_unchecked(database, store, receipt))
         elif receipt.delivered_tree:

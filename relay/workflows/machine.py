@@ -30,6 +30,7 @@ from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
 from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
 from relay.workflows import events
 from relay.workflows.rules import (
+    amending,
     budget,
     checkpoints,
     evidence,
@@ -208,6 +209,9 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
         without_session = Checkpoint(work=event.work, session=None)
         state = checkpoints.continuing_from(state, without_session, attempt.asked)
         return enter(spec, interrupted(state), Stage.ATTEMPT).after("session.lost")
+    if cause is Cause.SESSION_LOST and amending.resumes_earlier_session(attempt):
+        anew = interrupted(state.with_last(resumes=None))
+        return enter(spec, anew, Stage.ATTEMPT).after("session.lost")
     state = state.with_last(heard=event.heard)
     if not cause and event.work and is_agent(attempt.executor) and steering.unheard(state):
         so_far = Checkpoint(work=event.work, session=event.session)

@@ -5,6 +5,7 @@ import hashlib
 from relay.contracts.proof import Proof
 from relay.contracts.receipt import (
     NOT_GRADED,
+    AmendsEntry,
     CheckEntry,
     CostEntry,
     Grant,
@@ -184,6 +185,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         attempts=len(state.attempts),
         tokens=state.tokens,
         cost=CostEntry.of(state.cost.summary(state.tokens)),
+        amends=_amends(spec),
     )
 
 
@@ -196,6 +198,13 @@ def grants(spec: WorkflowSpec, state: State) -> tuple[Grant, ...]:
         *(Grant(flag=flag, by=None) for flag in sorted(unnamed)),
         *state.grants,
     )
+
+
+def _amends(spec: WorkflowSpec) -> AmendsEntry | None:
+    if not (spec.amends and (amendment := spec.amendment)):
+        return None
+    sha256, included = amendment.receipt_sha256, amendment.includes_earlier
+    return AmendsEntry(run_id=spec.amends, receipt_sha256=sha256, included=included)
 
 
 def _verification(state: State) -> Verification | None:

@@ -10,7 +10,7 @@ from relay.store.redaction import Redactor
 from relay.store.tables import attention as attention_table
 from relay.store.tables import conversations, runs
 from relay.store.tables import workflows as workflows_table
-from relay.workflows import outcome
+from relay.workflows import lineage, outcome
 from relay.workflows import store as workflow_store
 from relay.workflows.columns import GRADE
 from relay.workflows.rules import graph
@@ -83,6 +83,8 @@ def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int
         "graph_id": None if spec.is_racer else spec.graph_id,
         "race": spec.race,
         "race_id": spec.graph_id if spec.is_racer else None,
+        "amends": spec.amends,
+        "amended_by": [*lineage.amendments_of(connection, spec)],
         "commit": spec.origin.commit,
         "left_out": spec.origin.left_out,
         "executor": state.executor(spec) if spec.gap else None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from relay.contracts.amendment import Amendment
 from relay.contracts.proof import FailingTest, Proof, is_hidden
 from relay.contracts.result import Verification
 from relay.contracts.spec import WorkflowSpec
@@ -45,12 +46,14 @@ def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> st
     sections = [] if attempt.resumes else [*_task(spec, guidance)]
     if attempt.suspended:
         sections.append(_section("You were interrupted", f"{GO_ON}\n{_answer(spec, state)}"))
-    if attempt.start_tree == spec.origin.carried_tree != spec.origin.tree and not attempt.resumes:
+    if spec.amendment:
+        sections += _amendment(spec, spec.amendment, attempt) if attempt.number == 1 else ()
+    elif attempt.start_tree == spec.origin.carried_tree != spec.origin.tree and not attempt.resumes:
         sections.append(_section("Work so far", "The blocked attempt's changes are in place."))
     if attempt.narrowing:
         sections.append(_section("For this attempt", attempt.narrowing.objective))
     if len(state.attempts) > 1 and not (attempt.suspended and attempt.resumes):
-        sections += _findings(state.attempts[-2])
+        sections += findings(state.attempts[-2])
         kept = attempt.start_tree != spec.origin.tree
         start = (
             "The changes that were kept are in place."
@@ -71,6 +74,16 @@ def compose(spec: WorkflowSpec, state: State, guidance: Mapping[str, str]) -> st
 def message(steer: Steer) -> str:
     """A steer, in a prompt or by itself. Its id shows later whether a session holds it."""
     return _section(f"A message ({steer.id})", f"{steer.heading}:\n\n{steer.text}\n\n{STEERED}")
+
+
+def _amendment(spec: WorkflowSpec, amendment: Amendment, attempt: Attempt) -> Iterator[str]:
+    """Repeated after an interruption, since the saved session may end before it was first said."""
+    yield _section("Amendment", f"A further request has come in:\n\n{amendment.text}")
+    yield _section("The earlier work", amendment.briefing)
+    if attempt.resumes:
+        yield _section("The whole objective", spec.delegated_objective * amendment.includes_earlier)
+        yield _section("Checks that must pass", _bullets(spec.checks))
+        yield _section("Proof", PROVE if evidence.requires_proof(spec) else "")
 
 
 def _answer(spec: WorkflowSpec, state: State) -> str:
@@ -97,7 +110,7 @@ def _task(spec: WorkflowSpec, guidance: Mapping[str, str]) -> Iterator[str]:
         yield _section(f"The project's {name}", text)
 
 
-def _findings(previous: Attempt) -> Iterator[str]:
+def findings(previous: Attempt) -> Iterator[str]:
     if previous.failure:
         yield _section("The last attempt failed", previous.failure.message)
     if previous.verification:

@@ -7,7 +7,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.decision import Action, Narrowing
 from relay.contracts.result import Cause, Failure
 from relay.contracts.spec import GRAPH, RACE, WorkflowSpec, is_agent
-from relay.workflows.rules import budget, evidence
+from relay.workflows.rules import amending, budget, evidence
 from relay.workflows.rules.waiting import Step, ask, ask_approval
 from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
 
@@ -63,16 +63,17 @@ def dispatch(
     if spent := budget.attempt_problem(spec, state):
         return ask(spec, state, AttentionType.FAILURE, spent + evidence.shortfall(spec, state))
     follows = action is Action.FOLLOW_UP
-    afresh = (None if state.attempts else spec.origin.carried_tree) or spec.origin.tree
+    carried = spec.origin.carried_tree if spec.amends or not state.attempts else None
+    session = state.last.session if follows and state.last else None
     number = len(state.attempts) + 1
     attempt = Attempt(
         attempt_id=f"A-{spec.run_id.removeprefix('W-')}-{number}",
         number=number,
         executor=next_executor(spec, state, action, executor),
-        start_tree=state.work.tree if follows and state.work else afresh,
+        start_tree=state.work.tree if follows and state.work else carried or spec.origin.tree,
         instructions=instructions,
         narrowing=narrowing,
-        resumes=state.last.session if follows and state.last else None,
+        resumes=session if state.attempts else amending.first_session(spec),
     )
     state = state.but(attempts=(*state.attempts, attempt)).with_landing(accepted=None, rounds=0)
     return enter(spec, state, Stage.ATTEMPT).after(
