@@ -15,6 +15,8 @@ from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.cost import spending
 from relay.contracts.review import Report, Severity
+from relay.contracts.wait import Wait
+from relay.engine.wait_changes import WaitChanges
 from relay.reviews import diffs, formats, intake, panel
 from relay.reviews.machine import RunStatus
 from relay.reviews.prompt import DEFAULT_QUESTION
@@ -187,8 +189,11 @@ def _ask(
 
 
 def _awaited(client: Client, run_ids: list[str]) -> list[Run]:
+    def tell(wait: Wait) -> None:
+        terminal.note(wait.text)
+
     try:
-        return [client.reviews.wait(run_id) for run_id in run_ids]
+        return [client.reviews.wait(run_id, changes=WaitChanges(tell)) for run_id in run_ids]
     except KeyboardInterrupt:
         terminal.say("\nDetached. The work goes on.", err=True)
         for run_id in run_ids:
@@ -216,7 +221,8 @@ def _present(call: Call, client: Client, runs: list[Run], style: str, fail_on: s
             used = spending(run.receipt.tokens, run.receipt.cost)
             terminal.say(f"{run.id} used {used}", err=True, dim=True)
         if run.status is not RunStatus.COMPLETED:
-            terminal.say(f"relay: {run.id}: {run.status}. {run.error or ''}", err=True)
+            why = run.waiting_for.text if run.waiting_for else run.error or ""
+            terminal.say(f"relay: {run.id}: {run.status}. {why}", err=True)
     statuses = {run.status for run in runs}
     if statuses & {RunStatus.FAILED, RunStatus.CANCELLED} or (
         fail_on and report.fails(Severity(fail_on))

@@ -2,9 +2,13 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, computed_field
 
 from relay.contracts.values import Value, listing, timestamp
+
+Moment = Annotated[datetime, PlainSerializer(timestamp, when_used="json")]
 
 
 class Reason(StrEnum):
@@ -30,18 +34,22 @@ class Wait(Value):
     place: int | None = None
     """In the line for a slot, from 1."""
     machine: str | None = None
-    since: datetime | None = None
+    since: Moment | None = None
     """When the machine, or any control worker, was last heard from."""
-    until: datetime | None = None
+    until: Moment | None = None
     others: tuple[str, ...] = ()
     """The ids of what it waits for."""
+    cause: "Wait | None" = None
+    """If none of those is running either, what the first of them waits for."""
     detail: str = ""
-    """The cause or the fix, in sentences."""
+    """What went wrong, or the fix, in sentences."""
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def label(self) -> str:
         """What follows "waiting for", short enough for a row of a list."""
         others, since = listing(self.others, 3), self.since and _clock(self.since)
+        plural = "s" * (len(self.others) > 1)
         return {
             Reason.SLOT: f"a slot ({_ordinal(self.place or 1)} in line)",
             Reason.RUNNER: "a runner that can do it",
@@ -52,24 +60,29 @@ class Wait(Value):
             Reason.STALLED: f"{self.machine} to take it",
             Reason.RETRY: f"a retry at {self.until and _clock(self.until, '%H:%M:%S')}",
             Reason.LANDING: f"{others} to land",
-            Reason.NODES: f"its nodes ({others})",
-            Reason.RACERS: f"its racers ({others})",
+            Reason.NODES: f"its node{plural} {others}",
+            Reason.RACERS: f"its racer{plural} {others}",
             Reason.REVIEW: "its review",
-            Reason.EARLIER_RUN: f"an earlier run of its conversation ({others})",
+            Reason.EARLIER_RUN: f"{others}, an earlier run of its conversation",
         }[self.reason]
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def text(self) -> str:
-        return f"Waiting for {self.label}. {self.detail}".strip()
+        """The whole of it, in sentences."""
+        return f"Waiting for {self._phrase()}. {self._details()}".strip()
 
     def document(self) -> dict[str, Any]:
-        return {
-            **self.model_dump(mode="json", exclude={"detail"}),
-            "since": self.since and timestamp(self.since),
-            "until": self.until and timestamp(self.until),
-            "label": self.label,
-            "text": self.text,
-        }
+        return self.model_dump(mode="json")
+
+    def _phrase(self) -> str:
+        if self.cause is None:
+            return self.label
+        verb = "waits" if len(self.others) == 1 else "wait"
+        return f"{self.label}, which {verb} for {self.cause._phrase()}"
+
+    def _details(self) -> str:
+        return self.cause._details() if self.cause else self.detail
 
 
 def _ordinal(number: int) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, case, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.home import Home
@@ -17,15 +17,15 @@ class Machine:
     id: str
     name: str
     seen_at: datetime
-    has_control: bool
-    """Whether it has ever run a control worker."""
+    control_seen_at: datetime | None
+    """None if it has never run a control worker."""
     is_up: bool
     """Whether its control worker is."""
 
     @property
     def offers(self) -> frozenset[str]:
         """Those of its control worker."""
-        return frozenset({machine_queue(self.id), *[CONTROL] * self.has_control})
+        return frozenset({machine_queue(self.id), *[CONTROL] * bool(self.control_seen_at)})
 
 
 def record(connection: Connection, home: Home) -> None:
@@ -45,11 +45,11 @@ def withdraw(connection: Connection, home: Home) -> None:
 
 
 def known(connection: Connection) -> list[Machine]:
-    """The one that was last heard from comes first."""
     table = machines.c
     is_up = func.coalesce(table.control_until > func.now(), False)
-    query = select(table.id, table.name, table.seen_at, table.control_until.is_not(None), is_up)
-    return [Machine(*row) for row in connection.execute(query.order_by(table.seen_at.desc()))]
+    control = case((table.seen_at < table.control_until, table.seen_at), else_=table.control_until)
+    query = select(table.id, table.name, table.seen_at, control, is_up)
+    return [Machine(*row) for row in connection.execute(query)]
 
 
 def _upsert(connection: Connection, home: Home, **more: object) -> None:

@@ -16,9 +16,11 @@ from relay.engine.runners import Health, Member
 from relay.store.tables import events, jobs
 
 START_CONTROL = "Start one with `relay up`."
-START_THERE = "It goes on after `relay up` there."
+START_THERE = "Only a control worker there can do it. Start one with `relay up`."
 NOT_TAKEN = "Its control worker is up, but is busy or gets no message. Check beat and Redis."
 CAUSE_LENGTH = 300
+LATE = timedelta(seconds=30)
+"""By then the sweep has rung for a job many times."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Unclaimed:
 
 
 def unclaimed(connection: Connection, owners: Collection[str]) -> list[Unclaimed]:
+    if not owners:
+        return []
     job, overdue = jobs.c, func.clock_timestamp() - jobs.c.due_at
     query = select(job.owner, job.kind, job.needs, job.due_at, overdue, job.waits_for)
     rows = connection.execute(query.where(outbox.UNCLAIMED, job.owner.in_(owners)))
@@ -49,18 +53,21 @@ def explain(
     connection: Connection, waiting: Sequence[Unclaimed], lease_seconds: float
 ) -> dict[str, Wait]:
     """The wait of each job, by owner. One that sleeps for other subjects is left to its feature."""
-    due = [job for job in waiting if job.is_due]
-    delayed = [job for job in waiting if not (job.is_due or job.waits_for)]
-    on_runners = [job for job in due if routing.RUNNER in job.needs]
-    on_control = [job for job in due if routing.RUNNER not in job.needs]
-    found = _retries(connection, delayed) if delayed else {}
-    if on_runners:
-        found |= _for_runners(connection, on_runners, runners.fleet(connection, lease_seconds))
-    known = machines.known(connection) if on_control else []
-    for job in on_control:
-        if wait := _for_control(job, known, lease_seconds):
-            found[job.owner] = wait
+    found = explain_without_runners(connection, waiting)
+    if due := [job for job in waiting if job.is_due and routing.RUNNER in job.needs]:
+        found |= _for_runners(connection, due, runners.fleet(connection, lease_seconds))
     return found
+
+
+def explain_without_runners(
+    connection: Connection, waiting: Sequence[Unclaimed]
+) -> dict[str, Wait]:
+    """As `explain`, but without the jobs that are due on a runner."""
+    delayed = [job for job in waiting if not (job.is_due or job.waits_for)]
+    found = _retries(connection, delayed) if delayed else {}
+    due = [job for job in waiting if job.is_due and routing.RUNNER not in job.needs]
+    known = machines.known(connection) if due else []
+    return found | {job.owner: wait for job in due if (wait := _for_control(job, known))}
 
 
 def _retries(connection: Connection, delayed: Sequence[Unclaimed]) -> dict[str, Wait]:
@@ -114,14 +121,15 @@ def _no_runner(needs: Sequence[str], fleet: Sequence[Member]) -> Wait:
     return Wait(reason=Reason.RUNNER, detail="" if any_up else routing.NO_RUNNER)
 
 
-def _for_control(job: Unclaimed, known: Sequence[Machine], lease_seconds: float) -> Wait | None:
+def _for_control(job: Unclaimed, known: Sequence[Machine]) -> Wait | None:
     """None while a control worker can be expected to take the job at any moment."""
     able = [machine for machine in known if machine.offers.issuperset(job.needs)]
     if up := sorted(machine.name for machine in able if machine.is_up):
-        is_late = job.overdue.total_seconds() > lease_seconds
+        is_late = job.overdue > LATE
         return Wait(reason=Reason.STALLED, machine=up[0], detail=NOT_TAKEN) if is_late else None
-    since = able[0].seen_at if able else None
     if routing.CONTROL in job.needs:
+        since = max(filter(None, (machine.control_seen_at for machine in able)), default=None)
         return Wait(reason=Reason.CONTROL_WORKER, since=since, detail=START_CONTROL)
-    name = able[0].name if able else job.needs[0].replace(".", " ")
+    # The first release recorded no machines, so one may be known only by its queue.
+    name, since = (able[0].name, able[0].seen_at) if able else (job.needs[0], None)
     return Wait(reason=Reason.MACHINE, machine=name, since=since, detail=START_THERE)

@@ -15,6 +15,7 @@ from relay.contracts.cost import CostSummary
 from relay.contracts.receipt import digest_of
 from relay.contracts.review import Report
 from relay.contracts.values import timestamp
+from relay.contracts.wait import Wait
 from relay.reviews import store as review_store
 from relay.reviews.machine import RunStatus
 from relay.store import artifacts
@@ -62,6 +63,7 @@ class Run(Record):
     created_at: str
     updated_at: str
     completed_at: str | None
+    waiting_for: Wait | None = None
 
     @property
     def report(self) -> Report:
@@ -80,12 +82,15 @@ class Run(Record):
             "attachmentManifest": "manifest",
             "artifactPaths": "artifacts",
         }
-        kept = ("conversationId", "status", "receipt", "error", "errorCode", "retryable", *names)
+        trouble = ("error", "errorCode", "retryable")
+        kept = ("conversationId", "status", "waitingFor", "receipt", *trouble, *names)
         text = () if self.result else ("resultText",)
         return {names.get(key, key): whole[key] for key in (*kept, *text) if key in whole}
 
 
-def show(connection: Connection, run_id: str, redactor: Redactor) -> Run:
+def show(
+    connection: Connection, run_id: str, redactor: Redactor, waiting_for: Wait | None = None
+) -> Run:
     stored = review_store.load_run(connection, run_id)
     request, progress, outcome = stored.request, stored.progress, stored.progress.outcome
     trouble, mark = progress.trouble, progress.mark
@@ -136,4 +141,5 @@ def show(connection: Connection, run_id: str, redactor: Redactor) -> Run:
         created_at=timestamp(stored.created_at),
         updated_at=timestamp(stored.updated_at),
         completed_at=receipt.completed_at,
+        waiting_for=waiting_for,
     )

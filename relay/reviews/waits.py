@@ -24,6 +24,9 @@ def of(connection: Connection, run_ids: Collection[str], lease_seconds: float) -
             first_runs[conversation_id] = run_id
         else:
             found[run_id] = Wait(reason=Reason.EARLIER_RUN, others=(first,))
-    unclaimed = waits.unclaimed(connection, first_runs) if first_runs else []
-    explained = waits.explain(connection, unclaimed, lease_seconds)
+    explained = waits.explain(connection, waits.unclaimed(connection, first_runs), lease_seconds)
     return found | {first_runs[owner]: wait for owner, wait in explained.items()}
+
+
+def of_one(connection: Connection, run_id: str, lease_seconds: float) -> Wait | None:
+    return of(connection, [run_id], lease_seconds).get(run_id)

@@ -27,8 +27,11 @@ def of(connection: Connection, run_ids: Collection[str], lease_seconds: float) -
     return found | {job.owner: _for_others(job, job.owner in races, inner) for job in asleep}
 
 
+def of_one(connection: Connection, run_id: str, lease_seconds: float) -> Wait | None:
+    return of(connection, [run_id], lease_seconds).get(run_id)
+
+
 def _for_others(job: Unclaimed, is_race: bool, inner: dict[str, Wait]) -> Wait:
-    """If none of those that it waits for is running either, the wait also says why not."""
     others = tuple(job.waits_for or ())
     if job.kind == Stage.DELIVER:
         return Wait(reason=Reason.LANDING, others=others)
@@ -36,6 +39,4 @@ def _for_others(job: Unclaimed, is_race: bool, inner: dict[str, Wait]) -> Wait:
     wait = Wait(reason=Reason.REVIEW if job.kind == Stage.REVIEW else parts, others=others)
     if not inner.keys() >= set(others):
         return wait
-    first = min(others, key=lambda other: inner[other].place or 0)
-    name, cause = "That" if wait.reason is Reason.REVIEW else first, inner[first]
-    return wait.but(detail=f"{name} waits for {cause.label}. {cause.detail}".strip())
+    return wait.but(cause=min((inner[other] for other in others), key=lambda w: w.place or 0))
