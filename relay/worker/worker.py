@@ -62,7 +62,7 @@ class Worker:
         self._heartbeat.close()
 
     def work(self, kinds: Collection[str], run_id: str | None = None) -> bool:
-        """Run the oldest due job that this worker can do. False means that there was none."""
+        """Run the next due job that this worker can do. False means that there was none."""
         with self._counted():  # first, so that a drain which finds none busy misses no claim
             if self.draining or (claimed := self._claim(kinds, run_id)) is None:
                 return False

@@ -51,7 +51,7 @@ def touch_health_file(settings: Settings, role: str) -> None:
 
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:
-    """Register a task for each kind of job. Each runs the oldest due jobs until none is left."""
+    """Register a task for each kind of job. Each runs due jobs until none is left."""
 
     signals.worker_init.connect(lambda **_: keep_caches_pruned(worker.engine), weak=False)
     settings, role = worker.engine.settings, worker.name.partition("@")[0]
