@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from relay.client import Client, Workflow
     from relay.contracts.conversation import Transport
     from relay.contracts.spec import Options
+    from relay.contracts.wait import Wait
     from relay.ops.prove.result import GradedChange
     from relay.ops.prove.service import prove
     from relay.reviews.intake import Ask
@@ -23,6 +24,7 @@ __all__ = [
     "RelayError",
     "Run",
     "Transport",
+    "Wait",
     "Workflow",
     "prove",
 ]
@@ -35,6 +37,7 @@ _MODULES = {
     "Options": "contracts.spec",
     "Run": "reviews.views",
     "Transport": "contracts.conversation",
+    "Wait": "contracts.wait",
     "Workflow": "client",
     "prove": "ops.prove.service",
 }

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,10 +20,12 @@ from relay.contracts.events import Answer, Request
 from relay.contracts.proof import Proof
 from relay.contracts.spec import Options, WorkflowSpec
 from relay.contracts.values import listing
+from relay.contracts.wait import Wait
 from relay.contracts.wording import Meaning
 from relay.engine import ownership, routing, runners
 from relay.engine.steps import Engine
 from relay.engine.views import Document, event, one_attention, open_attention
+from relay.engine.wait_changes import WaitChanges
 from relay.environment import network
 from relay.ops import clearing, inbox
 from relay.ops.manual import apply as manual_apply
@@ -36,9 +38,10 @@ from relay.store import events as log
 from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.store.paging import Page
+from relay.triggers import waits as system_job_waits
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, outcome, steering, views
+from relay.workflows import audit, outcome, steering, views, waits
 from relay.workflows import listing as workflow_listing
 from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
@@ -69,6 +72,7 @@ class Workflow:
     receipt: dict[str, Any] | None
     envelope: dict[str, Any] | None = None
     """The signed receipt, which `relay verify FILE --key` checks."""
+    waiting_for: Wait | None = None
 
     @property
     def proof(self) -> Proof:
@@ -181,7 +185,8 @@ class Client:
             attention = workflow_store.waiting_on(connection, run_id, found.state)[1].attention
         result = self.engine.redactor.json(outcome.result(found.spec, found.state).model_dump())
         status, redacted = found.state.status, Result.model_validate(result)
-        return Workflow(run_id, status, redacted, attention, found.receipt, found.envelope)
+        wait = self.waiting_for(run_id)
+        return Workflow(run_id, status, redacted, attention, found.receipt, found.envelope, wait)
 
     def await_runner(self) -> None:
         """Wait until the local runner has announced itself with this command's variables.
@@ -207,7 +212,8 @@ class Client:
             return {
                 "database": self.database.name,
                 "home": str(self.settings.home.path),
-                **views.overview(connection, limit),
+                **views.overview(connection, limit, self.settings.lease_seconds),
+                "system_jobs": system_job_waits.listed(connection, limit),
                 "attention": open_attention(connection),
                 "runners": [m.document() for m in fleet if m.state is not runners.Health.GONE],
                 "crashing": [asdict(loop) for loop in loops],
@@ -227,10 +233,16 @@ class Client:
             return workflow_listing.page(connection, redactor, wanted or Filter(), after, limit)
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
+        wait = self.waiting_for(run_id)
         with self.database.autocommit() as connection:
-            view = views.workflow(connection, run_id, self.engine.redactor, limit)
+            view = views.workflow(connection, run_id, self.engine.redactor, limit, wait)
             envelope = view["receipt"] and workflow_store.load(connection, run_id).envelope
         return {**view, "envelope": envelope}
+
+    def waiting_for(self, run_id: str) -> Wait | None:
+        """What holds the workflow up, other than a person."""
+        with self.database.autocommit() as connection:
+            return waits.of_one(connection, run_id, self.settings.lease_seconds)
 
     def envelope(self, run_id: str) -> dict[str, Any]:
         """Return the workflow's signed receipt, or raise Refused with the reason it has none."""
@@ -280,11 +292,18 @@ class Client:
         return check(self.database, self.settings.home.machine_id, run_id, receipt)
 
     def timeline(
-        self, run_id: str, *, follow: bool, seconds: float = float("inf"), cursor: int = 0
+        self,
+        run_id: str,
+        *,
+        follow: bool,
+        seconds: float = float("inf"),
+        cursor: int = 0,
+        changes: WaitChanges | None = None,
     ) -> Iterator[Document]:
         """Yield each event with its whole payload.
 
-        With `follow`, keep polling until the workflow ends or waits.
+        With `follow`, keep polling until the workflow ends or needs a person, and tell `changes`
+        what else it waits for.
         """
         task_id = self._workflows.load(run_id).spec.task_id
         pause, answered_at = QUICKEST_POLL, clock.awake()
@@ -313,6 +332,9 @@ class Client:
                 continue
             if not (follow and status.working) or answered_at > deadline:
                 return
+            if changes:
+                with suppress(DatabaseDown):
+                    changes.poll(lambda: self.waiting_for(run_id))
             delivering = stage is Stage.DELIVER
             if self.stack:
                 readiness.check_workers(self.engine, self.stack, needs_runner=not delivering)

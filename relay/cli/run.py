@@ -12,6 +12,7 @@ from relay.cli.timeline import Timeline
 from relay.client import Client
 from relay.contracts.spec import Options
 from relay.engine.views import Document
+from relay.engine.wait_changes import WaitChanges
 from relay.workflows.intake import submission
 from relay.workflows.state import Status
 
@@ -46,8 +47,9 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
         if client.stack and (link := client.stack.dashboard(f"ui/workflows/{run_id}")):
             terminal.say(link, err=call.json, dim=True)
         cursor, asks = 0, follow and approval_prompt.is_interactive()
+        changes = WaitChanges(timeline.waiting)
         while True:
-            for event in client.timeline(run_id, follow=follow, cursor=cursor):
+            for event in client.timeline(run_id, follow=follow, cursor=cursor, changes=changes):
                 timeline.show(event)
                 cursor = int(event["cursor"])
             if not (asks and approval_prompt.ask(client, run_id)):

@@ -11,6 +11,7 @@ from relay.cli.common import Call, limit_option, with_call
 from relay.cli.summary import show_attention
 from relay.client import Client
 from relay.contracts.values import clip
+from relay.engine.views import Document
 
 URL_VARIABLES = ("RELAY_DATABASE_URL", "RELAY_REDIS_URL")
 
@@ -32,6 +33,19 @@ def stack_problems(client: Client) -> list[str]:
         log = client.stack.log_file("runner")
         problems.append(f"The stack's runner is not up yet. Its log is {log}.")
     return problems
+
+
+def _show_waits(status: Document) -> None:
+    waiting = [
+        (each.get("run_id") or each["id"], each["waiting_for"])
+        for each in (*status["workflows"], *status["runs"], *status["system_jobs"])
+        if each["waiting_for"]
+    ]
+    if not waiting:
+        return
+    terminal.say("\nWaiting for", bold=True)
+    waiting.sort(key=lambda entry: entry[1]["place"] or 0)
+    terminal.table([(name, wait["text"].removeprefix("Waiting for ")) for name, wait in waiting])
 
 
 @runtime.command()
@@ -63,6 +77,7 @@ def status(call: Call, limit: int) -> None:
         terminal.say("\nWaiting for a person", bold=True)
     for entry in found["attention"]:
         show_attention(entry)
+    _show_waits(found)
     terminal.say("\nWorkflows" if found["workflows"] else "\nNo workflows yet.", bold=True)
     rows = [
         (

@@ -62,6 +62,8 @@ def _show_state(view: Document, proof: Proof, *, err: bool) -> None:
     reason = view["result"]["summary"]
     reason = "" if waiting or reason == proof.summary else terminal.plain(reason)
     click.echo(f"{terminal.verdict(workflow['state'])}  {reason}".rstrip(), err=err)
+    if wait := workflow["waiting_for"]:
+        terminal.say(wait["text"], err=err, fg="yellow")
     nodes = [(node["node_id"], node["state"], node["run_id"] or "") for node in view["nodes"]]
     terminal.table(nodes, coloured=1, err=err)
     for entry in waiting:

@@ -11,6 +11,7 @@ from relay.cli.terminal import one_line
 from relay.contracts.result import Check, Verification
 from relay.contracts.review import Review
 from relay.contracts.values import clip, listing
+from relay.contracts.wait import Wait
 from relay.engine.views import Document
 from relay.workflows.state import NodeRun
 
@@ -34,6 +35,10 @@ class Timeline:
         role = f"a racer of {race}" if race else f"decided by {workflow['decider']}"
         whose = " by ".join(filter(None, (workflow["project"], workflow["person"])))
         terminal.say(f"{whose}, in {workflow['workspace']}, {role}", err=self._err, dim=True)
+
+    def waiting(self, wait: Wait) -> None:
+        """On stderr, since it is no event: a later `relay watch` will not show it."""
+        terminal.note(INDENT + one_line(wait.text))
 
     def show(self, event: Document) -> None:
         at = datetime.fromisoformat(event["timestamp"])

@@ -37,6 +37,8 @@ def add_commands(group: click.Group, kind: Kind) -> None:
             return
         terminal.table([_row(kind, each) for each in found])
         for each in found:
+            if wait := each.get("waiting_for"):
+                terminal.say(f"{each[f'{kind}_id']}: {wait['text']}", fg="yellow")
             if each["problem"]:
                 terminal.say(each["problem"], fg="yellow")
 
@@ -75,7 +77,8 @@ def add_commands(group: click.Group, kind: Kind) -> None:
 
 def _row(kind: Kind, trigger: Document) -> tuple[str, ...]:
     following, last = trigger.get("next_run_at"), trigger["last_run"]
-    state = f"next {history.minute(following)}" if following else "enabled"
+    word = "due since" if trigger.get("overdue") else "next"
+    state = f"{word} {history.minute(following)}" if following else "enabled"
     return (
         trigger[f"{kind}_id"],
         trigger["project"] or "",

@@ -177,7 +177,8 @@ def _answer(run: Run, structured: dict[str, Any]) -> CallToolResult:
     A review's text is its checked report, since some clients show a model nothing else.
     """
     if not run.status.final:
-        text = f"{run.id} is {run.status}. Call gpt_run with action `wait` and this run_id."
+        why = f" {run.waiting_for.text}" if run.waiting_for else ""
+        text = f"{run.id} is {run.status}.{why} Call gpt_run with action `wait` and this run_id."
     elif run.result:
         text = json.dumps(run.result.document(), ensure_ascii=False)
     else:

@@ -16,7 +16,8 @@ from relay.contracts.events import Request
 from relay.contracts.values import timestamp
 from relay.engine import outbox, ownership, routing
 from relay.engine.steps import Engine
-from relay.reviews import diagnosis, machine, runs
+from relay.engine.wait_changes import WaitChanges
+from relay.reviews import diagnosis, machine, runs, waits
 from relay.reviews import store as review_store
 from relay.reviews.intake import Ask, output_dir_of, pack
 from relay.reviews.runs import PackedPrompt
@@ -97,16 +98,22 @@ class ReviewService:
 
     def get(self, run_id: str) -> Run:
         with self.engine.database.begin() as connection:
-            return show(connection, run_id, self.engine.redactor)
+            wait = waits.of_one(connection, run_id, self.engine.settings.lease_seconds)
+            return show(connection, run_id, self.engine.redactor, wait)
 
-    def wait(self, run_id: str, seconds: float = float("inf")) -> Run:
+    def wait(
+        self, run_id: str, seconds: float = float("inf"), changes: WaitChanges | None = None
+    ) -> Run:
         """Wait until the run ends or `seconds` pass, and return it."""
         deadline, answered_at = clock.awake() + seconds, clock.awake()
         while True:
             try:
-                run, answered_at = self.get(run_id), clock.awake()
-                if run.status.final or answered_at >= deadline:
-                    return run
+                with self.engine.database.autocommit() as connection:
+                    status = review_store.load_run(connection, run_id).progress.status
+                if status.final or (answered_at := clock.awake()) >= deadline:
+                    return self.get(run_id)
+                if changes:
+                    changes.poll(lambda: self.get(run_id).waiting_for)
             except DatabaseDown:
                 if clock.awake() > min(deadline, answered_at + OUTAGE_SECONDS):
                     raise

@@ -6,9 +6,9 @@ from relay.base.errors import UnreadableRecord
 from relay.contracts.schedule import Schedule
 from relay.contracts.values import timestamp
 from relay.engine.views import Document
-from relay.store import formats, registry
+from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
-from relay.triggers import holds, schedule
+from relay.triggers import holds, schedule, waits
 from relay.triggers import store as trigger_store
 from relay.triggers.machine import system_job_id
 from relay.triggers.service import parse
@@ -37,7 +37,9 @@ def document(connection: Connection, entry: Entry) -> Document:
 def _details(connection: Connection, entry: Entry, owner: str) -> Document:
     trigger, state = parse(entry), trigger_store.load(connection, owner).state
     held = formats.load(holds.Watch, state.notes, owner).held if entry.enabled else None
+    wait = waits.of(connection, owner)
     details: Document = {
+        "waiting_for": wait.document() if wait else None,
         "type": trigger.type,
         "config": trigger.shown(),
         "when": trigger.when,
@@ -46,6 +48,7 @@ def _details(connection: Connection, entry: Entry, owner: str) -> Document:
     if isinstance(trigger, Schedule):
         slot = formats.load(schedule.Cursor, state.notes, owner).slot
         details["next_run_at"] = timestamp(slot) if entry.enabled else None
+        details["overdue"] = entry.enabled and slot <= database.now(connection)
     return details
 
 

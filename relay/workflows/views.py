@@ -4,20 +4,22 @@ from sqlalchemy import Connection, func, select
 
 from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, timestamp
+from relay.contracts.wait import Wait
 from relay.engine.views import Document, attention, event
+from relay.reviews import waits as review_waits
 from relay.store import events
 from relay.store.redaction import Redactor
 from relay.store.tables import attention as attention_table
 from relay.store.tables import conversations, runs
 from relay.store.tables import workflows as workflows_table
-from relay.workflows import lineage, outcome
+from relay.workflows import lineage, outcome, waits
 from relay.workflows import store as workflow_store
 from relay.workflows.columns import GRADE
 from relay.workflows.rules import graph
 from relay.workflows.state import Attempt, NodeRun, State
 
 
-def overview(connection: Connection, limit: int) -> Document:
+def overview(connection: Connection, limit: int, lease_seconds: float) -> Document:
     table = workflows_table.c
     columns = (
         table.run_id,
@@ -30,11 +32,13 @@ def overview(connection: Connection, limit: int) -> Document:
         table.updated_at,
         GRADE,
     )
-    rows = connection.execute(select(*columns).order_by(table.created_at.desc()).limit(limit))
+    rows = connection.execute(select(*columns).order_by(table.created_at.desc()).limit(limit)).all()
+    found = waits.of(connection, [row.run_id for row in rows], lease_seconds)
     listed = [
         {
             "run_id": row.run_id,
             "state": row.status,
+            "waiting_for": _document(found.get(row.run_id)),
             "grade": row.grade,
             "objective": row.title,
             "task_id": row.task_id,
@@ -48,12 +52,16 @@ def overview(connection: Connection, limit: int) -> Document:
     waiting = select(func.count()).where(attention_table.c.resolved_at.is_(None))
     return {
         "workflows": listed,
-        "runs": _latest_runs(connection, limit),
+        "runs": _latest_runs(connection, limit, lease_seconds),
         "open_attention": connection.scalar(waiting),
     }
 
 
-def _latest_runs(connection: Connection, limit: int) -> list[Document]:
+def _document(wait: Wait | None) -> Document | None:
+    return wait.document() if wait else None
+
+
+def _latest_runs(connection: Connection, limit: int, lease_seconds: float) -> list[Document]:
     query = select(
         runs.c.id.label("run_id"),
         runs.c.conversation_id,
@@ -64,16 +72,27 @@ def _latest_runs(connection: Connection, limit: int) -> list[Document]:
         *(conversations.c.terms[name].astext.label(name) for name in ("person", "project")),
         runs.c.updated_at,
     ).join(conversations, conversations.c.id == runs.c.conversation_id)
-    rows = connection.execute(query.order_by(runs.c.created_at.desc()).limit(limit)).mappings()
-    return [{**row, "updated_at": timestamp(row["updated_at"])} for row in rows]
+    rows = connection.execute(query.order_by(runs.c.created_at.desc()).limit(limit)).all()
+    found = review_waits.of(connection, [row.run_id for row in rows], lease_seconds)
+    return [
+        {
+            **row._asdict(),
+            "updated_at": timestamp(row.updated_at),
+            "waiting_for": _document(found.get(row.run_id)),
+        }
+        for row in rows
+    ]
 
 
-def workflow(connection: Connection, run_id: str, redactor: Redactor, limit: int) -> Document:
+def workflow(
+    connection: Connection, run_id: str, redactor: Redactor, limit: int, wait: Wait | None = None
+) -> Document:
     found = workflow_store.load(connection, run_id)
     spec, state = found.spec, found.state
     stated = {
         "run_id": run_id,
         "state": state.status,
+        "waiting_for": _document(wait),
         "objective": spec.objective,
         "task_id": spec.task_id,
         "person": spec.person,

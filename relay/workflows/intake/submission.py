@@ -28,7 +28,7 @@ from relay.contracts.spec import (
     is_agent_decider,
 )
 from relay.contracts.values import listing
-from relay.engine import routing
+from relay.engine import machines, routing
 from relay.engine.steps import Engine
 from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
@@ -182,6 +182,7 @@ def submit(
     origin = legacy.carry_earlier_work(engine, draft.policy, draft.origin)
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
+        machines.record(connection, settings.home)
     agents = needs.able_agents(draft.policy.gap, runners) or (DEFAULT_AGENT.name,)
     enabled = [name for name, executor in EXECUTORS.items() if executor.is_enabled(settings)]
 

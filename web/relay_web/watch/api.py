@@ -5,9 +5,10 @@ from flask import Blueprint, Response, request
 from relay.base import limits
 from relay.engine.views import Document, event
 from relay.reviews import views as review_views
+from relay.reviews import waits as review_waits
 from relay.store import artifacts, events
 from relay.workflows import store as workflow_store
-from relay.workflows import views
+from relay.workflows import views, waits
 from relay.workflows.state import Status
 from relay_web.watch import excerpts, lists
 from relay_web.watch.context import BadArgument, engine, event_cursor, limit, reading, redacted
@@ -32,7 +33,8 @@ def list_workflows() -> Document:
 @blueprint.get("/workflows/<run_id>")
 def workflow(run_id: str) -> Document:
     with reading() as connection:
-        view = views.workflow(connection, run_id, engine().redactor, limit())
+        wait = waits.of_one(connection, run_id, engine().settings.lease_seconds)
+        view = views.workflow(connection, run_id, engine().redactor, limit(), wait)
         envelope = view["receipt"] and workflow_store.load(connection, run_id).envelope
     shown = dict(redacted(view))
     # An envelope holds the receipt in base64, where no secret can be redacted.
@@ -88,7 +90,8 @@ def list_runs() -> Document:
 @blueprint.get("/runs/<run_id>")
 def run(run_id: str) -> Document:
     with reading() as connection:
-        found = review_views.show(connection, run_id, engine().redactor)
+        wait = review_waits.of_one(connection, run_id, engine().settings.lease_seconds)
+        found = review_views.show(connection, run_id, engine().redactor, wait)
     return {"run": redacted(found.document())}
 
 

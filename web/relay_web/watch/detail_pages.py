@@ -1,5 +1,6 @@
 """The page of one workflow, and that of one review."""
 
+import zlib
 from contextlib import suppress
 
 from flask import Response, abort, make_response, render_template, request
@@ -9,14 +10,16 @@ from relay.base import limits
 from relay.base.errors import NotFound
 from relay.contracts.proof import Proof
 from relay.contracts.review import Report
+from relay.contracts.wait import Wait
 from relay.proof import display
 from relay.reviews import runs
 from relay.reviews import store as review_store
+from relay.reviews import waits as review_waits
 from relay.reviews.evidence import lines_of
 from relay.reviews.views import show
 from relay.store.tables import owners
 from relay.workflows import store as workflow_store
-from relay.workflows import views
+from relay.workflows import views, waits
 from relay_web.watch import drawing, excerpts, proof, timeline
 from relay_web.watch.context import engine, reading, redacted
 
@@ -25,9 +28,10 @@ def workflow(run_id: str) -> Response:
     redactor, patch = engine().redactor, None
     with reading() as connection:
         nodes = workflow_store.load(connection, run_id).state.open_nodes
-        version = _version(connection, run_id, *nodes)
+        wait = waits.of_one(connection, run_id, engine().settings.lease_seconds)
+        version = _version(connection, wait, run_id, *nodes)
         found = workflow_store.load(connection, run_id)
-        view = views.workflow(connection, run_id, redactor, 0)
+        view = views.workflow(connection, run_id, redactor, 0, wait)
         view["timeline"] = timeline.document(connection, found)
         if work := found.state.work:
             with suppress(NotFound):  # pruned
@@ -49,8 +53,9 @@ def review(run_id: str) -> Response:
     files: dict[str, bytes] = {}
     with reading() as connection:
         stored = review_store.load_run(connection, run_id)
-        version = _version(connection, stored.conversation_id)
-        run = show(connection, run_id, engine().redactor)
+        wait = review_waits.of_one(connection, run_id, engine().settings.lease_seconds)
+        version = _version(connection, wait, stored.conversation_id)
+        run = show(connection, run_id, engine().redactor, wait)
         if run.result and run.result.findings:
             with suppress(NotFound):  # pruned
                 files = runs.citable_files(connection, stored)
@@ -76,13 +81,14 @@ def _cited(report: Report, files: dict[str, bytes]) -> list[list[excerpts.Line]]
     ]
 
 
-def _version(connection: Connection, *shown: str) -> str:
+def _version(connection: Connection, wait: Wait | None, *shown: str) -> str:
     """Return the page's ETag, made of event cursors, or abort with 304 if the reader has it.
 
-    Nothing changes without an event.
+    Only what the subject waits for changes without an event.
     """
     query = select(owners.c.cursor).where(owners.c.id.in_(shown)).order_by(owners.c.id)
     version = "-".join(map(str, connection.scalars(query)))
+    version += f"-{zlib.crc32(wait.text.encode()):x}" if wait else ""
     if request.if_none_match.contains_weak(version):
         abort(_versioned("", version, 304))
     return version
