@@ -12,8 +12,8 @@ from functools import cache
 from relay.base import documents, limits
 from relay.base.errors import InvalidInput
 from relay.contracts.review import Answer, Claimed, EvidenceStatus, Finding, Report, Severity
-from relay.reviews import hunks
 from relay.reviews.diffs import DIFF_NAME
+from relay.workspace import patches
 
 FENCE = re.compile(r"```(?:json)?[ \t]*\r?\n(.*)```", re.DOTALL)
 LINE_NUMBER = re.compile(r"^ *\d+\| ?", re.MULTILINE)
@@ -81,7 +81,7 @@ class SentFiles:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files
-        self._diff = list(hunks.read(lines_of(files.get(DIFF_NAME, b""))))
+        self._diff = list(patches.read(lines_of(files.get(DIFF_NAME, b""))))
         self._readings = cache(self._read)
 
     def check(self, claimed: Claimed) -> Finding:

@@ -1,15 +1,22 @@
 """Bytes that belong to a workflow or a conversation: `artifact://<owner>/<sha256>`."""
 
 import hashlib
+import mmap
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, LargeBinary, func, select
 
+from relay.base import limits
 from relay.base.errors import NotFound
 from relay.store.tables import artifacts, owners
 
 SCHEME = "artifact://"
 # Stored exactly, secrets and all, so no view serves them.
 PRIVATE_KINDS = {"contract", "session", "prompt", "attachment", "answer", "webhook"}
+READ_AT_ONCE = 16 * limits.MIB
 
 
 class Pruned(NotFound):
@@ -26,13 +33,32 @@ def reference(owner: str, data: bytes) -> str:
 
 
 def get(connection: Connection, name: str, *, private: bool = False) -> bytes:
-    owner, _, sha256 = name.removeprefix(SCHEME).partition("/")
-    query = select(artifacts.c.data).where(artifacts.c.owner == owner, artifacts.c.sha256 == sha256)
-    data: bytes | None = connection.scalar(query if private else query.where(~artifacts.c.private))
-    if data is None:
-        check_kept(connection, owner)
-        raise NotFound(f"There is no artifact to show at {name}.")
+    data: bytes = _select(connection, name, artifacts.c.data, private=private)
     return data
+
+
+def size(connection: Connection, name: str) -> int:
+    return int(_select(connection, name, func.octet_length(artifacts.c.data)))
+
+
+def read(connection: Connection, name: str, start: int, end: int) -> bytes:
+    part = func.substr(artifacts.c.data, start + 1, end - start, type_=LargeBinary)
+    data: bytes = _select(connection, name, part)
+    return data
+
+
+@contextmanager
+def mapped(connection: Connection, name: str) -> Iterator[bytes | mmap.mmap]:
+    """The whole artifact. A large one is mapped from a file without a name, to spare memory."""
+    if (total := size(connection, name)) <= READ_AT_ONCE:
+        yield get(connection, name)
+        return
+    with tempfile.TemporaryFile() as file:
+        for start in range(0, total, READ_AT_ONCE):
+            file.write(read(connection, name, start, start + READ_AT_ONCE))
+        file.flush()
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield data
 
 
 def check_kept(connection: Connection, owner: str) -> None:
@@ -42,3 +68,15 @@ def check_kept(connection: Connection, owner: str) -> None:
             f"{owner} was pruned on {when:%Y-%m-%d}: its record is kept, but its files are gone. "
             "RELAY_KEEP_DAYS sets how long they stay."
         )
+
+
+def _select(
+    connection: Connection, name: str, column: ColumnElement[Any], *, private: bool = False
+) -> Any:
+    owner, _, sha256 = name.removeprefix(SCHEME).partition("/")
+    query = select(column).where(artifacts.c.owner == owner, artifacts.c.sha256 == sha256)
+    found = connection.scalar(query if private else query.where(~artifacts.c.private))
+    if found is None:
+        check_kept(connection, owner)
+        raise NotFound(f"There is no artifact to show at {name}.")
+    return found
