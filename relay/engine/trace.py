@@ -11,10 +11,11 @@ from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.store.database import DatabaseDown
 from relay.store.events import Entry
-from relay.store.redaction import KEY_BEGINS, KEY_ENDS
+from relay.store.redaction import hide_keys
 
 INTERVAL = 0.2
 TEXT_LENGTH = 2000
+KEY_LENGTH = 16 * limits.KIB
 
 
 class Trace:
@@ -24,15 +25,9 @@ class Trace:
         self._sealed: list[Progress] = []
         self._stored = self._count = 0
         self._due = 0.0
-        self._inside_key = False
+        self._last_output = ""
 
     def add(self, kind: str, text: str) -> None:
-        if self._inside_key:  # redaction sees one line at a time, and a private key has many
-            self._inside_key = not KEY_ENDS.search(text)
-            return
-        self._inside_key = kind == "output" and bool(
-            KEY_BEGINS.search(text) and not KEY_ENDS.search(text)
-        )
         self._count += 1
         if self._count < limits.TRACE_EVENT_COUNT:
             self._batch.append(Progress(kind=kind, text=text))
@@ -48,10 +43,19 @@ class Trace:
         with suppress(DatabaseDown):
             while self._sealed or self._batch:
                 if not self._sealed:
-                    self._sealed, self._batch = self._batch, []
+                    self._sealed, self._batch = self._without_keys(self._batch), []
                 self._store()
                 self._stored, self._sealed = self._stored + len(self._sealed), []
         self._due = time.monotonic() + INTERVAL
+
+    def _without_keys(self, batch: list[Progress]) -> list[Progress]:
+        """Redaction sees one event at a time, and a private key has many lines of output."""
+        texts = [self._last_output, *(event.text for event in batch if event.kind == "output")]
+        self._last_output = "\n".join(texts)[-KEY_LENGTH:]
+        hidden = iter(hide_keys(texts)[1:])
+        return [
+            event.but(text=next(hidden)) if event.kind == "output" else event for event in batch
+        ]
 
     def _store(self) -> None:
         """Commit the sealed batch. No machine sees trace events, so the subject is not read."""

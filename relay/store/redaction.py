@@ -2,10 +2,14 @@
 
 import re
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import islice
 from typing import Any
 
 from relay.base.documents import Model
+from relay.store import private_keys
 
 REDACTED = "[REDACTED]"
 SHORTEST_SECRET = 8  # shorter values are ordinary words too often
@@ -22,28 +26,29 @@ VERBATIM_KEY = re.compile(
 )
 # File names lose only known secrets: `sk-learn-benchmark-results.csv` merely looks like one.
 FILE_KEY = re.compile(r"path|file|changed(_files?)?|dropped_files|manifests|left_out")
-KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,40}PRIVATE KEY")
-KEY_ENDS = re.compile(r"-----END [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,8}-----")
-PRIVATE_KEY = re.compile(
-    rf"{KEY_BEGINS.pattern}[^\n]{{0,20}}(\n|\\n)[+-]?(Proc-Type|\s{{0,20}}[A-Za-z0-9+/]{{20}})"
-)
 VENDOR_TOKEN = re.compile(
     r"()(?<![A-Za-z0-9])(?!sk-[a-z]{1,12}-[a-z]{1,12}-[a-z-]{1,60}+(?!\w))(?:"  # not a phrase
     r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
     r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
 )
+ASSIGNMENT = re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+")
+# In source code, a call, a lookup or a placeholder is no secret, and an operator ends a value.
+EXPRESSION = re.compile(
+    r"[+,.]?[A-Za-z_.]{2,80}+[(\[]|\+[\w.]{1,80}+\+|(?:[A-Za-z_]{1,40}+\.){1,8}[A-Za-z_]{1,40}+[,)]"
+    r"|[$%#]?[{(`]|\$[A-Za-z_]{1,80}+[\"'@]|%s@"
+)
+OPERATOR = re.compile(r"[;|`<>]|&&")
 
 # Linear time: a pattern can fail only within a bounded length, or starts only where a word does.
 # Group 1 is the part that stays. A pattern is slow, so it is tried only on text with a hint of it.
 SHAPES = {
-    re.compile(rf"(){KEY_BEGINS.pattern}.*?(?:{KEY_ENDS.pattern}|\Z)", re.DOTALL): ["-----begin"],
     VENDOR_TOKEN: [
         *("sk-", "k_live_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
         *("xox", "aiza", "npm_", "hf_", "pypi-", "akia", "asia"),
     ],
     re.compile(r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"): ["eyj"],
     re.compile(r"(\b[Bb]earer |(?i:authorization): Basic )[\w.~+/=-]{16,}+"): ["bearer", "basic"],
-    re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+"): ["="],
+    ASSIGNMENT: ["="],
     re.compile(
         r"((?i:api_?key|secret|secret_?key|access_?key|token|password)[\"']?+ ?+[:=] ?+[\"'])"
         r"[^\s\"'\[]{8,256}+(?=[\"'])"
@@ -52,14 +57,44 @@ SHAPES = {
 }
 
 
+class Secret(StrEnum):
+    """Why a piece of text is hidden."""
+
+    KNOWN = "a secret that Relay knows"
+    KEY = "a private key"
+    POSSIBLE_KEY = "what may be part of a private key"
+    SHAPE = "what looks like a credential"
+
+
+@dataclass(frozen=True, slots=True)
+class Hidden:
+    start: int
+    end: int
+    kind: Secret
+
+
+def hide(text: str, found: Iterable[Hidden]) -> str:
+    kept, at = [], 0
+    for hidden in found:
+        kept.append(text[at : hidden.start])
+        at = hidden.end
+    return REDACTED.join([*kept, text[at:]])
+
+
+def hide_keys(texts: Sequence[str]) -> list[str]:
+    """Hide the private keys in texts that follow each other as lines."""
+    lines = iter(hide(whole := "\n".join(texts), _keys(whole)).split("\n"))
+    return ["\n".join(islice(lines, text.count("\n") + 1)) for text in texts]
+
+
 def holds_key(text: str) -> bool:
     """Whether the text has a private key or a vendor's token. `password=...` does not count."""
-    return bool(PRIVATE_KEY.search(text) or VENDOR_TOKEN.search(text))
+    return any(key.labelled for key in private_keys.find(text)) or bool(VENDOR_TOKEN.search(text))
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._secrets: tuple[str, ...] = ()
+        self.secrets: tuple[str, ...] = ()
         self._learning = threading.Lock()
         self.login_tokens: frozenset[str] = frozenset()
         """The secrets that no change may hold either."""
@@ -68,9 +103,10 @@ class Redactor:
     def learn(self, secrets: Iterable[str]) -> None:
         """Add secrets to redact, and each of their lines, since output is handled by line."""
         values = {part.strip() for secret in secrets for part in (secret, *secret.split("\n"))}
+        values = {v for v in values if len(v) >= SHORTEST_SECRET and not private_keys.is_label(v)}
         with self._learning:
-            known = {*self._secrets, *(value for value in values if len(value) >= SHORTEST_SECRET)}
-            self._secrets = tuple(sorted(known, key=len, reverse=True))
+            if not values.issubset(self.secrets):
+                self.secrets = tuple(sorted({*self.secrets, *values}, key=len, reverse=True))
 
     def learn_login(self, tokens: Collection[str]) -> None:
         self.learn(tokens)
@@ -84,12 +120,18 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Redact known secrets and credential patterns, and replace what Postgres cannot store."""
-        text = self.known(text)
-        holds = text.casefold().__contains__
-        for shape, hints in SHAPES.items():
-            if any(map(holds, hints)):
-                text = shape.sub(rf"\1{REDACTED}", text)
-        return text
+        text = UNSTORABLE.sub("\ufffd", text)
+        return hide(text, self.find(text))
+
+    def find(self, text: str, *, code: bool = False) -> list[Hidden]:
+        """Where the secrets are, in order and without overlap. With `code`, expressions stay."""
+        found = [*self.find_known(text), *_keys(text), *_shapes(text, code=code)]
+        return _merged(found)
+
+    def find_known(self, text: str) -> list[Hidden]:
+        present = (secret for secret in self.secrets if secret in text)
+        matches = (match for secret in present for match in re.finditer(re.escape(secret), text))
+        return _merged([Hidden(*match.span(), Secret.KNOWN) for match in matches])
 
     def json(self, value: Any, *, strict: bool = False) -> Any:
         """Redact the strings of a JSON value for a log or a view. Keys and identifiers stay.
@@ -117,9 +159,37 @@ class Redactor:
     def known(self, text: str) -> str:
         """Remove only the secrets whose values Relay knows, as is right for a file's name."""
         text = UNSTORABLE.sub("\ufffd", text)
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED)
-        return text
+        return hide(text, self.find_known(text))
+
+
+def _keys(text: str) -> Iterator[Hidden]:
+    for key in private_keys.find(text):
+        kind = Secret.KEY if key.labelled else Secret.POSSIBLE_KEY
+        yield from (Hidden(start, end, kind) for start, end in key.pieces)
+
+
+def _shapes(text: str, *, code: bool) -> Iterator[Hidden]:
+    holds = text.casefold().__contains__
+    for shape, hints in SHAPES.items():
+        at = 0 if any(map(holds, hints)) else len(text)
+        for match in shape.finditer(text, at):
+            start, end = match.end(1), match.end()
+            if code and match[1] and EXPRESSION.match(text, start):
+                continue
+            if code and shape is ASSIGNMENT and (operator := OPERATOR.search(text, start, end)):
+                end = operator.start()
+            if end - start >= SHORTEST_SECRET or shape is not ASSIGNMENT:
+                yield Hidden(start, end, Secret.SHAPE)
+
+
+def _merged(found: list[Hidden]) -> list[Hidden]:
+    merged: list[Hidden] = []
+    for hidden in sorted(found, key=lambda each: each.start):
+        if merged and hidden.start < merged[-1].end:
+            merged[-1] = replace(merged[-1], end=max(merged[-1].end, hidden.end))
+        else:
+            merged.append(hidden)
+    return merged
 
 
 def _is_verbatim(key: str, value: Any) -> bool:
