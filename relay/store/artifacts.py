@@ -28,6 +28,12 @@ def named(owner: str, sha256: str) -> str:
     return f"{SCHEME}{owner}/{sha256}"
 
 
+def keys(name: str) -> dict[str, str]:
+    """The reverse of `named`."""
+    owner, _, sha256 = name.removeprefix(SCHEME).partition("/")
+    return {"owner": owner, "sha256": sha256}
+
+
 def reference(owner: str, data: bytes) -> str:
     return named(owner, hashlib.sha256(data).hexdigest())
 
@@ -35,6 +41,10 @@ def reference(owner: str, data: bytes) -> str:
 def get(connection: Connection, name: str, *, private: bool = False) -> bytes:
     data: bytes = _select(connection, name, artifacts.c.data, private=private)
     return data
+
+
+def kind(connection: Connection, name: str) -> str:
+    return str(_select(connection, name, artifacts.c.kind))
 
 
 def size(connection: Connection, name: str) -> int:
@@ -73,10 +83,9 @@ def check_kept(connection: Connection, owner: str) -> None:
 def _select(
     connection: Connection, name: str, column: ColumnElement[Any], *, private: bool = False
 ) -> Any:
-    owner, _, sha256 = name.removeprefix(SCHEME).partition("/")
-    query = select(column).where(artifacts.c.owner == owner, artifacts.c.sha256 == sha256)
+    query = select(column).select_from(artifacts).filter_by(**keys(name))
     found = connection.scalar(query if private else query.where(~artifacts.c.private))
     if found is None:
-        check_kept(connection, owner)
+        check_kept(connection, keys(name)["owner"])
         raise NotFound(f"There is no artifact to show at {name}.")
     return found

@@ -3,29 +3,28 @@
 import zlib
 from contextlib import suppress
 
-from flask import Response, abort, make_response, render_template, request
+from flask import Response, render_template
 from sqlalchemy import Connection, select
 
-from relay.base import limits
 from relay.base.errors import NotFound
 from relay.contracts.proof import Proof
-from relay.contracts.review import Report
 from relay.contracts.wait import Wait
 from relay.proof import display
 from relay.reviews import runs
 from relay.reviews import store as review_store
 from relay.reviews import waits as review_waits
-from relay.reviews.evidence import lines_of
 from relay.reviews.views import show
 from relay.store.tables import owners
 from relay.workflows import store as workflow_store
 from relay.workflows import views, waits
-from relay_web.watch import drawing, excerpts, proof, timeline
+from relay_web.watch import citations, drawing, proof, timeline, versions
+from relay_web.watch.change import index
+from relay_web.watch.change.pages import section
 from relay_web.watch.context import engine, reading, redacted
 
 
 def workflow(run_id: str) -> Response:
-    redactor, patch = engine().redactor, None
+    redactor, change = engine().redactor, None
     with reading() as connection:
         nodes = workflow_store.load(connection, run_id).state.open_nodes
         wait = waits.of_one(connection, run_id, engine().settings.lease_seconds)
@@ -35,9 +34,13 @@ def workflow(run_id: str) -> Response:
         view["timeline"] = timeline.document(connection, found)
         if work := found.state.work:
             with suppress(NotFound):  # pruned
-                patch = excerpts.read_head(connection, work.patch, limits.SHOWN_PATCH)
-    files, cut = excerpts.diff(patch, redactor) if patch else ([], False)
-    diff = {"files": files, "cut": cut, "patch": work.patch if work and patch else None}
+                change = index.load(connection, work.patch, redactor)
+    shown = change if change and change.files else None
+    diff = {
+        "change": shown,
+        "section": shown and section(shown, run_id),
+        "pruned": work and not change,
+    }
     drawn = drawing.draw(view["nodes"]) if view["nodes"] else None
     view = redacted(view)
     proved = Proof.model_validate(view["result"]["proof"])
@@ -46,7 +49,7 @@ def workflow(run_id: str) -> Response:
     page = render_template(
         "workflow.html", **view, proof=proof.document(proved), diff=diff, drawing=drawn
     )
-    return _versioned(page, version)
+    return versions.response(page, version)
 
 
 def review(run_id: str) -> Response:
@@ -63,22 +66,10 @@ def review(run_id: str) -> Response:
         "review.html",
         run=redacted(run.model_dump(mode="json")),
         places=redacted([finding.place for finding in run.report.findings]),
-        cited=_cited(run.report, files),
+        cited=citations.of(run.report, files, engine().redactor),
         workflow_id=stored.workflow_id,
     )
-    return _versioned(page, version)
-
-
-def _cited(report: Report, files: dict[str, bytes]) -> list[list[excerpts.Line]]:
-    """Return each finding's lines as they were sent; none for an unsupported finding."""
-    names = {finding.evidence.file for finding in report.findings if finding.supported}
-    lines = {n: list(excerpts.without_keys(lines_of(files[n]))) for n in names & files.keys()}
-    return [
-        excerpts.cited(lines.get(f.evidence.file, ()), f.evidence, engine().redactor)
-        if f.supported
-        else []
-        for f in report.findings
-    ]
+    return versions.response(page, version)
 
 
 def _version(connection: Connection, wait: Wait | None, *shown: str) -> str:
@@ -89,12 +80,4 @@ def _version(connection: Connection, wait: Wait | None, *shown: str) -> str:
     query = select(owners.c.cursor).where(owners.c.id.in_(shown)).order_by(owners.c.id)
     version = "-".join(map(str, connection.scalars(query)))
     version += f"-{zlib.crc32(wait.text.encode()):x}" if wait else ""
-    if request.if_none_match.contains_weak(version):
-        abort(_versioned("", version, 304))
-    return version
-
-
-def _versioned(page: str, version: str, status: int = 200) -> Response:
-    response = make_response(page, status)
-    response.set_etag(version, weak=True)
-    return response
+    return versions.unless_known(version)

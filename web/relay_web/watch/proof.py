@@ -3,7 +3,7 @@
 from relay.contracts.proof import Proof
 from relay.engine.views import Document
 from relay.proof import display, wording
-from relay_web.watch.excerpts import Line
+from relay_web.watch.code_lines import Line, of_redacted
 
 LISTS = {
     "fixed": ("Fixed", "fail without this change, and pass with it"),
@@ -31,4 +31,5 @@ def _edit(edit: display.Edit) -> Document:
         {**altered.model_dump(exclude={"edit"}), "what": wording.WHAT_HAPPENED[altered.how]}
         for altered in edit.altered
     ]
-    return {"tests": tests, "lines": [Line(line.kind, None, line.text) for line in edit.lines]}
+    lines = [Line(line.kind, None, of_redacted(line.text)) for line in edit.lines]
+    return {"tests": tests, "lines": lines}
