@@ -12,7 +12,7 @@ from relay.contracts.github import Pull
 from relay.contracts.sources import Rules
 from relay.contracts.values import Stored
 from relay.engine.routing import CONTROL
-from relay.reviews import diffs, evidence, hunks, runs
+from relay.reviews import diffs, evidence, runs
 from relay.reviews import store as review_store
 from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
@@ -22,7 +22,7 @@ from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
-from relay.workspace import mirror
+from relay.workspace import mirror, patches
 from relay.workspace.git import store_of
 
 KIND = "pull"
@@ -175,5 +175,5 @@ def _report_failed_review(job: SystemJob, ended: Run) -> None:
 
 def _in_hunks(connection: Connection, ended: Run) -> set[comments.Line]:
     diff = runs.files(connection, ended.conversation_id, ended.attachment_manifest)[diffs.DIFF_NAME]
-    lines = hunks.read(evidence.lines_of(diff))
+    lines = patches.read(evidence.lines_of(diff))
     return {(line.file, line.line) for line in lines if line.marker in (" ", "+")}

@@ -60,7 +60,7 @@ def test_a_page_leads_with_the_proof_and_a_list_has_the_grade_of_the_newest_work
     assert section(watch, bench.run_id, "proof").startswith("Altered: test_tax.Tax.test_whole ")
     assert "Only a person can accept" in section(watch, bench.run_id, "attention")
     assert re.findall(
-        'class="(added|removed)"><th></th><td> *(.*?)<',
+        'class="(added|removed)"><td> *(.*?)<',
         watch.get(f"/ui/workflows/{bench.run_id}").text.partition('id="diff"')[0],
     ) == [
         ("removed", "self.assertEqual(tax(100), 19)"),
@@ -202,14 +202,14 @@ def test_artifacts_are_inert_bounded_and_redacted_and_private_ones_stay_in(bench
     assert not re.search(f"{SECRET}|MIIE", patch.text + page.text)
     assert "+5000" in patch.text
     assert "<th>5</th><td>last</td>" in page.text
-    assert "4,401 more lines not shown" in page.text
+    assert "Show more: 4,501 lines to go" in page.text
     unchanged = {"If-None-Match": page.headers["ETag"]}
     assert watch.get(page.request.path, headers=unchanged).status_code == 304
 
     private = bench.sql("SELECT owner, sha256 FROM artifacts WHERE private")
     assert [watch.get(f"/artifacts/{o}/{s}").status_code for o, s in private] == [404, 404]
     data = b"first\n" + b"x" * (limits.SERVED_ARTIFACT - 15) + SECRET.encode()
-    large = bench.attach(bench.run_id, "patch", data)
+    large = bench.attach(bench.run_id, "output", data)
     assert watch.get(large.replace("artifact://", "/artifacts/")).text.startswith("first\n[Cut")
 
 
@@ -231,7 +231,7 @@ def test_a_review_shows_the_lines_that_were_sent(bench, watch, model):
     assert watch.get(f"/runs/{run.id}").json == {"run": run.document()}
     page = html.unescape(watch.get(f"/ui/reviews/{run.id}").text)
     assert re.findall('class="cited"><th>(.*?)</th><td>(.*?)<', page) == [("3", "    return a - b")]
-    assert "# [REDACTED]" in page
+    assert f'# <mark class="withheld">{len(SECRET)} characters hidden</mark>' in page
     assert "the finding does not count" in page
 
 

@@ -2,7 +2,6 @@
 
 from flask import Blueprint, Response, request
 
-from relay.base import limits
 from relay.engine.views import Document, event
 from relay.reviews import views as review_views
 from relay.reviews import waits as review_waits
@@ -10,7 +9,7 @@ from relay.store import artifacts, events
 from relay.workflows import store as workflow_store
 from relay.workflows import views, waits
 from relay.workflows.state import Status
-from relay_web.watch import excerpts, lists
+from relay_web.watch import artifact_text, lists
 from relay_web.watch.context import BadArgument, engine, event_cursor, limit, reading, redacted
 
 blueprint = Blueprint("api", __name__)
@@ -65,11 +64,9 @@ def list_artifacts(run_id: str) -> Document:
 def artifact(owner: str, sha256: str) -> Response:
     reference = artifacts.named(owner, sha256)
     with reading() as connection:
-        head = excerpts.read_head(connection, reference, limits.SERVED_ARTIFACT)
-    text = engine().redactor.text("\n".join(head.lines))
+        text, is_whole = artifact_text.of(connection, reference, engine().redactor)
     headers = {"Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox"}
-    if head.cut:
-        text += f"\n[Cut here. For all of it: relay runtime artifact {reference}]\n"
+    if not is_whole:
         headers["Relay-Truncated"] = "true"
     return Response(text, mimetype="text/plain", headers=headers)
 

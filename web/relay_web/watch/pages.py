@@ -6,11 +6,13 @@ from relay.store.registry import Kind
 from relay.triggers import views as trigger_views
 from relay.workflows.state import Status
 from relay_web.watch import detail_pages, lists
+from relay_web.watch.change.pages import part
 from relay_web.watch.context import BadArgument, reading, redacted
 
 blueprint = Blueprint("pages", __name__)
 blueprint.add_url_rule("/ui/workflows/<run_id>", view_func=detail_pages.workflow)
 blueprint.add_url_rule("/ui/reviews/<run_id>", view_func=detail_pages.review)
+blueprint.add_url_rule("/ui/changes/<owner>/<sha256>/<int:file>/<int:part>", view_func=part)
 
 OVERVIEW_ROWS, PAGE = 10, 50
 FILTERS = {

@@ -1,5 +1,7 @@
 """How values are spelled on a page."""
 
+from typing import Any
+
 from flask import url_for
 from markupsafe import Markup
 
@@ -7,7 +9,7 @@ from relay.cli import terminal
 from relay.contracts.cost import Cost, CostSummary, dollars, spending
 from relay.contracts.values import clip, tail
 from relay.engine.views import Document
-from relay.store.artifacts import SCHEME
+from relay.store import artifacts
 
 TONES = {
     "good": (
@@ -105,14 +107,28 @@ def duration(seconds: float) -> str:
 
 
 def artifact_url(reference: str) -> str:
-    owner, _, sha256 = reference.removeprefix(SCHEME).partition("/")
-    return url_for("api.artifact", owner=owner, sha256=sha256)
+    return url_for("api.artifact", **artifact_keys(reference))
+
+
+def artifact_keys(reference: str) -> dict[str, Any]:
+    return artifacts.keys(reference)
 
 
 FILTERS = {
     f.__name__: f
     for f in (
-        *(tone, proof_tone, label, headline, count, duration, artifact_url, clip, tail),
+        *(
+            tone,
+            proof_tone,
+            label,
+            headline,
+            count,
+            duration,
+            artifact_url,
+            artifact_keys,
+            clip,
+            tail,
+        ),
         *(dollars, spending, cost_figure, cost_note, event_spending),
     )
 }
