@@ -76,12 +76,13 @@ def new_run_row(
 
 
 def progress_row(progress: Progress, before: ConversationState) -> Row:
-    values = {"progress": formats.dump(progress), "updated_at": NOW}
+    values: dict[str, Any] = {"progress": formats.dump(progress), "updated_at": NOW}
     was_queued = any(r.id == progress.id and r.status is RunStatus.QUEUED for r in before.queue)
     if progress.status is RunStatus.RUNNING and was_queued:
         values["started_at"] = NOW
     if progress.status.final:
         values["completed_at"] = NOW
+        values["inbox"] = progress.status is RunStatus.NEEDS_USER
     return Row(runs, progress.id, values)
 
 

@@ -97,6 +97,9 @@ class Pruning:
         due = select(workflows.c.run_id).where(self._expired)
         for connection, run_id in self._each(due.where(_is_unpruned(workflows.c.run_id))):
             self._strip(connection, run_id, keep=[])
+            if not self.dry_run:  # its patch is gone
+                row = workflows.c.run_id == run_id
+                connection.execute(update(workflows).where(row).values(inbox=None))
             self.report.workflows += 1
 
     def conversations(self) -> None:
