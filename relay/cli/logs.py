@@ -3,14 +3,14 @@
 import click
 
 from relay.base import limits
-from relay.cli import terminal
+from relay.cli import ids, terminal
 from relay.cli.common import Call, with_call
 from relay.contracts.values import clip
 from relay.workflows.logs import Log
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @click.argument("name", required=False)
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Only this attempt's.")
 @click.option("--list", "listed", is_flag=True, help="Name the logs, and print none.")

@@ -2,12 +2,12 @@
 
 import click
 
-from relay.cli import terminal
+from relay.cli import ids, terminal
 from relay.cli.common import Call, with_call
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @with_call
 def receipt(call: Call, run_id: str) -> None:
     """Print a workflow's signed receipt, a DSSE envelope. `relay verify FILE --key` checks it."""

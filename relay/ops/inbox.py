@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
-from relay.contracts.proof import Grade
+from relay.contracts.proof import Grade, Proof
 from relay.contracts.values import Value, clip, timestamp
 from relay.engine import views as engine_views
 from relay.engine.steps import Engine
@@ -49,6 +49,8 @@ class Entry(Value):
     person: str | None = None
     since: str
     workflow: Summary | None = None
+    proof: Proof | None = None
+    """That of the newest work."""
     attention: dict[str, Any] | None = None
     waiting_for: dict[str, Any] | None = None
     """For what is running, the slot, machine or other workflow that it lacks."""
@@ -158,13 +160,7 @@ class Reader:
         query = select(table.run_id, func.concat(kind).label("kind"), func.count().over())
         query = query.where(condition, self.wanted.condition()).order_by(*order, table.run_id)
         rows = self.connection.execute(query.limit(self.limit)).all()
-        ids = [row.run_id for row in rows]
-        found = listing.summaries(self.connection, self.redactor, ids)
-        reason = select(table.run_id, table.state["ending"]["reason"].astext)
-        reasons = dict[str, str](self.connection.execute(reason.where(table.run_id.in_(ids))).all())
-        entries = (
-            _entry(row.kind, found[row.run_id], self._message(reasons[row.run_id])) for row in rows
-        )
+        entries = self._entries({row.run_id: row.kind for row in rows}).values()
         return Section(total=rows[0][-1] if rows else 0, entries=tuple(entries))
 
     def _asking(self) -> Section:
@@ -177,14 +173,25 @@ class Reader:
         )
         rows = self.connection.execute(query.order_by(table.created_at).limit(self.limit)).all()
         asked = self._attention(table.attention_id.in_([row.attention_id for row in rows]))
-        found = listing.summaries(
-            self.connection, self.redactor, (each["workflow_run_id"] for each in asked)
-        )
-        entries = (
-            _entry("attention", found[each["workflow_run_id"]], "").but(**_asked(each))
-            for each in asked
-        )
+        found = self._entries({each["workflow_run_id"]: "attention" for each in asked})
+        entries = (found[each["workflow_run_id"]].but(**_asked(each)) for each in asked)
         return Section(total=rows[0][-1] if rows else 0, entries=tuple(entries))
+
+    def _entries(self, kinds: Mapping[str, EntryKind]) -> dict[str, Entry]:
+        """The entries of these workflows, in the same order."""
+        if not kinds:
+            return {}
+        table, found = workflows.c, listing.summaries(self.connection, self.redactor, kinds)
+        query = select(table.run_id, table.state["ending"]["reason"].astext, listing.PROOF)
+        entries = {
+            run_id: _entry(kinds[run_id], found[run_id], self._message(reason)).but(
+                proof=Proof.model_validate(self.redactor.json(proof)) if proof else None
+            )
+            for run_id, reason, proof in self.connection.execute(
+                query.where(table.run_id.in_(kinds))
+            )
+        }
+        return {run_id: entries[run_id] for run_id in kinds}
 
     def _system_jobs(self) -> Iterator[Entry]:
         """Those that ask for a person, and the schedules and sources that cannot run."""
@@ -249,7 +256,8 @@ class Reader:
         """For what is no workflow. It counts as waiting, and shows wherever it may belong."""
         wanted, text = self.wanted, folded(f"{entry.id}\n{entry.title}\n{entry.message}")
         return (
-            (not entry.project or wanted.project_name in (None, entry.project))
+            wanted.folder is None
+            and (not entry.project or wanted.project_name in (None, entry.project))
             and (not entry.person or wanted.person in (None, entry.person))
             and (not wanted.states or Status.WAITING_FOR_HUMAN in wanted.states)
             and (not wanted.grades or None in wanted.grades)
@@ -261,8 +269,8 @@ def _entry(kind: EntryKind, workflow: Summary, message: str) -> Entry:
     run_id, commands = workflow.run_id, _commands(kind, workflow.run_id)
     if kind == "ready":
         commands = _commands("patch", run_id)
-        if workflow.delivery == "branch":
-            commands = (f"git merge {workflow.branch}", *commands[1:])
+        if workflow.commit and workflow.workspace:  # a later run may have moved the branch
+            commands = (f"git merge {workflow.commit[:12]}  # {workflow.branch}", *commands[1:])
     return Entry(
         kind=kind,
         id=run_id,

@@ -39,6 +39,8 @@ STATES: Mapping[str, tuple[Status, ...]] = {
 }
 GRADES: Mapping[str, Grade | None] = {**{grade.value: grade for grade in Grade}, "none": None}
 NAMED_FILE_COUNT = 5
+_ORIGIN = workflows.c.terms["origin"]
+_ROOT = case((_ORIGIN["mirror"].astext.is_(None), _ORIGIN["root"].astext), else_="")
 NEWEST_FIRST = Order(workflows.c.created_at, workflows.c.run_id)
 
 
@@ -54,6 +56,8 @@ class Filter:
     """Each of its words must be in the objective, the id or the name of a changed file."""
     children: bool = False
     """Whether nodes and racers are listed too."""
+    folder: str | None = None
+    """Only what was started in this folder, or below it."""
 
     def __post_init__(self) -> None:
         if len(self.search) > limits.SEARCH_CHARACTERS:
@@ -101,6 +105,9 @@ class Filter:
             parts.append(table.person == self.person)
         if self.grades:
             parts.append(or_(*(table.grade == grade for grade in self.grades)))
+        if self.folder is not None:
+            below = func.concat(_ROOT, "/")
+            parts.append(func.starts_with(below, f"{self.folder.rstrip('/')}/"))
         if not self.children:
             parts.append(table.parent.is_(None))
         return and_(true(), *parts)
@@ -117,11 +124,15 @@ class Summary(Value):
     """Its first 500 characters."""
     project: str
     person: str | None
+    workspace: str | None
+    """The folder that it was started in. None for a registered workspace."""
     parent_id: str | None
     """For a node or a racer, the workflow that started it."""
     delivery: str | None
     """How the change was delivered, once it has been."""
     branch: str | None
+    commit: str | None
+    """The one that it put on that branch."""
     changed_files: tuple[str, ...]
     """The first few."""
     file_count: int
@@ -143,7 +154,8 @@ def length(array: ColumnElement[Any]) -> ColumnElement[Any]:
     return case((func.jsonb_typeof(array) == "array", func.jsonb_array_length(array)))
 
 
-_WORK = _query(workflows.c.state, "$.attempts[*].work ? (exists(@.tree))")[-1]
+_ATTEMPT = _query(workflows.c.state, "$.attempts[*] ? (exists(@.work.tree))")[-1]
+_WORK, PROOF = _ATTEMPT["work"], _ATTEMPT["verification"]["proof"]
 _FIRST = f"[0 to {NAMED_FILE_COUNT - 1}] ? (@ != null)"
 SUMMARIES = select(
     *workflows.c["run_id", "task_id", "grade", "project", "person", "cleared"],
@@ -152,7 +164,9 @@ SUMMARIES = select(
     workflows.c.title.label("objective"),
     workflows.c.parent.label("parent_id"),
     workflows.c.state["delivered"]["mode"].astext.label("delivery"),
-    workflows.c.terms["origin"]["branch"].astext.label("branch"),
+    workflows.c.state["delivered"]["commit"].astext.label("commit"),
+    _ORIGIN["branch"].astext.label("branch"),
+    func.nullif(_ROOT, "").label("workspace"),
     _query(_WORK, f"$.changed{_FIRST}").label("changed_files"),
     _query(_WORK, f"$.redacted{_FIRST}").label("redacted_files"),
     func.coalesce(length(_WORK["changed"]), 0).label("file_count"),

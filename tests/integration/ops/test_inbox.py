@@ -53,6 +53,7 @@ def test_each_workflow_is_where_its_person_would_look_for_it(bench):
     assert inbox.ready_by_grade == {"proven": 1, "unproven": 1}
     assert inbox.ready.entries[0].commands[0] == f"relay apply {proven}"
     assert inbox.running.entries[0].message.startswith("Waiting for a slot")
+    assert inbox.ready.entries[0].proof.summary.startswith("Proven")
     assert "Failed: `false`" in inbox.finished.entries[0].message
 
     bench.run_id = asking

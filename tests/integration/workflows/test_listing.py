@@ -1,6 +1,7 @@
 """Filtering, searching and paging the list of workflows."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -14,8 +15,9 @@ from tests.support.things import node
 FIX = "echo new > value.txt"
 
 
-def found(bench, **wanted):
-    return [each.run_id for each in bench.client.workflows(Filter.of(**wanted), 1000).entries]
+def found(bench, folder=None, **wanted):
+    page = bench.client.workflows(replace(Filter.of(**wanted), folder=folder), 1000)
+    return [each.run_id for each in page.entries]
 
 
 def test_a_search_takes_words_in_any_order_and_case_and_no_character_as_a_pattern(bench):
@@ -65,6 +67,8 @@ def test_filters_combine_and_pages_neither_skip_nor_repeat(bench):
     assert found(bench, grade=["none"]) == [working, paused]
     assert found(bench, grade=["proven"], project="project") == [done]
     assert found(bench, person="nobody") == found(bench, grade=["altered"]) == []
+    assert found(bench, state=["working"], folder=str(bench.project.parent)) == [working]
+    assert found(bench, folder=str(bench.project)[:-1]) == []
     shop = [copy.run_id for copy in reversed(copies) if copy.project == "shop"]
     assert found(bench, project="shop", state=[""], person="") == shop
 

@@ -1,0 +1,173 @@
+"""Prints the inbox and lists of workflows, to the width of the terminal."""
+
+import os
+import shlex
+import shutil
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import accumulate
+from pathlib import Path
+
+import click
+
+from relay.cli import terminal
+from relay.ops.inbox import Entry, Inbox, Section
+from relay.store.paging import Page
+from relay.workflows.listing import Filter, Summary
+from relay.workflows.state import Status
+
+INDENT = " " * 4
+MESSAGE_LINES, SHORTEST_TITLE = 3, 24
+UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
+COLOURS = {
+    **dict.fromkeys(("proven", "completed", "landed", "done"), "green"),
+    **dict.fromkeys(("altered", "failed"), "red"),
+    **dict.fromkeys(("working", "cancelled", ""), None),
+}
+HINTS = {
+    "ready": "relay diff ID shows a change, and relay dismiss ID passes it over.",
+    "finished": "relay dismiss --finished clears all of yours.",
+}
+
+
+@dataclass(frozen=True)
+class View:
+    person: str
+    wanted: Filter
+
+    def inbox(self, inbox: Inbox) -> None:
+        if not inbox.total:
+            terminal.say(self._nothing("The inbox is empty"))
+        grades = ", ".join(f"{count:,} {_grade(g)}" for g, count in inbox.ready_by_grade.items())
+        self._section("Needs you", inbox.needs_you)
+        self._section("Ready to merge", inbox.ready, grades, HINTS["ready"])
+        self._section("Finished", inbox.finished, hint=HINTS["finished"])
+        self._section("Running", inbox.running)
+
+    def workflows(self, page: Page[Summary]) -> None:
+        if not page.entries:
+            terminal.say(self._nothing("No workflows"))
+        rows = [
+            (each.run_id, _state(each.state), each.grade or "", _age(each.created_at))
+            for each in page.entries
+        ]
+        titles = [self._title(each, each.objective) for each in page.entries]
+        for line, each in zip(_aligned(rows, titles), page.entries, strict=True):
+            click.echo(line)
+            if self.wanted.words and each.file_count:
+                terminal.say(INDENT + _fitted(_files(each), _width() - len(INDENT)), dim=True)
+        if page.next_cursor:
+            terminal.say(f"There are more: add --after {page.next_cursor}", err=True, dim=True)
+
+    def _section(self, name: str, section: Section, count: str = "", hint: str = "") -> None:
+        if not section.total:
+            return
+        terminal.say(f"{name} ({count or f'{section.total:,}'})", bold=True)
+        rows = [(each.id, _label(each), _age(each.since)) for each in section.entries]
+        titles = [self._title(each, each.title) for each in section.entries]
+        for line, entry in zip(_aligned(rows, titles), section.entries, strict=True):
+            click.echo(line)
+            for detail in _details(entry):
+                terminal.say(INDENT + detail, dim=True)
+            for command in _commands(entry):
+                terminal.say(INDENT + command, fg="cyan")
+        if (more := section.total - len(section.entries)) > 0:
+            terminal.say(f"  and {more:,} more: raise --limit.", dim=True)
+        if hint:
+            terminal.say(f"  {hint}", dim=True)
+        terminal.say()
+
+    def _title(self, of: Entry | Summary, title: str) -> str:
+        """Name the project and the person, unless they go without saying."""
+        project = None if self.wanted.project else of.project
+        person = None if of.person == (self.wanted.person or self.person) else of.person
+        whose = ", ".join(filter(None, (project, person)))
+        return f"[{whose}] {title}" if whose else title
+
+    def _nothing(self, otherwise: str) -> str:
+        wanted = self.wanted
+        is_narrowed = wanted.words or wanted.states or wanted.grades or wanted.person
+        where = f" in {wanted.project_name}" if wanted.project else ""
+        return f"{'Nothing matches' if is_narrowed else otherwise}{where}."
+
+
+def _label(entry: Entry) -> str:
+    if entry.attention:
+        return str(entry.attention["type"]).lower()
+    if entry.workflow and entry.kind == "ready":
+        return _grade(entry.workflow.grade or "none")
+    if entry.kind == "running":
+        return "queued" if entry.waiting_for else "working"
+    return "broken" if entry.kind == "trigger" else entry.kind
+
+
+def _grade(name: str) -> str:
+    return "ungraded" if name == "none" else name
+
+
+def _state(status: Status) -> str:
+    """A word that `--state` takes."""
+    if status.final or status is Status.PAUSED:
+        return status.lower()
+    return "working" if status.working else "waiting"
+
+
+def _details(entry: Entry) -> list[str]:
+    width = _width() - len(INDENT)
+    if entry.workflow and entry.kind in ("ready", "landed"):
+        return [_fitted(_files(entry.workflow), width)]
+    message = terminal.plain(entry.message)
+    return textwrap.wrap(message, width, max_lines=MESSAGE_LINES, placeholder=" …")
+
+
+def _commands(entry: Entry) -> Sequence[str]:
+    """Every answer to a question, and otherwise the usual next step."""
+    if entry.kind in ("attention", "review"):
+        return entry.commands
+    root = entry.workflow and entry.workflow.workspace
+    if entry.kind == "ready" and root and os.path.isdir(root):
+        here = Path.cwd().is_relative_to(root)
+        return [entry.commands[0] if here else f"cd {shlex.quote(root)} && {entry.commands[0]}"]
+    return entry.commands[:1]
+
+
+def _files(workflow: Summary) -> str:
+    count, names = workflow.file_count, ", ".join(workflow.changed_files)
+    more = ", …" * (count > len(workflow.changed_files))
+    return names if count == 1 else f"{count:,} files: {names}{more}"
+
+
+def _age(stamp: str) -> str:
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(stamp)).total_seconds()
+    return next((f"{seconds // size:.0f}{unit}" for unit, size in UNITS if seconds >= size), "now")
+
+
+def _aligned(rows: Sequence[Sequence[str]], titles: Sequence[str]) -> Iterator[str]:
+    """Each row starts with an id, which is never cut. The title gets the rest of the line."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    room = _width() - sum(width + 2 for width in widths if width) - 2
+    for row, title in zip(rows, titles, strict=True):
+        first, *words, age = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        styled = (click.style(w, fg=COLOURS.get(w.strip(), "yellow")) for w in words if w)
+        line = "  ".join(("", terminal.plain(first), *styled, age))
+        if room >= SHORTEST_TITLE:
+            yield f"{line}  {_fitted(title, room)}"
+        else:
+            yield f"{line.rstrip()}\n{INDENT}{_fitted(title, _width() - len(INDENT))}"
+
+
+def _fitted(text: str, columns: int) -> str:
+    """`text` as one line of at most this many columns, of which a wide character takes two."""
+    line = " ".join(terminal.plain(text).split())
+    ends = [*accumulate(1 + (unicodedata.east_asian_width(each) in "WF") for each in line)]
+    if not ends or ends[-1] <= columns:
+        return line
+    return line[: sum(end < columns for end in ends)] + "…"
+
+
+def _width() -> int:
+    """Nothing is cut for a pipe."""
+    return max(40, shutil.get_terminal_size((10_000, 0)).columns)
