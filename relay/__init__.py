@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from relay.ops.prove.service import prove
     from relay.reviews.intake import Ask
     from relay.reviews.views import Run
+    from relay.workflows.listing import Filter
 
 __version__ = "0.1.0"
 __all__ = [
     "Ask",
     "Client",
+    "Filter",
     "GradedChange",
     "Options",
     "RelayError",
@@ -33,6 +35,7 @@ __all__ = [
 _MODULES = {
     "Ask": "reviews.intake",
     "Client": "client",
+    "Filter": "workflows.listing",
     "GradedChange": "ops.prove.result",
     "Options": "contracts.spec",
     "Run": "reviews.views",

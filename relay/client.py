@@ -27,7 +27,7 @@ from relay.engine.steps import Engine
 from relay.engine.views import Document, event, one_attention, open_attention
 from relay.engine.wait_changes import WaitChanges
 from relay.environment import network
-from relay.ops import clearing, inbox
+from relay.ops import clearing, inbox, references
 from relay.ops.manual import apply as manual_apply
 from relay.ops.manual import undo as manual_undo
 from relay.ops.stack import control, readiness
@@ -231,6 +231,13 @@ class Client:
         with self.database.autocommit() as connection:
             redactor = self.engine.redactor
             return workflow_listing.page(connection, redactor, wanted or Filter(), after, limit)
+
+    def resolve(self, text: str, *kinds: str, folder: Path | str = ".") -> references.Match:
+        """Find the workflow, or the thing of one of `kinds`, that a prefix or `last` names."""
+        wanted = [references.KINDS[kind] for kind in kinds or ["workflow"]]
+        with self.database.autocommit() as connection:
+            found = references.resolve(connection, wanted, text, self.person, Path(folder))
+        return references.Match(found.id, self.engine.redactor.text(found.about))
 
     def workflow(self, run_id: str, limit: int = 100) -> Document:
         wait = self.waiting_for(run_id)

@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from relay.cli import run, terminal
+from relay.cli import ids, run, terminal
 from relay.cli.common import Call, text_argument, with_call
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @click.argument("words", nargs=-1, required=True, metavar="TEXT")
 @click.option("--detach", is_flag=True, help="Submit, and do not follow.")
 @click.option("--idempotency-key", "key", metavar="KEY", help="A repeat starts nothing new.")

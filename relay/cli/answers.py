@@ -2,7 +2,7 @@
 
 import click
 
-from relay.cli import terminal
+from relay.cli import ids, terminal
 from relay.cli.common import Call, text_argument, with_call
 from relay.client import Client
 from relay.contracts.events import Answer, HumanReplied
@@ -10,8 +10,8 @@ from relay.triggers.machine import is_system_job
 from relay.workflows import events
 from relay.workflows.state import Status
 
-attention_argument = click.argument("attention_id", metavar="ATTENTION")
-workflow_argument = click.argument("run_id", metavar="ID")
+attention_argument = click.argument("attention_id", metavar="ATTENTION", type=ids.ATTENTION)
+workflow_argument = click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 reason_option = click.option("--reason", default="", help="Kept with the event.")
 key_option = click.option("--idempotency-key", "key", help="A repeat with this key does nothing.")
 

@@ -5,8 +5,8 @@ import json
 import re
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from relay.base import documents, limits
 from relay.base.documents import Model
 from relay.base.errors import InvalidInput
 from relay.base.settings import Settings
-from relay.cli import terminal
+from relay.cli import ids, terminal
 
 if TYPE_CHECKING:
     from relay.client import Client
@@ -30,6 +30,8 @@ class Call:
 
     json: bool
     db: str | None
+    client: "Client | None" = None
+    """The connection that resolved the command's ids."""
 
     def settings(self, **variables: object) -> Settings:
         overrides = {name: str(value) for name, value in variables.items() if value is not None}
@@ -44,6 +46,8 @@ class Call:
     ) -> AbstractContextManager["Client"]:
         from relay.client import Client  # loads SQLAlchemy and Redis, which `relay prove` can spare
 
+        if self.client and not (settings or options):
+            return nullcontext(self.client)
         settings = settings or self.settings()
         notice = f"Starting the local stack in {settings.home.path}"
         return Client.connect(
@@ -59,7 +63,7 @@ class Call:
 
 
 def with_call(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--json` and `--db`, and pass them as the command's first argument."""
+    """Add `--json` and `--db`, and pass them as the command's first argument. Resolve its ids."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
     @click.option(
@@ -67,7 +71,12 @@ def with_call(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @functools.wraps(command)
     def wrapper(as_json: bool, db: str | None, **arguments: Any) -> Any:
-        return command(Call(as_json, db), **arguments)
+        call = Call(as_json, db)
+        if not ids.any_among(arguments):
+            return command(call, **arguments)
+        with call.connect() as client:
+            whole = {name: ids.resolved(client, value) for name, value in arguments.items()}
+            return command(replace(call, client=client), **whole)
 
     return wrapper
 

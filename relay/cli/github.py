@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import click
 
 from relay.base import limits
-from relay.cli import launch, terminal
+from relay.cli import ids, launch, terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.cli.stack import become_web
 from relay.cli.trigger_commands import announce
@@ -28,7 +28,9 @@ from relay.workflows import store as workflow_store
 @click.option(
     "--secret-env", required=True, metavar="NAME", help="The variable with the webhook's secret."
 )
-@click.option("--workflow", metavar="ID", help="A workflow that its events wake.")
+@click.option(
+    "--workflow", metavar="ID", type=ids.WORKFLOW, help="A workflow that its events wake."
+)
 @click.option("--branch", multiple=True, metavar="GLOB", help="Only CI on it, and pulls into it.")
 @click.option("--ci-workflow", multiple=True, metavar="NAME", help="Only failures of this one.")
 @click.option("--allow-forks", is_flag=True, help="Act on commits from forks too.")

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 import click
+from click.shell_completion import CompletionItem
 
 from relay import __version__
 from relay.base import proxies
 from relay.base.errors import InvalidInput, RelayError
 from relay.base.files import printable
-from relay.cli import terminal
+from relay.cli import completion, terminal
 
 # name: (module, one line of help)
 COMMANDS = {
@@ -27,6 +28,9 @@ COMMANDS = {
     "chat": ("review", "Ask another model anything."),
     "conversation": ("review", "Show, wait for or cancel a run; close a conversation."),
     "mcp": ("serve", "Serve Relay's tools to an agent over MCP."),
+    "inbox": ("inbox", "Show what needs you, is ready to merge, or is running."),
+    "list": ("inbox", "List and search workflows."),
+    "dismiss": ("inbox", "Take a result out of the inbox."),
     "status": ("runtime", "Show what needs a person, and the latest workflows."),
     "watch": ("watch", "Show one workflow, or serve the dashboard and its API."),
     "logs": ("logs", "Print the whole output of a workflow's agent and checks."),
@@ -58,6 +62,7 @@ COMMANDS = {
     "spending": ("spending", "Show what each person and project has spent."),
     "prune": ("prune", "Remove old traces, artifacts and caches."),
     "task": ("task", "Validate a Task Contract."),
+    "completion": ("completion", "Print the script for bash, zsh or fish to complete with."),
 }
 
 
@@ -69,8 +74,13 @@ class Tree(click.Group):
         if cmd_name not in COMMANDS:
             raise click.NoSuchCommand(cmd_name, possibilities=list(COMMANDS), ctx=ctx)
         module = importlib.import_module(f"relay.cli.{COMMANDS[cmd_name][0]}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, "list_" if cmd_name == "list" else cmd_name)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem[str]]:
+        named = [name for name in COMMANDS if name.startswith(incomplete)]
+        flags = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name][1]) for name in named), *flags]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -96,9 +106,14 @@ def main() -> None:
     gc.set_threshold(200_000)  # a short command spends a fifth of its time collecting imports
     atexit.register(gc.freeze)
     os.environ.update(proxies.respelled(os.environ))
+    program = os.path.basename(sys.argv[0])
+    shell, _, request = os.environ.get(completion.VARIABLE, "").partition("_")
+    if request == "complete":
+        completion.answer(relay, program, shell)
+        return
     with report_errors():
         _check_arguments()
-        relay(prog_name=os.path.basename(sys.argv[0]))
+        relay(prog_name=program)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import click
 
 from relay.base import documents, limits
 from relay.base.errors import InvalidInput, NotFound, Refused
-from relay.cli import terminal
+from relay.cli import ids, terminal
 from relay.cli.common import Call, with_call
 from relay.contracts.proof import Grade
 from relay.contracts.values import listing
@@ -22,7 +22,7 @@ GIVE_KEY = "Get the public key from whoever signed it (`relay key` prints it), a
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @with_call
 def diff(call: Call, run_id: str) -> None:
     """Print a workflow's patch. Into a pipe or a file it goes byte for byte, for `git apply`."""
@@ -40,7 +40,7 @@ def diff(call: Call, run_id: str) -> None:
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @click.option("--unaccepted", is_flag=True, help="Even if the workflow did not complete.")
 @click.option("--merge", is_flag=True, help="Keep your later edits, with markers where they clash.")
 @click.option("--no-check", is_flag=True, help="Write it without checking the result.")
@@ -65,7 +65,7 @@ def apply(call: Call, run_id: str, unaccepted: bool, merge: bool, no_check: bool
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @with_call
 def undo(call: Call, run_id: str) -> None:
     """Take a workflow's change out of this working tree, and keep later edits.
@@ -80,7 +80,7 @@ def undo(call: Call, run_id: str) -> None:
 
 
 @click.command()
-@click.argument("target", metavar="ID|FILE")
+@click.argument("target", metavar="ID|FILE", type=ids.RESULT_OR_FILE)
 @click.option(
     "--key",
     type=click.Path(path_type=Path),

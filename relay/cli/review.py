@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from relay.cli import terminal
+from relay.cli import ids, terminal
 from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
 from relay.cli.report import show_manifest, show_report
 from relay.client import Client
@@ -43,7 +43,11 @@ def shared_flags(command: Command) -> Command:
         [
             click.option("--model", help="Default: the transport's own."),
             click.option(
-                "--conversation", "conversation_id", metavar="ID", help="Continue this one."
+                "--conversation",
+                "conversation_id",
+                metavar="ID",
+                type=ids.CONVERSATION,
+                help="Continue this one.",
             ),
             click.option("--api-confirmed", is_flag=True, help="Accept this request's bill."),
             click.option(
@@ -118,7 +122,7 @@ def chat(call: Call, prompt: str, transport: str | None, **flags: Any) -> None:
 
 
 @conversation.command()
-@click.argument("run_id", metavar="RUN")
+@click.argument("run_id", metavar="RUN", type=ids.RUN)
 @click.option("--wait", is_flag=True, help="Until it has ended.")
 @format_option
 @fail_on_option
@@ -136,7 +140,7 @@ def show(call: Call, run_id: str, wait: bool, style: str, fail_on: str | None) -
 
 
 @conversation.command()
-@click.argument("run_id", metavar="RUN")
+@click.argument("run_id", metavar="RUN", type=ids.RUN)
 @with_call
 def cancel(call: Call, run_id: str) -> None:
     """Cancel a run for good."""
@@ -146,7 +150,7 @@ def cancel(call: Call, run_id: str) -> None:
 
 
 @conversation.command()
-@click.argument("conversation_id", metavar="CONVERSATION")
+@click.argument("conversation_id", metavar="CONVERSATION", type=ids.CONVERSATION)
 @with_call
 def close(call: Call, conversation_id: str) -> None:
     """Close a conversation, and say what stays at the provider."""

@@ -13,6 +13,7 @@ from relay.client import Client
 from relay.contracts.spec import Options
 from relay.engine.views import Document
 from relay.engine.wait_changes import WaitChanges
+from relay.ops import clearing
 from relay.workflows.intake import submission
 from relay.workflows.state import Status
 
@@ -62,6 +63,8 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
         )
         sys.exit(terminal.INTERRUPTED)
     view = client.workflow(run_id, limit)
+    if follow and approval_prompt.is_interactive():
+        clearing.mark_seen(client.engine, run_id, client.person)
     summary.show(view, err=call.json)
     if call.json:
         terminal.print_json(view)

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from relay.cli import database, terminal
+from relay.cli import database, ids, terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.summary import show_attention
 from relay.client import Client
@@ -130,7 +130,7 @@ def attention(call: Call) -> None:
 
 
 @runtime.command()
-@click.option("--workflow", "run_id", required=True, metavar="ID")
+@click.option("--workflow", "run_id", required=True, metavar="ID", type=ids.WORKFLOW)
 @click.option("--control-only", is_flag=True, help="Leave out the trace.")
 @limit_option(100, "of the newest events")
 @with_call

@@ -5,7 +5,7 @@ import sys
 import click
 
 from relay.base.errors import Refused
-from relay.cli import terminal
+from relay.cli import ids, terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.run import exit_code, show
 from relay.cli.stack import become_web
@@ -34,7 +34,7 @@ class Watch(click.Command):
 
 
 @click.command(cls=Watch)
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @click.option("--follow", "-f", is_flag=True, help="Until it ends or waits; exits as `run` does.")
 @limit_option(100, "of the newest events --json holds")
 @with_call

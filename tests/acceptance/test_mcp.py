@@ -92,6 +92,7 @@ def test_it_lists_its_tools_before_it_starts_the_stack_and_none_can_grant(new_ma
         *("gpt_diagnose", "relay_delegate", "relay_workflow", "relay_workflow_cancel"),
         "relay_prove",
         "relay_steer",
+        "relay_list",
     }
     consult = tools["gpt_consult"].input_schema
     assert consult["required"] == ["question"]
@@ -212,6 +213,9 @@ def test_a_task_is_delegated_and_followed(machine, project):
         assert (ended["status"], ended["result"]["changed_files"]) == ("COMPLETED", ["value.txt"])
         assert connected("relay_workflow", action="diff", run_id=run_id)["patch"].endswith("+new\n")
         assert machine.json("watch", run_id)["workflow"]["budget"]["cost"] == 2.5
+        assert connected("relay_list", search="VALUE.txt")["workflows"][0]["run_id"] == run_id
+        assert connected("relay_list", view="inbox")["ready"]["total"] == 1
+        assert "roots" in connected.refusal("relay_list", workspace_root="..")
 
         run_id = connected("relay_delegate", objective="Fix", wait=False)["run_id"]
         assert connected("relay_workflow_cancel", run_id=run_id)["status"] == "CANCELLED"

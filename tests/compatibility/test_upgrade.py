@@ -99,6 +99,17 @@ def test_every_receipt_holds_until_it_is_tampered_with(old, tmp_path):
     assert "patch" in failures(run_id)
 
 
+def test_old_results_are_searched_but_only_open_work_is_in_the_inbox(old):
+    inbox = old.json("inbox", "--all", "--limit", "1000")
+    assert (inbox["ready"]["total"], inbox["finished"]["total"]) == (0, 0)
+    assert {entry["kind"] for entry in inbox["needs_you"]["entries"]} == {"attention", "paused"}
+    listed = old.json("list", "--all", "--limit", "1000")["workflows"]
+    assert len(listed) < len(status(old)["workflows"])  # which has the nodes too
+    wanted = next(each for each in listed if each["changed_files"] and each["delivery"])
+    words = (wanted["objective"].upper()[:100], wanted["changed_files"][0])
+    assert wanted in old.json("list", "--all", *words)["workflows"]
+
+
 def test_a_request_under_a_used_key_starts_nothing(old):
     before, repeats = status(old), old.facts["repeats"]
     for request in repeats["delegated"]:

@@ -381,7 +381,9 @@ CREATE INDEX runs_in_inbox ON runs (id) WHERE inbox;
 """
 SEARCHED = """
 SELECT run_id, concat_ws(E'\\n', run_id, task_id, title), array_to_string(ARRAY(
-    SELECT jsonb_path_query(receipt, '$.changed_files[*]') #>> '{}'
+    SELECT jsonb_array_elements_text(
+        jsonb_path_query_array(state, '$.attempts[*].work.changed') -> -1
+    )
 ), E'\\n') FROM workflows
 """
 INDEXED = """
