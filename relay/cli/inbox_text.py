@@ -14,8 +14,8 @@ from pathlib import Path
 import click
 
 from relay.cli import terminal
-from relay.ops.inbox import Entry, Inbox, Section
 from relay.store.paging import Page
+from relay.triggers.inbox import Entry, Inbox, Section
 from relay.workflows.listing import Filter, Summary
 from relay.workflows.state import Status
 
@@ -101,7 +101,7 @@ def _label(entry: Entry) -> str:
         return _grade(entry.workflow.grade or "none")
     if entry.kind == "running":
         return "queued" if entry.waiting_for else "working"
-    return "broken" if entry.kind == "trigger" else entry.kind
+    return "blocked" if entry.kind == "trigger" else entry.kind
 
 
 def _grade(name: str) -> str:

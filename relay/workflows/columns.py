@@ -51,17 +51,22 @@ def after_step(
     return Row(workflows, spec.run_id, values)
 
 
+def is_ready(state: State) -> bool:
+    """Whether a completed workflow's change was delivered as a patch or a branch."""
+    work, delivered = state.work, state.delivered
+    return bool(work and work.changed and delivered and delivered.mode != "apply")
+
+
 def _finish(spec: WorkflowSpec, state: State, event: Event) -> Finish | None:
     """None if the ending is no news, as when a person's own request brought it about."""
     if spec.graph_id or state.status is Status.CANCELLED:
         return None
     if state.status is Status.FAILED:
         return None if isinstance(event, Request) else Finish.FAILED
-    has_change = bool(state.work and state.work.changed)
-    if has_change and state.delivered and state.delivered.mode != "apply":
+    if is_ready(state):
         return Finish.READY
     if state.ending and state.ending.accepted_by not in (None, spec.decider):
         return None
-    if has_change:
+    if state.work and state.work.changed:
         return Finish.LANDED
     return None if spec.trigger else Finish.DONE

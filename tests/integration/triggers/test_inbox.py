@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from relay.base.errors import Refused
-from relay.ops.clearing import EVENT_TYPES
 from relay.ops.retention import records
 from relay.ops.retention.report import PruneReport
+from relay.workflows.clearing import EVENT_TYPES
 from relay.workflows.listing import Filter
 from tests.support import history
 from tests.support.things import commit, git
@@ -98,6 +98,42 @@ def test_a_branch_leaves_once_it_is_merged_squashed_or_deleted_but_not_when_trie
     assert listed(bench) == [("ready", ids["kept"])]
     fates = [recorded(bench, ids[name]) for name in names[:3]]
     assert fates == [[(f"branch.{how}", None)] for how in ("merged", "merged", "deleted")]
+
+
+def test_an_amendment_takes_the_place_of_a_change_which_comes_back_if_it_fails(bench):
+    bench.run(FIX, deliver="patch")
+    first = bench.run_id
+    second = bench.client.amend(first, "Add a note.")
+    assert listed(bench) == [("running", second)]
+    bench.client.cancel(second)
+    assert listed(bench) == [("ready", first)]
+    bench.agent.steps, bench.run_id = (
+        ["echo more >> notes.txt"],
+        bench.client.amend(second, "Go on"),
+    )
+    bench.work()
+    assert listed(bench) == [("ready", bench.run_id)]
+    bench.client.cancel(bench.client.amend(first, "Or else this."))
+    assert listed(bench) == [("ready", bench.run_id)]
+
+
+def test_a_schedule_that_cannot_run_needs_its_person_once(bench, monkeypatch):
+    monkeypatch.chdir(bench.project)
+    bench.relay("schedule", "add", "tick", "Count", "--command", "true", "--every", "1d")
+    bench.drain()
+    assert listed(bench) == []
+    bench.sql("UPDATE jobs SET due_at = now() - interval '1 hour'")
+    (entry,) = bench.client.inbox().needs_you.entries
+    assert (entry.id, entry.project) == ("schedule:tick", "project")
+    assert entry.message.startswith("Waiting for")
+    assert listed(bench, project="another") == listed(bench, person="colleague") == []
+
+    bench.project.rename(bench.project.with_name("away"))
+    bench.sql(
+        "UPDATE errands SET state = jsonb_set(state, '{notes,slot}', '\"2001-01-01T00:00Z\"')"
+    )
+    bench.drain()
+    assert listed(bench) == [("attention", "schedule:tick")]
 
 
 def test_the_counts_are_whole_and_pruned_results_leave(bench):

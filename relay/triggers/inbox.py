@@ -8,16 +8,16 @@ from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from relay.contracts.proof import Grade, Proof
 from relay.contracts.values import Value, clip, timestamp
+from relay.contracts.wait import Reason
 from relay.engine import views as engine_views
 from relay.engine.steps import Engine
 from relay.engine.views import Document
-from relay.ops import clearing
 from relay.store.redaction import Redactor
 from relay.store.registry import Kind
 from relay.store.tables import attention, conversations, errands, runs, workflows
 from relay.triggers import views as trigger_views
 from relay.triggers.machine import system_job_id
-from relay.workflows import listing, waits
+from relay.workflows import clearing, listing, waits
 from relay.workflows.columns import Finish, folded
 from relay.workflows.listing import Filter, Summary
 from relay.workflows.state import Status
@@ -26,6 +26,7 @@ EntryKind = Literal[
     "attention", "paused", "review", "trigger", "ready", "landed", "failed", "done", "running"
 ]
 BEST_FIRST = (Grade.PROVEN, Grade.UNPROVEN, None, Grade.ALTERED)
+LACKS_A_WORKER = (Reason.CONTROL_WORKER, Reason.MACHINE, Reason.STALLED)
 MESSAGE_CHARACTERS = 2000
 COMMANDS = {
     "paused": ("relay workflow resume {}", "relay workflow cancel {}"),
@@ -206,16 +207,15 @@ class Reader:
             entry = {"id": owner, "title": owner, **_whose(triggers.pop(owner, {}))}
             yield Entry(kind="attention", **entry, **_asked(each))
         for owner, each in triggers.items():
-            kind = owner.partition(":")[0]
-            # A source is also held back during a rebase, which is everyday work.
-            if each["enabled"] and each["problem"] and (kind == Kind.SCHEDULE or not each["type"]):
+            if problem := _problem(owner, each):
                 yield Entry(
                     kind="trigger",
                     id=owner,
                     title=owner,
-                    message=each["problem"],
-                    since=each["updated_at"],
-                    commands=(f"relay {kind} list",),
+                    message=problem,
+                    since=each["next_run_at"] if each.get("overdue") else each["updated_at"],
+                    waiting_for=each.get("waiting_for"),
+                    commands=(f"relay {owner.partition(':')[0]} list",),
                     **_whose(each),
                 )
 
@@ -283,6 +283,17 @@ def _entry(kind: EntryKind, workflow: Summary, message: str) -> Entry:
         commands=commands,
         dismissible=workflow.state.final,
     )
+
+
+def _problem(owner: str, trigger: Document) -> str | None:
+    """Why a schedule or source cannot run, if that will not pass by itself."""
+    if not trigger["enabled"]:
+        return None
+    if (wait := trigger.get("waiting_for")) and wait["reason"] in LACKS_A_WORKER:
+        return str(wait["text"])
+    # A source is also held back during a rebase, which is everyday work.
+    is_held = owner.startswith(Kind.SOURCE) and trigger["type"]
+    return None if is_held else trigger["problem"]
 
 
 def _commands(name: str, subject_id: str) -> tuple[str, ...]:

@@ -5,22 +5,26 @@ Each is stored as an event and is no part of the workflow's state, so its receip
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, and_, exists, select, update
+from sqlalchemy import ColumnElement, Connection, and_, exists, select, update
 
 from relay.base.errors import Refused, RelayError
 from relay.contracts.events import CONTROL
+from relay.contracts.spec import WorkflowSpec
 from relay.engine.commits import Change, Row
 from relay.engine.steps import Engine
 from relay.reviews import store as review_store
 from relay.reviews.machine import RunStatus
 from relay.store.events import Entry
-from relay.store.tables import runs, workflows
+from relay.store.tables import owners, runs, workflows
+from relay.workflows import lineage
 from relay.workflows import store as workflow_store
-from relay.workflows.columns import Finish
+from relay.workflows.columns import Finish, is_ready
+from relay.workflows.state import State, Status
 from relay.workspace import merged
 
 log = logging.getLogger(__name__)
@@ -91,6 +95,25 @@ def mark_seen(engine: Engine, run_id: str, by: str) -> None:
         connection.execute(update(workflows).where(own, holds(*FINISHED)).values(inbox=None))
 
 
+def follow_amendment(connection: Connection, spec: WorkflowSpec, state: State) -> Iterator[Row]:
+    """An amendment takes the place of what it amends. If it fails, a ready change comes back.
+
+    Amending a failed amendment also takes the place of what that one amended.
+    """
+    has_failed = state.status in (Status.FAILED, Status.CANCELLED)
+    while spec.amends:
+        earlier = workflow_store.load(connection, spec.amends)
+        spec, is_accepted = earlier.spec, earlier.state.status is Status.COMPLETED
+        if not has_failed:
+            yield Row(workflows, spec.run_id, {"inbox": None})
+        elif is_accepted and is_ready(earlier.state):
+            is_kept = select(owners.c.pruned_at.is_(None)).where(owners.c.id == spec.run_id)
+            if connection.scalar(is_kept) and not _is_replaced(connection, spec):
+                yield Row(workflows, spec.run_id, {"inbox": Finish.READY})
+        if is_accepted:
+            return
+
+
 def notice_branches(engine: Engine) -> None:
     """Clear the changes whose branches, in this machine's repositories, are merged or gone."""
     origin, delivered = workflows.c.terms["origin"], workflows.c.state["delivered"]
@@ -119,6 +142,14 @@ def notice_branches(engine: Engine) -> None:
         for run_id, delivery in deliveries.items():
             if delivery in fates:
                 _clear(engine, run_id, Cleared(fates[delivery]), None)
+
+
+def _is_replaced(connection: Connection, spec: WorkflowSpec) -> bool:
+    """Whether an amendment of it has completed, or an amendment of one that did not."""
+    return any(
+        status is Status.COMPLETED or _is_replaced(connection, spec.but(run_id=run_id))
+        for run_id, status in lineage.amendments_of(connection, spec).items()
+    )
 
 
 def _dismiss_review(engine: Engine, run_id: str, by: str) -> bool:
