@@ -27,7 +27,7 @@ from relay.engine.steps import Engine
 from relay.engine.views import Document, event, one_attention, open_attention
 from relay.engine.wait_changes import WaitChanges
 from relay.environment import network
-from relay.ops import clearing, inbox, references
+from relay.ops import references
 from relay.ops.manual import apply as manual_apply
 from relay.ops.manual import undo as manual_undo
 from relay.ops.stack import control, readiness
@@ -38,10 +38,11 @@ from relay.store import events as log
 from relay.store.audit import Audit
 from relay.store.database import DatabaseDown
 from relay.store.paging import Page
+from relay.triggers import inbox
 from relay.triggers import waits as system_job_waits
 from relay.triggers.machine import is_system_job
 from relay.worker.features import create_engine
-from relay.workflows import audit, outcome, steering, views, waits
+from relay.workflows import audit, clearing, outcome, steering, views, waits
 from relay.workflows import listing as workflow_listing
 from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store

@@ -13,7 +13,7 @@ from relay.client import Client
 from relay.contracts.spec import Options
 from relay.engine.views import Document
 from relay.engine.wait_changes import WaitChanges
-from relay.ops import clearing
+from relay.workflows import clearing
 from relay.workflows.intake import submission
 from relay.workflows.state import Status
 

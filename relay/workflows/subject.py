@@ -109,6 +109,17 @@ def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
     ]
 
 
+def _on_step(batch: Batch, before: AnySubject, update: Update) -> None:
+    _sign_at_end(batch, before, update)
+    spec, state = update.subject.spec, update.subject.state
+    is_new = update.change.version is None
+    has_ended = state.status.final and not before.state.status.final
+    if spec.amends and not spec.graph_id and (is_new or has_ended):
+        from relay.workflows import clearing  # loads Git and the reviews
+
+        update.change.write(*clearing.follow_amendment(batch.connection, spec, state))
+
+
 def _sign_at_end(batch: Batch, before: AnySubject, update: Update) -> None:
     """Sign the receipt in the commit that ends the workflow. Without a key it still ends."""
     after = update.subject
@@ -132,4 +143,4 @@ def _run_job(context: JobContext[WorkflowSubject]) -> None:
     stages.run(context)
 
 
-FEATURE = Feature(WorkflowSubject, tuple(Stage), _run_job, on_step=_sign_at_end)
+FEATURE = Feature(WorkflowSubject, tuple(Stage), _run_job, on_step=_on_step)
