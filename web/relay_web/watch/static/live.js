@@ -32,7 +32,7 @@ function showTimes() {
     const [size, unit] = AGES.find(([least]) => Math.abs(seconds) >= least) ?? [];
     const span = `${Math.floor(Math.abs(seconds) / size)} ${unit}`;
     const [past, future] = unit ? [`${span} ago`, `in ${span}`] : ["just now", "in a moment"];
-    setText(time, seconds > -5 ? (time.dataset.past ?? past) : future); // clocks differ a little
+    setText(time, seconds > -5 ? past : future); // clocks differ a little
     time.title = moment.toLocaleString();
   }
 }
