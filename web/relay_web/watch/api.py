@@ -8,9 +8,8 @@ from relay.reviews import waits as review_waits
 from relay.store import artifacts, events
 from relay.workflows import store as workflow_store
 from relay.workflows import views, waits
-from relay.workflows.state import Status
 from relay_web.watch import artifact_text, lists
-from relay_web.watch.context import BadArgument, engine, event_cursor, limit, reading, redacted
+from relay_web.watch.context import engine, event_cursor, limit, reading, redacted
 
 blueprint = Blueprint("api", __name__)
 
@@ -23,10 +22,10 @@ def health() -> Document:
 
 @blueprint.get("/workflows")
 def list_workflows() -> Document:
-    states = [_state(name) for name in dict.fromkeys(request.args.getlist("state"))]
+    wanted = lists.asked_filter(children=True)
     with reading() as connection:
-        page = lists.of_workflows(connection, request.args.get("after"), limit(), states)
-    return page.document("workflows")
+        page = lists.of_workflows(connection, wanted, request.args.get("after"), limit())
+    return lists.document("workflows", page)
 
 
 @blueprint.get("/workflows/<run_id>")
@@ -57,7 +56,7 @@ def list_artifacts(run_id: str) -> Document:
     with reading() as connection:
         workflow_store.load(connection, run_id)
         page = lists.of_artifacts(connection, run_id, request.args.get("after"), limit())
-    return page.document("artifacts")
+    return lists.document("artifacts", page)
 
 
 @blueprint.get("/artifacts/<owner>/<sha256>")
@@ -75,13 +74,14 @@ def artifact(owner: str, sha256: str) -> Response:
 def list_attention() -> Document:
     with reading() as connection:
         page = lists.of_attention(connection, request.args.get("after"), limit())
-    return page.document("attention")
+    return lists.document("attention", page)
 
 
 @blueprint.get("/runs")
 def list_runs() -> Document:
     with reading() as connection:
-        return lists.of_runs(connection, request.args.get("after"), limit()).document("runs")
+        page = lists.of_runs(connection, request.args.get("after"), limit())
+    return lists.document("runs", page)
 
 
 @blueprint.get("/runs/<run_id>")
@@ -96,9 +96,3 @@ def run(run_id: str) -> Document:
 def list_runners() -> Document:
     with reading() as connection:
         return {"runners": lists.of_runners(connection)}
-
-
-def _state(name: str) -> Status:
-    if name not in Status.__members__:
-        raise BadArgument("state", name, f"Give one of {', '.join(Status)}.")
-    return Status(name)

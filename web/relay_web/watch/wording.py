@@ -9,6 +9,7 @@ from relay.cli import terminal
 from relay.contracts.cost import Cost, CostSummary, dollars, spending
 from relay.contracts.values import clip, tail
 from relay.engine.views import Document
+from relay.proof.display import question
 from relay.store import artifacts
 
 TONES = {
@@ -129,6 +130,6 @@ FILTERS = {
             clip,
             tail,
         ),
-        *(dollars, spending, cost_figure, cost_note, event_spending),
+        *(dollars, spending, cost_figure, cost_note, event_spending, question),
     )
 }
