@@ -9,14 +9,15 @@ import click
 
 from relay.base.errors import UnreadableRecord
 from relay.cli import history, terminal
-from relay.cli.common import Call, with_call
+from relay.cli.common import Call, parse_flags, with_call
 from relay.contracts.channel import Channel, Notice, Occasion
+from relay.contracts.schedule import Clock, daily
 from relay.contracts.values import timestamp
 from relay.engine import routing
 from relay.engine.views import Document
 from relay.store import registry
 from relay.store.registry import Entry, Kind
-from relay.triggers import channels, notice
+from relay.triggers import channels, digest_job, links, messages, notice
 
 notify = click.Group("notify", help="Be told of Attention and of finished workflows.")
 name_argument = click.argument("name", metavar="NAME")
@@ -37,8 +38,12 @@ name_argument = click.argument("name", metavar="NAME")
     "occasions",
     multiple=True,
     type=click.Choice(get_args(Occasion)),
-    help="Only this. Repeats. Default: all.",
+    help="Only this. Repeats. Default: all, or with --digest none.",
 )
+@click.option("--digest", type=daily, metavar="TIME", help="Such as 07:30, or a cron line.")
+@click.option("--tz", metavar="ZONE", help="For --digest, such as Europe/Paris. Default: UTC.")
+@click.option("--project", metavar="NAME", help="Only about this project.")
+@click.option("--person", metavar="NAME", help="Only about this person's work.")
 @with_call
 def add(
     call: Call,
@@ -48,6 +53,9 @@ def add(
     url: str | None,
     url_env: str | None,
     occasions: tuple[Occasion, ...],
+    digest: str | None,
+    tz: str | None,
+    **only: str | None,
 ) -> None:
     """Add a channel, or replace the one of that name."""
     settings = call.settings()
@@ -64,19 +72,34 @@ def add(
         raise click.UsageError(f"--file: the folder {file.parent} does not exist.")
     registry.check_name(Kind.CHANNEL, name)
     queue = routing.machine_queue(settings.home.machine_id) if file else routing.CONTROL
-    channel = Channel.model_validate(
-        {**given[0], "queue": queue, "occasions": occasions or get_args(Occasion)}
+    if tz is not None and digest is None:
+        raise click.UsageError("--tz is for --digest.")
+    clock = digest and parse_flags(Clock, {"cron": digest, "tz": "UTC" if tz is None else tz})
+    occasions = occasions or (() if digest else get_args(Occasion))
+    channel = parse_flags(
+        Channel, {**given[0], **only, "queue": queue, "occasions": occasions, "digest": clock}
     )
     if channel.type in ("url", "url_env"):
         channels.apprise_for(channel, os.environ)
     with call.connect(settings) as client, client.database.begin() as connection:
         client.hand_over(*filter(None, [url_env]))
-        entry = registry.put(connection, Kind.CHANNEL, name, channel, client.person)
+        entry = registry.put(
+            connection, Kind.CHANNEL, name, channel, client.person, channel.project
+        )
+        first = digest_job.sync(client.engine, connection, name, channel)
         notice.resolve(client.engine, connection, name)
         history.say_whose(client, entry)
+    what = (
+        "Notices and the digest go"
+        if first and occasions
+        else "The digest goes"
+        if first
+        else "Notices go"
+    )
+    when = f" The next is due at {history.minute(timestamp(first))}." if first else ""
     call.reply(
         {"channel": _shown(entry)},
-        f"Notices go to {channels.describe(channel)}. `relay notify test {name}` tries it.",
+        f"{what} to {channels.describe(channel)}.{when} `relay notify test {name}` tries it.",
     )
 
 
@@ -86,9 +109,10 @@ def list_channels(call: Call) -> None:
     """Show the channels."""
     with call.connect() as client, client.database.begin() as connection:
         shown = [_shown(entry) for entry in registry.listed(connection, Kind.CHANNEL)]
+        history.say_recent(client, Kind.CHANNEL)
     if call.json or not shown:
         return call.reply({"channels": shown}, "There is no channel. See `relay notify add`.")
-    return terminal.table([[c["channel_id"], c["target"], ", ".join(c["on"])] for c in shown])
+    return terminal.table([_row(each) for each in shown])
 
 
 @notify.command()
@@ -98,6 +122,7 @@ def remove(call: Call, name: str) -> None:
     """Remove a channel. Its unsent notices are dropped."""
     with call.connect() as client, client.database.begin() as connection:
         entry = registry.remove(connection, Kind.CHANNEL, name, client.person)
+        digest_job.sync(client.engine, connection, name, None)
         notice.resolve(client.engine, connection, name)
         history.say_whose(client, entry)
     call.reply({"channel": _shown(entry)}, f"Removed {name}.")
@@ -120,20 +145,34 @@ def test(call: Call, name: str) -> None:
     with call.connect() as client:
         with client.database.begin() as connection:
             entry = registry.get(connection, Kind.CHANNEL, name)
-        channels.send(entry.read(Channel), trial, client.settings.environment())
+        trial = trial.but(link=links.dashboard(client.settings.current()))
+        channels.send(entry.read(Channel), messages.of(trial), client.settings.environment())
         with client.database.begin() as connection:
             notice.resolve(client.engine, connection, name)
     call.reply({"ok": True}, "Sent.")
 
 
+history.add_history(notify, Kind.CHANNEL)
+
+
+def _row(channel: Document) -> list[str]:
+    digest = [f"digest at {channel['digest']}"] if channel["digest"] else []
+    only = messages.whose(channel["only"].get("project"), channel["only"].get("person"))
+    what = ", ".join([*channel["on"], *digest]) + (f"; only {only}" if only else "")
+    return [channel["channel_id"], channel["person"] or "", channel["target"], what]
+
+
 def _shown(entry: Entry) -> Document:
+    shown = {"channel_id": entry.name, "person": entry.person, "project": entry.project}
     try:
         channel = entry.read(Channel)
     except UnreadableRecord as error:
-        return {"channel_id": entry.name, "type": None, "target": str(error), "on": ()}
+        return {**shown, "type": None, "target": str(error), "on": (), "digest": None, "only": {}}
     return {
-        "channel_id": entry.name,
+        **shown,
         "type": channel.type,
         "target": channels.describe(channel),
         "on": channel.occasions,
+        "digest": channel.digest and str(channel.digest),
+        "only": channel.model_dump(include={"person", "project"}, exclude_none=True),
     }

@@ -62,6 +62,15 @@ def _cron(typed: str) -> str:
     return line
 
 
+def daily(typed: str) -> str:
+    """The cron line for a time of day such as 07:30. A cron line stays as it is."""
+    if found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", typed.strip()):
+        return f"{int(found[2])} {int(found[1])} * * *"
+    if len(typed.split()) == 5 or typed.strip().lower() in NICKNAMES:
+        return _cron(typed)
+    raise ValueError(f"{clip(typed, 80)!r} is no time such as 07:30, and no cron line")
+
+
 def _zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
@@ -85,12 +94,26 @@ class Clock(Value):
         ahead = (m.astimezone(UTC) for m in _times(self.cron, now.astimezone(ZoneInfo(self.tz))))
         return next(moment for moment in ahead if moment > now)  # an hour can come twice
 
+    def count_slots(self, slot: datetime, now: datetime, most: int) -> int:
+        """How many slots lie from `slot` to `now`. A cron line's count stops at `most`."""
+        if self.every_ms:
+            return (now - slot) // timedelta(milliseconds=self.every_ms) + 1
+        count = 0
+        while slot <= now and count < most:
+            count, slot = count + 1, self.next_slot(slot, slot)
+        return count
+
     def __str__(self) -> str:
         if self.every_ms is None:
             return f"{self.cron} {self.tz}"
         units = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
         unit = next(unit for unit, size in units.items() if self.every_ms % size == 0)
         return f"every {self.every_ms // units[unit]}{unit}"
+
+
+class Cursor(Stored):
+    slot: datetime
+    """The earliest slot that has not been handled."""
 
 
 class Schedule(Stored):

@@ -1,43 +1,88 @@
 """Sends one notice through one channel. Text from agents stays text in each."""
 
+import json
 import os
-import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from relay.base.errors import InvalidInput, Unavailable
-from relay.base.logs import CONTROL_CODES
-from relay.contracts.channel import Channel, Notice
+from relay.contracts.channel import Channel
+from relay.triggers.messages import Message, for_chat, for_terminal
 
 if TYPE_CHECKING:
-    from apprise import Apprise
+    from apprise import Apprise, NotifyBase
 
 SEND_SECONDS = 30
-# Chat services act on <!channel>, @name and [words](link), whatever format they are told.
-BRACKETS = str.maketrans("<>", "\u2039\u203a")
-MARKUP = re.compile(r"(@|\](?=\())")
+SMALLER_LIMITS = {"ntfy": 4096}
+"""Where Apprise allows more than the service. ntfy makes a longer message an attachment."""
 
 
-def send(channel: Channel, notice: Notice, variables: Mapping[str, str]) -> None:
-    """Send the notice, or raise Unavailable if it did not arrive."""
+def send(channel: Channel, message: Message, variables: Mapping[str, str]) -> None:
+    """Send the message, or raise Unavailable if it did not arrive."""
+    notice = message.notice
     if channel.type == "console":
-        print(
-            _escape_control_codes(f"{notice.title}\n{_body(notice)}"), file=sys.stderr, flush=True
-        )
+        body = next(message.bodies(for_terminal))
+        print(f"{for_terminal(notice.title)}\n{body}", file=sys.stderr, flush=True)
     elif channel.type == "file":
         _append(channel.target, notice.model_dump_json(ensure_ascii=True))
     else:
         kind = {"completed": "success", "failed": "failure", "attention": "warning"}
-        result = apprise_for(channel, variables).notify(
-            title=_escape_markup(notice.title),
-            body=_body(notice.but(message=_escape_markup(notice.message))),
+        apprise = apprise_for(channel, variables)
+        title, body = fitted(message, list(apprise))
+        result = apprise.notify(
+            title=title,
+            body=body,
             notify_type=kind.get(notice.occasion, "info"),
             body_format="text",
             timeout=SEND_SECONDS,
         )
         if not result:
             raise Unavailable(f"{describe(channel)} did not take it. Is the URL still good?")
+
+
+def fitted(message: Message, services: "list[NotifyBase]") -> tuple[str, str]:
+    """The title, and the fullest body that every service takes.
+
+    By default Apprise sends a text of any length, which the service may then refuse.
+    """
+    lengths = [service.title_maxlen or service.body_maxlen // 4 for service in services]
+    title = for_chat(message.notice.title)[: min(lengths)]
+
+    def fits(body: str) -> bool:
+        return all(_fits(service, title, body) for service in services)
+
+    body = ""
+    for body in message.bodies(for_chat):
+        if fits(body):
+            break
+    while body and not fits(body):  # by whole lines, since half a link or command would mislead
+        body = body.rpartition("\n")[0]
+    return title, body or title
+
+
+def has_received(channel: Channel, notice_id: str) -> bool:
+    """Whether the notice is known to have arrived. Only a file can say."""
+    start = json.dumps({"id": notice_id}, separators=(",", ":"))[:-1].encode()
+    with suppress(OSError):
+        if channel.type == "file" and os.path.isfile(channel.target):
+            with open(channel.target, "rb") as lines:
+                return any(line.startswith(start) and line.endswith(b"\n") for line in lines)
+    return False
+
+
+def _fits(service: "NotifyBase", title: str, body: str) -> bool:
+    """Counts bytes, as some services do, once Apprise has escaped the text for this one."""
+    from apprise import NotifyFormat
+    from apprise.conversion import convert_between
+
+    joined = service.overflow_amalgamate_title or not service.title_maxlen
+    text = f"# {title}\r\n{body}" if joined else body
+    markup = service.resolve_format(NotifyFormat.TEXT)
+    sent = convert_between(NotifyFormat.TEXT, markup, text)  # type: ignore[no-untyped-call]
+    most = SMALLER_LIMITS.get(str(service.service_name), service.body_maxlen)
+    return len(sent.encode()) <= int(most)
 
 
 def apprise_for(channel: Channel, variables: Mapping[str, str]) -> "Apprise":
@@ -60,18 +105,6 @@ def describe(channel: Channel) -> str:
         "url": f"{channel.target.partition('://')[0]}://…",
         "url_env": f"${channel.target}",
     }[channel.type]
-
-
-def _body(notice: Notice) -> str:
-    return "\n".join([notice.message, "", "Next:", *(f"  {step}" for step in notice.next)])
-
-
-def _escape_control_codes(text: str) -> str:
-    return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def _escape_markup(text: str) -> str:
-    return MARKUP.sub("\\1\u200b", _escape_control_codes(text).translate(BRACKETS))
 
 
 def _append(file: str, line: str) -> None:

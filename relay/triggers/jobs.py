@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from relay.contracts.channel import NOTICE
+from relay.contracts.channel import DIGEST, NOTICE
 from relay.engine.context import JobContext
 from relay.store import formats
 from relay.store.registry import Kind
-from relay.triggers import commits, file, notice, schedule
+from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
 from relay.triggers.github import delivery, fix, pull
 from relay.triggers.subject import SystemJobSubject
@@ -24,6 +24,7 @@ def _poll(job: SystemJob) -> None:
 
 HANDLERS: dict[str, Handler] = {
     NOTICE: notice.run,
+    DIGEST: digest_job.run,
     Kind.SCHEDULE: schedule.run,
     Kind.SOURCE: _poll,
     delivery.KIND: delivery.run,

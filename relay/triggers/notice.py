@@ -13,6 +13,7 @@ from relay.base.errors import (
 from relay.contracts import events
 from relay.contracts.channel import Channel, News, Notice
 from relay.contracts.cost import spending
+from relay.contracts.receipt import NOT_GRADED
 from relay.contracts.values import clip, timestamp
 from relay.engine import views as engine_views
 from relay.engine.batch import Batch
@@ -21,7 +22,7 @@ from relay.engine.routing import CONTROL
 from relay.engine.steps import Engine
 from relay.store import registry
 from relay.store.redaction import Redactor
-from relay.triggers import channels, subject
+from relay.triggers import channels, links, messages, subject
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
 from relay.triggers.machine import (
@@ -36,22 +37,28 @@ from relay.workflows.rules import evidence
 from relay.workflows.state import State, Status
 
 TITLE_LENGTH, MESSAGE_LENGTH, SENTENCE_LENGTH = 100, 1500, 600
+NAMED_COUNT = 10
 QUIET_FAILURES = 3
 
 
 def run(job: SystemJob) -> None:
-    name, news, engine = job.spec.name.partition(":")[0], job.input(News), job.engine
+    name, news = job.spec.name.partition(":")[0], job.input(News)
     try:
         entry = job.query(lambda c: registry.get(c, registry.Kind.CHANNEL, name))
-        notice = job.query(lambda connection: _compose(connection, news, engine))
+        notice = job.query(lambda connection: _compose(connection, news, job))
     except NotFound as error:
         return job.finish(str(error))
     if notice is None:
         return job.finish("It was answered before anyone was told.")
+    if proposer := job.query(lambda connection: links.proposer(connection, news.about)):
+        proposal = job.wait_for([proposer], lambda c: links.proposal(c, proposer))
+        if proposal is None:
+            return None
+        notice = notice.but(pull_request=proposal.url)
     try:
         if news.occasion not in (channel := entry.read(Channel)).occasions:
             return job.finish("The channel does not want it.")
-        channels.send(channel, notice, job.settings.environment())
+        channels.send(channel, messages.of(notice), job.settings.environment())
     except NewerFormat:
         raise
     except (Unavailable, InvalidInput, UnreadableRecord) as error:
@@ -85,36 +92,63 @@ def _set_channel_health(batch: Batch, name: str, event: events.Event) -> None:
         subject.put(batch, spec, event)
 
 
-def _compose(connection: Connection, news: News, engine: Engine) -> Notice | None:
-    def title(words: str, found: workflow_store.Workflow) -> str:
-        objective = " ".join(engine.redactor.text(found.spec.objective).split())
-        return f"{found.spec.run_id} {words}: {clip(objective, TITLE_LENGTH)}"
-
+def _compose(connection: Connection, news: News, job: SystemJob) -> Notice | None:
+    redactor, address = job.engine.redactor, links.dashboard(job.settings)
     if news.occasion == "attention":
         asked = engine_views.one_attention(connection, news.about)
         owner = asked["workflow_run_id"]
         if asked["status"] != "OPEN":
             return None
-        waiting = None if is_system_job(owner) else workflow_store.load(connection, owner)
-        return Notice(
+        found = None if is_system_job(owner) else workflow_store.load(connection, owner)
+        notice = Notice(
             id=news.about,
             occasion=news.occasion,
-            workflow_run_id=owner if waiting else None,
-            title=title("needs you", waiting) if waiting else f"{owner} needs you",
-            message=_message(asked["message"], waiting, engine.redactor),
+            workflow_run_id=owner if found else None,
+            title=f"{owner} needs you",
+            message=_message(asked["message"], found, redactor),
             next=asked["next"],
             timestamp=asked["created_at"],
+            project=asked["project"],
+            person=asked["person"],
+            link=links.page(address, owner),
         )
-    found = workflow_store.load(connection, news.about)
-    assert found.state.ending
-    return Notice(
-        id=news.about,
-        occasion=news.occasion,
-        workflow_run_id=news.about,
-        title=title(news.occasion, found),
-        message=_message(found.state.ending.reason + _usage(found.state), found, engine.redactor),
-        next=tuple(f"relay {command} {news.about}" for command in _commands(found)),
-        timestamp=timestamp(found.updated_at),
+    else:
+        found = workflow_store.load(connection, news.about)
+        assert found.state.ending
+        notice = Notice(
+            id=news.about,
+            occasion=news.occasion,
+            workflow_run_id=news.about,
+            title=f"{news.about} {news.occasion}",
+            message=_message(found.state.ending.reason + _usage(found.state), found, redactor),
+            next=_commands(found),
+            timestamp=timestamp(found.updated_at),
+            project=found.spec.project,
+            person=found.spec.person,
+            link=links.page(address, news.about),
+        )
+    return _with_work(notice, found, redactor) if found else notice
+
+
+def _with_work(notice: Notice, found: workflow_store.Workflow, redactor: Redactor) -> Notice:
+    """Add the objective, the files and the failing tests. A proof holds no hidden test's text."""
+    work, proof = found.state.work, evidence.proof_of(found.state) or NOT_GRADED
+    files = (work.redacted or work.changed) if work else ()
+    objective = messages.one_line(redactor.text(found.spec.objective), TITLE_LENGTH)
+    failures = (
+        test.but(
+            name=clip(redactor.text(test.name), SENTENCE_LENGTH),
+            message=clip(redactor.text(test.message), SENTENCE_LENGTH),
+        )
+        for test in proof.failures[:NAMED_COUNT]
+    )
+    return notice.but(
+        title=f"{notice.title}: {objective}",
+        grade=proof.grade,
+        files=tuple(map(redactor.known, files[:NAMED_COUNT])),
+        file_count=len(files),
+        failures=tuple(failures),
+        failure_count=max(proof.totals.failures, len(proof.failures)),
     )
 
 
@@ -132,10 +166,11 @@ def _usage(state: State) -> str:
     return f"\nUsage: {spent}." if state.tokens else ""
 
 
-def _commands(found: workflow_store.Workflow) -> list[str]:
+def _commands(found: workflow_store.Workflow) -> tuple[str, ...]:
     state = found.state
     diff = ["diff"] if state.work and state.work.changed else []
-    if state.status is not Status.COMPLETED:
-        return ["watch", *diff]
     is_patch = state.delivered and state.delivered.mode == "patch"
-    return [*diff, *(["apply"] if diff and is_patch else []), "verify"]
+    words = [*diff, *(["apply"] if diff and is_patch else []), "verify"]
+    if state.status is not Status.COMPLETED:
+        words = ["watch", *diff]
+    return tuple(f"relay {word} {found.spec.run_id}" for word in words)

@@ -4,35 +4,21 @@ It sleeps until the next slot, when beat's sweep wakes a worker for it.
 """
 
 import uuid
-from datetime import datetime
 from pathlib import Path
 
 from relay.base.errors import Refused
-from relay.contracts import events
-from relay.contracts.schedule import Schedule
+from relay.contracts.schedule import Cursor, Schedule
 from relay.contracts.spec import Folder
-from relay.contracts.values import Stored, timestamp
+from relay.contracts.values import timestamp
 from relay.engine.steps import Engine
 from relay.store import database, registry
-from relay.triggers import launch
+from relay.triggers import launch, skips
 from relay.triggers.context import SystemJob
 from relay.triggers.machine import system_job_id
 from relay.workflows import store as workflow_store
 from relay.workspace import checkout
 
 HELD_SECONDS = 30
-
-
-class Cursor(Stored):
-    slot: datetime
-    """The earliest slot that has not been handled."""
-
-
-class Skipped(events.Event):
-    type = "schedule.skipped"
-    lane = events.TRACE
-    slot: str
-    unfinished_id: str
 
 
 def run(job: SystemJob) -> None:
@@ -42,7 +28,9 @@ def run(job: SystemJob) -> None:
         if not job.query(lambda connection: workflow_store.launched(connection, key)):
             unfinished = job.query(lambda connection: workflow_store.unfinished(connection, owner))
             if unfinished and not schedule.overlap:
-                job.report(Skipped(slot=timestamp(slot), unfinished_id=min(unfinished)))
+                skips.record(
+                    job, skips.Skipped(slot=timestamp(slot), unfinished_id=min(unfinished))
+                )
             elif operation := _unfinished_operation(schedule):
                 job.sleep(HELD_SECONDS, problem=f"{operation} The run starts once that is over.")
                 return
@@ -51,7 +39,9 @@ def run(job: SystemJob) -> None:
                     lambda: launch.start(job.engine, schedule.launch, key, trigger=owner)
                 )
                 job.report(launch.Launched(run_id=run_id))
-        slot = schedule.clock.next_slot(slot, job.query(database.now))  # one run for all missed
+        now = job.query(database.now)
+        skips.record_if_late(job, schedule.clock, slot, now, key)
+        slot = schedule.clock.next_slot(slot, now)  # one run for all that were missed
         job.save_notes(Cursor(slot=slot))
     job.sleep((slot - job.query(database.now)).total_seconds())
 

@@ -8,8 +8,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from relay.base.errors import UnreadableRecord
+from relay.contracts.channel import DIGEST
 from relay.contracts.events import Event
-from relay.contracts.schedule import Schedule
+from relay.contracts.schedule import Cursor, Schedule
 from relay.contracts.sources import FileSource, GitHubSource, GitSource
 from relay.contracts.spec import Folder
 from relay.contracts.values import Stored
@@ -17,7 +18,7 @@ from relay.engine.steps import Engine
 from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
 from relay.store.registry_changes import RegistryChange
-from relay.triggers import launch, schedule, subject
+from relay.triggers import launch, subject
 from relay.triggers.machine import Started, Stopped, SystemJobSpec, system_job_id
 from relay.workspace import project
 
@@ -77,9 +78,11 @@ def described(change: RegistryChange) -> dict[str, Any] | None:
 
 
 def system_job_ids(connection: Connection) -> list[str]:
-    """Return the ids of the system jobs of all schedules and sources."""
+    """Return the ids of the system jobs of all schedules, sources and digests."""
     kinds = (Kind.SCHEDULE, Kind.SOURCE)
-    return [system_job_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
+    ids = [system_job_id(k, entry.name) for k in kinds for entry in registry.listed(connection, k)]
+    channels = registry.listed(connection, Kind.CHANNEL)
+    return ids + [system_job_id(DIGEST, c.name) for c in channels if c.config.get("digest")]
 
 
 def _sync_system_job(
@@ -91,7 +94,7 @@ def _sync_system_job(
     if entry.enabled and not isinstance(trigger, GitHubSource):  # GitHub calls; nothing is polled
         if isinstance(trigger, Schedule):
             now = database.now(connection)
-            cursor = schedule.Cursor(slot=trigger.clock.next_slot(now, now))
+            cursor = Cursor(slot=trigger.clock.next_slot(now, now))
         event = Started(notes=None if cursor is None else formats.dump(cursor))
     engine.commit(lambda batch: subject.put(batch, _spec(entry), event), within=connection)
 

@@ -30,7 +30,7 @@ class SystemJobSubject(Subject[SystemJobSpec, SystemJobState]):
             state=step.state,
             rows=[trigger_store.state_row(self.id, step.state)],
             job=job or (EndJob() if step.halt else None),
-            wakes=step.halt,
+            wakes=step.halt or step.state.setbacks > self.state.setbacks,
         )
 
     @property
@@ -61,7 +61,7 @@ def _start_notices(batch: Batch, about: AnySubject, news: News) -> None:
     if isinstance(about, SystemJobSubject) and about.spec.kind == NOTICE:
         return  # or each notice that fails would start another
     for entry in registry.listed(batch.connection, registry.Kind.CHANNEL):
-        if queue := _queue_for(entry, news):
+        if queue := _queue_for(entry, about, news):
             spec = SystemJobSpec(
                 id=machine.system_job_id(NOTICE, f"{entry.name}:{news.about}"),
                 title=f"The notice of {news.about}",
@@ -72,7 +72,7 @@ def _start_notices(batch: Batch, about: AnySubject, news: News) -> None:
             put(batch, spec)
 
 
-def _queue_for(entry: registry.Entry, news: News) -> str | None:
+def _queue_for(entry: registry.Entry, about: AnySubject, news: News) -> str | None:
     """Return the queue for the channel's notice; None if it does not want this news.
 
     An unreadable channel is left for the job to report.
@@ -81,7 +81,10 @@ def _queue_for(entry: registry.Entry, news: News) -> str | None:
         channel = entry.read(Channel)
     except UnreadableRecord:
         return CONTROL
-    return channel.queue if news.occasion in channel.occasions else None
+    wanted = news.occasion in channel.occasions
+    return (
+        channel.queue if wanted and channel.covers(about.spec.person, about.spec.project) else None
+    )
 
 
 def _run_job(context: JobContext[SystemJobSubject]) -> None:

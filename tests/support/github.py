@@ -117,6 +117,7 @@ class GitHub(Server):
         git(self.origin, "update-ref", f"refs/pull/{number}/head", head)
         self.pulls[number] = {
             "number": number,
+            "html_url": f"https://github.example/pull/{number}",
             "state": "open",
             "head": {"ref": head, "sha": git(self.origin, "rev-parse", head), "repo": repo},
             "base": {"ref": base, "sha": git(self.origin, "rev-parse", base), "repo": REPOSITORY},

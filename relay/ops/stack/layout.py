@@ -93,7 +93,7 @@ class Layout:
         """Exists if the stack must not stop when idle, as after `relay up`."""
         self.no_runner = self.folder / "no-runner"
         """Exists after `relay up --no-runner`."""
-        self.ready_file = self.folder / "ready.json"
+        self.ready_file = home.ready_file
         self.failure_file = self.folder / "failure.txt"
         """Why the supervisor failed, for the command that waits for it."""
         self.notice_file = self.folder / "notice.txt"

@@ -11,7 +11,7 @@ from relay.contracts.sources import Rules
 from relay.contracts.values import Stored, clip, tail
 from relay.engine.routing import CONTROL
 from relay.store import formats, registry
-from relay.triggers import launch, subject
+from relay.triggers import launch, links, subject
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, comments
 from relay.triggers.github.source import source_or_finish
@@ -137,6 +137,7 @@ def _propose(
     owner = given.rules.repo.partition("/")[0]
     for existing in github.each("pulls", state="open", head=f"{owner}:{head}"):
         github.call("PATCH", f"pulls/{existing['number']}", text)
+        job.save_notes(links.Proposal(url=existing.get("html_url")))
         return f"Updated pull request {existing['number']}."
     try:
         opened = github.call("POST", "pulls", {**text, "head": head, "base": base})
@@ -144,4 +145,5 @@ def _propose(
         if "already exists" in str(error):
             raise TryLater(str(error)) from None
         raise
+    job.save_notes(links.Proposal(url=opened.get("html_url")))
     return f"Opened pull request {opened['number']}."

@@ -10,6 +10,7 @@ from relay.base import limits
 from relay.contracts.remote import Remote, Workspace
 from relay.store import registry
 from relay.triggers.github import delivery, pull
+from relay.workflows.state import Stage
 from relay_web import ingress
 from tests.support import github
 from tests.support.github import FORK, ci_failure, post, pull_event, signed
@@ -175,6 +176,22 @@ def test_a_commit_is_fixed_once_and_a_later_fix_updates_the_pull_request(bench, 
     assert opened["body"].startswith("**Proven:** grep -qx new value.txt fails without this change")
     assert [t for t in ("@everyone", " <img", "https://") if t in opened["body"]] == []
     assert bench.attention() == []
+
+
+def test_the_notice_of_a_fix_waits_for_its_pull_request(bench, hub, project, tmp_path):
+    bench.relay("notify", "add", "journal", "--file", file := tmp_path / "notices.jsonl")
+    hub.add(*FIX)
+    hub.send(*ci_failure(git(project, "rev-parse", "HEAD")))
+    while bench.announce() and bench.worker.work(["errand"]):
+        pass
+    while bench.worker.work(list(Stage)):
+        pass
+    [run_id] = bench.workflows()
+    assert bench.worker.work(["errand"], f"notice:journal:{run_id}")
+    assert not file.exists()
+    while bench.worker.work(["errand"]):
+        pass
+    assert json.loads(file.read_text())["pull_request"] == hub.pulls[1]["html_url"]
 
 
 @pytest.mark.parametrize(

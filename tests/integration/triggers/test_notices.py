@@ -1,6 +1,7 @@
 """Notices through each channel, and free text in answer."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -8,8 +9,16 @@ import pytest
 
 from relay.base.errors import LimitExceeded, Refused
 from tests.support.large_proofs import huge_proof, verified_as
+from tests.support.prices import append, prices, run
+from tests.support.things import write
 
 FIX = "echo new > value.txt"
+HIDDEN = """\
+import unittest
+class Hidden(unittest.TestCase):
+    def test_only_hidden(self):
+        self.fail("only_hidden")
+"""
 
 
 @pytest.fixture
@@ -58,6 +67,27 @@ def test_each_channel_hears_once_and_is_told_what_to_run(bench, hook, tmp_path, 
     console = capsys.readouterr().err
     assert f"{bench.run_id} completed: Tell" in console
     assert "\x1b" not in console
+
+
+def test_a_notice_is_enough_to_act_on_and_quotes_no_hidden_test(bench, hook, tmp_path, monkeypatch):
+    monkeypatch.setenv("RELAY_PUBLIC_URL", "https://relay.example/team/")
+    monkeypatch.setenv("RELAY_WATCH_TOKEN", "the-watch-token")
+    file = tmp_path / "notices.jsonl"
+    bench.relay("notify", "add", "journal", "--file", file, "--person", bench.client.person)
+    bench.relay("notify", "add", "chat", "--url", hook.url, "--project", "project")
+    bench.relay("notify", "add", "elsewhere", "--url", hook.url, "--project", "another")
+    write(prices(bench).project, {"test_hidden.py": HIDDEN})
+    work = append("def doubled(cents):\n    raise ValueError('no sum')", "prices.py")
+    run(bench, work, hidden=["test_hidden.py"], budget={"attempts": 1})
+
+    [line], [sent] = lines(file), hook.taken
+    link = f"https://relay.example/team/ui/workflows/{bench.run_id}"
+    assert (line["project"], line["person"]) == ("project", bench.client.person)
+    assert (line["files"], line["link"]) == (["prices.py"], link)
+    assert sent["message"].startswith(f"project, {bench.client.person}\nOpen: {link}\n")
+    assert re.search(r"\nFails: \S*doubl\S*: .*no sum", sent["message"])
+    assert "\nFiles: prices.py\n" in sent["message"]
+    assert not re.search("only_hidden|test_hidden|watch-token", json.dumps([line, sent]))
 
 
 def test_a_long_sentence_is_said_once_and_leaves_room_for_the_rest(bench, tmp_path):
