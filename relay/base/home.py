@@ -24,6 +24,11 @@ class Home:
         """The embedded servers' data, locks and logs."""
         return self._private("stack")
 
+    @property
+    def ready_file(self) -> Path:
+        """Holds the ports of the stack, while that is up."""
+        return self.path / "stack" / "ready.json"
+
     @cached_property
     def machine(self) -> Path:
         """The folder for this machine's id, its signing key and the journals of its deliveries."""

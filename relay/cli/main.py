@@ -46,6 +46,7 @@ COMMANDS = {
     "workflow": ("answers", "Cancel, pause or resume a workflow."),
     "signal": ("answers", "Wake, resume, grant or deny with free text."),
     "notify": ("notify", "Be told of Attention and of finished workflows."),
+    "digest": ("digest", "Sum up the night."),
     "schedule": ("schedule", "Run a task by the clock."),
     "source": ("source", "Start work from a file, a commit or GitHub."),
     "workspace": ("workspace", "Register a Git repository for triggers to work on."),

@@ -143,7 +143,9 @@ def naming(connection: Connection, workspace: str) -> list[str]:
 
 
 def has_triggers(connection: Connection) -> bool:
-    triggers = registry.c.kind.in_([Kind.SCHEDULE, Kind.SOURCE])
+    """Whether anything is due by itself: a schedule, a source or a channel's digest."""
+    has_digest = registry.c.config["digest"].astext.is_not(None)
+    triggers = registry.c.kind.in_([Kind.SCHEDULE, Kind.SOURCE]) | has_digest
     return bool(connection.scalar(select(exists().where(triggers, registry.c.enabled))))
 
 

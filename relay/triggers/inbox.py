@@ -129,6 +129,10 @@ class Reader:
         order = (table.inbox != Finish.FAILED, table.updated_at.desc())
         return self._workflows(clearing.holds(*clearing.FINISHED), table.inbox, *order)
 
+    def ended(self, kind: EntryKind, condition: ColumnElement[bool]) -> Section:
+        """For the digest, which also tells of what has left the inbox. Oldest first."""
+        return self._workflows(condition, kind, workflows.c.updated_at)
+
     def running(self, lease_seconds: float) -> Section:
         is_working = workflows.c.status.in_(listing.STATES["working"])
         section = self._workflows(is_working, "running", workflows.c.created_at)

@@ -3,12 +3,12 @@
 from sqlalchemy import Connection
 
 from relay.base.errors import UnreadableRecord
-from relay.contracts.schedule import Schedule
+from relay.contracts.schedule import Cursor, Schedule
 from relay.contracts.values import timestamp
 from relay.engine.views import Document
 from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
-from relay.triggers import holds, schedule, waits
+from relay.triggers import holds, waits
 from relay.triggers import store as trigger_store
 from relay.triggers.machine import system_job_id
 from relay.triggers.service import parse
@@ -46,7 +46,7 @@ def _details(connection: Connection, entry: Entry, owner: str) -> Document:
         "problem": state.attention.message if state.attention else held,
     }
     if isinstance(trigger, Schedule):
-        slot = formats.load(schedule.Cursor, state.notes, owner).slot
+        slot = formats.load(Cursor, state.notes, owner).slot
         details["next_run_at"] = timestamp(slot) if entry.enabled else None
         details["overdue"] = entry.enabled and slot <= database.now(connection)
     return details
