@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.events import Event
 from relay.engine import routing
-from relay.engine.commits import EndJob, StartJob
+from relay.engine.commits import EndJob, Share, StartJob
 from relay.engine.context import JobContext
 from relay.engine.subjects import Effects, Feature, Subject
 from relay.reviews import machine
@@ -20,14 +20,17 @@ class ConversationSubject(Subject[ConversationSpec, ConversationState]):
     def step(self, event: Event, redactor: Redactor) -> Effects[ConversationState]:
         step = machine.step(self.spec, self.state, event)
         needs = routing.turn_needs(self.spec.transport, self.spec.machine)
-        job = StartJob(machine.TURN, needs, step.delay) if step.job else None
+        # Reviews have a share of their own, so that none queues behind the project's batch.
+        share = Share(self.spec.person or "", f"reviews of {self.spec.project}")
+        takes_turn = routing.RUNNER in needs and not step.delay
+        job = StartJob(machine.TURN, needs, step.delay, share if takes_turn else None)
         return Effects(
             state=step.state,
             rows=[
                 review_store.state_row(self.id, self.state, step.state),
                 *(review_store.progress_row(run, self.state) for run in step.runs),
             ],
-            job=job or (EndJob() if step.halt else None),
+            job=job if step.job else (EndJob() if step.halt else None),
             wakes=any(run.status.final for run in step.runs),
         )
 

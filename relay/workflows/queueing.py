@@ -10,7 +10,9 @@ from relay.workflows.state import Stage, State
 def job(spec: WorkflowSpec, state: State, stage: Stage, delay: float) -> StartJob:
     """A follow-up is as old as its workflow, and a node or a racer as old as its parent."""
     wanted = needs.of(spec, state)
-    share = Share(spec.person or "", spec.project, as_old_as=spec.graph_id or spec.run_id)
+    # A person waits for an amendment, so it does not queue behind the project's batch.
+    name = f"amendments of {spec.project}" if spec.amends else spec.project
+    share = Share(spec.person or "", name, as_old_as=spec.graph_id or spec.run_id)
     takes_turn = RUNNER in wanted and not delay and _starts_work(state, stage)
     return StartJob(stage, wanted, delay, share if takes_turn else None)
 
