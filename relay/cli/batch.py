@@ -86,9 +86,9 @@ def _summary(tasks: Sequence[BatchTask], dry_run: bool) -> str:
         return "Every item is checked, so there is nothing to queue."
     earlier = [task.earlier_state for task in tasks if task.earlier_state]
     new = len(tasks) - len(earlier)
-    said = [f"\n{'Would queue' if dry_run else 'Queued'} {new} task{'s' * (new != 1)}."]
+    said = [f"\n{'Would queue' if dry_run else 'Queued'} {new or 'no'} task{'s' * (new != 1)}."]
     if earlier:
-        said.append(f"An earlier batch has {'the other ' * bool(new)}{len(earlier)}.")
+        said.append(f"{len(earlier)} had been queued before.")
     if AGAIN["failed"].intersection(earlier):
         said.append("To run those that failed or were cancelled again, add --again failed.")
     elif not new and AGAIN["ended"].intersection(earlier):
