@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -56,6 +56,7 @@ from relay.workflows.subject import WorkflowSubject
 
 if TYPE_CHECKING:
     from relay.reviews.service import ReviewService
+    from relay.workflows.intake import batch
 
 PAGE = 500
 QUICKEST_POLL, SLOWEST_POLL = 0.02, 0.25
@@ -139,9 +140,25 @@ class Client:
             submission.prepare(task, Path(folder), options or Options(), self.settings)
         )
 
-    def submit(self, draft: submission.Draft) -> str:
+    def submit(self, draft: submission.Draft, key: str | None = None) -> str:
+        """A `key` that was used before returns that workflow's id."""
         self._prepare_to_start(draft.origin.root, draft.config)
-        return submission.submit(self.engine, draft, self.person)
+        return submission.submit(self.engine, draft, self.person, key=key)
+
+    def delegate_batch(
+        self,
+        tasks: Path | Sequence[str],
+        folder: Path | str = ".",
+        options: Options | None = None,
+        *,
+        again: "batch.Again | None" = None,
+    ) -> "batch.BatchResult":
+        """Submit the tasks of a list's file, or these objectives, as `relay run --batch` does."""
+        from relay.workflows.intake import batch  # loads the Markdown parser
+
+        checked = batch.check(*batch.read(tasks), Path(folder), options or Options(), self.settings)
+        submitted = tuple(batch.submit(self.engine, checked, self.submit, again))
+        return batch.BatchResult(tasks=submitted, skipped=checked.skipped)
 
     def amend(
         self,

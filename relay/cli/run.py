@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -19,16 +20,42 @@ from relay.workflows.state import Status
 
 
 @click.command()
-@click.argument("words", nargs=-1, required=True, metavar="TASK")
+@click.argument("words", nargs=-1, metavar="TASK")
+@click.option("--batch", metavar="FILE", help="Queue a task for each line or unchecked item.")
+@click.option(
+    "--again",
+    type=click.Choice(["failed", "ended"]),
+    help="With --batch: also queue these tasks of an earlier batch.",
+)
+@click.option("--dry-run", is_flag=True, help="With --batch: show the tasks, and queue none.")
 @with_options
 @click.option("--detach", is_flag=True, help="Submit, and do not follow.")
 @with_call
-def run(call: Call, words: tuple[str, ...], options: Options, detach: bool) -> None:
+def run(
+    call: Call,
+    words: tuple[str, ...],
+    options: Options,
+    detach: bool,
+    batch: str | None,
+    again: Literal["failed", "ended"] | None,
+    dry_run: bool,
+) -> None:
     """Run TASK in this folder, and follow it.
 
     TASK is the file of a contract or a graph, an objective in quotes, or - for an objective on
     stdin. The flags from --allow to --needs can be repeated.
+
+    With --batch there is no TASK. The flags apply to each task of FILE, or of - for stdin, and
+    none is followed.
     """
+    if bool(words) == (batch is not None):
+        raise click.UsageError("Give either a TASK or --batch FILE.")
+    if batch is not None:
+        from relay.cli.batch import run_batch  # loads the Markdown parser
+
+        return run_batch(call, batch, options, again, dry_run)
+    if again or dry_run:
+        raise click.UsageError("--again and --dry-run are for --batch.")
     settings = call.settings()
     draft = submission.prepare(task_argument(words), Path.cwd(), options, settings)
     for notice in draft.notices:

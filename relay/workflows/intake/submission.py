@@ -142,7 +142,7 @@ def take_snapshot(
 ) -> Draft:
     """Snapshot the workspace. `commit` pins a mirror; `branch` replaces `relay/<task id>`."""
     policy, options = checked.policy, checked.options
-    name = (branch or f"relay/{slug(policy.task_id)}") if options.deliver == "branch" else None
+    name = branch_of(checked, branch)
     if isinstance(place, Workspace):
         origin, earlier = origins.of_mirror(place, settings, name, commit)
     else:
@@ -159,6 +159,12 @@ def take_snapshot(
         earlier_tree=earlier,
         project=project_of(place, checked.config),
     )
+
+
+def branch_of(checked: Checked, given: str | None = None) -> str | None:
+    """The branch that the task delivers, if it delivers one."""
+    name = given or f"relay/{slug(checked.policy.task_id)}"
+    return name if checked.options.deliver == "branch" else None
 
 
 def project_of(place: Place, config: Config) -> str:
