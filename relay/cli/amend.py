@@ -1,6 +1,8 @@
-"""`relay amend`."""
+"""`relay amend` and `relay checkout`."""
 
+import shlex
 import sys
+from pathlib import Path
 
 import click
 
@@ -39,3 +41,33 @@ def amend(
             return call.reply(client.workflow(new_id), new_id)
         view = run.show(call, client, new_id, follow=True)
     sys.exit(run.exit_code(view))
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.argument("folder", type=click.Path(path_type=Path, file_okay=False), required=False)
+@click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="Default: the last with work."
+)
+@with_call
+def checkout(call: Call, run_id: str, folder: Path | None, attempt: int | None) -> None:
+    """Put an attempt's work in a Git worktree, and print where.
+
+    Your working tree, index and branches stay as they are. FOLDER must be new or empty; the default
+    is in Relay's home. `relay prove` there grades the work with your edits, by the task's checks.
+    """
+    with call.connect() as client:
+        made = client.checkout(run_id, folder, attempt=attempt)
+    call.reply(made.model_dump(), made.workspace)
+    if call.json:
+        return
+    what = "The last checkpoint of attempt" if made.is_checkpoint else "Attempt"
+    terminal.note(f"{what} {made.attempt} of {made.run_id} is its commit {made.commit[:12]}.")
+    steps = {
+        "Grade it, with your edits": f"cd {shlex.quote(made.workspace)} && relay prove",
+        "Take the result to the project": made.take_home,
+        "Remove it": made.remove,
+    }
+    for purpose, command in steps.items():
+        terminal.say(f"{purpose}:", err=True)
+        terminal.say(f"  {command}", err=True, fg="cyan")

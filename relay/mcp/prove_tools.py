@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from pathlib import Path
 from typing import Annotated, Literal
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -81,8 +82,7 @@ def register(server: MCPServer, backend: Backend) -> None:
 
         def start() -> str:
             request, settings = documents.validate(Request, fields, "the call"), backend.settings
-            backend.confine(folder := backend.folder(workspace_root).resolve(), declared)
-            backend.confine((base := change.find_base(folder, request.diff)).root, declared)
+            base = _confined_base(backend, workspace_root, request, declared)
             return gradings.start(
                 lambda: service.grade(change.read(base, request, settings), request, settings)
             )
@@ -92,6 +92,19 @@ def register(server: MCPServer, backend: Backend) -> None:
             return _answer(known, gradings.wait(known, left()))
 
         return await backend.call_locally(context, action)
+
+
+def _confined_base(
+    backend: Backend, named: str | None, request: Request, declared: DeclaredRoots
+) -> change.Base:
+    """A worktree of relay_checkout lies outside the roots, and counts as its task's workspace."""
+    folder = backend.folder(named).resolve()
+    is_checkout = folder.is_relative_to(backend.settings.home.checkouts.resolve())
+    if not is_checkout:
+        backend.confine(folder, declared)
+    base = change.find_base(folder, request.diff)
+    backend.confine(Path(base.task.workspace) if is_checkout and base.task else base.root, declared)
+    return base
 
 
 def _settle(future: Future[GradedChange], work: Callable[[], GradedChange]) -> None:

@@ -48,6 +48,16 @@ def patch(store: Store, base: str, tree: str) -> bytes:
     return store.git.run("diff-tree", "-p", "-M", "--binary", "--full-index", base, tree)
 
 
+def patched(store: Store, tree: str, data: bytes, *, reverse: bool = False) -> str:
+    """The tree that a patch makes of `tree`. Raises GitFailed if it does not apply."""
+    if not data:
+        return tree
+    with store.scratch() as git:
+        git.run("read-tree", tree)
+        git.run("apply", "--cached", "--whitespace=nowarn", *["--reverse"] * reverse, stdin=data)
+        return git.text("write-tree")
+
+
 def confine(
     store: Store, base: str, tree: str, boundary: Boundary, login_tokens: Collection[str] = ()
 ) -> tuple[str, list[Change], list[Dropped]]:

@@ -1,1 +1,1 @@
-"""What a person does to a working tree with a workflow's change: `relay apply` and `relay undo`."""
+"""What a person does by hand with a workflow's change: `relay apply`, `undo` and `checkout`."""

@@ -12,7 +12,7 @@ from relay.contracts.spec import Origin
 from relay.contracts.values import listing
 from relay.ops.prove.result import Request
 from relay.workflows.intake import origins
-from relay.workspace import changes, copies, detect, hidden, names, versions
+from relay.workspace import changes, copies, detect, hidden, names, sharing, versions, worktrees
 from relay.workspace.branch import resolve
 from relay.workspace.git import Git, Store, repository, store_of
 from relay.workspace.snapshot import repository_at
@@ -26,6 +26,8 @@ class Base:
     commit: str | None
     config_file: bytes | None
     """relay.toml as that commit has it."""
+    task: worktrees.Record | None = None
+    """In a worktree of `relay checkout`, the task whose base and checks count."""
 
     @property
     def name(self) -> str:
@@ -55,6 +57,8 @@ def find_base(folder: Path, diff: str | None) -> Base:
         )
     commit = resolve(git, "HEAD") if diff is None else versions.fork_point(git, diff)
     top = Path(git.text("rev-parse", "--show-toplevel"))
+    if task := worktrees.record_of(git):
+        return Base(top / task.prefix, commit if diff else task.commits.base, None, task)
     folders = [above for above in (folder, *folder.parents) if above.is_relative_to(top)]
     for above in folders:
         path = str(above.relative_to(top) / CONFIG_FILE)
@@ -78,7 +82,9 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     notices = _about_the_change(base, request, paths, git, store)
     if origin.left_out and not request.staged:
         notices.append(f"Left out as untracked credentials: {listing(origin.left_out, 10)}")
-    if base.config_file is not None and CONFIG_FILE in paths:
+    if base.task:
+        notices += _about_the_task(base.task, request)
+    elif base.config_file is not None and CONFIG_FILE in paths:
         notices.append(f"The change edits {CONFIG_FILE}. It is graded by that of {base.name}.")
     elif base.config_file is None and (base.root / CONFIG_FILE).exists():
         notices.append(f"{CONFIG_FILE} is not in {base.name}, so the working tree's is used.")
@@ -87,6 +93,8 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
         notices.append(f"No checks are configured. Detected: {listing(config.checks)}")
     if request.hidden:
         origin = origin.but(hidden_tree=hidden.collect(store, request.hidden, origin, base.root))
+    if base.task:
+        origin = _with_what_the_task_had(origin, base.task, store)
     # `setup` has the network, so it runs on the base. Without it, the dependencies are those that
     # the author has installed, which go with the new manifests.
     manifests = [each for each in changed if names.is_manifest(each.path) and not config.setup]
@@ -95,7 +103,35 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     return LocalChange(base, old, new, paths, origin, config, tuple(notices), problem)
 
 
+def _about_the_task(task: worktrees.Record, request: Request) -> list[str]:
+    notices = [f"This is a checkout of {task.run_id}, so it is graded by that task's settings."]
+    if task.had_network and not request.network:
+        notices.append("The task's checks had the network. --grant network gives it to these.")
+    return notices
+
+
+def _with_what_the_task_had(origin: Origin, task: worktrees.Record, store: Store) -> Origin:
+    """Add the task's hidden tests, and the dependencies of its workspace if the checkout lacks any.
+
+    The checks then run at that workspace's path, which a virtual environment may name.
+    """
+    if task.hidden_tree and not origin.hidden_tree:
+        if not store.has(task.hidden_tree):
+            raise Refused(
+                f"The hidden tests of {task.run_id} have left this machine's cache. Repeat "
+                "`relay checkout` with this folder, which fetches them and keeps your edits."
+            )
+        origin = origin.but(hidden_tree=task.hidden_tree)
+    if not (task.is_local and (root := Path(task.workspace)).is_dir()):
+        return origin
+    lent = sharing.find(root, [*store.entries(origin.tree)], task.config.share)
+    has_its_own = origin.shared and set(lent) <= set(origin.shared)
+    return origin if has_its_own else origin.but(root=task.workspace, shared=tuple(lent))
+
+
 def _config(base: Base) -> Config:
+    if base.task:
+        return base.task.config
     if base.config_file is None:
         return load_config(base.root)
     source = f"{CONFIG_FILE} of {base.name}"

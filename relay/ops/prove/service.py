@@ -67,7 +67,7 @@ def grade(
     options = Options(check=request.check, grant=(Flag.NETWORK,) * request.network)
     task = Objective(id="prove", objective="Grade a change.")
     policy = resolve(change.config, options, task, "relay prove")
-    sandbox = _sandbox(request, settings)
+    sandbox, known = _sandbox(request, settings), change.base.task
     environment = environment_for(
         change.origin, change.config, settings, sandbox, log, network=request.network
     )
@@ -77,7 +77,9 @@ def grade(
             checker,
             change.base_tree,
             change.tree,
-            allow_known_failures=request.allow_known_failures,
+            named=known.named if known else (),
+            allow_known_failures=request.allow_known_failures
+            or bool(known and known.allow_known_failures),
             problem=change.problem,
         )
         coverage = _coverage(checker, proved, request)
