@@ -94,6 +94,13 @@ def amendments_of(connection: Connection, spec: WorkflowSpec) -> dict[str, Statu
     return {run_id: Status(status) for run_id, status in rows}
 
 
+def written_amendments(engine: Engine, spec: WorkflowSpec, root: Path) -> list[WorkflowSpec]:
+    """Those of the workflow's amendments that have come to this working tree, newest first."""
+    with engine.database.autocommit() as connection:
+        found = [workflow_store.load(connection, each) for each in amendments_of(connection, spec)]
+    return [each.spec for each in found[::-1] if was_written(engine.settings.home, root, each)]
+
+
 def was_written(home: Home, root: Path, workflow: Workflow) -> bool:
     """Whether the change came to this working tree, and Relay has not undone it since.
 

@@ -22,6 +22,9 @@ def take_back(
     if state.status.working:
         raise Refused(f"{spec.run_id} is {state.status}. `relay workflow cancel` stops it.")
     target = targets.find(engine, workflow, folder)
+    for later in lineage.written_amendments(engine, spec, target.root):
+        if later.delivery != "branch":
+            notify(f"Its amendment is here too, and goes only with `relay undo {later.run_id}`.")
     journal = apply.journal_of(home, target.root, spec.run_id, lineage.UNDO)
     with apply.exclusive(home, target.root):
         if not lineage.was_written(home, target.root, workflow):  # the same lines may be another's

@@ -26,7 +26,7 @@ from relay.store import artifacts, registry
 from relay.store.events import Entry
 from relay.workflows import lineage, needs, service
 from relay.workflows import store as workflow_store
-from relay.workflows.intake import amendment_origins, amendment_text, carrying, submission
+from relay.workflows.intake import amendment_origins, amendment_text, carrying, origins, submission
 from relay.workflows.rules import amending
 from relay.workflows.store import Workflow
 from relay.workspace import hidden, packs
@@ -107,9 +107,8 @@ def _prepare(
             f"The reviewer of {spec.run_id} is paid for by the request. Accept its bills for the "
             "amendment with `relay amend --api-confirmed`."
         )
-    (place, config), agent = _place(engine, spec), amending.agent_of(spec, state)
-    keeps_grants = request.trusted and agent is not None  # a command's were not meant for an agent
-    policy = amending.policy(spec, state, config, keeps_grants=keeps_grants)
+    (place, config), (agent, session) = _place(engine, spec), amending.continuation(spec, state)
+    policy = amending.policy(spec, state, config, trusted=request.trusted)
     pushes = Flag.GIT_PUSH in policy.flags | policy.needed_flags
     if isinstance(place, Workspace):
         base = amendment_origins.of_mirror(engine, earlier, place, pushes=pushes)
@@ -122,25 +121,24 @@ def _prepare(
     )
     _upload(engine, origin, spec.origin.tree)
 
-    session = amending.last_session(state)
     transcript = _artifact(engine, session.file) if session else None
     oldest = carried.workflows[0].spec if carried.workflows else None
     changed = _changed_since(engine, earlier, origin, carried.tree)
     amendment = Amendment(
         text=request.text,
         receipt_sha256=earlier.receipt["sha256"],
-        earlier_objective=clip(spec.objective, amendment_text.EARLIER_LENGTH),
+        earlier_objective=amendment_text.earlier_objective(earlier),
         includes_earlier=oldest is not None,
         builds_on=lineage.builds_on(oldest) if oldest else spec.run_id,
         briefing=amendment_text.briefing(earlier, carried, changed),
         session_id=session.id if session and transcript else None,
     )
     agents = spec.agents if agent else _able_agents(engine, policy)
-    executor, sandbox = agent or agents[0], spec.sandbox or not keeps_grants
+    executor, sandbox = agent or agents[0], spec.sandbox or not (request.trusted and agent)
     notices = [*amendment_text.notices(earlier, carried, others), *base.notices]
     if not transcript:
-        why = "was pruned" if session else "does not exist"
-        notices.append(f"A session of {spec.run_id} {why}, so a new one is told of its work.")
+        why = f"The session of {spec.run_id} was pruned" if session else "There is no session"
+        notices.append(f"{why}, so a new one is told of the earlier work.")
     new = WorkflowSpec(
         **dict(amendment_text.worded(policy, earlier, carried, request.text)),
         **spec.model_dump(include={"known_agents", "effort", "reviewers", "delivery"}),
@@ -179,6 +177,7 @@ def _place(engine: Engine, spec: WorkflowSpec) -> tuple[submission.Place, Config
         )
     if not (root := Path(origin.root)).is_dir():
         raise Refused(f"The workspace {root} is gone. `relay checkout {spec.run_id}` has the work.")
+    origins.check_root(root, engine.settings)
     config = load_config(root)
     folder = Folder(**{name: getattr(origin, name) for name in Folder.model_fields})
     return folder.but(variables=network.withholding(folder.variables, config.secrets.names)), config

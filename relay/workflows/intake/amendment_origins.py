@@ -80,10 +80,18 @@ def _of_local_branch(
         origin = origins.of_commit(folder, config, engine.settings.home, commit)
         return origin.but(checkout=began.checkout)
 
-    found = _Branch(git, mainline, branch.resolve(git, f"refs/heads/{name}"), _last_commit(earlier))
-    base = _of_branch(engine, earlier, found, snapshot)
-    if pushes and found.last:
-        _check_remote(git, base.origin, found.last)
+    last = _last_commit(earlier)
+    pushed = _pushed_tip(git, name) if pushes and last else None
+    # The branch may have been deleted here alone, with its pull request still open.
+    tip = branch.resolve(git, f"refs/heads/{name}")
+    tip = tip or (pushed and branch.resolve(git, f"{pushed}^{{commit}}"))
+    base = _of_branch(engine, earlier, _Branch(git, mainline, tip, last), snapshot)
+    may_be_replaced = pushed == last and not base.origin.extends_branch
+    if pushed and not (may_be_replaced or branch.reaches(git, str(base.origin.commit), pushed)):
+        raise Refused(  # now, and not by the push after the work has been paid for
+            f"{name} has commits at `origin` that it lacks here. Bring the two in line first, as "
+            f"with `git fetch origin {name}:{name}`."
+        )
     if branch.is_checked_out(git, name):
         notice = f"{name} is checked out. Switch to another branch, or the delivery will wait."
         return replace(base, notices=(*base.notices, notice))
@@ -124,12 +132,7 @@ def _last_commit(earlier: Workflow) -> str | None:
     return (delivered and delivered.commit) or (origin.commit if origin.extends_branch else None)
 
 
-def _check_remote(git: Git, origin: Origin, last: str) -> None:
-    """Refuse now what the push would refuse after the work has been paid for."""
-    with suppress(GitFailed):  # the remote may be back by then
-        pushed = branch.pushed_tip(git, str(origin.branch))
-        if pushed not in (None, last) and not branch.reaches(git, str(origin.commit), str(pushed)):
-            raise Refused(
-                f"{origin.branch} has commits at `origin` that it lacks here. Fetch them first: "
-                f"git fetch origin {origin.branch}:{origin.branch}"
-            )
+def _pushed_tip(git: Git, name: str) -> str | None:
+    with suppress(GitFailed):  # the remote may be back by the time of the push
+        return branch.pushed_tip(git, name)
+    return None

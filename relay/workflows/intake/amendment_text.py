@@ -8,7 +8,7 @@ from relay.contracts.spec import Policy
 from relay.contracts.values import clip, listing
 from relay.workflows.intake.carrying import Carried
 from relay.workflows.jobs import prompt
-from relay.workflows.rules import landing
+from relay.workflows.rules import landing, steering
 from relay.workflows.state import Status
 from relay.workflows.store import Workflow
 
@@ -17,15 +17,17 @@ EARLIER_LENGTH, MOST_NAMED = 20_000, 20
 
 def worded(policy: Policy, earlier: Workflow, carried: Carried, text: str) -> Policy:
     """The objective covers what the change will hold. Work that is in the base becomes context."""
-    specs = [workflow.spec for workflow in carried.workflows]
-    if specs:
-        context = specs[0].context
+    included = carried.workflows
+    if included:
+        context = included[0].spec.context
     else:
-        done = clip(earlier.spec.delegated_objective, EARLIER_LENGTH)
+        done = clip(_steered(earlier, earlier.spec.delegated_objective), EARLIER_LENGTH)
         context = f"{earlier.spec.context}\n\nDone earlier, and already in the files: {done}"
     policy = policy.but(
-        objective=_joined([*(spec.objective for spec in specs), text]),
-        delegated_objective=_joined([*(spec.delegated_objective for spec in specs), text]),
+        objective=_joined([*(_steered(w, w.spec.objective) for w in included), text]),
+        delegated_objective=_joined(
+            [*(_steered(w, w.spec.delegated_objective) for w in included), text]
+        ),
         context=context.lstrip(),
     )
     if len(policy.delegated_objective) + len(policy.context) > limits.PROMPT_CHARACTERS:
@@ -34,6 +36,15 @@ def worded(policy: Policy, earlier: Workflow, carried: Carried, text: str) -> Po
             "Run a new task."
         )
     return policy
+
+
+def earlier_objective(earlier: Workflow) -> str:
+    return clip(_steered(earlier, earlier.spec.objective), EARLIER_LENGTH)
+
+
+def _steered(workflow: Workflow, objective: str) -> str:
+    """Messages to its agent have changed what the workflow was asked."""
+    return "\n\n".join([objective, *steering.listed(workflow.state)])
 
 
 def _joined(objectives: Sequence[str]) -> str:

@@ -94,20 +94,10 @@ def _is_accepted(workflow: Workflow) -> bool:
 
 def _delivered_through(engine: Engine, earlier: Workflow, base: Base) -> str | None:
     """Another amendment that has written the earlier change here, and may have edited it."""
-    origin, home = base.origin, engine.settings.home
-    if origin.commit:
+    if base.origin.commit:
         return None
-    with engine.database.autocommit() as connection:
-        others = lineage.amendments_of(connection, earlier.spec)
-        found = [workflow_store.load(connection, run_id) for run_id in others]
-    written = (
-        other.spec.run_id
-        for other in reversed(found)
-        if other.spec.amendment
-        and other.spec.amendment.includes_earlier
-        and lineage.was_written(home, Path(origin.root), other)
-    )
-    return next(written, None)
+    written = lineage.written_amendments(engine, earlier.spec, Path(base.origin.root))
+    return next((w.run_id for w in written if w.amendment and w.amendment.includes_earlier), None)
 
 
 def _check_branch(earlier: Workflow, base: Base) -> None:

@@ -31,16 +31,15 @@ def obstacle(spec: WorkflowSpec, state: State) -> str | None:
     return None
 
 
-def agent_of(spec: WorkflowSpec, state: State) -> str | None:
-    """The agent to go on with. None if the work was done by commands."""
-    had_session = (a.executor for a in reversed(state.attempts) if a.session or a.resumes)
-    return next(filter(is_agent, (*had_session, spec.executor)), None)
+def continuation(spec: WorkflowSpec, state: State) -> tuple[str | None, Session | None]:
+    """The agent to go on with, unless commands did the work, and the session that knows that work.
 
-
-def last_session(state: State) -> Session | None:
-    """The conversation that knows the newest work. A later attempt that started anew does not."""
-    worked = [a for a in state.attempts if a.work] or state.attempts[:1]
-    return (worked[-1].session or worked[-1].resumes) if worked else None
+    A later attempt that started anew and left nothing does not know it.
+    """
+    for attempt in ([each for each in state.attempts if each.work] or state.attempts[:1])[-1:]:
+        if session := attempt.session or attempt.resumes:
+            return attempt.executor, session
+    return spec.executor if is_agent(spec.executor) else None, None
 
 
 def first_session(spec: WorkflowSpec) -> Session | None:
@@ -56,10 +55,10 @@ def resumes_earlier_session(attempt: Attempt) -> bool:
     return bool(attempt.resumes and attempt.number == 1 and not attempt.suspended)
 
 
-def policy(spec: WorkflowSpec, state: State, config: Config, *, keeps_grants: bool) -> Policy:
+def policy(spec: WorkflowSpec, state: State, config: Config, *, trusted: bool) -> Policy:
     """The earlier policy, narrowed by today's `config`. What an approval granted is not in it."""
     denied, needed = spec.denied_flags | config.denied, spec.needed_flags
-    if state.delivered and state.delivered.pushed:
+    if spec.delivery == "branch" and Flag.GIT_PUSH in state.flags(spec):
         needed |= {Flag.GIT_PUSH}
     if forbidden := sorted(needed & denied):
         raise Refused(
@@ -67,7 +66,6 @@ def policy(spec: WorkflowSpec, state: State, config: Config, *, keeps_grants: bo
             f"authorization.{forbidden[0]} = false."
         )
     withdrawn = (spec.config.permitted - config.permitted) | denied | UNREPEATABLE_FLAGS
-    flags = spec.flags if keeps_grants else spec.flags & {Flag.SHELL}
     boundary, budget = spec.boundary, config.budget
     if config.allowed_changes not in (None, spec.config.allowed_changes):
         boundary = boundary.narrowed(config.allowed_changes or (), loose=True)
@@ -79,7 +77,7 @@ def policy(spec: WorkflowSpec, state: State, config: Config, *, keeps_grants: bo
         prove=spec.prove or (config.prove and not waives_proof),
         result_path=None,
         handoff=None,
-        flags=flags - withdrawn,
+        flags=_granted(spec, trusted=trusted) - withdrawn,
         needed_flags=needed,
         denied_flags=denied,
         max_attempts=_lower(spec.max_attempts, budget.attempts),
@@ -89,6 +87,16 @@ def policy(spec: WorkflowSpec, state: State, config: Config, *, keeps_grants: bo
         max_cost=_lower(spec.max_cost, budget.cost),
         max_seconds=_lower(spec.max_seconds, budget.seconds),
     )
+
+
+def _granted(spec: WorkflowSpec, *, trusted: bool) -> frozenset[Flag]:
+    """What a person granted to their own command, beyond its delivery, was not for an agent."""
+    if not trusted:
+        return spec.flags & {Flag.SHELL}
+    if is_agent(spec.executor):
+        return spec.flags
+    delivery = (Flag.GIT_COMMIT, Flag.GIT_PUSH) if spec.delivery == "branch" else ()
+    return spec.flags & {Flag.SHELL, *delivery}
 
 
 def _checks(spec: WorkflowSpec, config: Config) -> tuple[str, ...]:

@@ -94,8 +94,10 @@ def test_undone_changes_come_back_with_the_amendment_of_an_amendment(bench, proj
     bench.run(FIX)
     first = bench.run_id
     amend()
-    for run_id in (bench.run_id, first):
-        bench.client.undo(run_id, project)
+    notes = []
+    for run_id in (first, bench.run_id):
+        bench.client.undo(run_id, project, notify=notes.append)
+    assert notes == [f"Its amendment is here too, and goes only with `relay undo {first}-2`."]
     with pytest.raises(Refused, match=f"First run `relay apply {first}`"):
         bench.client.apply(bench.run_id, project)
     git(project, "switch", "-qc", "other")
@@ -246,7 +248,7 @@ def test_a_branch_gets_a_further_commit_until_it_is_merged(bench, project, amend
     git(project, "branch", "-f", name, first["receipt"]["commit"])
     with pytest.raises(Refused, match=f"git fetch origin {name}:{name}"):
         amend()
-    git(project, "fetch", "-q", "origin", f"{name}:{name}")
+    git(project, "branch", "-D", name)  # the pushed branch then counts
 
     made = amend()["receipt"]["commit"]
     assert git(remote, "rev-parse", name, f"{name}^").split() == [made, mine]
@@ -282,7 +284,7 @@ def test_an_amendment_replaces_no_commit_and_restores_a_deleted_branch(bench, pr
 def test_a_mirrors_branch_is_amended_by_a_machine_without_the_mirror(bench, project, amend):
     workspace = Workspace(remote=Remote(name="shop", git=str(project), ref="main"))
     with bench.engine.database.begin() as connection:
-        registry.put(connection, registry.Kind.WORKSPACE, "shop", workspace)
+        registry.put(connection, registry.Kind.WORKSPACE, "shop", workspace, by="operator")
     options = Options(check=["grep -qx new value.txt"], **PUSHED)
     bench.agent.steps = [FIX]
     bench.announce()

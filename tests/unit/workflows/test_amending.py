@@ -10,15 +10,15 @@ from relay.workflows.state import Delivered, State
 from tests.support.things import spec
 
 
-def policy(earlier, state=None, *, keeps_grants=True, **config):
+def policy(earlier, state=None, *, trusted=True, **config):
     today = Config.model_validate(config)
-    return amending.policy(earlier, state or State(), today, keeps_grants=keeps_grants)
+    return amending.policy(earlier, state or State(), today, trusted=trusted)
 
 
 def test_invariant_3_only_the_tasks_own_repeatable_grants_carry_over():
     earlier, approved = spec(grant=["network", "publish"]), State(granted={Flag.CREDENTIALS})
     assert policy(earlier, approved).flags == {Flag.SHELL, Flag.NETWORK}
-    assert policy(earlier, approved, keeps_grants=False).flags == {Flag.SHELL}
+    assert policy(earlier, approved, trusted=False).flags == {Flag.SHELL}
     assert policy(earlier, authorization={"network": False}).flags == {Flag.SHELL}
 
 
