@@ -44,7 +44,7 @@ def amend(
 
 
 @click.command()
-@click.argument("run_id", metavar="ID")
+@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
 @click.argument("folder", type=click.Path(path_type=Path, file_okay=False), required=False)
 @click.option(
     "--attempt", type=click.IntRange(min=1), metavar="N", help="Default: the last with work."
