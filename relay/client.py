@@ -29,6 +29,7 @@ from relay.engine.wait_changes import WaitChanges
 from relay.environment import network
 from relay.ops import references
 from relay.ops.manual import apply as manual_apply
+from relay.ops.manual import checkout as manual_checkout
 from relay.ops.manual import undo as manual_undo
 from relay.ops.stack import control, readiness
 from relay.ops.stack.layout import Layout
@@ -175,13 +176,15 @@ class Client:
         Pass `trusted=False` unless a person wrote the text: the task's grants are then asked again.
         """
         given = {"text": text, "key": key, "trusted": trusted, "api_confirmed": api_confirmed}
-        started = amendment.start(
-            self.engine,
-            run_id,
-            documents.validate(AmendRequest, given, "the amendment"),
-            self.person,
-            lambda spec: self._prepare_to_start(spec.origin.root, spec.config),
-        )
+        request = documents.validate(AmendRequest, given, "the amendment")
+        with self.acting_on(run_id):
+            started = amendment.start(
+                self.engine,
+                run_id,
+                request,
+                self.person,
+                lambda spec: self._prepare_to_start(spec.origin.root, spec.config),
+            )
         for notice in started.notices:
             notify(notice)
         return started.run_id
@@ -465,6 +468,12 @@ class Client:
             with self.acting_on(run_id):
                 clearing.record_write(self.engine, found, clearing.Cleared.UNDONE, self.person)
         return paths
+
+    def checkout(
+        self, run_id: str, folder: Path | str | None = None, *, attempt: int | None = None
+    ) -> manual_checkout.Worktree:
+        """Put an attempt's work, by default the newest, in a Git worktree at `folder`."""
+        return manual_checkout.make(self.engine, run_id, Path(folder) if folder else None, attempt)
 
     def dismiss(self, run_id: str) -> bool:
         """Take an ended workflow or review run out of the inbox. False if it was not there."""

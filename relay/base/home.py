@@ -39,6 +39,11 @@ class Home:
         """Object stores and copies. Everything here can be rebuilt from Postgres."""
         return self._private("cache")
 
+    @property
+    def checkouts(self) -> Path:
+        """Where `relay checkout` puts a worktree by default. Relay never removes one."""
+        return self._private("checkouts")
+
     @cached_property
     def machine_id(self) -> str:
         file = self.machine / "id"

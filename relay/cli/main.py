@@ -37,6 +37,7 @@ COMMANDS = {
     "diff": ("results", "Print a workflow's patch."),
     "apply": ("results", "Write a workflow's change to this working tree."),
     "undo": ("results", "Take a workflow's change out of this working tree."),
+    "checkout": ("amend", "Put any attempt's work in a Git worktree of its own."),
     "verify": ("results", "Check a receipt: by its signature, or against the database."),
     "receipt": ("receipts", "Print a workflow's signed receipt."),
     "key": ("receipts", "Print the public key that receipts are checked by."),

@@ -50,6 +50,9 @@ class Backend:
         """Raise Refused unless `folder` is inside the operator's or the client's roots."""
         Guards(folder, confines=self.allowed_roots(declared)).confine(folder)
 
+    def confine_workflow(self, client: Client, run_id: str, declared: ListRootsResult) -> None:
+        self.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
+
     def folder(self, named: str | None) -> Path:
         return self.roots[0] / (named or "")
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Literal
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -101,7 +100,7 @@ def register(server: MCPServer, backend: Backend) -> None:
                 raise Refused(f"The workspace root {root} is no folder.")
             return client.wait(client.delegate(objective, root, options), left() if wait else 0)
 
-        return _answer(await backend.call(context, action))
+        return answer(await backend.call(context, action))
 
     @server.tool(annotations=READ_ONLY)
     async def relay_workflow(
@@ -120,13 +119,11 @@ def register(server: MCPServer, backend: Backend) -> None:
         """
 
         def look(client: Client, left: Callable[..., float]) -> CallToolResult:
-            backend.confine(
-                Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared
-            )
+            backend.confine_workflow(client, run_id, declared)
             if action == "logs":
                 return _log(client, run_id, log, attempt)
             if action != "diff":
-                return _answer(client.wait(run_id, left() if action == "wait" else 0))
+                return answer(client.wait(run_id, left() if action == "wait" else 0))
             patch = clip(
                 client.engine.redactor.text(client.patch(run_id).decode(errors="replace")),
                 LONGEST_TEXT,
@@ -142,11 +139,9 @@ def register(server: MCPServer, backend: Backend) -> None:
         """Cancel a delegated task for good."""
 
         def cancel(client: Client, left: Callable[..., float]) -> CallToolResult:
-            backend.confine(
-                Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared
-            )
+            backend.confine_workflow(client, run_id, declared)
             client.cancel(run_id)
-            return _answer(client.wait(run_id, 0))
+            return answer(client.wait(run_id, 0))
 
         return await backend.call(context, cancel)
 
@@ -165,6 +160,6 @@ def _log(client: Client, run_id: str, name: str, attempt: int | None) -> CallToo
     return result(log.text or "No output.", {"run_id": run_id, **log.model_dump()})
 
 
-def _answer(workflow: Workflow) -> CallToolResult:
-    document = to_jsonable_python(workflow, by_alias=False)
+def answer(workflow: Workflow, **more: object) -> CallToolResult:
+    document = to_jsonable_python(workflow, by_alias=False) | more
     return result(json.dumps(document, ensure_ascii=False), document)

@@ -122,12 +122,7 @@ def _restore_tree(database: Database, store: Store, tree: str) -> bool:
 
 def _apply_patch(store: Store, base: str, patch: bytes | None) -> str | None:
     """Return the tree that `patch` makes of `base`; None if it is missing or does not apply."""
-    if not patch:
-        return None if patch is None else base
     try:
-        with store.scratch() as git:
-            git.run("read-tree", base)
-            git.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
-            return git.text("write-tree")
+        return None if patch is None else changes.patched(store, base, patch)
     except GitFailed:
         return None
