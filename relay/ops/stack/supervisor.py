@@ -27,7 +27,7 @@ from relay.ops.stack import backups, control, servers
 from relay.ops.stack.children import Child
 from relay.ops.stack.control import WORKERS, worker_variables
 from relay.ops.stack.layout import LOOPBACK, STACK_VERSION, CrashLoop, Layout, Ready
-from relay.store import registry
+from relay.store import registry, tokens
 from relay.store.database import Database, DatabaseDown
 from relay.worker.features import create_engine
 
@@ -205,6 +205,7 @@ class Supervisor:
                 self.layout.keep_up.exists()
                 or outbox.has_work(connection, self.settings.idle_seconds)
                 or registry.has_triggers(connection)
+                or tokens.used_within(connection, self.settings.idle_seconds)
             ):
                 self.layout.ready_file.unlink()
                 return True
