@@ -27,7 +27,8 @@ def admit(token: str | None, *, allow_remote: bool) -> None:
     if not (allow_remote or _names_loopback(request.headers.get("Host", ""))):
         # A web page can point its own name at 127.0.0.1, but cannot change the name it sends.
         raise Forbidden("Watch answers only as localhost. For other names, use --allow-remote.")
-    if request.method not in ("GET", "HEAD"):
+    is_action = request.method == "POST" and request.blueprint == "actions"
+    if request.method not in ("GET", "HEAD") and not is_action:
         raise MethodNotAllowed(["GET", "HEAD"], "Watch is read-only.")
     if (token or allow_remote) and request.path != "/health" and not _has_token(token):
         raise Unauthorized(

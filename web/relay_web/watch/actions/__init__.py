@@ -1,0 +1,1 @@
+"""What a person does from the dashboard, with the token that `relay open` gave their browser."""
