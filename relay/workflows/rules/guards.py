@@ -9,9 +9,16 @@ DISPATCHING = (Action.DISPATCH, Action.FOLLOW_UP, Action.RETRY)
 
 
 def amended(spec: WorkflowSpec, state: State, decision: Decision) -> Decision:
-    """Send the agent back for a test, in place of completing what must be proven and is not."""
+    """Send the agent back for a test, in place of completing what must be proven and is not.
+
+    A model may shorten or reword a person's reply, so the agent gets that as it was written too.
+    """
     if decision.decision is Action.COMPLETE and evidence.lacks_a_test(spec, state):
         return Decision(decision=Action.FOLLOW_UP, reason=evidence.ADD_A_TEST)
+    if decision.decision in DISPATCHING and state.reply and state.reply != decision.reason:
+        asked = f"was asked:\n{state.question}\n\nThey " if state.question else ""
+        reason = f"{decision.reason}\n\nA person {asked}replied:\n{state.reply}"
+        return decision.but(reason=reason)
     return decision
 
 
