@@ -435,15 +435,17 @@ class Client:
         unaccepted: bool = False,
         merge: bool = False,
         check: bool = True,
+        as_submitted: bool = False,
         notify: Callable[[str], None] = lambda text: None,
     ) -> list[str]:
         """Write the workflow's change to the workspace at `folder`, and return its paths.
 
         `merge` keeps edits that were made since. If that leaves conflict markers, Conflict says so.
         With `check`, a tree that the checks have not seen is written only once they pass on it.
+        `as_submitted` gives them the task's PATH and other variables, in place of this process's.
         """
         found = self._workflows.load(run_id)
-        request = manual_apply.Request(unaccepted, merge, check, notify)
+        request = manual_apply.Request(unaccepted, merge, check, notify, as_submitted)
         written = manual_apply.write(self.engine, found, Path(folder), request)
         with self.acting_on(run_id):
             clearing.record_write(self.engine, found, clearing.Cleared.APPLIED, self.person)

@@ -33,6 +33,8 @@ COMMANDS = {
     "dismiss": ("inbox", "Take a result out of the inbox."),
     "status": ("runtime", "Show what needs a person, and the latest workflows."),
     "watch": ("watch", "Show one workflow, or serve the dashboard and its API."),
+    "open": ("browser", "Open the dashboard in a browser that can act for you."),
+    "token": ("browser", "List or revoke the tokens of browsers."),
     "logs": ("logs", "Print the whole output of a workflow's agent and checks."),
     "diff": ("results", "Print a workflow's patch."),
     "apply": ("results", "Write a workflow's change to this working tree."),

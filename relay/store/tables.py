@@ -277,6 +277,20 @@ machines = Table(
     Column("control_until", DateTime(timezone=True)),
 )
 
+browser_tokens = Table(
+    "browser_tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("person", Text, nullable=False),
+    Column("machine", Text, nullable=False),
+    Column("code_sha256", Text, nullable=False),
+    Column("sha256", Text),
+    Column("browser", Text),
+    _now("created_at"),
+    _now("used_at"),
+    Column("expires_at", DateTime(timezone=True), nullable=False),
+)
+
 totals = Table(
     "totals",
     metadata,

@@ -34,6 +34,8 @@ class Request:
     """Merge with later changes to the same files."""
     check: bool = True
     notify: Callable[[str], None] = lambda text: None
+    as_submitted: bool = False
+    """Check with the variables that the task was submitted with, not with this process's."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,8 @@ def _check(target: Target, state: State, origin: Origin, tree: str, request: Req
         if needs.needs_sandbox(spec) or not target.is_own:
             raise Unavailable(f"Nothing was written. {error} {ANYWAY}") from None
         sandbox = NoSandbox()
+    if request.as_submitted:
+        origin = origin.but(variables=spec.origin.variables, user_home=spec.origin.user_home)
     network = Flag.NETWORK in state.flags(spec)
     environment = service.environment_for(
         origin, target.config, settings, sandbox, lambda kind, text: None, network=network

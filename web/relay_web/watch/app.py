@@ -7,6 +7,7 @@ from werkzeug.exceptions import BadRequest, HTTPException, NotFound, ServiceUnav
 from relay.base import errors, limits
 from relay.engine.steps import Engine
 from relay_web.watch import access, api, metrics, pages, wording
+from relay_web.watch.actions import routes as actions
 from relay_web.watch.context import redacted
 from relay_web.watch.streams import Streams
 
@@ -41,6 +42,7 @@ def create(engine: Engine, *, allow_remote: bool = False) -> Flask:
         app.register_error_handler(kind, lambda error, as_=refusal: _refusal(as_(str(error))))
     app.register_blueprint(api.blueprint)
     app.register_blueprint(pages.blueprint)
+    actions.register(app, engine)
     app.add_url_rule("/events/stream", "stream", streams.respond)
     app.add_url_rule("/metrics", "metrics", lambda: metrics.respond(len(streams)))
     return app

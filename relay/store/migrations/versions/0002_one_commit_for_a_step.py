@@ -33,6 +33,20 @@ CREATE TABLE machines (
 );
 """
 
+TOKENS = """
+CREATE TABLE browser_tokens (
+    id text PRIMARY KEY,
+    person text NOT NULL,
+    machine text NOT NULL,
+    code_sha256 text NOT NULL,
+    sha256 text,
+    browser text,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    used_at timestamptz NOT NULL DEFAULT now(),
+    expires_at timestamptz NOT NULL
+);
+"""
+
 SUBJECTS = """
 CREATE FUNCTION relay_version_of(subject text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$ BEGIN
     RETURN (
@@ -393,7 +407,17 @@ WHERE run_id = %s
 
 
 def upgrade() -> None:
-    for statements in (COMPATIBILITY, MACHINES, SUBJECTS, CLAIM, COMMIT, STATES, OWNERS, LISTS):
+    for statements in (
+        COMPATIBILITY,
+        MACHINES,
+        SUBJECTS,
+        CLAIM,
+        COMMIT,
+        STATES,
+        OWNERS,
+        LISTS,
+        TOKENS,
+    ):
         op.get_bind().exec_driver_sql(statements, execution_options={"no_parameters": True})
     # In Python, since `lower` knows only ASCII in some locales.
     if rows := [
