@@ -35,3 +35,24 @@ def register(server: MCPServer, backend: Backend) -> None:
             return result(f"{run_id} has the message. {sent.outlook}", asdict(sent))
 
         return await backend.call(context, steer)
+
+    @server.tool()
+    async def relay_rerun(
+        run_id: str,
+        context: Context,
+        declared: DeclaredRoots,
+        text: Annotated[str | None, Field(description="What its agent should change.")] = None,
+        idempotency_key: Key = None,
+    ) -> CallToolResult:
+        """Run a graph's node again, with its dependents. Nodes that passed are reused.
+
+        Returns the id of the graph to wait on, which is a new one if the graph had ended.
+        """
+
+        def rerun(client: Client, left: Callable[..., float]) -> CallToolResult:
+            confine(client, run_id, declared)
+            said = list[str]()
+            graph = client.rerun(run_id, text, idempotency_key, trusted=False, notify=said.append)
+            return result(" ".join((f"Wait on {graph}.", *said)), {"run_id": graph})
+
+        return await backend.call(context, rerun)

@@ -17,7 +17,7 @@ from relay.reviews import store as review_store
 from relay.workflows import events
 from relay.workflows import store as workflow_store
 from relay.workflows.rules import steering
-from relay.workflows.state import Stage
+from relay.workflows.state import Stage, State
 
 
 class Written(Value):
@@ -91,14 +91,17 @@ def author(person: str, *, trusted: bool) -> str:
 def check_untrusted(batch: Batch, run_id: str) -> None:
     """An agent may direct only what it could have delegated, and answers nothing for a person."""
     subject = batch.load(run_id).subject
-    spec: WorkflowSpec = subject.spec
-    flags = subject.state.flags(spec).union(*(node.policy.flags for node in spec.nodes))
-    if more := sorted(flags - {Flag.SHELL}):
-        raise Refused(f"{run_id} has `{more[0]}`, so only a person may direct its agent.")
-    if not spec.sandbox:
-        raise Refused(f"{run_id} has no sandbox, so only a person may direct its agent.")
+    check_privileges(subject.spec, subject.state)
     attention = subject.state.attention
     if attention and attention.type is not AttentionType.CAPABILITY:
         raise Refused(f"{run_id} waits for a person, who must answer {attention.attention_id}.")
     for node in subject.state.open_nodes:
         check_untrusted(batch, node)
+
+
+def check_privileges(spec: WorkflowSpec, state: State) -> None:
+    flags = state.flags(spec).union(*(node.policy.flags for node in spec.nodes))
+    if more := sorted(flags - {Flag.SHELL}):
+        raise Refused(f"{spec.run_id} has `{more[0]}`, so only a person may direct its agent.")
+    if not spec.sandbox:
+        raise Refused(f"{spec.run_id} has no sandbox, so only a person may direct its agent.")

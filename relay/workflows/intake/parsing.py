@@ -84,14 +84,17 @@ def _objective(text: str, config: Config, options: Options, name: str) -> Parsed
     return ParsedTask(contract.encode(), options, resolve(config, options, task, "the task"))
 
 
+def read_graph(document: Any, source: str) -> Graph:
+    nodes = {"nodes": document} if isinstance(document, list) else document
+    return documents.validate(Graph, nodes, source)
+
+
 def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> ParsedTask:
     """Parse a graph.
 
     Checks, criteria, `prove` and delivery apply to the merged work; other options to each node too.
     """
-    graph = documents.validate(
-        Graph, {"nodes": document} if isinstance(document, list) else document, file.name
-    )
+    graph = read_graph(document, file.name)
     shared, nodes = options.but(check=(), accept=(), prove=False, deliver="patch"), []
     for written in graph.in_order():
         source = f"{file.name}, node {written.node_id}"

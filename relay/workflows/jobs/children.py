@@ -23,6 +23,7 @@ def start(job: Job, children: Sequence[tuple[NodeRun, WorkflowSpec]]) -> None:
 
     def plan(batch: Batch) -> None:
         parent = batch.load(job.claim.owner)
+        parent.change.artifacts |= job.unsaved
         for run, spec in children:
             run_id = service.add(batch, spec, contract)
             _pass_on_steers(batch, run_id, run.node_id, parent.subject.state)
@@ -30,6 +31,7 @@ def start(job: Job, children: Sequence[tuple[NodeRun, WorkflowSpec]]) -> None:
             report_in(batch, parent, job.claim, events.NodeStarted(node=started), run.node_id)
 
     job.commit(plan)
+    job.unsaved.clear()
     job.reload()
 
 

@@ -11,8 +11,8 @@ from relay.contracts.result import Cause, Claim, Failure, Verdict
 from relay.contracts.spec import Node, WorkflowSpec
 from relay.proof import named_files
 from relay.workflows import events
-from relay.workflows.intake import submission
-from relay.workflows.jobs import children
+from relay.workflows.intake import graph_successor, submission
+from relay.workflows.jobs import children, node_rerun
 from relay.workflows.jobs.capture import keep_in_scope
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import evidence, graph
@@ -56,7 +56,10 @@ def _start(job: Job, node: Node) -> None:
         return job.report(events.NodeEnded(node=earlier))
     job.upload(tree)
     run = NodeRun(node_id=node.node_id, start_tree=tree)
-    return children.start(job, [(run, _spec(job, node, tree))])
+    spec = _spec(job, node, tree)
+    if set_aside := graph.set_aside(job.state, node.node_id):
+        spec = node_rerun.continuing(job, node, spec, set_aside)
+    return children.start(job, [(run, spec)])
 
 
 def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
@@ -75,7 +78,8 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
         context="\n\n".join(filter(None, told)),
         checks=tuple(check for check in node.policy.checks if not _is_for_the_whole(job, check)),
     )
-    job.upload(snapshot := _merged(job, ()))
+    trusted = spec.origin.graph_tree
+    job.upload(snapshot := _hidden(job).taken_from(trusted) if trusted else _merged(job, ()))
     if (layout := spec.origin.layout) and spec.origin.hidden_tree:
         layout = layout.but(withheld=True)
     start = {"tree": tree, "graph_tree": snapshot, "hidden_tree": None, "layout": layout}
@@ -91,6 +95,8 @@ def _spec(job: Job, node: Node, tree: str) -> WorkflowSpec:
         trigger=None,
         nodes=(),
         graph_id=spec.run_id,
+        amends=None,
+        amendment=None,
     )
 
 
@@ -133,14 +139,17 @@ def _conclusion(job: Job) -> Event:
 
 def _merged(job: Job, names: Sequence[str]) -> str:
     """Return the graph's snapshot, less the hidden tests, with these nodes' changes merged in."""
-    job.fetch(*job.spec.origin.trees)
-    tree, done = _hidden(job).taken_from(job.spec.origin.tree), graph.runs(job.state)
+    job.fetch(*job.spec.origin.trees, *(job.state.replaces.trees if job.state.replaces else ()))
+    base = graph_successor.base_of_nodes(job.store, job.spec, job.state)
+    start, done = _hidden(job).taken_from(base), graph.runs(job.state)
+    tree = start
     for run in (done[name] for name in names):
         job.fetch(run.start_tree, run.tree)
         try:
             tree = merge(job.store, run.start_tree, tree, run.tree)
         except Conflict as paths:
+            others = "those of another node" if tree != start else "later edits in the workspace"
             raise Conflict(
-                f"The changes of {run.node_id} conflict with those of another node in: {paths}."
+                f"The changes of {run.node_id} conflict with {others} in: {paths}."
             ) from None
     return tree

@@ -6,9 +6,9 @@ Each node is a workflow of its own. Once their work is merged, the attempt goes 
 from relay.contracts.cost import SMALLEST
 from relay.contracts.proof import Alteration
 from relay.contracts.result import Cause, Failure, Verification
-from relay.contracts.spec import GRAPH, RACE, Node, Policy, WorkflowSpec
+from relay.contracts.spec import COMMAND, GRAPH, RACE, Node, Policy, WorkflowSpec
 from relay.contracts.values import clip, listing
-from relay.workflows.state import NodeRun, State, Status
+from relay.workflows.state import Attempt, NodeRun, State, Status
 
 
 def runs(state: State) -> dict[str, NodeRun]:
@@ -22,13 +22,29 @@ def recorded(state: State, run: NodeRun) -> State:
     known = {each.node_id: each for each in state.attempts[-1].nodes}
     if earlier := known.get(run.node_id):
         run = earlier.but(**dict(run))  # keeps the keys that only a newer release knows
+    if run.outdated and run.status.final:  # a rerun has cancelled it, and it can now start again
+        del known[run.node_id]
+        aside = (*state.attempts[-1].earlier, run)
+        return state.with_last(nodes=tuple(known.values()), earlier=aside)
     return state.with_last(nodes=tuple((known | {run.node_id: run}).values()))
+
+
+def standing(state: State) -> tuple[NodeRun, ...]:
+    """The passes that hold for another attempt, even if the snapshot has been renewed since."""
+    if not (attempts := _attempts(state)) or _clashed(attempts[-1]):
+        return ()
+    return tuple(run for run in attempts[-1].nodes if run.status is Status.COMPLETED)
+
+
+def set_aside(state: State, node_id: str) -> NodeRun | None:
+    """The run from which the node goes on, if a rerun has reached it."""
+    return next((run for run in state.attempts[-1].earlier[::-1] if run.node_id == node_id), None)
 
 
 def ancestors(spec: WorkflowSpec, state: State) -> dict[str, list[str]]:
     """Map each node to the nodes whose work it starts from, in merge order."""
     order = [node.node_id for node in spec.nodes]
-    if _is_serial(state):
+    if is_serial(state):
         return {name: order[:at] for at, name in enumerate(order)}
     found: dict[str, list[str]] = {}
     for node in spec.nodes:
@@ -46,7 +62,7 @@ def ready(spec: WorkflowSpec, state: State) -> list[Node]:
 def earlier_pass(state: State, node_id: str, start_tree: str) -> NodeRun | None:
     """Return the node's completed run on the same tree, if any, so that it need not run again."""
     wanted = (node_id, start_tree, Status.COMPLETED)
-    earlier = (run for attempt in state.attempts for run in attempt.nodes)
+    earlier = (r for a in state.attempts for r in (*a.nodes, *a.earlier) if not r.outdated)
     return next((r for r in earlier if (r.node_id, r.start_tree, r.status) == wanted), None)
 
 
@@ -119,18 +135,39 @@ def _identity(alteration: Alteration) -> tuple[str, ...]:
 def describe_retry(state: State) -> str:
     if state.attempts[-1].executor == RACE:
         return "`retry` runs the race again."
-    if any(_needs_serial_retry(state, number) for number in range(len(state.attempts))):
+    if is_serial(state) or _clashed(_attempts(state)[-1]):
         return "`retry` runs the nodes one after another, each on the work of those before it."
     return "`retry` runs the nodes that have not passed."
 
 
-def _is_serial(state: State) -> bool:
+def mending(spec: WorkflowSpec, state: State) -> list[str]:
+    """For the Attention of a stuck graph: the commands that run one node again."""
+    if not (state.last and state.last.executor == GRAPH and state.last.failure):
+        return []
+    by_agents = {node.node_id for node in spec.nodes if has_agent(node)}
+    failed = [r for r in runs(state).values() if r.run_id and r.status is not Status.COMPLETED]
+    amends = [f"relay amend {r.run_id} 'what to change'" for r in failed if r.node_id in by_agents]
+    return [*amends[:3], f"relay rerun {spec.run_id} --graph FILE  # once you have edited it"]
+
+
+def has_agent(node: Node) -> bool:
+    return bool(node.policy.gap) and node.executor != COMMAND
+
+
+def is_serial(state: State) -> bool:
     """Whether the nodes run one by one, since in parallel they would clash as they did before."""
-    return any(_needs_serial_retry(state, number) for number in range(len(state.attempts) - 1))
+    serial = clashed = False
+    for attempt in _attempts(state):
+        serial = (serial or clashed) if attempt.serial is None else attempt.serial
+        clashed = _clashed(attempt)
+    return serial
 
 
-def _needs_serial_retry(state: State, number: int) -> bool:
-    """Whether that attempt's nodes conflicted, or merged into work that was still not enough."""
-    attempt = state.attempts[number]
+def _attempts(state: State) -> list[Attempt]:
+    return [attempt for attempt in state.attempts if attempt.executor == GRAPH]
+
+
+def _clashed(attempt: Attempt) -> bool:
+    """Whether its nodes conflicted, or merged into work that was still not enough."""
     conflict = attempt.failure and attempt.failure.cause is Cause.CONFLICT
-    return attempt.executor == GRAPH and bool(conflict or attempt.work)
+    return bool(conflict or attempt.work)

@@ -8,7 +8,7 @@ from relay.contracts.events import HumanReplied, Request
 from relay.contracts.spec import GRAPH, RACE, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.workflows import events
-from relay.workflows.rules import budget, guards, landing, race, requests, steering
+from relay.workflows.rules import budget, guards, landing, race, requests, rerun, steering
 from relay.workflows.rules.transitions import dispatch, end, enter, finish, give_up, next_executor
 from relay.workflows.rules.waiting import Step, pause
 from relay.workflows.state import Delivered, Stage, State, Status
@@ -19,6 +19,8 @@ RELOADED = "A person has changed the settings that you work under. Go on with th
 def requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     if isinstance(request, events.Steered):
         return steering.steered(spec, state, request)
+    if isinstance(request, events.Rerun):
+        return rerun.requested(request.spec or spec, state, request)
     requests.check(spec, state, request)
     match request:
         case events.Cancelled():

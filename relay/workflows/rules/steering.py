@@ -25,7 +25,7 @@ def obstacle(spec: WorkflowSpec, state: State, text: str = "") -> str | None:
         return f"{run_id} is already {state.status}. To go on from its work, use {amend}."
     if not (spec.gap and is_agent(spec.executor)):
         return f"{run_id} has no agent to hear that. Once it has ended, use {amend}."
-    if _is_ending(state):
+    if is_ending(state):
         return f"{run_id} is ending, and may have written its change. Then use {amend}."
     if not is_full(state, text):
         return None if _can_wait(spec, state) else _budget_problem(spec, state)
@@ -78,10 +78,14 @@ def follow_up(spec: WorkflowSpec, state: State) -> Step:
     """Send the work back to its agent, in an attempt that the budget does not count."""
     moved = landing.MOVED if state.landing and state.landing.accepted else None
     instructions = "\n".join(filter(None, (moved, state.reply)))
-    state = budget.with_free_attempt(spec, state).but(
+    return dispatch(spec, reopened(spec, state), Action.FOLLOW_UP, instructions)
+
+
+def reopened(spec: WorkflowSpec, state: State) -> State:
+    """Ready for an attempt that a person has caused: nothing that was asked or decided holds."""
+    return budget.with_free_attempt(spec, state).but(
         stage=Stage.DECIDE, ending=None, question=None, reply=None, rejection=None
     )
-    return dispatch(spec, state, Action.FOLLOW_UP, instructions)
 
 
 def outlook(spec: WorkflowSpec, state: State) -> str:
@@ -116,7 +120,7 @@ def _can_wait(spec: WorkflowSpec, state: State) -> bool:
     )
 
 
-def _is_ending(state: State) -> bool:
+def is_ending(state: State) -> bool:
     has_failed = state.ending and state.ending.status is not Status.COMPLETED
     may_be_written = state.delivering or state.delivery_cut_off or state.writing
     return bool(has_failed or (may_be_written and state.stage is Stage.DELIVER))
