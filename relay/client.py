@@ -49,6 +49,7 @@ from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import amendment, submission
 from relay.workflows.intake import reload as reloading
+from relay.workflows.intake import rerun as rerunning
 from relay.workflows.listing import Filter, Summary
 from relay.workflows.outcome import Result
 from relay.workflows.service import WorkflowService
@@ -174,11 +175,46 @@ class Client:
         """Continue a finished workflow in a new one, and return its id.
 
         Pass `trusted=False` unless a person wrote the text: the task's grants are then asked again.
+        For a graph's node this is `rerun`.
         """
+        spec = self._workflows.load(run_id).spec
+        if spec.graph_id and not spec.is_racer:
+            return self.rerun(
+                run_id, text, key, trusted=trusted, api_confirmed=api_confirmed, notify=notify
+            )
         given = {"text": text, "key": key, "trusted": trusted, "api_confirmed": api_confirmed}
         request = documents.validate(AmendRequest, given, "the amendment")
         with self.acting_on(run_id):
             started = amendment.start(
+                self.engine,
+                run_id,
+                request,
+                self.person,
+                lambda spec: self._prepare_to_start(spec.origin.root, spec.config),
+            )
+        for notice in started.notices:
+            notify(notice)
+        return started.run_id
+
+    def rerun(
+        self,
+        run_id: str,
+        text: str | None = None,
+        key: str | None = None,
+        *,
+        file: Path | str | None = None,
+        trusted: bool = True,
+        api_confirmed: bool = False,
+        notify: Callable[[str], None] = lambda text: None,
+    ) -> str:
+        """Run a graph's node again, or its unpassed ones, and return the id of the graph that does.
+
+        `text` is for the agent, and `file` is the graph's file after an edit.
+        """
+        read = submission.read(Path(file)) if file else None
+        request = rerunning.RerunRequest(text, read, key, trusted, api_confirmed)
+        with self.acting_on(rerunning.graph_of(self.engine, run_id)):
+            started = rerunning.start(
                 self.engine,
                 run_id,
                 request,

@@ -43,6 +43,7 @@ COMMANDS = {
     "verify": ("results", "Check a receipt: by its signature, or against the database."),
     "receipt": ("receipts", "Print a workflow's signed receipt."),
     "key": ("receipts", "Print the public key that receipts are checked by."),
+    "rerun": ("rerun", "Run a graph's node again, and reuse those that passed."),
     "steer": ("steer", "Send a message to a workflow's agent while it works."),
     "human": ("answers", "Reply to an Attention."),
     "approval": ("answers", "Grant or deny a flag."),

@@ -99,6 +99,12 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
             yield from _work(payload["work"])
         case "node.started" | "node.ended":
             yield _node(NodeRun.model_validate(payload["node"]), started=type == "node.started")
+        case "graph.rerun" | "graph.continued":
+            said = f": {payload['text']}" if payload["text"] else ""
+            yield (
+                "rerun",
+                f"of {listing(payload['node_ids']) or 'no node'}, by {payload['by']}{said}",
+            )
         case "race.tied":
             yield "tied", "Those with the best grade run each other's new tests."
         case "race.compared" if tally := payload["rival_tests"]:

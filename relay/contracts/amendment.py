@@ -25,5 +25,7 @@ class Amendment(Value):
     """Tells the agent what became of its work."""
     session_id: str | None = None
     session_file: str | None = None
+    heard: tuple[str, ...] = ()
+    """The ids of the steers that the session holds."""
     task_contract: str | None = None
     """A copy of the contract's file with which the first workflow began."""

@@ -10,7 +10,16 @@ from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import Prose
-from relay.workflows.state import Checkpoint, Delivered, NodeRun, Session, Steer, Tally
+from relay.workflows.state import (
+    Checkpoint,
+    Delivered,
+    NodeRun,
+    NodeRuns,
+    Replaced,
+    Session,
+    Steer,
+    Tally,
+)
 
 
 class TaskCreated(Event):
@@ -282,6 +291,29 @@ class ApprovalDenied(Answer):
 class Steered(Request):
     type = "workflow.steered"
     steer_id: str
+
+
+class Rerun(Request):
+    """These nodes run again, with their dependents. `spec` is the graph as it is resolved now."""
+
+    type = "graph.rerun"
+    unlogged = frozenset({"spec", "steers"})
+    node_ids: tuple[str, ...] = ()
+    steers: tuple[Steer, ...] = ()
+    spec: WorkflowSpec | None = None
+
+
+class NodesTakenOver(Event):
+    """A rerun of a graph that had ended, as the graph that continues it begins."""
+
+    type = "graph.continued"
+    unlogged = frozenset({"runs", "steers", "replaces"})
+    by: str
+    text: Prose
+    node_ids: tuple[str, ...]
+    runs: NodeRuns
+    steers: tuple[Steer, ...]
+    replaces: Replaced | None
 
 
 class Paused(Request):

@@ -39,6 +39,7 @@ from relay.workflows.rules import (
     landing,
     people,
     race,
+    rerun,
     steering,
 )
 from relay.workflows.rules.transitions import (
@@ -108,6 +109,8 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return Step(state.with_usage(tokens, cost, seconds).but(losses=0))
         case events.NodeStarted(node=run):
             return Step(graph.recorded(state, run))
+        case events.NodesTakenOver():
+            return Step(rerun.taken_over(state, event))
         case events.NodesWorking():
             return _job_started(state.with_last(status="RUNNING"), Status.RUNNING)
         case events.NodesWaiting():

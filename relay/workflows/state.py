@@ -115,12 +115,33 @@ class NodeRun(Value):
     accepted: tuple[Alteration, ...] = ()
     """The altered tests that a person saw, and accepted, in this node."""
     heard: tuple[str, ...] = ()
+    outdated: bool = False
+    """A rerun has replaced it, so it does not count even if it passed."""
     # Only for a racer.
     executor: str | None = None
     score: Score | None = None
     won: bool = False
     reason: Prose = ""
     """Why it won or lost."""
+
+
+class NodeRuns(Value):
+    """The fields of a graph's attempt that a rerun sets."""
+
+    nodes: tuple[NodeRun, ...]
+    earlier: tuple[NodeRun, ...]
+    serial: bool
+
+
+class Replaced(Value):
+    """A snapshot in which an earlier graph's change has landed, and the same without it."""
+
+    landed: str
+    without: str
+
+    @property
+    def trees(self) -> tuple[str, str]:
+        return self.landed, self.without
 
 
 class Attempt(Value):
@@ -155,6 +176,10 @@ class Attempt(Value):
     verification: Verification | None = None
     review: Review | None = None
     nodes: tuple[NodeRun, ...] = ()
+    earlier: tuple[NodeRun, ...] = ()
+    """The runs that a rerun has set aside. Each of those nodes goes on from its newest."""
+    serial: bool | None = None
+    """After a rerun, whether the nodes run one by one. Otherwise the earlier attempts tell."""
     denied: tuple[str, ...] = ()
     """The flags and operations that a person has denied to its racers."""
 
@@ -225,6 +250,7 @@ class State(Stored):
     stage: Stage = Stage.ATTEMPT
     attempts: tuple[Attempt, ...] = ()
     steers: tuple[Steer, ...] = ()
+    replaces: Replaced | None = None
     granted: frozenset[Flag] = frozenset()
     allowed: frozenset[str] = frozenset()
     """The ids of unrecognised operations that a person has granted."""

@@ -95,6 +95,10 @@ def _to_nodes(run_id: str, state: State, event: Event) -> list[Forward]:
             Forward(node_id, steer, lambda n: not steering.obstacle(n.spec, n.state, steer.text))
             for node_id in state.open_nodes
         ]
+    if isinstance(event, events.Rerun):
+        cancel = events.Cancelled(by=event.by, text=f"{event.by} has it run again.")
+        outdated = (run.run_id for run in state.attempts[-1].nodes if run.outdated)
+        return [Forward(n, cancel, lambda node: not node.state.status.final) for n in outdated if n]
     if state.status.final:
         event, statuses = events.Cancelled(by=run_id), [s for s in Status if not s.final]
     elif isinstance(event, events.Paused):

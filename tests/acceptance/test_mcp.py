@@ -91,7 +91,7 @@ def test_it_lists_its_tools_before_it_starts_the_stack_and_none_can_grant(new_ma
         ),
         *("gpt_diagnose", "relay_delegate", "relay_workflow", "relay_workflow_cancel"),
         "relay_prove",
-        "relay_steer",
+        *("relay_steer", "relay_rerun"),
         "relay_list",
         *("relay_amend", "relay_checkout"),
     }

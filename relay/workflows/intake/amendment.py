@@ -71,7 +71,7 @@ def start(
     if problem := amending.obstacle(earlier.spec, earlier.state):
         raise Refused(problem)
     if under_way := [other for other, status in others.items() if not status.final]:
-        raise _still_amended(run_id, under_way[0])
+        raise still_amended(run_id, under_way[0])
     draft = _prepare(engine, earlier, request, person, [*others])
     prepare_runner(draft.spec)
 
@@ -80,7 +80,7 @@ def start(
         if key and (repeated := workflow_store.launched(batch.connection, key)):
             return Started(repeated)
         if rivals := lineage.amendments_of(batch.connection, earlier.spec).keys() - others:
-            raise _still_amended(run_id, min(rivals))
+            raise still_amended(run_id, min(rivals))
         return _add(batch, amended, draft, key)
 
     started = engine.commit(plan)
@@ -93,7 +93,7 @@ def _launch_key(run_id: str, request: AmendRequest) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def _still_amended(run_id: str, other: str) -> Refused:
+def still_amended(run_id: str, other: str) -> Refused:
     return Refused(f"{other} is amending {run_id}. Steer that, or amend it once it has ended.")
 
 
@@ -102,12 +102,8 @@ def _prepare(
 ) -> _Draft:
     spec, state = earlier.spec, earlier.state
     assert earlier.receipt
-    if any(reviewer.paid for reviewer in spec.reviewers) and not request.api_confirmed:
-        raise Refused(
-            f"The reviewer of {spec.run_id} is paid for by the request. Accept its bills for the "
-            "amendment with `relay amend --api-confirmed`."
-        )
-    (place, config), (agent, session) = _place(engine, spec), amending.continuation(spec, state)
+    check_confirmed(spec, api_confirmed=request.api_confirmed)
+    (place, config), (agent, session) = place_of(engine, spec), amending.continuation(spec, state)
     policy = amending.policy(spec, state, config, trusted=request.trusted)
     pushes = Flag.GIT_PUSH in policy.flags | policy.needed_flags
     if isinstance(place, Workspace):
@@ -117,13 +113,13 @@ def _prepare(
     carried = carrying.carry(engine, earlier, base)
     origin = base.origin.but(
         carried_tree=carried.tree if carried.workflows else None,
-        hidden_tree=_hidden_tree(engine, spec, base.origin),
+        hidden_tree=hidden_tree(engine, spec, base.origin),
     )
-    _upload(engine, origin, spec.origin.tree)
+    upload(engine, origin, spec.origin.tree)
 
-    transcript = _artifact(engine, session.file) if session else None
+    transcript = artifact(engine, session.file) if session else None
     oldest = carried.workflows[0].spec if carried.workflows else None
-    changed = _changed_since(engine, earlier, origin, carried.tree)
+    changed = changed_since(engine, earlier, origin, carried.tree)
     amendment = Amendment(
         text=request.text,
         receipt_sha256=earlier.receipt["sha256"],
@@ -133,7 +129,7 @@ def _prepare(
         briefing=amendment_text.briefing(earlier, carried, changed),
         session_id=session.id if session and transcript else None,
     )
-    agents = spec.agents if agent else _able_agents(engine, policy)
+    agents = spec.agents if agent else able_agents(engine, policy)
     executor, sandbox = agent or agents[0], spec.sandbox or not (request.trusted and agent)
     notices = [*amendment_text.notices(earlier, carried, others), *base.notices]
     if not transcript:
@@ -161,7 +157,15 @@ def _prepare(
     return _Draft(new, transcript, _task_contract(engine, spec), tuple(notices))
 
 
-def _place(engine: Engine, spec: WorkflowSpec) -> tuple[submission.Place, Config]:
+def check_confirmed(spec: WorkflowSpec, *, api_confirmed: bool) -> None:
+    if any(reviewer.paid for reviewer in spec.reviewers) and not api_confirmed:
+        raise Refused(
+            f"The reviewer of {spec.run_id} is paid for by the request. Accept its bills for the "
+            "amendment with `--api-confirmed`."
+        )
+
+
+def place_of(engine: Engine, spec: WorkflowSpec) -> tuple[submission.Place, Config]:
     """The workspace as the earlier task reached it, and its settings of today."""
     origin = spec.origin
     if origin.mirror:
@@ -183,7 +187,7 @@ def _place(engine: Engine, spec: WorkflowSpec) -> tuple[submission.Place, Config
     return folder.but(variables=network.withholding(folder.variables, config.secrets.names)), config
 
 
-def _hidden_tree(engine: Engine, spec: WorkflowSpec, origin: Origin) -> str | None:
+def hidden_tree(engine: Engine, spec: WorkflowSpec, origin: Origin) -> str | None:
     """The earlier hidden tests, and whatever the same paths hold today."""
     if not (spec.origin.hidden_tree and spec.submitted):
         return None
@@ -192,14 +196,14 @@ def _hidden_tree(engine: Engine, spec: WorkflowSpec, origin: Origin) -> str | No
     return hidden.collect(store, spec.submitted.options.hidden, origin, root, kept)
 
 
-def _upload(engine: Engine, origin: Origin, similar: str) -> None:
+def upload(engine: Engine, origin: Origin, similar: str) -> None:
     database, store = engine.database, store_of(engine.settings.home)
     packs.upload_origin(database, store, origin, similar)
     for tree in filter(None, (origin.carried_tree, origin.graph_tree)):
         packs.upload(database, store, tree, origin.tree)
 
 
-def _changed_since(engine: Engine, earlier: Workflow, origin: Origin, start: str) -> list[str]:
+def changed_since(engine: Engine, earlier: Workflow, origin: Origin, start: str) -> list[str]:
     """The files that are not as the agent left them, without the hidden ones."""
     store, left = store_of(engine.settings.home), lineage.tree_of(earlier)
     unseen = hidden.HiddenTests(store, origin.hidden_tree).paths
@@ -207,7 +211,7 @@ def _changed_since(engine: Engine, earlier: Workflow, origin: Origin, start: str
     return [printable(path) for path in paths if path not in unseen]
 
 
-def _able_agents(engine: Engine, policy: Policy) -> tuple[str, ...]:
+def able_agents(engine: Engine, policy: Policy) -> tuple[str, ...]:
     with engine.database.autocommit() as connection:
         runners = engine.live_runners(connection)
     return needs.able_agents(policy.gap, runners) or (DEFAULT_AGENT.name,)
@@ -227,12 +231,12 @@ def _submitted(
 
 
 def _task_contract(engine: Engine, spec: WorkflowSpec) -> bytes | None:
-    reference = spec.amendment.task_contract if spec.amendment else spec.contract
+    reference = spec.amendment.task_contract if spec.amendment and not spec.nodes else spec.contract
     from_file = spec.submitted and spec.submitted.file
-    return _artifact(engine, reference) if from_file and reference else None
+    return artifact(engine, reference) if from_file and reference else None
 
 
-def _artifact(engine: Engine, reference: str) -> bytes | None:
+def artifact(engine: Engine, reference: str) -> bytes | None:
     with suppress(NotFound), engine.database.autocommit() as connection:
         return artifacts.get(connection, reference, private=True)
     return None

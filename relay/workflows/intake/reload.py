@@ -96,7 +96,7 @@ def _check_reloadable(spec: WorkflowSpec, state: State, settings: Settings) -> N
 
 def _lacks_its_contract(spec: WorkflowSpec) -> bool:
     from_file = spec.submitted and spec.submitted.file
-    return bool(from_file and spec.amendment and not spec.amendment.task_contract)
+    return bool(from_file and spec.amendment and not (spec.amendment.task_contract or spec.nodes))
 
 
 def _resolved(spec: WorkflowSpec, contract: bytes, settings: Settings) -> WorkflowSpec:
@@ -107,7 +107,7 @@ def _resolved(spec: WorkflowSpec, contract: bytes, settings: Settings) -> Workfl
     checked = submission.check(task, place, spec.submitted.options, settings, spec.task_id)
     nodes = [
         node.but(policy=node.policy.but(**_settled(again.policy)))
-        for node, again in zip(spec.nodes, () if spec.amends else checked.nodes, strict=True)
+        for node, again in zip(spec.nodes, checked.nodes if spec.nodes else (), strict=True)
     ]
     return spec.but(
         **_settled(checked.policy),

@@ -51,6 +51,8 @@ class Checked:
     nodes: tuple[Node, ...]
     config: Config
     options: Options
+    given: Options
+    """For a graph, the options before its file's own were merged into them."""
     decider: str
     decision_model: str | None
     resubmitted: bool
@@ -124,6 +126,7 @@ def check(
         nodes=found.nodes,
         config=config,
         options=found.options,
+        given=options if found.nodes else found.options,
         decider=decider,
         decision_model=settings.decision_model,
         resubmitted=bool(found.task and found.task.metadata.attempt > 1),
@@ -216,7 +219,7 @@ def submit(
         nodes=draft.nodes,
         race=options.race,
         nonce=secrets.token_hex(8),
-        submitted=Submitted(options=options, file=draft.file),
+        submitted=Submitted(options=draft.given, file=draft.file),
     )
 
     launch_keys = (key,) if key else draft.launch_keys

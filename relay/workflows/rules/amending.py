@@ -15,8 +15,9 @@ def obstacle(spec: WorkflowSpec, state: State) -> str | None:
     """Why the workflow cannot be amended, as far as its own record tells."""
     run_id, parent = spec.run_id, spec.graph_id
     if parent:
-        part = "a racer" if spec.is_racer else "a node"
-        return f"{run_id} is {part} of {parent}. Amend that, once it has ended."
+        if spec.is_racer:
+            return f"{run_id} is a racer of {parent}. Amend that, once it has ended."
+        return f"{run_id} is a node of {parent}. Use `relay rerun {run_id}`."
     if state.attention:
         return (
             f"{run_id} has not ended: it waits for an answer to {state.attention.attention_id}. "
@@ -27,7 +28,7 @@ def obstacle(spec: WorkflowSpec, state: State) -> str | None:
     if not spec.gap:
         return f"{run_id} needed only reasoning, so it has no work to amend. Run a new task."
     if spec.nodes and state.work is None:
-        return f"The nodes of {run_id} were never merged, so it has no change to amend."
+        return f"The nodes of {run_id} were never merged. Amend one, or use `relay rerun {run_id}`."
     return None
 
 
@@ -46,7 +47,7 @@ def first_session(spec: WorkflowSpec) -> Session | None:
     """The one in which the workflow's first attempt starts."""
     found = spec.amendment
     if found and found.session_id and found.session_file:
-        return Session(id=found.session_id, file=found.session_file)
+        return Session(id=found.session_id, file=found.session_file, heard=found.heard)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from relay.contracts.attention import Attention, AttentionType
 from relay.contracts.spec import WorkflowSpec
-from relay.workflows.rules import guards
+from relay.workflows.rules import graph, guards
 from relay.workflows.state import Stage, State
 
 
@@ -31,4 +31,4 @@ def commands(spec: WorkflowSpec, state: State, attention: Attention) -> tuple[st
     accept = [] if guards.unacceptable(state) else [f"{reply} accept"]
     can_go_on = min(state.tokens_left(spec), state.cost_left(spec), state.seconds_left(spec)) > 0
     go_on = [f"{reply} 'what to do next'", f"{reply} retry"] if can_go_on else []
-    return (*diff, *accept, *go_on, f"{reply} reject")
+    return (*diff, *accept, *go_on, *graph.mending(spec, state), f"{reply} reject")

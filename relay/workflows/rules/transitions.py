@@ -7,7 +7,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.decision import Action, Narrowing
 from relay.contracts.result import Cause, Failure
 from relay.contracts.spec import GRAPH, RACE, WorkflowSpec, is_agent
-from relay.workflows.rules import amending, budget, evidence
+from relay.workflows.rules import amending, budget, evidence, graph
 from relay.workflows.rules.waiting import Step, ask, ask_approval
 from relay.workflows.state import Attempt, Delivered, Ending, Stage, State, Status
 
@@ -66,13 +66,15 @@ def dispatch(
     carried = spec.origin.carried_tree if spec.amends or not state.attempts else None
     session = state.last.session if follows and state.last else None
     number = len(state.attempts) + 1
+    executor = next_executor(spec, state, action, executor)
     attempt = Attempt(
         attempt_id=f"A-{spec.run_id.removeprefix('W-')}-{number}",
         number=number,
-        executor=next_executor(spec, state, action, executor),
+        executor=executor,
         start_tree=state.work.tree if follows and state.work else carried or spec.origin.tree,
         instructions=instructions,
         narrowing=narrowing,
+        nodes=graph.standing(state) if executor == GRAPH else (),
         resumes=session if state.attempts else amending.first_session(spec),
     )
     state = state.but(attempts=(*state.attempts, attempt)).with_landing(accepted=None, rounds=0)
