@@ -139,7 +139,7 @@ def is_live_only_while_it_is_current(stage, page):
     expect(page.locator("#connection")).to_have_text("Paused")
     assert page.evaluate("getSelection().toString()").strip() == "a old"
     stage.status = 503
-    expect(page.locator("#stale")).to_contain_text("database does not answer")
+    expect(page.locator("#stale")).to_contain_text("cannot read its database")
     stage.status = 200
     page.evaluate("getSelection().removeAllRanges()")
     expect(page.locator("#connection")).to_have_text("Live")

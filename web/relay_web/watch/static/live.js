@@ -107,7 +107,7 @@ async function fetchPage() {
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (response.status === 304) return;
-  if (response.status === 503) return "Relay’s database does not answer.";
+  if (response.status === 503) return "Relay cannot read its database.";
   if (byId("error")) return response.ok ? location.reload() : undefined;
   if (!response.ok) return `Relay answers with error ${response.status}.`;
   newest = new DOMParser().parseFromString(await response.text(), "text/html");

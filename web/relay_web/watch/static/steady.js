@@ -1,6 +1,7 @@
 // Keeps the reader's place, the focus and the buttons steady while the page changes.
 
 const SETTLE_MS = 600;
+const IN_USE = "main :is(button:hover, .code:hover, :is(.code, input, textarea):focus-within)";
 const settling = new WeakMap();
 const top = (element) => element.getBoundingClientRect().top;
 
@@ -27,7 +28,7 @@ function innermost(parent, height) {
 
 /** Return what the reader may be looking at, likeliest first. */
 function anchors() {
-  const used = document.querySelectorAll("main :is(button:hover, :is(input, textarea, select):focus)");
+  const used = document.querySelectorAll(IN_USE);
   const heights = scrollY > 0 ? [0.5, 0.25, 0.75, 0] : []; // the top of a page stays in view
   const read = heights.map((part) => innermost(document.querySelector("main"), part * innerHeight));
   const scrolling = [...used].filter((each) => ![...ancestry(each)].some(isPinned));
