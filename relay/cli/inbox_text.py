@@ -118,7 +118,8 @@ def _state(status: Status) -> str:
 def _details(entry: Entry) -> list[str]:
     width = _width() - len(INDENT)
     if entry.workflow and entry.kind in ("ready", "landed"):
-        return [_fitted(_files(entry.workflow), width)]
+        branch = f"on {entry.workflow.branch}, " if entry.workflow.commit else ""
+        return [_fitted(branch + _files(entry.workflow), width)]
     message = terminal.plain(entry.message)
     return textwrap.wrap(message, width, max_lines=MESSAGE_LINES, placeholder=" …")
 

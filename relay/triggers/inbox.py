@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from relay.contracts.proof import Grade, Proof
@@ -190,7 +191,7 @@ class Reader:
         query = select(table.run_id, table.state["ending"]["reason"].astext, listing.PROOF)
         entries = {
             run_id: _entry(kinds[run_id], found[run_id], self._message(reason)).but(
-                proof=Proof.model_validate(self.redactor.json(proof)) if proof else None
+                proof=_proof(self.redactor.json(proof))
             )
             for run_id, reason, proof in self.connection.execute(
                 query.where(table.run_id.in_(kinds))
@@ -274,7 +275,7 @@ def _entry(kind: EntryKind, workflow: Summary, message: str) -> Entry:
     if kind == "ready":
         commands = _commands("patch", run_id)
         if workflow.commit and workflow.workspace:  # a later run may have moved the branch
-            commands = (f"git merge {workflow.commit[:12]}  # {workflow.branch}", *commands[1:])
+            commands = (f"git merge {workflow.commit[:12]}", *commands[1:])
     return Entry(
         kind=kind,
         id=run_id,
@@ -287,6 +288,14 @@ def _entry(kind: EntryKind, workflow: Summary, message: str) -> Entry:
         commands=commands,
         dismissible=workflow.state.final,
     )
+
+
+def _proof(stored: object) -> Proof | None:
+    """None if there is none, or if it cannot be read, which must not hide the other entries."""
+    try:
+        return Proof.model_validate(stored)
+    except ValidationError:
+        return None
 
 
 def _problem(owner: str, trigger: Document) -> str | None:

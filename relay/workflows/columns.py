@@ -12,8 +12,6 @@ from relay.store.tables import workflows
 from relay.workflows import outcome
 from relay.workflows.state import State, Status
 
-GRADE = workflows.c.grade
-
 
 class Finish(StrEnum):
     """Why a workflow that has ended is in the inbox."""

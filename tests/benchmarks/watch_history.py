@@ -12,6 +12,7 @@ import psycopg
 from relay.base.settings import Settings
 from relay.client import Client
 from relay.worker.features import create_engine
+from relay.workflows.listing import Filter
 from relay_web.watch.app import create
 from tests.support.machine import Machine
 from tests.support.things import repository
@@ -22,9 +23,15 @@ SIZES = (1000, 100_000)
 HISTORY = """
 CREATE TEMP TABLE made AS SELECT 'W-' || n AS id, n FROM generate_series(1, {size}) n;
 INSERT INTO owners (id, cursor) SELECT id, 10 FROM made;
-INSERT INTO workflows (run_id, task_id, title, status, terms, state, receipt, created_at)
+INSERT INTO workflows (
+    run_id, task_id, title, status, terms, state, receipt, created_at,
+    project, person, grade, search_text, search_files, inbox, cleared
+)
     SELECT id, id, title, CASE WHEN n <= 100 THEN 'FAILED' ELSE status END, terms, state, receipt,
-        to_timestamp(1e9 + n) FROM made, workflows WHERE run_id = '{model}';
+        to_timestamp(1e9 + n), 'project-' || mod(n, 3), person, grade,
+        lower(id) || repeat(' a word or two', 10), 'src/file_' || n || '.py',
+        'ready', CASE WHEN n > 20 THEN 'applied' END
+    FROM made, workflows WHERE run_id = '{model}';
 INSERT INTO events (owner, cursor, type, lane, source, attempt_id, idempotency_key, payload)
     SELECT id, cursor, type, lane, source, attempt_id, idempotency_key, payload
     FROM made, events WHERE owner = '{model}' AND cursor <= 10;
@@ -32,7 +39,12 @@ INSERT INTO attention (attention_id, run_id, type, message, next_steps, resolved
     SELECT id, id, 'DECISION', 'Well?', '{{}}', CASE WHEN n > 5 THEN now() END FROM made;
 ANALYZE
 """
-STATUS = "relay status"
+COMMANDS = {
+    "relay status": lambda client: client.status(20),
+    "relay inbox --all": lambda client: client.inbox(),
+    "relay list --project project-1": lambda client: client.workflows(Filter(project="project-1")),
+    "relay list --all file_500.py": lambda client: client.workflows(Filter(search="file_500.py")),
+}
 PATHS = (
     "/",
     "/workflows",
@@ -41,7 +53,7 @@ PATHS = (
     "/workflows/W-500/events",
     "/ui/workflows/W-500",
     "/metrics",
-    STATUS,
+    *COMMANDS,
 )
 
 
@@ -61,9 +73,10 @@ def measure(folder, stack):
     for path in PATHS * ROUNDS:
         for size, client in clients.items():
             started = time.perf_counter()
-            assert (
-                relays[size].status(20) if path == STATUS else client.get(path).status_code == 200
-            )
+            if path in COMMANDS:
+                assert COMMANDS[path](relays[size])
+            else:
+                assert client.get(path).status_code == 200
             seconds[path, size].append(time.perf_counter() - started)
     return seconds
 
