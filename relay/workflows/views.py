@@ -14,7 +14,6 @@ from relay.store.tables import conversations, runs
 from relay.store.tables import workflows as workflows_table
 from relay.workflows import lineage, outcome, waits
 from relay.workflows import store as workflow_store
-from relay.workflows.columns import GRADE
 from relay.workflows.rules import graph
 from relay.workflows.state import Attempt, NodeRun, State
 
@@ -30,7 +29,7 @@ def overview(connection: Connection, limit: int, lease_seconds: float) -> Docume
         table.status,
         table.created_at,
         table.updated_at,
-        GRADE,
+        table.grade,
     )
     rows = connection.execute(select(*columns).order_by(table.created_at.desc()).limit(limit)).all()
     found = waits.of(connection, [row.run_id for row in rows], lease_seconds)
