@@ -7,7 +7,7 @@ import pytest
 
 from relay.base import limits
 from relay_web.watch.app import create
-from tests.support import history
+from tests.support import history, rounding
 from tests.support.model_server import finding, reviews
 from tests.support.things import git, write
 from tests.support.watch import HOSTILE
@@ -63,6 +63,19 @@ def test_a_bad_filter_is_refused_by_name_and_an_odd_one_stays_text(watch):
         assert html.unescape(page.text).count(f'value=""{HOSTILE}"') == 2
 
 
+def test_needs_you_shows_an_altered_tests_edit_and_a_review_that_needs_a_person(
+    bench, watch, model
+):
+    rounding.run(bench, rounding.ALTER)
+    model({"hang_up": True})
+    run = bench.finish(bench.ask(files=["tax.py"]))
+    shown = words(watch, "/", "attention")
+    assert shown.startswith("Needs you 2 Decision Project project ")
+    assert "- self.assertEqual(tax(100), 19) + self.assertEqual(tax(100), 20)" in shown
+    assert re.search("Review Project project .* may have been billed", shown)
+    assert f'href="/ui/reviews/{run.id}"' in watch.get("/").text
+
+
 def test_the_list_of_reviews_counts_no_unsupported_finding(bench, watch, model):
     model(reviews(finding(), finding(quote="made up", claim="Invented.")))
     write(bench.project, {"pay.py": "def add(a, b):\n    return a - b\n"})
@@ -77,6 +90,8 @@ def test_a_schedule_that_cannot_start_says_why_and_promises_no_next_run(bench, w
     bench.relay("schedule", "add", "nightly", "Tidy.", "--every", "1d", "--command", "true")
     assert " next " in words(watch, "/", "triggers")
     bench.sql(PAST_SLOT)
+    bench.sql("UPDATE jobs SET due_at = now() - interval '1 hour'")
+    assert re.search("Overdue .* was due .* control worker", words(watch, "/", "triggers"))
     git(bench.project, "bisect", "start")
     bench.drain()
     shown = words(watch, "/", "triggers")
