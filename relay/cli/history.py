@@ -34,12 +34,11 @@ def add_history(group: click.Group, kind: Kind) -> None:
 
 def say_whose(client: Client, entry: Entry) -> None:
     """Say so if the entry that was just changed was someone else's."""
-    what, change = f"The {entry.kind} {entry.name}", entry.change
-    if change is None or not change.is_foreign:
-        return
-    if change.action == "replaced":
-        what = f"The {entry.kind} {entry.name} that you replaced"
-    client.on_foreign(ownership.note(what, change.person, change.by) or "")
+    if change := entry.change:
+        earlier = " that you replaced" if change.action == "replaced" else ""
+        what = f"The {entry.kind} {entry.name}{earlier}"
+        if note := ownership.note(what, change.person, change.by):
+            client.on_foreign(note)
 
 
 def say_recent(client: Client, kind: Kind) -> None:

@@ -16,7 +16,7 @@ def moment(text: str) -> datetime:
         return datetime.now(UTC) - timedelta(seconds=duration(text))
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text).astimezone(UTC)
-    raise ValueError(f"{text!r} is no time. Write it like 12h, 30d or 2026-03-01.")
+    raise ValueError(f"{text!r} is no time. Write it like 12h or 30d, or as a date: 2026-03-01.")
 
 
 def since_option(default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

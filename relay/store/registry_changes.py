@@ -29,8 +29,8 @@ class RegistryChange(Value):
 
     @property
     def sentence(self) -> str:
-        whose = f" of {self.person}" if self.is_foreign else ""
-        return f"{self.by} {self.action} the {self.kind} {self.name}{whose}."
+        whose = f"{self.person}'s" if self.is_foreign else "the"
+        return f"{self.by} {self.action} {whose} {self.kind} {self.name}."
 
 
 def add(connection: Connection, **values: Any) -> RegistryChange:

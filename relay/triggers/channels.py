@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from relay.base.errors import InvalidInput, Unavailable
+from relay.base.invisible import visible
 from relay.contracts.channel import Channel
-from relay.triggers.messages import Message, for_chat, for_terminal
+from relay.triggers.messages import Message, for_chat
 
 if TYPE_CHECKING:
     from apprise import Apprise, NotifyBase
@@ -23,8 +24,8 @@ def send(channel: Channel, message: Message, variables: Mapping[str, str]) -> No
     """Send the message, or raise Unavailable if it did not arrive."""
     notice = message.notice
     if channel.type == "console":
-        body = next(message.bodies(for_terminal))
-        print(f"{for_terminal(notice.title)}\n{body}", file=sys.stderr, flush=True)
+        body = next(message.bodies(visible))
+        print(f"{visible(notice.title)}\n{body}", file=sys.stderr, flush=True)
     elif channel.type == "file":
         _append(channel.target, notice.model_dump_json(ensure_ascii=True))
     else:

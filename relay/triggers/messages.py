@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from relay.base.invisible import visible
 from relay.contracts.channel import Notice
 from relay.contracts.values import clip
 
 Escape = Callable[[str], str]
 
-CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # Chat services act on <!channel>, @name, [words](link), bare URLs and Markdown, whatever format
 # they are told. An underscore stays, so that a test's name can be copied.
 LOOK_ALIKES = str.maketrans("<>`*~|", "\u2039\u203a'\u2217\u223c\u00a6")
@@ -27,12 +27,8 @@ class Message:
     """What people read, the fullest first. A channel takes the first that fits."""
 
 
-def for_terminal(text: str) -> str:
-    return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
 def for_chat(text: str) -> str:
-    return MARKUP.sub("\\1\u200b", for_terminal(text).translate(LOOK_ALIKES))
+    return MARKUP.sub("\\1\u200b", visible(text).translate(LOOK_ALIKES))
 
 
 def one_line(text: str, length: int) -> str:

@@ -160,7 +160,7 @@ def test_each_night_that_a_schedule_lost_is_named_with_its_cause(bench, journal,
     come_late(bench, "digest:morning", 0)
     [sent] = journal()
     assert "is gone. W-broken started late instead." in sent["message"]
-    assert f"second removed the schedule away of {bench.client.person}." in sent["message"]
+    assert f"second removed {bench.client.person}'s schedule away." in sent["message"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import json
 
+import anyio
+import mcp
 import pytest
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,6 +13,7 @@ from relay.client import Client
 from relay.contracts.cost import Cost
 from relay.contracts.events import HumanReplied
 from relay.engine.commits import Change
+from relay.mcp.server import create_server
 from relay.store.events import Entry
 from relay.workflows import events
 from relay_web.watch.app import create
@@ -75,6 +78,18 @@ def test_each_act_on_a_colleagues_work_is_said_once_and_recorded(team):
     ]
     said = f"{run_id} belongs to {OWNER}. This is recorded under your name, {OTHER}."
     assert notes == [said] * len(theirs)
+
+
+def test_an_mcp_tool_says_whose_work_it_has_cancelled(team):
+    async def cancel():
+        settings = team.settings.model_copy(update={"user": OTHER})
+        async with mcp.Client(create_server(settings, [team.project])) as client:
+            return await client.call_tool("relay_workflow_cancel", {"run_id": team.submit()})
+
+    answer = anyio.run(cancel)
+    [note] = answer.structured_content["notes"]
+    assert (f"belongs to {OWNER}." in note, answer.content[-1].text) == (True, note)
+    assert answer.structured_content["status"] == "CANCELLED"
 
 
 def test_applying_undoing_and_dismissing_a_colleagues_change_say_so(team, monkeypatch):
