@@ -13,6 +13,7 @@ EMOJI_STYLE = "(?<=[\u2190-\u2bff\U0001f000-\U0001faff])\ufe0f"
 INVISIBLE = re.compile(f"(?!{EMOJI_STYLE})[{CHARACTERS}]+")
 LONE_RETURN = re.compile("\r(?!\n)")
 IN_A_LINE = re.compile(f"{INVISIBLE.pattern}|[\r\n]")
+CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 ORDINARY = bytes([*b"\t\n\r", *range(0x20, 0x7F)])
 
 
@@ -29,6 +30,11 @@ def spelled(characters: str) -> str:
 def shown(line: str) -> str:
     """One line of code, or a file's name, with all that is invisible spelled out."""
     return IN_A_LINE.sub(lambda found: spelled(found[0]), line)
+
+
+def visible(text: str) -> str:
+    """Spell out each character that would steer a terminal or reorder a line."""
+    return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _escape(character: str) -> str:

@@ -7,17 +7,14 @@ from typing import Any
 
 import click
 
+from relay.base.invisible import visible as visible
+
 DONE, FAILED, WAITING, INTERRUPTED = 0, 1, 3, 130
 COLOUR_CODES = re.compile(r"\x1b\[[0-9;]{0,40}m")
-CONTROL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 COLOURS = {
     **dict.fromkeys(("PASS", "COMPLETED", "Proven", "ok"), "green"),
     **dict.fromkeys(("FAIL", "FAILED", "Altered"), "red"),
 }
-
-
-def visible(text: str) -> str:
-    return CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain(text: object) -> str:
