@@ -13,6 +13,7 @@ from sqlalchemy import (
     case,
     cast,
     func,
+    literal,
     or_,
     select,
     true,
@@ -156,7 +157,10 @@ def length(array: ColumnElement[Any]) -> ColumnElement[Any]:
 
 _ATTEMPT = _query(workflows.c.state, "$.attempts[*] ? (exists(@.work.tree))")[-1]
 _WORK, PROOF = _ATTEMPT["work"], _ATTEMPT["verification"]["proof"]
-_FIRST = f"[0 to {NAMED_FILE_COUNT - 1}] ? (@ != null)"
+_FILES = func.coalesce(
+    *(func.nullif(_WORK[name], cast(literal("null"), JSONB)) for name in ("listed", "redacted")),
+    _WORK["changed"],
+)
 SUMMARIES = select(
     *workflows.c["run_id", "task_id", "grade", "project", "person", "cleared"],
     *workflows.c["created_at", "updated_at"],
@@ -167,9 +171,8 @@ SUMMARIES = select(
     workflows.c.state["delivered"]["commit"].astext.label("commit"),
     _ORIGIN["branch"].astext.label("branch"),
     func.nullif(_ROOT, "").label("workspace"),
-    _query(_WORK, f"$.changed{_FIRST}").label("changed_files"),
-    _query(_WORK, f"$.redacted{_FIRST}").label("redacted_files"),
-    func.coalesce(length(_WORK["changed"]), 0).label("file_count"),
+    _query(_FILES, f"$[0 to {NAMED_FILE_COUNT - 1}]").label("changed_files"),
+    func.coalesce(length(_FILES), 0).label("file_count"),
     length(workflows.c.state["attempts"]).label("attempt_count"),
     workflows.c.state["tokens"].label("tokens"),
     workflows.c.state["cost"].label("cost"),
@@ -211,7 +214,7 @@ def _distinct(connection: Connection, column: Column[str]) -> list[str]:
 def _summary(row: RowMapping, redactor: Redactor) -> Summary:
     shown = {
         **row,
-        "changed_files": row["redacted_files"] or row["changed_files"] or (),
+        "changed_files": row["changed_files"] or (),
         "cost": Cost.model_validate(row["cost"] or {}).document(row["tokens"] or 0),
         "created_at": timestamp(row["created_at"]),
         "updated_at": timestamp(row["updated_at"]),

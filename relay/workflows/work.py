@@ -7,7 +7,7 @@ from relay.contracts.result import Dropped, Work
 from relay.contracts.spec import WorkflowSpec
 from relay.proof.files import SortedChange
 from relay.store.redaction import Redactor
-from relay.workspace import changes, names
+from relay.workspace import changes, names, patches
 from relay.workspace.git import Store
 
 Put = Callable[[str, bytes], str]
@@ -34,11 +34,16 @@ def in_scope(
     change = SortedChange(store, base, tree, spec.checks, spec.config, spec.named)
     flagged = [entry.but(path=hide(entry.path)) for entry in change.flagged()]
     changed = tuple(printable(change.path) for change in kept)
+    patch = changes.patch(store, base, tree)
+    old_names = {printable(file.old_path) for file in patches.files(patch) if file.old_path}
     return Work(
         tree=tree,
-        patch=put("patch", changes.patch(store, base, tree)),
+        patch=put("patch", patch),
         changed=changed,
         redacted=redacted if (redacted := tuple(map(hide, changed))) != changed else None,
+        listed=tuple(hide(name) for name in changed if name not in old_names)
+        if old_names
+        else None,
         dropped=tuple(dict.fromkeys(dropped)),
         flagged=tuple(flagged),
         manifests=tuple(

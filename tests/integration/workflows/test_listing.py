@@ -91,6 +91,13 @@ def test_a_graph_is_one_row_which_its_nodes_objectives_find(bench, tmp_path):
     assert [entry.id for entry in bench.client.inbox().finished.entries] == [bench.run_id]
 
 
+def test_a_renamed_file_counts_once_and_is_found_by_either_name(bench):
+    bench.run("mv notes.txt moved.txt", check=["true"], deliver="patch")
+    (summary,) = bench.client.workflows().entries
+    assert (summary.file_count, summary.changed_files) == (1, ("moved.txt",))
+    assert found(bench, search="notes.txt moved.txt") == [bench.run_id]
+
+
 def test_a_bad_filter_names_the_choices():
     with pytest.raises(InvalidInput, match="Give one of working, waiting"):
         Filter.of(state=["done"])
