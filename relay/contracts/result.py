@@ -48,6 +48,8 @@ class Work(Value):
     manifests: tuple[str, ...] = ()
     redacted: tuple[str, ...] | None = None
     """`changed` for the receipt, if a name holds a secret."""
+    listed: tuple[str, ...] | None = None
+    """`changed` for lists, if a file was renamed: redacted, and without the old names."""
     unresolved: tuple[str, ...] = ()
     """The files that still hold the conflict markers of a landing."""
 
