@@ -78,7 +78,8 @@ def message(steer: Steer) -> str:
 
 def _amendment(spec: WorkflowSpec, amendment: Amendment, attempt: Attempt) -> Iterator[str]:
     """Repeated after an interruption, since the saved session may end before it was first said."""
-    yield _section("Amendment", f"A further request has come in:\n\n{amendment.text}")
+    lead = "You were working on this request" if attempt.suspended else "A further request has come"
+    yield _section("Amendment", f"{lead}:\n\n{amendment.text}")
     yield _section("The earlier work", amendment.briefing)
     if attempt.resumes:
         yield _section("The whole objective", spec.delegated_objective * amendment.includes_earlier)
