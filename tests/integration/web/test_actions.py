@@ -3,17 +3,22 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from relay.base import limits
+from relay.base.files import locked
 from relay.base.settings import Settings
 from relay.client import Client
-from relay.worker.features import create_engine
+from relay.ops.stack.layout import Layout
+from relay.worker.features import KINDS, create_engine
+from relay.workspace import apply
+from relay_web.watch.actions import routes
 from relay_web.watch.actions.buttons import Action
 from relay_web.watch.app import create
 from tests.support.acting import FIX, Person, asking, kept_as_patch, link, offered, until_asked
-from tests.support.things import PATH, contents, repository, write
+from tests.support.things import PATH, contents, eventually, node, repository, write
 from tests.support.watch import serving
 
 URL = "http://localhost"
@@ -37,6 +42,13 @@ def status(bench, run_id):
     return bench.workflows()[run_id]
 
 
+def is_in_use(stack):
+    """As the supervisor asks before it stops."""
+    with suppress(BlockingIOError), locked(stack.use_lock, wait=False):
+        return False
+    return True
+
+
 def requests_by(bench, run_id):
     events = bench.client.recent_events(run_id, 1000)
     return [(e["type"], e["payload"]["by"]) for e in events if e["source"] == "person"]
@@ -53,10 +65,10 @@ def test_invariant_19_no_route_acts_without_a_live_token(bench, app, person):
     stored = [value for row in bench.sql("TABLE browser_tokens") for value in row if value]
     assert not {person.token, code} & {*stored}
 
-    routes = {r.rule for r in app.url_map.iter_rules() if r.methods - {"GET", "HEAD", "OPTIONS"}}
-    assert {"/actions/act", "/actions/task"} < routes
+    rules = {r.rule for r in app.url_map.iter_rules() if r.methods - {"GET", "HEAD", "OPTIONS"}}
+    assert {"/actions/act", "/actions/task"} < rules
     for secret in ("", "é", code, expired.token, revoked.token, left.token, *map(str, stored)):
-        for route in routes - {"/actions/sign-in"}:
+        for route in rules - {"/actions/sign-in"}:
             response = person.watch.post(route, json=accept, headers={"Relay-Token": secret})
             assert refusal(response) == (403, "invalid_token"), route
     assert bench.types() == before
@@ -201,7 +213,7 @@ def test_a_repeat_acts_once_and_a_stale_page_not_at_all(bench, person):
 def test_only_what_is_offered_is_done(bench, person):
     run_id = asking(bench, "echo wrong > value.txt")
     offers = person.sees(run_id)
-    assert offers.keys() == {"reply", "retry", "reject", "cancel"}
+    assert offers.keys() == {"reply", "retry", "reject"}
     for action in {*Action} - offers.keys():
         request = {"subject": run_id, "action": action, "seen": offers["retry"], "key": action}
         assert refusal(person.post("act", **request, text="Go.")) == (409, "stale")
@@ -252,6 +264,33 @@ def test_apply_and_a_new_task_get_the_persons_path_not_the_servers(
 
     bench.run_id = person.post("task", project=run_id, text="Again.", key="k").json["link"][14:]
     assert bench.work()["result"]["proof"]["grade"] == "proven"
+
+
+def test_an_action_outlasts_its_request_and_keeps_an_idle_stack_up(bench, person, monkeypatch):
+    run_id, stack = kept_as_patch(bench), Layout(bench.settings.home)
+    request, headers = person.request(run_id, "apply"), {"Relay-Token": person.token}
+    with locked(stack.supervisor_lock):
+        with apply.exclusive(stack.home, bench.project), monkeypatch.context() as patch:
+            patch.setattr(routes, "WAIT_SECONDS", 0)
+            assert (
+                person.watch.post("/actions/act", json=request, headers=headers).status_code == 202
+            )
+            eventually(lambda: is_in_use(stack))
+        assert person.post("act", **request).json["message"] == "Applied: value.txt"
+        assert not is_in_use(stack)
+
+
+def test_a_failed_node_is_amended_from_its_page(bench, person, tmp_path):
+    (graph := tmp_path / "g.json").write_text(json.dumps({"nodes": [node("a", None)]}))
+    bench.submit(graph)
+    bench.worker.work(KINDS, "W-g")
+    bench.client.cancel("W-g.a")
+    bench.work()
+    assert (
+        person.press("W-g.a", "amend", text="Mend it.").json["message"] == "W-g runs W-g.a again."
+    )
+    bench.work()
+    assert "Mend it." in bench.agent.assignments[-1].prompt
 
 
 def test_a_new_task_names_only_a_known_project_and_no_flag(bench, person, tmp_path):

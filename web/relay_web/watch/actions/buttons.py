@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from relay.contracts.attention import Attention
 from relay.contracts.authorization import Flag
-from relay.contracts.spec import WorkflowSpec
+from relay.contracts.spec import WorkflowSpec, is_agent
 from relay.workflows.rules import amending, steering
 from relay.workflows.state import State, Status
 
@@ -113,11 +113,14 @@ def ended(
     spec: WorkflowSpec, state: State, *, is_written: bool, is_listed: bool
 ) -> Iterator[Button]:
     """`is_written`: the change is in its working tree. `is_listed`: it is in the inbox."""
-    has_change = state.status is Status.COMPLETED and state.work and state.work.changed
-    is_writable = has_change and not (spec.graph_id or spec.origin.mirror)
-    if is_writable and not is_written and not (state.delivered and state.delivered.commit):
+    is_writable = state.work and state.work.changed and not (spec.graph_id or spec.origin.mirror)
+    is_a_patch = state.status is Status.COMPLETED and not (
+        state.delivered and state.delivered.commit
+    )
+    is_agents_node = spec.graph_id and not spec.is_racer and is_agent(spec.executor)
+    if is_writable and is_a_patch and not is_written:
         yield APPLY
-    if amending.obstacle(spec, state) is None:
+    if is_agents_node or amending.obstacle(spec, state) is None:
         yield AMEND
     if is_writable and is_written:
         yield UNDO

@@ -21,6 +21,8 @@ from relay_web.watch.actions import buttons
 from relay_web.watch.actions.buttons import Button
 
 REMEMBERED = 2000
+COVERS = {buttons.REPLY: buttons.STEER, buttons.REJECT: buttons.CANCEL}
+"""An answer that does much the same as another button, which is then left out."""
 ONLY_ON_ITS_PAGE = (buttons.STEER, buttons.AMEND)
 
 
@@ -105,7 +107,7 @@ class Offers:
         offer = replace(offer, others=tuple(buttons.unended(spec, state)))
         if state.attention:
             answers, steps = buttons.answering(run_id, state.attention)
-            covered = {*answers, *[buttons.STEER] * (buttons.REPLY in answers)}
+            covered = {*answers, *map(COVERS.get, answers)}
             return replace(
                 offer,
                 seen=state.attention.attention_id,

@@ -30,8 +30,8 @@ Notify = Callable[[str], None]
 DONE = {
     Action.ACCEPT: "Accepted {}.",
     Action.REPLY: "Replied to {}.",
-    Action.RETRY: "{} is tried again.",
-    Action.MERGE: "{} is being merged.",
+    Action.RETRY: "Retrying {}.",
+    Action.MERGE: "Merging {}.",
     Action.REJECT: "Rejected {}.",
     Action.GRANT: "Granted. {} goes on.",
     Action.DENY: "Denied the request of {}.",
@@ -154,7 +154,8 @@ class Actor:
             command = f"relay amend {act.subject} 'what to change'"
             projects.require_own(self.engine, self.token, spec, command)
         started = client.amend(act.subject, _text(act), act.key, notify=self.notify)
-        return Done(f"{started} amends {act.subject}.", started)
+        what = f"runs {act.subject} again" if spec.graph_id else f"amends {act.subject}"
+        return Done(f"{started} {what}.", started)
 
     def _write(self, client: Client, act: Act) -> Done:
         spec, command = self._load(act.subject).spec, f"relay {act.action} {act.subject}"
@@ -167,7 +168,7 @@ class Actor:
             paths = client.undo(act.subject, root, notify=self.notify)
         except (Conflict, Unavailable) as error:  # these name flags, or what a shell may have
             raise projects.NeedsTerminal(f"{error} In a terminal:", spec, command) from error
-        return Done(f"Undone: {listing(paths, 5)}" if paths else "The change was gone already.")
+        return Done(f"Undone: {listing(paths, 5)}" if paths else f"The change is not in {root}.")
 
     def _start(self, client: Client, task: NewTask) -> Done:
         spec = self._load(task.project).spec

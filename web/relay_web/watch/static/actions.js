@@ -16,8 +16,9 @@ export function element(tag, properties = {}, ...children) {
 // randomUUID exists only on HTTPS and localhost.
 export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
-function words({ message, command }) {
-  return command ? [`${message} `, element("code", { textContent: command })] : [message];
+function words({ message, command, notes = [] }) {
+  const text = [...notes, message].join("\n");
+  return command ? [`${text} `, element("code", { textContent: command })] : [text];
 }
 
 /** Tell the person, at the foot of the window. Only plain good news goes away by itself. */
@@ -106,10 +107,12 @@ export function ask(dialog, draft, submit, initial = "") {
   dialog.showModal();
 }
 
-/** Fill in the title and the button of a dialog that `button` opens, and whose work this is. */
+/** Say in a dialog which work `button` acts on, and whose it is. */
 export function describe(dialog, button, label = button.textContent) {
   const { subject, person: owner } = button.closest(".actions").dataset;
   dialog.querySelector("h2").textContent = `${label} · ${subject}`;
+  const title = button.closest(".entry")?.querySelector("h2, h3") ?? document.querySelector("#title h1");
+  dialog.querySelector(".objective").textContent = title?.textContent ?? "";
   dialog.querySelector(".owner").textContent =
     owner && owner !== person() ? `This is ${owner}'s work. What you do is recorded under your name.` : "";
 }
@@ -141,10 +144,11 @@ async function newTask() {
 
 const report = (promise) => promise.catch((error) => announce(error, "bad"));
 
-document.addEventListener("click", ({ target, detail }) => {
-  const button = target.closest("button");
-  // By the second click of a double click, another card's button may lie under the pointer.
-  if (!button || detail > 1) return;
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (!button) return;
+  // By the second click of a double click, another card or a dialog may lie under the pointer.
+  if (event.detail > 1) return event.preventDefault();
   if (button.dataset.action) press(button);
   if (button.matches("[data-close]")) button.closest("dialog").close();
   if (button.id === "new-task") report(newTask());

@@ -58,10 +58,12 @@ function edit(line) {
 }
 
 function listed(comment) {
-  const button = (label, onclick) => element("button", { type: "button", textContent: label, ariaLabel: `${label}: ${place(comment)}`, onclick });
-  const drop = () => {
-    byId("remark").focus();
-    remove([comment.id]);
+  const button = (label, change) => {
+    const onclick = () => {
+      byId("comments").focus(); // the list is drawn again, without this button
+      change();
+    };
+    return element("button", { type: "button", textContent: label, ariaLabel: `${label}: ${place(comment)}`, onclick });
   };
   return element(
     "li",
@@ -69,7 +71,7 @@ function listed(comment) {
     element("b", { textContent: place(comment) + (isOutdated(comment) ? ", of an earlier version" : "") }),
     element("code", { className: "quote", textContent: comment.quote }),
     element("p", { className: "prose", textContent: comment.text }),
-    element("div", { className: "tools" }, button("Edit", () => edit(comment)), button("Remove", drop)),
+    element("div", { className: "tools" }, button("Edit", () => edit(comment)), button("Remove", () => remove([comment.id]))),
   );
 }
 
@@ -96,20 +98,26 @@ function draw() {
   if (!all.length) byId("comments").close();
 }
 
-function review() {
-  const dialog = byId("comments");
+/** Name the action that would carry the comments now, and return its request, if there is one. */
+function chooseCarrier(dialog) {
   const offered = (action) => document.querySelector(`.actions[data-subject="${CSS.escape(subject)}"] [data-action="${action}"]`);
   const carrier = CARRIERS.map(offered).find(Boolean);
-  const request = carrier && requestOf(carrier);
   if (carrier) describe(dialog, carrier, "Comments");
   dialog.querySelector("[type=submit]").textContent = carrier ? `Send as ${carrier.dataset.noun}` : "Send";
+  return carrier && requestOf(carrier);
+}
+
+function review() {
+  const dialog = byId("comments");
+  let request = chooseCarrier(dialog);
   draw();
   ask(dialog, `${subject} remark`, async (box, text) => {
-    if (!carrier) return beside(box, { message: "No agent can take a message for this workflow now. Your comments are kept." });
     const sent = comments();
     const lines = sent.map((comment) => ({ ...comment, outdated: isOutdated(comment) }));
-    const done = await send(box, { ...request, text, comments: lines });
+    if (!request) beside(box, { message: "No agent can take a message for this workflow now. Your comments are kept." });
+    const done = request && (await send(box, { ...request, text, comments: lines }));
     if (done) remove(sent.map(({ id }) => id));
+    else request = chooseCarrier(dialog);
     return done;
   });
 }
