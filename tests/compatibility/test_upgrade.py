@@ -57,7 +57,11 @@ def route_differences(port, views):
 
 
 def status(old):
-    return old.json("status", "--limit", "1000")
+    """Without what each thing waits for, which changes while nothing is stepped."""
+    found = old.json("status", "--limit", "1000")
+    for each in (*found["workflows"], *found["runs"]):
+        del each["waiting_for"]
+    return found | {"system_jobs": None}
 
 
 def user_files(old):

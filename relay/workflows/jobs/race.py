@@ -6,10 +6,11 @@ A tie for the best grade is settled by a second job, which needs a runner.
 from contextlib import closing
 
 from relay.contracts.events import Answer
+from relay.contracts.wait import Reason
 from relay.engine.batch import Batch
 from relay.engine.steps import report_in
 from relay.proof import rivals
-from relay.workflows import events
+from relay.workflows import events, waits
 from relay.workflows.jobs import children, verify
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import race, ranking
@@ -63,9 +64,16 @@ def _follow(job: Job, seen: dict[str, Status]) -> bool:
     if asking := runs.get(Status.WAITING_FOR_APPROVAL):
         return _pass_on(job, asking)
     working = any(status.working for status in seen.values())
-    if not working and (stranded := runs.get(Status.WAITING_FOR_CAPABILITY)):
+    stranded = None if working else runs.get(Status.WAITING_FOR_CAPABILITY)
+    if stranded and not (working := _has_runner(job, str(stranded.run_id))):
         return children.sleep(job, seen) if job.state.attention else _pass_on(job, stranded)
     return children.update_status(job, working=working) or children.sleep(job, seen)
+
+
+def _has_runner(job: Job, run_id: str) -> bool:
+    """A racer keeps its status until its turn comes, although a runner has appeared."""
+    wait = job.query(lambda c: waits.of_one(c, run_id, job.settings.lease_seconds))
+    return wait is None or wait.reason is Reason.SLOT
 
 
 def _pass_on(job: Job, run: NodeRun) -> bool:
