@@ -1,16 +1,15 @@
 """Writes to the terminal. Text from agents and files stays text: it can send no control codes."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from relay.base.excerpt import COLOUR_CODES
 from relay.base.invisible import visible as visible
 
 DONE, FAILED, WAITING, INTERRUPTED = 0, 1, 3, 130
-COLOUR_CODES = re.compile(r"\x1b\[[0-9;]{0,40}m")
 COLOURS = {
     **dict.fromkeys(("PASS", "COMPLETED", "Proven", "ok"), "green"),
     **dict.fromkeys(("FAIL", "FAILED", "Altered"), "red"),

@@ -3,6 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
+from relay.base.excerpt import of_failure
 from relay.contracts.proof import Proof
 from relay.contracts.values import Prose, Value
 
@@ -68,6 +69,13 @@ class Check(Value):
     tail: Prose
     capped: Prose | None = None
     """If it was stopped at a cap: which, and how to raise it. It then has no exit code."""
+    excerpt: Prose | None = None
+    """If it failed, the lines of its output that show why."""
+
+    @property
+    def failing_part(self) -> str:
+        """A check that was stopped has no excerpt, nor has an earlier release's."""
+        return self.excerpt or of_failure(self.tail)
 
     @property
     def status(self) -> Verdict:

@@ -1,8 +1,8 @@
 """Runs one shell command in the sandbox, and keeps its output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from relay.base import clock
+from relay.base import clock, excerpt
 from relay.contracts.result import Check
 from relay.contracts.values import Value, tail
 from relay.environment.context import Environment
@@ -21,7 +21,7 @@ class CommandResult(Value):
     """Redacted. Of a long output, only the start and the end."""
     capped: str | None = None
 
-    def as_check(self, reference: str) -> Check:
+    def as_check(self, reference: str, failing_tests: Sequence[str] = ()) -> Check:
         """The form that a workflow keeps. `reference` names the artifact with the output."""
         return Check(
             command=self.command,
@@ -30,6 +30,7 @@ class CommandResult(Value):
             output=reference,
             tail=tail(self.output.strip(), TAIL_LENGTH),
             capped=self.capped,
+            excerpt=excerpt.of_failure(self.output, failing_tests) if self.exit_code else None,
         )
 
 

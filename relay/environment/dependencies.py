@@ -53,7 +53,7 @@ class SetupFailed(Unavailable):
     def __init__(self, result: CommandResult) -> None:
         check = result.as_check("")
         super().__init__(
-            f"The setup command `{check.command}` failed ({check.ending}):\n{check.tail}"
+            f"The setup command `{check.command}` failed ({check.ending}):\n{check.failing_part}"
         )
         self.result = result
 

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from relay.base import excerpt
 from relay.contracts.proof import FailingTest
-from relay.contracts.values import tail
+from relay.contracts.values import clip
 from relay.proof.edits import Edits
 from relay.proof.report import ReportedTest
 from relay.proof.runs import RAN, Results, Status
@@ -99,7 +100,7 @@ class Comparison:
             for unit, message in after.load_errors.items()
         ]
         if not after.passed and not found:
-            output = tail(after.last.output.strip(), MESSAGE_LENGTH)
+            output = clip(excerpt.of_failure(after.last.output), MESSAGE_LENGTH)
             same = before.own_status is Status.FAILED
             found.append(FailingTest(name=self.command, message=output, failed_before=same))
         return found

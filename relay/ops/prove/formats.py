@@ -14,7 +14,7 @@ from relay.proof import wording
 from relay.proof.coverage.result import Coverage
 
 LONGEST_MARKDOWN = 60_000  # GitHub takes 65,536 characters in a comment
-MOST_TESTS, MOST_FILES, MOST_RANGES, TAIL_LINES, LONGEST_LINE = 20, 50, 30, 20, 300
+MOST_TESTS, MOST_FILES, MOST_RANGES, LONGEST_LINE = 20, 50, 30, 300
 
 
 def text(graded: GradedChange) -> str:
@@ -106,13 +106,13 @@ def _check(check: CheckResult) -> str:
 
 
 def _output(check: CheckResult, graded: GradedChange) -> str:
-    """The end of a failing check's output, unless the failing tests' messages say as much."""
+    """The failing part of a check's output, unless the failing tests' messages say as much."""
     failures = graded.proof.failures
     explained = any(f.message for f in failures) and all(f.name != check.command for f in failures)
     repeated = any(f.name == check.command and f.message for f in failures)
     if check.status is Verdict.PASS or explained or repeated:
         return ""
-    return "\n".join(check.tail.splitlines()[-TAIL_LINES:])
+    return check.excerpt or ""
 
 
 def _with_rest(entries: list[str], total: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from relay.base.excerpt import of_failure
 from relay.contracts.config import Table
 from relay.contracts.proof import Grade, Proof
 from relay.contracts.result import Verdict, ending_of
@@ -32,6 +33,8 @@ class CheckResult(Value):
     seconds: float
     tail: str
     capped: str | None = None
+    excerpt: str | None = None
+    """If it failed, the lines of its output that show why."""
 
     @classmethod
     def of(cls, check: CheckRun) -> "CheckResult":
@@ -42,6 +45,7 @@ class CheckResult(Value):
             seconds=check.last.seconds,
             tail=tail(check.last.output.strip(), TAIL_LENGTH),
             capped=check.last.capped,
+            excerpt=None if check.passed else of_failure(check.last.output),
         )
 
     @property

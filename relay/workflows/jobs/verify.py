@@ -2,10 +2,12 @@
 
 from contextlib import closing
 
+from relay.base import limits
 from relay.contracts.result import Check, Verification
 from relay.environment.commands import CommandResult
 from relay.proof import prover
 from relay.proof.checker import Checker
+from relay.proof.report import Outcome
 from relay.proof.runs import CheckRun
 from relay.workflows import events
 from relay.workflows.jobs import outputs
@@ -51,6 +53,8 @@ def _proved(job: Job, checker: Checker, verification: Verification) -> Verificat
 
 
 def _stored(job: Job, check: CheckRun, shown: CheckRun) -> Check:
-    """The whole output is an artifact, for people. Only the tail reaches agents and models."""
+    """The whole output is an artifact, for people. Only parts of it reach agents and models."""
     result = CommandResult(command=check.command, **shown.last.model_dump(exclude={"report"}))
-    return result.as_check(job.put("check_output", check.last.output.encode()))
+    failing = [test.id for test in shown.last.report.tests if test.outcome is Outcome.FAILED]
+    output = job.put("check_output", check.last.output.encode())
+    return result.as_check(output, failing[: limits.NAMED_TEST_COUNT])
