@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import click
 
+from relay.base import invisible
 from relay.cli import terminal
 from relay.contracts.conversation import Manifest
 from relay.contracts.review import Finding, Report
@@ -58,5 +59,7 @@ def _show_finding(finding: Finding, files: Mapping[str, bytes]) -> None:
         else []
     )
     for number, line in enumerate(lines[:MOST_LINES], start=cited.line_start):
-        terminal.say(f"  {number:>5} | {clip(line, 200)}", fg="cyan")
+        terminal.say(f"  {number:>5} | {invisible.shown(clip(line, 200))}", fg="cyan")
+    if rest := len(lines[MOST_LINES:]):
+        terminal.say(f"  {'':>5} | and {rest:,} more", dim=True)
     terminal.say(f"  Remedy: {finding.remediation}")
