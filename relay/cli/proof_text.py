@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from relay.base import invisible
 from relay.cli import terminal
 from relay.contracts.proof import FailingTest, Proof, is_hidden
 from relay.contracts.result import Check
 from relay.contracts.values import clip
-from relay.proof import display, grading, wording
+from relay.proof import display, wording
 
 MOST_TESTS, MESSAGE_LINES, LINE_LENGTH = 10, 4, 300
 EDIT_STYLES = {
@@ -32,14 +33,16 @@ def say_alterations(proof: Proof, *, err: bool) -> None:
                 terminal.say(f"  {wording.alteration(altered)}{allowed}", err=err, bold=True)
         for line in edit.lines:
             marker, colour = EDIT_STYLES[line.kind]
-            terminal.say(f"    {marker}{line.text}".rstrip(), err=err, fg=colour)
+            terminal.say(f"    {marker}{invisible.shown(line.text)}".rstrip(), err=err, fg=colour)
     if rest := proof.totals.altered - len(proof.altered):
         terminal.say(f"  and {rest:,} more", err=err)
 
 
 def names_failures_of(check: Check, proof: Proof | None) -> bool:
     """Whether the proof lists the tests that made this check fail, in place of its output."""
-    return bool(proof and proof.failures and not any(_is_of(check, f) for f in proof.failures))
+    return bool(
+        proof and proof.failures and not any(display.is_check(check, f) for f in proof.failures)
+    )
 
 
 def findings(proof: Proof, checks: Sequence[Check]) -> Iterator[tuple[str, str]]:
@@ -47,7 +50,9 @@ def findings(proof: Proof, checks: Sequence[Check]) -> Iterator[tuple[str, str]]
     named = [
         failure
         for failure in proof.failures
-        if not (is_hidden(failure.name) or any(_is_of(check, failure) for check in checks))
+        if not (
+            is_hidden(failure.name) or any(display.is_check(check, failure) for check in checks)
+        )
     ]
     for failure in named[:MOST_TESTS]:
         yield "failing", _failure(failure)
@@ -66,8 +71,3 @@ def _failure(failure: FailingTest) -> str:
     lines = [clip(line, LINE_LENGTH) for line in failure.message.split("\n") if line.strip()]
     name = terminal.one_line(failure.name) + " (it failed before)" * failure.failed_before
     return "\n".join([name, *lines[:MESSAGE_LINES], *["…"] * (len(lines) > MESSAGE_LINES)])
-
-
-def _is_of(check: Check, failure: FailingTest) -> bool:
-    """A check that reports no single tests is listed as one test, under its command."""
-    return failure.name == clip(check.command, grading.NAME_LENGTH)

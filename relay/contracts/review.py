@@ -1,5 +1,6 @@
 """A review's report, and what Relay adds to it."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, Literal, Self
 
@@ -12,6 +13,7 @@ Words = Annotated[str, Field(pattern=r"\S")]
 Line = Annotated[int, Field(ge=1, le=10**9)]
 Opinion = Literal["approve", "request_changes", "inconclusive"]
 EvidenceStatus = Literal["verified", "relocated", "unsupported"]
+NO_REVIEW = "No review was given."
 
 
 class Severity(StrEnum):
@@ -89,6 +91,14 @@ class Finding(Claimed):
         return self.supported and self.severity.rank <= severity.rank
 
 
+def tally(findings: Sequence[Finding]) -> str:
+    """How many findings count, and how many do not."""
+    counted = sum(finding.supported for finding in findings)
+    words = f"{counted} finding{'s' * (counted != 1)}" if counted else "No findings"
+    rest = len(findings) - counted
+    return f"{words}, besides {rest} unsupported" if rest else words
+
+
 class Report(Record):
     verdict: Opinion
     summary: Prose
@@ -125,6 +135,11 @@ class Review(Value):
     summary: Prose
     findings: tuple[Finding, ...]
     doubt: Prose | None
+
+    @property
+    def was_given(self) -> bool:
+        """False if the run failed or was cancelled. `doubt` then says how."""
+        return not (self.doubt and self.summary == NO_REVIEW)
 
     @property
     def blocking(self) -> list[Finding]:

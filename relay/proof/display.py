@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from relay.contracts.proof import Alteration, Proof
-from relay.proof import wording
+from relay.contracts.proof import Alteration, FailingTest, Proof
+from relay.contracts.result import Check
+from relay.contracts.values import clip
+from relay.proof import grading, wording
 
 KINDS = {"+": "added", "-": "removed", " ": "same"}
 ONLY_A_PERSON = "Only a person can accept a change that alters tests."
@@ -36,6 +38,11 @@ def question(message: str, proof: Proof) -> str:
     """An Attention's message without the sentence and alterations of a proof shown beside it."""
     rest = message.replace(wording.alterations(proof), "").replace(proof.summary, "")
     return rest.strip() or (ONLY_A_PERSON if proof.altered else message)
+
+
+def is_check(check: Check, failure: FailingTest) -> bool:
+    """A check that reports no single tests is listed as one test, under its command."""
+    return failure.name == clip(check.command, grading.NAME_LENGTH)
 
 
 def _lines(diff: str) -> Iterator[EditLine]:

@@ -100,6 +100,9 @@ def test_a_merge_keeps_edits_to_a_file_that_was_never_committed(bench, monkeypat
     assert (bench.project / "value.txt").read_text() == "new\n"
     view = bench.view()
     assert (view["workflow"]["state"], view["receipt"]["delivery"]) == ("COMPLETED", "patch")
+    said = [e for e in view["events"] if e["type"] in ("human.replied", "task.resumed")]
+    assert (said, view["attention"][0]["status"]) == ([], "RESOLVED")
+    assert "`relay apply`, which merged it with other changes" in bench.relay("watch", bench.run_id)
 
 
 def test_what_cannot_be_merged_stops_the_whole_merge(bench):

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 
 from relay.base.errors import NotFound
 from relay.contracts.proof import Proof
+from relay.contracts.review import tally
 from relay.contracts.wait import Wait
 from relay.proof import display
 from relay.reviews import runs
@@ -59,6 +60,7 @@ def review(run_id: str) -> Response:
         wait = review_waits.of_one(connection, run_id, engine().settings.lease_seconds)
         version = _version(connection, wait, stored.conversation_id)
         run = show(connection, run_id, engine().redactor, wait)
+        asked = review_store.load(connection, stored.conversation_id).spec
         if run.result and run.result.findings:
             with suppress(NotFound):  # pruned
                 files = runs.citable_files(connection, stored)
@@ -66,6 +68,8 @@ def review(run_id: str) -> Response:
         "review.html",
         run=redacted(run.model_dump(mode="json")),
         places=redacted([finding.place for finding in run.report.findings]),
+        tally=tally(run.report.findings),
+        asked=redacted({"person": asked.person, "project": asked.project}),
         cited=citations.of(run.report, files, engine().redactor),
         workflow_id=stored.workflow_id,
     )

@@ -7,30 +7,38 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from relay.contracts.events import CONTROL
+from relay.contracts.review import Review, tally
 from relay.contracts.values import timestamp
 from relay.engine.views import Document
+from relay.proof.display import is_check
 from relay.store import events
 from relay.store.tables import events as table
+from relay.workflows import clearing
 from relay.workflows import store as workflow_store
 from relay.workflows.state import Attempt
 
-MOST_EVENTS, ACTIVITY_LINES = 500, 12
+MOST_EVENTS, ACTIVITY_LINES, FAILING_TESTS = 500, 12, 3
 # The other events add nothing to what the attempts hold.
 SHOWN_TYPES = (
     *("decision.made", "decision.rejected", "review.requested", "delivery.completed"),
     *("job.lost", "job.deferred", "human.input_required", "human.replied"),
     *("approval.requested", "approval.granted", "approval.denied"),
     *("workflow.paused", "workflow.cancelled", "task.resumed", "workflow.reloaded"),
-    *("landing.queued", "landing.merged", "executor.continued"),
+    *("landing.queued", "landing.merged", "executor.continued", "session.lost"),
+    *("workflow.steered", "steer.delivered", "executor.interrupted", "graph.rerun"),
+    *("amendment.started", "workflow.amended", "delivery.applied_by_hand"),
+    *("github.ci_failed", "github.pr_updated", *clearing.EVENT_TYPES.values()),
 )
-STARTED = "executor.started"
+DELEGATED, STARTED = "task.delegated", "executor.started"
 
 
 def document(connection: Connection, found: workflow_store.Workflow) -> Document:
     spec, state = found.spec, found.state
     rows: dict[str | None, list[Row[Any]]] = defaultdict(list)
-    for row in _control_events(connection, spec.run_id):
-        rows[row.attempt_id].append(row)
+    newest, current = _control_events(connection, spec.run_id), None
+    for row in newest[-MOST_EVENTS:]:
+        current = row.attempt_id or current  # what a person does afterwards names no attempt
+        rows[current].append(row)
     shown = {
         attempt_id: [_event(connection, row) for row in own if row.type in SHOWN_TYPES]
         for attempt_id, own in rows.items()
@@ -41,6 +49,7 @@ def document(connection: Connection, found: workflow_store.Workflow) -> Document
     ]
     rulings = {r.criterion: r.model_dump() for r in (state.ending.rulings if state.ending else ())}
     return {
+        "is_cut": len(newest) > MOST_EVENTS,
         "before": shown.get(None, []),
         "attempts": attempts,
         "activity": _activity(connection, spec.run_id, state.last),
@@ -54,9 +63,13 @@ def document(connection: Connection, found: workflow_store.Workflow) -> Document
 
 def _control_events(connection: Connection, run_id: str) -> Sequence[Row[Any]]:
     query = select(table).where(
-        table.c.owner == run_id, table.c.lane == CONTROL, table.c.type.in_([*SHOWN_TYPES, STARTED])
+        table.c.owner == run_id,
+        table.c.lane == CONTROL,
+        table.c.type.in_([*SHOWN_TYPES, DELEGATED, STARTED]),
     )
-    return connection.execute(query.order_by(table.c.cursor.desc()).limit(MOST_EVENTS)).all()[::-1]
+    return connection.execute(query.order_by(table.c.cursor.desc()).limit(MOST_EVENTS + 1)).all()[
+        ::-1
+    ]
 
 
 def _event(connection: Connection, row: Row[Any]) -> Document:
@@ -66,6 +79,7 @@ def _event(connection: Connection, row: Row[Any]) -> Document:
 
 def _attempt(attempt: Attempt, rows: list[Row[Any]], shown: list[Document]) -> Document:
     starts = [row.created_at for row in rows if row.type == STARTED]
+    checks = attempt.verification.checks if attempt.verification else ()
     return {
         **attempt.model_dump(mode="json", exclude={"session", "resumes", "checkpoint"}),
         "cost": attempt.cost.document(attempt.tokens),
@@ -73,7 +87,29 @@ def _attempt(attempt: Attempt, rows: list[Row[Any]], shown: list[Document]) -> D
         "verified": attempt.verification.status if attempt.verification else None,
         "started_at": timestamp(starts[0]) if starts else None,
         "events": shown,
+        "failing_parts": [check.failing_part for check in checks],
+        "failing_tests": _failing_tests(attempt),
+        "reviewed": attempt.review and _reviewed(attempt.review),
     }
+
+
+def _failing_tests(attempt: Attempt) -> Document:
+    """A check that reports no single tests is listed as one, and its output says as much."""
+    proof = attempt.verification.proof if attempt.verification else None
+    if not (attempt.verification and proof):
+        return {"first": [], "rest": 0}
+    tests = [
+        f for f in proof.failures if not any(is_check(c, f) for c in attempt.verification.checks)
+    ]
+    rest = len(tests[FAILING_TESTS:]) + proof.totals.failures - len(proof.failures)
+    return {"first": [test.model_dump() for test in tests[:FAILING_TESTS]], "rest": rest}
+
+
+def _reviewed(review: Review) -> Document:
+    if not review.was_given:
+        return {"title": "No review", "tally": ""}
+    title = "Reviewed, but not approved" if review.doubt or review.blocking else "Reviewed"
+    return {"title": title, "tally": tally(review.findings)}
 
 
 def _activity(connection: Connection, run_id: str, last: Attempt | None) -> list[Document]:
