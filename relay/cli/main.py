@@ -36,7 +36,7 @@ COMMANDS = {
     "open": ("browser", "Open the dashboard in a browser that can act for you."),
     "token": ("browser", "List or revoke the tokens of browsers."),
     "logs": ("logs", "Print the whole output of a workflow's agent and checks."),
-    "diff": ("results", "Print a workflow's patch."),
+    "diff": ("diff", "Print a workflow's patch."),
     "apply": ("results", "Write a workflow's change to this working tree."),
     "undo": ("results", "Take a workflow's change out of this working tree."),
     "checkout": ("amend", "Put any attempt's work in a Git worktree of its own."),

@@ -1,4 +1,4 @@
-"""`relay diff`, `relay apply`, `relay undo` and `relay verify`."""
+"""`relay apply`, `relay undo` and `relay verify`."""
 
 import dataclasses
 import os
@@ -16,27 +16,8 @@ from relay.contracts.proof import Grade
 from relay.contracts.values import listing
 from relay.engine.views import Document
 
-DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 RECEIPT_FILE = 64 * limits.MIB
 GIVE_KEY = "Get the public key from whoever signed it (`relay key` prints it), and give --key FILE."
-
-
-@click.command()
-@click.argument("run_id", metavar="ID", type=ids.WORKFLOW)
-@with_call
-def diff(call: Call, run_id: str) -> None:
-    """Print a workflow's patch. Into a pipe or a file it goes byte for byte, for `git apply`."""
-    with call.connect() as client:
-        patch = client.patch(run_id)
-    if call.json:
-        terminal.print_json({"run_id": run_id, "patch": patch.decode(errors="backslashreplace")})
-    elif not sys.stdout.isatty():
-        click.echo(patch, nl=False)
-    else:
-        for line in patch.decode(errors="backslashreplace").split("\n")[:-1]:
-            click.secho(
-                terminal.visible(line), fg=DIFF_COLOURS.get(line[:1]), bold=line.startswith("diff")
-            )
 
 
 @click.command()

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from relay.base import excerpt
 from relay.cli import proof_text, terminal
 from relay.cli.terminal import one_line
 from relay.contracts.result import Check, Verification
@@ -13,6 +14,7 @@ from relay.contracts.review import Review
 from relay.contracts.values import clip, listing
 from relay.contracts.wait import Wait
 from relay.engine.views import Document
+from relay.workflows import display
 from relay.workflows.state import NodeRun
 
 OUTPUT_LINES, MOST_FILES = 15, 10
@@ -90,12 +92,13 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
                 payload["kind"], ""
             )
             if not (payload["kind"] == "message" and payload["text"].startswith("{")):  # the claim
-                yield "", prefix + _last_lines(payload["text"])
+                yield "", prefix + excerpt.of_end(payload["text"], OUTPUT_LINES)
         case "executor.completed" | "race.won":
             if type == "race.won":
                 yield "winner", f"racer {payload['node_id']}. {payload['reason']}"
             claim = payload["claim"]
-            yield "claim", f"{claim['status']} {claim['summary']}".partition("\n")[0]
+            first, more, _ = claim["summary"].strip().partition("\n")
+            yield "claim", f"{claim['status']} {first}{' …' * bool(more)}"
             yield from _work(payload["work"])
         case "node.started" | "node.ended":
             yield _node(NodeRun.model_validate(payload["node"]), started=type == "node.started")
@@ -111,18 +114,14 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
             passed = f"{tally['passed']} of {tally['total']} pass"
             yield "racer", f"{payload['node_id']} ran its rivals' new tests: {passed}"
         case "executor.failed":
-            yield "failed", _last_lines(payload["failure"]["message"])
+            yield "failed", excerpt.of_failure(payload["failure"]["message"])
             yield from _work(payload["work"])
         case "result.validated" | "result.rejected":
             yield from _verification(Verification.model_validate(payload["verification"]))
         case "review.requested":
             yield "review", f"{payload['run_id']} by {payload['transport']}"
         case "review.completed":
-            review = Review.model_validate(payload["review"])
-            yield "reviewed", review.doubt or review.summary
-            for finding in review.findings:
-                status = "" if finding.supported else ", unsupported"
-                yield "finding", f"{finding.place} ({finding.severity}{status}) {finding.claim}"
+            yield from _review(Review.model_validate(payload["review"]))
         case "decision.made" if decision := payload["decision"]:
             reason = "" if decision["decision"] in SHOWN_AT_THE_END else f": {decision['reason']}"
             yield (
@@ -136,13 +135,9 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
         case "landing.merged":
             yield from _merged(payload)
         case "delivery.completed" if delivered := payload["delivered"]:
-            commit = f" as {delivered['commit'][:12]}" if delivered["commit"] else ""
-            yield (
-                "delivered",
-                f"by {delivered['mode']}{commit}{', and pushed' * delivered['pushed']}",
-            )
-            if kept := delivered.get("kept_branch"):
-                yield "", f"the commit that it replaces is on the branch {kept}"
+            yield from _delivered(delivered)
+        case "delivery.applied_by_hand":
+            yield "delivery", display.applied_by_hand(payload["by"], merged=payload["merged"])
         case "job.skipped":
             yield "skipped", f"by {payload['by']}: {payload['text']}"
         case "job.deferred":
@@ -171,6 +166,20 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
             )
 
 
+def _review(review: Review) -> Iterator[Line]:
+    label = "reviewed" if review.was_given else "no review"
+    yield label, f"Not an approval. {review.doubt}" if review.doubt else review.summary
+    for finding in review.findings:
+        status = "" if finding.supported else ", unsupported"
+        yield "finding", f"{finding.place} ({finding.severity}{status}) {finding.claim}"
+
+
+def _delivered(delivered: Document) -> Iterator[Line]:
+    commit = f" as {delivered['commit'][:12]}" if delivered["commit"] else ""
+    yield "delivered", f"by {delivered['mode']}{commit}{', and pushed' * delivered['pushed']}"
+    yield from (("", remark) for remark in display.delivery_remarks(delivered))
+
+
 def _merged(payload: Document) -> Iterator[Line]:
     yield "merged", f"with {listing(payload['landed']) or 'the working tree, which has changed'}"
     conflicts = [*payload["work"]["unresolved"], *payload["unmerged"], *payload["repeated"]]
@@ -183,7 +192,7 @@ def _node(run: NodeRun, *, started: bool) -> Line:
         return "node", one_line(f"{run.node_id} {f'is {run.run_id}' if started else run.status}")
     if started:
         return "racer", f"{run.node_id} is {run.run_id}, with {run.executor}"
-    return "racer", f"{run.node_id} ended. {_last_lines(run.summary)}"
+    return "racer", f"{run.node_id} ended. {excerpt.of_failure(run.summary)}"
 
 
 def _work(work: Document | None) -> Iterator[Line]:
@@ -211,8 +220,4 @@ def _check(check: Check, *, with_output: bool) -> str:
     command = clip(one_line(check.command), 200)
     if check.exit_code == 0:
         return f"PASS {command} ({check.seconds:.1f} s)"
-    return f"FAIL {command} ({check.ending})\n{_last_lines(check.tail) * with_output}"
-
-
-def _last_lines(text: str) -> str:
-    return "\n".join(text.split("\n")[-OUTPUT_LINES:])
+    return f"FAIL {command} ({check.ending})\n{check.failing_part * with_output}"

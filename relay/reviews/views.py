@@ -13,7 +13,7 @@ from relay.contracts.conversation import (
 )
 from relay.contracts.cost import CostSummary
 from relay.contracts.receipt import digest_of
-from relay.contracts.review import Report
+from relay.contracts.review import NO_REVIEW, Report
 from relay.contracts.values import timestamp
 from relay.contracts.wait import Wait
 from relay.reviews import store as review_store
@@ -69,9 +69,7 @@ class Run(Record):
     def report(self) -> Report:
         """The review; or, if there is none, an inconclusive one that says why."""
         cause = f"The run's status is `{self.status}`. {self.error or ''}".strip()
-        return self.result or Report(
-            verdict="inconclusive", summary="No review was given.", caveats=(cause,)
-        )
+        return self.result or Report(verdict="inconclusive", summary=NO_REVIEW, caveats=(cause,))
 
     def brief(self) -> dict[str, object]:
         """What `gpt_consult` and `gpt_chat` return."""

@@ -334,5 +334,13 @@ class Reloaded(Resumed):
     start_tree: str | None
 
 
+class AppliedByHand(Resumed):
+    """`relay apply` has written the change whose delivery was waiting."""
+
+    type = "delivery.applied_by_hand"
+    merged: bool
+    """The working tree is now another than the one that was verified."""
+
+
 class Cancelled(Request):
     type = "workflow.cancelled"

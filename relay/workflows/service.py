@@ -117,10 +117,9 @@ class WorkflowService:
         state = workflow.state
         if state.stage is not Stage.DELIVER or state.status.final:
             return False
-        if state.attention and not as_verified:
-            self.answer(HumanReplied, state.attention.attention_id, "accept", None)
-        elif not state.status.working:
-            self.resume(workflow.spec.run_id)
+        if not state.status.working:
+            applied = events.AppliedByHand(by=self.user, merged=not as_verified)
+            self._request(workflow.spec.run_id, applied, None)
         return True
 
     def _request(self, run_id: str, request: Request, key: str | None) -> int | None:

@@ -29,6 +29,8 @@ def requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
             return pause(state)
         case events.Reloaded():
             return replace(_reloaded(state, request), spec=request.spec)
+        case events.AppliedByHand(merged=True) if state.attention and state.ending:
+            return _without_delivery(state)
         case events.Resumed():
             return enter(spec, state, state.stage)
         case HumanReplied():
@@ -60,13 +62,17 @@ def _reloaded(state: State, request: events.Reloaded) -> Step:
     return dispatch(spec, state.but(question=None), action, RELOADED)
 
 
+def _without_delivery(state: State) -> Step:
+    has_work = state.ending and state.ending.status is Status.COMPLETED and state.work
+    return finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+
+
 def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
     word = requests.keyword(state, reply)
     if state.ending and word in ACCEPT | REJECT:  # delivery is blocked, and they do without it
         if word in REJECT:
             return give_up(state, Status.FAILED, f"Delivery was given up by {reply.by}.")
-        has_work = state.ending.status is Status.COMPLETED and state.work
-        return finish(state.but(delivered=Delivered(mode="patch") if has_work else None))
+        return _without_delivery(state)
     if word in REJECT:
         return end(spec, state, Status.FAILED, f"Rejected by {reply.by}.")
     if word in ACCEPT:

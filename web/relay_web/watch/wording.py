@@ -5,12 +5,14 @@ from typing import Any
 from flask import url_for
 from markupsafe import Markup
 
+from relay.base.excerpt import of_end, of_failure
 from relay.cli import terminal
 from relay.contracts.cost import Cost, CostSummary, dollars, spending
-from relay.contracts.values import clip, tail
+from relay.contracts.values import clip, listing, tail
 from relay.engine.views import Document
 from relay.proof.display import question
 from relay.store import artifacts
+from relay.workflows.display import applied_by_hand, delivery_remarks
 
 TONES = {
     "good": (
@@ -131,5 +133,6 @@ FILTERS = {
             tail,
         ),
         *(dollars, spending, cost_figure, cost_note, event_spending, question),
+        *(listing, of_end, of_failure, applied_by_hand, delivery_remarks),
     )
 }
