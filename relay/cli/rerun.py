@@ -38,12 +38,14 @@ def rerun(
     ID is the node, or the graph for all nodes that have not passed. TEXT, or stdin for -, is for
     the agent, which goes on in its session. relay.toml is read again.
     """
-    text = text and text_argument(text)
+    text, notices = text and text_argument(text), list[str]()
     with call.connect() as client:
         graph_id = client.rerun(
-            run_id, text, key, file=file, api_confirmed=api_confirmed, notify=terminal.note
+            run_id, text, key, file=file, api_confirmed=api_confirmed, notify=notices.append
         )
-        if detach:
+        if detach:  # otherwise the timeline has them
+            for notice in notices:
+                terminal.note(notice)
             return call.reply(client.workflow(graph_id), graph_id)
         view = run.show(call, client, graph_id, follow=True)
     sys.exit(run.exit_code(view))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -16,9 +15,6 @@ Key = Annotated[str | None, Field(description="A repeat with this key does nothi
 
 
 def register(server: MCPServer, backend: Backend) -> None:
-    def confine(client: Client, run_id: str, declared: DeclaredRoots) -> None:
-        backend.confine(Path(client.workflow(run_id, limit=1)["workflow"]["workspace"]), declared)
-
     @server.tool()
     async def relay_steer(
         run_id: str,
@@ -30,7 +26,7 @@ def register(server: MCPServer, backend: Backend) -> None:
         """Send a message to the agent of a task under way. It keeps its session and its work."""
 
         def steer(client: Client, left: Callable[..., float]) -> CallToolResult:
-            confine(client, run_id, declared)
+            backend.confine_workflow(client, run_id, declared)
             sent = client.steer(run_id, text, idempotency_key, trusted=False)
             return result(f"{run_id} has the message. {sent.outlook}", asdict(sent))
 
@@ -50,7 +46,7 @@ def register(server: MCPServer, backend: Backend) -> None:
         """
 
         def rerun(client: Client, left: Callable[..., float]) -> CallToolResult:
-            confine(client, run_id, declared)
+            backend.confine_workflow(client, run_id, declared)
             said = list[str]()
             graph = client.rerun(run_id, text, idempotency_key, trusted=False, notify=said.append)
             return result(" ".join((f"Wait on {graph}.", *said)), {"run_id": graph})

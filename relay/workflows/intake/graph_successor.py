@@ -58,6 +58,11 @@ def start(
     amendment.upload(engine, origin, spec.origin.tree)
     taken_over = events.NodesTakenOver(
         **request.model_dump(include={"by", "text", "node_ids"}),
+        notices=(
+            *request.notices,
+            f"{run_id} has ended, so a new graph continues it.",
+            *base.notices,
+        ),
         runs=runs,
         steers=(*state.steers, *request.steers),
         replaces=_replaced(engine, earlier, origin.tree, is_in_place=not carried),
@@ -94,7 +99,7 @@ def start(
 
     new_id = engine.commit(plan)
     assert new_id
-    return Started(new_id, (f"{run_id} has ended, so {new_id} continues it.", *base.notices))
+    return Started(new_id, taken_over.notices)
 
 
 def base_of_nodes(store: Store, spec: WorkflowSpec, state: State) -> str:

@@ -76,14 +76,13 @@ def start(
     )
     _check_purpose(whole, event, request)
     prepare_runner(revision.spec)
-    notice = _notice(revision.spec, whole.state, event)
+    event = event.but(notices=(_notice(revision.spec, whole.state, event),))
     if whole.state.status.final:
-        started = graph_successor.start(
+        return graph_successor.start(
             engine, whole, revision, event, identity, person, api_confirmed=request.api_confirmed
         )
-        return Started(started.run_id, (notice, *started.notices))
     _in_place(engine, whole, revision, event, identity)
-    return Started(whole.spec.run_id, (notice,))
+    return Started(whole.spec.run_id, event.notices)
 
 
 def _graphs(connection: Connection, target: Workflow) -> list[Workflow]:

@@ -1,4 +1,4 @@
-"""Both real agents take a message in the middle of a turn, and know it once afterwards."""
+"""Agent programs take a message in the middle of a turn, and know it once afterwards."""
 
 import json
 import threading
@@ -8,7 +8,9 @@ import pytest
 
 from relay.executors.registry import EXECUTORS
 from relay.workflows.jobs.steers import Steers
+from tests.support import acp
 from tests.support.fleet import gate_in
+from tests.support.model_server import ModelServer, claims
 from tests.support.scripts import SAYS
 from tests.support.things import eventually
 
@@ -86,3 +88,18 @@ def test_messages_that_come_during_the_last_answer_are_acted_on(bench, model, st
         view = working.result(60)
     assert (view["workflow"]["state"], len(view["attempts"])) == ("COMPLETED", 1)
     assert times_told(server.requests[-1], "Do it now.", "And say so.") == [1, 1]
+
+
+def test_an_acp_agent_is_cancelled_and_goes_on_with_the_message(bench, project, monkeypatch):
+    with gate_in(project) as gate, ModelServer() as server, ThreadPoolExecutor() as pool:
+        once = f"grep -q tabs received.jsonl || bash -c '{FIX}; {gate.wait}'"
+        steps = [{"say": "Working."}, {"sh": once}, {"say": claims()["text"]}]
+        command = acp.fake_command({"session/prompt": [steps]})
+        for name, value in acp.variables(command, server).items():
+            monkeypatch.setenv(name, value)
+        bench.submit(executor="acp", budget={"attempts": 1})
+        working = pool.submit(bench.work)
+        gate.await_arrivals(1)
+        bench.client.steer(bench.run_id, "Use tabs.")
+        assert working.result(60)["workflow"]["state"] == "COMPLETED"
+    assert "executor.interrupted" in bench.types()
