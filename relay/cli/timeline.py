@@ -108,6 +108,7 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
                 "rerun",
                 f"of {listing(payload['node_ids']) or 'no node'}, by {payload['by']}{said}",
             )
+            yield from (("", notice) for notice in payload["notices"])
         case "race.tied":
             yield "tied", "Those with the best grade run each other's new tests."
         case "race.compared" if tally := payload["rival_tests"]:

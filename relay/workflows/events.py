@@ -299,6 +299,7 @@ class Rerun(Request):
     type = "graph.rerun"
     unlogged = frozenset({"spec", "steers"})
     node_ids: tuple[str, ...] = ()
+    notices: tuple[Prose, ...] = ()
     steers: tuple[Steer, ...] = ()
     spec: WorkflowSpec | None = None
 
@@ -311,6 +312,7 @@ class NodesTakenOver(Event):
     by: str
     text: Prose
     node_ids: tuple[str, ...]
+    notices: tuple[Prose, ...]
     runs: NodeRuns
     steers: tuple[Steer, ...]
     replaces: Replaced | None

@@ -220,6 +220,8 @@ def test_a_task_is_delegated_and_followed(machine, project):
 
         run_id = connected("relay_delegate", objective="Fix", wait=False)["run_id"]
         assert connected("relay_workflow_cancel", run_id=run_id)["status"] == "CANCELLED"
+        assert "relay amend" in connected.refusal("relay_steer", run_id=run_id, text="Use tabs.")
+        assert "is no graph" in connected.refusal("relay_rerun", run_id=run_id)
 
 
 def test_a_caller_chooses_the_agent_and_reads_logs_but_no_hidden_test(machine, project):
