@@ -4,6 +4,7 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -12,6 +13,7 @@ from relay.base.files import locked
 from relay.base.settings import Settings
 from relay.client import Client
 from relay.ops.stack.layout import Layout
+from relay.ops.stack.supervisor import Supervisor
 from relay.worker.features import KINDS, create_engine
 from relay.workspace import apply
 from relay_web.watch.actions import routes
@@ -278,6 +280,35 @@ def test_an_action_outlasts_its_request_and_keeps_an_idle_stack_up(bench, person
             eventually(lambda: is_in_use(stack))
         assert person.post("act", **request).json["message"] == "Applied: value.txt"
         assert not is_in_use(stack)
+
+
+def test_a_stack_is_not_idle_while_a_token_is_in_use(bench, person):
+    supervisor, database = Supervisor(bench.settings), bench.engine.database
+    supervisor.layout.ready_file.touch()
+    age = "UPDATE browser_tokens SET used_at = now() - interval '1 day'"
+    bench.sql(age)
+    person.post("session")
+    assert not supervisor._unready_if_idle(database)
+    bench.sql(age)
+    assert supervisor._unready_if_idle(database)
+
+
+def test_open_guesses_no_address_and_revoking_all_leaves_a_colleagues_token(
+    bench, person, monkeypatch
+):
+    assert "give its address with --url" in bench.relay("open", ok=False)
+    assert "--url must be a URL" in bench.relay("open", "--url", "relay.example", ok=False)
+    assert "There is no token" in bench.relay("token", "revoke", "absent", ok=False)
+    with monkeypatch.context() as patch:
+        patch.setenv("RELAY_USER", "colleague")
+        patch.setenv("RELAY_PUBLIC_URL", "https://relay.example")
+        assert bench.json("open", "--for", "1h")["url"].startswith("https://relay.example/#code=")
+    bench.relay("token", "revoke", "--all")
+    assert refusal(person.post("session")) == (403, "invalid_token")
+    assert "colleague" in bench.relay("token", "list")
+    assert bench.sql("SELECT expires_at - created_at FROM browser_tokens") == [
+        (timedelta(hours=1),)
+    ]
 
 
 def test_a_failed_node_is_amended_from_its_page(bench, person, tmp_path):
