@@ -118,12 +118,12 @@ def lets_no_other_button_take_a_press(stage, page):
     stage.open(card("a") + card("b", button="Pause"))
     page.locator("#a button").focus()
     stage.content = card("b", button="Pause")
-    under_the_finger = f"""async () => {{
-        const {{x, y}} = document.activeElement.getBoundingClientRect();
-        await {REFRESH};
+    under_the_finger = """async () => {
+        const {x, y} = document.activeElement.getBoundingClientRect();
+        await new Promise((resume) => document.addEventListener("live:updated", resume));
         const moved = document.querySelector("#b button").getBoundingClientRect();
         return [moved.y - y, document.elementFromPoint(x + 9, y + 9).tagName];
-    }}"""
+    }"""
     assert page.evaluate(under_the_finger) == [0, "ARTICLE"]
     expect(page.locator("#b")).to_be_focused()
     page.locator("#b button").click()
