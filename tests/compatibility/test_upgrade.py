@@ -106,7 +106,8 @@ def test_every_receipt_holds_until_it_is_tampered_with(old, tmp_path):
 def test_old_results_are_searched_but_only_open_work_is_in_the_inbox(old):
     inbox = old.json("inbox", "--all", "--limit", "1000")
     assert (inbox["ready"]["total"], inbox["finished"]["total"]) == (0, 0)
-    assert {entry["kind"] for entry in inbox["needs_you"]["entries"]} == {"attention", "paused"}
+    kinds = {entry["kind"] for entry in inbox["needs_you"]["entries"]}
+    assert kinds - {"trigger"} == {"attention", "paused"}  # no control worker serves its triggers
     listed = old.json("list", "--all", "--limit", "1000")["workflows"]
     assert len(listed) < len(status(old)["workflows"])  # which has the nodes too
     wanted = next(each for each in listed if each["changed_files"] and each["delivery"])
