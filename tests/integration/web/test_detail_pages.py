@@ -1,6 +1,7 @@
 """What a workflow's page, a review's page and the terminal say has happened."""
 
 import html
+import json
 import re
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support import rounding
 from tests.support.browser import phone, violations
 from tests.support.model_server import finding, reviews
 from tests.support.private_keys import BEGIN, body, leaked, pem
-from tests.support.things import commit
+from tests.support.things import commit, node
 from tests.support.watch import HOSTILE, note, serving
 
 FIX = "echo new > value.txt"
@@ -102,6 +103,14 @@ def test_what_a_person_does_afterwards_comes_last_under_their_name(bench, watch)
     bench.client.steer(second, "Keep it short.")
     steps = [f"Amends {first}", "Add a note.", "Attempt 1", f"sent by {person}", "Keep it short."]
     assert re.search(".*".join(steps), words(watch, f"/ui/workflows/{second}"))
+
+
+def test_a_rerun_names_its_person_and_its_nodes(bench, watch, tmp_path):
+    (file := tmp_path / "g.json").write_text(json.dumps([node("a", None)]))
+    bench.run("echo one > a.txt", task=file)
+    again = bench.client.rerun("W-g.a", "Say two.")
+    shown = words(watch, f"/ui/workflows/{again}")
+    assert re.search(f"amends W-g.*Run again by {bench.client.person}: a.*Say two.", shown)
 
 
 @pytest.mark.long

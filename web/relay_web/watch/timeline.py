@@ -25,7 +25,8 @@ SHOWN_TYPES = (
     *("approval.requested", "approval.granted", "approval.denied"),
     *("workflow.paused", "workflow.cancelled", "task.resumed", "workflow.reloaded"),
     *("landing.queued", "landing.merged", "executor.continued", "session.lost"),
-    *("workflow.steered", "steer.delivered", "executor.interrupted", "graph.rerun"),
+    *("workflow.steered", "steer.delivered", "executor.interrupted"),
+    *("graph.rerun", "graph.continued"),
     *("amendment.started", "workflow.amended", "delivery.applied_by_hand"),
     *("github.ci_failed", "github.pr_updated", *clearing.EVENT_TYPES.values()),
 )
