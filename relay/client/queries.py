@@ -3,20 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relay.base.errors import Refused
 from relay.client.base import ClientBase
 from relay.contracts.wait import Wait
 from relay.engine import routing, runners
 from relay.engine.views import Document, event, open_attention
-from relay.ops import references
 from relay.reviews.audit import audit_run
 from relay.store import artifacts
 from relay.store import events as log
 from relay.store.audit import Audit
 from relay.store.paging import Page
-from relay.triggers import inbox
 from relay.triggers import waits as system_job_waits
 from relay.workflows import audit, views, waits
 from relay.workflows import listing as workflow_listing
@@ -24,6 +22,10 @@ from relay.workflows import logs as workflow_logs
 from relay.workflows import store as workflow_store
 from relay.workflows.listing import Filter, Summary
 from relay.workflows.subject import WorkflowSubject
+
+if TYPE_CHECKING:
+    from relay.ops.references import Match
+    from relay.triggers.inbox import Inbox
 
 
 class Queries(ClientBase):
@@ -44,8 +46,10 @@ class Queries(ClientBase):
                 "disk_problem": self.settings.current().disk.problem(),
             }
 
-    def inbox(self, wanted: Filter | None = None, limit: int = 50) -> inbox.Inbox:
+    def inbox(self, wanted: Filter | None = None, limit: int = 50) -> "Inbox":
         """What needs a person, is ready to merge, has finished or is running: `limit` of each."""
+        from relay.triggers import inbox  # loads schedules and sources
+
         return inbox.read(self.engine, wanted or Filter(), limit)
 
     def workflows(
@@ -56,8 +60,10 @@ class Queries(ClientBase):
             redactor = self.engine.redactor
             return workflow_listing.page(connection, redactor, wanted or Filter(), after, limit)
 
-    def resolve(self, text: str, *kinds: str, folder: Path | str = ".") -> references.Match:
+    def resolve(self, text: str, *kinds: str, folder: Path | str = ".") -> "Match":
         """Find the workflow, or the thing of one of `kinds`, that a prefix or `last` names."""
+        from relay.ops import references  # builds its queries as it loads
+
         wanted = [references.KINDS[kind] for kind in kinds or ["workflow"]]
         with self.database.autocommit() as connection:
             found = references.resolve(connection, wanted, text, self.person, Path(folder))
