@@ -1,19 +1,22 @@
 """Filters, searches and lists workflows, for the dashboard, the command line and the API alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self, TypeVar
 
 from sqlalchemy import (
     Column,
     ColumnElement,
     Connection,
+    FromClause,
     RowMapping,
     and_,
     case,
     cast,
     func,
     literal,
+    literal_column,
     or_,
     select,
     true,
@@ -41,7 +44,6 @@ STATES: Mapping[str, tuple[Status, ...]] = {
 GRADES: Mapping[str, Grade | None] = {**{grade.value: grade for grade in Grade}, "none": None}
 NAMED_FILE_COUNT = 5
 _ORIGIN = workflows.c.terms["origin"]
-_ROOT = case((_ORIGIN["mirror"].astext.is_(None), _ORIGIN["root"].astext), else_="")
 NEWEST_FIRST = Order(workflows.c.created_at, workflows.c.run_id)
 
 
@@ -59,6 +61,8 @@ class Filter:
     """Whether nodes and racers are listed too."""
     folder: str | None = None
     """Only what was started in this folder, or below it."""
+    unowned: bool = False
+    """With `person`, also what names nobody, as the first release's triggers start it."""
 
     def __post_init__(self) -> None:
         if len(self.search) > limits.SEARCH_CHARACTERS:
@@ -103,11 +107,12 @@ class Filter:
         elif self.project is not None:
             parts.append(table.project == self.project)
         if self.person is not None:
-            parts.append(table.person == self.person)
+            own = table.person == self.person
+            parts.append(own | table.person.is_(None) if self.unowned else own)
         if self.grades:
             parts.append(or_(*(table.grade == grade for grade in self.grades)))
         if self.folder is not None:
-            below = func.concat(_ROOT, "/")
+            below = func.concat(_root(_ORIGIN), "/")
             parts.append(func.starts_with(below, f"{self.folder.rstrip('/')}/"))
         if not self.children:
             parts.append(table.parent.is_(None))
@@ -155,11 +160,32 @@ def length(array: ColumnElement[Any]) -> ColumnElement[Any]:
     return case((func.jsonb_typeof(array) == "array", func.jsonb_array_length(array)))
 
 
-_ATTEMPT = _query(workflows.c.state, "$.attempts[*] ? (exists(@.work.tree))")[-1]
-_WORK, PROOF = _ATTEMPT["work"], _ATTEMPT["verification"]["proof"]
+def _root(origin: ColumnElement[Any]) -> ColumnElement[Any]:
+    """Null for a mirror."""
+    return case((origin["mirror"].astext.is_(None), origin["root"].astext))
+
+
+def _with_work(state: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The newest attempt that has any."""
+    return _query(state, "$.attempts[*] ? (exists(@.work.tree))")[-1]
+
+
+def _once(**values: ColumnElement[Any]) -> FromClause:
+    """Postgres would compute a value, and decompress its JSON, again for each use of it."""
+    named = (value.label(name) for name, value in values.items())
+    return select(*named).correlate_except(None).offset(literal_column("0")).lateral()
+
+
+PROOF = _with_work(workflows.c.state)["verification"]["proof"]
+_stored = _once(
+    state=workflows.c.state.op("#>", return_type=JSONB)(literal_column("'{}'")),
+    origin=_ORIGIN,
+)
+_STATE, _newest = _stored.c.state, _once(work=_with_work(_stored.c.state)["work"])
+_NULL = cast(literal("null"), JSONB)
 _FILES = func.coalesce(
-    *(func.nullif(_WORK[name], cast(literal("null"), JSONB)) for name in ("listed", "redacted")),
-    _WORK["changed"],
+    *(func.nullif(_newest.c.work[name], _NULL) for name in ("listed", "redacted")),
+    _newest.c.work["changed"],
 )
 SUMMARIES = select(
     *workflows.c["run_id", "task_id", "grade", "project", "person", "cleared"],
@@ -167,16 +193,16 @@ SUMMARIES = select(
     workflows.c.status.label("state"),
     workflows.c.title.label("objective"),
     workflows.c.parent.label("parent_id"),
-    workflows.c.state["delivered"]["mode"].astext.label("delivery"),
-    workflows.c.state["delivered"]["commit"].astext.label("commit"),
-    _ORIGIN["branch"].astext.label("branch"),
-    func.nullif(_ROOT, "").label("workspace"),
+    _STATE["delivered"]["mode"].astext.label("delivery"),
+    _STATE["delivered"]["commit"].astext.label("commit"),
+    _stored.c.origin["branch"].astext.label("branch"),
+    _root(_stored.c.origin).label("workspace"),
     _query(_FILES, f"$[0 to {NAMED_FILE_COUNT - 1}]").label("changed_files"),
     func.coalesce(length(_FILES), 0).label("file_count"),
-    length(workflows.c.state["attempts"]).label("attempt_count"),
-    workflows.c.state["tokens"].label("tokens"),
-    workflows.c.state["cost"].label("cost"),
-)
+    length(_STATE["attempts"]).label("attempt_count"),
+    _STATE["tokens"].label("tokens"),
+    _STATE["cost"].label("cost"),
+).select_from(workflows.join(_stored, true()).join(_newest, true()))
 
 
 def page(
@@ -192,7 +218,8 @@ def page(
 
 def summaries(connection: Connection, redactor: Redactor, ids: Iterable[str]) -> dict[str, Summary]:
     rows = connection.execute(SUMMARIES.where(workflows.c.run_id.in_(list(ids)))).mappings()
-    return {row["run_id"]: _summary(row, redactor) for row in rows}
+    redact = cache(redactor.text)  # most rows share their project, person and folder
+    return {row["run_id"]: _summary(row, redactor, redact) for row in rows}
 
 
 def projects(connection: Connection) -> list[str]:
@@ -211,15 +238,18 @@ def _distinct(connection: Connection, column: Column[str]) -> list[str]:
     return [name for name in connection.scalars(select(names.c.name)) if name]
 
 
-def _summary(row: RowMapping, redactor: Redactor) -> Summary:
+def _summary(row: RowMapping, redactor: Redactor, redact: Callable[[str], str]) -> Summary:
+    """Relay's own words and numbers are not searched for secrets, which would double its cost."""
+    texts = ("objective", "project", "person", "workspace", "branch")
     shown = {
         **row,
-        "changed_files": row["changed_files"] or (),
-        "cost": Cost.model_validate(row["cost"] or {}).document(row["tokens"] or 0),
+        **{name: redact(row[name]) for name in texts if row[name]},
+        "changed_files": [redactor.known(name) for name in row["changed_files"] or ()],
+        "cost": redactor.json(Cost.model_validate(row["cost"] or {}).document(row["tokens"] or 0)),
         "created_at": timestamp(row["created_at"]),
         "updated_at": timestamp(row["updated_at"]),
     }
-    return Summary.model_validate(redactor.json(shown))
+    return Summary.model_validate(shown)
 
 
 def _chosen(what: str, names: Iterable[str], known: Mapping[str, T]) -> list[T]:
