@@ -41,13 +41,14 @@ class Query:
             raise click.UsageError("Give --mine or --person, not both.")
 
     def filter(self, client: Client) -> Filter:
-        return Filter.of(
+        wanted = Filter.of(
             project=None if self.everywhere else self.project or _current_project(client),
             person=client.person if self.mine else self.person,
             state=self.state,
             grade=self.grade,
             search=" ".join(self.words),
         )
+        return replace(wanted, unowned=self.mine)
 
 
 def _current_project(client: Client) -> projects.Project | None:
@@ -98,7 +99,9 @@ def inbox(call: Call, query: Query, limit: int) -> None:
     view = inbox_text.View(client.person, wanted)
     view.inbox(found)
     if (elsewhere := overall.total - found.total) > 0:
-        terminal.say(f"{elsewhere:,} more in other projects: add --all.", dim=True)
+        asking = overall.needs_you.total - found.needs_you.total
+        urgent = f", of which {asking:,} need{'s' * (asking == 1)} you" if asking > 0 else ""
+        terminal.say(f"{elsewhere:,} more in other projects{urgent}: add --all.", dim=not urgent)
     return None
 
 

@@ -15,7 +15,8 @@ import click
 
 from relay.cli import terminal
 from relay.store.paging import Page
-from relay.triggers.inbox import Entry, Inbox, Section
+from relay.triggers.inbox import Inbox
+from relay.triggers.inbox_entry import Entry, Section
 from relay.workflows.listing import Filter, Summary
 from relay.workflows.state import Status
 
@@ -125,14 +126,12 @@ def _details(entry: Entry) -> list[str]:
 
 
 def _commands(entry: Entry) -> Sequence[str]:
-    """Every answer to a question, and otherwise the usual next step."""
-    if entry.kind in ("attention", "review"):
-        return entry.commands
-    root = entry.workflow and entry.workflow.workspace
-    if entry.kind == "ready" and root and os.path.isdir(root):
-        here = Path.cwd().is_relative_to(root)
-        return [entry.commands[0] if here else f"cd {shlex.quote(root)} && {entry.commands[0]}"]
-    return entry.commands[:1]
+    """Each must work in the current folder."""
+    root = entry.workflow.workspace if entry.workflow else None
+    if not (root and os.path.isdir(root)):  # any clone takes the patch, but lacks the commit
+        return [f"relay apply {entry.id}"] if entry.kind == "ready" else entry.next_steps
+    go_there = "" if Path.cwd().is_relative_to(root) else f"cd {shlex.quote(root)} && "
+    return [go_there * step.startswith("relay apply ") + step for step in entry.next_steps]
 
 
 def _files(workflow: Summary) -> str:

@@ -11,7 +11,7 @@ from relay.store import registry_changes, spending
 from relay.store.spending import Spent
 from relay.store.tables import workflows
 from relay.triggers import inbox, skips
-from relay.triggers.inbox import Section
+from relay.triggers.inbox_entry import Section
 from relay.triggers.skips import Lapse
 from relay.workflows import clearing
 from relay.workflows.clearing import Cleared
@@ -59,7 +59,7 @@ def read(
     project: str | None = None,
 ) -> Digest:
     """It is redacted. What waits, is ready or runs is listed however old it is."""
-    wanted, table = Filter(project=project, person=person), workflows.c
+    wanted, table = Filter(project=project, person=person, unowned=True), workflows.c
     standing = inbox.read(engine, wanted, LISTED_COUNT)
     ended = and_(
         table.status.in_([status for status in Status if status.final]),
@@ -77,7 +77,8 @@ def read(
     is_told = (landed | failed | clearing.holds(Finish.READY)).is_(True)
 
     def is_wanted(its_person: str | None, its_project: str | None) -> bool:
-        return person in (None, its_person) and project in (None, its_project)
+        """As for a notice, what names no person or no project concerns all."""
+        return person in (None, its_person or person) and project in (None, its_project or project)
 
     with engine.database.autocommit() as connection:
         reader = inbox.Reader(connection, engine.redactor, wanted, LISTED_COUNT)

@@ -9,7 +9,7 @@ from relay.contracts.values import timestamp
 from relay.store import spending
 from relay.triggers import links
 from relay.triggers.digest import LISTED_COUNT, Digest
-from relay.triggers.inbox import Entry, Section
+from relay.triggers.inbox_entry import Entry, Section
 from relay.triggers.messages import QUOTE, Escape, Message, one_line, whose
 from relay.triggers.skips import Lapse
 
@@ -101,7 +101,8 @@ class Writer:
         ):
             yield f"  {QUOTE}{self.escape(one_line(said, 200))}"
         if entry.kind != "running":
-            yield f"  {links.page(self.address, entry.id) or entry.commands[0]}"
+            link = links.page(self.address, entry.id)
+            yield from (f"  {step}" for step in ([link] if link else entry.next_steps))
 
     def _list(self, heading: str, sentences: Sequence[str]) -> Iterator[str]:
         if sentences:

@@ -1,69 +1,26 @@
 """The inbox: what needs a person, what is ready to merge, what has finished and what is running."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from relay.contracts.proof import Grade, Proof
-from relay.contracts.values import Value, clip, timestamp
-from relay.contracts.wait import Reason
+from relay.contracts.values import Value
 from relay.engine import views as engine_views
 from relay.engine.steps import Engine
-from relay.engine.views import Document
 from relay.store.redaction import Redactor
-from relay.store.registry import Kind
-from relay.store.tables import attention, conversations, errands, runs, workflows
-from relay.triggers import views as trigger_views
-from relay.triggers.machine import system_job_id
+from relay.store.tables import attention, workflows
+from relay.triggers import inbox_entry, inbox_others
+from relay.triggers.inbox_entry import Entry, EntryKind, Section
 from relay.workflows import clearing, listing, waits
-from relay.workflows.columns import Finish, folded
-from relay.workflows.listing import Filter, Summary
+from relay.workflows.columns import Finish
+from relay.workflows.listing import Filter
 from relay.workflows.state import Status
 
-EntryKind = Literal[
-    "attention", "paused", "review", "trigger", "ready", "landed", "failed", "done", "running"
-]
 BEST_FIRST = (Grade.PROVEN, Grade.UNPROVEN, None, Grade.ALTERED)
-LACKS_A_WORKER = (Reason.CONTROL_WORKER, Reason.MACHINE, Reason.STALLED)
-MESSAGE_CHARACTERS = 2000
-COMMANDS = {
-    "paused": ("relay workflow resume {}", "relay workflow cancel {}"),
-    "patch": ("relay apply {}", "relay diff {}", "relay dismiss {}"),
-    "landed": ("relay dismiss {}", "relay diff {}", "relay undo {}"),
-    "failed": ("relay logs {}", "relay dismiss {}"),
-    "done": ("relay watch {}", "relay dismiss {}"),
-    "running": ("relay watch {} --follow",),
-    "review": ("relay conversation show {}", "relay dismiss {}"),
-}
-
-
-class Entry(Value):
-    kind: EntryKind
-    id: str
-    """That of a workflow, a review run or a system job such as `schedule:nightly`."""
-    title: str
-    message: str = ""
-    """What is asked, why it ended, or what it waits for."""
-    project: str | None = None
-    person: str | None = None
-    since: str
-    workflow: Summary | None = None
-    proof: Proof | None = None
-    """That of the newest work."""
-    attention: dict[str, Any] | None = None
-    waiting_for: dict[str, Any] | None = None
-    """For what is running, the slot, machine or other workflow that it lacks."""
-    commands: tuple[str, ...]
-    dismissible: bool = False
-
-
-class Section(Value):
-    total: int
-    """How many match, which may be more than are listed."""
-    entries: tuple[Entry, ...]
 
 
 class Inbox(Value):
@@ -79,6 +36,11 @@ class Inbox(Value):
     @property
     def total(self) -> int:
         return self.needs_you.total + self.ready.total + self.finished.total + self.running.total
+
+    @property
+    def ids(self) -> set[str]:
+        sections = (self.needs_you, self.ready, self.finished, self.running)
+        return {entry.id for section in sections for entry in section.entries}
 
 
 def read(engine: Engine, wanted: Filter, limit: int) -> Inbox:
@@ -105,12 +67,8 @@ class Reader:
     limit: int
 
     def needs_you(self) -> Section:
-        others = [*self._system_jobs(), *self._reviews()]
-        sections = [
-            self._asking(),
-            self._paused(),
-            *(Section(total=1, entries=(each,)) for each in others if self._matches(each)),
-        ]
+        others = inbox_others.read(self.connection, self.redactor, self.wanted)
+        sections = [self._asking(), self._paused(), others]
         entries = sorted((e for s in sections for e in s.entries), key=lambda entry: entry.since)
         return Section(total=sum(s.total for s in sections), entries=tuple(entries[: self.limit]))
 
@@ -178,10 +136,13 @@ class Reader:
             .where(table.resolved_at.is_(None), replace(self.wanted, children=True).condition())
         )
         rows = self.connection.execute(query.order_by(table.created_at).limit(self.limit)).all()
-        asked = self._attention(table.attention_id.in_([row.attention_id for row in rows]))
+        if not rows:
+            return Section(total=0, entries=())
+        is_listed = table.attention_id.in_([row.attention_id for row in rows])
+        asked = self.redactor.json(engine_views.attention(self.connection, is_listed))
         found = self._entries({each["workflow_run_id"]: "attention" for each in asked})
-        entries = (found[each["workflow_run_id"]].but(**_asked(each)) for each in asked)
-        return Section(total=rows[0][-1] if rows else 0, entries=tuple(entries))
+        entries = (found[each["workflow_run_id"]].but(**inbox_entry.asking(each)) for each in asked)
+        return Section(total=rows[0][-1], entries=tuple(entries))
 
     def _entries(self, kinds: Mapping[str, EntryKind]) -> dict[str, Entry]:
         """The entries of these workflows, in the same order."""
@@ -190,104 +151,17 @@ class Reader:
         table, found = workflows.c, listing.summaries(self.connection, self.redactor, kinds)
         query = select(table.run_id, table.state["ending"]["reason"].astext, listing.PROOF)
         entries = {
-            run_id: _entry(kinds[run_id], found[run_id], self._message(reason)).but(
-                proof=_proof(self.redactor.json(proof))
+            run_id: inbox_entry.of_workflow(
+                kinds[run_id],
+                found[run_id],
+                inbox_entry.message(self.redactor, reason),
+                _proof(self.redactor.json(proof)),
             )
             for run_id, reason, proof in self.connection.execute(
                 query.where(table.run_id.in_(kinds))
             )
         }
         return {run_id: entries[run_id] for run_id in kinds}
-
-    def _system_jobs(self) -> Iterator[Entry]:
-        """Those that ask for a person, and the schedules and sources that cannot run."""
-        triggers = {
-            system_job_id(kind, each[f"{kind}_id"]): self.redactor.json(each)
-            for kind in (Kind.SCHEDULE, Kind.SOURCE)
-            for each in trigger_views.documents(self.connection, kind)
-        }
-        of_system_job = exists().where(errands.c.id == attention.c.run_id)
-        for each in self._attention(attention.c.resolved_at.is_(None) & of_system_job):
-            owner = each["workflow_run_id"]
-            entry = {"id": owner, "title": owner, **_whose(triggers.pop(owner, {}))}
-            yield Entry(kind="attention", **entry, **_asked(each))
-        for owner, each in triggers.items():
-            if problem := _problem(owner, each):
-                yield Entry(
-                    kind="trigger",
-                    id=owner,
-                    title=owner,
-                    message=problem,
-                    since=each["next_run_at"] if each.get("overdue") else each["updated_at"],
-                    waiting_for=each.get("waiting_for"),
-                    commands=(f"relay {owner.partition(':')[0]} list",),
-                    **_whose(each),
-                )
-
-    def _reviews(self) -> Iterator[Entry]:
-        """A gate's review is not among them, since its workflow asks."""
-        query = (
-            select(
-                runs.c.id,
-                runs.c.updated_at,
-                runs.c.progress["trouble"]["message"].astext.label("message"),
-                conversations.c.terms,
-            )
-            .join(conversations, conversations.c.id == runs.c.conversation_id)
-            .where(clearing.WAITING_REVIEW)
-        )
-        for row in self.connection.execute(query):
-            yield Entry(
-                kind="review",
-                id=row.id,
-                title=f"A request to {row.terms.get('transport')}",
-                message=self._message(row.message),
-                since=timestamp(row.updated_at),
-                commands=_commands("review", row.id),
-                dismissible=True,
-                **_whose(row.terms),
-            )
-
-    def _attention(self, condition: ColumnElement[bool]) -> Sequence[Document]:
-        found: list[Document] = self.redactor.json(
-            engine_views.attention(self.connection, condition)
-        )
-        return found
-
-    def _message(self, text: str | None) -> str:
-        return clip(self.redactor.text(text or ""), MESSAGE_CHARACTERS)
-
-    def _matches(self, entry: Entry) -> bool:
-        """For what is no workflow. It counts as waiting, and shows wherever it may belong."""
-        wanted, text = self.wanted, folded(f"{entry.id}\n{entry.title}\n{entry.message}")
-        return (
-            wanted.folder is None
-            and (not entry.project or wanted.project_name in (None, entry.project))
-            and (not entry.person or wanted.person in (None, entry.person))
-            and (not wanted.states or Status.WAITING_FOR_HUMAN in wanted.states)
-            and (not wanted.grades or None in wanted.grades)
-            and all(word in text for word in wanted.words)
-        )
-
-
-def _entry(kind: EntryKind, workflow: Summary, message: str) -> Entry:
-    run_id, commands = workflow.run_id, _commands(kind, workflow.run_id)
-    if kind == "ready":
-        commands = _commands("patch", run_id)
-        if workflow.commit and workflow.workspace:  # a later run may have moved the branch
-            commands = (f"git merge {workflow.commit[:12]}", *commands[1:])
-    return Entry(
-        kind=kind,
-        id=run_id,
-        title=workflow.objective,
-        message=message if workflow.state.final else "",
-        project=workflow.project,
-        person=workflow.person,
-        since=workflow.created_at if kind == "running" else workflow.updated_at,
-        workflow=workflow,
-        commands=commands,
-        dismissible=workflow.state.final,
-    )
 
 
 def _proof(stored: object) -> Proof | None:
@@ -296,31 +170,3 @@ def _proof(stored: object) -> Proof | None:
         return Proof.model_validate(stored)
     except ValidationError:
         return None
-
-
-def _problem(owner: str, trigger: Document) -> str | None:
-    """Why a schedule or source cannot run, if that will not pass by itself."""
-    if not trigger["enabled"]:
-        return None
-    if (wait := trigger.get("waiting_for")) and wait["reason"] in LACKS_A_WORKER:
-        return str(wait["text"])
-    # A source is also held back during a rebase, which is everyday work.
-    is_held = owner.startswith(Kind.SOURCE) and trigger["type"]
-    return None if is_held else trigger["problem"]
-
-
-def _commands(name: str, subject_id: str) -> tuple[str, ...]:
-    return tuple(command.format(subject_id) for command in COMMANDS.get(name, ()))
-
-
-def _asked(asked: Document) -> dict[str, Any]:
-    return {
-        "message": asked["message"],
-        "since": asked["created_at"],
-        "attention": asked,
-        "commands": tuple(asked["next"]),
-    }
-
-
-def _whose(document: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: document.get(name) for name in ("project", "person")}

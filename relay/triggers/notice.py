@@ -35,6 +35,7 @@ from relay.triggers.machine import (
 from relay.workflows import store as workflow_store
 from relay.workflows.rules import evidence
 from relay.workflows.state import State, Status
+from relay.workspace import merged
 
 TITLE_LENGTH, MESSAGE_LENGTH, SENTENCE_LENGTH = 100, 1500, 600
 NAMED_COUNT = 10
@@ -167,10 +168,13 @@ def _usage(state: State) -> str:
 
 
 def _commands(found: workflow_store.Workflow) -> tuple[str, ...]:
-    state = found.state
-    diff = ["diff"] if state.work and state.work.changed else []
-    is_patch = state.delivered and state.delivered.mode == "patch"
-    words = [*diff, *(["apply"] if diff and is_patch else []), "verify"]
+    run_id, origin, state = found.spec.run_id, found.spec.origin, found.state
+    diff = [f"relay diff {run_id}"] if state.work and state.work.changed else []
     if state.status is not Status.COMPLETED:
-        words = ["watch", *diff]
-    return tuple(f"relay {word} {found.spec.run_id}" for word in words)
+        return f"relay watch {run_id}", *diff
+    delivered, take = state.delivered, []
+    if diff and delivered and delivered.mode == "patch":
+        take = [f"relay apply {run_id}"]
+    elif diff and delivered and delivered.commit and not origin.mirror:
+        take = [merged.command(origin.root, delivered.commit)]
+    return *diff, *take, f"relay verify {run_id}"

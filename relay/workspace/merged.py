@@ -1,5 +1,6 @@
 """Tells what has become of the commits that Relay put on branches. It only reads."""
 
+import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,6 +19,11 @@ class Delivery:
     branch: str
     base_branch: str | None
     """The branch that was checked out when the task began."""
+
+
+def command(root: str, commit: str) -> str:
+    """What merges a delivery, from any folder. A later run may have moved the branch."""
+    return shlex.join(("git", "-C", root, "merge", commit[:12]))
 
 
 def fates(root: Path, deliveries: frozenset[Delivery]) -> Mapping[Delivery, Fate]:

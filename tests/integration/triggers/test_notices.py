@@ -90,6 +90,13 @@ def test_a_notice_is_enough_to_act_on_and_quotes_no_hidden_test(bench, hook, tmp
     assert not re.search("only_hidden|test_hidden|watch-token", json.dumps([line, sent]))
 
 
+def test_a_notice_of_a_branch_says_what_the_inbox_says_to_merge_it(bench, tmp_path):
+    bench.relay("notify", "add", "journal", "--file", file := tmp_path / "notices.jsonl")
+    bench.run(FIX, deliver="branch", grant=["git_commit"])
+    merge = f"git -C {bench.project} merge {bench.state().delivered.commit[:12]}"
+    assert lines(file)[0]["next"][1] == bench.client.inbox().ready.entries[0].commands[0] == merge
+
+
 def test_a_long_sentence_is_said_once_and_leaves_room_for_the_rest(bench, tmp_path):
     file = tmp_path / "notices.jsonl"
     bench.relay("notify", "add", "journal", "--file", file)
