@@ -125,6 +125,10 @@ def resolve(
     for kind in kinds:
         for found in kind.matches(connection, kind.id == kind.prefix + text, 1):
             return found
+    # `ATT-$UNSET` is no prefix, even while only one Attention is open.
+    kinds = [
+        k for k in kinds if not (k.prefix.startswith(text) or WORKFLOW.prefix.startswith(text))
+    ]
     begun = [m for k in kinds for m in k.matches(connection, k.beginning(text), LISTED_COUNT + 1)]
     return _only(begun, text) if begun else Match(text)
 
@@ -148,12 +152,19 @@ def _is_whole(connection: Connection, kinds: Sequence[Kind], text: str) -> bool:
 
 
 def _last(connection: Connection, kind: Kind, person: str, project: Project) -> Match:
-    for found in kind.matches(connection, kind.is_own(person, project), 1):
-        return found
-    raise NotFound(
-        f"`{LAST}` names nothing: {person} has no {kind.name} in the project {project.name}. "
-        "`relay list --all` shows every project."
-    )
+    """It is the same workflow in every command, so an answer goes to the one that was just read."""
+    if kind is ATTENTION:
+        return _only(_asked_by(connection, _last(connection, WORKFLOW, person, project).id), LAST)
+    is_own = kind.is_own(person, project)
+    if not (found := kind.matches(connection, is_own, 1)):
+        raise NotFound(
+            f"`{LAST}` names nothing: {person} has no {kind.name} in the project {project.name}. "
+            "`relay list --all` shows every project."
+        )
+    if kind is WORKFLOW:  # a trigger may have started one without the person's knowing
+        by_hand = is_own & workflows.c.terms["trigger"].astext.is_(None)
+        found += [each for each in kind.matches(connection, by_hand, 1) if each not in found]
+    return _only(found, LAST)
 
 
 def _asked_by(connection: Connection, text: str) -> list[Match]:

@@ -17,6 +17,7 @@ from tests.support.machine import RELAY
 from tests.support.things import PATH, node, repository
 
 FIX = "echo new > value.txt"
+ACCEPT = ("human", "reply", "--text", "accept")
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +114,40 @@ def test_last_is_the_persons_newest_in_this_project_and_a_command_says_which(ben
     bench.sql("UPDATE workflows SET project = 'shop' WHERE run_id = %s", elsewhere)
     said = bench.relay("workflow", "pause", "last")
     assert said.startswith(f"last is {newest}: Task 1\n{newest} is PAUSED.")
+
+
+def test_last_and_a_bare_prefix_never_answer_or_end_what_the_person_has_not_seen(bench):
+    asking = ran(bench, check=[])
+    for text in ("ATT-", "A", "W-"):
+        assert "There is no Attention" in bench.relay(*ACCEPT, text, ok=False)
+    assert "There is no workflow W-." in bench.relay("workflow", "cancel", "W-", ok=False)
+    shown = ran(bench, deliver="patch")
+    assert f"{shown} is COMPLETED, and has no" in bench.relay(*ACCEPT, "last", ok=False)
+    bench.relay("schedule", "add", "tick", "Count", "--command", "true", "--every", "1d")
+    bench.relay("schedule", "run", "tick")
+    refusal = bench.relay("workflow", "cancel", "last", ok=False)
+    assert (f"{shown}  Make" in refusal, "W-tick" in refusal) == (True, True)
+    (asked,) = bench.attention()
+    assert all(step in bench.relay("digest") for step in asked["next"][-2:])
+    assert asked["workflow_run_id"] == asking
+
+
+def test_the_commands_work_from_another_project_and_nobodys_results_can_be_cleared(
+    bench, tmp_path, monkeypatch
+):
+    ran(bench, "touch a.txt", check=["true"], deliver="branch", grant=["git_commit"])
+    patch, nobodys = ran(bench, deliver="patch"), ran(bench, "true", check=["true"])
+    bench.sql("UPDATE workflows SET person = NULL WHERE run_id = %s", nobodys)
+    bench.client.pause(bench.submit())
+    monkeypatch.chdir(repository(tmp_path / "other", {"a": "a"}))
+    assert "4 more in other projects, of which 1 needs you" in bench.relay("inbox")
+    shown = [line.strip() for line in bench.relay("inbox", "--all").splitlines()]
+    assert f"cd {bench.project} && relay apply {patch}" in shown
+    (merge,) = (line for line in shown if line.startswith("git "))
+    subprocess.run(merge, shell=True, check=True)
+    assert (bench.project / "a.txt").exists()
+    assert bench.json("digest", "--person", bench.client.person)["also_ended"] == 1
+    assert bench.json("dismiss", "--finished", "--all") == {"dismissed": [nobodys]}
 
 
 def test_a_workflows_id_stands_for_its_attention_or_its_nodes(bench, tmp_path):
