@@ -13,6 +13,7 @@ from relay.triggers import views as trigger_views
 from relay.workflows import listing
 from relay.workflows.listing import Filter
 from relay_web.watch import lists
+from relay_web.watch.actions import offers
 from relay_web.watch.context import LARGEST_PAGE, BadArgument, engine, limit, reading, redacted
 
 PAGE = 50
@@ -24,6 +25,7 @@ def overview() -> str:
     wanted = lists.asked_filter(children=False)
     shown = limit() if request.args.get("limit") else PAGE
     found = inbox.read(engine(), wanted, shown)
+    offers.expect(engine(), found.ids)
     with reading() as connection:
         rest = {
             "others": _other_matches(connection, wanted, found),
@@ -85,7 +87,6 @@ def _other_matches(connection: Connection, wanted: Filter, found: inbox.Inbox) -
     """A search also finds what has left the inbox, so that nobody has to search twice."""
     if not wanted.words:
         return Page([], None)
-    sections = (found.needs_you, found.ready, found.finished, found.running)
-    listed = {entry.id for section in sections for entry in section.entries}
+    listed = found.ids
     page = lists.of_workflows(connection, replace(wanted, children=True), None, PAGE)
     return replace(page, entries=[each for each in page.entries if each["run_id"] not in listed])

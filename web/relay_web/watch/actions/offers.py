@@ -1,9 +1,10 @@
 """What a person can do to a subject now, and the mark by which a stale page is known."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from flask import g
 from sqlalchemy import func, select
 
 from relay.base.errors import NotFound, UnreadableRecord
@@ -17,9 +18,12 @@ from relay.workflows.clearing import Cleared
 from relay.workflows.columns import Finish
 from relay.workflows.state import Status
 from relay.workflows.store import Workflow
+from relay.workspace import merged
 from relay_web.watch.actions import buttons
 from relay_web.watch.actions.buttons import Button
 
+Facts = tuple[int, bool | None, str | None]
+"""A workflow's version, whether it is in the inbox, and what was last done with its result."""
 REMEMBERED = 2000
 COVERS = {buttons.REPLY: buttons.STEER, buttons.REJECT: buttons.CANCEL}
 """An answer that does much the same as another button, which is then left out."""
@@ -46,29 +50,39 @@ class Offer:
         return (*self.answers, *self.others)
 
 
+def expect(engine: Engine, subjects: Collection[str]) -> None:
+    """Read in one query what this request's cards would ask for one by one."""
+    g.offer_facts = _facts(engine, subjects)
+
+
+def _facts(engine: Engine, run_ids: Collection[str]) -> dict[str, Facts]:
+    table = workflows.c
+    facts = (func.relay_version_of(table.run_id), clearing.holds(*Finish), table.cleared)
+    with engine.database.autocommit() as connection:
+        rows = connection.execute(select(table.run_id, *facts).where(table.run_id.in_(run_ids)))
+        return {run_id: (version, listed, cleared) for run_id, version, listed, cleared in rows}
+
+
 class Offers:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._of_version = lru_cache(REMEMBERED)(self._of_workflow)  # every poll asks for each row
 
-    def current(self, subject: str) -> Offer:
+    def current(self, subject: str, known: Facts | None = None) -> Offer:
         if subject.startswith("run_"):
             return Offer("", others=(buttons.DISMISS,))
         if is_system_job(subject):
             return self._of_system_job(subject)
-        table = workflows.c
-        facts = select(func.relay_version_of(subject), clearing.holds(*Finish), table.cleared)
-        with self._engine.database.autocommit() as connection:
-            if not (row := connection.execute(facts.where(table.run_id == subject)).first()):
-                raise NotFound(f"There is no workflow {subject}.")
-        return self._of_version(subject, *row)
+        if not (facts := known or _facts(self._engine, [subject]).get(subject)):
+            raise NotFound(f"There is no workflow {subject}.")
+        return self._of_version(subject, *facts)
 
     def shown(
         self, subject: str, attention_id: str | None, updated_at: str | None, full: bool
     ) -> Offer | None:
         """The part for one card or row. None if the subject has moved on since that was read."""
         try:
-            offer = self.current(subject)
+            offer = self.current(subject, g.get("offer_facts", {}).get(subject))
         except (NotFound, UnreadableRecord):  # one such row must not fail a list
             return None
         if attention_id:
@@ -125,6 +139,7 @@ def _to_take_it(found: Workflow) -> Iterator[str]:
     """The command for a change that no button can bring into a working tree."""
     spec, state = found.spec, found.state
     if state.delivered and state.delivered.commit:
-        yield f"git merge {spec.origin.branch}"
+        origin, commit = spec.origin, state.delivered.commit
+        yield f"git merge {origin.branch}" if origin.mirror else merged.command(origin.root, commit)
     elif spec.origin.mirror and state.status is Status.COMPLETED and state.work:
         yield f"relay apply {spec.run_id}  # in a clone"
