@@ -143,4 +143,4 @@ def _is_secret(root: Path, path: str) -> bool:
     except OSError:
         return True
     text = start.replace(b"\0", b"").decode(errors="replace")  # UTF-16 has NULs between letters
-    return Redactor().text(text) != text
+    return "PRIVATE KEY-----" in text or Redactor().text(text) != text
