@@ -21,6 +21,8 @@ CHECKBOX = re.compile(r"\[(\s|[xX])\](?:\s+|$)")
 MISTYPED_ITEM = re.compile(
     rf"\s*(?:{BULLET}|[\u2013\u2014])?\s*(?:\[\s*[xX]?\s*\](?![(\[:])|[☐☑☒])"
 )
+NESTED_ITEM = re.compile(rf"\s+{BULLET}\s+{CHECKBOX.pattern}")
+STRUCK_OUT = re.compile(r"~~(?:(?!~~).)+~~[ \t]*$", re.MULTILINE)
 COMMENT = re.compile(r"#(?!\d)")  # `#12 is broken` names an issue
 NO_LIST = re.compile(r'\s*(?:\{\s*["\\]|\[\s*\{)')
 MOST_PROBLEMS = 20
@@ -78,11 +80,13 @@ def parse(data: bytes, source: str) -> TaskList:
         raise InvalidInput(source, ["is not UTF-8; save it with that encoding"]) from None
     if NO_LIST.match(text):
         raise InvalidInput(source, ["is JSON or rich text; write plain text, one task a line"])
-    lines = textwrap.dedent(re.sub(r"\r\n?", "\n", text)).split("\n")
+    text = re.sub(r"(?:\r\n?|\n)\ufeff?", "\n", text)  # `cat` leaves a BOM inside
+    lines = textwrap.dedent(text).split("\n")
     markdown = MarkdownIt("commonmark", {"maxNesting": 100}).disable(["inline", "reference"])
     blocks = SyntaxTreeNode(markdown.parse("\n".join(lines))).children
     is_checklist = any(_checkbox(item) for item in _list_items(blocks))
-    return collect((_checklist if is_checklist else _plain)(blocks, lines), source)
+    parts = (_checklist if is_checklist else _plain)(blocks, lines)
+    return collect(map(_unless_struck_out, parts), source)
 
 
 def collect(parts: Iterable[Part], source: str) -> TaskList:
@@ -112,6 +116,12 @@ def refuse(problems: Sequence[Problem], source: str) -> None:
         named.append(f"and {rest:,} more")
     if named:
         raise InvalidInput(source, named)
+
+
+def _unless_struck_out(part: Part) -> Part:
+    if isinstance(part, Item) and STRUCK_OUT.match(part.text):
+        return Skipped(line=part.line, last_line=part.last_line, reason=Skip.CHECKED)
+    return part
 
 
 def _checklist(blocks: Iterable[SyntaxTreeNode], lines: Sequence[str]) -> Iterator[Part]:
@@ -163,7 +173,8 @@ def _plain(blocks: Iterable[SyntaxTreeNode], lines: Sequence[str]) -> Iterator[P
         else:
             is_open = True
             tasks.append(range(index, index + 1))
-    yield from _mistyped(lines, (task.start for task in tasks))
+    nested = (n for task in tasks for n in task if NESTED_ITEM.match(lines[n]))
+    yield from _mistyped(lines, (*(task.start for task in tasks), *nested))
     yield from _without_bullets(tasks, lines)
 
 

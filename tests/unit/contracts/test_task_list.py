@@ -101,6 +101,16 @@ def test_a_bullet_is_no_part_of_its_task(text):
     assert list(tasks(text).values()) == ["One.", "Two."]
 
 
+def test_files_that_were_joined_are_read_whole_although_each_has_a_bom():
+    assert tasks("\ufeff- [ ] One.\r\n\ufeff- [ ] Two.\r\n") == {1: "One.", 2: "Two."}
+
+
+@pytest.mark.parametrize("bullet", ["", "- ", "- [ ] "])
+def test_a_task_that_is_struck_out_counts_as_checked(bullet):
+    text = f"{bullet}~~One.~~\n  Its details.\n{bullet}~~Two~~ or ~~three~~\n"
+    assert (tasks(text), skipped(text)) == ({3: "~~Two~~ or ~~three~~"}, [(1, 2, "checked")])
+
+
 def test_a_list_with_every_item_checked_has_no_task_and_is_no_error():
     assert tasks("- [x] One.\n- [X] Two.") == {}
 
@@ -115,6 +125,7 @@ def test_a_list_with_every_item_checked_has_no_task_and_is_no_error():
         ("- [ ] One.\n-[ ] Two.\n", "line 2: looks like a checklist item"),
         ("- [ ] One.\n\n<details>\n- [ ] Two.\n", "line 4: looks like a checklist item"),
         ("[ ] One.\n[x] Two.\n", "line 2: looks like a checklist item"),
+        ("Tonight:\n    - [ ] One.\n    - [ ] Two.\n", "line 3: looks like a checklist item"),
         ("For tonight:\n- One.\n", "line 1: could be a task or prose"),
         ("One.\n# Two.\n  Its details.\n", "line 3: is indented"),
         ('{\n  "id": "a"\n}\n', "is JSON or rich text"),
