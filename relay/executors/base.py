@@ -80,7 +80,7 @@ class Assignment:
     Its session must then hold a message's text only if a resumed agent would know of it.
     """
     on_message_read: Callable[[str], None] = lambda message_id: None
-    """Call when a message has joined the conversation."""
+    """Call once the model is given a message, and not when the program has only stored it."""
 
     def note(self, kind: str, text: str) -> None:
         """Add to both the timeline and the whole output."""

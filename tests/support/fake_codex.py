@@ -57,6 +57,14 @@ def turn(fault, prompt):
     if fault == "asks":
         send(id="q", method="item/commandExecution/requestApproval", params={"command": "curl x"})
         Path("answer.json").write_text(sys.stdin.readline())
+    if fault.startswith("is-steered"):
+        tell("item/completed", item={"type": "agentMessage", "text": CLAIM})
+        content = json.loads(sys.stdin.readline())["params"]["input"]
+        tell("item/completed", item={"type": "userMessage", "content": content})
+        if fault == "is-steered-too-late":
+            tell("turn/completed", turn={"status": "completed", "error": None})
+            return
+        tell("item/started", item={"type": "agentMessage", "text": ""})
     complete("All done!" if fault == "answers-in-prose" else CLAIM)
     if fault == "lingers":
         subprocess.Popen(["sleep", prompt], start_new_session=True)
@@ -79,6 +87,8 @@ def main(fault):
             send(
                 id=request["id"], result={"exitCode": int(fault == "has-no-sandbox"), "stderr": ""}
             )
+        elif method == "turn/start":
+            send(id=request["id"], result={"turn": {"id": "1"}})
         elif "id" in request:
             send(id=request["id"], result={})
         if method == "turn/start":

@@ -23,6 +23,7 @@ from relay.sandbox.spec import SHELL
 SANDBOX_ERROR = re.compile(r"^(bwrap:|.{0,40}\bsandbox).*", re.MULTILINE)
 OWN_SANDBOX_BROKEN = "Codex's own sandbox does not work here"
 CAPABILITIES = {"experimentalApi": True}  # for runtimeWorkspaceRoots
+MODEL_ITEMS = ("agentMessage", "reasoning", "commandExecution", "fileChange")
 
 
 @dataclass
@@ -48,6 +49,8 @@ class Turn:
     _turn_id: str | None = None
     _unread: set[str] = field(default_factory=set)
     """The ids of the messages that Codex has been sent, and has yet to take up."""
+    _recorded: set[str] = field(default_factory=set)
+    """Those in its history that no model call has followed. A turn can end with them there."""
     _totals: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -192,6 +195,7 @@ class Turn:
         note = self.assignment.note
         if message.get("method") in ("item/started", "error") and (spent := self.route.must_stop()):
             return Failure(cause=Cause.ERROR, message=spent)
+        self._follow_messages(message)
         match message.get("method"), message.get("params"):
             case "thread/tokenUsage/updated", {"tokenUsage": dict(usage), **ids}:
                 self._charge(str(ids.get("threadId")), ids.get("turnId"), usage)
@@ -214,10 +218,6 @@ class Turn:
             case "item/completed", {"item": {"type": "agentMessage", "text": str(text)} as item}:
                 self.answer, self.message_id = text, str(item.get("id") or "")[:100] or None
                 note("message", text)
-            case "item/completed", {"item": {"type": "userMessage", "content": content}}:
-                for read in [each for each in self._unread if each in str(content)]:
-                    self._unread.remove(read)
-                    self.assignment.on_message_read(read)
             case "model/rerouted", {"toModel": str(model)} if clip(model, 100) != self.model:
                 self._warn(other_model_warning(self.model, clip(model, 100)))
                 self.model = clip(model, 100)
@@ -231,6 +231,18 @@ class Turn:
             case "turn/completed", _:
                 return Failure(cause=Cause.ERROR, message="The turn was interrupted.")
         return None
+
+    def _follow_messages(self, message: dict[str, Any]) -> None:
+        """A message is read once Codex has recorded it, and the model has gone on after that."""
+        match message.get("method"), message.get("params"):
+            case _, {"threadId": thread} if thread != self.session_id:
+                pass
+            case "item/completed", {"item": {"type": "userMessage", "content": content}}:
+                self._recorded |= {each for each in self._unread if each in str(content)}
+                self._unread -= self._recorded
+            case "item/started", {"item": {"type": kind}} if kind in MODEL_ITEMS:
+                while self._recorded:
+                    self.assignment.on_message_read(self._recorded.pop())
 
     def _charge(self, thread: str, turn_id: object, usage: dict[str, Any]) -> None:
         """Codex repeats a thread's last report when it resumes, and with news of rate limits."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from relay.base.errors import TryLater, Unavailable
-from relay.executors.base import Assignment, Transcript
+from relay.executors.base import Assignment, Message, Transcript
 from relay.executors.command.executor import Command
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.process import Watchdog
@@ -52,6 +52,18 @@ def test_field_case_1_a_long_prompt_reaches_the_real_codexs_model(assign):
     with ModelServer([claims()]) as server:
         codex(f"{server.url}/v1").run(assign(LONG_PROMPT))
     assert server.requests[0]["body"]["input"][-1]["content"][0]["text"] == LONG_PROMPT
+
+
+@pytest.mark.parametrize(("fault", "read"), [("is-steered", ["id-1"]), ("is-steered-too-late", [])])
+def test_a_message_that_codex_only_records_as_its_turn_ends_is_not_read(assign, fault, read):
+    senders, confirmed = [], []
+
+    def send_once(*_):
+        assert not senders or senders.pop()(Message("id-1", "id-1: Use tabs."))
+
+    assignment = assign(accept_messages=senders.append, on_message_read=confirmed.append)
+    report = misbehaving(fault).run(replace(assignment, progress=send_once))
+    assert (report.ending.status, confirmed) == ("PASS", read)
 
 
 def test_field_case_2_an_agent_that_stays_alive_after_its_result_has_passed(assign, marker):
