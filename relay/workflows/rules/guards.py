@@ -82,6 +82,8 @@ def _dispatch_problem(spec: WorkflowSpec, decision: Decision) -> str | None:
 
 
 def _result_problem(spec: WorkflowSpec, state: State) -> str | None:
+    if state.has_unheard:
+        return "the work takes no account of a message, so only a person can accept it"
     if not spec.gap:
         return None
     verification = evidence.verification_of(state)

@@ -14,7 +14,7 @@ from relay.contracts.spec import GRAPH, RACE, WorkflowSpec, is_agent
 from relay.workflows import events
 from relay.workflows.rules import budget, evidence, landing
 from relay.workflows.rules.transitions import dispatch, next_executor
-from relay.workflows.rules.waiting import Step, as_paused_as
+from relay.workflows.rules.waiting import Step, as_paused_as, ask
 from relay.workflows.state import Session, Stage, State, Status, Steer
 
 
@@ -23,7 +23,7 @@ def obstacle(spec: WorkflowSpec, state: State, text: str = "") -> str | None:
     run_id, amend = spec.run_id, f'`relay amend {spec.run_id} "…"`'
     if state.status.final:
         return f"{run_id} is already {state.status}. To go on from its work, use {amend}."
-    if not (spec.gap and is_agent(spec.executor)):
+    if not _has_agent(spec):
         return f"{run_id} has no agent to hear that. Once it has ended, use {amend}."
     if is_ending(state):
         return f"{run_id} is ending, and may have written its change. Then use {amend}."
@@ -68,10 +68,14 @@ def new_to(session: Session | None, state: State) -> list[Steer]:
     return [steer for steer in state.steers if not (session and steer.id in session.heard)]
 
 
-def unheard(state: State) -> list[Steer]:
-    """The messages that the last attempt's work takes no account of. A node answers for its own."""
-    heard = state.last.heard if state.last else ()
-    return [steer for steer in state.steers if steer.id not in heard and not steer.node_id]
+def caught_up(spec: WorkflowSpec, state: State) -> Step:
+    """Follow up on checked work that lacks a message. If no agent can, a person must judge it."""
+    problem = _budget_problem(spec, state) if _has_agent(spec) else "The task has no agent now."
+    if problem is None:
+        return follow_up(spec, state)
+    said = (f"The work takes no account of a message. {problem}", evidence.question(spec, state))
+    state = state.but(stage=Stage.DECIDE).with_landing(accepted=None)
+    return ask(spec, state, AttentionType.FAILURE, "\n".join(filter(None, said)))
 
 
 def follow_up(spec: WorkflowSpec, state: State) -> Step:
@@ -129,3 +133,7 @@ def is_ending(state: State) -> bool:
 def _budget_problem(spec: WorkflowSpec, state: State) -> str | None:
     spent = budget.attempt_problem(spec, budget.with_free_attempt(spec, state))
     return spent and f"{spent} So no agent of {spec.run_id} can act on a message."
+
+
+def _has_agent(spec: WorkflowSpec) -> bool:
+    return bool(spec.gap) and is_agent(spec.executor)

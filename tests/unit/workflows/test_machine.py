@@ -15,11 +15,12 @@ from relay.contracts.events import (
     Request,
 )
 from relay.contracts.review import Finding, Review
-from relay.contracts.spec import Node
+from relay.contracts.spec import GRAPH, Node
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.workflows import events, outcome
+from relay.workflows.rules import graph
 from relay.workflows.rules.waiting import Step
-from relay.workflows.state import Checkpoint, Delivered, Stage, State, Status
+from relay.workflows.state import Checkpoint, Delivered, NodeRun, Stage, State, Status
 from tests.support.model_server import finding
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 
@@ -394,6 +395,7 @@ REPORTS = {
     Stage.ATTEMPT: [
         *[completed()] * 3,
         *(failed(), failed("session_lost"), ASKS, events.Used(tokens=1), checkpointed()),
+        *(events.ExecutorInterrupted(), events.SteerDelivered(steer_id="0", text="More.")),
     ],
     Stage.VERIFY: [verified(0), verified(0), verified(1), verified()],
     Stage.REVIEW: [reviewed(), reviewed(), reviewed(GRAVE), reviewed(doubt="Unread.")],
@@ -408,6 +410,21 @@ REPORTS = {
 }
 NO_RUNNER = CapabilityMissing(reason="No runner.")
 AT_ANY_TIME = [events.Paused(by="p"), events.Resumed(by="p"), events.Cancelled(by="p"), *NEWS]
+BY_HAND = [events.AppliedByHand(by="p", merged=was_merged) for was_merged in (False, True)]
+RERUNS = [events.Rerun(by="p", node_ids=ids) for ids in ((), ("a",), ("b",))]
+STUCK = events.GraphStuck(failure=failed().failure)
+
+
+def steered(state):
+    return events.Steered(by="p", text="More.", steer_id=str(len(state.steers)))
+
+
+def started_node(node_id):
+    return events.NodeStarted(node=NodeRun(node_id=node_id, run_id=f"W-t.{node_id}"))
+
+
+def ended_node(run, status=Status.COMPLETED):
+    return events.NodeEnded(node=run.but(status=status))
 
 
 def answers(attention_id):
@@ -420,16 +437,30 @@ def answers(attention_id):
 
 EVERYTHING = [
     *itertools.chain(*REPORTS.values(), STARTS.values(), SETBACKS, AT_ANY_TIME),
-    *(NO_RUNNER, *answers("ATT-t-1")),
+    *(NO_RUNNER, *answers("ATT-t-1"), *BY_HAND, *RERUNS, steered(State())),
+    *(STUCK, events.NodesWorking(), started_node("a"), ended_node(NodeRun(node_id="a"))),
 ]
 
 
-def what_can_happen(state, job, has_started):
+def reports_of_a_graph(spec, state):
+    if running := [run for run in state.last.nodes if not run.status.final]:
+        return [ended_node(running[0])] * 3 + [ended_node(running[-1], Status.FAILED)]
+    if ready := graph.ready(spec, state):
+        return [started_node(ready[0].node_id)]
+    return [STUCK if graph.failure(spec, state) else completed()]
+
+
+def what_can_happen(spec, state, job, has_started):
     """Repeats make an event likelier, so that most workflows get far."""
-    possible = [*AT_ANY_TIME]
+    possible = [*AT_ANY_TIME, *[steered(state)] * 2, *RERUNS * bool(spec.nodes)]
+    if state.stage is Stage.DELIVER:
+        possible += BY_HAND
     if state.attention:
         possible += answers(state.attention.attention_id) * 2
-    if job and has_started:
+    if job is Stage.ATTEMPT and state.executor(spec) == GRAPH:
+        reports = reports_of_a_graph(spec, state) if has_started else [events.NodesWorking()]
+        possible += [*SETBACKS, *reports * (60 // len(reports))]
+    elif job and has_started:
         possible += [*SETBACKS, *REPORTS[job] * (40 // len(REPORTS[job]))]
     elif job:
         possible += [*SETBACKS, *[STARTS[job]] * 40]
@@ -441,17 +472,31 @@ def what_can_happen(state, job, has_started):
     return possible
 
 
+def random_story(dice):
+    story = Story(
+        deliver=dice.choice(["apply", "patch"]),
+        reviewer=dice.choice([None, "claude"]),
+        budget={"attempts": 2, "seconds": dice.choice([2, 1000])},
+    )
+    if dice.random() < 0.25:
+        first = Node(node_id="a", depends_on=(), policy=story.spec, executor=None, command=None)
+        story.spec = story.spec.but(nodes=(first, first.but(node_id="b", depends_on=("a",))))
+        story.state = State()
+        story.then(events.TaskCreated())
+    return story
+
+
 def live(seed):
     """Take a workflow through random events, and check each step. Returns it with those events."""
     dice = random.Random(seed)
-    options = {
-        "deliver": dice.choice(["apply", "patch"]),
-        "reviewer": dice.choice([None, "claude"]),
-    }
-    story, history = Story(budget={"attempts": 2}, **options), []
+    story, history = random_story(dice), []
     job, has_started = story.step.job, False
     while not story.state.status.final and len(history) < 60:
-        before, event = story.state, dice.choice(what_can_happen(story.state, job, has_started))
+        before = story.state
+        event = dice.choice(what_can_happen(story.spec, before, job, has_started))
+        if isinstance(event, events.ExecutorEnded):  # the newest message may have come too late
+            heard = [steer.id for steer in before.steers][: dice.choice([None, -1])]
+            event = event.but(heard=tuple(heard), seconds=1)
         try:
             state = story.then(event).state
         except Refused:
@@ -461,19 +506,25 @@ def live(seed):
         if story.step.job or story.step.halt:
             job, has_started = story.step.job, False
         elif job:
-            has_started = (has_started or event is STARTS[job]) and event not in SETBACKS
-        replies = sum(isinstance(event, HumanReplied) for event in history)
+            begins = event is STARTS[job] or isinstance(event, events.NodesWorking)
+            is_queued = state.status is Status.WAITING_FOR_EXECUTOR
+            has_started = (has_started or begins) and not (event in SETBACKS or is_queued)
+        asked = sum(isinstance(e, HumanReplied | events.Steered | events.Rerun) for e in history)
+        asked *= 2 if story.spec.nodes else 1  # work that is merged anew needs its follow-up anew
         grants = sum(isinstance(event, events.ApprovalGranted) for event in history)
 
         needs_job = state.status.working or state.status is Status.WAITING_FOR_CAPABILITY
         assert bool(job) == needs_job, "it has a job if and only if it works or waits for a runner"
         assert job or state.attention or state.status.final or state.status is Status.PAUSED
         assert job or not (state.last and state.last.checkpoint), "it is continued or dropped"
-        assert len(before.attempts) <= len(state.attempts) <= 2 + replies
+        assert len(before.attempts) <= len(state.attempts) <= 2 + asked
+        assert state.extra_attempts <= asked, "only a person adds an attempt"
         assert len(state.granted) + len(state.allowed) <= grants
         assert State.model_validate(state.model_dump(mode="json")) == state
         if event in NEWS and not (before.status is Status.PAUSED and before.awaits_news):
             assert (state.status, story.step.job) == (before.status, None)
+        if isinstance(event, events.Steered | events.Rerun) and before.status is Status.PAUSED:
+            assert before.awaits_news or not job, "it does not end a person's pause"
     return story, history
 
 
@@ -482,6 +533,7 @@ def check_completed(story):
     assert not last.verification.failures
     assert not last.work.unresolved
     assert last.verification.checks or by_a_person
+    assert {steer.id for steer in story.state.steers} <= {*last.heard} or by_a_person
     if story.spec.reviewers and not by_a_person:
         assert (last.review.blocking, last.review.doubt) == ([], None)
     assert outcome.receipt(story.spec, story.state).delivered_tree == "changed"
@@ -491,7 +543,7 @@ def check_nothing_moves(story):
     ended = story.state
     for event in EVERYTHING:
         if isinstance(event, Request):
-            with pytest.raises(Refused, match=f"already {ended.status}"):
+            with pytest.raises(Refused, match=f"already {ended.status}|is ending"):
                 story.then(event)
         else:
             assert story.then(event).step == Step(ended), event.type

@@ -7,6 +7,7 @@ import pytest
 from relay.base import limits
 from relay.base.errors import Refused
 from relay.contracts.events import JobLost
+from relay.contracts.spec import GRAPH, Node
 from relay.workflows import events
 from relay.workflows.jobs import prompt
 from relay.workflows.state import Stage, Status
@@ -54,6 +55,24 @@ def test_finished_work_goes_back_to_its_session_at_no_cost_in_attempts(since):
     assert (state.last.resumes, state.last.start_tree) == (SESSION, "changed")
     assert state.attempts_left(story.spec) == 0
     assert state.flags(story.spec) == story.spec.flags
+
+
+def test_work_that_spent_the_budget_before_a_message_is_checked_and_left_to_a_person():
+    story = Story(started(), steered(), events.Used(tokens=9), completed(), budget={"tokens": 9})
+    assert story.step.job is Stage.VERIFY
+    assert "takes no account of a message" in story.then(verified(0)).state.attention.message
+    assert story.state.extra_attempts == 0
+    story.then(events.Resumed(by="ada"), decided("COMPLETE"), decided("COMPLETE"))
+    assert "only a person can accept it" in story.state.attention.message
+    assert story.reply("accept").state.ending.accepted_by == "ada"
+
+
+def test_a_graph_that_has_lost_its_agents_does_not_run_again_and_again_for_a_message():
+    story = Story(started(), completed(), steered())
+    node = Node(node_id="a", depends_on=(), policy=story.spec, executor="command", command="true")
+    story.spec = story.spec.but(nodes=(node,), executor="command")
+    story.state = story.state.with_last(executor=GRAPH)
+    assert "has no agent now" in story.then(completed(), verified(0)).state.attention.message
 
 
 def test_a_message_does_not_end_a_persons_pause():
