@@ -216,7 +216,8 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
         anew = interrupted(state.with_last(resumes=None))
         return enter(spec, anew, Stage.ATTEMPT).after("session.lost")
     state = state.with_last(heard=event.heard)
-    if not cause and event.work and is_agent(attempt.executor) and steering.unheard(state):
+    can_go_on = not cause and is_agent(attempt.executor) and not budget.job_problem(spec, state)
+    if can_go_on and event.work and state.has_unheard:
         so_far = Checkpoint(work=event.work, session=event.session)
         return _continued(spec, checkpoints.continuing_from(state, so_far))
     state = state.with_last(
@@ -237,8 +238,8 @@ def _attempt_ended(spec: WorkflowSpec, state: State, event: events.ExecutorEnded
 
 
 def _verified(spec: WorkflowSpec, state: State) -> Step:
-    if steering.unheard(state):  # the winner of a race, or the last node, had ended before it came
-        return steering.follow_up(spec, state)
+    if state.has_unheard:  # the winner or the last node had ended, or a budget was spent
+        return steering.caught_up(spec, state)
     if state.landing and state.landing.accepted:
         if following := landing.checked(spec, state):
             return following

@@ -313,6 +313,12 @@ class State(Stored):
         return None if self.reply else self.question
 
     @property
+    def has_unheard(self) -> bool:
+        """Whether the last attempt's work lacks a message. A node answers for its own."""
+        heard = self.last.heard if self.last else ()
+        return any(steer.id not in heard and not steer.node_id for steer in self.steers)
+
+    @property
     def open_nodes(self) -> list[str]:
         """The ids of the nodes' or racers' workflows that this one has not yet seen end."""
         runs = (run for attempt in self.attempts for run in attempt.nodes)
