@@ -3,9 +3,11 @@
 from relay.contracts.proof import Grade, Proof
 from relay.contracts.result import Cause, Verdict, Verification
 from relay.contracts.spec import WorkflowSpec
+from relay.contracts.values import clip
 from relay.proof import wording
-from relay.workflows.state import State
+from relay.workflows.state import Attempt, State
 
+FAILURE_LENGTH = 500
 ADD_A_TEST = (
     "The checks pass, but no test was seen to fail without your change. Make sure that the "
     "objective is met, and add a test that fails on the old code and passes on yours. A doctest, "
@@ -60,7 +62,18 @@ def shortfall(spec: WorkflowSpec, state: State) -> str:
     failures = verification.failures if verification else []
     if verification and (cap := capped(verification)):
         return cap
-    return f" `{failures[0].command}` still fails." if failures else ""
+    if failures:
+        return f" `{failures[0].command}` still fails."
+    return _own_failure(state.last) if state.last else ""
+
+
+def _own_failure(attempt: Attempt) -> str:
+    """Checks can pass although the agent or the command did not do the work."""
+    if attempt.failure:
+        return f" The last attempt failed: {clip(attempt.failure.message, FAILURE_LENGTH)}"
+    if (claim := attempt.claim) and claim.status is not Verdict.PASS:
+        return f" The last attempt ended with {claim.status}: {clip(claim.summary, FAILURE_LENGTH)}"
+    return ""
 
 
 def capped(verification: Verification) -> str:
