@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 from relay.cli import terminal
+from relay.contracts.proof import Proof
 from relay.store.paging import Page
 from relay.triggers.inbox import Inbox
 from relay.triggers.inbox_entry import Entry, Section
@@ -21,7 +22,7 @@ from relay.workflows.listing import Filter, Summary
 from relay.workflows.state import Status
 
 INDENT = " " * 4
-MESSAGE_LINES, SHORTEST_TITLE = 3, 24
+MESSAGE_LINES, NAMED_TESTS, SHORTEST_TITLE = 3, 2, 24
 UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 COLOURS = {
     **dict.fromkeys(("proven", "completed", "landed", "done"), "green"),
@@ -117,12 +118,27 @@ def _state(status: Status) -> str:
 
 
 def _details(entry: Entry) -> list[str]:
-    width = _width() - len(INDENT)
-    if entry.workflow and entry.kind in ("ready", "landed"):
-        branch = f"on {entry.workflow.branch}, " if entry.workflow.commit else ""
-        return [_fitted(branch + _files(entry.workflow), width)]
-    message = terminal.plain(entry.message)
-    return textwrap.wrap(message, width, max_lines=MESSAGE_LINES, placeholder=" …")
+    width, workflow = _width() - len(INDENT), entry.workflow
+    if workflow and entry.kind in ("ready", "landed"):
+        branch = f"on {workflow.branch}, " if workflow.commit else ""
+        return [_fitted(branch + _files(workflow), width)]
+    is_approval = entry.attention and entry.attention["required_authorization"]
+    most = None if is_approval else MESSAGE_LINES  # nobody can grant what they cannot read
+    lines = textwrap.wrap(terminal.plain(entry.message), width, max_lines=most, placeholder=" …")
+    if workflow and entry.kind in ("attention", "failed"):
+        lines += [_fitted(line, width) for line in _evidence(workflow, entry.proof)]
+    return lines
+
+
+def _evidence(workflow: Summary, proof: Proof | None) -> Iterator[str]:
+    """What an answer rests on: the failing tests, the grade and the files."""
+    if proof:
+        for test in (named := proof.failures[:NAMED_TESTS]):
+            yield ": ".join(filter(None, ("Fails", test.name, test.message)))
+        if (more := proof.totals.failures - len(named)) > 0:
+            yield f"And {more:,} more failing"
+    if workflow.file_count:
+        yield f"{_grade(workflow.grade or 'none').capitalize()}, {_files(workflow)}"
 
 
 def _commands(entry: Entry) -> Sequence[str]:

@@ -1,6 +1,7 @@
 """`relay inbox`, `relay list` and `relay dismiss`, and the ways to write an id."""
 
 import json
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -84,6 +85,16 @@ def test_the_commands_that_the_inbox_shows_empty_it(bench):
     assert bench.json("dismiss", "--finished") == {"dismissed": [failed]}
     assert bench.relay("inbox") == "The inbox is empty in project.\n"
     assert (bench.project / "value.txt").read_text() == "new\n"
+
+
+def test_a_question_comes_with_what_its_answer_rests_on(bench):
+    ran(bench, "touch a.txt; exit 3", check=["true"], budget={"attempts": 1})
+    ran(bench, "touch b.txt", check=["false"], budget={"attempts": 1})
+    shown = " ".join(bench.relay("inbox").split())
+    assert re.search(
+        r"is spent. The last attempt ended with FAIL: .*\b3\b.* Unproven, a.txt", shown
+    )
+    assert "Fails: false Ungraded, b.txt relay diff" in shown
 
 
 def test_dismiss_goes_on_past_an_id_that_it_refuses(bench):
