@@ -211,8 +211,19 @@ def _described(engine: Engine, chosen: _Chosen, folder: Path, record: Record) ->
         workspace=str(folder / record.prefix),
         base_commit=commits.base,
         commit=commits.work,
-        take_home=f"{patch} | git {f'-C {top} ' * record.is_local}apply",
+        take_home=f"{patch} | {_applying(record, folder, _top(origin))}",
         remove=f"git -C {top} worktree remove --force {here}"
         if record.is_linked
         else f"rm -rf {here}",
     )
+
+
+def _applying(record: Record, folder: Path, top: Path) -> str:
+    """The command that applies the worktree's patch at `top`, or else in the current folder.
+
+    A repository of its own holds the bytes on disk, so the project's Git must have no say. That
+    would run its filters on them, and silently skip every path if `top` is one of its subfolders.
+    """
+    place = ["-C", printable(str(top))] if record.is_local and top.is_dir() else []
+    own = [] if record.is_linked else ["--git-dir", str(folder / ".git"), "--work-tree", "."]
+    return shlex.join(["git", *place, *own, "apply", "--whitespace=nowarn"])

@@ -87,6 +87,20 @@ def test_invariant_17_hidden_tests_grade_a_checkout_and_are_nowhere_in_it(
     assert (project / "mine.txt").exists()
 
 
+@pytest.mark.parametrize("reason", ["ignored", "filtered"])
+def test_a_repository_of_its_own_is_taken_home_byte_for_byte(bench, project, tmp_path, reason):
+    with_vault(project)
+    commit(project, {".gitignore": "app/\n"})
+    write(project, {"hidden.sh": "true", "app/hidden.sh": "true", "app/vault/old": "hello\n"})
+    bench.project = project / "app" if reason == "ignored" else project
+    bench.run("echo agent >> vault/old", hidden=["hidden.sh"], check=[], deliver="patch")
+    made = bench.client.checkout(bench.run_id, folder := tmp_path / "out")
+    write(folder, {"mine.txt": "mine \r\n"})
+    shell(made.take_home, tmp_path)
+    assert (bench.project / "vault/old").read_text() == "hello\nagent\n"
+    assert (bench.project / "mine.txt").read_bytes() == b"mine \r\n"
+
+
 def test_invariant_17_a_nodes_checkout_lacks_the_history_of_hidden_tests(bench, project, tmp_path):
     commit(project, {"hidden/test.sh": "true"})
     (file := tmp_path / "g.json").write_text(json.dumps([node("a", FIX)]))
