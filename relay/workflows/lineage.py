@@ -80,6 +80,16 @@ def missing_below(
         yield workflow, change
 
 
+def included(engine: Engine, spec: WorkflowSpec) -> Iterator[Workflow]:
+    """The earlier workflows whose work is part of an amendment's change, nearest first."""
+    in_base = builds_on(spec)
+    while spec.amends and spec.amends != in_base:
+        with engine.database.autocommit() as connection:
+            workflow = workflow_store.load(connection, spec.amends)
+        yield workflow
+        spec = workflow.spec
+
+
 def builds_on(spec: WorkflowSpec) -> str | None:
     return spec.amendment.builds_on if spec.amendment else None
 
@@ -95,10 +105,16 @@ def amendments_of(connection: Connection, spec: WorkflowSpec) -> dict[str, Statu
 
 
 def written_amendments(engine: Engine, spec: WorkflowSpec, root: Path) -> list[WorkflowSpec]:
-    """Those of the workflow's amendments that have come to this working tree, newest first."""
+    """Its amendments, and theirs, that have come to this working tree. The last is first."""
     with engine.database.autocommit() as connection:
-        found = [workflow_store.load(connection, each) for each in amendments_of(connection, spec)]
+        found = [*_descendants(connection, spec)]
     return [each.spec for each in found[::-1] if was_written(engine.settings.home, root, each)]
+
+
+def _descendants(connection: Connection, spec: WorkflowSpec) -> Iterator[Workflow]:
+    for run_id in amendments_of(connection, spec):
+        yield (workflow := workflow_store.load(connection, run_id))
+        yield from _descendants(connection, workflow.spec)
 
 
 def was_written(home: Home, root: Path, workflow: Workflow) -> bool:

@@ -1,6 +1,6 @@
 """`relay apply`: writes a workflow's change to a working tree, checking any merge first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -10,7 +10,7 @@ from relay.base import limits
 from relay.base.errors import Conflict, Refused, Unavailable
 from relay.base.files import printable
 from relay.contracts.authorization import Flag
-from relay.contracts.spec import Origin
+from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import listing
 from relay.engine.steps import Engine
 from relay.ops.manual import target as targets
@@ -103,12 +103,22 @@ def _of_amendment(
             f"Nothing was written. {spec.run_id} builds on work that this working tree lacks. "
             f"First run `{commands}`. {ANYWAY}"
         )
-    base, carried = spec.origin.tree, spec.origin.carried_tree
-    if carried and carried != base and lineage.fetch(engine, carried):
-        included = lineage.StoredChange(target.store, base, carried)
-        if included.is_in(now):
-            return target.look(carried, target.work.tree)[1]
+    base = spec.origin.tree
+    for tree in _stages(engine, spec):
+        if tree != base and lineage.StoredChange(target.store, base, tree).is_in(now):
+            return target.look(tree, target.work.tree)[1]
     return found
+
+
+def _stages(engine: Engine, spec: WorkflowSpec) -> Iterator[str]:
+    """An amendment's base with all the work that it includes, and then with less and less."""
+    if (carried := spec.origin.carried_tree) and lineage.fetch(engine, carried):
+        yield carried
+    for earlier in lineage.included(engine, spec):
+        change = lineage.change_of(engine, earlier)
+        merged = change.onto(spec.origin.tree) if change and change.base != change.tree else None
+        if merged and not merged.conflicts:
+            yield merged.tree
 
 
 def _merged(found: Drift, request: Request) -> Merged:

@@ -131,7 +131,7 @@ def _prepare(
     )
     agents = spec.agents if agent else able_agents(engine, policy)
     executor, sandbox = agent or agents[0], spec.sandbox or not (request.trusted and agent)
-    notices = [*amendment_text.notices(earlier, carried, others), *base.notices]
+    notices = [*amendment_text.notices(earlier, carried, others, changed), *base.notices]
     if not transcript:
         why = f"The session of {spec.run_id} was pruned" if session else "There is no session"
         notices.append(f"{why}, so a new one is told of the earlier work.")

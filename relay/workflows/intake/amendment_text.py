@@ -75,12 +75,16 @@ def _briefing(earlier: Workflow, carried: Carried, changed_since: Sequence[str])
         yield from prompt.findings(attempt) if state.status is not Status.COMPLETED else ()
 
 
-def notices(earlier: Workflow, carried: Carried, others: Sequence[str]) -> Iterator[str]:
-    run_id = earlier.spec.run_id
+def notices(
+    earlier: Workflow, carried: Carried, others: Sequence[str], changed_since: Sequence[str]
+) -> Iterator[str]:
+    run_id, work = earlier.spec.run_id, earlier.state.work
     if others:
         yield f"{run_id} was amended before, by {listing(others)}, which its session has not seen."
     if not carried.workflows:
         yield f"The change of {run_id} is in place, so the amendment is a change on top of it."
+        if edited := sorted({*changed_since} & {*(work.changed if work else ())}):
+            yield f"Of its files, these have changed since: {listing(edited, MOST_NAMED)}."
     elif earlier.state.status is Status.COMPLETED:
         names = listing([workflow.spec.run_id for workflow in carried.workflows])
         yield f"The workspace lacks the change of {names}, so the amendment includes it."

@@ -11,7 +11,6 @@ from relay.base.errors import Refused
 from relay.base.files import printable
 from relay.engine.steps import Engine
 from relay.workflows import lineage
-from relay.workflows import store as workflow_store
 from relay.workflows.intake.amendment_origins import Base
 from relay.workflows.lineage import StoredChange
 from relay.workflows.state import Status
@@ -50,12 +49,10 @@ def carry(engine: Engine, earlier: Workflow, base: Base) -> Carried:
     raise _unaccepted_in_base(earlier)
 
 
-def _check_included(engine: Engine, workflow: Workflow, base: Base) -> None:
+def _check_included(engine: Engine, earlier: Workflow, base: Base) -> None:
     """Refuse if a part of the change was never accepted, and `relay apply` has written it."""
     home, root = engine.settings.home, Path(base.origin.root)
-    while (spec := workflow.spec).amends and spec.amendment and spec.amendment.includes_earlier:
-        with engine.database.autocommit() as connection:
-            workflow = workflow_store.load(connection, spec.amends)
+    for workflow in lineage.included(engine, earlier.spec):
         if not _is_accepted(workflow) and lineage.was_written(home, root, workflow):
             change = lineage.change_of(engine, workflow)
             if not (change and change.is_absent_from(base.origin.tree)):
@@ -93,11 +90,13 @@ def _is_accepted(workflow: Workflow) -> bool:
 
 
 def _delivered_through(engine: Engine, earlier: Workflow, base: Base) -> str | None:
-    """Another amendment that has written the earlier change here, and may have edited it."""
+    """A later amendment that has written the earlier change here, and may have edited it."""
     if base.origin.commit:
         return None
-    written = lineage.written_amendments(engine, earlier.spec, Path(base.origin.root))
-    return next((w.run_id for w in written if w.amendment and w.amendment.includes_earlier), None)
+    for later in lineage.written_amendments(engine, earlier.spec, Path(base.origin.root)):
+        if any(each.spec.run_id == earlier.spec.run_id for each in lineage.included(engine, later)):
+            return later.run_id
+    return None
 
 
 def _check_branch(earlier: Workflow, base: Base) -> None:

@@ -10,6 +10,7 @@ from relay.contracts.launch import TaskFile
 from relay.contracts.spec import Submitted, WorkflowSpec, is_agent
 from relay.engine.steps import Engine
 from relay.workflows.intake import amendment, origins, parsing, submission
+from relay.workflows.rules import amending
 from relay.workflows.store import Workflow
 from relay.workspace import apply
 
@@ -58,7 +59,7 @@ def _revised(engine: Engine, spec: WorkflowSpec, checked: submission.Checked) ->
             now = origins.again(origin, checked.config, home)
         origin = origin.but(shared=now.shared, ignore_rules=now.ignore_rules)
     return spec.but(
-        **dict(checked.policy.but(task_id=spec.task_id)),
+        **dict(amending.resolved_again(spec, checked.policy).but(task_id=spec.task_id)),
         nodes=checked.nodes,
         config=checked.config,
         origin=origin,

@@ -14,6 +14,7 @@ from relay.engine.steps import Engine, request_key
 from relay.store import artifacts
 from relay.workflows import events
 from relay.workflows.intake import origins, submission
+from relay.workflows.rules import amending
 from relay.workflows.state import Stage, State
 from relay.workflows.store import Workflow
 from relay.workflows.work import Put, in_scope
@@ -110,7 +111,7 @@ def _resolved(spec: WorkflowSpec, contract: bytes, settings: Settings) -> Workfl
         for node, again in zip(spec.nodes, checked.nodes if spec.nodes else (), strict=True)
     ]
     return spec.but(
-        **_settled(checked.policy),
+        **_settled(amending.resolved_again(spec, checked.policy)),
         nodes=tuple(nodes),
         config=checked.config,
         origin=spec.origin.but(**dict(place)),

@@ -90,6 +90,11 @@ def policy(spec: WorkflowSpec, state: State, config: Config, *, trusted: bool) -
     )
 
 
+def resolved_again(spec: WorkflowSpec, policy: Policy) -> Policy:
+    """Reading its contract again does not let an amendment publish, deploy or destroy unasked."""
+    return policy.but(flags=policy.flags - UNREPEATABLE_FLAGS) if spec.amends else policy
+
+
 def _granted(spec: WorkflowSpec, *, trusted: bool) -> frozenset[Flag]:
     """What a person granted to their own command, beyond its delivery, was not for an agent."""
     if not trusted:

@@ -125,6 +125,38 @@ def test_the_amendment_of_a_patch_includes_it_until_it_is_applied(bench, project
     assert f"{first} was amended before, by {first}-2" in bench.notices[0]
 
 
+def test_the_end_of_a_chain_of_patches_brings_the_rest_of_it(bench, project, amend):
+    bench.run(FIX, deliver="patch")
+    first = bench.run_id
+    amend("echo two >> value.txt")
+    amend("echo three >> value.txt")
+    write(project, {"value.txt": "new\n"})  # the first patch, applied with Git
+    bench.client.apply(bench.run_id, project)
+    assert files(project)[0] == "new\ntwo\nthree\n"
+    assert outcome(amend(run_id=first)) == ("COMPLETED", ["notes.txt"])
+    assert "Of its files, these have changed since: value.txt." in bench.notices
+
+
+def test_a_reload_does_not_let_an_amendment_publish_unasked(bench, project, tmp_path, amend):
+    write(project, {"relay.toml": "authorization.publish = true"})
+    flags = node("a", None)["task"]["authorization"] | {"publish": True}
+    task = contract_file(tmp_path, authorization=flags)
+    assert "publish" in bench.run(FIX, task=task)["workflow"]["authorization"]
+    amend(work=False)
+    bench.client.pause(bench.run_id)
+    bench.client.resume(bench.run_id, reload=True)
+    assert bench.view()["workflow"]["authorization"] == ["shell"]
+
+
+def test_invariant_15_an_earlier_proof_does_not_cover_an_amendment(bench, amend):
+    assert (
+        bench.run(FIX, prove=True, budget={"attempts": 1})["receipt"]["proof"]["grade"] == "proven"
+    )
+    assert outcome(amend()) == ("WAITING_FOR_HUMAN", ["notes.txt"])
+    bench.reply("accept")
+    assert bench.work()["receipt"]["proof"]["grade"] == "unproven"
+
+
 def test_a_conflict_with_later_edits_goes_to_the_agent_and_no_marker_is_delivered(
     bench, project, amend
 ):
