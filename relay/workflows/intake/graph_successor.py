@@ -4,14 +4,16 @@ The successor is an amendment of the graph, and starts where any other would.
 """
 
 import secrets
+from collections.abc import Sequence
 
-from relay.base.errors import Conflict, Refused
+from relay.base.errors import Refused
+from relay.base.files import printable
 from relay.contracts.amendment import Amendment
 from relay.contracts.authorization import UNREPEATABLE_FLAGS, Flag
 from relay.contracts.events import CONTROL
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import clip
+from relay.contracts.values import clip, listing
 from relay.engine.batch import Batch
 from relay.engine.steps import Engine
 from relay.store.events import Entry
@@ -31,7 +33,7 @@ from relay.workflows.state import NodeRuns, Replaced, State, Status
 from relay.workflows.store import Workflow
 from relay.workspace import packs
 from relay.workspace.git import Store, store_of
-from relay.workspace.merge import merge
+from relay.workspace.merge import merge, three_way
 
 
 def start(
@@ -65,7 +67,7 @@ def start(
         ),
         runs=runs,
         steers=(*state.steers, *request.steers),
-        replaces=_replaced(engine, earlier, origin.tree, is_in_place=not carried),
+        replaces=_replaced(engine, earlier, carried, origin.tree),
     )
     successor = spec.but(
         run_id=f"W-{submission.slug(spec.task_id)}",
@@ -121,24 +123,43 @@ def _keep_trees(engine: Engine, earlier: Workflow, runs: NodeRuns) -> None:
     """Fetch what the successor needs of the earlier graph, and keep it from being pruned."""
     passed = [run for run in runs.nodes if run.status is Status.COMPLETED]
     needed = [tree for run in passed for tree in (run.start_tree, run.tree)]
-    replaced = earlier.state.replaces
-    own = [earlier.spec.origin.tree, lineage.tree_of(earlier)]
-    if not lineage.fetch(engine, *own, *needed, *(replaced.trees if replaced else ())):
-        raise Refused(f"The work of {earlier.spec.run_id} was pruned. Run the graph anew.")
+    if not lineage.fetch(engine, *_own_trees(earlier), *needed):
+        raise _pruned(earlier)
     for tree in needed:
-        packs.upload(engine.database, store_of(engine.settings.home), tree, own[0])
+        packs.upload(
+            engine.database, store_of(engine.settings.home), tree, earlier.spec.origin.tree
+        )
 
 
-def _replaced(engine: Engine, earlier: Workflow, now: str, *, is_in_place: bool) -> Replaced | None:
+def _replaced(
+    engine: Engine, earlier: Workflow, carried: Sequence[Workflow], now: str
+) -> Replaced | None:
     """The nodes' work is merged again, so what is already in the tree `now` must first come out."""
     store, run_id = store_of(engine.settings.home), earlier.spec.run_id
-    landed = lineage.tree_of(earlier) if is_in_place else earlier.spec.origin.tree
-    try:
-        without = merge(store, landed, now, base_of_nodes(store, earlier.spec, earlier.state))
-    except Conflict as paths:
+    graph = carried[0] if carried else earlier
+    landed = graph.spec.origin.tree if carried else lineage.tree_of(graph)
+    if not lineage.fetch(engine, *_own_trees(graph)):
+        raise _pruned(graph)
+    base = base_of_nodes(store, graph.spec, graph.state)
+    without = three_way(store, landed, now, base)
+    if without.tree == now and not without.conflicts:
+        return None
+    # A part that a person has taken out merges cleanly, and would come back with its node.
+    restored = three_way(store, base, without.tree, landed).tree
+    if edited := without.conflicts or store.differing(restored, now):
         raise Refused(
-            f"The change of {run_id} has been edited since it landed, in: {paths}. To go on from "
-            f"the files as they are, use `relay amend {run_id} TEXT`."
-        ) from None
-    packs.upload(engine.database, store, without, now)
-    return None if without == now else Replaced(landed=now, without=without)
+            f"The change of {run_id} has been edited since it landed, in: "
+            f"{listing([printable(path) for path in edited], 10)}. To go on from the files as "
+            f"they are, use `relay amend {run_id} TEXT`."
+        )
+    packs.upload(engine.database, store, without.tree, now)
+    return Replaced(landed=now, without=without.tree)
+
+
+def _own_trees(graph: Workflow) -> tuple[str, ...]:
+    replaced = graph.state.replaces
+    return graph.spec.origin.tree, lineage.tree_of(graph), *(replaced.trees if replaced else ())
+
+
+def _pruned(graph: Workflow) -> Refused:
+    return Refused(f"The work of {graph.spec.run_id} was pruned. Run the graph anew.")

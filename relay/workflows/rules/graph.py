@@ -36,6 +36,11 @@ def standing(state: State) -> tuple[NodeRun, ...]:
     return tuple(run for run in attempts[-1].nodes if run.status is Status.COMPLETED)
 
 
+def earlier_runs(state: State) -> tuple[NodeRun, ...]:
+    """Those that reruns have set aside. They outlast a retry, or a node would deploy unasked."""
+    return attempts[-1].earlier if (attempts := _attempts(state)) else ()
+
+
 def set_aside(state: State, node_id: str) -> NodeRun | None:
     """The run from which the node goes on, if a rerun has reached it."""
     return next((run for run in state.attempts[-1].earlier[::-1] if run.node_id == node_id), None)

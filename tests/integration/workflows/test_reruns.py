@@ -84,6 +84,18 @@ def test_a_wrong_node_of_a_landed_graph_is_mended_again_and_again(bench, project
         bench.client.rerun("W-g.a", "Say three.")
 
 
+def test_a_rerun_brings_back_what_was_undone_but_not_what_a_person_took_out(bench, project, file):
+    nodes = file(node("a", None), node("b", "touch b.txt"))
+    bench.run("touch a.txt", "touch more.txt", ":", task=nodes)
+    rerun(bench, "W-g.a", "Add more.")
+    bench.client.undo("W-g-2", project)
+    (project / "b.txt").unlink()
+    with pytest.raises(Refused, match=r"edited since it landed, in: b\.txt"):
+        bench.client.rerun("W-g.a")
+    (project / "b.txt").touch()
+    assert rerun(bench, "W-g.a")["result"]["changed_files"] == ["more.txt"]
+
+
 def test_an_edited_file_mends_a_rejected_graph_on_todays_files(bench, project, file):
     passing = node("c", "echo c > c.txt")
     bench.submit(file(node("a", "true", check="test -f a.txt", budget={"attempts": 1}), passing))
@@ -137,6 +149,12 @@ def test_a_rerun_of_merged_work_keeps_the_branches_and_asks_again_before_a_deplo
     rerun(bench, "W-g.a", "Say two.")
     assert bench.workflows()["W-g.d-2"] == "WAITING_FOR_APPROVAL"
     assert "W-g.c-2" not in bench.workflows()
+
+    bench.client.cancel("W-g.d-2")
+    bench.work()
+    bench.reply("retry")
+    bench.work()
+    assert bench.workflows()["W-g.d-3"] == "WAITING_FOR_APPROVAL"
 
 
 def test_invariant_16_a_test_that_a_rerun_alters_needs_a_person(bench, project, file):
