@@ -75,6 +75,7 @@ def dispatch(
         instructions=instructions,
         narrowing=narrowing,
         nodes=graph.standing(state) if executor == GRAPH else (),
+        earlier=graph.earlier_runs(state) if executor == GRAPH else (),
         resumes=session if state.attempts else amending.first_session(spec),
     )
     state = state.but(attempts=(*state.attempts, attempt)).with_landing(accepted=None, rounds=0)
