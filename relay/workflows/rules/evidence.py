@@ -64,7 +64,7 @@ def shortfall(spec: WorkflowSpec, state: State) -> str:
         return cap
     if failures:
         return f" `{failures[0].command}` still fails."
-    return _own_failure(state.last) if state.last else ""
+    return _own_failure(state.last) if state.last and state.attempts_left(spec) <= 0 else ""
 
 
 def _own_failure(attempt: Attempt) -> str:
