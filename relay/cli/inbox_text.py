@@ -15,6 +15,7 @@ import click
 
 from relay.cli import terminal
 from relay.contracts.proof import Proof
+from relay.contracts.wait import Reason
 from relay.store.paging import Page
 from relay.triggers.inbox import Inbox
 from relay.triggers.inbox_entry import Entry, Section
@@ -24,6 +25,7 @@ from relay.workflows.state import Status
 INDENT = " " * 4
 MESSAGE_LINES, NAMED_TESTS, SHORTEST_TITLE = 3, 2, 24
 UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
+PARTS = (Reason.NODES, Reason.RACERS, Reason.REVIEW)
 COLOURS = {
     **dict.fromkeys(("proven", "completed", "landed", "done"), "green"),
     **dict.fromkeys(("altered", "failed"), "red"),
@@ -53,12 +55,15 @@ class View:
         if not page.entries:
             terminal.say(self._nothing("No workflows"))
         rows = [
-            (each.run_id, _state(each.state), each.grade or "", _age(each.created_at))
+            (each.run_id, _state(each), each.grade or "", _age(each.created_at))
             for each in page.entries
         ]
         titles = [self._title(each, each.objective) for each in page.entries]
         for line, each in zip(_aligned(rows, titles), page.entries, strict=True):
             click.echo(line)
+            if each.waiting_for:
+                wait = f"Waiting for {each.waiting_for['label']}"
+                terminal.say(INDENT + _fitted(wait, _width() - len(INDENT)), dim=True)
             if self.wanted.words and each.file_count:
                 terminal.say(INDENT + _fitted(_files(each), _width() - len(INDENT)), dim=True)
         if page.next_cursor:
@@ -101,8 +106,8 @@ def _label(entry: Entry) -> str:
         return str(entry.attention["type"]).lower()
     if entry.workflow and entry.kind == "ready":
         return _grade(entry.workflow.grade or "none")
-    if entry.kind == "running":
-        return "queued" if entry.waiting_for else "working"
+    if entry.workflow and entry.kind == "running":
+        return _state(entry.workflow)
     return "blocked" if entry.kind == "trigger" else entry.kind
 
 
@@ -110,11 +115,14 @@ def _grade(name: str) -> str:
     return "ungraded" if name == "none" else name
 
 
-def _state(status: Status) -> str:
-    """A word that `--state` takes."""
+def _state(workflow: Summary) -> str:
+    """A word that `--state` takes, or `queued` for one that is `working` but held up."""
+    status, wait = workflow.state, workflow.waiting_for
     if status.final or status is Status.PAUSED:
         return status.lower()
-    return "working" if status.working else "waiting"
+    if not status.working:
+        return "waiting"
+    return "queued" if wait and (wait["reason"] not in PARTS or wait["cause"]) else "working"
 
 
 def _details(entry: Entry) -> list[str]:

@@ -57,8 +57,7 @@ class Queries(ClientBase):
     ) -> Page[Summary]:
         """The workflows that match, newest first. `after` is the last page's `next_cursor`."""
         with self.database.autocommit() as connection:
-            redactor = self.engine.redactor
-            return workflow_listing.page(connection, redactor, wanted or Filter(), after, limit)
+            return workflow_listing.page(connection, self.engine, wanted or Filter(), after, limit)
 
     def resolve(self, text: str, *kinds: str, folder: Path | str = ".") -> "Match":
         """Find the workflow, or the thing of one of `kinds`, that a prefix or `last` names."""

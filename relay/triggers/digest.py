@@ -81,7 +81,7 @@ def read(
         return person in (None, its_person or person) and project in (None, its_project or project)
 
     with engine.database.autocommit() as connection:
-        reader = inbox.Reader(connection, engine.redactor, wanted, LISTED_COUNT)
+        reader = inbox.Reader(connection, engine, wanted, LISTED_COUNT)
         others = select(func.count()).where(ended, wanted.condition(), ~is_told)
         lapses = skips.between(connection, since, until)
         changes = registry_changes.by_others(connection, since, until)

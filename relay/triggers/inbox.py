@@ -11,11 +11,10 @@ from relay.contracts.proof import Grade, Proof
 from relay.contracts.values import Value
 from relay.engine import views as engine_views
 from relay.engine.steps import Engine
-from relay.store.redaction import Redactor
 from relay.store.tables import attention, workflows
 from relay.triggers import inbox_entry, inbox_others
 from relay.triggers.inbox_entry import Entry, EntryKind, Section
-from relay.workflows import clearing, listing, waits
+from relay.workflows import clearing, listing
 from relay.workflows.columns import Finish
 from relay.workflows.listing import Filter
 from relay.workflows.state import Status
@@ -47,13 +46,13 @@ def read(engine: Engine, wanted: Filter, limit: int) -> Inbox:
     """Return the inbox, with at most `limit` entries in each section. It is redacted."""
     clearing.notice_branches(engine)
     with engine.database.autocommit() as connection:
-        reader = Reader(connection, engine.redactor, wanted, limit)
+        reader = Reader(connection, engine, wanted, limit)
         return Inbox(
             needs_you=reader.needs_you(),
             ready=reader.ready(),
             ready_by_grade=reader.ready_by_grade(),
             finished=reader.finished(),
-            running=reader.running(engine.settings.lease_seconds),
+            running=reader.running(),
         )
 
 
@@ -62,12 +61,12 @@ class Reader:
     """Each query starts from an index of what is open, so history costs nothing."""
 
     connection: Connection
-    redactor: Redactor
+    engine: Engine
     wanted: Filter
     limit: int
 
     def needs_you(self) -> Section:
-        others = inbox_others.read(self.connection, self.redactor, self.wanted)
+        others = inbox_others.read(self.connection, self.engine.redactor, self.wanted)
         sections = [self._asking(), self._paused(), others]
         entries = sorted((e for s in sections for e in s.entries), key=lambda entry: entry.since)
         return Section(total=sum(s.total for s in sections), entries=tuple(entries[: self.limit]))
@@ -92,18 +91,9 @@ class Reader:
         """For the digest, which also tells of what has left the inbox. Oldest first."""
         return self._workflows(condition, kind, workflows.c.updated_at)
 
-    def running(self, lease_seconds: float) -> Section:
+    def running(self) -> Section:
         is_working = workflows.c.status.in_(listing.STATES["working"])
-        section = self._workflows(is_working, "running", workflows.c.created_at)
-        found = waits.of(self.connection, [entry.id for entry in section.entries], lease_seconds)
-        shown = {run_id: self.redactor.json(wait.document()) for run_id, wait in found.items()}
-        entries = (
-            entry.but(waiting_for=wait, message=wait["text"])
-            if (wait := shown.get(entry.id))
-            else entry
-            for entry in section.entries
-        )
-        return section.but(entries=tuple(entries))
+        return self._workflows(is_working, "running", workflows.c.created_at)
 
     def _paused(self) -> Section:
         """A node that was paused with its graph is not listed beside it."""
@@ -139,7 +129,7 @@ class Reader:
         if not rows:
             return Section(total=0, entries=())
         is_listed = table.attention_id.in_([row.attention_id for row in rows])
-        asked = self.redactor.json(engine_views.attention(self.connection, is_listed))
+        asked = self.engine.redactor.json(engine_views.attention(self.connection, is_listed))
         found = self._entries({each["workflow_run_id"]: "attention" for each in asked})
         entries = (found[each["workflow_run_id"]].but(**inbox_entry.asking(each)) for each in asked)
         return Section(total=rows[0][-1], entries=tuple(entries))
@@ -148,14 +138,14 @@ class Reader:
         """The entries of these workflows, in the same order."""
         if not kinds:
             return {}
-        table, found = workflows.c, listing.summaries(self.connection, self.redactor, kinds)
+        table, found = workflows.c, listing.summaries(self.connection, self.engine, kinds)
         query = select(table.run_id, table.state["ending"]["reason"].astext, listing.PROOF)
         entries = {
             run_id: inbox_entry.of_workflow(
                 kinds[run_id],
                 found[run_id],
-                inbox_entry.message(self.redactor, reason),
-                _proof(self.redactor.json(proof)),
+                inbox_entry.message(self.engine.redactor, reason),
+                _proof(self.engine.redactor.json(proof)),
             )
             for run_id, reason, proof in self.connection.execute(
                 query.where(table.run_id.in_(kinds))

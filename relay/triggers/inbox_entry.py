@@ -59,16 +59,18 @@ def of_workflow(kind: EntryKind, workflow: Summary, reason: str, proof: Proof | 
     steps = commands(kind, workflow.run_id)
     if kind == "ready" and workflow.commit and workflow.workspace:
         steps = (merged.command(workflow.workspace, workflow.commit), *steps[1:])
+    wait = workflow.waiting_for if kind == "running" else None
     return Entry(
         kind=kind,
         id=workflow.run_id,
         title=workflow.objective,
-        message=reason if workflow.state.final else "",
+        message=wait["text"] if wait else reason if workflow.state.final else "",
         project=workflow.project,
         person=workflow.person,
         since=workflow.created_at if kind == "running" else workflow.updated_at,
         workflow=workflow,
         proof=proof,
+        waiting_for=wait,
         commands=steps,
         dismissible=workflow.state.final,
     )

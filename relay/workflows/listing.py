@@ -28,9 +28,11 @@ from relay.base.errors import InvalidInput, LimitExceeded
 from relay.contracts.cost import Cost, CostSummary
 from relay.contracts.proof import Grade
 from relay.contracts.values import Value, clip, timestamp
+from relay.engine.steps import Engine
 from relay.store.paging import Order, Page
 from relay.store.redaction import Redactor
 from relay.store.tables import workflows
+from relay.workflows import waits
 from relay.workflows.columns import folded
 from relay.workflows.projects import Project
 from relay.workflows.state import Status
@@ -125,6 +127,8 @@ class Summary(Value):
     run_id: str
     task_id: str
     state: Status
+    waiting_for: dict[str, Any] | None = None
+    """The slot, machine or other workflow that it lacks."""
     grade: Grade | None
     objective: str
     """Its first 500 characters."""
@@ -206,20 +210,25 @@ SUMMARIES = select(
 
 
 def page(
-    connection: Connection, redactor: Redactor, wanted: Filter, after: str | None, limit: int
+    connection: Connection, engine: Engine, wanted: Filter, after: str | None, limit: int
 ) -> Page[Summary]:
     """The workflows that match, newest first."""
     ids = select(workflows.c.run_id).where(wanted.in_any_state())
     # A query for each state: one for several would have to sort every workflow in them.
     queries = [ids.where(workflows.c.status == state) for state in wanted.states] or [ids]
     found = NEWEST_FIRST.page(connection, queries, after, limit).map(lambda row: row["run_id"])
-    return found.map(summaries(connection, redactor, found.entries).__getitem__)
+    return found.map(summaries(connection, engine, found.entries).__getitem__)
 
 
-def summaries(connection: Connection, redactor: Redactor, ids: Iterable[str]) -> dict[str, Summary]:
+def summaries(connection: Connection, engine: Engine, ids: Iterable[str]) -> dict[str, Summary]:
     rows = connection.execute(SUMMARIES.where(workflows.c.run_id.in_(list(ids)))).mappings()
+    redactor = engine.redactor
     redact = cache(redactor.text)  # most rows share their project, person and folder
-    return {row["run_id"]: _summary(row, redactor, redact) for row in rows}
+    found = {row["run_id"]: _summary(row, redactor, redact) for row in rows}
+    unended = [run_id for run_id, each in found.items() if not each.state.final]
+    for run_id, wait in waits.of(connection, unended, engine.settings.lease_seconds).items():
+        found[run_id] = found[run_id].but(waiting_for=redactor.json(wait.document()))
+    return found
 
 
 def projects(connection: Connection) -> list[str]:

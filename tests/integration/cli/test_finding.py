@@ -97,6 +97,14 @@ def test_a_question_comes_with_what_its_answer_rests_on(bench):
     assert "Fails: false Ungraded, b.txt relay diff" in shown
 
 
+def test_a_list_says_what_queued_work_waits_for(bench):
+    _, second = bench.submit(), bench.submit()
+    newest = bench.json("list")["workflows"][0]
+    assert (newest["run_id"], newest["waiting_for"]["place"]) == (second, 2)
+    row, wait = bench.relay("list").splitlines()[:2]
+    assert (row.split()[1], wait.strip()) == ("queued", "Waiting for a slot (2nd in line)")
+
+
 def test_dismiss_goes_on_past_an_id_that_it_refuses(bench):
     ready, working = ran(bench, deliver="patch"), bench.submit()
     assert f"{ready} is dismissed" in bench.relay("dismiss", working, "W-no", ready, ok=False)

@@ -19,7 +19,7 @@ from relay.reviews import waits as review_waits
 from relay.store.artifacts import named
 from relay.store.paging import BadCursor, Order, Page
 from relay.store.tables import artifacts, attention, conversations, runs, workflows
-from relay.workflows import listing, waits
+from relay.workflows import listing
 from relay.workflows.listing import Filter
 from relay_web.watch.context import BadArgument, engine, redacted
 
@@ -53,10 +53,8 @@ def of_workflows(
     connection: Connection, wanted: Filter, after: str | None, limit: int
 ) -> Page[Document]:
     with _checked_cursor():
-        page = listing.page(connection, engine().redactor, wanted, after, limit)
-    working = [each.run_id for each in page.entries if not each.state.final]
-    found = waits.of(connection, working, engine().settings.lease_seconds) if working else {}
-    return _with_waits(page.map(lambda each: each.model_dump(mode="json")), found)
+        page = listing.page(connection, engine(), wanted, after, limit)
+    return page.map(lambda each: each.model_dump(mode="json"))
 
 
 def of_runs(connection: Connection, after: str | None, limit: int) -> Page[Document]:
