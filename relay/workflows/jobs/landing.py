@@ -17,7 +17,7 @@ from relay.workflows.jobs.context import Job
 from relay.workflows.rules import turns
 from relay.workflows.state import Landing
 from relay.workflows.work import in_scope
-from relay.workspace import apply, changes, checkout, drift, packs
+from relay.workspace import apply, changes, checkout, drift, merge, packs
 from relay.workspace.drift import Drift
 
 
@@ -75,13 +75,15 @@ def _waits_its_turn(job: Job) -> bool:
 
 
 def _merge(job: Job, work: Work, origin: Origin, found: Drift) -> None:
+    origin = origin.but(carried_tree=_included_work(job, origin.tree))
     merged, spec = found.merged(), job.spec.but(origin=origin)
     repeated, landed = found.repeated(merged), found.authors(found.overlapping or found.others)
     work = in_scope(job.store, spec, merged.tree, job.engine.redactor, job.put, work.dropped)
 
     def upload() -> None:
         packs.upload_origin(job.engine.database, job.store, origin, found.base)
-        packs.upload(job.engine.database, job.store, work.tree, origin.tree)
+        for tree in filter(None, (work.tree, origin.carried_tree)):
+            packs.upload(job.engine.database, job.store, tree, origin.tree)
 
     job.retry_on_outage(upload)
     marked = tuple(map(printable, merged.marked))
@@ -94,3 +96,12 @@ def _merge(job: Job, work: Work, origin: Origin, found: Drift) -> None:
             repeated=tuple(map(printable, repeated)),
         )
     )
+
+
+def _included_work(job: Job, base: str) -> str | None:
+    """The earlier work that an amendment includes, on the new base. A RETRY starts from it."""
+    origin = job.spec.origin
+    if not (job.spec.amends and origin.carried_tree):
+        return None
+    job.fetch(origin.carried_tree)
+    return merge.three_way(job.store, origin.tree, base, origin.carried_tree).tree

@@ -169,6 +169,18 @@ def test_a_conflict_with_later_edits_goes_to_the_agent_and_no_marker_is_delivere
     assert b" mine\n+new\n" in bench.client.patch(bench.run_id)
 
 
+def test_a_retry_after_a_merge_starts_with_the_included_change(bench, project, amend):
+    bench.run(FIX, check=["test ! -e mine.txt -o ! -e clash.txt"])
+    bench.client.undo(bench.run_id, project)
+    crash = Report(Failure(cause=Cause.ERROR, message="Down."))
+    amend("touch clash.txt", lambda _: crash, "touch other.txt", work=False)
+    write(project, {"mine.txt": ""})
+    view = bench.work()
+    assert len(view["attempts"]) == 3
+    assert outcome(view) == ("COMPLETED", ["other.txt", "value.txt"])
+    assert (project / "value.txt").read_text() == "new\n"
+
+
 def test_invariant_16_an_amendment_does_not_launder_a_rejected_change(bench, project, amend):
     commit(project, {f"test_{name}.py": TEST.format(name) for name in "ab"})
     bench.run("rm test_a.py", check=[UNITTEST])
