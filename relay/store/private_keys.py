@@ -9,15 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
+from relay.base import limits
+
 LABEL = re.compile(r"-{4}[- ](?P<edge>BEGIN|END) (?P<name>[A-Z0-9 ]{1,60}+)-{0,5}")
 PIECE = re.compile(r"[A-Za-z0-9+/]++={0,2}")
 FULL_LINE = 60  # no word is this long, so such a piece needs no other sign of being base64
 START = re.compile(rf"{LABEL.pattern}|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{FULL_LINE},}}+={{0,2}}")
 WIDTHS = {64, 65, 70, 71}  # those of PEM and OpenSSH, without and with a diff's `+`
 REACH, REACH_LINES = 600, 8  # enough for the headers of an encrypted key
+LONGEST = 16 * limits.KIB  # of a key, with what stands between its lines
+SHORTEST_LINE = 30  # of a key that a terminal or a log has wrapped again
 ESCAPE = re.compile(
     r"(?P<newline>\\{1,4}n|&#10;|&#xA;|%0A|<br ?/?>)|(?P<space>\\{1,4}[rt]|&#13;|&#xD;|%0D)"
-    r"|\\{1,4}/|\\u002[bB]|%2[BF]"
+    r"|\\{1,4}/|\\u002[bB]|%2[BF]|&#4[37];|&#x2[BbFf];"
 )
 LINE_END = re.compile(r"""(?:["'`][^\w\n]{0,40}|[ \t\r\\]{0,200})(?:\n|\Z|…|\.\.\.|-{4}[- ]END)""")
 HUNK_IN_FILE = re.compile(r"@@ -\d+\S* \+(?![01]\b)\d+\S* @@.*\n[^\w\n]*\Z")
@@ -36,9 +40,11 @@ class Key:
 
 
 def find(text: str) -> Iterator[Key]:
+    """The same key may be found twice."""
     if not may_be_in(text):
         return
     text, at = ESCAPE.sub(_unescaped, text), 0
+    yield from _enclosed(text)
     while start := START.search(text, at):
         if start["edge"] == "END":
             pieces, end = _last_pieces(text, at, start.start()), start.end()
@@ -72,6 +78,17 @@ def _unescaped(escape: re.Match[str]) -> str:
     if escape["newline"]:
         return "\n".ljust(length)
     return (" " if escape["space"] else "/") * length
+
+
+def _enclosed(text: str) -> Iterator[Key]:
+    """Between both labels of a key, its base64 counts whatever surrounds each line."""
+    for begin, end in pairwise(LABEL.finditer(text)):
+        is_pair = (begin["edge"], end["edge"]) == ("BEGIN", "END")
+        if is_pair and "PRIVATE KEY" in begin["name"] and end.start() - begin.end() <= LONGEST:
+            between = PIECE.finditer(text, begin.end(), end.start())
+            pieces = [p for p in between if _has_both_cases(p[0]) and _is_unlike_a_word(p[0])]
+            if any(len(p[0]) >= SHORTEST_LINE and re.search(r"\d", p[0]) for p in pieces):
+                yield Key([piece.span() for piece in pieces], labelled=True)
 
 
 def _pieces(text: str, start: re.Match[str]) -> list[Span]:

@@ -32,12 +32,15 @@ VENDOR_TOKEN = re.compile(
     r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
 )
 ASSIGNMENT = re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+")
-# In source code, a call, a lookup or a placeholder is no secret, and an operator ends a value.
+# In source code, a call, a lookup or a placeholder is no secret, and a command ends a value.
+# A password may hold brackets and operators too, so what follows them must read as code.
+OPERAND = r"[\w./:<=-]{0,80}+(?:[\s\"',()\[\]}`]|\Z)"
 EXPRESSION = re.compile(
-    r"[+,.]?[A-Za-z_.]{2,80}+[(\[]|\+[\w.]{1,80}+\+|(?:[A-Za-z_]{1,40}+\.){1,8}[A-Za-z_]{1,40}+[,)]"
-    r"|[$%#]?[{(`]|\$[A-Za-z_]{1,80}+[\"'@]|%s@"
+    rf"(?:[+,.]?[A-Za-z_.]{{2,80}}+[(\[]|[$%#]?[{{(`]{{1,2}}+){OPERAND}|\+[\w.]{{1,80}}+\+"
+    r"|(?:[A-Za-z_]{1,40}+\.){1,8}[A-Za-z_]{1,40}+[,)]|\$[A-Za-z_]{1,80}+[\"'@]|%s@"
 )
 OPERATOR = re.compile(r"[;|`<>]|&&")
+COMMANDS = re.compile(r"(?:[;|&`<>]++[a-z_./-]*+)++")
 
 # Linear time: a pattern can fail only within a bounded length, or starts only where a word does.
 # Group 1 is the part that stays. A pattern is slow, so it is tried only on text with a hint of it.
@@ -83,7 +86,7 @@ def hide(text: str, found: Iterable[Hidden]) -> str:
 
 def hide_keys(texts: Sequence[str]) -> list[str]:
     """Hide the private keys in texts that follow each other as lines."""
-    lines = iter(hide(whole := "\n".join(texts), _keys(whole)).split("\n"))
+    lines = iter(hide(whole := "\n".join(texts), _merged(_keys(whole))).split("\n"))
     return ["\n".join(islice(lines, text.count("\n") + 1)) for text in texts]
 
 
@@ -176,13 +179,14 @@ def _shapes(text: str, *, code: bool) -> Iterator[Hidden]:
             start, end = match.end(1), match.end()
             if code and match[1] and EXPRESSION.match(text, start):
                 continue
-            if code and shape is ASSIGNMENT and (operator := OPERATOR.search(text, start, end)):
+            operator = code and shape is ASSIGNMENT and OPERATOR.search(text, start, end)
+            if operator and COMMANDS.fullmatch(text, operator.start(), end):
                 end = operator.start()
             if end - start >= SHORTEST_SECRET or shape is not ASSIGNMENT:
                 yield Hidden(start, end, Secret.SHAPE)
 
 
-def _merged(found: list[Hidden]) -> list[Hidden]:
+def _merged(found: Iterable[Hidden]) -> list[Hidden]:
     merged: list[Hidden] = []
     for hidden in sorted(found, key=lambda each: each.start):
         if merged and hidden.start < merged[-1].end:

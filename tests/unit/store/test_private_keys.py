@@ -52,6 +52,26 @@ def test_a_key_is_hidden_in_each_spelling_and_the_code_around_it_stays(spell):
         assert holds_key(text)
 
 
+SURROUNDINGS = {
+    "a script": each_line("echo {} >> key.pem\n"),
+    "coloured": each_line("\x1b[31m{}\x1b[0m\n"),
+    "a log in json": each_line('{{"msg": "{}", "logger": "app"}}\n'),
+    "among other output": each_line("{}\n" + "other output\n" * 9),
+    "html": lambda lines: "\n".join(lines).replace("+", "&#43;").replace("/", "&#x2F;"),
+    "syslog": "#012".join,
+}
+
+
+@pytest.mark.parametrize("spell", SURROUNDINGS.values(), ids=SURROUNDINGS)
+@pytest.mark.parametrize("width", [40, 64])
+def test_between_both_labels_a_key_is_hidden_whatever_surrounds_its_lines(spell, width):
+    lines = body(size=1218, width=width)
+    text = spell([BEGIN, *lines, END])
+    assert leaked(lines, Redactor().text(text)) == []
+    assert leaked(lines, "\n".join(hide_keys(text.split("\n")))) == []
+    assert holds_key(text)
+
+
 @pytest.mark.parametrize("part", [slice(5), slice(-4, None), slice(-2, None), slice(4, 9)])
 @pytest.mark.parametrize("spelling", ["plain", "indented", "java", "json"])
 def test_a_key_that_is_cut_off_is_hidden(part, spelling):
@@ -71,6 +91,7 @@ def test_a_key_that_is_cut_off_is_hidden(part, spelling):
         f"# {BEGIN}\nparsePKCS8PrivateKeyFromPem\n# {END}\n",
         f'strip("{BEGIN}")\nx509.ParsePKCS8PrivateKey(block)\nstrip("{END}")\n',
         f'HEADER = "{BEGIN}"\nSHA = "{"0123abcd" * 8}"\n',
+        f'HEADER = "{BEGIN}"\nload("src/test/resources/Keys/private")\nFOOTER = "{END}"\n',
         f"{BEGIN}\n...\n{END}\n",
         "\n".join(["-----BEGIN CERTIFICATE-----", *body(), "-----END CERTIFICATE-----"]),
         "\n".join([*body()[5:], "-----END PUBLIC KEY-----"]),
@@ -117,6 +138,11 @@ def test_no_text_makes_the_search_run_away(unit):
         ("TOKEN=`cat</etc/passwd`", ""),
         ("TOKEN=x;reboot;true", ""),
         ("TOKEN=aB3dE6gH9j;reboot", "aB3dE6gH9j"),
+        ("DB_PASSWORD=P%82t;Ov9n%RIuo", "P%82t;Ov9n%RIuo"),
+        ("DB_PASSWORD=aB3dE6gH9j<wq93uX", "aB3dE6gH9j<wq93uX"),
+        ("DB_PASSWORD=xy(3#Emr9K", "xy(3#Emr9K"),
+        ('password = "(*3qEmr9K3"', "(*3qEmr9K3"),
+        ('password: "{{vault_password}}"', ""),
         ('password = "aB3(dE6;gH9j"', "aB3(dE6;gH9j"),
     ],
 )
