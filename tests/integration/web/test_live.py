@@ -117,14 +117,17 @@ def keeps_what_the_reader_and_other_scripts_did(stage, page):
 def lets_no_other_button_take_a_press(stage, page):
     stage.open(card("a") + card("b", button="Pause"))
     page.locator("#a button").focus()
-    stage.content = card("b", button="Pause")
-    under_the_finger = """async () => {
+    watch_the_finger = """() => {
         const {x, y} = document.activeElement.getBoundingClientRect();
-        await new Promise((resume) => document.addEventListener("live:updated", resume));
-        const moved = document.querySelector("#b button").getBoundingClientRect();
-        return [moved.y - y, document.elementFromPoint(x + 9, y + 9).tagName];
+        const updated = new Promise((resume) => document.addEventListener("live:updated", resume));
+        window.underTheFinger = updated.then(() => {
+            const moved = document.querySelector("#b button").getBoundingClientRect();
+            return [moved.y - y, document.elementFromPoint(x + 9, y + 9).tagName];
+        });
     }"""
-    assert page.evaluate(under_the_finger) == [0, "ARTICLE"]
+    page.evaluate(watch_the_finger)
+    stage.content = card("b", button="Pause")
+    assert page.evaluate("underTheFinger") == [0, "ARTICLE"]
     expect(page.locator("#b")).to_be_focused()
     page.locator("#b button").click()
     stage.update(card("b", button="Resume"))

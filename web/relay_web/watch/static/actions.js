@@ -4,7 +4,7 @@ import { person, post, signIn, signOut, store, stored } from "./session.js";
 
 const NOTICE_MS = 8000;
 const byId = (id) => document.getElementById(id);
-const unanswered = new Map(); // a request's key is kept until Relay has answered it
+const UNANSWERED = ["no_answer", "invalid_token"]; // after these, an earlier try may have been done
 let noticeTimer;
 
 export function element(tag, properties = {}, ...children) {
@@ -50,31 +50,37 @@ export function requestOf(button) {
   return { subject, action: button.dataset.action, seen, patch };
 }
 
-async function untilDone(path, request, onProgress) {
-  const identity = JSON.stringify(request);
-  if (!unanswered.has(identity)) unanswered.set(identity, newKey());
+// A project's id is that of its newest task, so the first try may have changed it.
+const meaning = ({ key, project, ...rest }) => JSON.stringify(rest);
+
+/** A request is stored until it is answered, as its draft is, so that a repeat has the same key. */
+async function untilDone(path, about, request, onProgress) {
+  const place = `relay.unanswered.${about}`;
+  const earlier = stored(place);
+  const body = earlier && meaning(earlier) === meaning(request) ? earlier : { ...request, key: newKey() };
+  store(place, body);
   try {
     for (;;) {
-      const answer = await post(path, { ...request, key: unanswered.get(identity) });
+      const answer = await post(path, body);
       if (answer.done) {
-        unanswered.delete(identity);
+        store(place, null);
         return answer;
       }
       onProgress(answer);
     }
   } catch (refusal) {
-    if (refusal.code !== "no_answer") unanswered.delete(identity);
+    if (!UNANSWERED.includes(refusal.code)) store(place, null);
     throw refusal;
   }
 }
 
 /** Send a request, with its progress and any refusal shown in `box`. Returns whether it was done. */
-export async function send(box, request, path = "/act") {
+export async function send(box, request, path = "/act", about = request.subject) {
   if (box.ariaBusy) return false;
   box.ariaBusy = "true"; // a disabled button would lose the focus
   beside(box, null);
   try {
-    const answer = await untilDone(path, request, (news) => beside(box, news, "busy"));
+    const answer = await untilDone(path, about, request, (news) => beside(box, news, "busy"));
     beside(box, null);
     box.closest("dialog")?.close();
     announce(answer, answer.notes.length ? "warn" : "good");
@@ -137,9 +143,16 @@ async function newTask() {
     return announce({ message: "Relay knows no project of yours on this machine. Start its first task there with", command: "relay run" }, "warn");
   }
   const chosen = project.value || stored("relay.project");
-  project.replaceChildren(...projects.map(({ id, name, root }) => new Option(`${name} (${root})`, id, false, id === chosen)));
-  project.onchange = () => store("relay.project", project.value);
-  return ask(dialog, "task", (box, text) => send(box, { project: project.value, text, hold: hold.checked }, "/task"));
+  project.replaceChildren(...projects.map(({ name, root }) => new Option(`${name} (${root})`, root, false, root === chosen)));
+  hold.checked = Boolean(stored("relay.hold"));
+  project.onchange = hold.onchange = () => {
+    store("relay.project", project.value);
+    store("relay.hold", hold.checked);
+  };
+  return ask(dialog, "task", (box, text) => {
+    const { id, root } = projects[project.selectedIndex];
+    return send(box, { project: id, text, hold: hold.checked }, "/task", root);
+  });
 }
 
 const report = (promise) => promise.catch((error) => announce(error, "bad"));
