@@ -38,6 +38,14 @@ def of_failure(output: str, tests: Sequence[str] = ()) -> str:
     return "\n".join(_with_gaps(lines, sorted(n for n in kept if 0 <= n < len(lines))))
 
 
+def failure_first(output: str) -> str:
+    """As `of_failure`, but under the failure's own line, since a card shows only the start."""
+    text, shown = COLOUR_CODES.sub("", output).strip(), of_failure(output)
+    if not (at := _failure(text, ())):
+        return shown
+    return _shortened(text.split("\n")[at].strip()) + f"\n\n{shown}"
+
+
 def of_end(output: str, count: int) -> str:
     lines = output.rstrip("\n").split("\n")
     if len(lines) <= count:
@@ -58,12 +66,17 @@ def _failure(text: str, tests: Sequence[str]) -> int | None:
 
 
 def _with_gaps(lines: Sequence[str], kept: Sequence[int]) -> Iterator[str]:
-    expected, half = 0, LINE_LENGTH // 2
+    expected = 0
     for number in kept:
         if number > expected:
             yield _gap(number - expected)
-        line, expected = lines[number], number + 1
-        yield line if len(line) <= LINE_LENGTH else f"{line[:half]} […] {line[-half:]}"
+        yield _shortened(lines[number])
+        expected = number + 1
+
+
+def _shortened(line: str) -> str:
+    half = LINE_LENGTH // 2
+    return line if len(line) <= LINE_LENGTH else f"{line[:half]} […] {line[-half:]}"
 
 
 def _gap(count: int) -> str:

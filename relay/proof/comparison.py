@@ -100,7 +100,7 @@ class Comparison:
             for unit, message in after.load_errors.items()
         ]
         if not after.passed and not found:
-            output = clip(excerpt.of_failure(after.last.output), MESSAGE_LENGTH)
+            output = clip(excerpt.failure_first(after.last.output), MESSAGE_LENGTH)
             same = before.own_status is Status.FAILED
             found.append(FailingTest(name=self.command, message=output, failed_before=same))
         return found

@@ -84,7 +84,7 @@ def _judge(
         for number in range(1, len(spec.criteria) + 1)
     ]
     changes = (
-        f"{len(work.changed)} changed file{'s' * (len(work.changed) > 1)}"
+        f"{len(work.files)} changed file{'s' * (len(work.files) > 1)}"
         if work.changed
         else "no changes"
     )

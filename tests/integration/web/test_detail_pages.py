@@ -40,6 +40,7 @@ def test_every_file_is_named_and_a_patch_is_read_once(bench, watch, monkeypatch)
     monkeypatch.setattr(artifacts, "READ_AT_ONCE", 1_000_000)
     shown, page = words(watch, path), watch.get(path).text
     assert "Change to 1,106 files +302,203 \u22121" in shown
+    assert "with 1106 changed files" in shown
     assert len(re.findall("data-path=", page)) == 1106
     assert "new.txtrenamed from old.txt" in shown
     assert "été.png Not shown: a binary file of 1 byte." in shown
@@ -65,12 +66,19 @@ def test_a_header_in_the_output_hides_nothing_from_the_log_or_the_trace(bench):
     assert "still 2 here" in bench.relay("logs", bench.run_id, "check-1")
 
 
+def test_a_card_quotes_the_failure_of_a_check_and_not_its_first_line(bench, watch):
+    check = "seq 100; echo Value''Error: no rate; seq 100; false"
+    bench.run(FIX, check=[check], budget={"attempts": 1})
+    assert "failed beforeValueError: no rate" in words(watch, "/")
+
+
 def test_a_review_that_failed_is_no_review(bench, watch, model):
     model({"status": 401})
     bench.run(FIX, **GATE)
     shown = words(watch, f"/ui/workflows/{bench.run_id}")
     assert re.search("No review The run's status is `failed`.*OPENAI_API_KEY", shown)
     assert not re.search("Reviewed|findings", shown)
+    assert "Review again Accept anyway Reject" in shown
     assert re.search("no review +Not an approval", bench.relay("watch", bench.run_id))
 
 

@@ -8,7 +8,7 @@ from relay.contracts.attention import Attention
 from relay.contracts.authorization import Flag
 from relay.contracts.spec import WorkflowSpec, is_agent
 from relay.workflows.rules import amending, steering
-from relay.workflows.state import State, Status
+from relay.workflows.state import Stage, State, Status
 
 
 class Action(StrEnum):
@@ -88,12 +88,27 @@ def worded(buttons: Sequence[Button], spec: WorkflowSpec, state: State) -> Itera
     for button in buttons:
         if button is ACCEPT and state.ending:
             yield replace(ACCEPT, label="Finish without delivering", style="")
-        elif button is ACCEPT and spec.delivery == "branch" and Flag.GIT_PUSH in state.flags(spec):
-            yield replace(ACCEPT, confirm=f"Relay pushes the change to {spec.origin.branch}.")
+        elif button is ACCEPT:
+            yield _accept(spec, state)
+        elif button is RESUME and state.stage is Stage.REVIEW:
+            yield replace(RESUME, label="Review again")
+        elif button is RESUME and state.stage is Stage.DELIVER:
+            yield replace(
+                RESUME, label="Deliver again", style="" if MERGE in buttons else "primary"
+            )
         elif button is GRANT and flag:
             yield replace(GRANT, confirm=f"The flag {flag} stays on until this workflow ends.")
         else:
             yield button
+
+
+def _accept(spec: WorkflowSpec, state: State) -> Button:
+    button = ACCEPT
+    if state.stage is Stage.REVIEW:
+        button = replace(button, label="Accept anyway", style="")
+    if spec.delivery == "branch" and Flag.GIT_PUSH in state.flags(spec):
+        button = replace(button, confirm=f"Relay pushes the change to {spec.origin.branch}.")
+    return button
 
 
 def unended(spec: WorkflowSpec, state: State) -> Iterator[Button]:
