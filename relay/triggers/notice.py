@@ -134,7 +134,7 @@ def _compose(connection: Connection, news: News, job: SystemJob) -> Notice | Non
 def _with_work(notice: Notice, found: workflow_store.Workflow, redactor: Redactor) -> Notice:
     """Add the objective, the files and the failing tests. A proof holds no hidden test's text."""
     work, proof = found.state.work, evidence.proof_of(found.state) or NOT_GRADED
-    files = (work.listed or work.redacted or work.changed) if work else ()
+    files = work.files if work else ()
     objective = messages.one_line(redactor.text(found.spec.objective), TITLE_LENGTH)
     failures = (
         test.but(

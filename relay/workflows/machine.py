@@ -178,7 +178,7 @@ def _executor_started(state: State, event: events.ExecutorStarted) -> Step:
     started, attempt = _job_started(state, Status.RUNNING), state.attempts[-1]
     if not (attempt.is_continued and attempt.work):
         return started
-    files, same_session = len(attempt.work.changed), attempt.resumes is not None
+    files, same_session = len(attempt.work.files), attempt.resumes is not None
     return started.after("executor.continued", files=files, same_session=same_session)
 
 
