@@ -54,6 +54,11 @@ class Work(Value):
     unresolved: tuple[str, ...] = ()
     """The files that still hold the conflict markers of a landing."""
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The changed files as people count them: a rename is one."""
+        return self.listed or self.redacted or self.changed
+
 
 def ending_of(exit_code: int | None, capped: str | None) -> str:
     return capped or ("timed out" if exit_code is None else f"exit {exit_code}")
