@@ -1,5 +1,6 @@
 """Finds what a person means by an id, the start of one, or `last`."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,7 +131,9 @@ def resolve(
         k for k in kinds if not (k.prefix.startswith(text) or WORKFLOW.prefix.startswith(text))
     ]
     begun = [m for k in kinds for m in k.matches(connection, k.beginning(text), LISTED_COUNT + 1)]
-    return _only(begun, text) if begun else Match(text)
+    if all(_is_another_number(match.id, text) for match in begun):
+        return Match(text)
+    return _only(begun, text)
 
 
 def suggest(
@@ -141,6 +144,12 @@ def suggest(
         return kind.matches(connection, kind.beginning(text), limit)
     own = kind.matches(connection, kind.is_own(person, projects.at(folder)), limit)
     return own or kind.matches(connection, true(), limit)
+
+
+def _is_another_number(found: str, text: str) -> bool:
+    """`BILL-21` is a task of its own, and not the start of `BILL-212`."""
+    ends_in_number = re.search(r"(?<!^W)(?<!^ATT)-\d+$", text)
+    return bool(ends_in_number and re.search(rf"{re.escape(text)}\d+\b", found))
 
 
 def _is_whole(connection: Connection, kinds: Sequence[Kind], text: str) -> bool:

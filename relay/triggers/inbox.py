@@ -119,11 +119,15 @@ class Reader:
 
     def _asking(self) -> Section:
         """The open Attention of workflows, nodes among them."""
-        table = attention.c
+        table, is_wanted = attention.c, replace(self.wanted, children=True).condition()
+        if self.wanted.words:  # a graph's objective finds the node that asks
+            is_open = workflows.c.status.in_([status for status in Status if not status.final])
+            graphs = select(workflows.c.run_id).where(is_open, self.wanted.condition())
+            is_wanted |= workflows.c.parent.in_(graphs.correlate(None))
         query = (
             select(table.attention_id, func.count().over())
             .join(workflows, workflows.c.run_id == table.run_id)
-            .where(table.resolved_at.is_(None), replace(self.wanted, children=True).condition())
+            .where(table.resolved_at.is_(None), is_wanted)
         )
         rows = self.connection.execute(query.order_by(table.created_at).limit(self.limit)).all()
         if not rows:

@@ -117,11 +117,11 @@ def test_an_exact_id_wins_and_a_prefix_must_be_unique(bench):
     names = ("W-T-1", "W-T-1-2", "W-T-20", "W-a_b", "W-last")
     copies = [Copy(name, f"About {name}", "shop", "a.txt") for name in names]
     history.fill(bench.engine.database, own, copies)
-    meant = {"W-T-1": "W-T-1", "T-1": "W-T-1", "T-1-": "W-T-1-2", "W-T-2": "W-T-20", "last": own}
+    meant = {"W-T-1": "W-T-1", "T-1": "W-T-1", "T-1-": "W-T-1-2", "W-a_": "W-a_b", "last": own}
     assert {text: bench.json("watch", text)["workflow"]["run_id"] for text in meant} == meant
     refusal = bench.relay("watch", "T-", ok=False)
     assert [name for name in names if f"{name}  About {name}" in refusal] == list(names[:3])
-    for text in ("T_1", "%", ""):
+    for text in ("T_1", "%", "", "W-T-2"):
         assert f"There is no workflow {text}." in bench.relay("watch", text, ok=False)
     assert bench.json("verify", own[2:9])["run_id"] == own
 
@@ -174,6 +174,8 @@ def test_a_workflows_id_stands_for_its_attention_or_its_nodes(bench, tmp_path):
     (file := tmp_path / "graph.json").write_text(json.dumps({"objective": "All", "nodes": nodes}))
     graph = ran(bench, None, task=file)
     assert bench.json("watch", "gra")["workflow"]["run_id"] == graph
+    (entry,) = bench.json("inbox", "all")["needs_you"]["entries"]  # by the graph's objective
+    assert entry["id"] == "W-graph.only"
     asking = [ran(bench, check=[]) for _ in range(2)]
     for text, run_id in (("last", asking[1]), (asking[0][2:9], asking[0]), (graph, "W-graph.only")):
         answered = bench.json("human", "reply", text, "--text", "reject")["attention"]
