@@ -13,6 +13,8 @@ from relay.base import limits
 
 LABEL = re.compile(r"-{4}[- ](?P<edge>BEGIN|END) (?P<name>[A-Z0-9 ]{1,60}+)-{0,5}")
 PIECE = re.compile(r"[A-Za-z0-9+/]++={0,2}")
+DATA_LINE = re.compile(r"[A-Za-z0-9+/=_%-]*+")
+UNMARKED_LINE = re.compile(r"[^\s+-]\S*+")  # a diff keeps its marks
 FULL_LINE = 60  # no word is this long, so such a piece needs no other sign of being base64
 START = re.compile(rf"{LABEL.pattern}|(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{FULL_LINE},}}+={{0,2}}")
 WIDTHS = {64, 65, 70, 71}  # those of PEM and OpenSSH, without and with a diff's `+`
@@ -84,11 +86,25 @@ def _enclosed(text: str) -> Iterator[Key]:
     """Between both labels of a key, its base64 counts whatever surrounds each line."""
     for begin, end in pairwise(LABEL.finditer(text)):
         is_pair = (begin["edge"], end["edge"]) == ("BEGIN", "END")
-        if is_pair and "PRIVATE KEY" in begin["name"] and end.start() - begin.end() <= LONGEST:
+        if not (is_pair and "PRIVATE KEY" in begin["name"]):
+            continue
+        if _is_only_data(text[begin.end() : end.start()]):
+            lines = UNMARKED_LINE.finditer(text, begin.end(), end.start())
+            yield Key([line.span() for line in lines], labelled=True)
+        elif end.start() - begin.end() <= LONGEST:
             between = PIECE.finditer(text, begin.end(), end.start())
             pieces = [p for p in between if _has_both_cases(p[0]) and _is_unlike_a_word(p[0])]
             if any(len(p[0]) >= SHORTEST_LINE and re.search(r"\d", p[0]) for p in pieces):
                 yield Key([piece.span() for piece in pieces], labelled=True)
+
+
+def _is_only_data(text: str) -> bool:
+    """Whether each line is one run of base64 in any alphabet and width, and so can be no code."""
+    lines = [line.strip() for line in text.split("\n")]
+    if not all(map(DATA_LINE.fullmatch, lines)):
+        return False
+    data = "".join(lines)
+    return len(data) >= FULL_LINE and _has_both_cases(data) and bool(re.search(r"\d", data))
 
 
 def _pieces(text: str, start: re.Match[str]) -> list[Span]:

@@ -72,6 +72,21 @@ def test_between_both_labels_a_key_is_hidden_whatever_surrounds_its_lines(spell,
     assert holds_key(text)
 
 
+@pytest.mark.parametrize(
+    ("size", "width", "spell"),
+    [
+        (1218, 64, lambda line: line.replace("+", "-").replace("/", "_")),
+        (1218, 64, lambda line: line.replace("+", "%2b").replace("/", "%2f")),
+        (1218, 9, str),
+        (30_000, 20, str),
+    ],
+)
+def test_a_block_of_nothing_but_data_is_hidden_whole(size, width, spell):
+    lines = list(map(spell, body(size=size, width=width)))
+    shown = Redactor().text("\n".join([BEGIN, *lines, END]))
+    assert [line.lstrip("+-") for line in shown.split("\n")[1:-1]] == [REDACTED] * len(lines)
+
+
 @pytest.mark.parametrize("part", [slice(5), slice(-4, None), slice(-2, None), slice(4, 9)])
 @pytest.mark.parametrize("spelling", ["plain", "indented", "java", "json"])
 def test_a_key_that_is_cut_off_is_hidden(part, spelling):
