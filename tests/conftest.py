@@ -24,6 +24,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.relative_to(Path(__file__).parent).parts[0] not in ("unit", "integration"):
             item.add_marker(pytest.mark.long)
+    # The longest go first, or one worker would still be busy minutes after the others.
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
 
 
 def pytest_collection_finish():

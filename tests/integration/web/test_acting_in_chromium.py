@@ -238,6 +238,7 @@ def the_inbox(visit):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_each_action_works_by_keyboard_on_a_phone_and_breaks_no_rule_of_axe(bench, browser):
     with serving(bench) as port:
         visit = Visit(phone(browser, port), bench)
