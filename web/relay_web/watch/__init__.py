@@ -1,1 +1,1 @@
-"""Watch: the read-only API, the metrics and the dashboard."""
+"""Watch: the read-only API, the metrics, and the dashboard with its actions."""

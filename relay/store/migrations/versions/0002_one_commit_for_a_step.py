@@ -1,4 +1,4 @@
-"""Adds the function that commits a step, the view that loads one, and compatible revisions."""
+"""Adds the functions that claim a job and commit a step, and what lists, teams and tokens need."""
 
 import unicodedata
 
