@@ -1,7 +1,6 @@
 """`relay amend` and `relay checkout`."""
 
 import shlex
-import sys
 from pathlib import Path
 
 import click
@@ -35,12 +34,7 @@ def amend(
     text, notices = text_argument(words[0]), list[str]()
     with call.connect() as client:
         new_id = client.amend(run_id, text, key, api_confirmed=api_confirmed, notify=notices.append)
-        if detach:  # otherwise the timeline has them
-            for notice in notices:
-                terminal.note(notice)
-            return call.reply(client.workflow(new_id), new_id)
-        view = run.show(call, client, new_id, follow=True)
-    sys.exit(run.exit_code(view))
+        run.report_start(call, client, new_id, notices, detach=detach)
 
 
 @click.command()

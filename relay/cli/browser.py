@@ -15,7 +15,7 @@ import click
 from relay.base import system
 from relay.base.errors import NotFound, Refused, Unavailable
 from relay.base.settings import PublicUrl
-from relay.cli import ids, terminal
+from relay.cli import history, ids, terminal
 from relay.cli.common import Call, duration, parse_flags, with_call
 from relay.client import Client
 from relay.contracts.values import Value, clip, timestamp
@@ -150,4 +150,4 @@ def _document(found: tokens.Token) -> Document:
 
 
 def _minute(moment: datetime) -> str:
-    return f"{timestamp(moment)[:16].replace('T', ' ')}Z"
+    return history.minute(timestamp(moment))

@@ -1,11 +1,10 @@
 """`relay rerun`: some of a graph's nodes run again, and the rest are reused."""
 
-import sys
 from pathlib import Path
 
 import click
 
-from relay.cli import run, terminal
+from relay.cli import run
 from relay.cli.answers import key_option, workflow_argument
 from relay.cli.common import Call, text_argument, with_call
 
@@ -43,9 +42,4 @@ def rerun(
         graph_id = client.rerun(
             run_id, text, key, file=file, api_confirmed=api_confirmed, notify=notices.append
         )
-        if detach:  # otherwise the timeline has them
-            for notice in notices:
-                terminal.note(notice)
-            return call.reply(client.workflow(graph_id), graph_id)
-        view = run.show(call, client, graph_id, follow=True)
-    sys.exit(run.exit_code(view))
+        run.report_start(call, client, graph_id, notices, detach=detach)

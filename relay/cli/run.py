@@ -68,6 +68,17 @@ def run(
     sys.exit(exit_code(view))
 
 
+def report_start(
+    call: Call, client: Client, run_id: str, notices: list[str], *, detach: bool
+) -> None:
+    """Follow a workflow and exit by its status, or with `detach` only say that it has started."""
+    if not detach:  # its timeline has the notices
+        sys.exit(exit_code(show(call, client, run_id, follow=True)))
+    for notice in notices:
+        terminal.note(notice)
+    call.reply(client.workflow(run_id), run_id)
+
+
 def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 100) -> Document:
     timeline = Timeline(err=call.json)
     try:
