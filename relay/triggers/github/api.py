@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import httpx2
@@ -25,6 +26,16 @@ class Unprocessable(Unavailable):
 class GitHub:
     def __init__(self, client: httpx2.Client, rules: Rules) -> None:
         self._client, self._rules = client, rules
+
+    @cached_property
+    def login(self) -> str | None:
+        """The token's user. None for an app's token, which GitHub refuses this route."""
+        try:
+            return str(self.call("GET", f"{self._rules.api_url}/user")["login"])
+        except Unavailable as error:
+            if "not accessible by integration" in str(error):
+                return None
+            raise
 
     def call(self, method: str, path: str, body: Any = None, **query: str | int) -> Any:
         with self._request(method, path, json=body, params=query) as response:
