@@ -6,19 +6,20 @@ MARKS ?= not long
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint deploy/constraints.txt --editable
 JAVASCRIPT := tests/support/javascript
+OPENAPI := tests/support/github/openapi
 PINS := pyproject.toml deploy/constraints.txt
 # pip compiles nothing, so without bytecode every process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-long check chaos bench
+.PHONY: quickstart test test-long check chaos bench github-openapi
 
 quickstart: .venv/runtime.done
 	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
 
-test: .venv/test.done
+test: .venv/test.done github-openapi
 	$(BIN)/pytest --numprocesses $(WORKERS) -m '$(MARKS)' $(ARGS)
 
-test-long: .venv/test.done $(JAVASCRIPT)/node_modules/.done
+test-long: .venv/test.done github-openapi $(JAVASCRIPT)/node_modules/.done
 	$(BIN)/pytest --numprocesses $(WORKERS) -m long $(ARGS)
 
 check: .venv/check.done
@@ -46,6 +47,16 @@ bench: .venv/test.done .venv/bench.done
 $(JAVASCRIPT)/node_modules/.done: $(JAVASCRIPT)/package.json
 	npm install --prefix $(JAVASCRIPT) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
 	@touch $@
+
+# GitHub's descriptions of its REST API and its webhooks, which the tests hold the stand-in to.
+github-openapi: $(OPENAPI)/openapi-24.0.0.json $(OPENAPI)/openapi-webhooks-12.1.0.json
+
+# Only one file is taken from each package: the first would unpack to 400 MB.
+$(OPENAPI)/%.json:
+	@mkdir -p $(@D)
+	cd $(@D) && npm pack --loglevel error @octokit/$$(echo $* | sed 's/-\([0-9]\)/@\1/')
+	tar -xzOf $(@D)/octokit-$*.tgz package/generated/api.github.com.json > $@.part
+	@rm $(@D)/octokit-$*.tgz && mv $@.part $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
