@@ -1,54 +1,102 @@
-"""The few calls that Relay makes to GitHub's REST API, all within one repository."""
+"""A client of GitHub's REST API, for one repository."""
 
-import itertools
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 
 from relay import __version__
 from relay.base.errors import NotFound, TryLater, Unavailable
-from relay.contracts.sources import Rules
+from relay.base.settings import Settings
+from relay.contracts.github import Post
+from relay.contracts.repository import Access
 from relay.contracts.values import clip
 from relay.triggers.context import SystemJob
+from relay.triggers.github import mentions
+from relay.workspace import tokens
 
 PAGE = 100
 SECONDS = 20
+
+
+class RateLimited(TryLater):
+    """The token has used up its quota, or sent requests too fast."""
+
+
+class BadToken(Unavailable):
+    """The token is revoked, expired or mistyped."""
+
+
+class Forbidden(Unavailable):
+    """The token is valid, and lacks a permission."""
 
 
 class Unprocessable(Unavailable):
     """GitHub understood the request, and did nothing."""
 
 
-class GitHub:
-    def __init__(self, client: httpx2.Client, rules: Rules) -> None:
-        self._client, self._rules = client, rules
+@dataclass(frozen=True)
+class Listing:
+    etag: str | None
+    """The first page's."""
+    entries: Iterator[Any]
+    """Later pages are fetched as they are reached."""
 
-    @cached_property
-    def login(self) -> str | None:
-        """The token's user. None for an app's token, which GitHub refuses this route."""
-        try:
-            return str(self.call("GET", f"{self._rules.api_url}/user")["login"])
-        except Unavailable as error:
-            if "not accessible by integration" in str(error):
-                return None
-            raise
+
+class GitHub:
+    """A path is relative to the repository, such as `pulls/1`."""
+
+    def __init__(self, client: httpx2.Client, access: Access) -> None:
+        self._client, self.access = client, access
+        self._writers: dict[str, bool] = {}
 
     def call(self, method: str, path: str, body: Any = None, **query: str | int) -> Any:
-        with self._request(method, path, json=body, params=query) as response:
-            response.read()
-            return response.json()
+        """Return the reply's JSON, or None if it is empty."""
+        return self._json(self._read(method, path, json=body, params=query or None))
 
     def each(self, path: str, field: str | None = None, **query: str) -> Iterator[Any]:
         """Every entry of a list. `field` names the list where an object wraps it."""
-        for page in itertools.count(1):
-            document = self.call("GET", path, per_page=PAGE, page=page, **query)
-            yield from (entries := document[field] if field else document)
-            if len(entries) < PAGE:
-                return
+        yield from self._entries(self._read("GET", path, params={"per_page": PAGE, **query}), field)
+
+    def changed(
+        self, path: str, etag: str | None, field: str | None = None, **query: str
+    ) -> Listing | None:
+        """Like `each`, but None, at no cost in quota, if the first page still has `etag`."""
+        headers = {"If-None-Match": etag} if etag else {}
+        first = self._read("GET", path, params={"per_page": PAGE, **query}, headers=headers)
+        if first.status_code == 304:
+            return None
+        return Listing(first.headers.get("etag"), self._entries(first, field))
+
+    def can_write(self, login: str | None) -> bool:
+        """Whether that account may push to the repository. A deleted one, None, may not."""
+        if login and login not in self._writers:
+            try:
+                found = self.call("GET", f"collaborators/{quote(login, safe='')}/permission")
+            except NotFound:
+                self.call("GET", self._root)  # raises if it is the repository that is not found
+                found = {"permission": "none"}
+            self._writers[login] = found["permission"] in ("admin", "write")
+        return self._writers.get(login or "", False)
+
+    @cached_property
+    def login(self) -> str | None:
+        """The token's account. A GitHub App's installation token has none."""
+        try:
+            return str(self.call("GET", f"{self.access.api_url}/user")["login"])
+        except Forbidden:
+            return None
+
+    def wrote(self, post: Post, marker: str = mentions.MARKER) -> bool:
+        """Whether Relay wrote it: it holds `marker`, and is by the token's account or by an app."""
+        if not (post.user and mentions.is_marked(post.body) and marker in (post.body or "")):
+            return False
+        return post.user.login == self.login if self.login else post.user.type == "Bot"
 
     def download_tail(self, path: str, size: int) -> str:
         """Return a download's last `size` bytes. The token follows no redirect to another host."""
@@ -58,48 +106,110 @@ class GitHub:
                 kept = (kept + chunk)[-size:]
         return kept.decode("utf-8-sig", "replace")
 
+    @property
+    def _root(self) -> str:
+        return f"{self.access.api_url}/repos/{self.access.repo}"
+
+    def _entries(self, page: httpx2.Response, field: str | None) -> Iterator[Any]:
+        while True:
+            yield from self._json(page)[field] if field else self._json(page)
+            if (link := page.links.get("next")) is None:
+                return
+            url, api = page.url.join(link["url"]), self._client.base_url
+            if (url.scheme, url.netloc) != (api.scheme, api.netloc):
+                raise Unavailable(
+                    f"{self.access.api_url} says that a list goes on at {url.host}, "
+                    "where the token is not sent. Check --api-url."
+                )
+            page = self._read("GET", str(url))
+
+    def _json(self, response: httpx2.Response) -> Any:
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise TryLater(
+                f"{self.access.api_url} answers with no JSON. Check --api-url."
+            ) from None
+
+    def _read(self, method: str, path: str, **content: Any) -> httpx2.Response:
+        with self._request(method, path, **content) as response:
+            response.read()
+            return response
+
     @contextmanager
     def _request(self, method: str, path: str, **content: Any) -> Iterator[httpx2.Response]:
         try:
             with self._client.stream(
                 method, path, follow_redirects=method == "GET", **content
             ) as response:
-                if not response.is_success:
+                if not (response.is_success or response.status_code == 304):
                     response.read()
                     raise self._failure(f"{method} {path}", response)
                 yield response
         except httpx2.HTTPError as error:
-            raise TryLater(f"{self._rules.api_url} does not answer: {error!r}") from None
+            raise TryLater(f"{self.access.api_url} does not answer: {error!r}") from None
 
     def _failure(self, request: str, response: httpx2.Response) -> Exception:
-        status, headers, rules = response.status_code, response.headers, self._rules
-        said = f"GitHub answers {status} to {request} of {rules.repo}: {clip(response.text, 300)}"
-        if headers.get("retry-after", "").isdecimal():
-            return TryLater(said, int(headers["retry-after"]))
-        if headers.get("x-ratelimit-remaining") == "0":
-            return TryLater(said, int(headers.get("x-ratelimit-reset", 0)) - time.time())
-        if status >= 500 or status == 429 or (status == 403 and "rate limit" in response.text):
-            return TryLater(said, 60 if status < 500 else None)
+        status, access = response.status_code, self.access
+        said = f"GitHub answers {status} to {request} of {access.repo}: {clip(response.text, 300)}"
+        token = f"the token in {access.token_env}" if access.token_env else "the token of `gh`"
+        if (seconds := _limited_for(response)) is not None:
+            return RateLimited(f"GitHub's rate limit holds back {token}. {said}", seconds)
+        if status >= 500:
+            return TryLater(said, _number(response, "retry-after"))
+        if status == 401:
+            cure = (
+                "Set a new one for the control worker, or for `relay up`."
+                if access.token_env
+                else f"Run `gh auth login --hostname {access.host}`."
+            )
+            return BadToken(f"GitHub refuses {token}: it is revoked or has expired. {cure}")
         if status == 422:
             return Unprocessable(said)
-        advice = f"{said} Check --repo, and what the token in {rules.token_env} may do."
+        advice = f"{said} Check --repo, and what {token} may do."
+        if status == 403:
+            needs = response.headers.get("x-accepted-github-permissions")
+            return Forbidden(f"{advice} It needs {clip(needs, 200)}." if needs else advice)
         return NotFound(advice) if status in (404, 410) else Unavailable(advice)
 
 
-@contextmanager
-def connect(job: SystemJob, rules: Rules) -> Iterator[GitHub]:
-    token = job.settings.environment().get(rules.token_env, "").strip()
-    if not (token and token.isascii() and token.isprintable()):
-        raise Unavailable(
-            f"{rules.token_env} holds no token. Set it for the control worker, or for `relay up`."
-        )
+def _limited_for(response: httpx2.Response) -> float | None:
+    """How long a rate limit lasts, in the order of GitHub's advice. None for another failure."""
+    if response.status_code not in (403, 429):
+        return None
+    if (seconds := _number(response, "retry-after")) is not None:
+        return seconds
+    if _number(response, "x-ratelimit-remaining") == 0:
+        reset = _number(response, "x-ratelimit-reset")
+        return max(1, reset - time.time()) if reset else 60
+    return 60 if response.status_code == 429 or "rate limit" in response.text.lower() else None
+
+
+def _number(response: httpx2.Response, header: str) -> int | None:
+    return int(text) if (text := response.headers.get(header, "")).isdecimal() else None
+
+
+def token_for(settings: Settings, access: Access) -> str:
+    if access.token_env:
+        return tokens.from_variable(settings, access.token_env)
+    return tokens.from_gh(settings, access.host)
+
+
+def connect(job: SystemJob, access: Access) -> AbstractContextManager[GitHub]:
+    token = token_for(job.settings, access)
     job.engine.redactor.learn([token])
+    return opened(access, token)
+
+
+@contextmanager
+def opened(access: Access, token: str) -> Iterator[GitHub]:
+    """`connect`, outside a job."""
     headers = {
         "Accept": "application/vnd.github+json",
         "Authorization": f"Bearer {token}",
         "User-Agent": f"gpt-relay/{__version__}",
         "X-GitHub-Api-Version": "2022-11-28",
     }
-    base_url = f"{rules.api_url}/repos/{rules.repo}/"
+    base_url = f"{access.api_url}/repos/{access.repo}/"
     with httpx2.Client(base_url=base_url, headers=headers, timeout=SECONDS) as client:
-        yield GitHub(client, rules)
+        yield GitHub(client, access)

@@ -6,8 +6,8 @@ import pytest
 
 from relay.base import documents
 from relay.base.errors import InvalidInput
+from relay.contracts.repository import repository_of
 from relay.contracts.schedule import Clock
-from relay.contracts.sources import repository_of
 
 
 def slots(cron, start, count):
