@@ -15,7 +15,8 @@ from relay.cli.trigger_commands import announce
 from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.remote import Workspace
-from relay.contracts.sources import GITHUB_API, GitHubSource, Rules, repository_of
+from relay.contracts.repository import GITHUB_API, repository_of
+from relay.contracts.sources import MENTION, GitHubSource, Rules
 from relay.ops.stack.layout import LOOPBACK
 from relay.store import registry
 from relay.store.registry import Kind
@@ -43,6 +44,7 @@ from relay.workflows import store as workflow_store
     metavar="TRANSPORT",
     help="Review pull requests with this transport.",
 )
+@click.option("--mention", metavar="WORD", help=f"What addresses Relay. Default: {MENTION}.")
 @launch.with_launch()
 @with_call
 def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags: Any) -> None:
@@ -55,7 +57,8 @@ def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags:
                 workflow_store.load(connection, added.workflow)
         if launch_flags.names_a_task or flags["review_pulls"]:
             added = added.but(rules=_rules(client, name, launch_flags, flags))
-        for variable in (added.secret_env, *([added.rules.token_env] if added.rules else [])):
+        token_env = added.rules.token_env if added.rules else None
+        for variable in filter(None, (added.secret_env, token_env)):
             client.hand_over(variable)
             if client.stack and not client.settings.environment().get(variable):
                 terminal.say(

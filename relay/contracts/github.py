@@ -1,9 +1,10 @@
 """The parts of GitHub's payloads that Relay reads. Anyone who can push controls their text."""
 
+from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Value
@@ -18,6 +19,63 @@ class Repository(Value):
     full_name: str = ""
 
 
+class User(Value):
+    login: str
+    type: str = "User"
+
+
+class Label(Value):
+    name: str
+
+
+class Issue(Value):
+    """An issue, or a pull request as the routes for issues show it."""
+
+    number: int
+    state: str = "open"
+    title: str = ""
+    body: str | None = None
+    html_url: str = ""
+    user: User | None = None
+    labels: tuple[Label, ...] = ()
+    pull_request: object = None
+    updated_at: datetime | None = None
+
+    @property
+    def is_pull(self) -> bool:
+        return self.pull_request is not None
+
+
+class Post(Value):
+    """What someone wrote. `user` is null once the account is deleted."""
+
+    id: int
+    body: str | None = None
+    user: User | None = None
+    html_url: str = ""
+
+
+class Comment(Post):
+    """A comment on an issue or a pull request. One on a diff also has a `path`."""
+
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    path: str | None = None
+    line: int | None = None
+    original_line: int | None = None
+    diff_hunk: str = ""
+    commit_id: str | None = None
+    in_reply_to_id: int | None = None
+    pull_request_review_id: int | None = None
+
+
+class Review(Post):
+    state: Annotated[str, AfterValidator(str.lower)] = ""
+    """The API spells it in upper case, and a webhook in lower case."""
+    commit_id: str | None = None
+    submitted_at: datetime | None = None
+
+
 class CiRun(Value):
     """A workflow run of GitHub Actions."""
 
@@ -28,6 +86,8 @@ class CiRun(Value):
     head_branch: str | None = None
     head_sha: Commit
     head_repository: Repository | None = None
+    html_url: str = ""
+    run_attempt: int = 1
 
 
 class CiWorkflow(Value):
@@ -52,6 +112,15 @@ class Pull(Value):
     draft: bool = False
     head: Pointer
     base: Pointer
+    title: str = ""
+    body: str | None = None
+    html_url: str = ""
+    user: User | None = None
+    merged_at: datetime | None = None
+
+    @property
+    def merged(self) -> bool:
+        return self.merged_at is not None
 
     @property
     def from_fork(self) -> bool:
@@ -72,7 +141,7 @@ class Check(Value):
 
 
 class Hook(Value):
-    """A webhook's payload, with the name of its event."""
+    """A webhook's payload with the name of its event, or a poll's finding in that shape."""
 
     event: str
     action: str | None = None
@@ -83,6 +152,26 @@ class Hook(Value):
     changes: Changes | None = None
     check_run: Check | None = None
     check_suite: Suite | None = None
+    issue: Issue | None = None
+    label: Label | None = None
+    comment: Comment | None = None
+    review: Review | None = None
+    sender: User | None = None
+
+    @property
+    def number(self) -> int | None:
+        """The number of the issue or pull request that this is about."""
+        about = self.pull_request or self.issue
+        return about.number if about else None
+
+    @property
+    def on_pull(self) -> bool:
+        return bool(self.pull_request or (self.issue and self.issue.is_pull))
+
+    @property
+    def post(self) -> Comment | Review | None:
+        """The comment or review, if it is new. An edit asks for nothing."""
+        return self.comment or self.review if self.action in ("created", "submitted") else None
 
     @property
     def run(self) -> CiRun | None:
@@ -101,8 +190,8 @@ class Hook(Value):
     @property
     def branch(self) -> str | None:
         """The branch that CI ran on, or that a pull request would be merged into."""
-        if self.pull:
-            return self.pull.base.ref
+        if self.pull_request:
+            return self.pull_request.base.ref
         found = self.run or (self.check_run.check_suite if self.check_run else self.check_suite)
         return found.head_branch if found else None
 
@@ -111,7 +200,9 @@ class Hook(Value):
         if self.run:
             head, base = self.run.head_repository, self.repository
             return not (head and base and head.id == base.id)
-        return self.pull.from_fork if self.pull else self.branch is None
+        if self.pull_request:
+            return self.pull_request.from_fork
+        return self.issue is None and self.branch is None
 
     @property
     def retargeted(self) -> bool:
@@ -125,10 +216,15 @@ class Hook(Value):
         return {declared, self.run.name, self.run.path.partition("@")[0].rpartition("/")[2]}
 
     def objection(self, source: GitHubSource) -> str | None:
-        """Why `source` ignores this webhook, or None if it does not."""
+        """Why `source` ignores this webhook, or None if it does not.
+
+        An issue or a comment on one names no branch and no fork, so its job must check those.
+        """
         named = self.repository.full_name if self.repository else ""
         if source.rules and named.lower() != source.rules.repo.lower():
             return f"It is not about {source.rules.repo}."
+        if self.issue:
+            return None
         if self.from_fork and not source.allow_forks:
             return "It comes from a fork, and the source has no --allow-forks."
         if source.branch and not any(fnmatchcase(self.branch or "", b) for b in source.branch):

@@ -1,39 +1,15 @@
 """What a source watches, and what it starts."""
 
-import re
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
-
-from pydantic import AfterValidator
 
 from relay.contracts.config import shaped
 from relay.contracts.conversation import Transport
 from relay.contracts.launch import Launch, Placement
-from relay.contracts.remote import LOOPBACK
+from relay.contracts.repository import Access, Variable
 from relay.contracts.spec import Folder
-from relay.contracts.values import Stored, Text, Value
+from relay.contracts.values import Stored, Text
 
-GITHUB_API = "https://api.github.com"
-REPOSITORY = r"(?!\.+/)[\w.-]+/(?!\.+$)[\w.-]+"
-
-
-def _api_url(url: str) -> str:
-    parts = urlsplit(url)
-    private = parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK)
-    if not (private and parts.hostname and url.isprintable()) or parts.username or parts.query:
-        raise ValueError("must be an https:// URL with no login, such as https://host/api/v3")
-    return url.rstrip("/")
-
-
-def repository_of(url: str) -> str | None:
-    """The owner and name in a clone URL."""
-    found = re.search(
-        rf"^(?:\w+://[^/]+/|[^/]+:)({REPOSITORY})$", url.rstrip("/").removesuffix(".git")
-    )
-    return found[1] if found else None
-
-
-Variable = Annotated[Text, shaped(r"[A-Za-z_]\w*", "the name of a variable, not its value")]
+MENTION = "/relay"  # an @name would notify whoever has that account
 
 
 class FileSource(Stored):
@@ -64,13 +40,13 @@ class GitSource(Stored):
         return {"path": path, "workspace": path or self.place, "task": task}
 
 
-class Rules(Value):
-    """What a GitHub source starts, and how it reaches the repository."""
+class Rules(Access):
+    """What a GitHub source starts."""
 
     workspace: str
-    repo: Annotated[Text, shaped(REPOSITORY, "an owner and a name, such as acme/shop")]
-    token_env: Variable
-    api_url: Annotated[Text, AfterValidator(_api_url)] = GITHUB_API
+    mention: Annotated[Text, shaped(r"[@/]\w[\w-]{0,38}", "a word such as /relay or @a-bot")] = (
+        MENTION
+    )
     fix: Launch | None = None
     review_pulls: Transport | None = None
     api_confirmed: bool = False

@@ -8,9 +8,7 @@ from urllib.parse import parse_qs
 
 from relay.base import documents
 from relay.base.errors import Conflict, InvalidInput
-from relay.contracts.events import TRACE, Event
 from relay.contracts.github import Hook
-from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Stored, clip
 from relay.engine.batch import Batch
 from relay.engine.routing import CONTROL
@@ -19,39 +17,19 @@ from relay.store import artifacts, formats, registry
 from relay.triggers import store as trigger_store
 from relay.triggers import subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import fix, pull
+from relay.triggers.github import rules
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
-from relay.workflows import events
 
 log = logging.getLogger(__name__)
 
 KIND = "delivery"
-ACTIONABLE = ("workflow_run", "check_run", "check_suite", "pull_request")
-"""The events that can start or resume work."""
 
 
 class Delivery(Stored):
     source: str
     event: str
     body: str
-
-
-class Received(Event):
-    type = "github.event_received"
-    lane = TRACE
-    text: str
-
-
-class RunUpdated(Received):
-    type = "github.workflow_updated"
-
-
-class CheckUpdated(Received):
-    type = "github.check_updated"
-
-
-TRACE_EVENTS = {"workflow_run": RunUpdated, "check_run": CheckUpdated, "check_suite": CheckUpdated}
 
 
 def payload_of(body: bytes) -> dict[str, Any]:
@@ -93,20 +71,10 @@ def run(job: SystemJob) -> None:
     try:
         hook = documents.validate(Hook, payload, f"The payload of `{delivery.event}` is not usable")
     except InvalidInput as error:
-        if delivery.event in ACTIONABLE:
+        if delivery.event in rules.WAKING or delivery.event in rules.events_read(source):
             return _report_unusable(job, delivery, error)
         hook = Hook(event=delivery.event)  # no rule reads it, whatever its shape
-    news = _news(hook)
-    objection = hook.objection(source) if isinstance(news, events.Signal) else "No rule reads it."
-    if source.workflow:
-        told = TRACE_EVENTS.get(hook.event, Received)(text=news.text) if objection else news
-        job.send_event(source.workflow, told)
-    outcome = objection or _apply_rules(job, delivery.source, source, hook)
-    job.send_event(
-        system_job_id(registry.Kind.SOURCE, delivery.source),
-        Received(text=f"{news.text} {outcome}"),
-    )
-    return job.finish(outcome)
+    return job.finish(rules.apply(job, delivery.source, source, hook))
 
 
 def _report_unusable(job: SystemJob, delivery: Delivery, error: InvalidInput) -> None:
@@ -121,28 +89,3 @@ def _report_unusable(job: SystemJob, delivery: Delivery, error: InvalidInput) ->
         system_job_id(registry.Kind.SOURCE, delivery.source), ProblemReported(reason=reason)
     )
     return job.finish(reason)
-
-
-def _news(hook: Hook) -> events.Signal | Received:
-    where = f" on {clip(hook.branch, 200)}" if hook.branch else ""
-    if hook.ci_failed:
-        name = f" ({clip(hook.run.name or '', 200)})" if hook.run else ""
-        return events.CiFailed(text=f"CI failed{where}{name}.")
-    action = clip(hook.action or "", 100)
-    if hook.pull:
-        return events.PullRequestUpdated(text=f"Pull request {hook.pull.number}: {action}.")
-    return Received(text=f"{hook.event} {action}".strip() + f"{where}.")
-
-
-def _apply_rules(job: SystemJob, name: str, source: GitHubSource, hook: Hook) -> str:
-    rules = source.rules
-    if rules and rules.fix and hook.run:
-        return fix.enqueue(job, name, rules, hook.run, from_fork=hook.from_fork)
-    if (
-        rules
-        and rules.review_pulls
-        and hook.pull
-        and (hook.action in pull.ACTIONS or hook.retargeted)
-    ):
-        return pull.enqueue(job, name, rules, hook.pull)
-    return "No rule reads it."

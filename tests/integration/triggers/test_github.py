@@ -269,7 +269,7 @@ def test_a_rate_limit_is_waited_out_and_a_bad_token_is_named(bench, hub, project
     assert bench.sql("SELECT due_at > now() + interval '9 minutes' FROM jobs") == [(True,)]
     monkeypatch.setenv("HUB_TOKEN", "expired")
     bench.drain()
-    assert "what the token in HUB_TOKEN may do" in bench.attention()[0]["message"]
+    assert "refuses the token in HUB_TOKEN" in bench.attention()[0]["message"]
     monkeypatch.setenv("HUB_TOKEN", github.TOKEN)
     bench.drain()
     assert (len(hub.pulls), bench.attention()) == (1, [])
