@@ -65,7 +65,21 @@ class Answer(Record):
     verdict: Opinion
 
 
+class Anchor(Record):
+    """Hashes by which a finding's code is found again: see reviews/anchors.py."""
+
+    keys: Annotated[tuple[str, ...], Field(min_length=1)]
+    offset: int
+    """How far the anchored line is below the first cited one."""
+    context: str
+    removed: bool = False
+    """Whether the line is one that the diff removes."""
+
+
 class Finding(Claimed):
+    id: str = ""
+    """Unique in its report. Empty only as stored by the first release; views fill it in."""
+    anchor: Anchor | None = None
     evidence_status: EvidenceStatus
     evidence_note: Prose | None = None
     changed_file: str | None = None
@@ -78,6 +92,11 @@ class Finding(Claimed):
     @property
     def supported(self) -> bool:
         return self.evidence_status != "unsupported"
+
+    @property
+    def file(self) -> str:
+        """The file of the workspace that it is about."""
+        return self.changed_file or self.evidence.file
 
     @property
     def place(self) -> str:

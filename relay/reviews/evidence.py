@@ -12,6 +12,7 @@ from functools import cache
 from relay.base import documents, limits
 from relay.base.errors import InvalidInput
 from relay.contracts.review import Answer, Claimed, EvidenceStatus, Finding, Report, Severity
+from relay.reviews import identity
 from relay.reviews.diffs import DIFF_NAME
 from relay.workspace import patches
 
@@ -31,7 +32,7 @@ def report(text: str, files: Mapping[str, bytes]) -> Report:
     answer = documents.validate(Answer, documents.parse_json(data, "the answer"), "the answer")
     if len(answer.findings) > limits.FINDING_COUNT:
         raise InvalidInput("the answer", [f"has over {limits.FINDING_COUNT} findings"])
-    findings = list(map(SentFiles(files).check, answer.findings))
+    findings = identity.identified(list(map(SentFiles(files).check, answer.findings)), files)
     grave = any(finding.blocks_at(Severity.HIGH) for finding in findings)
     return Report(
         verdict="request_changes" if grave and answer.verdict == "approve" else answer.verdict,
