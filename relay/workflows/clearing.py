@@ -5,7 +5,7 @@ Each is stored as an event and is no part of the workflow's state, so its receip
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 from uuid import uuid4
@@ -47,6 +47,7 @@ class Cleared(StrEnum):
     DISMISSED = "dismissed"
     MERGED = "merged"
     DELETED = "deleted"
+    CLOSED = "closed"
 
 
 EVENT_TYPES = {
@@ -55,7 +56,9 @@ EVENT_TYPES = {
     Cleared.DISMISSED: "inbox.dismissed",
     Cleared.MERGED: "branch.merged",
     Cleared.DELETED: "branch.deleted",
+    Cleared.CLOSED: "pull_request.closed",
 }
+REOPENED = "pull_request.reopened"
 
 
 def holds(*kinds: Finish) -> ColumnElement[bool]:
@@ -142,6 +145,23 @@ def notice_branches(engine: Engine) -> None:
         for run_id, delivery in deliveries.items():
             if delivery in fates:
                 _clear(engine, run_id, Cleared(fates[delivery]), None)
+
+
+def follow_pull_request(engine: Engine, run_ids: Sequence[str], how: Cleared | None) -> None:
+    """Clear the workflows of a pull request that is merged or closed, or list them again.
+
+    `how` is None while it is open.
+    """
+    was_closed = workflows.c.cleared.in_((Cleared.CLOSED, Cleared.DELETED))
+    differs = holds(*Finish) | (was_closed & (workflows.c.cleared != how)) if how else was_closed
+    query = select(workflows.c.run_id).where(workflows.c.run_id.in_(run_ids), differs)
+    with engine.database.autocommit() as connection:
+        found = connection.scalars(query).all()
+    for run_id in found:
+        kind = EVENT_TYPES[how] if how else REOPENED
+        change = Change(run_id, events=[Entry(kind, CONTROL, "relay", uuid4().hex, {"by": None})])
+        change.write(Row(workflows, run_id, {"cleared": how}))
+        engine.write(change)
 
 
 def _is_replaced(connection: Connection, spec: WorkflowSpec) -> bool:

@@ -111,6 +111,13 @@ def written_amendments(engine: Engine, spec: WorkflowSpec, root: Path) -> list[W
     return [each.spec for each in found[::-1] if was_written(engine.settings.home, root, each)]
 
 
+def family(connection: Connection, run_id: str) -> list[Workflow]:
+    """The workflow, its amendments and theirs, oldest first."""
+    first = workflow_store.load(connection, run_id)
+    later = sorted(_descendants(connection, first.spec), key=lambda each: each.created_at)
+    return [first, *later]
+
+
 def _descendants(connection: Connection, spec: WorkflowSpec) -> Iterator[Workflow]:
     for run_id in amendments_of(connection, spec):
         yield (workflow := workflow_store.load(connection, run_id))

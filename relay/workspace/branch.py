@@ -94,13 +94,27 @@ def move(git: Git, origin: Origin, made: str) -> str | None:
     return kept
 
 
-def push(git: Git, origin: Origin, made: str, *, lfs: bool) -> str | None:
-    """Push to `origin`, as `move` would move the branch there. With `lfs`, its objects go first."""
+def fast_forward(git: Git, name: str, made: str) -> None:
+    """Bring the branch up to `made`, unless it is gone, in use, or has other commits."""
+    tip = resolve(git, ref := f"refs/heads/{name}")
+    is_in_use = is_checked_out(git, name) or is_being_rebased(git, ref)
+    if tip and not is_in_use and reaches(git, made, tip):
+        git.run("update-ref", "-m", "relay: delivered", ref, made, tip, allow=(0, 128))
+
+
+def push(git: Git, origin: Origin, made: str, *, lfs: bool, exact: bool = False) -> str | None:
+    """Push to `origin`, as `move` would move the branch there. With `lfs`, its objects go first.
+
+    With `exact`, the branch there must still be at the parent of `made`.
+    """
     git = overriding(git, PUSH_SETTINGS).with_variables(GIT_LFS_SKIP_PUSH="0")
     ref = f"refs/heads/{origin.branch}"
     tip = pushed_tip(git, str(origin.branch))
     if tip and resolve(git, f"{tip}^{{commit}}") and reaches(git, tip, made):
         return None
+    if exact and tip != origin.commit:
+        happened = "has moved" if tip else "was deleted"
+        raise Conflict(f"{origin.branch} {happened} at `origin`, so nothing was pushed.")
     if tip and (obstacle := _obstacle(git, origin, tip, made)):
         raise Conflict(
             f"{origin.branch} has other commits at `origin`, so it was not pushed: {obstacle}."
@@ -170,10 +184,20 @@ def _push(git: Git, *arguments: str) -> None:
 
 def pushed_tip(git: Git, branch: str) -> str | None:
     """The branch's commit where `origin` is pushed to."""
-    url, ref = (
-        git.text("config", "--default=origin", "remote.origin.pushurl"),
-        f"refs/heads/{branch}",
-    )
+    url, ref = _push_url(git), f"refs/heads/{branch}"
     listed = git.run("ls-remote", "--end-of-options", url, ref, timeout=PUSH_SECONDS)
     lines = (line.split("\t") for line in listed.decode(errors="replace").splitlines())
     return next((commit for commit, name in lines if name == ref), None)
+
+
+def fetch_pushed(git: Git, branch: str) -> str | None:
+    """As `pushed_tip`, and fetch that commit. No ref of the repository changes."""
+    if (tip := pushed_tip(git, branch)) and not resolve(git, f"{tip}^{{commit}}"):
+        options = ("--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--refmap=")
+        source = ("--end-of-options", _push_url(git), f"refs/heads/{branch}")
+        git.run("fetch", "--quiet", "--no-auto-gc", *options, *source, timeout=PUSH_SECONDS)
+    return tip
+
+
+def _push_url(git: Git) -> str:
+    return git.text("config", "--default=origin", "remote.origin.pushurl")

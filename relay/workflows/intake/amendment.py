@@ -60,7 +60,7 @@ def start(
     prepare_runner: Callable[[WorkflowSpec], None] = lambda spec: None,
 ) -> Started:
     """Amend the workflow `run_id`. Unless it has a mirror, this must be its own machine."""
-    if len(request.text.encode()) > limits.REPLY:
+    if len(request.text.encode()) > limits.REPLY and not request.feedback:
         raise LimitExceeded(f"The text is over {limits.spell(limits.REPLY)}. Shorten it.")
     key = request.key and _launch_key(run_id, request)
     with engine.database.autocommit() as connection:
@@ -89,7 +89,8 @@ def start(
 
 
 def _launch_key(run_id: str, request: AmendRequest) -> str:
-    fields = {"version": 1, "amends": run_id, "text": request.text, "key": request.key}
+    asked = request.feedback.answers if request.feedback else request.text  # GitHub's can be edited
+    fields = {"version": 1, "amends": run_id, "text": asked, "key": request.key}
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
@@ -106,11 +107,13 @@ def _prepare(
     (place, config), (agent, session) = place_of(engine, spec), amending.continuation(spec, state)
     policy = amending.policy(spec, state, config, trusted=request.trusted)
     pushes = Flag.GIT_PUSH in policy.flags | policy.needed_flags
-    if isinstance(place, Workspace):
+    if feedback := request.feedback:
+        base = amendment_origins.of_pull_request(engine, earlier, place, config, feedback.head)
+    elif isinstance(place, Workspace):
         base = amendment_origins.of_mirror(engine, earlier, place, pushes=pushes)
     else:
         base = amendment_origins.of_folder(engine, earlier, place, config, pushes=pushes)
-    carried = carrying.carry(engine, earlier, base)
+    carried = (carrying.onto_pull_request if feedback else carrying.carry)(engine, earlier, base)
     origin = base.origin.but(
         carried_tree=carried.tree if carried.workflows else None,
         hidden_tree=hidden_tree(engine, spec, base.origin),
@@ -128,9 +131,11 @@ def _prepare(
         builds_on=lineage.builds_on(oldest) if oldest else spec.run_id,
         briefing=amendment_text.briefing(earlier, carried, changed),
         session_id=session.id if session and transcript else None,
+        feedback=feedback,
     )
     agents = spec.agents if agent else able_agents(engine, policy)
-    executor, sandbox = agent or agents[0], spec.sandbox or not (request.trusted and agent)
+    executor = agent or agents[0]
+    sandbox = spec.sandbox or bool(feedback) or not (request.trusted and agent)
     notices = [*amendment_text.notices(earlier, carried, others, changed), *base.notices]
     if not transcript:
         why = f"The session of {spec.run_id} was pruned" if session else "There is no session"
@@ -151,6 +156,7 @@ def _prepare(
         api_confirmed=request.api_confirmed,
         nonce=secrets.token_hex(8),
         submitted=_submitted(spec, policy, executor, sandbox=sandbox),
+        trigger=feedback.trigger if feedback else None,
         amends=spec.run_id,
         amendment=amendment,
     )
@@ -255,7 +261,8 @@ def _add(batch: Batch, amended: Update, draft: _Draft, key: str | None) -> Start
     contract = {"amends": spec.amends, **amendment.model_dump(include={"receipt_sha256", "text"})}
     spec = spec.but(run_id=run_id, amendment=amendment)
     text = clip(batch.redactor.text(amendment.text), LOGGED_LENGTH)
-    said = batch.redactor.json({"by": spec.person, "text": text, "notices": draft.notices})
+    by, source = (spec.trigger, "relay") if spec.feedback else (spec.person, "person")
+    said = batch.redactor.json({"by": by, "text": text, "notices": draft.notices})
     if service.add(batch, spec, json.dumps(contract, sort_keys=True).encode(), key) != run_id:
         raise TryLater(f"Another workflow has just taken the id {run_id}. Try again.")
     change = batch.load(run_id).change
@@ -263,7 +270,8 @@ def _add(batch: Batch, amended: Update, draft: _Draft, key: str | None) -> Start
         if data:
             change.attach(kind, data)
     change.events.insert(
-        1, Entry(STARTED, CONTROL, "person", STARTED, said | {"amends": spec.amends})
+        1, Entry(STARTED, CONTROL, source, STARTED, said | {"amends": spec.amends})
     )
-    amended.change.append(Entry(AMENDED, CONTROL, "person", run_id, said | {"run_id": run_id}))
+    amended.change.append(Entry(AMENDED, CONTROL, source, run_id, said | {"run_id": run_id}))
+    amended.change.wakes = True  # the job that follows its pull request
     return Started(run_id, draft.notices)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from relay.base.errors import Refused
+from relay.base.errors import Conflict, Refused, TryLater
 from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
@@ -55,6 +55,39 @@ def of_mirror(engine: Engine, earlier: Workflow, workspace: Workspace, *, pushes
         return Base(snapshot(mainline if is_on_ref else began.commit))
     last = _last_commit(earlier) if pushes else None
     return _of_branch(engine, earlier, _Branch(found.git, mainline, tip, last), snapshot)
+
+
+def of_pull_request(
+    engine: Engine, earlier: Workflow, place: Folder | Workspace, config: Config, head: str
+) -> Base:
+    """Go on from `head`, whoever pushed it. Raises Conflict if the branch is no longer there."""
+    began, settings, name = earlier.spec.origin, engine.settings, str(earlier.spec.origin.branch)
+    if isinstance(place, Workspace):
+        with mirror.opened(place.remote, settings) as found:
+            _check_head(name, head, found.tip(name))
+        origin = origins.of_mirror(place, settings, None, head)[0]
+    else:
+        if (git := repository_at(Path(place.root))) is None:
+            raise Refused(f"{place.root} is no longer a Git repository.")
+        if problem := checkout.other_project(Path(place.root), began.checkout):
+            raise Refused(f"{problem} Put it back.")
+        try:
+            _check_head(name, head, branch.fetch_pushed(git, name))
+        except GitFailed as error:
+            raise TryLater(f"Cannot fetch {name}. {error}") from None
+        origin = origins.of_commit(place, config, settings.home, head).but(checkout=began.checkout)
+    if not lineage.fetch(engine, began.trusted_tree):
+        raise Refused(f"The snapshot of {earlier.spec.run_id} was pruned. Use `relay amend`.")
+    origin = origin.but(
+        branch=name, branch_tip=head, extends_branch=True, graph_tree=began.trusted_tree
+    )
+    return Base(origin, True, (f"It adds a commit to {name}, after {head[:12]}.",))
+
+
+def _check_head(name: str, head: str, tip: str | None) -> None:
+    if tip != head:
+        now = f"at {tip[:12]}" if tip else "deleted"
+        raise Conflict(f"The pull request is at {head[:12]}, but at `origin` {name} is {now}.")
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,12 @@ def carry(engine: Engine, earlier: Workflow, base: Base) -> Carried:
     raise _unaccepted_in_base(earlier)
 
 
+def onto_pull_request(engine: Engine, earlier: Workflow, base: Base) -> Carried:
+    """Carry only work that was never pushed. What people took off the branch stays off."""
+    change = None if _is_accepted(earlier) else lineage.change_of(engine, earlier)
+    return _layered([(earlier, change)] if change else [], base.origin.tree)
+
+
 def _check_included(engine: Engine, earlier: Workflow, base: Base) -> None:
     """Refuse if a part of the change was never accepted, and `relay apply` has written it."""
     home, root = engine.settings.home, Path(base.origin.root)
@@ -73,7 +79,10 @@ def _with_those_below(
 ) -> Carried:
     """An amendment's change means nothing without the changes that it was made on top of."""
     below = [*lineage.missing_below(engine, earlier, now)][::-1]
-    layers = [*below, (earlier, change)] if keep or below else []
+    return _layered([*below, (earlier, change)] if keep or below else [], now)
+
+
+def _layered(layers: list[tuple[Workflow, StoredChange]], now: str) -> Carried:
     tree, marked, unmerged = now, set[str](), set[str]()
     for _, layer in layers:
         if layer.base != layer.tree:

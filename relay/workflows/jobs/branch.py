@@ -19,7 +19,9 @@ def deliver(job: Job, work: Work) -> Delivered:
         git = repository(Path(origin.root))
         # Filters and signing programs are looked for where the user's own shell finds them.
         path = origin.variables.get("PATH") or git.variables.get("PATH", os.defpath)
-        return _deliver(job, work, git.with_variables(PATH=path))
+        git = git.with_variables(PATH=path)
+        pushed = branch.fetch_pushed(git, str(origin.branch)) if job.spec.feedback else None
+        return _deliver(job, work, git, *filter(None, [pushed]))
     with mirror.opened(origin.mirror, job.settings) as found:
         commit = found.fetch(origin.commit)  # this machine may not have had the mirror
         if not _pushes(job):
@@ -44,11 +46,14 @@ def _deliver(job: Job, work: Work, git: Git, *fetched: str) -> Delivered:
     if made is None:
         tree = conversion.added(store, git, origin.commit, origin.tree, work.tree)
         made = own_commits.make(git, tree, described)
-    pushes, kept = _pushes(job), None
-    if not (origin.mirror and pushes):  # then the branch that counts is the remote's
+    pushes, kept, follows = _pushes(job), None, spec.feedback is not None
+    if not (pushes and (origin.mirror or follows)):  # then the branch that counts is the remote's
         kept = branch.move(git, origin, made)
     if pushes:
-        kept = branch.push(git, origin, made, lfs=conversion.uses_lfs(store, git, made)) or kept
+        lfs = conversion.uses_lfs(store, git, made)
+        kept = branch.push(git, origin, made, lfs=lfs, exact=follows) or kept
+    if follows:
+        branch.fast_forward(git, str(origin.branch), made)
     return Delivered(
         mode="branch",
         commit=made,

@@ -84,6 +84,7 @@ def policy(spec: WorkflowSpec, state: State, config: Config, *, trusted: bool) -
         max_attempts=_lower(spec.max_attempts, budget.attempts),
         max_decisions=_lower(spec.max_decisions, budget.decisions),
         max_reviews=_lower(spec.max_reviews, budget.reviews),
+        max_amendments=min(n for n in (spec.max_amendments, budget.amendments) if n is not None),
         max_tokens=_lower(spec.max_tokens, budget.tokens),
         max_cost=_lower(spec.max_cost, budget.cost),
         max_seconds=_lower(spec.max_seconds, budget.seconds),
