@@ -86,6 +86,12 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         help="The same in money, such as 5 or 0.50.",
     )
     @click.option(
+        "--max-amendments",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="For a pull request's reviews and failed CI. Default: 5.",
+    )
+    @click.option(
         "--timeout", type=duration, metavar="TIME", help="For all attempts and checks: 90, 30m, 2h."
     )
     @click.option("--no-sandbox", is_flag=True, help="Run without the sandbox.")
@@ -94,6 +100,7 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         max_attempts: int | None,
         max_tokens: int | None,
         max_cost: float | None,
+        max_amendments: int | None,
         timeout: float | None,
         no_sandbox: bool,
         **arguments: Any,
@@ -109,6 +116,7 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "tokens": max_tokens,
             "cost": max_cost,
             "seconds": timeout,
+            "amendments": max_amendments,
         }
         options = parse_flags(Options, {**given, "budget": budget, "sandbox": not no_sandbox})
         return command(options=options, **arguments)

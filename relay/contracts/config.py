@@ -60,6 +60,8 @@ class Budget(Table):
     tokens: Count | None = None
     cost: Dollars | None = None
     seconds: Seconds | None = None
+    amendments: Annotated[StrictInt, Field(ge=0)] | None = None
+    """How many Relay may start by itself for the task's pull request."""
 
 
 class Timeouts(Table):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from relay.base import limits
 from relay.base.errors import InvalidInput, Refused
-from relay.contracts.amendment import Amendment
+from relay.contracts.amendment import Amendment, Feedback
 from relay.contracts.authorization import Flag, capability_gap, flags_for
 from relay.contracts.config import (
     CONFIG_FILE,
@@ -34,6 +34,7 @@ RACE = "race"
 DEFAULT_ATTEMPTS = 3
 DEFAULT_DECISIONS = 8
 DEFAULT_REVIEWS = 3
+DEFAULT_AMENDMENTS = 5
 
 
 def is_agent(executor: str) -> bool:
@@ -114,6 +115,7 @@ class Policy(Value):
     max_attempts: int
     max_decisions: int
     max_reviews: int
+    max_amendments: int = DEFAULT_AMENDMENTS
     max_tokens: int | None
     max_cost: float | None = None
     max_seconds: float | None
@@ -262,6 +264,10 @@ class WorkflowSpec(Policy, Stored):
         """Whether the task does no work, and only runs the checks."""
         return self.executor == COMMAND and not (self.command or self.nodes)
 
+    @property
+    def feedback(self) -> Feedback | None:
+        return self.amendment.feedback if self.amendment else None
+
     def choice_for(self, agent: str) -> AgentChoice:
         """The model and the effort that the task names, or else relay.toml."""
         project = self.config.agents.get(agent, AgentChoice())
@@ -305,6 +311,9 @@ def resolve(config: Config, options: Options, task: Task | Objective, source: st
         max_attempts=attempts,
         max_decisions=min((b.decisions for b in budgets if b.decisions), default=decisions),
         max_reviews=min((b.reviews for b in budgets if b.reviews), default=DEFAULT_REVIEWS),
+        max_amendments=min(
+            (b.amendments for b in budgets if b.amendments is not None), default=DEFAULT_AMENDMENTS
+        ),
         max_tokens=min((b.tokens for b in budgets if b.tokens), default=None),
         max_cost=min((b.cost for b in budgets if b.cost), default=None),
         max_seconds=min((b.seconds for b in budgets if b.seconds), default=None),

@@ -65,6 +65,8 @@ class SystemJobState(Stored):
     setbacks: int = 0
     attention: Attention | None = None
     attention_count: int = 0
+    woken: int = 0
+    """Counts `Woken`, so that a job knows of one that came while it ran."""
 
 
 class Started(events.Event):
@@ -91,6 +93,12 @@ class ProblemReported(events.Event):
 
 class Recovered(events.Event):
     type = "errand.recovered"
+
+
+class Woken(events.Event):
+    """Make the job due, if it waits for itself. A retry keeps its delay, as for a rate limit."""
+
+    type = "errand.woken"
 
 
 class Stopped(events.Event):
@@ -124,6 +132,8 @@ def step(spec: SystemJobSpec, state: SystemJobState, event: events.Event) -> Ste
             return Step(_ask(spec, state, reason))
         case Recovered():
             return Step(cleared)
+        case Woken():
+            return Step(state.but(woken=state.woken + 1))
         case Stopped():
             return Step(cleared.but(status=SystemJobStatus.STOPPED), halt=True)
         case Finished(outcome=outcome):

@@ -30,7 +30,9 @@ class SystemJobSubject(Subject[SystemJobSpec, SystemJobState]):
             state=step.state,
             rows=[trigger_store.state_row(self.id, step.state)],
             job=job or (EndJob() if step.halt else None),
-            wakes=step.halt or step.state.setbacks > self.state.setbacks,
+            wakes=step.halt
+            or step.state.setbacks > self.state.setbacks
+            or isinstance(event, machine.Woken),
         )
 
     @property

@@ -395,10 +395,12 @@ class State(Stored):
         return spec.max_decisions + self.extra_decisions - self.decisions
 
     def tokens_left(self, spec: WorkflowSpec) -> float:
-        return (spec.max_tokens or float("inf")) - self.tokens
+        earlier = spec.feedback.tokens if spec.feedback else 0
+        return (spec.max_tokens or float("inf")) - earlier - self.tokens
 
     def cost_left(self, spec: WorkflowSpec) -> float:
-        return self.cost.left_of(spec.max_cost) if spec.max_cost else float("inf")
+        spent = self.cost + spec.feedback.cost if spec.feedback else self.cost
+        return spent.left_of(spec.max_cost) if spec.max_cost else float("inf")
 
     def seconds_left(self, spec: WorkflowSpec) -> float:
         return (spec.max_seconds or float("inf")) - self.seconds

@@ -28,7 +28,8 @@ def launch_keys(task: TaskFile | str, options: Options, root: Path) -> tuple[str
     if options.idempotency_key is None:
         return ()
     beyond_v1 = isinstance(task, str) and (
-        _chosen(options).keys() - {*OPTIONS_V1} or options.budget.cost
+        _chosen(options).keys() - {*OPTIONS_V1}
+        or options.budget.model_dump(exclude_none=True).keys() - {*BUDGET_V1}
     )
     newest = _version_2(task, options, root)
     return (newest,) if beyond_v1 else (newest, _version_1(task, options, root))

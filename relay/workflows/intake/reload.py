@@ -24,6 +24,7 @@ from relay.workspace.git import Store, store_of
 FROM_SETTINGS = (
     *("boundary", "checks", "prove", "flags", "denied_flags"),
     *("max_attempts", "max_decisions", "max_reviews", "max_tokens", "max_cost", "max_seconds"),
+    "max_amendments",
 )
 """The parts of a policy that relay.toml has a say in."""
 
