@@ -191,7 +191,7 @@ def _installed_above(environment: Environment) -> list[Path]:
 
 def _cache_folder(environment: Environment) -> Path:
     """Return the cache folder for `setup`, named by a hash of its expected inputs."""
-    origin, setup = environment.origin, environment.config.setup
+    origin, config, setup = environment.origin, environment.config, environment.config.setup
     words = {word.removeprefix("./") for command in setup for word in command.split()}
     inputs = {
         path: entry.blob
@@ -199,7 +199,8 @@ def _cache_folder(environment: Environment) -> Path:
         if names.is_manifest(path) or path in words or (path == "Makefile" and "make" in words)
     }
     places = [origin.root, origin.prefix, str(workspace(environment)), origin.variables.get("PATH")]
-    author = None if is_users_own(origin) else origin.trusted_tree
+    given = [config.secrets.setup, config.mounts]  # a fork must not get what was built with these
+    author = None if is_users_own(origin) else [origin.trusted_tree, given]
     sandbox = environment.sandbox.name
     key = json.dumps([places, setup, inputs, author, sandbox, *environment.hidden.paths])
     return environment.settings.home.cache / "setup" / hashlib.sha256(key.encode()).hexdigest()[:16]

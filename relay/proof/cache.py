@@ -50,6 +50,7 @@ def slot(
     key = [
         [__version__, owner, checks, trees, environment.config],
         [origin.root, origin.variables, environment.sandbox.name, environment.network],
+        dependencies.is_users_own(origin),  # what a fork's code reported is no task's baseline
         dependencies.fingerprint(environment),
         origin.layout and origin.layout.history,
         None if owner == SHARED else origin.tree,  # which `relay/base` names
