@@ -11,8 +11,10 @@ from relay.base.settings import Settings
 from relay.cli import terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.contracts.proof import Grade
-from relay.ops.prove import change, formats, service, stop_hook
-from relay.ops.prove.result import GradedChange, Request
+from relay.ops.prove import change, service, stop_hook
+from relay.ops.prove.request import Request
+from relay.proof.standalone import formats
+from relay.proof.standalone.result import GradedChange
 
 
 @click.command()

@@ -14,8 +14,10 @@ from pydantic import Field
 from relay.base import documents
 from relay.base.errors import NotFound, TryLater
 from relay.mcp.calls import Backend, DeclaredRoots, result
-from relay.ops.prove import change, formats, service
-from relay.ops.prove.result import GradedChange, Request
+from relay.ops.prove import change, service
+from relay.ops.prove.request import Request
+from relay.proof.standalone import formats
+from relay.proof.standalone.result import GradedChange
 
 MOST_RUNNING, MOST_KEPT = 4, 50
 

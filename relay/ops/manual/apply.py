@@ -142,6 +142,7 @@ def _check(target: Target, state: State, origin: Origin, tree: str, request: Req
     from relay.executors.programs import working_sandbox  # these load the sandbox
     from relay.ops.prove import service
     from relay.proof import prover
+    from relay.proof.standalone.service import new_checker
     from relay.sandbox.bare import NoSandbox
 
     spec, settings = target.spec, target.engine.settings
@@ -158,7 +159,7 @@ def _check(target: Target, state: State, origin: Origin, tree: str, request: Req
     environment = service.environment_for(
         origin, target.config, settings, sandbox, lambda kind, text: None, network=network
     )
-    with closing(service.new_checker(environment, spec.checks)) as checker:
+    with closing(new_checker(environment, spec.checks)) as checker:
         proved = prover.prove(checker, origin.tree, tree, named=spec.named)
     if proved.after.passed:
         return

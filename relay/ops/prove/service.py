@@ -1,9 +1,6 @@
 """Grades a change on this machine, in this process."""
 
-import secrets
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from math import inf
 from os import PathLike
 from pathlib import Path
 
@@ -13,16 +10,14 @@ from relay.base.settings import Settings
 from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.proof import Grade
-from relay.contracts.spec import Objective, Options, Origin, resolve
+from relay.contracts.spec import Options, Origin
 from relay.environment.context import Environment
 from relay.executors.programs import working_sandbox
 from relay.ops.prove import change as local_change
 from relay.ops.prove.change import LocalChange
-from relay.ops.prove.result import CheckResult, GradedChange, Request
-from relay.proof import prover
-from relay.proof.checker import Checker
-from relay.proof.coverage import measuring
-from relay.proof.coverage.result import Coverage
+from relay.ops.prove.request import Request
+from relay.proof.standalone import service as standalone
+from relay.proof.standalone.result import GradedChange
 from relay.sandbox.bare import NoSandbox
 from relay.sandbox.spec import Sandbox
 from relay.store.redaction import Redactor
@@ -64,39 +59,32 @@ def prove(
 def grade(
     change: LocalChange, request: Request, settings: Settings, log: Log = lambda kind, text: None
 ) -> GradedChange:
-    options = Options(check=request.check, grant=(Flag.NETWORK,) * request.network)
-    task = Objective(id="prove", objective="Grade a change.")
-    policy = resolve(change.config, options, task, "relay prove")
-    sandbox, known = _sandbox(request, settings), change.base.task
-    environment = environment_for(
-        change.origin, change.config, settings, sandbox, log, network=request.network
+    known = change.base.task
+    options = Options(
+        check=request.check,
+        grant=(Flag.NETWORK,) * request.network,
+        allow_known_failures=request.allow_known_failures
+        or bool(known and known.allow_known_failures),
     )
-    with closing(new_checker(environment, policy.checks, policy.max_seconds)) as checker:
-        checker.own_tree = change.base_tree
-        proved = prover.prove(
-            checker,
-            change.base_tree,
-            change.tree,
+    sandbox = _sandbox(request, settings)
+    return standalone.grade(
+        environment_for(
+            change.origin, change.config, settings, sandbox, log, network=request.network
+        ),
+        _redactor(change.config, settings),
+        standalone.Change(
+            workspace=str(change.base.root),
+            base_commit=change.base.commit,
+            base_tree=change.base_tree,
+            tree=change.tree,
+            paths=change.paths,
             named=known.named if known else (),
-            allow_known_failures=request.allow_known_failures
-            or bool(known and known.allow_known_failures),
             problem=change.problem,
-        )
-        coverage = _coverage(checker, proved, request)
-    checks = map(CheckResult.of, proved.shown.checks)
-    return GradedChange(
-        proof=_redactor(change.config, settings).prose(proved.proof),
-        require=request.require or (Grade.PROVEN if policy.prove else Grade.UNPROVEN),
-        workspace=str(change.base.root),
-        base_commit=change.base.commit,
-        base_tree=change.base_tree,
-        tree=change.tree,
-        changed_files=change.paths,
-        checks=tuple(each.but(command=environment.redact(each.command)) for each in checks),
-        sandbox=sandbox.name,
-        coverage=coverage,
-        doubt=proved.after.doubt,
-        notices=change.notices,
+            notices=change.notices,
+        ),
+        options,
+        require=request.require,
+        coverage=request.coverage,
     )
 
 
@@ -121,23 +109,8 @@ def _redactor(config: Config, settings: Settings) -> Redactor:
     return redactor
 
 
-def new_checker(
-    environment: Environment, checks: Sequence[str], seconds: float | None = None
-) -> Checker:
-    """One with an owner of its own, so that the tree under judgement always runs."""
-    return Checker(environment, checks, secrets.token_hex(16), seconds or inf)
-
-
 def _sandbox(request: Request, settings: Settings) -> Sandbox:
     try:
         return working_sandbox(settings) if request.sandbox else NoSandbox()
     except Unavailable as error:
         raise Unavailable(f"{error} Or, if you trust the change, pass --no-sandbox.") from None
-
-
-def _coverage(checker: Checker, proved: prover.Proved, request: Request) -> Coverage:
-    if not request.coverage:
-        return Coverage(reason="it is turned off")
-    if proved.proof.grade is None:
-        return Coverage(reason="the checks fail")
-    return measuring.measure(checker, proved)

@@ -2,8 +2,8 @@
 
 from relay.base import documents
 from relay.contracts.values import Value, clip
-from relay.ops.prove import formats
-from relay.ops.prove.result import GradedChange
+from relay.proof.standalone import formats
+from relay.proof.standalone.result import GradedChange
 
 LONGEST_REASON = 9000
 INSTRUCTION = (

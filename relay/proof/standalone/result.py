@@ -1,28 +1,14 @@
-"""What is asked of `relay prove`, and what it answers."""
+"""A graded change, with the results of its checks."""
 
 from typing import Any
 
 from relay.base.excerpt import of_failure
-from relay.contracts.config import Table
 from relay.contracts.proof import Grade, Proof
 from relay.contracts.result import Verdict, ending_of
-from relay.contracts.values import Command, Text, Value, tail
+from relay.contracts.values import Value, tail
 from relay.environment.commands import TAIL_LENGTH
 from relay.proof.coverage.result import Coverage
 from relay.proof.runs import CheckRun
-
-
-class Request(Table):
-    diff: Text | None = None
-    staged: bool = False
-    check: tuple[Command, ...] = ()
-    require: Grade | None = None
-    """None leaves it to `prove` in relay.toml."""
-    allow_known_failures: bool = False
-    hidden: tuple[Text, ...] = ()
-    network: bool = False
-    sandbox: bool = True
-    coverage: bool = True
 
 
 class CheckResult(Value):

@@ -8,10 +8,10 @@ from relay.base.markdown import as_code, as_text, joined
 from relay.contracts.proof import Grade
 from relay.contracts.result import Verdict
 from relay.contracts.values import clip, listing
-from relay.ops.prove.result import CheckResult, GradedChange
 from relay.proof import markdown as proof_markdown
 from relay.proof import wording
 from relay.proof.coverage.result import Coverage
+from relay.proof.standalone.result import CheckResult, GradedChange
 
 LONGEST_MARKDOWN = 60_000  # GitHub takes 65,536 characters in a comment
 MOST_TESTS, MOST_FILES, MOST_RANGES, LONGEST_LINE = 20, 50, 30, 300
@@ -21,8 +21,10 @@ def text(graded: GradedChange) -> str:
     return "\n\n".join(filter(None, _text_blocks(graded)))
 
 
-def markdown(graded: GradedChange) -> str:
-    return joined(filter(None, _markdown_blocks(graded)), LONGEST_MARKDOWN)
+def markdown(graded: GradedChange, *, flags: bool = True) -> str:
+    """Without `flags`, it gives no advice about the command line."""
+    advice = map(as_text, _advice(graded) if flags else ())
+    return joined(filter(None, (*_markdown_blocks(graded), *advice)), LONGEST_MARKDOWN)
 
 
 def _text_blocks(graded: GradedChange) -> Iterator[str]:
@@ -37,7 +39,8 @@ def _text_blocks(graded: GradedChange) -> Iterator[str]:
     yield _section("Changed lines that no test ran", _uncovered(graded.coverage))
     checks = [_under(_check(check), [_output(check, graded)]) for check in graded.checks]
     yield _section("Checks", checks)
-    yield "\n".join(map(_line, filter(None, (proof.problem, *_remarks(graded)))))
+    remarks = (proof.problem, *_remarks(graded), *_advice(graded))
+    yield "\n".join(map(_line, filter(None, remarks)))
 
 
 def _markdown_blocks(graded: GradedChange) -> Iterator[str]:
@@ -62,6 +65,9 @@ def _remarks(graded: GradedChange) -> Iterator[str]:
         yield f"Not accepted: the checks may not have exercised this change. {graded.doubt}"
     if graded.proof.problem:
         yield "Not accepted: the results are incomplete."
+
+
+def _advice(graded: GradedChange) -> Iterator[str]:
     if graded.meets_grade or graded.proof.problem:
         return
     if graded.proof.only_known_failures and not graded.proof.grade:
