@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from relay.contracts.conversation import Transport
     from relay.contracts.spec import Options
     from relay.contracts.wait import Wait
-    from relay.ops.prove.result import GradedChange
     from relay.ops.prove.service import prove
+    from relay.proof.standalone.result import GradedChange
     from relay.reviews.intake import Ask
     from relay.reviews.views import Run
     from relay.workflows.listing import Filter
@@ -36,7 +36,7 @@ _MODULES = {
     "Ask": "reviews.intake",
     "Client": "client",
     "Filter": "workflows.listing",
-    "GradedChange": "ops.prove.result",
+    "GradedChange": "proof.standalone.result",
     "Options": "contracts.spec",
     "Run": "reviews.views",
     "Transport": "contracts.conversation",

@@ -20,8 +20,8 @@ from relay.ops.init import config_file, remedies, service
 from relay.ops.init.comparison import MISSING, Difference
 from relay.ops.init.remedies import Kind
 from relay.ops.init.service import Findings
-from relay.ops.prove.result import CheckResult
 from relay.proof.runs import CheckRun, Results, Status
+from relay.proof.standalone.result import CheckResult
 from relay.workflows.intake import origins, submission
 
 EVIDENCE_LENGTH = 1000

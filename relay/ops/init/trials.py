@@ -15,6 +15,7 @@ from relay.environment.sandbox_spec import PROGRAM_FOLDERS, UNATTENDED
 from relay.ops.prove import service
 from relay.proof.readers.recording import run_and_read
 from relay.proof.runs import CheckRun, Try
+from relay.proof.standalone.service import new_checker
 from relay.sandbox.bare import reaped
 from relay.sandbox.process import Process
 from relay.sandbox.spec import Sandbox, SandboxSpec, View
@@ -39,13 +40,13 @@ class Trials:
     def in_copy(self, config: Config, log: service.Log = quiet, *, network: bool = False) -> Checks:
         """Raises Unavailable if the checks cannot start."""
         environment = self.environment(config, self.sandbox, log, network=network)
-        with closing(service.new_checker(environment, config.checks)) as checker:
+        with closing(new_checker(environment, config.checks)) as checker:
             return checker.run(environment.origin.tree).checks
 
     def edits_files(self, config: Config, command: str) -> bool:
         """Whether a command changes or deletes a file of the snapshot, when it runs in a copy."""
         environment = self.environment(config, self.sandbox)
-        origin, checker = environment.origin, service.new_checker(environment, [command])
+        origin, checker = environment.origin, new_checker(environment, [command])
         with closing(checker), checker.prepared(origin.tree) as prepared:
             run_command(environment, prepared.sandbox_spec, command, config.timeouts.check)
             after = prepared.copy.capture(origin.tree, origin.ignore_rules, origin.shared)

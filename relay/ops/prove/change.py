@@ -10,7 +10,7 @@ from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.spec import Origin
 from relay.contracts.values import listing
-from relay.ops.prove.result import Request
+from relay.ops.prove.request import Request
 from relay.workflows.intake import origins
 from relay.workspace import changes, copies, detect, hidden, names, sharing, versions, worktrees
 from relay.workspace.branch import resolve
