@@ -16,13 +16,14 @@ from relay.cli.prove import show_progress
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.result import Outcome, Verdict
 from relay.contracts.values import listing, tail
+from relay.environment import origins
 from relay.ops.init import config_file, remedies, service
 from relay.ops.init.comparison import MISSING, Difference
 from relay.ops.init.remedies import Kind
 from relay.ops.init.service import Findings
 from relay.proof.runs import CheckRun, Results, Status
 from relay.proof.standalone.result import CheckResult
-from relay.workflows.intake import origins, submission
+from relay.workflows.intake import submission
 
 EVIDENCE_LENGTH = 1000
 

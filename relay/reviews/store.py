@@ -1,7 +1,7 @@
 """Rows of conversations and of their runs."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -12,6 +12,9 @@ from relay.engine.commits import NOW, Row
 from relay.reviews.machine import ConversationState, Progress, RunStatus
 from relay.store import formats
 from relay.store.tables import conversations, runs
+
+PANEL_SPAN = timedelta(days=1)
+"""How far apart a panel's members are looked for, so that the search can use an index."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,14 @@ def run_with_key(connection: Connection, key: str) -> StoredRun | None:
 
 def runs_for(connection: Connection, workflow_id: str) -> list[StoredRun]:
     return _runs(connection, runs.c.workflow_id == workflow_id)
+
+
+def panel_of(connection: Connection, member: StoredRun) -> list[StoredRun]:
+    """The runs of its panel in the order of submission, or else the run alone."""
+    if (panel := member.request.panel) is None:
+        return [member]
+    near = runs.c.created_at.between(member.created_at - PANEL_SPAN, member.created_at + PANEL_SPAN)
+    return _runs(connection, near & (runs.c.request["panel"].astext == panel))
 
 
 def runs_until(connection: Connection, last: StoredRun) -> list[StoredRun]:

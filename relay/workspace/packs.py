@@ -24,8 +24,8 @@ def upload_origin(database: Database, store: Store, origin: Origin, earlier: str
     if origin.layout:
         upload(database, store, origin.layout.snapshot, origin.tree)
         upload_layout(database, store, Path(origin.root), origin.layout.tree)
-    if origin.hidden_tree:
-        upload(database, store, origin.hidden_tree, None)
+    for tests in filter(None, (origin.hidden_tree, origin.pinned_tree)):
+        upload(database, store, tests, None)
 
 
 def upload(database: Database, store: Store, tree: str, parent: str | None) -> None:

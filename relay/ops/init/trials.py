@@ -9,6 +9,7 @@ from pathlib import Path
 
 from relay.base.settings import Settings
 from relay.contracts.config import Config
+from relay.environment import origins
 from relay.environment.commands import run_command
 from relay.environment.context import Environment
 from relay.environment.sandbox_spec import PROGRAM_FOLDERS, UNATTENDED
@@ -19,7 +20,6 @@ from relay.proof.standalone.service import new_checker
 from relay.sandbox.bare import reaped
 from relay.sandbox.process import Process
 from relay.sandbox.spec import Sandbox, SandboxSpec, View
-from relay.workflows.intake import origins
 from relay.workspace import changes
 
 Checks = tuple[CheckRun, ...]

@@ -10,6 +10,7 @@ from relay.contracts.config import AgentChoice, Config
 from relay.contracts.cost import Cost
 from relay.contracts.result import Failure
 from relay.contracts.spec import Origin
+from relay.environment import origins
 from relay.environment.sandbox_spec import build_sandbox_spec
 from relay.executors.base import Assignment
 from relay.executors.descriptor import ExecutorDescriptor
@@ -22,7 +23,6 @@ from relay.sandbox.process import Watchdog
 from relay.transports.base import Turn
 from relay.transports.descriptor import TransportDescriptor
 from relay.workflows.deciders import model as decider
-from relay.workflows.intake import origins
 from relay.workspace.copies import Copy
 
 MAX_TOKENS = 100_000

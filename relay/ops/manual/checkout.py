@@ -14,10 +14,10 @@ from relay.contracts.result import Work
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import Value, clip, listing
 from relay.engine.steps import Engine
+from relay.environment import origins
 from relay.store import artifacts
 from relay.workflows import lineage
 from relay.workflows import store as workflow_store
-from relay.workflows.intake import origins
 from relay.workflows.state import Attempt
 from relay.workflows.store import Workflow
 from relay.workspace import branch, changes, checkout, layouts, packs, snapshot, worktrees

@@ -11,9 +11,8 @@ from relay.contracts.config import Config, load_config
 from relay.contracts.result import Work
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.engine.steps import Engine
-from relay.environment import sync
+from relay.environment import origins, sync
 from relay.store import artifacts
-from relay.workflows.intake import origins
 from relay.workflows.intake.submission import find_workspace
 from relay.workflows.store import Workflow
 from relay.workspace import apply, checkout, drift, packs, repository_state, snapshot

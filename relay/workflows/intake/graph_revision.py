@@ -9,7 +9,8 @@ from relay.contracts.graph import WrittenNode, is_graph
 from relay.contracts.launch import TaskFile
 from relay.contracts.spec import Submitted, WorkflowSpec, is_agent
 from relay.engine.steps import Engine
-from relay.workflows.intake import amendment, origins, parsing, submission
+from relay.environment import origins
+from relay.workflows.intake import amendment, parsing, submission
 from relay.workflows.rules import amending
 from relay.workflows.store import Workflow
 from relay.workspace import apply

@@ -11,9 +11,10 @@ from relay.contracts.spec import Origin, Policy, WorkflowSpec
 from relay.engine.batch import Batch, Update
 from relay.engine.commits import Change
 from relay.engine.steps import Engine, request_key
+from relay.environment import origins
 from relay.store import artifacts
 from relay.workflows import events
-from relay.workflows.intake import origins, submission
+from relay.workflows.intake import submission
 from relay.workflows.rules import amending
 from relay.workflows.state import Stage, State
 from relay.workflows.store import Workflow

@@ -30,10 +30,11 @@ from relay.contracts.spec import (
 from relay.contracts.values import listing
 from relay.engine import machines, routing
 from relay.engine.steps import Engine
+from relay.environment import origins
 from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
-from relay.workflows.intake import keys, legacy, origins, parsing
+from relay.workflows.intake import keys, legacy, parsing
 from relay.workspace import hidden, packs, project, result_file
 from relay.workspace.git import store_of
 from relay.workspace.project import find_workspace as find_workspace

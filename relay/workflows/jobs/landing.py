@@ -10,9 +10,9 @@ from relay.base.errors import Conflict
 from relay.base.files import printable
 from relay.contracts.result import Work
 from relay.contracts.spec import Origin
+from relay.environment import origins
 from relay.workflows import events
 from relay.workflows import store as workflow_store
-from relay.workflows.intake import origins
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import turns
 from relay.workflows.state import Landing

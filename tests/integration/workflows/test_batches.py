@@ -8,7 +8,7 @@ import pytest
 from relay.base.errors import InvalidInput
 from relay.client import Client
 from relay.contracts.spec import Options
-from relay.workflows.intake import origins
+from relay.environment import origins
 from tests.support.fake_executor import FakeExecutor
 from tests.support.tasks import Tasks
 from tests.support.things import commit, contract, git

@@ -8,7 +8,7 @@ import pytest
 
 from relay.base import limits
 from relay.base.errors import Refused
-from relay.workflows.intake import origins
+from relay.environment import origins
 from relay.workspace.transaction import Transaction
 from tests.support.tasks import Tasks
 from tests.support.things import commit, contents, git, node, repository, write

@@ -11,10 +11,11 @@ from relay.client import Client
 from relay.contracts.launch import Launch
 from relay.contracts.spec import Folder, Options, WorkflowSpec
 from relay.engine.steps import Engine
+from relay.environment import origins
 from relay.store.tables import workflows
 from relay.store.tokens import Token
 from relay.triggers import launch
-from relay.workflows.intake import origins, submission
+from relay.workflows.intake import submission
 
 
 class NeedsTerminal(Refused):

@@ -89,7 +89,9 @@ def present_tree(origin: Origin, config: Config, home: Home) -> str:
 def again(origin: Origin, config: Config, home: Home) -> Origin:
     """A new snapshot of the same working tree. The caller must hold `apply.exclusive`."""
     folder = Folder(**{name: getattr(origin, name) for name in Folder.model_fields})
-    return _snapshot(folder, config, home, None)[0].but(hidden_tree=origin.hidden_tree)
+    return _snapshot(folder, config, home, None)[0].but(
+        hidden_tree=origin.hidden_tree, pinned_tree=origin.pinned_tree
+    )
 
 
 def _snapshot(
