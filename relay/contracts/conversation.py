@@ -116,6 +116,8 @@ class Request(Stored):
     base_urls: dict[str, str]
     asked_of: tuple[str | None, str | None] = (None, None)
     """The transport and the conversation, as far as the caller named them."""
+    panel: str | None = None
+    """An id that the runs of one panel share."""
 
     def repeats(self, earlier: "Request") -> bool:
         """Whether this asks the same thing, even if a later release words its prompt otherwise."""

@@ -54,7 +54,7 @@ class ReviewService:
     await_runner: Callable[[], None]
     on_foreign: ownership.Tell = lambda note: None
 
-    def submit(self, ask: Ask, parcel: PackedPrompt | None = None) -> Run:
+    def submit(self, ask: Ask, parcel: PackedPrompt | None = None, panel: str | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
         settings, parcel, key = self.engine.settings, parcel or pack(ask), _key(ask)
         request = parcel.request(
@@ -64,6 +64,7 @@ class ReviewService:
             timeout=ask.timeout,
             output_dir=output_dir_of(ask),
             asked_of=(ask.transport, ask.conversation_id),
+            panel=panel,
         )
         with self.engine.database.begin() as connection:
             run_id = runs.find_repeat(connection, key, request)  # it needs no transport to be ready
@@ -94,7 +95,8 @@ class ReviewService:
         ]
         for member in members:
             self.route(member)
-        return [self.submit(member, parcel) for member in members]
+        panel = _key(ask) or runs.new_id("panel")  # a repeat adds the members that are missing
+        return [self.submit(member, parcel, panel) for member in members]
 
     def get(self, run_id: str) -> Run:
         with self.engine.database.begin() as connection:

@@ -10,8 +10,8 @@ from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.spec import Origin
 from relay.contracts.values import listing
+from relay.environment import origins
 from relay.ops.prove.request import Request
-from relay.workflows.intake import origins
 from relay.workspace import changes, copies, detect, hidden, names, sharing, versions, worktrees
 from relay.workspace.branch import resolve
 from relay.workspace.git import Git, Store, repository, store_of

@@ -20,13 +20,13 @@ from relay.contracts.spec import Folder, Origin, Policy, Submitted, WorkflowSpec
 from relay.contracts.values import clip
 from relay.engine.batch import Batch, Update
 from relay.engine.steps import Engine
-from relay.environment import network
+from relay.environment import network, origins
 from relay.executors.registry import DEFAULT_AGENT
 from relay.store import artifacts, registry
 from relay.store.events import Entry
 from relay.workflows import lineage, needs, service
 from relay.workflows import store as workflow_store
-from relay.workflows.intake import amendment_origins, amendment_text, carrying, origins, submission
+from relay.workflows.intake import amendment_origins, amendment_text, carrying, submission
 from relay.workflows.rules import amending
 from relay.workflows.store import Workflow
 from relay.workspace import hidden, packs

@@ -10,8 +10,8 @@ from relay.contracts.config import Config
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Origin
 from relay.engine.steps import Engine
+from relay.environment import origins
 from relay.workflows import lineage
-from relay.workflows.intake import origins
 from relay.workflows.store import Workflow
 from relay.workspace import branch, checkout, mirror, own_commits
 from relay.workspace.git import Git, GitFailed, store_of
