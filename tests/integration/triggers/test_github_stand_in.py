@@ -147,6 +147,7 @@ def test_each_route_and_each_webhook_agrees_with_the_description(hub, pull):
     ]
     reads = [
         *(f"{hub.url}/user", f"{hub.url}/repos/acme/shop", "branches/feature"),
+        *("git/ref/heads/feature", f"actions/workflows/{run['workflow_id']}"),
         *("issues", "issues/1", "issues/2/labels", "issues/2/events", "issues/events"),
         *("issues/comments", "issues/1/comments", f"issues/comments/{said}"),
         *("pulls/1/reviews", review, f"{review}/comments", "pulls/comments", "pulls/1/comments"),

@@ -1,5 +1,7 @@
 """Runs of GitHub Actions, their jobs and their logs."""
 
+import zlib
+
 from tests.support.github.pulls import Pulls
 from tests.support.github.repository import COLLEAGUE, REPOSITORY, described, user
 from tests.support.github.routing import Listing, Refusal, action, found, route
@@ -19,7 +21,7 @@ class Actions(Statuses, Pulls):
 
     def __init__(self, origin):
         super().__init__(origin)
-        self.runs, self.logs = {}, {110: LOG}
+        self.workflows, self.runs, self.logs = {}, {}, {110: LOG}
         # The run that `ci_failure` reports has its failed job on a second page.
         jobs = [{"id": n, "name": f"job {n}", "conclusion": "success"} for n in range(120)]
         jobs[110]["conclusion"] = "failure"
@@ -33,7 +35,7 @@ class Actions(Statuses, Pulls):
         fields = {
             "name": "Tests",
             "path": ".github/workflows/ci.yml",
-            "workflow_id": 1,
+            "workflow_id": zlib.crc32(more.get("path", "").encode()) + 1,
             "event": "pull_request" if pulls or repo != REPOSITORY else "push",
             "head_branch": branch,
             "head_sha": sha,
@@ -47,6 +49,7 @@ class Actions(Statuses, Pulls):
         run = self._new(COLLEAGUE, **fields | more)
         run["html_url"] = self._web(f"actions/runs/{run['id']}")
         self.runs[run["id"]] = run
+        self.workflows.setdefault(run["workflow_id"], {"name": run["name"], "path": run["path"]})
         return self.rerun_ci(run["id"], conclusion, log)
 
     @action
@@ -65,9 +68,14 @@ class Actions(Statuses, Pulls):
         check = self.check_run(run["head_sha"], conclusion, "test", **actions)
         check["html_url"] = f"{run['html_url']}/job/{check['id']}"
         self.jobs[run_id], self.logs[check["id"]] = [check | {"run_id": run_id}], log
-        workflow = {"id": run["workflow_id"], "name": run["name"], "path": run["path"]}
+        workflow = self._get_workflow(None, run["workflow_id"])
         self._announce("workflow_run", "completed", COLLEAGUE, workflow_run=run, workflow=workflow)
         return run
+
+    @route("GET actions/workflows/{workflow_id}")
+    def _get_workflow(self, request, workflow_id):
+        """A workflow has the name of its first run, unless `workflows` says otherwise."""
+        return found(self.workflows, int(workflow_id)) | {"id": int(workflow_id)}
 
     @route("GET actions/runs")
     def _list_runs(self, request):

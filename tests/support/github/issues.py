@@ -3,6 +3,8 @@
 from tests.support.github.repository import COLLEAGUE, Repository, user
 from tests.support.github.routing import Listing, Refusal, action, found, ordered, route
 
+LAST_EDIT = "query($id: ID!) { node(id: $id) { ... on Issue { lastEditedAt editor { login } } } }"
+
 
 class Issues(Repository):
     """`issues` and `pulls` map numbers, which they share, to what is true now."""
@@ -27,6 +29,8 @@ class Issues(Repository):
         if changes := {key: {"from": thing[key] or ""} for key in text if text[key] != thing[key]}:
             if "title" in changes:
                 self._record(thing, "renamed", by, rename=changes["title"] | {"to": text["title"]})
+            if "body" in changes:
+                thing["last_edit"] = {"lastEditedAt": self.clock.now(), "editor": {"login": by}}
             self._announce_about(self._change(thing, **text), "edited", by, changes=changes)
         return thing
 
@@ -138,6 +142,15 @@ class Issues(Repository):
         things = self.issues | self.pulls
         kept = [event for event in reversed(self.events) if event["number"] in things]
         return Listing([e | {"issue": self._as_issue(things[e["number"]])} for e in kept])
+
+    def _graphql(self, request):
+        """The one query that Relay sends, as REST cannot tell who has edited an issue's body."""
+        assert " ".join(request.body["query"].split()) == LAST_EDIT, request.body["query"]
+        by_node = {issue["node_id"]: issue for issue in self.issues.values()}
+        if issue := by_node.get(request.body["variables"]["id"]):
+            never = {"lastEditedAt": None, "editor": None}
+            return {"data": {"node": issue.get("last_edit", never)}}
+        return {"data": {"node": None}, "errors": [{"type": "NOT_FOUND"}]}
 
     def _events_of(self, number):
         return [event for event in self.events if event["number"] == number]

@@ -81,7 +81,8 @@ class Repository:
     def _new(self, by, **fields):
         now, writer = self.clock.now(), self.roles.get(by) in ("admin", "maintain", "write")
         return {
-            "id": next(self._ids),
+            "id": (number := next(self._ids)),
+            "node_id": f"N_{number}",
             "user": user(by),
             "author_association": "COLLABORATOR" if writer else "NONE",
             "created_at": now,
@@ -118,3 +119,8 @@ class Repository:
     @route("GET branches/{branch}")
     def _get_branch(self, request, branch):
         return {"name": branch, "commit": {"sha": found(self.branches(), branch)}}
+
+    @route("GET git/ref/{ref}")
+    def _get_ref(self, request, ref):
+        tips = {f"heads/{branch}": tip for branch, tip in self.branches().items()}
+        return {"ref": f"refs/{ref}", "object": {"type": "commit", "sha": found(tips, ref)}}

@@ -104,6 +104,11 @@ class Server(Repository):
 
     def _checked_answer(self, method, url, headers, data):
         path = re.sub(f"^({BY_ID}|{BY_NAME})(?=/|$)", BY_NAME, url.path, flags=re.IGNORECASE)
+        if (method, path) == ("POST", "/graphql"):  # which the description does not cover
+            self.requests.append(request := Request("POST /graphql", body=json.loads(data)))
+            fault = self._refusal(headers) or self.mishaps.pop(request.name, None)
+            request.status, document, *more = fault or (200, self._graphql(request))
+            return request.status, json.dumps(document), dict(*more)
         operation = Operation.find(method, path)
         arguments = operation.read_parameters("path", operation.arguments)
         query = operation.read_parameters("query", dict(parse_qsl(url.query, True)))
