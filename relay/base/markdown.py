@@ -9,7 +9,12 @@ NO_ROOM = "There is no room for the rest."
 def as_text(text: str) -> str:
     """Escape words as one line of Markdown with no link, image, tag or mention."""
     escaped = re.sub(r"([\\`*_\[\]<>#|~&!])", r"\\\1", " ".join(text.split()))
-    return re.sub(r"@|:(?=//)|(?i:www)(?=\.)", "\\g<0>\u200b", escaped)
+    return inert(escaped)
+
+
+def inert(text: str) -> str:
+    """Keep GitHub from reading a mention, a link or an issue's number, even after a backslash."""
+    return re.sub(r"(?i)@|:(?=//)|www(?=\.)|(#|\bgh-)(?=\d)", "\\g<0>\u200b", text)
 
 
 def as_code(text: str, language: str = "") -> str:

@@ -15,10 +15,12 @@ from relay.client import Client
 from relay.contracts.authorization import Flag
 from relay.contracts.config import load_config
 from relay.contracts.launch import Launch, Placement, TaskFile
+from relay.contracts.pull_request import PullTarget
 from relay.contracts.remote import Workspace
+from relay.contracts.repository import Access
 from relay.contracts.spec import Folder, Options
 from relay.triggers.launch import check, place_of
-from relay.workflows.intake import submission
+from relay.workflows.intake import pull_targets, submission
 from relay.workspace import branch
 
 Command = Callable[..., Any]
@@ -32,6 +34,8 @@ class LaunchFlags:
     file: Path | None
     workspace: str | None
     options: Options
+    github: Access | None = None
+    """Where pull requests go, if the trigger says so itself."""
 
     @property
     def names_a_task(self) -> bool:
@@ -40,9 +44,11 @@ class LaunchFlags:
     def placement(self, client: Client, folder: Path = Path()) -> Placement:
         """Return where and how to run: in the named workspace, else in the one at `folder`."""
         settings = client.settings
+        place = self.workspace or submission.folder_at(folder, settings)
         return Placement(
             options=self.options,
-            place=self.workspace or submission.folder_at(folder, settings),
+            place=place,
+            github=self._github(client, place) if self.options.deliver == "pr" else None,
             person=client.person,
             decider=settings.decider,
             decision_model=settings.decision_model,
@@ -55,7 +61,7 @@ class LaunchFlags:
         place = hand_over(client, launch.place)
         checked = check(launch, place, client.settings.current(), name)
         policy = checked.policy
-        if isinstance(place, Folder) and checked.options.deliver == "branch":
+        if isinstance(place, Folder) and checked.options.delivery == "branch":
             target = f"relay/{submission.slug(policy.task_id)}"
             branch.start(Path(place.root), target, pushes=Flag.GIT_PUSH in policy.flags)
         if checked.options.review or checked.options.reviewer:
@@ -65,6 +71,15 @@ class LaunchFlags:
             notice = f"Each run will wait for you to grant `{flag}`. --grant {flag} does so now."
             terminal.say(notice, err=True, fg="yellow")
         return launch
+
+    def _github(self, client: Client, named: Folder | str) -> Access:
+        """Refuse now what would keep every run from opening its pull request."""
+        place, settings = hand_over(client, named), client.settings
+        access = self.github or pull_targets.access_to(place, settings)
+        client.check_github(access)
+        if isinstance(place, Workspace):  # a folder's branch may be another by then
+            pull_targets.with_base(PullTarget(access=access), place, "", settings)
+        return access
 
     def _task(self) -> TaskFile | str:
         if self.words and self.file:
@@ -114,7 +129,7 @@ def with_launch(metavar: str = "[OBJECTIVE]") -> Callable[[Command], Command]:
         ) -> Any:
             if workspace and options.deliver == "apply" and "deliver" in options.model_fields_set:
                 raise click.UsageError(
-                    "A registered workspace has no working tree. Use --deliver branch or patch."
+                    "A registered workspace has no working tree. Use --deliver pr, branch or patch."
                 )
             return command(launch_flags=LaunchFlags(words, file, workspace, options), **arguments)
 

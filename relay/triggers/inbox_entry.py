@@ -1,5 +1,6 @@
 """An entry of the inbox, with the commands that deal with it."""
 
+import shlex
 from typing import Any, Literal
 
 from relay.contracts.proof import Proof
@@ -57,7 +58,9 @@ class Section(Value):
 
 def of_workflow(kind: EntryKind, workflow: Summary, reason: str, proof: Proof | None) -> Entry:
     steps = commands(kind, workflow.run_id)
-    if kind == "ready" and workflow.commit and workflow.workspace:
+    if kind == "ready" and workflow.pull_request:
+        steps = (shlex.join(["gh", "pr", "view", "--web", workflow.pull_request]), *steps[1:])
+    elif kind == "ready" and workflow.commit and workflow.workspace:
         steps = (merged.command(workflow.workspace, workflow.commit), *steps[1:])
     wait = workflow.waiting_for if kind == "running" else None
     return Entry(

@@ -11,12 +11,14 @@ from relay.base.errors import Unavailable
 from relay.base.settings import Settings
 from relay.contracts import events
 from relay.contracts.launch import Launch
+from relay.contracts.pull_request import PullTarget
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import Folder, Policy
 from relay.contracts.values import clip
 from relay.engine import routing
 from relay.engine.steps import Engine
 from relay.store import registry
+from relay.triggers.github import preflight
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 
@@ -39,11 +41,14 @@ def start(
     context: str = "",
     branch: str | None = None,
     ref: str | None = None,
+    pull_request: PullTarget | None = None,
+    caution: str = UNTRUSTED,
 ) -> str:
     """Start the task on a fresh snapshot, unless `key` has started it. Returns the workflow.
 
     `trigger` is such as `schedule:nightly`, and its name is the id of an objective. `commit`
-    pins a mirror to a commit of its ref, or of `ref`. `context` is untrusted text for the agent.
+    pins a mirror to a commit of its ref, or of `ref`. `context` is untrusted text for the agent,
+    which `caution` introduces.
     """
     with engine.database.begin() as connection:
         if earlier := workflow_store.launched(connection, key):
@@ -56,12 +61,18 @@ def start(
     if context:
         text = engine.redactor.text(context)
         nodes = tuple(
-            node.but(policy=_with_untrusted_context(node.policy, text)) for node in checked.nodes
+            node.but(policy=_with_untrusted_context(node.policy, caution, text))
+            for node in checked.nodes
         )
         checked = replace(
-            checked, policy=_with_untrusted_context(checked.policy, text), nodes=nodes
+            checked, policy=_with_untrusted_context(checked.policy, caution, text), nodes=nodes
         )
-    draft = submission.take_snapshot(checked, place, settings, commit=commit, branch=branch)
+    if launch.github and pull_request is None:
+        pull_request = PullTarget(access=launch.github)
+        preflight.check(launch.github, settings)
+    draft = submission.take_snapshot(
+        checked, place, settings, commit=commit, branch=branch, pull_request=pull_request
+    )
     return submission.submit(engine, draft, launch.person, key=key, trigger=trigger)
 
 
@@ -92,8 +103,8 @@ def queue(place: Folder | str | None) -> str:
     return routing.machine_queue(place.machine) if isinstance(place, Folder) else routing.CONTROL
 
 
-def _with_untrusted_context(policy: Policy, text: str) -> Policy:
+def _with_untrusted_context(policy: Policy, caution: str, text: str) -> Policy:
     """Add `text` to the context, cut to fit and fenced so it cannot pass for the task's own."""
     left = limits.PROMPT_CHARACTERS - len(policy.delegated_objective) - len(policy.context)
-    quoted = clip(re.sub("`{5,}", "````", text), max(0, left - 2 * len(UNTRUSTED)))
-    return policy.but(context=f"{policy.context}\n\n{UNTRUSTED}\n`````\n{quoted}\n`````".lstrip())
+    quoted = clip(re.sub("`{5,}", "````", text), max(0, left - 2 * len(caution)))
+    return policy.but(context=f"{policy.context}\n\n{caution}\n`````\n{quoted}\n`````".lstrip())

@@ -25,6 +25,7 @@ from relay.store.redaction import Redactor
 from relay.triggers import channels, links, messages, subject
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
+from relay.triggers.github import proposal_state
 from relay.triggers.machine import (
     ProblemReported,
     Recovered,
@@ -51,11 +52,11 @@ def run(job: SystemJob) -> None:
         return job.finish(str(error))
     if notice is None:
         return job.finish("It was answered before anyone was told.")
-    if proposer := job.query(lambda connection: links.proposer(connection, news.about)):
-        proposal = job.wait_for([proposer], lambda c: links.proposal(c, proposer))
-        if proposal is None:
+    if news.occasion == "completed" and (opener := job.query(lambda c: _opener(c, news.about))):
+        found = job.wait_for([news.about, opener], lambda c: proposal_state.settled(c, news.about))
+        if found is None:
             return None
-        notice = notice.but(pull_request=proposal.url)
+        notice = notice.but(pull_request=found.url)
     try:
         if news.occasion not in (channel := entry.read(Channel)).occasions:
             return job.finish("The channel does not want it.")
@@ -73,6 +74,10 @@ def run(job: SystemJob) -> None:
         raise TryLater(str(error)) from None
     job.commit(lambda batch: _set_channel_health(batch, name, Recovered()))
     return job.finish("Sent.")
+
+
+def _opener(connection: Connection, run_id: str) -> str | None:
+    return proposal_state.job_of(workflow_store.load(connection, run_id).spec)
 
 
 def resolve(engine: Engine, connection: Connection, name: str) -> None:
@@ -175,6 +180,6 @@ def _commands(found: workflow_store.Workflow) -> tuple[str, ...]:
     delivered, take = state.delivered, []
     if diff and delivered and delivered.mode == "patch":
         take = [f"relay apply {run_id}"]
-    elif diff and delivered and delivered.commit and not origin.mirror:
+    elif diff and delivered and delivered.commit and not (origin.mirror or found.spec.pull_request):
         take = [merged.command(origin.root, delivered.commit)]
     return *diff, *take, f"relay verify {run_id}"

@@ -5,15 +5,16 @@ from itertools import islice
 
 from sqlalchemy import Connection
 
-from relay.base.errors import NotFound, TryLater
+from relay.base.errors import NotFound
 from relay.contracts.github import FAILURES, OWN_BRANCHES, CiRun
+from relay.contracts.pull_request import FailedRun, PullTarget
 from relay.contracts.sources import Rules
 from relay.contracts.values import Stored, clip, tail
 from relay.engine.routing import CONTROL
 from relay.store import formats, registry
-from relay.triggers import launch, links, subject
+from relay.triggers import launch, subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, comments
+from relay.triggers.github import api, proposal_state
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import SystemJobSpec, system_job_id
 from relay.workflows import store as workflow_store
@@ -76,26 +77,44 @@ def run(job: SystemJob) -> None:
     run_id = started or _start(job, given)
     if not started:
         job.report(launch.Launched(run_id=run_id))
+    spec = job.query(lambda connection: workflow_store.load(connection, run_id)).spec
+    if spec.pull_request or not spec.origin.branch:
+        return job.finish(f"Started {run_id}.")
 
+    # The first release started it, and left it to this job to have the branch proposed.
     def ended(connection: Connection) -> workflow_store.Workflow | None:
         found = workflow_store.load(connection, run_id)
         return found if found.state.status.final else None
 
     if (found := job.wait_for([run_id], ended)) is None:
         return None
-    if not (found.state.delivered and found.state.delivered.pushed):
+    if not proposal_state.has_pushed(found.state):
         return job.finish(f"{run_id} pushed nothing.")
-    with api.connect(job, given.rules) as github:
-        return job.finish(_propose(job, github, given, found))
+    opener = proposal_state.job_spec(spec, _target(given))
+    job.commit(lambda batch: subject.put(batch, opener))
+    return job.finish(f"{opener.id} proposes its branch.")
+
+
+def _target(given: Input) -> PullTarget:
+    rules, failed = given.rules, given.run
+    assert rules.fix
+    return PullTarget(
+        access=rules.access,
+        base=str(failed.head_branch),
+        title=f"Fix CI on {failed.head_branch}",
+        source=given.source,
+        failed_run=FailedRun(name=failed.name or "CI", commit=failed.head_sha, url=failed.html_url),
+        follow=rules.fix.options.deliver == "pr",
+    )
 
 
 def _start(job: SystemJob, given: Input) -> str:
     rules, failed, task = given.rules, given.run, given.rules.fix
     assert task
     if given.from_fork:  # its commits must not reach a branch, whose CI has the project's secrets
-        task = task.but(options=task.options.but(deliver="patch"))
+        task = task.but(options=task.options.but(deliver="patch"), github=None)
     with api.connect(job, rules) as github:
-        context = _logs(github, failed)
+        context = logs(github, failed)
     return job.retry_on_outage(
         lambda: launch.start(
             job.engine,
@@ -106,11 +125,13 @@ def _start(job: SystemJob, given: Input) -> str:
             context=context,
             branch=_branch_for(failed),
             ref=None if given.from_fork else f"refs/heads/{failed.head_branch}",
+            pull_request=None if given.from_fork else _target(given),
         )
     )
 
 
-def _logs(github: api.GitHub, failed: CiRun) -> str:
+def logs(github: api.GitHub, failed: CiRun) -> str:
+    """The end of each failed job's log, as untrusted text for an agent."""
     parts = [f"The CI workflow {failed.name} failed on {failed.head_branch} at {failed.head_sha}."]
     jobs = github.each(f"actions/runs/{failed.id}/jobs", "jobs")
     for job in islice((job for job in jobs if job["conclusion"] in FAILURES), MOST_JOBS):
@@ -126,24 +147,3 @@ def _logs(github: api.GitHub, failed: CiRun) -> str:
             f"The end of the log of its job {clip(job['name'], 200)}:\n{tail(log, LOG_TAIL)}"
         )
     return "\n\n".join(parts)
-
-
-def _propose(
-    job: SystemJob, github: api.GitHub, given: Input, found: workflow_store.Workflow
-) -> str:
-    """Open the branch's pull request, or bring the open one up to date."""
-    head, base = found.spec.origin.branch, given.run.head_branch
-    text = job.engine.redactor.json(comments.proposal(given.run, found.spec, found.state))
-    owner = given.rules.repo.partition("/")[0]
-    for existing in github.each("pulls", state="open", head=f"{owner}:{head}"):
-        github.call("PATCH", f"pulls/{existing['number']}", text)
-        job.save_notes(links.Proposal(url=existing.get("html_url")))
-        return f"Updated pull request {existing['number']}."
-    try:
-        opened = github.call("POST", "pulls", {**text, "head": head, "base": base})
-    except api.Unprocessable as error:
-        if "already exists" in str(error):
-            raise TryLater(str(error)) from None
-        raise
-    job.save_notes(links.Proposal(url=opened.get("html_url")))
-    return f"Opened pull request {opened['number']}."
