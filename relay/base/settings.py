@@ -96,6 +96,7 @@ class Settings(BaseSettings):
     watch_port: int = Field(8787, ge=0, le=65535, alias="RELAY_WATCH_PORT")
     watch_token: str | None = Field(None, repr=False, alias="RELAY_WATCH_TOKEN")
     public_url: PublicUrl | None = Field(None, alias="RELAY_PUBLIC_URL")
+    github_api_url: HttpUrl | None = Field(None, alias="RELAY_GITHUB_API_URL")
     decider: Literal["openai", "codex", "claude", "rules"] | None = Field(
         None, alias="RELAY_DECIDER"
     )

@@ -1,6 +1,7 @@
 """`relay source add-github` and `relay ingress github`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -91,6 +92,7 @@ def _rules(
         )
     if rules.review_pulls:
         client.reviews.reviewers(rules.review_pulls, api_confirmed=rules.api_confirmed)
+    launch_flags = replace(launch_flags, github=rules.access)
     return rules.but(fix=launch_flags.launch(client, name)) if launch_flags.names_a_task else rules
 
 

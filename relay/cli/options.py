@@ -67,7 +67,9 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )
     @click.option("--api-confirmed", is_flag=True, help="Accept a paid reviewer's bills.")
     @click.option(
-        "--deliver", type=click.Choice(["apply", "patch", "branch"]), help="Default: apply."
+        "--deliver",
+        type=click.Choice(["apply", "patch", "branch", "pr"]),
+        help="Default: apply. With pr, Relay commits, pushes and opens a pull request.",
     )
     @click.option(
         "--race",
@@ -119,6 +121,8 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
             "amendments": max_amendments,
         }
         options = parse_flags(Options, {**given, "budget": budget, "sandbox": not no_sandbox})
+        if options.deliver == "pr":
+            options = options.with_pull_request()
         return command(options=options, **arguments)
 
     return wrapper

@@ -104,13 +104,21 @@ def show(call: Call, client: Client, run_id: str, *, follow: bool, limit: int = 
     if follow and approval_prompt.is_interactive():
         clearing.mark_seen(client.engine, run_id, client.person)
     summary.show(view, err=call.json)
+    if _lacks_pull_request(view) and (problem := client.pull_request_problem(run_id)):
+        terminal.say(f"It has no pull request. {problem}", err=True, fg="yellow")
     if call.json:
         terminal.print_json(view)
     return view
 
 
+def _lacks_pull_request(view: Document) -> bool:
+    workflow, receipt = view["workflow"], view["receipt"] or {}
+    pushed = receipt.get("commit") and "git_push" in workflow["authorization"]
+    return bool(pushed and workflow["base_branch"] and not workflow["pull_request"])
+
+
 def exit_code(view: Document) -> int:
     status = Status(view["workflow"]["state"])
     if status is Status.COMPLETED:
-        return terminal.DONE
+        return terminal.WAITING if _lacks_pull_request(view) else terminal.DONE
     return terminal.FAILED if status.final else terminal.WAITING

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from relay.base.person import current as current_person
 from relay.base.settings import Settings
 from relay.contracts.config import Config
+from relay.contracts.repository import Access
 from relay.contracts.spec import WorkflowSpec
 from relay.engine import ownership
 from relay.engine.steps import Engine
@@ -31,6 +32,7 @@ class ClientBase:
         self.person = person or current_person(engine.settings)
         self.on_foreign: ownership.Tell = lambda note: None
         """Called with a sentence each time that this person has acted on another's work."""
+        self._checked_access: set[Access] = set()
 
     @classmethod
     @contextmanager
@@ -91,6 +93,15 @@ class ClientBase:
         """Give the local stack these variables of this command, until it goes down."""
         if self.stack:
             self.settings.home.hand_over({n: os.environ[n] for n in names if os.environ.get(n)})
+
+    def check_github(self, access: Access) -> None:
+        """Refuse a repository in which no pull request can be opened, and pass on its token."""
+        from relay.triggers.github import preflight  # loads the HTTP client
+
+        if access not in self._checked_access:  # a batch asks once
+            self.hand_over(*filter(None, [access.token_env]))
+            preflight.check(access, self.settings)
+            self._checked_access.add(access)
 
     def hand_over_secrets(self, root: str, config: Config) -> None:
         names = [*config.secrets.names, *network.secret_names(network.variables(os.environ))]

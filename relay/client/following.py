@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,8 @@ from relay.engine.wait_changes import WaitChanges
 from relay.ops.stack import readiness
 from relay.store import events as log
 from relay.store.database import DatabaseDown
+from relay.triggers.github import proposal_state
+from relay.triggers.machine import SYSTEM_JOB
 from relay.workflows import outcome
 from relay.workflows import store as workflow_store
 from relay.workflows.outcome import Result
@@ -41,6 +43,8 @@ class Workflow:
     envelope: dict[str, Any] | None = None
     """The signed receipt, which `relay verify FILE --key` checks."""
     waiting_for: Wait | None = None
+    pull_request: str | None = None
+    """Its URL, once it is open."""
 
     @property
     def proof(self) -> Proof:
@@ -57,8 +61,14 @@ class Following(Queries):
             attention = workflow_store.waiting_on(connection, run_id, found.state)[1].attention
         result = self.engine.redactor.json(outcome.result(found.spec, found.state).model_dump())
         status, redacted = found.state.status, Result.model_validate(result)
-        wait = self.waiting_for(run_id)
-        return Workflow(run_id, status, redacted, attention, found.receipt, found.envelope, wait)
+        rest = found.receipt, found.envelope, self.waiting_for(run_id), found.pull_request
+        return Workflow(run_id, status, redacted, attention, *rest)
+
+    def pull_request_problem(self, run_id: str) -> str | None:
+        """Why a workflow that has pushed its branch has no pull request."""
+        with self.database.autocommit() as connection:
+            found = proposal_state.settled(connection, run_id)
+        return found.problem if found else None
 
     def timeline(
         self,
@@ -72,9 +82,10 @@ class Following(Queries):
         """Yield each event with its whole payload.
 
         With `follow`, keep polling until the workflow ends or needs a person, and tell `changes`
-        what else it waits for.
+        what else it waits for. Its pull request, if it gets one, is awaited too.
         """
-        task_id = self._workflows.load(run_id).spec.task_id
+        spec = self._workflows.load(run_id).spec
+        task_id, opener = spec.task_id, proposal_state.job_of(spec) if follow else None
         pause, answered_at = QUICKEST_POLL, clock.awake()
         deadline = answered_at + seconds
         while True:
@@ -82,6 +93,7 @@ class Following(Queries):
                 with self.database.autocommit() as connection:
                     # First, so that no event is missed.
                     status, stage = workflow_store.position(connection, run_id)
+                    opening = opener and not proposal_state.settled(connection, run_id)
                     rows = log.after(connection, run_id, cursor, PAGE)
                     page = [
                         {
@@ -99,7 +111,7 @@ class Following(Queries):
             cursor, answered_at = rows[-1].cursor if rows else cursor, clock.awake()
             if len(rows) == PAGE:
                 continue
-            if not (follow and status.working) or answered_at > deadline:
+            if not (opening or (follow and status.working)) or answered_at > deadline:
                 return
             if changes:
                 with suppress(DatabaseDown):
@@ -109,6 +121,8 @@ class Following(Queries):
                 readiness.check_workers(self.engine, self.stack, needs_runner=not delivering)
             elif delivering:
                 self._deliver_here(run_id)
+            elif opener and opening:
+                self._work_here([SYSTEM_JOB], opener)
             pause = QUICKEST_POLL if rows else min(SLOWEST_POLL, pause * 1.1)
             time.sleep(pause)
 
@@ -125,11 +139,14 @@ class Following(Queries):
 
         If it waits its turn, that includes the deliveries before it.
         """
-        from relay.worker.worker import Worker  # loads every handler
-
         with self.database.autocommit() as connection:
             ahead = workflow_store.awaited_by(connection, run_id)
+        self._work_here([Stage.DELIVER], *ahead, run_id)
+
+    def _work_here(self, kinds: Collection[str], *owners: str) -> None:
+        from relay.worker.worker import Worker  # loads every handler
+
         offers = [routing.machine_queue(self.settings.home.machine_id)]
         with closing(Worker(self.engine, f"command-{os.getpid()}", offers)) as worker:
-            for owner in (*ahead, run_id):
-                worker.work([Stage.DELIVER], owner)
+            for owner in owners:
+                worker.work(kinds, owner)

@@ -27,6 +27,8 @@ class Starting(ClientBase):
 
     def submit(self, draft: submission.Draft, key: str | None = None) -> str:
         """A `key` that was used before returns that workflow's id."""
+        if draft.pull_request:
+            self.check_github(draft.pull_request.access)
         self._prepare_to_start(draft.origin.root, draft.config)
         return submission.submit(self.engine, draft, self.person, key=key)
 
@@ -93,6 +95,8 @@ class Starting(ClientBase):
         return _announced(started, notify)
 
     def _prepare_for(self, spec: WorkflowSpec) -> None:
+        if spec.pull_request:
+            self.hand_over(*filter(None, [spec.pull_request.access.token_env]))
         self._prepare_to_start(spec.origin.root, spec.config)
 
     def _prepare_to_start(self, root: str, config: Config) -> None:

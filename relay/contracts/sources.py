@@ -51,6 +51,10 @@ class Rules(Access):
     review_pulls: Transport | None = None
     api_confirmed: bool = False
 
+    @property
+    def access(self) -> Access:
+        return Access(repo=self.repo, token_env=self.token_env, api_url=self.api_url)
+
 
 class GitHubSource(Stored):
     type: Literal["github"] = "github"

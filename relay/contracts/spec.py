@@ -23,11 +23,13 @@ from relay.contracts.origin import Checkout as Checkout
 from relay.contracts.origin import Folder as Folder
 from relay.contracts.origin import Layout as Layout
 from relay.contracts.origin import Origin as Origin
+from relay.contracts.pull_request import PullTarget
 from relay.contracts.scopes import Boundary, slashed
 from relay.contracts.task import Task
 from relay.contracts.values import Command, Stored, Text, Value
 
 Delivery = Literal["apply", "patch", "branch"]
+DELIVERY_FLAGS = {"branch": (Flag.GIT_COMMIT,), "pr": (Flag.GIT_COMMIT, Flag.GIT_PUSH)}
 ANY_AGENT = "agent"
 COMMAND = "command"
 GRAPH = "graph"
@@ -64,7 +66,8 @@ class Options(Table):
     review: bool = False
     reviewer: Transport | None = None
     api_confirmed: bool = False
-    deliver: Delivery = "apply"
+    deliver: Literal[Delivery, "pr"] = "apply"
+    """`pr` is a branch that is pushed, and proposed on GitHub."""
     idempotency_key: Text | None = None
     sandbox: bool = True
     budget: Budget = Budget()
@@ -74,6 +77,16 @@ class Options(Table):
     hidden: tuple[Text, ...] = ()
     race: Annotated[int, Field(ge=1, le=limits.RACER_COUNT)] = 1
     effort: Effort | None = None
+
+    @property
+    def delivery(self) -> Delivery:
+        return "branch" if self.deliver == "pr" else self.deliver
+
+    def with_pull_request(self) -> "Options":
+        """As when a person gives `--deliver pr`, which also grants the flags that it needs."""
+        return self.but(
+            deliver="pr", grant=tuple(dict.fromkeys((*self.grant, *DELIVERY_FLAGS["pr"])))
+        )
 
 
 class Objective(Value):
@@ -166,6 +179,7 @@ class WorkflowSpec(Policy, Stored):
     decider: str
     decision_model: str | None = None
     delivery: Delivery = "apply"
+    pull_request: PullTarget | None = None
     trigger: str | None = None
     """The trigger that started the workflow, such as `schedule:nightly`. None if a person did."""
     nodes: tuple[Node, ...] = ()
@@ -277,8 +291,7 @@ def _gap(options: Options, contract: Task | None, source: str) -> tuple[str, ...
 def _needed_flags(gap: tuple[str, ...], options: Options) -> frozenset[Flag]:
     if not gap:
         return frozenset()
-    delivery = {Flag.GIT_COMMIT} if options.deliver == "branch" else set()
-    return flags_for(gap) | {Flag.SHELL} | delivery
+    return flags_for(gap) | {Flag.SHELL, *DELIVERY_FLAGS.get(options.deliver, ())}
 
 
 def _boundary(

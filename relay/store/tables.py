@@ -69,6 +69,7 @@ workflows = Table(
     Column("search_files", Text, nullable=False, server_default=""),
     Column("inbox", Text),
     Column("cleared", Text),
+    Column("pull_request", Text),
     Index(
         "workflows_in_inbox",
         "inbox",

@@ -8,7 +8,7 @@ from relay.store import formats
 from relay.store.registry import Kind
 from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
-from relay.triggers.github import delivery, fix, pull
+from relay.triggers.github import delivery, fix, proposal, proposal_state, pull
 from relay.triggers.subject import SystemJobSubject
 
 Handler = Callable[[SystemJob], None]
@@ -29,6 +29,7 @@ HANDLERS: dict[str, Handler] = {
     Kind.SOURCE: _poll,
     delivery.KIND: delivery.run,
     fix.KIND: fix.run,
+    proposal_state.KIND: proposal.run,
     pull.KIND: pull.run,
 }
 

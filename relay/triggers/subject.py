@@ -17,7 +17,9 @@ from relay.store import formats, registry
 from relay.store.redaction import Redactor
 from relay.triggers import machine
 from relay.triggers import store as trigger_store
+from relay.triggers.github import proposal_state
 from relay.triggers.machine import SystemJobSpec, SystemJobState
+from relay.workflows.subject import WorkflowSubject
 
 
 class SystemJobSubject(Subject[SystemJobSpec, SystemJobState]):
@@ -56,6 +58,15 @@ def put(batch: Batch, spec: SystemJobSpec, event: Event | None = None) -> Update
     update.change.write(trigger_store.spec_row(spec, new=False))
     batch.apply(update, event or machine.Started(), "relay", uuid.uuid4().hex)
     return update
+
+
+def _on_news(batch: Batch, about: AnySubject, news: News) -> None:
+    """A workflow that has pushed gets its pull request's job in the commit that completes it."""
+    if news.occasion == "completed" and isinstance(about, WorkflowSubject):
+        target = about.spec.pull_request
+        if target and proposal_state.has_pushed(about.state):
+            put(batch, proposal_state.job_spec(about.spec, target))
+    _start_notices(batch, about, news)
 
 
 def _start_notices(batch: Batch, about: AnySubject, news: News) -> None:
@@ -100,5 +111,5 @@ FEATURE = Feature(
     (machine.SYSTEM_JOB,),
     _run_job,
     logs_jobs=False,  # polls would fill the log
-    on_news=_start_notices,
+    on_news=_on_news,
 )

@@ -110,6 +110,8 @@ def workflow(
         "delivery": spec.delivery,
         "branch": spec.origin.branch,
         "kept_branch": state.delivered and state.delivered.kept_branch,
+        "base_branch": spec.pull_request.base if spec.pull_request and spec.origin.branch else None,
+        "pull_request": found.pull_request,
         "authorization": sorted(state.flags(spec)),
         "grants": [grant.model_dump() for grant in outcome.grants(spec, state)],
         "tokens": state.tokens,

@@ -4,37 +4,13 @@ from collections.abc import Collection
 from typing import Any
 
 from relay.base.markdown import as_code, as_text, joined
-from relay.contracts.github import CiRun
 from relay.contracts.review import Finding, Report
-from relay.contracts.spec import WorkflowSpec
-from relay.contracts.values import clip, listing
-from relay.proof import markdown
-from relay.workflows import outcome
-from relay.workflows.state import State
+from relay.contracts.values import clip
 
 LONGEST_BODY = 60_000  # GitHub takes 65,536 characters
 LONGEST_PART = 2000
 MOST_INLINE = 50
 Line = tuple[str, int]
-
-
-def proposal(failed: CiRun, spec: WorkflowSpec, state: State) -> dict[str, str]:
-    """Return the title and body of a fix's pull request, which leads with the proof."""
-    result = outcome.result(spec, state)
-    flagged = [f"{entry.path} {entry.reason}" for entry in result.flagged_files]
-    parts = [
-        markdown.render(result.proof),
-        "### Checks",
-        f"{_escaped(failed.name or 'CI')} failed at {failed.head_sha}. Relay ran these checks "
-        "itself, on a clean copy of this branch:",
-        "\n".join(f"- **{test.status}** {_escaped(test.name)}" for test in result.tests) or "None.",
-        *([f"Of the changed files, {_escaped(listing(flagged))}."] if flagged else []),
-        *([f"The agent says: {_escaped(result.claim.summary)}"] if result.claim else []),
-    ]
-    return {
-        "title": clip(f"Fix CI on {failed.head_branch}", 200),
-        "body": _body(parts, f"`relay verify {spec.run_id}` recomputes the receipt."),
-    }
 
 
 def marker(run_id: str) -> str:

@@ -150,6 +150,7 @@ def _prepare(
         contract="",
         config=config,
         origin=origin,
+        pull_request=spec.pull_request,
         executor=executor,
         agents=agents,
         sandbox=sandbox,

@@ -13,7 +13,7 @@ from relay.engine.steps import Engine
 from relay.environment import origins
 from relay.workflows import lineage
 from relay.workflows.store import Workflow
-from relay.workspace import branch, checkout, mirror, own_commits
+from relay.workspace import branch, checkout, mirror, own_commits, upstream
 from relay.workspace.git import Git, GitFailed, store_of
 from relay.workspace.snapshot import repository_at
 
@@ -125,6 +125,8 @@ def _of_local_branch(
             f"{name} has commits at `origin` that it lacks here. Bring the two in line first, as "
             f"with `git fetch origin {name}:{name}`."
         )
+    if (target := earlier.spec.pull_request) and not base.origin.extends_branch:
+        upstream.require_pushed(git, target.base, str(base.origin.commit))
     if branch.is_checked_out(git, name):
         notice = f"{name} is checked out. Switch to another branch, or the delivery will wait."
         return replace(base, notices=(*base.notices, notice))

@@ -15,6 +15,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.launch import TaskFile
+from relay.contracts.pull_request import PullTarget
 from relay.contracts.remote import Workspace
 from relay.contracts.spec import (
     Folder,
@@ -34,7 +35,7 @@ from relay.environment import origins
 from relay.executors.registry import AGENT_TITLES, DEFAULT_AGENT, EXECUTORS
 from relay.workflows import events, needs, service
 from relay.workflows.deciders.choice import choose_decider
-from relay.workflows.intake import keys, legacy, parsing
+from relay.workflows.intake import keys, legacy, parsing, pull_targets
 from relay.workspace import hidden, packs, project, result_file
 from relay.workspace.git import store_of
 from relay.workspace.project import find_workspace as find_workspace
@@ -68,6 +69,7 @@ class Draft(Checked):
     origin: Origin
     earlier_tree: str | None
     project: str
+    pull_request: PullTarget | None
 
 
 def folder_at(folder: Path, settings: Settings) -> Folder:
@@ -143,15 +145,20 @@ def take_snapshot(
     *,
     commit: str | None = None,
     branch: str | None = None,
+    pull_request: PullTarget | None = None,
 ) -> Draft:
     """Snapshot the workspace. `commit` pins a mirror; `branch` replaces `relay/<task id>`."""
     policy, options = checked.policy, checked.options
     name = branch_of(checked, branch)
+    if options.deliver == "pr" and pull_request is None:
+        pull_request = PullTarget(access=pull_targets.access_to(place, settings))
     if isinstance(place, Workspace):
         origin, earlier = origins.of_mirror(place, settings, name, commit)
     else:
         pushes = Flag.GIT_PUSH in policy.flags
         origin, earlier = origins.of_folder(place, checked.config, settings, name, pushes=pushes)
+    if pull_request and name:
+        pull_request = pull_targets.with_base(pull_request, place, str(origin.commit), settings)
     if options.hidden:
         root = Path(place.root) if isinstance(place, Folder) else None
         tree = hidden.collect(store_of(settings.home), options.hidden, origin, root)
@@ -162,13 +169,14 @@ def take_snapshot(
         origin=origin,
         earlier_tree=earlier,
         project=project_of(place, checked.config),
+        pull_request=pull_request if name else None,
     )
 
 
 def branch_of(checked: Checked, given: str | None = None) -> str | None:
     """The branch that the task delivers, if it delivers one."""
     name = given or f"relay/{slug(checked.policy.task_id)}"
-    return name if checked.options.deliver == "branch" else None
+    return name if checked.options.delivery == "branch" else None
 
 
 def project_of(place: Place, config: Config) -> str:
@@ -215,7 +223,8 @@ def submit(
         api_confirmed=options.api_confirmed,
         decider=_decider(draft, runners, settings),
         decision_model=draft.decision_model,
-        delivery=options.deliver,
+        delivery=options.delivery,
+        pull_request=draft.pull_request,
         trigger=trigger,
         nodes=draft.nodes,
         race=options.race,

@@ -173,7 +173,7 @@ def test_a_commit_is_fixed_once_and_a_later_fix_updates_the_pull_request(bench, 
     [opened] = hub.pulls.values()
     assert git(project, "rev-parse", "relay/fix-main^") == later
     assert (opened["head"]["ref"], later in opened["body"]) == ("relay/fix-main", True)
-    assert opened["body"].startswith("**Proven:** grep -qx new value.txt fails without this change")
+    assert "-->\n\n**Proven:** grep -qx new value.txt fails without this change" in opened["body"]
     assert [t for t in ("@everyone", " <img", "https://") if t in opened["body"]] == []
     assert bench.attention() == []
 

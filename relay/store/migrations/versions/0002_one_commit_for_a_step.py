@@ -387,7 +387,7 @@ LISTS = """
 ALTER TABLE workflows ADD COLUMN parent text, ADD COLUMN grade text,
     ADD COLUMN search_text text NOT NULL DEFAULT '',
     ADD COLUMN search_files text NOT NULL DEFAULT '',
-    ADD COLUMN inbox text, ADD COLUMN cleared text;
+    ADD COLUMN inbox text, ADD COLUMN cleared text, ADD COLUMN pull_request text;
 CREATE INDEX workflows_in_inbox ON workflows (inbox) WHERE inbox IS NOT NULL AND cleared IS NULL;
 CREATE INDEX workflows_of_person ON workflows (person, created_at, run_id);
 ALTER TABLE runs ADD COLUMN inbox boolean NOT NULL DEFAULT false;
