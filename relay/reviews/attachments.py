@@ -13,7 +13,7 @@ from pathlib import Path
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import printable
-from relay.contracts.conversation import Manifest, ManifestFile
+from relay.contracts.conversation import Manifest, ManifestFile, Snapshot
 from relay.store.redaction import holds_key
 from relay.transports.base import Attachment
 from relay.workspace import names
@@ -64,6 +64,7 @@ class Bundle:
     root: Path
     attachments: tuple[Attachment, ...] = ()
     omissions: tuple[str, ...] = ()
+    snapshot: Snapshot | None = None
 
     @property
     def manifest(self) -> Manifest:

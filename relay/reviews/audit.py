@@ -1,15 +1,16 @@
 """`relay verify` for a review: recomputes its hashes and checks its evidence again."""
 
 import hashlib
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from relay.base.errors import Refused
+from relay.base.errors import NotFound, Refused
 from relay.contracts.conversation import Manifest
 from relay.contracts.receipt import digest_of
 from relay.contracts.review import Report
-from relay.reviews import evidence, runs
+from relay.reviews import evidence, runs, snapshots
 from relay.reviews import store as review_store
 from relay.reviews.diffs import DIFF_NAME
 from relay.reviews.views import show
@@ -17,6 +18,8 @@ from relay.store import artifacts
 from relay.store.audit import Audit, Finding, check_artifacts, is_pruned
 from relay.store.database import Database
 from relay.store.redaction import Redactor
+from relay.workspace import packs
+from relay.workspace.git import GitFailed, Store
 
 FIRST_RECEIPT_FIELDS = {
     *("provider", "model", "transportVersion", "promptSha256", "attachments", "resultSha256"),
@@ -41,6 +44,7 @@ def audit_run(
         ("prompt", request.prompt_sha256),
         *((f.relative_path, f.sha256) for f in manifest.files),
     ]
+    hashes += [(file.path, digest_of(file.artifact)) for file in outcome.cited]
     hashes += [("answer", digest_of(outcome.answer))] if outcome.answer else []
     findings = [
         Finding("manifest", Manifest.of(manifest.workspace_root, manifest.files) == manifest)
@@ -48,6 +52,7 @@ def audit_run(
     findings += check_artifacts(database, stored.conversation_id, hashes)
     if is_pruned(database, stored.conversation_id, findings[0].ok):
         return Audit(run_id, findings[:1], None)
+    findings += _check_snapshot(database, stored)
     if all(finding.ok for finding in findings):
         with database.begin() as connection:
             if given is not None:
@@ -67,9 +72,32 @@ def audit_run(
     changed = [
         f.relative_path
         for f in manifest.files
-        if f.relative_path != DIFF_NAME and _sha256_on_disk(f.path) != f.sha256
+        if f.relative_path != DIFF_NAME and _sha256_on_disk(Path(f.path)) != f.sha256
+    ]
+    changed += [
+        file.path
+        for file in outcome.cited
+        if _sha256_on_disk(Path(manifest.workspace_root, file.path)) != digest_of(file.artifact)
     ]
     return Audit(run_id, findings, changed if request.machine == machine else None)
+
+
+def _check_snapshot(database: Database, stored: review_store.StoredRun) -> Iterator[Finding]:
+    """Rebuild from the database alone what the reviewer could read, and find the cited files."""
+    with database.begin() as connection:
+        tree = runs.with_files(connection, stored).readable_tree
+    if tree is None:
+        return
+    cited = {file.path: digest_of(file.artifact) for file in stored.progress.outcome.cited}
+    with tempfile.TemporaryDirectory(prefix="relay-verify-") as folder:
+        try:
+            packs.download(database, store := Store(Path(folder)), tree)
+            found = snapshots.read(store, tree, cited)
+        except (NotFound, GitFailed):
+            yield Finding("snapshot", False)
+        else:
+            hashes = {path: hashlib.sha256(data).hexdigest() for path, data in found.items()}
+            yield Finding("snapshot", hashes == cited)
 
 
 def _matches(given: Mapping[str, Any], rebuilt: Mapping[str, Any]) -> bool:
@@ -89,5 +117,5 @@ def _unredacted_fields(report: Report) -> object:
     return report.verdict, places
 
 
-def _sha256_on_disk(path: str) -> str | None:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if Path(path).is_file() else None
+def _sha256_on_disk(path: Path) -> str | None:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None

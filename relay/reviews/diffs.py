@@ -14,8 +14,9 @@ from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_problem
 from relay.transports.base import Attachment
-from relay.workspace import changes, names, versions
-from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, Store
+from relay.workspace import changes, names, ranges, versions
+from relay.workspace.branch import resolve
+from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, Store, repository
 from relay.workspace.git_settings import for_diffs
 from relay.workspace.snapshot import repository_at
 
@@ -46,6 +47,19 @@ class ChangedFile:
     hunks: Callable[[], bytes] = lambda: b""
     content: Callable[[], bytes | None] = _no_file
     obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class Sides:
+    """What `git diff` compares in a repository of the user's."""
+
+    old: str
+    """A commit, or the empty tree."""
+    new: str | None
+    """A commit. None stands for the index if `staged`, and else for the working tree."""
+    staged: bool
+    base: str | None
+    """The commit whose relay.toml and attributes count, so that a change cannot set its own."""
 
 
 def bundle(changed: Iterable[ChangedFile], guards: Guards, earlier: Bundle) -> Bundle:
@@ -102,22 +116,27 @@ def repository_root(folder: Path) -> Path:
     return Path(git.text("rev-parse", "--show-toplevel")) if git else folder
 
 
-def in_repository(root: Path, base: str | None, *, staged: bool) -> list[ChangedFile]:
-    """List the staged changes, or else the working tree's.
-
-    With `base`, list those since the branch forked from it.
-    """
-    if (found := repository_at(root)) is None:
+def sides(root: Path, diff: str | None, *, staged: bool) -> Sides:
+    """Resolve `--diff`: a range, or a base from which the branch has forked."""
+    if (git := repository_at(root)) is None:
         raise Refused(f"{root} is in no Git repository, so there is no diff. Name files instead.")
+    if diff is None:
+        head = resolve(git, "HEAD")
+        return Sides(head or ranges.empty_tree(git), None, staged, head)
+    if (found := ranges.parse(git, diff, staged=staged)) is None:
+        return Sides(versions.fork_point(git, diff), None, staged, ranges.commit(git, diff))
+    return Sides(found.old or ranges.empty_tree(git), found.new, False, found.base)
+
+
+def in_repository(root: Path, compared: Sides) -> list[ChangedFile]:
+    found = repository(root)
     git = for_diffs(found).with_variables(GIT_INDEX_FILE=str(versions.staging_index(found)))
-    against = [
-        *(["--cached"] if staged else []),
-        *([versions.fork_point(git, base)] if base else []),
-    ]
-    changed = list(_tracked(git, against, staged=staged))
-    changed += [] if staged else _untracked(git)
+    against = [*["--cached"] * compared.staged, *filter(None, (compared.old, compared.new))]
+    on_disk = not (compared.staged or compared.new)
+    changed = list(_tracked(git, against, on_disk=on_disk))
+    changed += _untracked(git) if on_disk else []
     if (top := repository_root(root)) != root:
-        elsewhere = {file.path for file in in_repository(top, base, staged=staged)}
+        elsewhere = {file.path for file in in_repository(top, compared)}
         elsewhere -= {str((root / file.path).relative_to(top)) for file in changed}
         if elsewhere:  # counted and not named, since they may be beyond a server's roots
             changed.append(
@@ -126,9 +145,9 @@ def in_repository(root: Path, base: str | None, *, staged: bool) -> list[Changed
     return changed
 
 
-def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[ChangedFile]:
+def _tracked(git: Git, against: Sequence[str], *, on_disk: bool) -> Iterator[ChangedFile]:
     diff = ("diff", *PLAIN, "--relative", *against)
-    fields = iter(git.names(*diff, "--raw", "--no-abbrev", "-z"))
+    fields = iter(git.names(*diff, "--raw", "--no-abbrev", "-z", "--"))
     for head in fields:
         old_mode, mode, _, blob, status = head.removeprefix(":").split()
         paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
@@ -141,9 +160,9 @@ def _tracked(git: Git, against: Sequence[str], *, staged: bool) -> Iterator[Chan
             yield ChangedFile(
                 path,
                 hunks,
-                partial(git.run, "cat-file", "blob", blob)
-                if staged
-                else partial(_on_disk, git.cwd / path),
+                partial(_on_disk, git.cwd / path)
+                if on_disk
+                else partial(git.run, "cat-file", "blob", blob),
             )
 
 

@@ -11,7 +11,15 @@ from functools import cache
 
 from relay.base import documents, limits
 from relay.base.errors import InvalidInput
-from relay.contracts.review import Answer, Claimed, EvidenceStatus, Finding, Report, Severity
+from relay.contracts.review import (
+    Answer,
+    Citation,
+    Claimed,
+    EvidenceStatus,
+    Finding,
+    Report,
+    Severity,
+)
 from relay.reviews import identity
 from relay.reviews.diffs import DIFF_NAME
 from relay.workspace import patches
@@ -27,11 +35,7 @@ def report(text: str, files: Mapping[str, bytes]) -> Report:
 
     Raises InvalidInput unless `text` is a review's JSON, bare or in one code fence.
     """
-    fenced = FENCE.fullmatch(text.strip())
-    data = (fenced[1] if fenced else text).encode(errors="replace")
-    answer = documents.validate(Answer, documents.parse_json(data, "the answer"), "the answer")
-    if len(answer.findings) > limits.FINDING_COUNT:
-        raise InvalidInput("the answer", [f"has over {limits.FINDING_COUNT} findings"])
+    answer = _parse(text)
     findings = identity.identified(list(map(SentFiles(files).check, answer.findings)), files)
     grave = any(finding.blocks_at(Severity.HIGH) for finding in findings)
     return Report(
@@ -42,9 +46,27 @@ def report(text: str, files: Mapping[str, bytes]) -> Report:
     )
 
 
+def cited_names(text: str) -> list[str]:
+    """Every file name that a review's citations may stand for. Raises as `report` does."""
+    return [name for claimed in _parse(text).findings for name in _names(claimed.evidence)]
+
+
+def _parse(text: str) -> Answer:
+    fenced = FENCE.fullmatch(text.strip())
+    data = (fenced[1] if fenced else text).encode(errors="replace")
+    answer = documents.validate(Answer, documents.parse_json(data, "the answer"), "the answer")
+    if len(answer.findings) > limits.FINDING_COUNT:
+        raise InvalidInput("the answer", [f"has over {limits.FINDING_COUNT} findings"])
+    return answer
+
+
+def _names(cited: Citation) -> list[str]:
+    return [cited.file.removeprefix(prefix) for prefix in PREFIXES]
+
+
 def lines_of(data: bytes) -> list[str]:
     """Split a file into lines as an editor does: only a line feed ends a line."""
-    text = data.decode("utf-8-sig")
+    text = data.decode("utf-8-sig", errors="replace")  # a snapshot's file may be in any encoding
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 
@@ -87,7 +109,7 @@ class SentFiles:
 
     def check(self, claimed: Claimed) -> Finding:
         cited = claimed.evidence
-        names = [cited.file.removeprefix(prefix) for prefix in PREFIXES]
+        names = _names(cited)
         quotes = [_without_spaces(text) for text in (cited.quote, LINE_NUMBER.sub("", cited.quote))]
         if len(quotes[-1]) < SHORTEST_QUOTE:
             return self._finding(claimed, "unsupported", "it has no quote to speak of")

@@ -31,6 +31,11 @@ VENDOR_TOKEN = re.compile(
     r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
     r"|(?:npm|hf)_[A-Za-z0-9]{30,}+|pypi-[\w-]{60,}+|(?:AKIA|ASIA)[0-9A-Z]{16})"
 )
+KEY_HINT = (
+    "PRIVATE KEY|(^|[^A-Za-z0-9])"
+    "(sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|npm_|hf_|pypi-|AKIA|ASIA)"
+)
+"""A POSIX pattern that matches all text for which `holds_key` is true, and little else."""
 ASSIGNMENT = re.compile(r"((?:_KEY|TOKEN|SECRET|PASSWORD|PASSWD)=)[^\s\"'\[$]{8,}+")
 # In source code, a call, a lookup or a placeholder is no secret, and a command ends a value.
 # A password may hold brackets and operators too, so what follows them must read as code.

@@ -1,4 +1,4 @@
-"""An agent program as a transport. It runs in a sandbox that holds only the attached files."""
+"""An agent program as a transport. Its sandbox holds only the attached files and the snapshot."""
 
 import os
 import tempfile
@@ -26,6 +26,7 @@ FOLDER = Path("/review")
 PATH = f"{'/opt/homebrew/bin:' if system.MACOS else ''}/usr/local/bin:{os.defpath}"
 DEFAULT_TIMEOUT = 1200
 STALL_SECONDS = 600
+SEARCH_FILTERS = (".ignore", ".rgignore")
 CONTINUE = "A fault of the model's server interrupted you. Go on, and answer the last request."
 
 
@@ -54,7 +55,7 @@ class AgentTransport:
         sessions = list[SessionReader]()
         try:
             (files := folder / "files").mkdir()
-            write_attachments(turn.attachments, files)
+            _write_files(turn, files)
             variables = {"PATH": PATH, "LANG": system.UTF8_LOCALE}
             assignment = Assignment(
                 prompt=CONTINUE if turn.unfinished else prompt,
@@ -106,6 +107,15 @@ class AgentTransport:
 
     def abandon(self, thread: Thread | None, mark: Mark) -> None:
         """Nothing is left to stop: the agent ends with its sandbox."""
+
+
+def _write_files(turn: Turn, folder: Path) -> None:
+    write_attachments(turn.attachments, folder)
+    if turn.write_snapshot:
+        turn.write_snapshot(folder)
+        for parent, _, names in os.walk(folder):  # they would hide files from the agent's searches
+            for name in set(names).intersection(SEARCH_FILTERS):
+                Path(parent, name).unlink()
 
 
 def _reply(transcript: Transcript | None, used: TurnBudget) -> Reply:

@@ -46,6 +46,8 @@ class Turn:
     """Before raising for a fault of the model's server, saves the session and usage so far."""
     unfinished: bool = False
     """Whether `thread` and `transcript` were saved so, and hold this prompt already."""
+    write_snapshot: Callable[[Path], None] | None = None
+    """Writes the rest of the repository to a folder, for a transport that `reads_snapshots`."""
 
     @classmethod
     def alone(

@@ -28,6 +28,8 @@ class TransportDescriptor:
     variables: tuple[str, ...] = ()
     """Patterns of the environment variables that commands pass on to a running stack."""
     makes_images: bool = False
+    reads_snapshots: bool = False
+    """Whether its model can open files, as the context `repo` needs."""
     opens_window: bool = False
     """It takes the user's focus, so each request must allow that."""
     in_doctor: bool = False

@@ -25,6 +25,7 @@ AGENT_TRANSPORTS = tuple(
         title=agent.title,
         create=partial(_agent_client, agent),
         retention=agent.review_retention,
+        reads_snapshots=True,
     )
     for agent in BUILT_IN_AGENTS
     if agent.review_retention

@@ -28,7 +28,7 @@ NAMES = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--no-textconv")
 
 def fork_point(git: Git, base: str) -> str:
     """The commit at which HEAD left `base`."""
-    if ".." in base:
+    if ".." in base or base.endswith("^!"):
         raise Refused(f"{base!r} is a range. Check out its end, and name only its base.")
     if not resolve(git, "HEAD"):
         raise Refused("The repository has no commit yet. Stage the files, and use --staged.")

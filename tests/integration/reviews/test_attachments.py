@@ -186,7 +186,7 @@ def test_what_a_diff_leaves_out_is_listed(project, monkeypatch):
     [
         ("nowhere", "no commit"),
         ("--output=x", "no commit"),
-        ("a..b", "is a range"),
+        ("a..b", "no commit"),
         ("HEAD", "Nothing has changed"),
     ],
 )
