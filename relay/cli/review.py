@@ -76,9 +76,19 @@ def shared_flags(command: Command) -> Command:
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option("--question", help="What to look at. - reads it from stdin.")
-@click.option("--diff", metavar="BASE", help="What has changed since the branch left BASE.")
+@click.option(
+    "--diff",
+    metavar="BASE|RANGE",
+    help="What has changed since the branch left BASE; or A..B, A...B, COMMIT^!.",
+)
 @click.option("--staged", is_flag=True, help="What is staged.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Is no part of the diff. Repeats.")
+@click.option(
+    "--context",
+    type=click.Choice(["files", "repo"]),
+    default="files",
+    help="repo lets the reviewer read the whole repository.",
+)
 @click.option(
     "--transport", "transports", multiple=True, type=TRANSPORTS, help="Repeat it for a panel."
 )
@@ -97,7 +107,7 @@ def review(
     """Have another model review files or a diff. Each finding's quote is checked against them."""
     if not (flags["files"] or flags["diff"] or flags["staged"] or question):
         raise click.UsageError("Name files, --diff BASE or --staged; or ask a --question.")
-    if flags["diff"] or flags["staged"]:  # as with `git diff`, the change is the whole repository's
+    if flags["diff"] or flags["staged"] or flags["context"] == "repo":  # all of the repository's
         flags["files"] = [os.path.abspath(file) for file in flags["files"]]
         flags["workspace_root"] = diffs.repository_root(Path.cwd())
     text = DEFAULT_QUESTION if question is None else text_argument(question)
@@ -166,7 +176,8 @@ def _ask(
     if detach and fail_on:
         raise click.UsageError("--fail-on needs the result, so it cannot go with --detach.")
     ask = parse_flags(intake.Ask, {"workspace_root": Path.cwd(), **flags})
-    packed, members = intake.pack(ask), [Transport(name) for name in dict.fromkeys(transports)]
+    packed = intake.pack(ask, settings=call.settings())
+    members = [Transport(name) for name in dict.fromkeys(transports)]
     as_json = call.json or style == "json"
     if dry_run and as_json:
         return terminal.print_json(

@@ -10,6 +10,8 @@ from pydantic.alias_generators import to_camel
 from relay.contracts.values import Stored, Value
 
 Kind = Literal["consult", "chat", "image"]
+Context = Literal["files", "repo"]
+"""What a reviewer may read: the files that are sent, or the whole snapshot too."""
 
 
 class Transport(StrEnum):
@@ -68,6 +70,19 @@ class Manifest(Record):
         )
 
 
+class Snapshot(Record):
+    """The files under review, as Git trees of the snapshot store."""
+
+    tree: str
+    commit: str | None = None
+    """Set if the tree is a commit's, as for a range or a pull request."""
+    readable: str | None = None
+    """The part that the reviewer may read. None unless the context is `repo`."""
+    file_count: int = 0
+    withheld: tuple[str, ...] = ()
+    """The first of the files that `readable` lacks because they look like credentials."""
+
+
 class Thread(Value):
     """All that a transport needs to continue a conversation."""
 
@@ -109,6 +124,7 @@ class Request(Stored):
     """Attachments that only give context to a diff."""
     omissions: tuple[str, ...] = ()
     """Parts of a diff that are not sent, each with the reason."""
+    snapshot: Snapshot | None = None
     model: str | None = None
     timeout: float | None = None
     output_dir: str | None = None
@@ -119,9 +135,13 @@ class Request(Stored):
     panel: str | None = None
     """An id that the runs of one panel share."""
 
+    @property
+    def readable_tree(self) -> str | None:
+        return self.snapshot.readable if self.snapshot else None
+
     def repeats(self, earlier: "Request") -> bool:
         """Whether this asks the same thing, even if a later release words its prompt otherwise."""
         text = "question_sha256" if earlier.question_sha256 else "prompt_sha256"
-        fields = (text, "kind", "model", "asked_of")
+        fields = (text, "kind", "model", "asked_of", "readable_tree")
         same_files = self.manifest.sha256 == earlier.manifest.sha256
         return same_files and all(getattr(self, f) == getattr(earlier, f) for f in fields)

@@ -43,7 +43,7 @@ def _common(
     idempotency_key: Annotated[
         str | None, Field(description="A repeat returns the same run.")
     ] = None,
-    context: Context,
+    call: Context,
     declared: DeclaredRoots,
 ) -> None:
     """The parameters of every tool that asks a model."""
@@ -62,7 +62,7 @@ def register(server: MCPServer, backend: Backend) -> None:
     async def ask(
         kind: Kind,
         text: str,
-        context: Context,
+        call: Context,
         declared: Any,
         wait: bool,
         timeout_ms: int | None,
@@ -75,12 +75,11 @@ def register(server: MCPServer, backend: Backend) -> None:
             request = documents.validate(intake.Ask, fields, "the call")
             if request.conversation_id:
                 backend.confine(client.reviews.workspace_of(request.conversation_id), declared)
-            run = client.reviews.submit(
-                request, intake.pack(request, backend.allowed_roots(declared))
-            )
+            packed = intake.pack(request, backend.allowed_roots(declared), client.settings)
+            run = client.reviews.submit(request, packed)
             return client.reviews.wait(run.id, left()) if wait else run
 
-        run = await backend.call(context, action)
+        run = await backend.call(call, action)
         return _answer(run, run.brief())
 
     def reviews_of(client: Client, name: str, declared: DeclaredRoots) -> service.ReviewService:
@@ -92,13 +91,18 @@ def register(server: MCPServer, backend: Backend) -> None:
     async def gpt_consult(
         question: str,
         diff: Annotated[
-            str | None, Field(description="Review what has changed since this Git ref.")
+            str | None,
+            Field(description="Review what has changed since this Git ref; or A..B, or COMMIT^!."),
         ] = None,
         staged: Annotated[bool, Field(description="Review what is staged.")] = False,
+        context: Annotated[
+            Literal["files", "repo"],
+            Field(description="`repo` lets the reviewer read the whole workspace."),
+        ] = "files",
         **common: Any,
     ) -> CallToolResult:
         """Get another model's review. Trust no finding whose evidenceStatus is `unsupported`."""
-        return await ask("consult", question, diff=diff, staged=staged, **common)
+        return await ask("consult", question, diff=diff, staged=staged, context=context, **common)
 
     @server.tool()
     @_with_common_parameters

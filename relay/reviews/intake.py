@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,15 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import printable
+from relay.base.settings import Settings
 from relay.contracts.config import TypedScope
-from relay.contracts.conversation import Kind, Transport
+from relay.contracts.conversation import Context, Kind, Transport
 from relay.contracts.scopes import Boundary
 from relay.contracts.values import Text, Value
-from relay.reviews import attachments, diffs
+from relay.reviews import attachments, diffs, snapshots
 from relay.reviews.attachments import Guards
 from relay.reviews.runs import PackedPrompt
+from relay.workspace.git import store_of
 
 Name = Annotated[Text, Field(max_length=4096)]
 
@@ -36,6 +39,7 @@ class Ask(Value):
     diff: Name | None = None
     staged: bool = False
     exclude: tuple[TypedScope, ...] = ()
+    context: Context = "files"
     transport: Transport | None = None
     model: Name | None = None
     conversation_id: Name | None = None
@@ -49,8 +53,14 @@ class Ask(Value):
     output_dir: Name | None = None
     allow_external_output: bool = False
 
+    @property
+    def needs_snapshot(self) -> bool:
+        return self.context == "repo"
 
-def pack(ask: Ask, confines: Sequence[Path] | None = None) -> PackedPrompt:
+
+def pack(
+    ask: Ask, confines: Sequence[Path] | None = None, settings: Settings | None = None
+) -> PackedPrompt:
     """Read and hash what would be sent. This needs no server, and sends nothing."""
     if len(ask.text.encode()) > limits.QUESTION:
         raise LimitExceeded(
@@ -68,14 +78,21 @@ def pack(ask: Ask, confines: Sequence[Path] | None = None) -> PackedPrompt:
     ):
         guards.confine(Path(output_dir))
     bundle = attachments.collect(ask.files, guards)
+    commit = None
     if ask.diff or ask.staged:
-        changed, excluded = (
-            diffs.in_repository(root, ask.diff, staged=ask.staged),
-            Boundary(forbidden=ask.exclude),
-        )
+        sides = diffs.sides(root, ask.diff, staged=ask.staged)
+        changed, excluded = diffs.in_repository(root, sides), Boundary(forbidden=ask.exclude)
+        commit = sides.new
         bundle = diffs.bundle(
             (c for c in changed if not excluded.objection(c.path)), guards, bundle
         )
+    if ask.needs_snapshot:
+        settings = settings or Settings.load()
+        tree = snapshots.of_folder(settings, root, staged=ask.staged, commit=commit)
+        taken = snapshots.describe(
+            store_of(settings.home), tree, ask.context, guards, commit=commit, exclude=ask.exclude
+        )
+        bundle = replace(bundle, snapshot=taken)
     return PackedPrompt.of(ask.kind, ask.text, bundle)
 
 

@@ -8,7 +8,7 @@ from relay.contracts.cost import Cost
 from relay.contracts.review import Finding, Report
 from relay.contracts.values import clip
 from relay.engine.context import JobContext
-from relay.reviews import evidence, machine, prompt, runs
+from relay.reviews import evidence, machine, prompt, runs, snapshot_access
 from relay.reviews import store as review_store
 from relay.reviews.store import StoredRun
 from relay.reviews.subject import ConversationSubject
@@ -103,6 +103,7 @@ def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun
         attachments=[
             Attachment(name, data, name not in request.context) for name, data in files.items()
         ],
+        write_snapshot=snapshot_access.writer(context, stored, files),
         stopped=context.stopped,
         record=record,
         schema=prompt.review_schema() if request.kind == "consult" else None,
@@ -118,11 +119,12 @@ def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun
 
 
 def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunAnswered:
-    report, problem = None, None
+    report, problem, cited = None, None, {}
     caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
     if stored.request.kind == "consult":
         try:
-            files = context.query(lambda connection: runs.citable_files(connection, stored))
+            cited = snapshot_access.cited_files(context, stored, reply.text)
+            files = context.query(lambda connection: runs.citable_files(connection, stored)) | cited
             unseen = context.query(lambda connection: runs.file_caveats(connection, stored))
             report = _redact_invented_files(context, evidence.report(reply.text, files))
             report = report.with_caveats(*dict.fromkeys((*unseen, *caveats)))
@@ -131,6 +133,10 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
     outcome = machine.Outcome(
         answer=_store_answer(context, reply.text),
         report=report,
+        cited=tuple(
+            machine.CitedFile(path=path, artifact=context.put("attachment", data))
+            for path, data in cited.items()
+        ),
         caveats=caveats,
         provider_conversation_id=reply.thread.id if reply.thread else None,
         provider_run_id=reply.provider_run_id,

@@ -34,11 +34,19 @@ class RunStatus(StrEnum):
         return self not in (RunStatus.QUEUED, RunStatus.RUNNING)
 
 
+class CitedFile(Value):
+    """A file of the snapshot that a finding cites, kept like those that were sent."""
+
+    path: str
+    artifact: str
+
+
 class Outcome(Value):
     """What came back from a transport. `answer` names an artifact."""
 
     answer: str | None = None
     report: Report | None = None
+    cited: tuple[CitedFile, ...] = ()
     caveats: tuple[Prose, ...] = ()
     provider_conversation_id: str | None = None
     provider_run_id: str | None = None

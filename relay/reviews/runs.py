@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
@@ -18,13 +19,14 @@ from relay.contracts.values import listing
 from relay.engine.batch import Batch
 from relay.engine.context import JobContext
 from relay.engine.steps import Engine
-from relay.reviews import prompt
+from relay.reviews import prompt, snapshots
 from relay.reviews import store as review_store
 from relay.reviews.attachments import Bundle
 from relay.reviews.machine import ConversationState, RunSubmitted
 from relay.reviews.subject import ConversationSubject
 from relay.reviews.views import Run, show
 from relay.store import artifacts
+from relay.workspace.git import store_of
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class PackedPrompt:
             manifest=self.manifest,
             context=tuple(a.name for a in self.bundle.attachments if not a.essential),
             omissions=self.bundle.omissions,
+            snapshot=self.bundle.snapshot,
             machine=machine,
             base_urls=base_urls,
         ).but(**options)
@@ -86,6 +89,9 @@ def submit(
     workflow_id: str | None = None,
 ) -> str:
     """Queue a run, opening its conversation if that is new."""
+    if request.snapshot:
+        store, root = store_of(engine.settings.home), Path(request.manifest.workspace_root)
+        snapshots.upload(engine.database, store, root, request.snapshot)
 
     def plan(batch: Batch) -> str:
         if run_id := find_repeat(batch.connection, key, request):
@@ -134,7 +140,17 @@ def citable_files(connection: Connection, stored: review_store.StoredRun) -> dic
     for run in review_store.runs_until(connection, stored):
         if run.progress.id == stored.progress.id or run.progress.outcome.answer:
             found |= files(connection, stored.conversation_id, run.request.manifest)
+            found |= {
+                file.path: artifacts.get(connection, file.artifact, private=True)
+                for file in run.progress.outcome.cited
+            }
     return found
+
+
+def with_files(connection: Connection, stored: review_store.StoredRun) -> Request:
+    """Return this run's request, or for a follow-up without files, the last one that had any."""
+    requests = (run.request for run in reversed(review_store.runs_until(connection, stored)))
+    return next((r for r in requests if r.manifest.files or r.snapshot), stored.request)
 
 
 def file_caveats(connection: Connection, stored: review_store.StoredRun) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from redis import RedisError
 
 from relay.base import clock
 from relay.base.errors import Refused, RelayError, Unavailable
-from relay.contracts.conversation import ConversationSpec, Record, Transport
+from relay.contracts.conversation import Context, ConversationSpec, Record, Transport
 from relay.contracts.events import Request
 from relay.contracts.values import timestamp
 from relay.engine import outbox, ownership, routing
@@ -56,7 +56,8 @@ class ReviewService:
 
     def submit(self, ask: Ask, parcel: PackedPrompt | None = None, panel: str | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
-        settings, parcel, key = self.engine.settings, parcel or pack(ask), _key(ask)
+        settings, key = self.engine.settings, _key(ask)
+        parcel = parcel or pack(ask, settings=settings)
         request = parcel.request(
             settings.home.machine_id,
             settings.base_urls(),
@@ -88,7 +89,7 @@ class ReviewService:
             raise Refused(
                 "A panel cannot name a model or a conversation: each belongs to one transport."
             )
-        key, parcel = ask.idempotency_key, parcel or pack(ask)
+        key, parcel = ask.idempotency_key, parcel or pack(ask, settings=self.engine.settings)
         members = [
             ask.but(transport=t, idempotency_key=key and f"{key}:{t}")
             for t in dict.fromkeys(transports)
@@ -199,15 +200,25 @@ class ReviewService:
             )
         if ask.kind == "image" and not TRANSPORTS[spec.transport].makes_images:
             raise Refused(f"Only `{_image_maker()}` makes images.")
+        if ask.context == "repo" and not TRANSPORTS[spec.transport].reads_snapshots:
+            able = " or ".join(f"`{t.name}`" for t in TRANSPORTS.values() if t.reads_snapshots)
+            raise Refused(
+                f"`{spec.transport}` cannot open files, which the context `repo` needs. "
+                f"Ask {able}, or name the files that it should see."
+            )
         self._require(spec.transport)
         return spec
 
-    def reviewers(self, named: Transport | None, *, api_confirmed: bool) -> list[Transport]:
+    def reviewers(
+        self, named: Transport | None, *, api_confirmed: bool, context: Context = "files"
+    ) -> list[Transport]:
         """Return the transports for a review gate: the named one, or each agent that is ready."""
         ready, problems = [], []
         for transport in [named] if named else sorted(t.name for t in AGENT_TRANSPORTS):
             try:
-                self.route(Ask(text="-", transport=transport, api_confirmed=api_confirmed))
+                self.route(
+                    Ask(text="-", transport=transport, api_confirmed=api_confirmed, context=context)
+                )
                 ready.append(transport)
             except Unavailable as error:
                 problems.append(str(error))
@@ -234,7 +245,8 @@ class ReviewService:
         if ask.kind == "image":
             return _image_maker()
         for transport in TRANSPORTS.values():
-            if transport.preferred_if and transport.preferred_if(self.engine.settings):
+            fits = transport.reads_snapshots or ask.context != "repo"
+            if fits and transport.preferred_if and transport.preferred_if(self.engine.settings):
                 return transport.name
         if problem := routing.transport_problem(DEFAULT_TRANSPORT, self._runners()):
             others = [t for t in TRANSPORTS.values() if t.name is not DEFAULT_TRANSPORT]

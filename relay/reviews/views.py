@@ -9,6 +9,7 @@ from relay.contracts.conversation import (
     Manifest,
     ManifestFile,
     Record,
+    Snapshot,
     Transport,
 )
 from relay.contracts.cost import CostSummary
@@ -28,6 +29,7 @@ class RunReceipt(Record):
     transport_version: str | None
     prompt_sha256: str
     attachments: tuple[ManifestFile, ...]
+    snapshot: Snapshot | None = None
     result_sha256: str | None
     started_at: str
     completed_at: str | None
@@ -108,6 +110,7 @@ def show(
         transport_version=progress.version,
         prompt_sha256=request.prompt_sha256,
         attachments=request.manifest.files,
+        snapshot=request.snapshot,
         result_sha256=outcome.answer and digest_of(outcome.answer),
         started_at=timestamp(stored.started_at or stored.created_at),
         completed_at=time(stored.completed_at),

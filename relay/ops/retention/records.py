@@ -151,6 +151,7 @@ class Pruning:
     def _unneeded_trees(self) -> Iterator[str]:
         needed = trees_named(self.database, self._kept)
         with self.database.begin() as connection:
+            needed |= _reviewed_trees(connection)
             rows = connection.execute(select(trees).order_by(trees.c.depth.desc())).all()
         for row in rows:
             if row.tree in needed or row.used_at >= self.unused_since:
@@ -202,6 +203,15 @@ def _is_unpruned(owner: ColumnElement[Any]) -> ColumnElement[bool]:
     return (
         exists().where(owners.c.id == owner, owners.c.pruned_at.is_(None)).correlate_except(owners)
     )
+
+
+def _reviewed_trees(connection: Connection) -> set[str]:
+    """The snapshots of the conversations that still have their files."""
+    snapshot = runs.c.request["snapshot"]
+    query = select(snapshot["tree"].astext, snapshot["readable"].astext).where(
+        snapshot["tree"].astext.is_not(None), _is_unpruned(runs.c.conversation_id)
+    )
+    return {tree for row in connection.execute(query) for tree in row if tree}
 
 
 def _answers(connection: Connection, conversation_id: str) -> list[str]:
