@@ -3,25 +3,26 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal, TypeVar
 from urllib.parse import quote
 
 from pydantic import Field
 
-from relay.base.errors import NotFound, TryLater
+from relay.base.errors import NotFound, TryLater, Unavailable
 from relay.base.markdown import NO_ROOM
+from relay.contracts.github import Comment
 from relay.contracts.values import Stored, Value, clip
 from relay.store import database
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api
+from relay.triggers.github import api, mentions
 
 SETTLE_SECONDS = 3 * api.SECONDS
 LONGEST_COMMENT = 65_536
 LONGEST_DESCRIPTION = 140
 MOST_REMEMBERED = 100
 PROOF = "relay/proof"
-MARKER = re.compile(r"<!-- relay:\S+ -->")
 
 T = TypeVar("T")
 State = Literal["pending", "success", "failure", "error"]
@@ -34,20 +35,6 @@ class Writes(Stored):
     """When each request was sent that may or may not have taken effect."""
     commented: dict[str, str] = Field(default_factory=dict)
     """The digest of each comment as it was last written."""
-
-
-class Author(Value):
-    login: str
-    type: str = "User"
-
-
-class Comment(Value):
-    """A comment on an issue or a pull request. A deleted account's has no `user`."""
-
-    id: int
-    user: Author | None = None
-    body: str = ""
-    html_url: str = ""
 
 
 class Status(Value):
@@ -70,7 +57,7 @@ def once(job: SystemJob, key: str, find: Callable[[], T | None], send: Callable[
         _note_request(job, key, job.query(database.now))
         try:
             found = send()
-        except api.Unprocessable:
+        except (Unavailable, NotFound, api.RateLimited):  # GitHub has answered, and did nothing
             _note_request(job, key, None)
             raise
     _note_request(job, key, None)
@@ -86,24 +73,14 @@ def _note_request(job: SystemJob, key: str, sent: datetime | None) -> None:
 
 def marker(key: str) -> str:
     """Return the hidden line by which a comment is found again."""
-    return f"<!-- relay:{quote(key, safe=':/')} -->"
-
-
-def is_relays_account(github: api.GitHub, user: Author | None) -> bool:
-    """Whether `user` is the token's. An app's token cannot ask who it is, so any app counts."""
-    if user is None:
-        return False
-    return user.login.lower() == github.login.lower() if github.login else user.type == "Bot"
-
-
-def is_own(github: api.GitHub, found: Comment) -> bool:
-    """Whether Relay wrote it. Anyone can paste a marker, and the token's user comments too."""
-    return bool(MARKER.match(found.body)) and is_relays_account(github, found.user)
+    return f"{mentions.MARKER}{quote(key, safe=':/')} -->"
 
 
 def find_comment(github: api.GitHub, number: int, key: str) -> Comment | None:
+    """Anyone can paste a marker, and a check's output can hold one: author and place count too."""
     listed = map(Comment.model_validate, github.each(f"issues/{number}/comments"))
-    return next((c for c in listed if c.body.startswith(marker(key)) and is_own(github, c)), None)
+    marked = (each for each in listed if (each.body or "").startswith(marker(key)))
+    return next(filter(github.wrote, marked), None)
 
 
 def comment(job: SystemJob, github: api.GitHub, number: int, key: str, text: str) -> Comment | None:
@@ -117,27 +94,28 @@ def comment(job: SystemJob, github: api.GitHub, number: int, key: str, text: str
     if found is None and job.notes(Writes).commented.get(name) == digest:
         return None
 
-    def write(method: str, path: str) -> Comment:
-        return Comment.model_validate(github.call(method, path, {"body": body}))
+    def is_current(seen: Comment | None) -> bool:
+        return bool(seen and (seen.body or "").replace("\r\n", "\n").strip() == body)
 
-    posted = once(
-        job,
-        name,
-        # The request may have taken effect since the first look.
-        lambda: found or find_comment(github, number, key),
-        lambda: write("POST", f"issues/{number}/comments"),
-    )
-    if posted.body.replace("\r\n", "\n").strip() != body:
-        try:
-            posted = write("PATCH", f"issues/comments/{posted.id}")
-        except NotFound:
-            if (still := find_comment(github, number, key)) and still.id == posted.id:
-                raise
-            raise TryLater("The comment was deleted while Relay updated it.") from None
+    def look() -> Comment | None:
+        nonlocal found
+        if name in job.notes(Writes).unanswered:  # that request may have taken effect by now
+            found = find_comment(github, number, key)
+        return found if is_current(found) else None
+
+    posted = once(job, name, look, lambda: _write(github, number, found, body))
     writes = job.notes(Writes)
     recent = dict(list(writes.commented.items())[-MOST_REMEMBERED:])
     job.save_notes(writes.but(commented=recent | {name: digest}))
     return posted
+
+
+def _write(github: api.GitHub, number: int, earlier: Comment | None, body: str) -> Comment:
+    if earlier:
+        with suppress(NotFound):  # deleted a moment ago
+            path = f"issues/comments/{earlier.id}"
+            return Comment.model_validate(github.call("PATCH", path, {"body": body}))
+    return Comment.model_validate(github.call("POST", f"issues/{number}/comments", {"body": body}))
 
 
 def _body(key: str, text: str) -> str:
