@@ -1,7 +1,5 @@
 """What schedules, sources and notices are waiting for. Sleeping until the next slot is no wait."""
 
-from collections.abc import Sequence
-
 from sqlalchemy import Connection, select
 
 from relay.contracts.wait import Wait
@@ -20,19 +18,16 @@ WAITING = (
 
 def of(connection: Connection, system_job_id: str) -> Wait | None:
     found = connection.scalars(WAITING.where(errands.c.id == system_job_id)).all()
-    return _explained(connection, found).get(system_job_id)
+    unclaimed = waits.unclaimed(connection, found)
+    return waits.explain_without_runners(connection, unclaimed).get(system_job_id)
 
 
-def listed(connection: Connection, limit: int) -> list[Document]:
+def listed(connection: Connection, limit: int, lease_seconds: float) -> list[Document]:
     """The system jobs that wait, longest first."""
     titles: dict[str, str] = dict(connection.execute(WAITING.limit(limit)).all())
-    found = _explained(connection, list(titles))
+    found = waits.explain(connection, waits.unclaimed(connection, titles), lease_seconds)
     return [
         {"id": each, "title": title, "waiting_for": found[each].document()}
         for each, title in titles.items()
         if each in found
     ]
-
-
-def _explained(connection: Connection, ids: Sequence[str]) -> dict[str, Wait]:
-    return waits.explain_without_runners(connection, waits.unclaimed(connection, ids))
