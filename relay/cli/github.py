@@ -45,6 +45,7 @@ from relay.workflows import store as workflow_store
     metavar="TRANSPORT",
     help="Review pull requests with this transport.",
 )
+@click.option("--prove-pulls", is_flag=True, help="Grade pull requests by the workspace's checks.")
 @click.option("--mention", metavar="WORD", help=f"What addresses Relay. Default: {MENTION}.")
 @launch.with_launch()
 @with_call
@@ -56,7 +57,7 @@ def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags:
         if added.workflow:
             with client.database.begin() as connection:
                 workflow_store.load(connection, added.workflow)
-        if launch_flags.names_a_task or flags["review_pulls"]:
+        if launch_flags.names_a_task or flags["review_pulls"] or flags["prove_pulls"]:
             added = added.but(rules=_rules(client, name, launch_flags, flags))
         token_env = added.rules.token_env if added.rules else None
         for variable in filter(None, (added.secret_env, token_env)):
@@ -89,6 +90,11 @@ def _rules(
         raise click.UsageError(
             f"The workspace's token is for {host}, so it is not sent to GitHub. "
             "Give --api-url, or --token-env."
+        )
+    if rules.prove_pulls and not place.config.checks:
+        raise click.UsageError(
+            f"--prove-pulls needs checks, and the workspace {rules.workspace} has none. "
+            "Add it again with a --config that has `checks`."
         )
     if rules.review_pulls:
         client.reviews.reviewers(rules.review_pulls, api_confirmed=rules.api_confirmed)

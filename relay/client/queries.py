@@ -39,7 +39,9 @@ class Queries(ClientBase):
                 "database": self.database.name,
                 "home": str(self.settings.home.path),
                 **views.overview(connection, limit, self.settings.lease_seconds),
-                "system_jobs": system_job_waits.listed(connection, limit),
+                "system_jobs": system_job_waits.listed(
+                    connection, limit, self.settings.lease_seconds
+                ),
                 "attention": open_attention(connection),
                 "runners": [m.document() for m in fleet if m.state is not runners.Health.GONE],
                 "crashing": [asdict(loop) for loop in loops],

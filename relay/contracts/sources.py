@@ -50,6 +50,7 @@ class Rules(Access):
     fix: Launch | None = None
     review_pulls: Transport | None = None
     api_confirmed: bool = False
+    prove_pulls: bool = False
 
     @property
     def access(self) -> Access:

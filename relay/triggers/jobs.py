@@ -9,6 +9,8 @@ from relay.store.registry import Kind
 from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
 from relay.triggers.github import delivery, fix, proposal, proposal_state, pull
+from relay.triggers.github.proving import grading
+from relay.triggers.github.proving import job as proving
 from relay.triggers.subject import SystemJobSubject
 
 Handler = Callable[[SystemJob], None]
@@ -31,6 +33,8 @@ HANDLERS: dict[str, Handler] = {
     fix.KIND: fix.run,
     proposal_state.KIND: proposal.run,
     pull.KIND: pull.run,
+    proving.KIND: proving.run,
+    grading.KIND: grading.run,
 }
 
 

@@ -33,6 +33,8 @@ class SystemJobSpec(Stored):
     id: str
     title: str
     queue: str
+    needs: tuple[str, ...] = ()
+    """With the queue `runner`: what else the runner must offer."""
     person: str | None = None
     project: str | None = None
     order: dict[str, Any] = Field(default_factory=dict)

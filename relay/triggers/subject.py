@@ -8,10 +8,10 @@ from relay.contracts.attention import Attention
 from relay.contracts.channel import NOTICE, Channel, News
 from relay.contracts.events import Event
 from relay.engine.batch import Batch, Update
-from relay.engine.commits import EndJob, StartJob
+from relay.engine.commits import EndJob, Share, StartJob
 from relay.engine.context import JobContext
 from relay.engine.retries import RETRY_DELAYS
-from relay.engine.routing import CONTROL
+from relay.engine.routing import CONTROL, RUNNER
 from relay.engine.subjects import AnySubject, Effects, Feature, Subject
 from relay.store import formats, registry
 from relay.store.redaction import Redactor
@@ -27,7 +27,7 @@ class SystemJobSubject(Subject[SystemJobSpec, SystemJobState]):
 
     def step(self, event: Event, redactor: Redactor) -> Effects[SystemJobState]:
         step = machine.step(self.spec, self.state, event)
-        job = StartJob(machine.SYSTEM_JOB, (self.spec.queue,), step.delay) if step.job else None
+        job = self._job(step.delay) if step.job else None
         return Effects(
             state=step.state,
             rows=[trigger_store.state_row(self.id, step.state)],
@@ -36,6 +36,13 @@ class SystemJobSubject(Subject[SystemJobSpec, SystemJobState]):
             or step.state.setbacks > self.state.setbacks
             or isinstance(event, machine.Woken),
         )
+
+    def _job(self, delay: float) -> StartJob:
+        """On a runner it takes turns with the tasks, or many pull requests would hold them up."""
+        spec = self.spec
+        share = Share(spec.person or "", f"{spec.kind} of {spec.project}", as_old_as=self.id)
+        turn = share if spec.queue == RUNNER and not delay else None
+        return StartJob(machine.SYSTEM_JOB, (spec.queue, *spec.needs), delay, turn)
 
     @property
     def attention(self) -> Attention | None:

@@ -62,12 +62,18 @@ def prune(
 
 
 def trees_named(database: Database, condition: ColumnElement[bool]) -> set[str]:
-    """Every tree id in the spec's origin or the state of the workflows that match."""
+    """Every tree id in the spec's origin or the state of the workflows that match.
+
+    Also those in the input of an active system job, such as the checks of a pull request.
+    """
     both = func.jsonb_build_array(workflows.c.terms["origin"], workflows.c.state)
     path = cast('strict $.** ? (@ like_regex "^[0-9a-f]{40}$")', JSONPATH)
     query = select(func.jsonb_path_query(both, path, type_=JSONB)).select_from(workflows)
+    inputs = select(func.jsonb_path_query(errands.c.terms["order"], path, type_=JSONB)).where(
+        errands.c.state["status"].astext == SystemJobStatus.ACTIVE
+    )
     with database.begin() as connection:
-        return set(connection.scalars(query.where(condition).distinct()))
+        return set(connection.scalars(query.where(condition).union(inputs)))
 
 
 @dataclass(frozen=True)

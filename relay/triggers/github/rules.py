@@ -13,6 +13,7 @@ from relay.contracts.values import clip
 from relay.store import registry
 from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
+from relay.triggers.github.proving import job as proving
 from relay.triggers.machine import system_job_id
 from relay.workflows import events
 
@@ -46,6 +47,7 @@ def _review(job: SystemJob, name: str, rules: Rules, hook: Hook) -> str | None:
 RULES = (
     Rule(lambda rules: rules.fix, ("workflow_run",), _fix),
     Rule(lambda rules: rules.review_pulls, ("pull_request",), _review),
+    Rule(lambda rules: rules.prove_pulls, proving.EVENTS, proving.apply, sees_forks=True),
 )
 
 
