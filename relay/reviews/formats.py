@@ -7,6 +7,7 @@ from urllib.parse import quote
 from relay import __version__
 from relay.base.markdown import as_code, as_text
 from relay.contracts.review import Finding, Report, Severity
+from relay.reviews.outcome import Outcome
 
 LEVELS = {
     Severity.CRITICAL: "error",
@@ -40,7 +41,7 @@ def markdown(report: Report) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def sarif(report: Report) -> dict[str, Any]:
+def sarif(report: Report, outcome: Outcome | None = None) -> dict[str, Any]:
     """Return the report as SARIF.
 
     Unsupported findings go in `properties`, so no tool posts them.
@@ -59,6 +60,7 @@ def sarif(report: Report) -> dict[str, Any]:
         "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": notices}],
         "results": results,
         "properties": {
+            "outcome": outcome,
             "verdict": report.verdict,
             "summary": report.summary,
             "unsupportedFindings": [f.document() for f in report.findings if not f.supported],
@@ -87,6 +89,9 @@ def _result(finding: Finding) -> dict[str, Any]:
         "level": LEVELS[finding.severity],
         "message": _message(f"{finding.claim}\nRemedy: {finding.remediation}"),
         "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
+        # Code scanning matches alerts by the second alone. Its own hash of the line would be the
+        # same for two findings there.
+        "partialFingerprints": {"findingId/v1": finding.id, "primaryLocationLineHash": finding.id},
         "properties": {"confidence": finding.confidence, "evidenceStatus": finding.evidence_status},
     }
 
