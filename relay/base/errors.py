@@ -37,6 +37,10 @@ class Refused(RelayError):
     code = "refused"
 
 
+class NothingChanged(Refused):
+    """A change was to be reviewed, and it is empty."""
+
+
 class Unavailable(RelayError):
     """A server or a program that Relay needs is missing or broken."""
 

@@ -128,10 +128,7 @@ def report_errors() -> Iterator[None]:
     except (RelayError, OSError) as error:
         terminal.say(f"relay: {error}", err=True)
         if _wants_json(sys.argv):
-            known = error if isinstance(error, RelayError) else RelayError()
-            terminal.print_json(
-                {"error": str(error), "errorCode": known.code, "retryable": known.retryable}
-            )
+            terminal.print_json(terminal.error_document(error))
         sys.exit(terminal.FAILED)
 
 

@@ -10,15 +10,13 @@ import click
 
 from relay.cli import ids, terminal
 from relay.cli.common import Call, duration, parse_flags, text_argument, with_call
-from relay.cli.report import show_manifest, show_report
+from relay.cli.report import show_manifest
+from relay.cli.review_output import Output, ReportingCommand, document
 from relay.client import Client
 from relay.contracts.conversation import Transport
-from relay.contracts.cost import spending
-from relay.contracts.review import Report, Severity
 from relay.contracts.wait import Wait
 from relay.engine.wait_changes import WaitChanges
-from relay.reviews import diffs, formats, intake, panel
-from relay.reviews.machine import RunStatus
+from relay.reviews import diffs, intake
 from relay.reviews.prompt import DEFAULT_QUESTION
 from relay.reviews.views import Run
 
@@ -26,14 +24,6 @@ Command = Callable[..., Any]
 TRANSPORTS = click.Choice([transport.value for transport in Transport])
 conversation = click.Group(
     "conversation", help="Show, wait for or cancel a run; close a conversation."
-)
-format_option = click.option(
-    "--format", "style", type=click.Choice(["text", "markdown", "json", "sarif"]), default="text"
-)
-fail_on_option = click.option(
-    "--fail-on",
-    type=click.Choice([severity.value for severity in Severity]),
-    help="Exit with 1 on a supported finding this grave, or on an inconclusive review.",
 )
 
 
@@ -73,7 +63,7 @@ def shared_flags(command: Command) -> Command:
     return command
 
 
-@click.command()
+@click.command(cls=ReportingCommand)
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option("--question", help="What to look at. - reads it from stdin.")
 @click.option(
@@ -92,16 +82,13 @@ def shared_flags(command: Command) -> Command:
 @click.option(
     "--transport", "transports", multiple=True, type=TRANSPORTS, help="Repeat it for a panel."
 )
-@format_option
-@fail_on_option
 @shared_flags
 @with_call
 def review(
     call: Call,
     question: str | None,
     transports: tuple[str, ...],
-    style: str,
-    fail_on: str | None,
+    output: Output,
     **flags: Any,
 ) -> None:
     """Have another model review files or a diff. Each finding's quote is checked against them."""
@@ -110,8 +97,9 @@ def review(
     if flags["diff"] or flags["staged"] or flags["context"] == "repo":  # all of the repository's
         flags["files"] = [os.path.abspath(file) for file in flags["files"]]
         flags["workspace_root"] = diffs.repository_root(Path.cwd())
+        flags["exclude"] += tuple(output.sarif.own_files(flags["workspace_root"]))
     text = DEFAULT_QUESTION if question is None else text_argument(question)
-    _ask(call, {**flags, "text": text}, transports, style, fail_on)
+    _ask(call, {**flags, "text": text}, transports, output)
 
 
 @click.command()
@@ -126,27 +114,18 @@ def chat(call: Call, prompt: str, transport: str | None, **flags: Any) -> None:
         call,
         {**flags, "kind": "chat", "text": text_argument(prompt)},
         [transport] if transport else [],
-        "text",
-        None,
+        Output.plain(as_json=call.json),
     )
 
 
-@conversation.command()
+@conversation.command(cls=ReportingCommand)
 @click.argument("run_id", metavar="RUN", type=ids.RUN)
 @click.option("--wait", is_flag=True, help="Until it has ended.")
-@format_option
-@fail_on_option
 @with_call
-def show(call: Call, run_id: str, wait: bool, style: str, fail_on: str | None) -> None:
+def show(call: Call, run_id: str, wait: bool, output: Output) -> None:
     """Show a run, as `review` or `chat` would have."""
     with call.connect() as client:
-        _present(
-            call,
-            client,
-            _awaited(client, [run_id]) if wait else [client.reviews.get(run_id)],
-            style,
-            fail_on,
-        )
+        output.present(client, _awaited(client, [run_id]) if wait else [client.reviews.get(run_id)])
 
 
 @conversation.command()
@@ -169,16 +148,16 @@ def close(call: Call, conversation_id: str) -> None:
     call.reply(closed.document(), f"{closed.id} is closed. {closed.retention}")
 
 
-def _ask(
-    call: Call, flags: dict[str, Any], transports: Sequence[str], style: str, fail_on: str | None
-) -> None:
+def _ask(call: Call, flags: dict[str, Any], transports: Sequence[str], output: Output) -> None:
     dry_run, detach = flags.pop("dry_run"), flags.pop("detach")
-    if detach and fail_on:
-        raise click.UsageError("--fail-on needs the result, so it cannot go with --detach.")
+    if detach and (flag := output.flag_that_needs_the_result):
+        raise click.UsageError(f"{flag} needs the result, so it cannot go with --detach.")
+    if dry_run and output.sarif.file:
+        raise click.UsageError("--sarif needs the result, so it cannot go with --dry-run.")
     ask = parse_flags(intake.Ask, {"workspace_root": Path.cwd(), **flags})
     packed = intake.pack(ask, settings=call.settings())
     members = [Transport(name) for name in dict.fromkeys(transports)]
-    as_json = call.json or style == "json"
+    as_json = output.style == "json"
     if dry_run and as_json:
         return terminal.print_json(
             {"manifest": packed.manifest.document(), "omitted": packed.bundle.omissions}
@@ -193,14 +172,14 @@ def _ask(
                 client.reviews.submit(ask.but(transport=members[0] if members else None), packed)
             ]
         if detach and as_json:
-            return terminal.print_json(_document(runs))
+            return terminal.print_json(document(runs))
         if detach:
             return terminal.say("\n".join(run.id for run in runs))
         for run in runs:
             terminal.say(
                 f"{run.id} on {run.receipt.provider}, in {run.conversation_id}", err=True, dim=True
             )
-        return _present(call, client, _awaited(client, [run.id for run in runs]), style, fail_on)
+        return output.present(client, _awaited(client, [run.id for run in runs]))
 
 
 def _awaited(client: Client, run_ids: list[str]) -> list[Run]:
@@ -217,53 +196,3 @@ def _awaited(client: Client, run_ids: list[str]) -> list[Run]:
                 err=True,
             )
         sys.exit(terminal.INTERRUPTED)
-
-
-def _present(call: Call, client: Client, runs: list[Run], style: str, fail_on: str | None) -> None:
-    first, report = runs[0], _report(runs)
-    if call.json or style == "json":
-        terminal.print_json(_document(runs))
-    elif style == "sarif":
-        terminal.print_json(formats.sarif(report))
-    elif style == "markdown":
-        terminal.say(formats.markdown(report))
-    elif first.result or len(runs) > 1:
-        show_report(report, client.reviews.cited_files(first.id))
-    else:
-        terminal.say(first.result_text or "")
-    for run in runs:
-        if run.receipt.tokens and not call.json:
-            used = spending(run.receipt.tokens, run.receipt.cost)
-            terminal.say(f"{run.id} used {used}", err=True, dim=True)
-        if run.status is not RunStatus.COMPLETED:
-            why = run.waiting_for.text if run.waiting_for else run.error or ""
-            terminal.say(f"relay: {run.id}: {run.status}. {why}", err=True)
-    statuses = {run.status for run in runs}
-    if statuses & {RunStatus.FAILED, RunStatus.CANCELLED} or (
-        fail_on and report.fails(Severity(fail_on))
-    ):
-        sys.exit(terminal.FAILED)
-    sys.exit(terminal.WAITING if RunStatus.NEEDS_USER in statuses else terminal.DONE)
-
-
-def _report(runs: list[Run]) -> Report:
-    return (
-        panel.merge({run.receipt.provider: run.report for run in runs})
-        if runs[1:]
-        else runs[0].report
-    )
-
-
-def _document(runs: list[Run]) -> dict[str, object]:
-    if len(runs) == 1:
-        return runs[0].brief()
-    status = next(
-        (run.status for run in runs if run.status is not RunStatus.COMPLETED), RunStatus.COMPLETED
-    )
-    manifest = runs[0].attachment_manifest.document()
-    return {
-        "status": status,
-        "report": _report(runs).document(),
-        "manifest": manifest,
-        "members": [run.brief() for run in runs],
-    }

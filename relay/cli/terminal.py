@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from relay.base.errors import RelayError
 from relay.base.excerpt import COLOUR_CODES
 from relay.base.invisible import visible as visible
 
@@ -46,6 +47,11 @@ def with_verdict(line: str, separator: str = " ") -> str:
 
 def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def error_document(error: Exception) -> dict[str, object]:
+    known = error if isinstance(error, RelayError) else RelayError()
+    return {"error": str(error), "errorCode": known.code, "retryable": known.retryable}
 
 
 def table(rows: Sequence[Sequence[str]], *, coloured: int | None = None, err: bool = False) -> None:

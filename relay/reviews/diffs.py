@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from relay.base import limits
-from relay.base.errors import Refused
+from relay.base.errors import NothingChanged, Refused
 from relay.base.files import printable
 from relay.contracts.values import listing
 from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_problem
@@ -81,12 +81,10 @@ def bundle(changed: Iterable[ChangedFile], guards: Guards, earlier: Bundle) -> B
         if content is not None and file.path not in named:
             context.append(Attachment(file.path, content, essential=False))
             bytes_left -= len(content)
+    if not diff and omissions:
+        raise Refused(f"None of the change can be sent: {listing(omissions)}.")
     if not diff:
-        raise Refused(
-            f"None of the change can be sent: {listing(omissions)}."
-            if omissions
-            else "Nothing has changed."
-        )
+        raise NothingChanged("Nothing has changed.")
     attachments = (*earlier.attachments, Attachment(DIFF_NAME, diff), *context)
     return Bundle(guards.root, attachments, tuple(omissions))
 
