@@ -149,14 +149,19 @@ class JobContext(Generic[S]):
         """End this run of the job, and make it due again after that time."""
         self.retry_on_outage(lambda: self.engine.write(self._requeued(RequeueJob(seconds))))
 
-    def wait_for(self, others: Sequence[str], look: Callable[[Connection], T | None]) -> T | None:
+    def wait_for(
+        self,
+        others: Sequence[str],
+        look: Callable[[Connection], T | None],
+        seconds: float = LONGEST_SLEEP,
+    ) -> T | None:
         """Return what `look` finds. If None, the job is requeued until one of `others` wakes it."""
 
         def plan(batch: Batch) -> T | None:
             # Versions first: if one of them moves after the look, the commit fails and looks again.
             versions = subjects.versions(batch.connection, others)
             if (found := look(batch.connection)) is None:
-                batch.changes.append(self._requeued(RequeueJob(LONGEST_SLEEP, tuple(others))))
+                batch.changes.append(self._requeued(RequeueJob(seconds, tuple(others))))
                 batch.changes += [Change(other, version=seen) for other, seen in versions.items()]
             return found
 

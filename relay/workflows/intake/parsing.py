@@ -116,7 +116,7 @@ def _graph(file: TaskFile, document: Any, config: Config, options: Options) -> P
         check=(*graph.validation, *options.check),
         accept=(*graph.acceptance_criteria, *options.accept),
         prove=graph.prove or options.prove,
-        budget=Budget(**{k: min(filter(None, both), default=None) for k, both in caps.items()}),
+        budget=Budget(**{k: min({*both} - {None}, default=None) for k, both in caps.items()}),
         executor=None if None in agents else min(filter(None, agents), default=COMMAND),
         command=None,
     )

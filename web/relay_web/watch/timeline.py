@@ -28,7 +28,7 @@ SHOWN_TYPES = (
     *("workflow.steered", "steer.delivered", "executor.interrupted"),
     *("graph.rerun", "graph.continued"),
     *("amendment.started", "workflow.amended", "delivery.applied_by_hand"),
-    *("github.ci_failed", "github.pr_updated", *clearing.EVENT_TYPES.values()),
+    *("github.ci_failed", "github.pr_updated", clearing.REOPENED, *clearing.EVENT_TYPES.values()),
 )
 DELEGATED, STARTED = "task.delegated", "executor.started"
 
