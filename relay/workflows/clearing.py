@@ -103,10 +103,10 @@ def follow_amendment(connection: Connection, spec: WorkflowSpec, state: State) -
 
     Amending a failed amendment also takes the place of what that one amended.
     """
-    has_failed = state.status in (Status.FAILED, Status.CANCELLED)
+    has_failed = state.status.final and not _takes_the_place(spec, state)
     while spec.amends:
         earlier = workflow_store.load(connection, spec.amends)
-        spec, is_accepted = earlier.spec, earlier.state.status is Status.COMPLETED
+        spec, is_accepted = earlier.spec, _takes_the_place(earlier.spec, earlier.state)
         if not has_failed:
             yield Row(workflows, spec.run_id, {"inbox": None})
         elif is_accepted and is_ready(earlier.state):
@@ -166,10 +166,13 @@ def follow_pull_request(engine: Engine, run_ids: Sequence[str], how: Cleared | N
 
 def _is_replaced(connection: Connection, spec: WorkflowSpec) -> bool:
     """Whether an amendment of it has completed, or an amendment of one that did not."""
-    return any(
-        status is Status.COMPLETED or _is_replaced(connection, spec.but(run_id=run_id))
-        for run_id, status in lineage.amendments_of(connection, spec).items()
-    )
+    later = lineage.family(connection, spec.run_id)[1:]
+    return any(_takes_the_place(each.spec, each.state) for each in later)
+
+
+def _takes_the_place(spec: WorkflowSpec, state: State) -> bool:
+    """An answer to a reviewer that changes nothing leaves the pull request as ready as it was."""
+    return state.status is Status.COMPLETED and (is_ready(state) or not spec.feedback)
 
 
 def _dismiss_review(engine: Engine, run_id: str, by: str) -> bool:

@@ -47,6 +47,9 @@ GRACE = timedelta(hours=1)
 PRUNED = "record.pruned"
 NOTICE = {"by": "retention", "text": "its trace and files have been removed"}
 ENDED = workflows.c.status.in_([status for status in Status if status.final])
+FOLLOWED = select(
+    func.jsonb_array_elements_text(errands.c.state["notes"]["following"]["workflows"])
+).where(errands.c.state["status"].astext == SystemJobStatus.ACTIVE)
 
 
 def prune(
@@ -91,13 +94,17 @@ class Pruning:
 
     @property
     def _expired(self) -> ColumnElement[bool]:
-        """A node or a racer keeps its files while its parent, which may use them, is open."""
+        """A node or a racer keeps its files while its parent, which may use them, is open.
+
+        So do the workflows of a pull request while it is followed, as they may be amended.
+        """
         parent = workflows.alias("parent")
         is_needed = exists().where(
             parent.c.run_id == workflows.c.terms["graph_id"].astext,
             parent.c.status.in_([status for status in Status if not status.final]),
         )
-        return ENDED & (workflows.c.updated_at < self.cutoff) & ~is_needed
+        is_followed = workflows.c.run_id.in_(FOLLOWED)
+        return ENDED & (workflows.c.updated_at < self.cutoff) & ~is_needed & ~is_followed
 
     def workflows(self) -> None:
         due = select(workflows.c.run_id).where(self._expired)

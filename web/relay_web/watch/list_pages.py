@@ -10,6 +10,7 @@ from relay.store.paging import Page
 from relay.store.registry import Kind
 from relay.triggers import inbox
 from relay.triggers import views as trigger_views
+from relay.triggers.github.following import service as following
 from relay.workflows import listing
 from relay.workflows.listing import Filter
 from relay_web.watch import lists
@@ -35,6 +36,7 @@ def overview() -> str:
                 trigger_views.documents(connection, Kind.SCHEDULE)
                 + trigger_views.documents(connection, Kind.SOURCE)
             ),
+            "pulls": redacted(following.documents(connection)),
         }
     query = _query()
     longer = url_for("pages.overview", **query, limit=LARGEST_PAGE)
