@@ -53,6 +53,7 @@ COMMANDS = {
     "digest": ("digest", "Sum up the night."),
     "schedule": ("schedule", "Run a task by the clock."),
     "source": ("source", "Start work from a file, a commit or GitHub."),
+    "pr": ("pulls", "List the pull requests that Relay follows, or stop following one."),
     "workspace": ("workspace", "Register a Git repository for triggers to work on."),
     "ingress": ("github", "Receive GitHub's webhooks."),
     "demo": ("demo", "Take a short tour, on a scripted model."),

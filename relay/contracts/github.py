@@ -116,6 +116,8 @@ class Pull(Value):
     body: str | None = None
     html_url: str = ""
     user: User | None = None
+    updated_at: datetime | None = None
+    closed_at: datetime | None = None
     merged_at: datetime | None = None
 
     @property

@@ -17,7 +17,7 @@ from relay.contracts.github import Post
 from relay.contracts.repository import Access
 from relay.contracts.values import clip
 from relay.triggers.context import SystemJob
-from relay.triggers.github import mentions
+from relay.triggers.github import mentions, revalidation
 from relay.workspace import tokens
 
 PAGE = 100
@@ -54,6 +54,8 @@ class GitHub:
     def __init__(self, client: httpx2.Client, access: Access) -> None:
         self._client, self.access = client, access
         self._writers: dict[str, bool] = {}
+        self.replies: revalidation.Replies | None = None
+        """If set, every plain GET is a conditional request."""
 
     def call(self, method: str, path: str, body: Any = None, **query: str | int) -> Any:
         """Return the reply's JSON, or None if it is empty."""
@@ -132,6 +134,9 @@ class GitHub:
             ) from None
 
     def _read(self, method: str, path: str, **content: Any) -> httpx2.Response:
+        if self.replies and method == "GET" and "headers" not in content:
+            url = str(self._client.build_request(method, path, **content).url)
+            return self.replies.get(url, lambda headers: self._read(method, url, headers=headers))
         with self._request(method, path, **content) as response:
             response.read()
             return response

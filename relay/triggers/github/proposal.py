@@ -11,7 +11,8 @@ from relay.contracts.github import Pull
 from relay.engine.batch import Batch
 from relay.store.events import Entry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, posting, proposal_state, proposal_text
+from relay.triggers.github import api, posting, proposal_state, proposal_text, revalidation
+from relay.triggers.github.following import job as following
 from relay.triggers.github.proposal_state import Input, Notes, Proposed
 from relay.triggers.github.proposal_text import Commit
 from relay.triggers.github.source import source_or_finish
@@ -21,13 +22,19 @@ OPENED = "pull_request.opened"
 
 
 def run(job: SystemJob) -> None:
-    given = job.input(Input)
-    if given.target.source and source_or_finish(job, given.target.source) is None:
-        return None
+    given, source = job.input(Input), None
+    if name := given.target.source:
+        if given.target.follow and following.is_paused(job, name):
+            return None
+        if (source := source_or_finish(job, name)) is None:
+            return None
     with api.connect(job, given.target.access) as github:
+        github.replies = revalidation.KEPT
         proposed = propose(job, github, given)
         if isinstance(proposed, str):
             return job.finish(proposed)
+        if given.target.follow:
+            return following.run(job, github, proposed, source)
         pull = proposed.pull
         state = "merged" if pull.merged else pull.state
         return job.finish(f"Pull request {pull.number} is {state}.")

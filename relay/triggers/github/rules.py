@@ -13,6 +13,7 @@ from relay.contracts.values import clip
 from relay.store import registry
 from relay.triggers.context import SystemJob
 from relay.triggers.github import fix, pull
+from relay.triggers.github.following import service as following
 from relay.triggers.github.proving import job as proving
 from relay.triggers.machine import system_job_id
 from relay.workflows import events
@@ -87,6 +88,8 @@ def apply(job: SystemJob, name: str, source: GitHubSource, hook: Hook) -> str:
         and hook.event in rule.events
         and not hook.objection(source.but(allow_forks=source.allow_forks or rule.sees_forks))
     ]
+    if source.rules and hook.event in following.EVENTS and not hook.from_fork:
+        outcomes.append(following.wake(job, source.rules.repo, hook))
     if not (isinstance(news, events.Signal) or hook.event in events_read(source)):
         objection = None
     outcome = " ".join(filter(None, outcomes)) or objection or "No rule reads it."
