@@ -130,6 +130,7 @@ def test_a_deleted_branch_or_fork_closes_its_pull_request(hub, pull, project, tm
 def test_each_route_and_each_webhook_agrees_with_the_description(hub, pull):
     sha, run = pull["head"]["sha"], hub.run_ci("feature")
     hub.open_issue(labels=["relay"])
+    git(hub.origin, "branch", "next", "main")
     said, line = hub.comment(1, "Hello.")["id"], hub.review_comment(1, "Why?", "value.txt", 1)
     review, text = f"pulls/1/reviews/{line['pull_request_review_id']}", {"body": "Text."}
     placed = {"path": "value.txt", "line": 1, **text}
@@ -137,7 +138,7 @@ def test_each_route_and_each_webhook_agrees_with_the_description(hub, pull):
         ("POST", "issues/1/labels", {"labels": ["a b"]}),
         ("DELETE", "issues/1/labels/a%20b", None),
         ("PATCH", f"issues/comments/{said}", text),
-        ("PATCH", "pulls/1", {"title": "Another"}),
+        ("PATCH", "pulls/1", {"title": "Another", "base": "next"}),
         ("POST", "pulls/1/reviews", {"event": "APPROVE", "comments": [placed]}),
         ("PUT", review, text),
         ("POST", "pulls/1/comments", {"commit_id": sha, **placed}),
@@ -167,6 +168,7 @@ def test_each_route_and_each_webhook_agrees_with_the_description(hub, pull):
     hub.edit(2, body="Other.")
     hub.unlabel(2, "relay")
     commit(hub.origin, {"more.txt": "more\n"})
+    hub.retarget(1, "main")
     hub.merge(1)
     hub.reopen(2)
     assert {event for event, _ in hub.webhooks()} == {

@@ -57,6 +57,17 @@ class Pulls(Issues):
         return merged
 
     @action
+    def retarget(self, number, base, by=COLLEAGUE):
+        pull, tip = self.pulls[number], self.branches().get(base)
+        if tip is None:
+            raise invalid("PullRequest", f"Proposed base branch '{base}' was not found")
+        changes = {"base": {key: {"from": pull["base"][key]} for key in ("ref", "sha")}}
+        self._base_tips[number] = tip
+        self._change(pull, base=_pointer(REPOSITORY, base, tip))
+        self._record(pull, "base_ref_changed", by)
+        self._announce_about(pull, "edited", by, changes=changes)
+
+    @action
     def delete_fork(self, number):
         pull = self.pulls[number]
         self._close(pull, pull["user"]["login"])
@@ -151,6 +162,8 @@ class Pulls(Issues):
         _check_text(text)
         if (state := text.pop("state", pull["state"])) != pull["state"]:
             (self.reopen if state == "open" else self.close_issue)(pull_number, self.login)
+        if (base := text.pop("base", pull["base"]["ref"])) != pull["base"]["ref"]:
+            self.retarget(pull_number, base, self.login)
         return self.edit(pull_number, self.login, **text)
 
 
