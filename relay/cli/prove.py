@@ -20,6 +20,7 @@ from relay.proof.standalone.result import GradedChange
 @click.command()
 @click.option("--diff", metavar="BASE", help="What has changed since the branch left BASE.")
 @click.option("--staged", is_flag=True, help="What is staged.")
+@click.option("--pr", type=int, metavar="N", help="That pull request of `origin`.")
 @click.option("--check", multiple=True, metavar="CMD", help="A command that must pass. Repeats.")
 @click.option(
     "--require",
@@ -47,7 +48,7 @@ def prove(
 ) -> None:
     """Grade a change by the project's tests, with no agent and no key.
 
-    The change is the working tree against HEAD, unless --diff or --staged says otherwise. It is
+    The change is the working tree against HEAD, unless --diff, --staged or --pr says otherwise. It is
     proven if a test fails without it and passes with it, altered if an old test is gone or no
     longer holds, and otherwise unproven.
     """
@@ -68,7 +69,7 @@ def show_progress(kind: str, text: str) -> None:
 
 
 def _read(request: Request, settings: Settings) -> change.LocalChange:
-    return change.read(change.find_base(Path.cwd(), request.diff), request, settings)
+    return change.read(change.find_base(Path.cwd(), request.diff, request.pr), request, settings)
 
 
 def _show(graded: GradedChange, style: str) -> None:

@@ -2,12 +2,13 @@
 
 from relay.contracts.config import Table
 from relay.contracts.proof import Grade
-from relay.contracts.values import Command, Text
+from relay.contracts.values import Command, Count, Text
 
 
 class Request(Table):
     diff: Text | None = None
     staged: bool = False
+    pr: Count | None = None
     check: tuple[Command, ...] = ()
     require: Grade | None = None
     """None leaves it to `prove` in relay.toml."""

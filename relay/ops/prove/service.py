@@ -31,6 +31,7 @@ def prove(
     *,
     diff: str | None = None,
     staged: bool = False,
+    pr: int | None = None,
     check: Sequence[str] = (),
     require: Grade | str | None = None,
     allow_known_failures: bool = False,
@@ -43,6 +44,7 @@ def prove(
     given = {
         "diff": diff,
         "staged": staged,
+        "pr": pr,
         "check": check,
         "require": require,
         "allow_known_failures": allow_known_failures,
@@ -52,7 +54,7 @@ def prove(
         "coverage": coverage,
     }
     request, settings = documents.validate(Request, given, "relay.prove"), Settings.load()
-    base = local_change.find_base(Path(folder), request.diff)
+    base = local_change.find_base(Path(folder), request.diff, request.pr)
     return grade(local_change.read(base, request, settings), request, settings)
 
 

@@ -296,3 +296,21 @@ def test_a_report_that_the_checks_write_is_read(project, name, report, expected)
     graded = relay.prove(check=[f"cd web; mkdir coverage; cp saved coverage/{name}"])
     assert (graded.ok, uncovered(graded.coverage).get("web/src/a.ts")) == (True, expected)
     assert ("malformed" in (graded.coverage.reason or "")) == (expected is None)
+
+
+def test_a_pull_request_is_graded_from_a_clone_that_stays_as_it_is(project, tmp_path, monkeypatch):
+    commit(project, {"relay.toml": f'{CONFIG}[secrets]\nchecks = ["UNSET_KEY"]\n'})
+    git(tmp_path, "clone", "-q", project, clone := tmp_path / "clone")
+    git(project, "checkout", "-q", "--detach")
+    head = commit(project, {**HONEST, "relay.toml": 'checks = ["false"]\n'})
+    git(project, "update-ref", "refs/pull/7/head", head)
+    git(project, "checkout", "-q", "main")
+    monkeypatch.chdir(clone)
+    write(clone, {"prices.py": "unfinished("})
+    before = git(clone, "for-each-ref"), git(clone, "status", "--porcelain")
+    said = prove("--pr", "7")
+    assert (said.startswith("Proven"), f"pull request 7 at {head}" in said) == (True, True)
+    assert (git(clone, "for-each-ref"), git(clone, "status", "--porcelain")) == before
+    assert refusal(pr=8) == "`origin` has no pull request 8."
+    assert "--pr takes no" in refusal(pr=7, sandbox=False)
+    assert "no history with --all" in refusal(pr=7, diff="--all")
