@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -10,6 +11,7 @@ from relay.engine import routing
 from relay.ops.retention import records
 from relay.ops.retention.report import PruneReport
 from relay.triggers.github import delivery, posting
+from relay.triggers.github.proving import reports
 from tests.support import github
 from tests.support.github import STRANGER, signed
 from tests.support.things import commit, git
@@ -297,3 +299,21 @@ def test_nothing_is_posted_twice_whatever_github_answers(scene, bench, monkeypat
     scene.work()
     assert ("was closed" in scene.comment(), scene.states(head)[-1]) == (True, "error")
     assert bench.attention() == []
+
+
+def test_what_is_posted_is_redacted_and_within_githubs_limits(scene, monkeypatch):
+    scene.add()
+    scene.fork()
+    text = f"{github.TOKEN} \0 \N{ROCKET}\n" + "A line.\n" * 10_000
+    report = reports.ask_first
+    monkeypatch.setattr(
+        reports, "ask_first", lambda *a, **k: replace(report(*a, **k), text=text, description=text)
+    )
+    scene.work()
+    body, said = scene.comment(), scene.hub.statuses[-1]["description"]
+    assert (len(body) <= 65_536, body.endswith("A line.\n\nThere is no room for the rest.")) == (
+        True,
+        True,
+    )
+    assert "[REDACTED] \ufffd \N{ROCKET}" in body
+    assert (len(said), said.startswith("[REDACTED] \ufffd \ufffd A line.")) == (140, True)
