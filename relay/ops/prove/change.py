@@ -1,6 +1,6 @@
 """Finds the change to grade, and the configuration that it is graded by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from relay.base import documents, limits
@@ -11,6 +11,7 @@ from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.spec import Origin
 from relay.contracts.values import listing
 from relay.environment import origins
+from relay.ops.prove import pull
 from relay.ops.prove.request import Request
 from relay.workspace import changes, copies, detect, hidden, names, sharing, versions, worktrees
 from relay.workspace.branch import resolve
@@ -28,6 +29,8 @@ class Base:
     """relay.toml as that commit has it."""
     task: worktrees.Record | None = None
     """In a worktree of `relay checkout`, the task whose base and checks count."""
+    head: str | None = None
+    """The commit of a pull request, which is graded in place of the working tree."""
 
     @property
     def name(self) -> str:
@@ -47,7 +50,7 @@ class LocalChange:
     """Why the two trees do not hold the whole change."""
 
 
-def find_base(folder: Path, diff: str | None) -> Base:
+def find_base(folder: Path, diff: str | None, pr: int | None = None) -> Base:
     """The workspace is the nearest folder with a relay.toml, else with a manifest, else the top."""
     if not (folder := folder.resolve()).is_dir():
         raise Refused(f"{printable(str(folder))} is no folder.")
@@ -55,10 +58,18 @@ def find_base(folder: Path, diff: str | None) -> Base:
         raise Refused(
             f"{printable(str(folder))} is in no Git repository, so there is no change to grade."
         )
+    if pr:
+        base, head = pull.commits(git, pr, diff)
+        return replace(_workspace(git, folder, base), head=head)
     commit = resolve(git, "HEAD") if diff is None else versions.fork_point(git, diff)
-    top = Path(git.text("rev-parse", "--show-toplevel"))
     if task := worktrees.record_of(git):
+        top = Path(git.text("rev-parse", "--show-toplevel"))
         return Base(top / task.prefix, commit if diff else task.commits.base, None, task)
+    return _workspace(git, folder, commit)
+
+
+def _workspace(git: Git, folder: Path, commit: str | None) -> Base:
+    top = Path(git.text("rev-parse", "--show-toplevel"))
     folders = [above for above in (folder, *folder.parents) if above.is_relative_to(top)]
     for above in folders:
         path = str(above.relative_to(top) / CONFIG_FILE)
@@ -73,14 +84,16 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     """Store both sides of the change. Nothing is written in the repository."""
     origins.check_root(base.root, settings)
     git, store, config = repository(base.root), store_of(settings.home), _config(base)
+    config = pull.confined(config, request) if base.head else config
     here = origins.here(base.root, settings)
     origin, _ = origins.of_folder(here, config, settings, None, pushes=False)
     old = versions.of_commit(store, git, base.commit, origin.tree)
     new = versions.of_index(store, git, origin.tree) if request.staged else origin.tree
+    new = versions.of_commit(store, git, base.head, origin.tree) if base.head else new
     changed = changes.between(store, old, new)
     paths = tuple(printable(change.path) for change in changed)
     notices = _about_the_change(base, request, paths, git, store)
-    if origin.left_out and not request.staged:
+    if origin.left_out and not (request.staged or base.head):
         notices.append(f"Left out as untracked credentials: {listing(origin.left_out, 10)}")
     if base.task:
         notices += _about_the_task(base.task, request)
@@ -89,7 +102,8 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     elif base.config_file is None and (base.root / CONFIG_FILE).exists():
         notices.append(f"{CONFIG_FILE} is not in {base.name}, so the working tree's is used.")
     if not (config.checks or request.check):
-        config = _with_detected_checks(config, base.root, (old, new), settings)
+        trees = (old,) if base.head else (old, new)
+        config = _with_detected_checks(config, base.root, trees, settings)
         notices.append(f"No checks are configured. Detected: {listing(config.checks)}")
     if request.hidden:
         origin = origin.but(hidden_tree=hidden.collect(store, request.hidden, origin, base.root))
@@ -97,7 +111,8 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
         origin = _with_what_the_task_had(origin, base.task, store)
     # `setup` has the network, so it runs on the base. Without it, the dependencies are those that
     # the author has installed, which go with the new manifests.
-    manifests = [each for each in changed if names.is_manifest(each.path) and not config.setup]
+    is_installed = not (config.setup or base.head)
+    manifests = [each for each in changed if names.is_manifest(each.path) and is_installed]
     origin = origin.but(tree=changes.applied(store, old, manifests) if manifests else old)
     problem = _about_submodules(base, request, git, store)
     return LocalChange(base, old, new, paths, origin, config, tuple(notices), problem)
@@ -141,7 +156,7 @@ def _config(base: Base) -> Config:
 
 
 def _with_detected_checks(
-    config: Config, root: Path, trees: tuple[str, str], settings: Settings
+    config: Config, root: Path, trees: tuple[str, ...], settings: Settings
 ) -> Config:
     """Look at the old tree first, so that the change cannot pick its checks."""
     store = store_of(settings.home)
@@ -159,6 +174,8 @@ def _with_detected_checks(
 def _about_the_change(
     base: Base, request: Request, paths: tuple[str, ...], git: Git, store: Store
 ) -> list[str]:
+    if base.head:
+        return [f"This is pull request {request.pr} at {base.head}, against {base.name}."]
     notices = []
     if not paths:
         hint = "" if request.diff or request.staged else " To grade commits, pass --diff BASE."
@@ -173,6 +190,8 @@ def _about_the_change(
 
 def _about_submodules(base: Base, request: Request, git: Git, store: Store) -> str | None:
     """The old code would fail for want of its submodule, which is no proof of the change."""
+    if base.head:
+        return None
     staged = request.staged
     absent = base.commit and versions.absent_submodules(store, git, base.commit, staged=staged)
     return f"Changed submodules are not checked out: {listing(absent)}." if absent else None
