@@ -106,6 +106,8 @@ def _receipt(receipt: Document) -> Iterator[Row]:
     yield "contract", receipt["contract_sha256"]
     if earlier := receipt.get("amends"):
         yield "amends", f"{earlier['receipt_sha256']}  {earlier['run_id']}"
+    if fixes := receipt.get("fixes"):
+        yield "fixes", f"{', '.join(fixes['findings'])} of {', '.join(fixes['reviews'])}"
     yield "base tree", receipt["base_tree"]
     yield "delivered tree", receipt["delivered_tree"]
     yield "patch", receipt["patch_sha256"]

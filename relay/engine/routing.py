@@ -90,6 +90,12 @@ def transport_problem(transport: Transport, runners: Sequence[Runner]) -> str | 
     return None if None in problems else next(iter(problems), NO_RUNNER)
 
 
+def sandbox_problem(runners: Sequence[Runner]) -> str | None:
+    """Why no runner has a sandbox, if none has."""
+    problems = [runner.disk_problem or runner.sandbox_problem for runner in runners]
+    return None if None in problems else next(iter(problems), NO_RUNNER)
+
+
 def queues(wanted: Sequence[str], runners: Sequence[Runner]) -> list[str]:
     """The queues of the runners that meet these needs. Without RUNNER, each need is a queue."""
     if RUNNER not in wanted:

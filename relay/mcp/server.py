@@ -9,7 +9,15 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from relay import __version__
 from relay.base.settings import Settings
-from relay.mcp import amend_tools, list_tools, prove_tools, review_tools, steer_tools, task_tools
+from relay.mcp import (
+    amend_tools,
+    fix_tools,
+    list_tools,
+    prove_tools,
+    review_tools,
+    steer_tools,
+    task_tools,
+)
 from relay.mcp.calls import Backend
 
 INSTRUCTIONS = """\
@@ -37,6 +45,14 @@ def create_server(settings: Settings, roots: Sequence[Path]) -> MCPServer:
     server = Server(
         "gpt-control", version=__version__, instructions=INSTRUCTIONS, log_level="WARNING"
     )
-    for tools in (review_tools, task_tools, steer_tools, amend_tools, list_tools, prove_tools):
+    for tools in (
+        review_tools,
+        task_tools,
+        steer_tools,
+        amend_tools,
+        fix_tools,
+        list_tools,
+        prove_tools,
+    ):
         tools.register(server, Backend(settings, roots))
     return server

@@ -44,7 +44,8 @@ def grade(runs: Runs, edits: Edits, *, allow_known_failures: bool = False) -> Pr
         skipped=len(_distinct(check.names(Status.SKIPPED) for check in checks)),
         failures=_listed_failures(failures.values()),
         altered=_listed_alterations(altered, edits),
-        only_known_failures=_has_only_known_failures(checks) and not runs.hidden_failures,
+        only_known_failures=_has_only_known_failures(checks)
+        and not (runs.hidden_failures or runs.pinned_fails),
         hidden_failures=runs.hidden_failures,
         problem=next(_problems(runs), None),
         totals=Totals(

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from relay.contracts.proof import Proof
+from relay.contracts.proof import Grade, Proof
 from relay.environment.context import Environment
 from relay.proof import cache, grading, hiding, trees
 from relay.proof.checker import Checker
 from relay.proof.comparison import HANG_FACTOR
 from relay.proof.files import SortedChange
+from relay.proof.pinned import PinnedTests
 from relay.proof.runs import Run, Runs
 
 SHORTEST_LIMIT = 120
@@ -43,8 +44,8 @@ def prove(
     `named` are the scopes that its task gives. `problem` says why the trees cannot prove it.
     """
     environment = checker.environment
-    hidden = environment.hidden
-    base, tree = hidden.added_to(base), hidden.added_to(tree)
+    hidden, pinned = environment.hidden, PinnedTests.of(environment)
+    base, tree = to_compare_with(environment, base), hidden.added_to(tree)
     runs = _before_and_after(checker, base, tree)
     tests = [*runs.before.tests, *runs.after.tests]
     change = SortedChange(
@@ -55,9 +56,16 @@ def prove(
         runs = _with_mixed_trees(checker, runs, change)
     _share(checker, runs)
     shown = hiding.masked(checker, runs, hidden) if hidden.paths else runs
-    shown = replace(shown, problem=problem or shown.problem)
+    shown = pinned.noted_in(replace(shown, problem=problem or shown.problem))
     proof = grading.grade(shown, edits, allow_known_failures=allow_known_failures)
+    if proof.grade is Grade.UNPROVEN and not proof.problem:
+        proof = proof.but(problem=pinned.pass_already(runs.before))
     return Proved(proof, runs.after, shown.after, change, runs)
+
+
+def to_compare_with(environment: Environment, base: str) -> str:
+    """`base` with the hidden and the pinned tests."""
+    return PinnedTests.of(environment).added_to(environment.hidden.added_to(base))
 
 
 def time_limit(after: Run) -> float:

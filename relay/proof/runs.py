@@ -125,6 +125,8 @@ class Runs:
     original: Run | None = None
     """New code and old tests."""
     hidden_failures: int = 0
+    pinned_fails: bool = False
+    """A pinned test does not pass with the change, which is never a known failure."""
     problem: str | None = None
     """Why these runs cannot prove anything."""
 

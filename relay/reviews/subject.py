@@ -19,11 +19,13 @@ class ConversationSubject(Subject[ConversationSpec, ConversationState]):
 
     def step(self, event: Event, redactor: Redactor) -> Effects[ConversationState]:
         step = machine.step(self.spec, self.state, event)
-        needs = routing.turn_needs(self.spec.transport, self.spec.machine)
+        kind, needs = machine.TURN, routing.turn_needs(self.spec.transport, self.spec.machine)
+        if step.state.is_reproducing:
+            kind, needs = machine.REPRODUCE, (routing.RUNNER, routing.SANDBOX)
         # Reviews have a share of their own, so that none queues behind the project's batch.
         share = Share(self.spec.person or "", f"reviews of {self.spec.project}")
         takes_turn = routing.RUNNER in needs and not step.delay
-        job = StartJob(machine.TURN, needs, step.delay, share if takes_turn else None)
+        job = StartJob(kind, needs, step.delay, share if takes_turn else None)
         return Effects(
             state=step.state,
             rows=[
@@ -35,13 +37,16 @@ class ConversationSubject(Subject[ConversationSpec, ConversationState]):
         )
 
     def explain(self, runners: Sequence[routing.Runner]) -> str:
+        if self.state.is_reproducing:
+            return routing.sandbox_problem(runners) or ""
         return routing.transport_problem(self.spec.transport, runners) or ""
 
 
 def _run_job(context: JobContext[ConversationSubject]) -> None:
     from relay.reviews import jobs  # loads every transport
+    from relay.reviews.reproduction import jobs as reproducing
 
-    jobs.run(context)
+    (reproducing.run if context.claim.kind == machine.REPRODUCE else jobs.run)(context)
 
 
-FEATURE = Feature(ConversationSubject, (machine.TURN,), _run_job)
+FEATURE = Feature(ConversationSubject, (machine.TURN, machine.REPRODUCE), _run_job)

@@ -93,7 +93,7 @@ def test_it_lists_its_tools_before_it_starts_the_stack_and_none_can_grant(new_ma
         "relay_prove",
         *("relay_steer", "relay_rerun"),
         "relay_list",
-        *("relay_amend", "relay_checkout"),
+        *("relay_amend", "relay_checkout", "relay_fix"),
     }
     consult = tools["gpt_consult"].input_schema
     assert consult["required"] == ["question"]

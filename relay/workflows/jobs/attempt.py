@@ -17,6 +17,7 @@ from relay.environment.dependencies import Dependencies
 from relay.executors.base import Executor
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.registry import Registry
+from relay.proof.pinned import PinnedTests
 from relay.workflows import events, needs
 from relay.workflows.jobs import baseline, guidance, outputs
 from relay.workflows.jobs.capture import AttemptFiles, store_session
@@ -57,6 +58,7 @@ def run(job: Job, executors: Registry) -> None:
 def _run_once(job: Job, executor: Executor, on_ready: Callable[[], None]) -> None:
     environment, start_tree = job.environment, job.state.attempts[-1].start_tree
     job.fetch(*job.spec.origin.trees, start_tree)
+    start_tree = PinnedTests.of(environment).added_to(start_tree)
     with ExitStack() as until_reported:
         with environment.copy_of(environment.hidden.taken_from(start_tree), "attempt") as copy:
             provided = dependencies.provide(environment, copy)

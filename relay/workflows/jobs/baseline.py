@@ -22,7 +22,7 @@ def overlapping(job: Job) -> Iterator[None]:
     if not spec.checks or spec.only_checks or not prover.can_overlap_an_agent(job.environment):
         yield
         return
-    base = job.environment.hidden.added_to(spec.origin.tree)
+    base = prover.to_compare_with(job.environment, spec.origin.tree)
     with checker_for(job).in_background(base, _StopSignal(job)):
         yield
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from relay.base.files import printable
 from relay.contracts.result import Dropped, Work
 from relay.executors.base import Transcript
+from relay.proof.pinned import PinnedTests
 from relay.store import artifacts
 from relay.workflows.jobs.context import Job
 from relay.workflows.jobs.steers import Steers
@@ -41,11 +42,14 @@ def keep_in_scope(job: Job, captured: str) -> Work:
     spec, attempt, narrowed_out = job.spec, job.state.attempts[-1], list[Dropped]()
     hidden = HiddenTests(job.store, spec.origin.hidden_tree)
     tree, lost = hidden.put_back(captured, spec.origin.tree)
+    pinned = PinnedTests(job.store, spec.origin.pinned_tree)
+    tree, undone = pinned.put_back(tree)
     if attempt.narrowing:  # it binds this attempt alone, and takes nothing from earlier ones
-        boundary = attempt.boundary(spec)
-        tree, _, narrowed_out = changes.confine(job.store, attempt.start_tree, tree, boundary)
+        boundary, start = attempt.boundary(spec), pinned.added_to(attempt.start_tree)
+        tree, _, narrowed_out = changes.confine(job.store, start, tree, boundary)
     earlier = attempt.work.dropped if attempt.work else ()  # before it was suspended
-    dropped = (*earlier, *(Dropped(path=printable(p), reason=TAKEN) for p in lost), *narrowed_out)
+    taken = (Dropped(path=printable(path), reason=TAKEN) for path in lost)
+    dropped = (*earlier, *taken, *undone, *narrowed_out)
     work = in_scope(job.store, spec, tree, job.engine.redactor, job.put, dropped)
     # A tree that is uploaded twice counts as shared, and is not discarded with its checkpoint.
     stored = (attempt.work, attempt.checkpoint.work if attempt.checkpoint else None)

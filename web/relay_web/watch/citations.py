@@ -31,6 +31,13 @@ def of(report: Report, files: Mapping[str, bytes], redactor: Redactor) -> list[C
     ]
 
 
+def tests(report: Report, redactor: Redactor) -> list[list[Line]]:
+    """For each finding, the lines of the reviewer's test."""
+    found = (f.reproduction.test if f.reproduction else None for f in report.findings)
+    files = (_lines(test.content.encode(), redactor) if test else [] for test in found)
+    return [[Line("same", n, _clipped(each)) for n, each in enumerate(file, 1)] for file in files]
+
+
 def _lines(data: bytes, redactor: Redactor) -> list[Pieces]:
     text = "".join(f"{line}\n" for line in lines_of(data))
     return list(code_lines.split(text, code_lines.marks(text, redactor.find(text, code=True))))

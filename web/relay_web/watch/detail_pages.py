@@ -71,6 +71,8 @@ def review(run_id: str) -> Response:
         tally=tally(run.report.findings),
         asked=redacted({"person": asked.person, "project": asked.project}),
         cited=citations.of(run.report, files, engine().redactor),
+        tests=citations.tests(run.report, engine().redactor),
+        can_be_fixed=run.status.final and run.report.has_confirmed,
         workflow_id=stored.workflow_id,
     )
     return versions.response(page, version)

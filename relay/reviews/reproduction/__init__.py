@@ -1,0 +1,1 @@
+"""`--reproduce`: the reviewer writes a test for each serious finding, and Relay runs it."""
