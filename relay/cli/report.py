@@ -6,6 +6,7 @@ import click
 
 from relay.base import invisible
 from relay.cli import terminal
+from relay.cli.reproduction_text import show_reproduction
 from relay.contracts.conversation import Manifest
 from relay.contracts.review import Finding, Report
 from relay.contracts.values import clip
@@ -63,3 +64,5 @@ def _show_finding(finding: Finding, files: Mapping[str, bytes]) -> None:
     if rest := len(lines[MOST_LINES:]):
         terminal.say(f"  {'':>5} | and {rest:,} more", dim=True)
     terminal.say(f"  Remedy: {finding.remediation}")
+    if finding.reproduction:
+        show_reproduction(finding.reproduction)

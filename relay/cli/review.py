@@ -13,12 +13,14 @@ from relay.cli.common import Call, duration, parse_flags, text_argument, with_ca
 from relay.cli.report import show_manifest
 from relay.cli.review_output import Output, ReportingCommand, document
 from relay.client import Client
+from relay.contracts.config import CONFIG_FILE
 from relay.contracts.conversation import Transport
 from relay.contracts.wait import Wait
 from relay.engine.wait_changes import WaitChanges
 from relay.reviews import diffs, intake
 from relay.reviews.prompt import DEFAULT_QUESTION
 from relay.reviews.views import Run
+from relay.workspace.project import find_workspace
 
 Command = Callable[..., Any]
 TRANSPORTS = click.Choice([transport.value for transport in Transport])
@@ -80,6 +82,12 @@ def shared_flags(command: Command) -> Command:
     help="repo lets the reviewer read the whole repository.",
 )
 @click.option(
+    "--reproduce", is_flag=True, help="Ask for a test for each serious finding, and run it."
+)
+@click.option(
+    "--check", multiple=True, metavar="CMD", help="Runs those tests. Default: as in relay.toml."
+)
+@click.option(
     "--transport", "transports", multiple=True, type=TRANSPORTS, help="Repeat it for a panel."
 )
 @shared_flags
@@ -94,9 +102,11 @@ def review(
     """Have another model review files or a diff. Each finding's quote is checked against them."""
     if not (flags["files"] or flags["diff"] or flags["staged"] or question):
         raise click.UsageError("Name files, --diff BASE or --staged; or ask a --question.")
-    if flags["diff"] or flags["staged"] or flags["context"] == "repo":  # all of the repository's
+    if output.only_confirmed and not flags["reproduce"]:
+        raise click.UsageError("--fail-on confirmed needs --reproduce.")
+    if flags["diff"] or flags["staged"] or flags["context"] == "repo" or flags["reproduce"]:
         flags["files"] = [os.path.abspath(file) for file in flags["files"]]
-        flags["workspace_root"] = diffs.repository_root(Path.cwd())
+        flags["workspace_root"] = _top(Path.cwd(), runs_tests=flags["reproduce"])
         flags["exclude"] += tuple(output.sarif.own_files(flags["workspace_root"]))
     text = DEFAULT_QUESTION if question is None else text_argument(question)
     _ask(call, {**flags, "text": text}, transports, output)
@@ -146,6 +156,13 @@ def close(call: Call, conversation_id: str) -> None:
     with call.connect() as client:
         closed = client.reviews.close(conversation_id)
     call.reply(closed.document(), f"{closed.id} is closed. {closed.retention}")
+
+
+def _top(folder: Path, *, runs_tests: bool) -> Path:
+    """The repository's top, unless tests are to run by the relay.toml of a folder in it."""
+    workspace = find_workspace(folder)
+    is_configured = (workspace / CONFIG_FILE).exists()
+    return workspace if runs_tests and is_configured else diffs.repository_root(folder)
 
 
 def _ask(call: Call, flags: dict[str, Any], transports: Sequence[str], output: Output) -> None:

@@ -19,6 +19,7 @@ from relay.reviews.machine import RunStatus
 from relay.reviews.outcome import Outcome
 from relay.reviews.views import Run
 
+CONFIRMED = "confirmed"
 # Findings do not get 1, with which any crash exits too.
 DETAILED_EXIT_CODES = {
     Outcome.PASSED: terminal.DONE,
@@ -38,6 +39,7 @@ class Output:
     style: str = "text"
     fail_on: Severity | None = None
     detailed_exit_codes: bool = False
+    only_confirmed: bool = False
 
     @classmethod
     def plain(cls, *, as_json: bool) -> "Output":
@@ -48,7 +50,8 @@ class Output:
         style, fail_on = flags.pop("style"), flags.pop("fail_on")
         style = "json" if flags["as_json"] else style
         sarif = SarifOutput(flags.pop("sarif"), on_stdout=style == "sarif")
-        return cls(sarif, style, fail_on and Severity(fail_on), flags.pop("detailed_exit_codes"))
+        severity = Severity.HIGH if fail_on == CONFIRMED else fail_on and Severity(fail_on)
+        return cls(sarif, style, severity, flags.pop("detailed_exit_codes"), fail_on == CONFIRMED)
 
     @property
     def flag_that_needs_the_result(self) -> str | None:
@@ -62,7 +65,8 @@ class Output:
     def present(self, client: Client, runs: Sequence[Run]) -> None:
         """Print the runs, which are one review or a panel, and exit."""
         first, report, statuses = runs[0], _report(runs), {run.status for run in runs}
-        ended = outcome.of_review(report, statuses, self.fail_on or Severity.HIGH)
+        judged = report.without_unconfirmed() if self.only_confirmed else report
+        ended = outcome.of_review(judged, statuses, self.fail_on or Severity.HIGH)
         self.sarif.write(report, ended)
         if self.style == "json":
             of_review = {"outcome": ended} if first.kind == "consult" else {}
@@ -75,10 +79,12 @@ class Output:
             terminal.say(first.result_text or "")
         for run in runs:
             self._tell_cost_and_trouble(run)
+        if self.style == "text" and first.status.final and report.has_confirmed:
+            terminal.say(f"To fix what is confirmed: relay run --fix {first.id}", err=True)
         if self.detailed_exit_codes:
             sys.exit(DETAILED_EXIT_CODES[ended])
         if statuses & {RunStatus.FAILED, RunStatus.CANCELLED} or (
-            self.fail_on and report.fails(self.fail_on)
+            self.fail_on and judged.fails(self.fail_on)
         ):
             sys.exit(terminal.FAILED)
         sys.exit(terminal.WAITING if RunStatus.NEEDS_USER in statuses else terminal.DONE)
@@ -113,7 +119,7 @@ class ReportingCommand(click.Command):
             click.Option(["--sarif"], metavar="FILE", help="Write SARIF there, however it ends."),
             click.Option(
                 ["--fail-on"],
-                type=click.Choice([severity.value for severity in Severity]),
+                type=click.Choice([*(severity.value for severity in Severity), CONFIRMED]),
                 help="Exit with 1 on a supported finding this grave, or on an inconclusive review.",
             ),
             click.Option(

@@ -6,7 +6,7 @@ from typing import Literal
 
 import click
 
-from relay.cli import approval_prompt, summary, terminal
+from relay.cli import approval_prompt, ids, summary, terminal
 from relay.cli.common import Call, with_call
 from relay.cli.options import task_argument, with_options
 from relay.cli.timeline import Timeline
@@ -28,6 +28,10 @@ from relay.workflows.state import Status
     help="With --batch: also queue these tasks of an earlier batch.",
 )
 @click.option("--dry-run", is_flag=True, help="With --batch: show the tasks, and queue none.")
+@click.option("--fix", metavar="REVIEW", type=ids.RUN, help="Fix the findings of that review.")
+@click.option(
+    "--finding", "findings", multiple=True, metavar="ID", help="With --fix: only this. Repeats."
+)
 @with_options
 @click.option("--detach", is_flag=True, help="Submit, and do not follow.")
 @with_call
@@ -39,6 +43,8 @@ def run(
     batch: str | None,
     again: Literal["failed", "ended"] | None,
     dry_run: bool,
+    fix: str | None,
+    findings: tuple[str, ...],
 ) -> None:
     """Run TASK in this folder, and follow it.
 
@@ -46,16 +52,22 @@ def run(
     stdin. The flags from --allow to --needs can be repeated.
 
     With --batch there is no TASK. The flags apply to each task of FILE, or of - for stdin, and
-    none is followed.
+    none is followed. With --fix there is none either: the review's findings are the task.
     """
-    if bool(words) == (batch is not None):
-        raise click.UsageError("Give either a TASK or --batch FILE.")
+    if bool(words) + (batch is not None) + (fix is not None) != 1:
+        raise click.UsageError("Give either a TASK or --batch FILE, or --fix REVIEW.")
+    if findings and fix is None:
+        raise click.UsageError("--finding is for --fix.")
     if batch is not None:
         from relay.cli.batch import run_batch  # loads the Markdown parser
 
         return run_batch(call, batch, options, again, dry_run)
     if again or dry_run:
         raise click.UsageError("--again and --dry-run are for --batch.")
+    if fix is not None:
+        with call.connect() as client:
+            run_id = client.fix(fix, Path.cwd(), options, findings=findings, notify=terminal.note)
+            return report_start(call, client, run_id, [], detach=detach)
     settings = call.settings()
     draft = submission.prepare(task_argument(words), Path.cwd(), options, settings)
     for notice in draft.notices:

@@ -67,7 +67,9 @@ class ClientBase:
     def reviews(self) -> "ReviewService":
         from relay.reviews.service import ReviewService  # loads every transport
 
-        return ReviewService(self.engine, self.person, self.await_runner, self._tell)
+        return ReviewService(
+            self.engine, self.person, self.await_runner, self._tell, self.hand_over_secrets
+        )
 
     @cached_property
     def _workflows(self) -> WorkflowService:

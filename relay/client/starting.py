@@ -32,6 +32,23 @@ class Starting(ClientBase):
         self._prepare_to_start(draft.origin.root, draft.config)
         return submission.submit(self.engine, draft, self.person, key=key)
 
+    def fix(
+        self,
+        review: str,
+        folder: Path | str = ".",
+        options: Options | None = None,
+        *,
+        findings: Sequence[str] = (),
+        notify: Callable[[str], None] = lambda text: None,
+    ) -> str:
+        """Start a task that fixes the findings of a review's run, and return the workflow's id."""
+        from relay.workflows.intake import fixing  # loads the reviews
+
+        draft = fixing.prepare(self.engine, review, findings, Path(folder), options or Options())
+        for notice in draft.notices:
+            notify(notice)
+        return self.submit(draft)
+
     def delegate_batch(
         self,
         tasks: Path | Sequence[str],

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
+from relay.contracts.config import Config
+from relay.contracts.origin import Origin
 from relay.contracts.values import Stored, Value
 
 Kind = Literal["consult", "chat", "image"]
@@ -83,6 +85,18 @@ class Snapshot(Record):
     """The first of the files that `readable` lacks because they look like credentials."""
 
 
+class Reproduce(Value):
+    """How to run a reviewer's tests on the snapshot."""
+
+    origin: Origin
+    config: Config
+    given_checks: tuple[str, ...] = ()
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return self.given_checks or self.config.checks
+
+
 class Thread(Value):
     """All that a transport needs to continue a conversation."""
 
@@ -125,6 +139,7 @@ class Request(Stored):
     omissions: tuple[str, ...] = ()
     """Parts of a diff that are not sent, each with the reason."""
     snapshot: Snapshot | None = None
+    reproduce: Reproduce | None = None
     model: str | None = None
     timeout: float | None = None
     output_dir: str | None = None
@@ -139,9 +154,18 @@ class Request(Stored):
     def readable_tree(self) -> str | None:
         return self.snapshot.readable if self.snapshot else None
 
+    @property
+    def tested(self) -> tuple[str, ...] | None:
+        """The tree on which the reviewer's tests run, and the checks that run them."""
+        return (
+            (self.snapshot.tree, *self.reproduce.checks)
+            if self.snapshot and self.reproduce
+            else None
+        )
+
     def repeats(self, earlier: "Request") -> bool:
         """Whether this asks the same thing, even if a later release words its prompt otherwise."""
         text = "question_sha256" if earlier.question_sha256 else "prompt_sha256"
-        fields = (text, "kind", "model", "asked_of", "readable_tree")
+        fields = (text, "kind", "model", "asked_of", "readable_tree", "tested")
         same_files = self.manifest.sha256 == earlier.manifest.sha256
         return same_files and all(getattr(self, f) == getattr(earlier, f) for f in fields)

@@ -7,6 +7,7 @@ from typing import Any
 
 from relay.base.errors import NewerFormat
 from relay.contracts.cost import PLACES, CostSummary
+from relay.contracts.fix import Fix
 from relay.contracts.proof import Grade, How, Proof, Totals
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
@@ -69,6 +70,7 @@ FIELDS[3] = {
     "grants": {"__all__": {"flag", "operation_id", "by"}},
     "steers": {"__all__": {"by", "text_sha256", "node_id", "delivered"}},
     "amends": {"run_id", "receipt_sha256", "included"},
+    "fixes": {"reviews", "findings", "tests"},
 }
 
 NOT_GRADED = Proof(summary="Not graded: no checks ran, or an earlier Relay ran them.")
@@ -207,6 +209,7 @@ class Receipt(Value):
     cost: CostEntry | None = None
     steers: tuple[SteerEntry, ...] = ()
     amends: AmendsEntry | None = None
+    fixes: Fix | None = None
 
     def sealed(self, version: int | None = None) -> dict[str, Any]:
         """The receipt as a document with its hash, in the format of `version` or else its own."""

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from relay.contracts.conversation import Record
+from relay.contracts.reproduction import Reproduction
 from relay.contracts.values import FREE_TEXT, Prose, Value
 
 Words = Annotated[str, Field(pattern=r"\S")]
@@ -88,6 +89,13 @@ class Finding(Claimed):
     agreed_by: tuple[str, ...] | None = None
     also: tuple[Prose, ...] | None = None
     """In a panel, what the other members say of the same lines."""
+    reproduction: Reproduction | None = None
+    """Only for a serious finding of a review with `--reproduce`."""
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether a test was asked for, and did not confirm it. That does not refute it."""
+        return bool((found := self.reproduction) and found.was_tried and not found.confirmed)
 
     @property
     def supported(self) -> bool:
@@ -141,6 +149,14 @@ class Report(Record):
             if self.verdict == "inconclusive"
             else None
         )
+
+    @property
+    def has_confirmed(self) -> bool:
+        serious = (finding for finding in self.findings if finding.blocks_at(Severity.HIGH))
+        return any(f.reproduction and f.reproduction.confirmed for f in serious)
+
+    def without_unconfirmed(self) -> "Report":
+        return self.but(findings=tuple(f for f in self.findings if not f.is_unconfirmed))
 
     def fails(self, severity: Severity) -> bool:
         return bool(self.doubt) or any(finding.blocks_at(severity) for finding in self.findings)

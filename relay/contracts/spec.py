@@ -18,6 +18,7 @@ from relay.contracts.config import (
     TypedScope,
 )
 from relay.contracts.conversation import Transport
+from relay.contracts.fix import Fix
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask, Mode
 from relay.contracts.origin import Checkout as Checkout
 from relay.contracts.origin import Folder as Folder
@@ -195,6 +196,7 @@ class WorkflowSpec(Policy, Stored):
     amends: str | None = None
     """The id of the finished workflow that this one continues."""
     amendment: Amendment | None = None
+    fix: Fix | None = None
 
     @property
     def only_checks(self) -> bool:

@@ -99,9 +99,16 @@ def register(server: MCPServer, backend: Backend) -> None:
             Literal["files", "repo"],
             Field(description="`repo` lets the reviewer read the whole workspace."),
         ] = "files",
+        reproduce: Annotated[
+            bool, Field(description="Have each serious finding's test run, in the sandbox.")
+        ] = False,
+        checks: Annotated[
+            tuple[str, ...], Field(description="For `reproduce`. Default: those of relay.toml.")
+        ] = (),
         **common: Any,
     ) -> CallToolResult:
         """Get another model's review. Trust no finding whose evidenceStatus is `unsupported`."""
+        common |= {"reproduce": reproduce, "check": checks}
         return await ask("consult", question, diff=diff, staged=staged, context=context, **common)
 
     @server.tool()

@@ -13,7 +13,7 @@ from pathlib import Path
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import printable
-from relay.contracts.conversation import Manifest, ManifestFile, Snapshot
+from relay.contracts.conversation import Manifest, ManifestFile, Reproduce, Snapshot
 from relay.store.redaction import holds_key
 from relay.transports.base import Attachment
 from relay.workspace import names
@@ -65,6 +65,7 @@ class Bundle:
     attachments: tuple[Attachment, ...] = ()
     omissions: tuple[str, ...] = ()
     snapshot: Snapshot | None = None
+    reproduce: Reproduce | None = None
 
     @property
     def manifest(self) -> Manifest:

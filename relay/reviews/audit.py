@@ -13,6 +13,7 @@ from relay.contracts.review import Report
 from relay.reviews import evidence, runs, snapshots
 from relay.reviews import store as review_store
 from relay.reviews.diffs import DIFF_NAME
+from relay.reviews.reproduction import answer as reproduction
 from relay.reviews.views import show
 from relay.store import artifacts
 from relay.store.audit import Audit, Finding, check_artifacts, is_pruned
@@ -69,6 +70,8 @@ def audit_run(
                         _unredacted_fields(again) == _unredacted_fields(outcome.report),
                     )
                 )
+                if request.reproduce:
+                    findings.append(Finding("tests", reproduction.holds(answer, outcome.report)))
     changed = [
         f.relative_path
         for f in manifest.files

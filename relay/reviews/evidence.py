@@ -8,6 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import Any
 
 from relay.base import documents, limits
 from relay.base.errors import InvalidInput
@@ -51,10 +52,15 @@ def cited_names(text: str) -> list[str]:
     return [name for claimed in _parse(text).findings for name in _names(claimed.evidence)]
 
 
-def _parse(text: str) -> Answer:
+def document(text: str) -> Any:
+    """An answer's JSON, with any keys that `Answer` lacks."""
     fenced = FENCE.fullmatch(text.strip())
     data = (fenced[1] if fenced else text).encode(errors="replace")
-    answer = documents.validate(Answer, documents.parse_json(data, "the answer"), "the answer")
+    return documents.parse_json(data, "the answer")
+
+
+def _parse(text: str) -> Answer:
+    answer = documents.validate(Answer, document(text), "the answer")
     if len(answer.findings) > limits.FINDING_COUNT:
         raise InvalidInput("the answer", [f"has over {limits.FINDING_COUNT} findings"])
     return answer

@@ -8,6 +8,7 @@ from relay import __version__
 from relay.base.markdown import as_code, as_text
 from relay.contracts.review import Finding, Report, Severity
 from relay.reviews.outcome import Outcome
+from relay.reviews.reproduction import markdown as reproduction
 
 LEVELS = {
     Severity.CRITICAL: "error",
@@ -35,6 +36,7 @@ def markdown(report: Report) -> str:
             as_code(finding.evidence.quote),
             f"**Remedy:** {as_text(finding.remediation)}",
             f"Evidence {status}.{found_by}",
+            *reproduction.blocks(finding.reproduction),
         ]
     if report.open_questions:
         parts += ["## Open questions", "\n".join(f"- {as_text(q)}" for q in report.open_questions)]
@@ -92,7 +94,8 @@ def _result(finding: Finding) -> dict[str, Any]:
         # Code scanning matches alerts by the second alone. Its own hash of the line would be the
         # same for two findings there.
         "partialFingerprints": {"findingId/v1": finding.id, "primaryLocationLineHash": finding.id},
-        "properties": {"confidence": finding.confidence, "evidenceStatus": finding.evidence_status},
+        "properties": {"confidence": finding.confidence, "evidenceStatus": finding.evidence_status}
+        | ({"reproduction": finding.reproduction.document()} if finding.reproduction else {}),
     }
 
 

@@ -15,9 +15,10 @@ from relay.base.settings import Settings
 from relay.contracts.config import TypedScope
 from relay.contracts.conversation import Context, Kind, Transport
 from relay.contracts.scopes import Boundary
-from relay.contracts.values import Text, Value
+from relay.contracts.values import Command, Text, Value
 from relay.reviews import attachments, diffs, snapshots
 from relay.reviews.attachments import Guards
+from relay.reviews.reproduction import intake as reproduction
 from relay.reviews.runs import PackedPrompt
 from relay.workspace.git import store_of
 
@@ -40,6 +41,8 @@ class Ask(Value):
     staged: bool = False
     exclude: tuple[TypedScope, ...] = ()
     context: Context = "files"
+    reproduce: bool = False
+    check: tuple[Command, ...] = ()
     transport: Transport | None = None
     model: Name | None = None
     conversation_id: Name | None = None
@@ -55,7 +58,7 @@ class Ask(Value):
 
     @property
     def needs_snapshot(self) -> bool:
-        return self.context == "repo"
+        return self.context == "repo" or self.reproduce
 
 
 def pack(
@@ -77,6 +80,11 @@ def pack(
         _default_image_dir()
     ):
         guards.confine(Path(output_dir))
+    if ask.check and not ask.reproduce:
+        raise Refused("--check (checks) is for --reproduce (reproduce).")
+    if ask.reproduce and ask.kind != "consult":
+        raise Refused("Only a review has findings to reproduce.")
+    config = reproduction.configuration(root, ask.check) if ask.reproduce else None
     bundle = attachments.collect(ask.files, guards)
     commit = None
     if ask.diff or ask.staged:
@@ -93,6 +101,8 @@ def pack(
             store_of(settings.home), tree, ask.context, guards, commit=commit, exclude=ask.exclude
         )
         bundle = replace(bundle, snapshot=taken)
+        if config:
+            bundle = reproduction.added(bundle, config, ask.check, ask.exclude, settings)
     return PackedPrompt.of(ask.kind, ask.text, bundle)
 
 

@@ -10,6 +10,7 @@ from relay.contracts.values import clip
 from relay.engine.context import JobContext
 from relay.reviews import evidence, machine, prompt, runs, snapshot_access
 from relay.reviews import store as review_store
+from relay.reviews.reproduction import answer as reproduction
 from relay.reviews.store import StoredRun
 from relay.reviews.subject import ConversationSubject
 from relay.store import artifacts
@@ -71,9 +72,12 @@ def _has_ended(context: TurnJob, workflow_id: str) -> bool:
 
 def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun) -> Turn:
     request, progress = stored.request, stored.progress
+    schema = prompt.review_schema(tests=bool(request.reproduce))
     if progress.unparsable:
         text, files = (
-            prompt.repair(context.get(progress.unparsable).decode(), progress.problem or ""),
+            prompt.repair(
+                context.get(progress.unparsable).decode(), progress.problem or "", schema
+            ),
             {},
         )
     else:
@@ -106,7 +110,7 @@ def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun
         write_snapshot=snapshot_access.writer(context, stored, files),
         stopped=context.stopped,
         record=record,
-        schema=prompt.review_schema() if request.kind == "consult" else None,
+        schema=schema if request.kind == "consult" else None,
         model=request.model,
         timeout=request.timeout,
         thread=session.thread,
@@ -128,6 +132,8 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
             unseen = context.query(lambda connection: runs.file_caveats(connection, stored))
             report = _redact_invented_files(context, evidence.report(reply.text, files))
             report = report.with_caveats(*dict.fromkeys((*unseen, *caveats)))
+            if stored.request.reproduce:
+                report = reproduction.within_limits(reproduction.paired(report, reply.text))
         except InvalidInput as error:
             problem = clip(str(error), 1000)
     outcome = machine.Outcome(

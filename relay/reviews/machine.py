@@ -1,6 +1,8 @@
 """The life of a conversation: a queue of runs, of which only the first has a job.
 
 queued -> running -> completed | failed | needs_user | cancelled
+
+A running run has a `turn` job, and then a `reproduce` job if its answer has tests to run.
 """
 
 from dataclasses import dataclass, replace
@@ -11,11 +13,13 @@ from relay.base.errors import Refused
 from relay.contracts import events
 from relay.contracts.conversation import ConversationSpec, Mark, Thread
 from relay.contracts.cost import Cost
+from relay.contracts.reproduction import Reproduction, ReviewersTest
 from relay.contracts.review import Report
 from relay.contracts.values import Prose, Stored, Value
 from relay.engine.retries import MAX_LOSSES
+from relay.reviews.reproduction import results
 
-TURN = "turn"
+TURN, REPRODUCE = "turn", "reproduce"
 RETRY_DELAYS = (1, 4, 15)
 LONGEST_DELAY = 300  # someone is waiting for the answer
 MOST_QUEUED = 100
@@ -84,6 +88,15 @@ class Progress(Stored):
     losses: int = 0
     deferrals: int = 0
 
+    @property
+    def pending_tests(self) -> dict[str, ReviewersTest]:
+        return results.pending(self.outcome.report)
+
+    def untried(self, reason: str) -> Outcome:
+        """Its outcome, if it ends now, whether or not its tests have run."""
+        report = self.outcome.report
+        return self.outcome.but(report=report and results.given_up(report, reason))
+
 
 class ConversationState(Stored):
     queue: tuple[Progress, ...] = ()
@@ -93,6 +106,10 @@ class ConversationState(Stored):
     contested: bool = False
     """A turn was taken from a worker that may still be running it."""
     closed: bool = False
+
+    @property
+    def is_reproducing(self) -> bool:
+        return bool(self.queue and self.queue[0].pending_tests)
 
 
 class RunSubmitted(events.Event):
@@ -131,6 +148,14 @@ class RunAnswered(events.Event):
     session_file: str | None = None
     tokens: int = 0
     cost: Cost = Cost()
+
+
+class RunReproduced(events.Event):
+    """The test of the finding `id` was tried."""
+
+    type = "run.reproduced"
+    id: str
+    reproduction: Reproduction
 
 
 class RunFailed(events.Event):
@@ -195,13 +220,17 @@ def _step(spec: ConversationSpec, state: ConversationState, event: events.Event)
             return _update_run(state, unfinished=unfinished or run.unfinished, **charged)
         case RunAnswered():
             return _answered(spec, state, event)
+        case RunReproduced():
+            return _reproduced(state, event)
         case RunFailed(trouble=trouble, answer=answer):
             run = state.queue[0]
             outcome = run.outcome.but(answer=answer or run.outcome.answer)
             return _fail(state, trouble, outcome=outcome, **_charged(run, event.tokens, event.cost))
         case events.JobBlocked(reason=reason):
             return _fail(state, RunError(message=reason, code="error"))
-        case events.CapabilityMissing(reason=reason) if not state.queue[0].mark:
+        case events.CapabilityMissing(reason=reason) if not (
+            state.queue[0].mark or state.is_reproducing
+        ):
             return _fail(state, RunError(message=reason, code="unavailable", retryable=True))
         case events.JobDeferred(reason=reason, seconds=seconds):
             return _deferred(state, reason, seconds or 0)
@@ -235,6 +264,8 @@ def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswer
     is_unreported = spec.transport.paid and not event.tokens
     cost = Cost.unreported(spec.transport) if is_unreported else event.cost
     changes = {"outcome": event.outcome, "unfinished": None, **_charged(run, event.tokens, cost)}
+    if results.pending(event.outcome.report):
+        return replace(_update_run(state, losses=0, deferrals=0, **changes), job=True)
     if event.problem is None:
         return _end(state, status=RunStatus.COMPLETED, **changes)
     if run.unparsable is None and spec.transport.continues:  # one repair, free or confirmed
@@ -244,6 +275,15 @@ def _answered(spec: ConversationSpec, state: ConversationState, event: RunAnswer
         return Step(repairing.state, repairing.runs, job=True)
     message = f"The answer is no review. It is kept as it came. ({event.problem})"
     return _fail(state, RunError(message=message, code="unparsable"), **changes)
+
+
+def _reproduced(state: ConversationState, event: RunReproduced) -> Step:
+    outcome = state.queue[0].outcome
+    assert outcome.report
+    report = results.recorded(outcome.report, event.id, event.reproduction)
+    if results.pending(report):
+        return _update_run(state, outcome=outcome.but(report=report), losses=0)
+    return _end(state, status=RunStatus.COMPLETED, outcome=outcome.but(report=report))
 
 
 def _deferred(state: ConversationState, reason: str, seconds: float) -> Step:
@@ -264,7 +304,7 @@ def _lost(state: ConversationState) -> Step:
     losses = state.queue[0].losses + 1
     if losses >= MAX_LOSSES:
         message = f"The run lost its worker {losses} times."
-        if state.queue[0].mark:
+        if state.queue[0].mark and not state.is_reproducing:
             message += " Its request was sent, so look for the answer at the provider."
             return _fail(state, RunError(message=message, code="needs_user"))
         return _fail(state, RunError(message=message, code="lost", retryable=True))
@@ -274,7 +314,9 @@ def _lost(state: ConversationState) -> Step:
 def _cancel(state: ConversationState, run_ids: set[str]) -> Step:
     """Cancel these runs. Cancelling a run that has ended changes nothing."""
     cancelled = tuple(
-        run.but(status=RunStatus.CANCELLED) for run in state.queue if run.id in run_ids
+        run.but(status=RunStatus.CANCELLED, outcome=run.untried("The review was cancelled."))
+        for run in state.queue
+        if run.id in run_ids
     )
     queue = tuple(run for run in state.queue if run.id not in run_ids)
     if not state.queue or state.queue[0].id not in run_ids:
@@ -289,6 +331,9 @@ def _update_run(state: ConversationState, **changes: Any) -> Step:
 
 
 def _fail(state: ConversationState, trouble: RunError, **changes: Any) -> Step:
+    if state.is_reproducing:  # the review is paid for, and holds without its tests
+        outcome = state.queue[0].untried(trouble.message)
+        return _end(state, status=RunStatus.COMPLETED, outcome=outcome)
     status = RunStatus.NEEDS_USER if trouble.code == "needs_user" else RunStatus.FAILED
     return _end(state, status=status, trouble=trouble, **changes)
 

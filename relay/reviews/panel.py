@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from relay.contracts.review import Finding, Opinion, Report
+from relay.reviews.reproduction import results
 
 GRAVEST_FIRST: tuple[Opinion, ...] = ("request_changes", "inconclusive", "approve")
 
@@ -20,7 +21,11 @@ def merge(members: Mapping[str, Report]) -> Report:
         for number, other in enumerate(merged):
             if other.agreed_by and name not in other.agreed_by and _same_place(finding, other):
                 also = (*(other.also or ()), f"{name}: {finding.claim}")
-                merged[number] = other.but(agreed_by=(*other.agreed_by, name), also=also)
+                merged[number] = other.but(
+                    agreed_by=(*other.agreed_by, name),
+                    also=also,
+                    reproduction=results.best((other, finding)),
+                )
                 break
         else:
             merged.append(finding.but(agreed_by=(name,)))

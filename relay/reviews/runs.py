@@ -26,6 +26,7 @@ from relay.reviews.machine import ConversationState, RunSubmitted
 from relay.reviews.subject import ConversationSubject
 from relay.reviews.views import Run, show
 from relay.store import artifacts
+from relay.workspace import packs
 from relay.workspace.git import store_of
 
 
@@ -54,6 +55,7 @@ class PackedPrompt:
             context=tuple(a.name for a in self.bundle.attachments if not a.essential),
             omissions=self.bundle.omissions,
             snapshot=self.bundle.snapshot,
+            reproduce=self.bundle.reproduce,
             machine=machine,
             base_urls=base_urls,
         ).but(**options)
@@ -92,6 +94,9 @@ def submit(
     if request.snapshot:
         store, root = store_of(engine.settings.home), Path(request.manifest.workspace_root)
         snapshots.upload(engine.database, store, root, request.snapshot)
+        if request.reproduce:
+            origin = request.reproduce.origin
+            packs.upload_origin(engine.database, store, origin, request.snapshot.tree)
 
     def plan(batch: Batch) -> str:
         if run_id := find_repeat(batch.connection, key, request):

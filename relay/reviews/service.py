@@ -11,6 +11,7 @@ from redis import RedisError
 
 from relay.base import clock
 from relay.base.errors import Refused, RelayError, Unavailable
+from relay.contracts.config import Config
 from relay.contracts.conversation import Context, ConversationSpec, Record, Transport
 from relay.contracts.events import Request
 from relay.contracts.values import timestamp
@@ -53,6 +54,7 @@ class ReviewService:
     user: str
     await_runner: Callable[[], None]
     on_foreign: ownership.Tell = lambda note: None
+    hand_over_secrets: Callable[[str, Config], None] = lambda root, config: None
 
     def submit(self, ask: Ask, parcel: PackedPrompt | None = None, panel: str | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
@@ -67,6 +69,8 @@ class ReviewService:
             asked_of=(ask.transport, ask.conversation_id),
             panel=panel,
         )
+        if plan := request.reproduce:
+            self.hand_over_secrets(plan.origin.root, plan.config)
         with self.engine.database.begin() as connection:
             run_id = runs.find_repeat(connection, key, request)  # it needs no transport to be ready
         return self.get(
@@ -206,6 +210,8 @@ class ReviewService:
                 f"`{spec.transport}` cannot open files, which the context `repo` needs. "
                 f"Ask {able}, or name the files that it should see."
             )
+        if ask.reproduce and (problem := routing.sandbox_problem(self._runners())):
+            raise Unavailable(f"--reproduce runs a model's tests only in a sandbox. {problem}")
         self._require(spec.transport)
         return spec
 

@@ -186,6 +186,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
         tokens=state.tokens,
         cost=CostEntry.of(state.cost.summary(state.tokens)),
         amends=_amends(spec),
+        fixes=spec.fix,
     )
 
 

@@ -102,6 +102,7 @@ def workflow(
         "race": spec.race,
         "race_id": spec.graph_id if spec.is_racer else None,
         "amends": spec.amends,
+        "fixes": spec.fix and spec.fix.model_dump(mode="json"),
         "amended_by": [*lineage.amendments_of(connection, spec)],
         "commit": spec.origin.commit,
         "left_out": spec.origin.left_out,

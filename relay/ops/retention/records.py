@@ -220,8 +220,9 @@ def _is_unpruned(owner: ColumnElement[Any]) -> ColumnElement[bool]:
 
 def _reviewed_trees(connection: Connection) -> set[str]:
     """The snapshots of the conversations that still have their files."""
-    snapshot = runs.c.request["snapshot"]
-    query = select(snapshot["tree"].astext, snapshot["readable"].astext).where(
+    snapshot, origin = runs.c.request["snapshot"], runs.c.request["reproduce"]["origin"]
+    named = (snapshot["tree"], snapshot["readable"], origin["tree"], origin["layout"]["tree"])
+    query = select(*(tree.astext for tree in named)).where(
         snapshot["tree"].astext.is_not(None), _is_unpruned(runs.c.conversation_id)
     )
     return {tree for row in connection.execute(query) for tree in row if tree}

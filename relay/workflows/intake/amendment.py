@@ -114,9 +114,15 @@ def _prepare(
     else:
         base = amendment_origins.of_folder(engine, earlier, place, config, pushes=pushes)
     carried = (carrying.onto_pull_request if feedback else carrying.carry)(engine, earlier, base)
+    goes_on_fixing = (
+        carried.workflows
+        and spec.fix
+        and lineage.fetch(engine, *filter(None, [spec.origin.pinned_tree]))
+    )
     origin = base.origin.but(
         carried_tree=carried.tree if carried.workflows else None,
         hidden_tree=hidden_tree(engine, spec, base.origin),
+        pinned_tree=spec.origin.pinned_tree if goes_on_fixing else None,
     )
     upload(engine, origin, spec.origin.tree)
 
@@ -158,6 +164,7 @@ def _prepare(
         nonce=secrets.token_hex(8),
         submitted=_submitted(spec, policy, executor, sandbox=sandbox),
         trigger=feedback.trigger if feedback else None,
+        fix=spec.fix if goes_on_fixing else None,
         amends=spec.run_id,
         amendment=amendment,
     )

@@ -14,6 +14,7 @@ from relay.base.settings import Settings
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
+from relay.contracts.fix import Fix
 from relay.contracts.launch import TaskFile
 from relay.contracts.pull_request import PullTarget
 from relay.contracts.remote import Workspace
@@ -70,6 +71,7 @@ class Draft(Checked):
     earlier_tree: str | None
     project: str
     pull_request: PullTarget | None
+    fix: Fix | None = None
 
 
 def folder_at(folder: Path, settings: Settings) -> Folder:
@@ -226,6 +228,7 @@ def submit(
         delivery=options.delivery,
         pull_request=draft.pull_request,
         trigger=trigger,
+        fix=draft.fix,
         nodes=draft.nodes,
         race=options.race,
         nonce=secrets.token_hex(8),
