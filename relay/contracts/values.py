@@ -13,6 +13,7 @@ from pydantic import (
     StrictStr,
     ValidationInfo,
 )
+from pydantic.alias_generators import to_camel
 
 from relay.base import limits
 
@@ -25,6 +26,15 @@ class Value(BaseModel):
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
+
+
+class Record(Value):
+    """A value that is written in camelCase and without nulls, as GPT-Control's records are."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 class Stored(Value):

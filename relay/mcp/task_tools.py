@@ -39,6 +39,10 @@ def register(server: MCPServer, backend: Backend) -> None:
         checks: Annotated[tuple[str, ...], Field(description="Default: those of relay.toml.")] = (),
         acceptance_criteria: tuple[str, ...] = (),
         review: Annotated[bool, Field(description="Have another model review the change.")] = False,
+        review_context: Annotated[
+            Literal["files", "repo"] | None,
+            Field(description="With `repo`, the reviewer can read the whole workspace."),
+        ] = None,
         prove: Annotated[
             bool, Field(description="Complete only if a test fails without the change.")
         ] = False,
@@ -81,6 +85,7 @@ def register(server: MCPServer, backend: Backend) -> None:
                 {
                     **fields,
                     "review": review,
+                    "review_context": review_context,
                     "prove": prove or None,  # a caller cannot turn off what relay.toml asks for
                     "allow_known_failures": allow_known_failures,
                     "hidden": hidden,

@@ -14,6 +14,7 @@ from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import printable
 from relay.contracts.conversation import Manifest, ManifestFile, Reproduce, Snapshot
+from relay.contracts.waivers import UnreadFile
 from relay.store.redaction import holds_key
 from relay.transports.base import Attachment
 from relay.workspace import names
@@ -64,6 +65,10 @@ class Bundle:
     root: Path
     attachments: tuple[Attachment, ...] = ()
     omissions: tuple[str, ...] = ()
+    unread: tuple[UnreadFile, ...] = ()
+    has_hunks: bool = False
+    has_notes: bool = False
+    """Whether the diff has lines of Relay's own."""
     snapshot: Snapshot | None = None
     reproduce: Reproduce | None = None
 

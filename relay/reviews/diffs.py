@@ -1,26 +1,25 @@
-"""A change as attachments: one diff, the changed files for context, and a list of omissions."""
+"""Lists the files of a change, with their hunks and both of their versions."""
 
+import io
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
-from relay.base import limits
-from relay.base.errors import NothingChanged, Refused
-from relay.base.files import printable
-from relay.contracts.values import listing
-from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_problem
-from relay.transports.base import Attachment
+from relay.base.errors import Refused
+from relay.reviews.changed import ChangedFile, Content, Reader, no_file
 from relay.workspace import changes, names, ranges, versions
 from relay.workspace.branch import resolve
-from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Git, Store, repository
+from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Entry, Git, Store, repository
 from relay.workspace.git_settings import for_diffs
 from relay.workspace.snapshot import repository_at
 
 DIFF_NAME = ".relay-review.diff"
+NOTE = "# "
+"""Starts a line of Relay's own in the header of a file's diff."""
 PLAIN = (
     *("--no-color", "--no-ext-diff", "--no-textconv", "--text", "--find-renames"),
     *("--src-prefix=a/", "--dst-prefix=b/", "--full-index", "--ignore-submodules=untracked"),
@@ -29,24 +28,6 @@ PLAIN = (
 HUNK_HEADING = re.compile(rb"^(@@ [-+\d, ]+ @@) .*", re.MULTILINE)
 FILE_DIFF = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 EXCLUDES = [f"--exclude={rule}" for rule in (*names.TOOL_CACHES, ".venv", "node_modules")]
-MOST_EXAMINED = 1000
-
-
-def _no_file() -> None:
-    return None
-
-
-@dataclass(frozen=True)
-class ChangedFile:
-    """A changed file, read lazily in case it is left out.
-
-    `content` returns None if there is no file to show; `obstacle` says why it cannot be sent.
-    """
-
-    path: str
-    hunks: Callable[[], bytes] = lambda: b""
-    content: Callable[[], bytes | None] = _no_file
-    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,50 +43,18 @@ class Sides:
     """The commit whose relay.toml and attributes count, so that a change cannot set its own."""
 
 
-def bundle(changed: Iterable[ChangedFile], guards: Guards, earlier: Bundle) -> Bundle:
-    """Return `earlier`, the files named one by one, with a diff and its changed files added."""
-    named = {attachment.name for attachment in earlier.attachments}
-    bytes_left = limits.ATTACHMENTS - limits.DIFF - sum(len(a.data) for a in earlier.attachments)
-    diff, context, omissions = b"", list[Attachment](), list[str]()
-    for number, file in enumerate(changed):
-        problem = file.obstacle
-        if len(context) >= limits.DIFF_FILE_COUNT or number >= MOST_EXAMINED:
-            problem = "is past the limit of files"
-        hunks, content = (b"", None) if problem else (file.hunks(), file.content())
-        if problem := problem or _omission_reason(
-            file.path, hunks, content or b"", guards, limits.DIFF - len(diff), bytes_left
-        ):
-            omissions.append(f"{printable(file.path)} ({problem})")
-            continue
-        diff += hunks
-        if content is not None and file.path not in named:
-            context.append(Attachment(file.path, content, essential=False))
-            bytes_left -= len(content)
-    if not diff and omissions:
-        raise Refused(f"None of the change can be sent: {listing(omissions)}.")
-    if not diff:
-        raise NothingChanged("Nothing has changed.")
-    attachments = (*earlier.attachments, Attachment(DIFF_NAME, diff), *context)
-    return Bundle(guards.root, attachments, tuple(omissions))
-
-
-def of_trees(store: Store, base: str, tree: str, *, root: Path) -> Bundle:
-    return bundle(between_trees(store, base, tree), Guards(root), Bundle(root))
-
-
 def between_trees(store: Store, base: str, tree: str) -> Iterator[ChangedFile]:
     git, found = for_diffs(store.git), changes.between(store, base, tree)
     sources = {change.moved_from for change in found}
     diff = ("diff-tree", "-p", *PLAIN, base, tree)
     for change in (change for change in found if change.path not in sources):
         paths = [path for path in (change.moved_from, change.path) if path]
-        hunks = partial(_hunks, git, diff, paths)
         if SUBMODULE in (change.old.mode, change.new.mode):
             yield _submodule(git, diff, paths)
-        elif change.new.mode in (FILE, EXECUTABLE):
-            yield ChangedFile(change.path, hunks, partial(store.read, change.new.blob))
         else:
-            yield ChangedFile(change.path, hunks)
+            content, before = _stored(git, change.new), _stored(git, change.old)
+            hunks = partial(_hunks, git, diff, paths)
+            yield ChangedFile(change.path, hunks, content, before, change.moved_from)
 
 
 def repository_root(folder: Path) -> Path:
@@ -147,21 +96,19 @@ def _tracked(git: Git, against: Sequence[str], *, on_disk: bool) -> Iterator[Cha
     diff = ("diff", *PLAIN, "--relative", *against)
     fields = iter(git.names(*diff, "--raw", "--no-abbrev", "-z", "--"))
     for head in fields:
-        old_mode, mode, _, blob, status = head.removeprefix(":").split()
+        old_mode, mode, old_blob, blob, status = head.removeprefix(":").split()
         paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
         path, hunks = paths[-1], partial(_hunks, git, diff, paths)
         if SUBMODULE in (old_mode, mode):
             yield _submodule(git, diff, paths)
-        elif status == "R100" or mode not in (FILE, EXECUTABLE):
-            yield ChangedFile(path, hunks)
+        elif status == "R100":
+            yield ChangedFile(path, hunks, moved_from=paths[0])
         else:
-            yield ChangedFile(
-                path,
-                hunks,
-                partial(_on_disk, git.cwd / path)
-                if on_disk
-                else partial(git.run, "cat-file", "blob", blob),
-            )
+            content = _stored(git, Entry(mode, blob))
+            if on_disk and mode in (FILE, EXECUTABLE):
+                content = partial(_on_disk, git.cwd / path)
+            before = _stored(git, Entry(old_mode, old_blob))
+            yield ChangedFile(path, hunks, content, before, paths[0] if paths[1:] else None)
 
 
 def _submodule(git: Git, diff: Sequence[str], paths: Sequence[str]) -> ChangedFile:
@@ -177,11 +124,12 @@ def _submodule(git: Git, diff: Sequence[str], paths: Sequence[str]) -> ChangedFi
 
 
 def _untracked(git: Git) -> Iterator[ChangedFile]:
+    latest = lru_cache(maxsize=1)(_on_disk)  # so that a file's hunks and its content agree
     for path in git.names("ls-files", "-z", "--others", "--exclude-standard", *EXCLUDES):
         if path.endswith("/"):
             yield ChangedFile(path.rstrip("/"), obstacle="is a repository of its own")
         else:
-            content = cache(partial(_on_disk, git.cwd / path))
+            content = partial(latest, git.cwd / path)
             yield ChangedFile(path, partial(_as_new, git.cwd, path, content), content)
 
 
@@ -193,35 +141,25 @@ def _hunks(git: Git, diff: Sequence[str], paths: Sequence[str]) -> bytes:
     return HUNK_HEADING.sub(rb"\1", git.run(*diff, "--", *exact))
 
 
-def _omission_reason(
-    path: str, hunks: bytes, content: bytes, guards: Guards, diff_bytes_left: int, bytes_left: int
-) -> str | None:
-    if not guards.allow_sensitive and (
-        reason := sensitive_reason(guards.root / path, path, hunks + content)
-    ):
-        return reason
-    if len(content) > bytes_left:
-        return f"is past {limits.spell(limits.ATTACHMENTS)} of files"
-    if problem := text_problem(path, hunks + content):
-        return problem
-    if not hunks:
-        return "has a change that Git does not show"
-    if path == DIFF_NAME:
-        return "has the name of Relay's own diff"
-    return f"is past {limits.spell(limits.DIFF)} of diff" if len(hunks) > diff_bytes_left else None
-
-
-def _as_new(root: Path, path: str, content: Callable[[], bytes | None]) -> bytes:
+def _as_new(root: Path, path: str, content: Reader) -> bytes:
     """Format an untracked file or link as a diff. `git diff --no-index` would follow a link."""
-    data = os.fsencode(os.readlink(root / path)) if (root / path).is_symlink() else content() or b""
+    data = found.data if (found := content()) else b""
+    if (root / path).is_symlink():
+        data = os.fsencode(os.readlink(root / path))
     lines = data.removesuffix(b"\n").split(b"\n") if data else []
     name = f"b/{path}" if path.isprintable() else json.dumps(f"b/{path}", ensure_ascii=False)
     head = f"diff --git /dev/null {name}\n--- /dev/null\n+++ {name}\n@@ -0,0 +1,{len(lines)} @@\n"
     return os.fsencode(head) + b"".join(b"+%b\n" % line for line in lines)
 
 
-def _on_disk(file: Path) -> bytes | None:
+def _stored(git: Git, entry: Entry) -> Reader:
+    if entry.mode not in (FILE, EXECUTABLE):
+        return no_file
+    return lambda: Content.read(io.BytesIO(git.run("cat-file", "blob", entry.blob)))
+
+
+def _on_disk(file: Path) -> Content | None:
     if os.path.realpath(file) != str(file) or not file.is_file():
         return None
     with file.open("rb") as opened:
-        return opened.read(limits.ATTACHMENTS + 1)
+        return Content.read(opened)

@@ -22,7 +22,7 @@ from relay.contracts.review import (
     Severity,
 )
 from relay.reviews import identity
-from relay.reviews.diffs import DIFF_NAME
+from relay.reviews.diffs import DIFF_NAME, NOTE
 from relay.workspace import patches
 
 FENCE = re.compile(r"```(?:json)?[ \t]*\r?\n(.*)```", re.DOTALL)
@@ -110,7 +110,8 @@ class SentFiles:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._files = files
-        self._diff = list(patches.read(lines_of(files.get(DIFF_NAME, b""))))
+        self._diff_text = lines_of(files.get(DIFF_NAME, b""))
+        self._diff = list(patches.read(self._diff_text))
         self._readings = cache(self._read)
 
     def check(self, claimed: Claimed) -> Finding:
@@ -129,12 +130,29 @@ class SentFiles:
         for source, quote in itertools.product(sources, quotes):
             if span := source.nearest(quote, cited.line_start):
                 return self._relocated(claimed, name, span)
+        if name is None and (finding := self._in_hunks(claimed, names, quotes[-1])):
+            return finding
         removed = Source(d.text if d.marker == "-" and d.file in names else "" for d in self._diff)
         if span := removed.nearest(quotes[-1], 1):
             return self._relocated(claimed, DIFF_NAME, span)
         return self._finding(
             claimed, "unsupported", "the quote is not in the file" if sources else lack
         )
+
+    def _in_hunks(self, claimed: Claimed, names: list[str], quote: str) -> Finding | None:
+        """Find a quote in the diff of a file that a note says was not sent whole."""
+        cited, pairs = claimed.evidence, zip(self._diff, self._diff_text, strict=True)
+        own = {n: (line, text) for n, (line, text) in enumerate(pairs, 1) if line.file in names}
+        if not any(text.startswith(NOTE) for _, text in own.values()):
+            return None
+        kept = {n: text[1:] for n, (_, text) in own.items() if text.startswith((" ", "+", NOTE))}
+        start = min(kept, key=lambda number: abs(own[number][0].line - cited.line_start))
+        source = Source(kept.get(number, "") for number in range(1, max(kept) + 1))
+        if (span := source.nearest(quote, start)) is None:
+            return None
+        finding = self._relocated(claimed, DIFF_NAME, span)
+        is_exact = cited.line_start <= (finding.changed_line or 0) <= cited.line_end
+        return finding.but(evidence_status="verified", evidence_note=None) if is_exact else finding
 
     def _read(self, name: str) -> list[Source]:
         """Return the forms of a file that a quote may match.

@@ -169,6 +169,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
             run_id=review.run_id,
             transport=review.transport,
             passed=not (review.blocking or review.doubt),
+            waived=tuple(file for file in review.unread if file.waived_by),
         )
         if review
         else None,

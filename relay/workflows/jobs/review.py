@@ -1,15 +1,18 @@
 """The review gate. The review is a run of its own; this job starts it, and sleeps until it ends."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.review import Review
 from relay.contracts.values import clip, tail
-from relay.reviews import diffs, runs
+from relay.reviews import runs, selection, snapshots
 from relay.reviews import store as review_store
+from relay.reviews.attachments import Bundle, Guards
 from relay.workflows import events
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import steering
+from relay.workspace.hidden import HiddenTests
 
 STEERED = "The agent was then sent these messages, which change the objective where they differ:"
 
@@ -33,16 +36,30 @@ def run(job: Job) -> None:
             summary=report.summary,
             findings=report.findings,
             doubt=report.doubt,
+            unread=report.unread or (),
         )
         spent = job.query(lambda connection: review_store.load_run(connection, run_id)).progress
         job.report(events.Reviewed(review=review, tokens=spent.tokens, cost=spent.cost))
 
 
-def _submit(job: Job, key: str) -> str:
-    spec, origin, work = job.spec, job.spec.origin, job.state.work
+def _bundle(job: Job) -> Bundle:
+    """Its rules come from the snapshot that no agent has changed."""
+    spec, origin, work, root = job.spec, job.spec.origin, job.state.work, Path(job.spec.origin.root)
     assert work
-    job.fetch(origin.tree, work.tree)
-    bundle = diffs.of_trees(job.store, origin.tree, work.tree, root=Path(origin.root))
+    job.fetch(*filter(None, (origin.trusted_tree, origin.tree, work.tree, origin.hidden_tree)))
+    waivers = (*spec.config.review.waivers, *spec.waivers, *job.state.waivers)
+    bundle = selection.of_trees(
+        job.store, origin.tree, work.tree, root=root, base=origin.trusted_tree, waivers=waivers
+    )
+    if spec.review_context != "repo":
+        return bundle
+    hidden = HiddenTests(job.store, origin.hidden_tree).paths
+    taken = snapshots.describe(job.store, work.tree, "repo", Guards(root), hidden=hidden)
+    return replace(bundle, snapshot=taken)
+
+
+def _submit(job: Job, key: str) -> str:
+    spec, origin, bundle = job.spec, job.spec.origin, _bundle(job)
     criteria = "".join(f"\n- {criterion}" for criterion in spec.criteria)
     question = (
         "An agent made this change, and the project's checks pass. Does it meet the objective, "

@@ -2,7 +2,7 @@
 
 from relay.contracts.attention import Attention, AttentionType
 from relay.contracts.spec import WorkflowSpec
-from relay.workflows.rules import graph, guards
+from relay.workflows.rules import graph, guards, waiving
 from relay.workflows.state import Stage, State
 
 
@@ -25,7 +25,10 @@ def commands(spec: WorkflowSpec, state: State, attention: Attention) -> tuple[st
             f"{reply} accept  # finish without delivering",
         )
     if state.stage is Stage.REVIEW:
-        return (*diff, f"{resume}  # review it again", f"{reply} accept", f"{reply} reject")
+        again = [f"{resume}  # review it again"]
+        if waiving.waivable(state):
+            again.append(f"{reply} waive  # review it again, without the files that were not read")
+        return (*diff, *again, f"{reply} accept", f"{reply} reject")
     if state.stage is not Stage.DECIDE or attention.type is AttentionType.RECOVERY:
         return f"{resume}  # once that is seen to", cancel
     accept = [] if guards.unacceptable(state) else [f"{reply} accept"]

@@ -8,7 +8,7 @@ from relay.contracts.events import HumanReplied, Request
 from relay.contracts.spec import GRAPH, RACE, WorkflowSpec, is_agent
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.workflows import events
-from relay.workflows.rules import budget, guards, landing, race, requests, rerun, steering
+from relay.workflows.rules import budget, guards, landing, race, requests, rerun, steering, waiving
 from relay.workflows.rules.transitions import dispatch, end, enter, finish, give_up, next_executor
 from relay.workflows.rules.waiting import Step, pause
 from relay.workflows.state import Delivered, Stage, State, Status
@@ -81,6 +81,8 @@ def _replied(spec: WorkflowSpec, state: State, reply: HumanReplied) -> Step:
                 f"The work cannot be accepted: {problem}. Reply with instructions instead."
             )
         return end(spec, state, Status.COMPLETED, f"Accepted by {reply.by}.", accepted_by=reply.by)
+    if waiving.is_asked(state, reply):
+        return enter(spec, waiving.waived(state, reply), Stage.REVIEW)
     if state.landing and state.landing.held and word != "retry":
         return landing.replied(spec, state, "" if word == "merge" else reply.text)
     if state.stage in (Stage.ATTEMPT, Stage.DELIVER):

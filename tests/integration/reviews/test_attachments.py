@@ -175,10 +175,10 @@ def test_what_a_diff_leaves_out_is_listed(project, monkeypatch):
     assert parcel.bundle.omissions == (
         "old.py (holds what looks like a key)",
         ".env (is named like a file of credentials)",
-        "a.png (is binary, or UTF-16)",
         "big.txt (is past 300 KiB of diff)",
-        "d.txt (is past the limit of files)",
+        "a.png (binary, added, 1 bytes, sha256 6e340b9cffb37a98)",
     )
+    assert b"+d\n" in sent(parcel)[DIFF_NAME]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from relay.base.settings import Settings
 from relay.ops.stack.control import worker_variables
-from relay.reviews import diffs
+from relay.reviews import diffs, selection
 from relay.reviews.intake import Ask, pack
 from relay.workspace.branch import copy_objects
 from relay.workspace.git import repository
@@ -115,7 +115,7 @@ def test_a_submodules_bump_is_shown_in_a_working_tree_and_between_commits(projec
     trees = git(project, "rev-parse", "HEAD~^{tree}", "HEAD^{tree}").split()
     for tree in trees:
         copy_objects(repository(project), store.git, tree)
-    sent = diffs.of_trees(store, *trees, root=project)
+    sent = selection.of_trees(store, *trees, root=project, base=trees[0])
     assert (sent.attachments[0].data.decode()[-len(bump) :], sent.omissions) == (bump, ())
 
 
