@@ -45,6 +45,11 @@ from relay.workflows import store as workflow_store
     metavar="TRANSPORT",
     help="Review pull requests with this transport.",
 )
+@click.option(
+    "--pull-context",
+    type=click.Choice(["files", "repo"]),
+    help="With repo, the reviewer of a pull request can read the whole repository.",
+)
 @click.option("--prove-pulls", is_flag=True, help="Grade pull requests by the workspace's checks.")
 @click.option("--mention", metavar="WORD", help=f"What addresses Relay. Default: {MENTION}.")
 @launch.with_launch()
@@ -52,6 +57,8 @@ from relay.workflows import store as workflow_store
 def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags: Any) -> None:
     """Take GitHub's webhooks at /webhooks/github/ID. A task, if named, answers failed CI runs."""
     registry.check_name(Kind.SOURCE, name)
+    if flags["pull_context"] and not flags["review_pulls"]:
+        raise click.UsageError("--pull-context needs --review-pulls.")
     added = parse_flags(GitHubSource, flags)
     with call.connect() as client:
         if added.workflow:
@@ -97,7 +104,9 @@ def _rules(
             "Add it again with a --config that has `checks`."
         )
     if rules.review_pulls:
-        client.reviews.reviewers(rules.review_pulls, api_confirmed=rules.api_confirmed)
+        client.reviews.reviewers(
+            rules.review_pulls, api_confirmed=rules.api_confirmed, context=rules.pull_context
+        )
     launch_flags = replace(launch_flags, github=rules.access)
     return rules.but(fix=launch_flags.launch(client, name)) if launch_flags.names_a_task else rules
 

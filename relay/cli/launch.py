@@ -64,7 +64,7 @@ class LaunchFlags:
         if isinstance(place, Folder) and checked.options.delivery == "branch":
             target = f"relay/{submission.slug(policy.task_id)}"
             branch.start(Path(place.root), target, pushes=Flag.GIT_PUSH in policy.flags)
-        if checked.options.review or checked.options.reviewer:
+        if checked.options.asks_for_review:
             client.await_runner()  # only a runner can say which reviewers it has
         submission.reviewers_for(client.engine, checked.options)
         for flag in sorted(policy.needed_flags - policy.flags):

@@ -65,6 +65,17 @@ def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="TRANSPORT",
         help="Review with this transport.",
     )
+    @click.option(
+        "--review-context",
+        type=click.Choice(["files", "repo"]),
+        help="Review the change; with repo, the reviewer can read the whole repository.",
+    )
+    @click.option(
+        "--waive",
+        multiple=True,
+        metavar="GLOB",
+        help="Binary, lock or generated files that the review may approve unread.",
+    )
     @click.option("--api-confirmed", is_flag=True, help="Accept a paid reviewer's bills.")
     @click.option(
         "--deliver",

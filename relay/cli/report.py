@@ -1,6 +1,7 @@
 """Prints a review or a manifest in a terminal."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 
 import click
 
@@ -9,7 +10,9 @@ from relay.cli import terminal
 from relay.cli.reproduction_text import show_reproduction
 from relay.contracts.conversation import Manifest
 from relay.contracts.review import Finding, Report
-from relay.contracts.values import clip
+from relay.contracts.values import clip, listing
+from relay.contracts.waivers import UnreadFile, waivable, waived_lines
+from relay.reviews.attachments import Bundle
 from relay.reviews.evidence import lines_of
 
 VERDICT_COLOURS = {"approve": "green", "request_changes": "red", "inconclusive": "yellow"}
@@ -24,6 +27,7 @@ def show_report(report: Report, files: Mapping[str, bytes]) -> None:
     terminal.say(report.summary)
     for caveat in report.caveats:
         terminal.say(f"Not an approval: {caveat}", fg="yellow")
+    _show_waivers(report.unread or ())
     for finding in report.findings:
         _show_finding(finding, files)
     if report.open_questions:
@@ -32,14 +36,26 @@ def show_report(report: Report, files: Mapping[str, bytes]) -> None:
         terminal.say(f"  - {question}")
 
 
-def show_manifest(manifest: Manifest, omissions: tuple[str, ...]) -> None:
+def show_manifest(manifest: Manifest, bundle: Bundle) -> None:
     terminal.say(f"Would send from {manifest.workspace_root}:", bold=True)
     terminal.table(
         [(file.sha256[:12], f"{file.size:>9,}", file.relative_path) for file in manifest.files]
     )
     terminal.say(f"{manifest.total_bytes:,} bytes; manifest {manifest.sha256}")
-    for omission in omissions:
+    if (taken := bundle.snapshot) and taken.readable:
+        terminal.say(f"The reviewer could read {taken.file_count:,} files; tree {taken.readable}")
+        if taken.withheld:
+            terminal.say(f"Withheld as sensitive: {listing(taken.withheld, 20)}")
+    for omission in bundle.omissions:
         terminal.say(f"Would leave out {omission}", fg="yellow")
+    _show_waivers(bundle.unread)
+
+
+def _show_waivers(unread: Sequence[UnreadFile]) -> None:
+    for line in waived_lines(unread):
+        terminal.say(line, dim=True)
+    if flags := [f"--waive {shlex.quote(file.pinned_name)}" for file in waivable(unread)]:
+        terminal.say(f"Once you have looked at them, add: {' '.join(flags)}", dim=True)
 
 
 def _show_finding(finding: Finding, files: Mapping[str, bytes]) -> None:

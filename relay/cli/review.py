@@ -76,6 +76,12 @@ def shared_flags(command: Command) -> Command:
 @click.option("--staged", is_flag=True, help="What is staged.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Is no part of the diff. Repeats.")
 @click.option(
+    "--waive",
+    multiple=True,
+    metavar="GLOB|PATH@HASH",
+    help="A binary, lock or generated file that may be approved unread. Repeats.",
+)
+@click.option(
     "--context",
     type=click.Choice(["files", "repo"]),
     default="files",
@@ -176,11 +182,17 @@ def _ask(call: Call, flags: dict[str, Any], transports: Sequence[str], output: O
     members = [Transport(name) for name in dict.fromkeys(transports)]
     as_json = output.style == "json"
     if dry_run and as_json:
+        bundle = packed.bundle
         return terminal.print_json(
-            {"manifest": packed.manifest.document(), "omitted": packed.bundle.omissions}
+            {
+                "manifest": packed.manifest.document(),
+                "omitted": bundle.omissions,
+                "unread": [file.document() for file in bundle.unread],
+                "snapshot": bundle.snapshot.document() if bundle.snapshot else None,
+            }
         )
     if dry_run:
-        return show_manifest(packed.manifest, packed.bundle.omissions)
+        return show_manifest(packed.manifest, packed.bundle)
     with call.connect() as client:
         if len(members) > 1:
             runs = client.reviews.submit_panel(ask, members, packed)

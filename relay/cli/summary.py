@@ -124,6 +124,8 @@ def _receipt(receipt: Document) -> Iterator[Row]:
     if review := receipt["review"]:
         passed = "passed" if review["passed"] else "NOT passed"
         yield "review", f"{review['run_id']} by {review['transport']}, {passed}"
+        for file in review.get("waived", ()):
+            yield "waived", f"{file['path']} ({file['kind']}), by {file['waived_by']}"
     yield "tokens", f"{receipt['tokens']:,}"
     if cost := receipt.get("cost"):
         yield "cost", CostSummary.model_validate(cost).figure

@@ -13,6 +13,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.cost import Dollars
 from relay.contracts.scopes import check_scope, tidy
 from relay.contracts.values import Command, Count, Seconds, Text, Value
+from relay.contracts.waivers import Waiver, WaiverText, parse_all
 
 CONFIG_FILE = "relay.toml"
 
@@ -96,6 +97,15 @@ class AgentChoice(Table):
     effort: Effort | None = None
 
 
+class ReviewConfig(Table):
+    waive: tuple[WaiverText, ...] = ()
+    """Binary, lock and generated files that a review may approve without reading."""
+
+    @property
+    def waivers(self) -> tuple[Waiver, ...]:
+        return parse_all(self.waive, by=CONFIG_FILE)
+
+
 class Config(Table):
     project: Name | None = None
     checks: tuple[Command, ...] = ()
@@ -119,6 +129,7 @@ class Config(Table):
     accept_on_checks: StrictBool = False
     authorization: dict[Flag, StrictBool] = Field(default_factory=dict)
     agents: dict[Text, AgentChoice] = Field(default_factory=dict)
+    review: ReviewConfig = Field(default_factory=ReviewConfig)
     secrets: Secrets = Field(default_factory=Secrets)
     budget: Budget = Field(default_factory=Budget)
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -2,14 +2,12 @@
 
 import hashlib
 from enum import StrEnum
-from typing import Any, Literal
-
-from pydantic import ConfigDict
-from pydantic.alias_generators import to_camel
+from typing import Literal
 
 from relay.contracts.config import Config
 from relay.contracts.origin import Origin
-from relay.contracts.values import Stored, Value
+from relay.contracts.values import Record, Stored, Value
+from relay.contracts.waivers import UnreadFile
 
 Kind = Literal["consult", "chat", "image"]
 Context = Literal["files", "repo"]
@@ -37,15 +35,6 @@ class Transport(StrEnum):
     def continues(self) -> bool:
         """Whether it supports follow-up messages in a conversation."""
         return self not in (Transport.ORACLE_API, Transport.ORACLE_BROWSER)
-
-
-class Record(Value):
-    """A value that is written in camelCase and without nulls, as GPT-Control's records are."""
-
-    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
-
-    def document(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 class ManifestFile(Record):
@@ -138,6 +127,10 @@ class Request(Stored):
     """Attachments that only give context to a diff."""
     omissions: tuple[str, ...] = ()
     """Parts of a diff that are not sent, each with the reason."""
+    unread: tuple[UnreadFile, ...] = ()
+    """Files that are only listed or summarised. Those that nobody has waived are omissions too."""
+    as_released: tuple[str, str] | None = None
+    """The hashes of the prompt and the manifest that the first release made of the same diff."""
     snapshot: Snapshot | None = None
     reproduce: Reproduce | None = None
     model: str | None = None
@@ -163,9 +156,17 @@ class Request(Stored):
             else None
         )
 
+    @property
+    def unread_bytes(self) -> list[tuple[str, str, bool]]:
+        return [(file.path, file.sha256, bool(file.waived_by)) for file in self.unread]
+
     def repeats(self, earlier: "Request") -> bool:
         """Whether this asks the same thing, even if a later release words its prompt otherwise."""
-        text = "question_sha256" if earlier.question_sha256 else "prompt_sha256"
-        fields = (text, "kind", "model", "asked_of", "readable_tree", "tested")
-        same_files = self.manifest.sha256 == earlier.manifest.sha256
-        return same_files and all(getattr(self, f) == getattr(earlier, f) for f in fields)
+        fields = ["kind", "model", "asked_of", "readable_tree", "tested"]
+        if earlier.question_sha256:
+            same = self.manifest.sha256 == earlier.manifest.sha256
+            fields += ["question_sha256", "unread_bytes"]
+        else:
+            hashes = self.as_released or (self.prompt_sha256, self.manifest.sha256)
+            same = hashes == (earlier.prompt_sha256, earlier.manifest.sha256)
+        return same and all(getattr(self, f) == getattr(earlier, f) for f in fields)

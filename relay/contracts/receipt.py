@@ -11,6 +11,7 @@ from relay.contracts.fix import Fix
 from relay.contracts.proof import Grade, How, Proof, Totals
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
+from relay.contracts.waivers import UnreadFile
 
 VERSION = 3
 FIELDS: dict[int, dict[str, Any]] = {
@@ -67,6 +68,10 @@ FIELDS[3] = {
     **FIELDS[2],
     **dict.fromkeys(("committed_tree", "person", "project"), True),
     "cost": {"usd", "minimum", "unpriced", "billing"},
+    "review": {
+        **dict.fromkeys(("run_id", "transport", "passed"), True),
+        "waived": {"__all__": {"path", "kind", "change", "sha256", "waived_by"}},
+    },
     "grants": {"__all__": {"flag", "operation_id", "by"}},
     "steers": {"__all__": {"by", "text_sha256", "node_id", "delivered"}},
     "amends": {"run_id", "receipt_sha256", "included"},
@@ -118,6 +123,7 @@ class ReviewEntry(Value):
     run_id: str
     transport: str
     passed: bool
+    waived: tuple[UnreadFile, ...] = ()
 
 
 class NodeEntry(Value):

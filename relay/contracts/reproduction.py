@@ -2,8 +2,7 @@
 
 from enum import StrEnum
 
-from relay.contracts.conversation import Record
-from relay.contracts.values import Prose
+from relay.contracts.values import Prose, Record
 
 
 class Result(StrEnum):

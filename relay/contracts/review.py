@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from relay.contracts.conversation import Record
 from relay.contracts.reproduction import Reproduction
-from relay.contracts.values import FREE_TEXT, Prose, Value
+from relay.contracts.values import FREE_TEXT, Prose, Record, Value
+from relay.contracts.waivers import UnreadFile, waived_lines
 
 Words = Annotated[str, Field(pattern=r"\S")]
 Line = Annotated[int, Field(ge=1, le=10**9)]
@@ -133,6 +133,12 @@ class Report(Record):
     open_questions: tuple[Prose, ...] = ()
     caveats: tuple[Prose, ...] = ()
     """Why the review may have missed something. Any caveat turns an approval into inconclusive."""
+    unread: tuple[UnreadFile, ...] | None = None
+    """Changed files that were only listed or summarised. A caveat names those not waived."""
+
+    @property
+    def waived(self) -> list[str]:
+        return waived_lines(self.unread)
 
     def with_caveats(self, *caveats: str) -> "Report":
         caveats = (*self.caveats, *caveats)
@@ -170,6 +176,7 @@ class Review(Value):
     summary: Prose
     findings: tuple[Finding, ...]
     doubt: Prose | None
+    unread: tuple[UnreadFile, ...] = ()
 
     @property
     def was_given(self) -> bool:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from relay.contracts.config import shaped
-from relay.contracts.conversation import Transport
+from relay.contracts.conversation import Context, Transport
 from relay.contracts.launch import Launch, Placement
 from relay.contracts.repository import Access, Variable
 from relay.contracts.spec import Folder
@@ -49,6 +49,7 @@ class Rules(Access):
     )
     fix: Launch | None = None
     review_pulls: Transport | None = None
+    pull_context: Context = "files"
     api_confirmed: bool = False
     prove_pulls: bool = False
 

@@ -17,7 +17,7 @@ from relay.contracts.config import (
     Table,
     TypedScope,
 )
-from relay.contracts.conversation import Transport
+from relay.contracts.conversation import Context, Transport
 from relay.contracts.fix import Fix
 from relay.contracts.legacy_task import ACTIVE_TASK, COMPANION, LegacyTask, Mode
 from relay.contracts.origin import Checkout as Checkout
@@ -28,6 +28,7 @@ from relay.contracts.pull_request import PullTarget
 from relay.contracts.scopes import Boundary, slashed
 from relay.contracts.task import Task
 from relay.contracts.values import Command, Stored, Text, Value
+from relay.contracts.waivers import Waiver, WaiverText
 
 Delivery = Literal["apply", "patch", "branch"]
 DELIVERY_FLAGS = {"branch": (Flag.GIT_COMMIT,), "pr": (Flag.GIT_COMMIT, Flag.GIT_PUSH)}
@@ -66,6 +67,8 @@ class Options(Table):
     model: Text | None = None
     review: bool = False
     reviewer: Transport | None = None
+    review_context: Context | None = None
+    waive: tuple[WaiverText, ...] = ()
     api_confirmed: bool = False
     deliver: Literal[Delivery, "pr"] = "apply"
     """`pr` is a branch that is pushed, and proposed on GitHub."""
@@ -88,6 +91,10 @@ class Options(Table):
         return self.but(
             deliver="pr", grant=tuple(dict.fromkeys((*self.grant, *DELIVERY_FLAGS["pr"])))
         )
+
+    @property
+    def asks_for_review(self) -> bool:
+        return bool(self.review or self.reviewer or self.review_context)
 
 
 class Objective(Value):
@@ -176,6 +183,8 @@ class WorkflowSpec(Policy, Stored):
     effort: Effort | None = None
     sandbox: bool = True
     reviewers: tuple[Transport, ...] = ()
+    review_context: Context = "files"
+    waivers: tuple[Waiver, ...] = ()
     api_confirmed: bool = False
     decider: str
     decision_model: str | None = None

@@ -25,6 +25,7 @@ def markdown(report: Report) -> str:
         *map(as_text, report.summary.split("\n")),
     ]
     parts += [f"> **Not an approval.** {as_text(caveat)}" for caveat in report.caveats]
+    parts += map(as_text, report.waived)
     for finding in report.findings:
         status = finding.evidence_status + (
             f": {finding.evidence_note}" if finding.evidence_note else ""
@@ -65,6 +66,7 @@ def sarif(report: Report, outcome: Outcome | None = None) -> dict[str, Any]:
             "outcome": outcome,
             "verdict": report.verdict,
             "summary": report.summary,
+            "unreadFiles": [file.document() for file in report.unread or ()],
             "unsupportedFindings": [f.document() for f in report.findings if not f.supported],
         },
     }

@@ -11,16 +11,19 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import printable
+from relay.base.person import current as current_person
 from relay.base.settings import Settings
 from relay.contracts.config import TypedScope
 from relay.contracts.conversation import Context, Kind, Transport
 from relay.contracts.scopes import Boundary
 from relay.contracts.values import Command, Text, Value
-from relay.reviews import attachments, diffs, snapshots
+from relay.contracts.waivers import Waiver, WaiverText
+from relay.reviews import attachments, diffs, released, selection, snapshots
 from relay.reviews.attachments import Guards
+from relay.reviews.base_rules import BaseRules
 from relay.reviews.reproduction import intake as reproduction
 from relay.reviews.runs import PackedPrompt
-from relay.workspace.git import store_of
+from relay.workspace.git import repository, store_of
 
 Name = Annotated[Text, Field(max_length=4096)]
 
@@ -40,6 +43,7 @@ class Ask(Value):
     diff: Name | None = None
     staged: bool = False
     exclude: tuple[TypedScope, ...] = ()
+    waive: tuple[WaiverText, ...] = ()
     context: Context = "files"
     reproduce: bool = False
     check: tuple[Command, ...] = ()
@@ -62,7 +66,10 @@ class Ask(Value):
 
 
 def pack(
-    ask: Ask, confines: Sequence[Path] | None = None, settings: Settings | None = None
+    ask: Ask,
+    confines: Sequence[Path] | None = None,
+    settings: Settings | None = None,
+    person: str | None = None,
 ) -> PackedPrompt:
     """Read and hash what would be sent. This needs no server, and sends nothing."""
     if len(ask.text.encode()) > limits.QUESTION:
@@ -86,16 +93,21 @@ def pack(
         raise Refused("Only a review has findings to reproduce.")
     config = reproduction.configuration(root, ask.check) if ask.reproduce else None
     bundle = attachments.collect(ask.files, guards)
-    commit = None
+    settings, commit, as_released = settings or Settings.load(), None, None
     if ask.diff or ask.staged:
         sides = diffs.sides(root, ask.diff, staged=ask.staged)
-        changed, excluded = diffs.in_repository(root, sides), Boundary(forbidden=ask.exclude)
-        commit = sides.new
-        bundle = diffs.bundle(
-            (c for c in changed if not excluded.objection(c.path)), guards, bundle
-        )
+        commit, excluded = sides.new, Boundary(forbidden=ask.exclude)
+        changed = [c for c in diffs.in_repository(root, sides) if not excluded.objection(c.path)]
+        if ask.idempotency_key and not ask.waive:
+            earlier = released.bundle(changed, guards, bundle)
+            as_released = PackedPrompt.of(ask.kind, ask.text, earlier)
+        given = [Waiver.parse(text, person or current_person(settings)) for text in ask.waive]
+        base = BaseRules(repository(root), sides.base)
+        bundle = selection.bundle(changed, base, guards, bundle, given)
+        selection.require_content(bundle)
+    elif ask.waive:
+        raise Refused("Only the files of a diff can be waived. Add --diff or --staged.")
     if ask.needs_snapshot:
-        settings = settings or Settings.load()
         tree = snapshots.of_folder(settings, root, staged=ask.staged, commit=commit)
         taken = snapshots.describe(
             store_of(settings.home), tree, ask.context, guards, commit=commit, exclude=ask.exclude
@@ -103,7 +115,7 @@ def pack(
         bundle = replace(bundle, snapshot=taken)
         if config:
             bundle = reproduction.added(bundle, config, ask.check, ask.exclude, settings)
-    return PackedPrompt.of(ask.kind, ask.text, bundle)
+    return replace(PackedPrompt.of(ask.kind, ask.text, bundle), as_released=as_released)
 
 
 def _default_image_dir() -> Path:

@@ -131,6 +131,8 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
             files = context.query(lambda connection: runs.citable_files(connection, stored)) | cited
             unseen = context.query(lambda connection: runs.file_caveats(connection, stored))
             report = _redact_invented_files(context, evidence.report(reply.text, files))
+            sent = context.query(lambda connection: runs.with_files(connection, stored))
+            report = report.but(unread=sent.unread or None)
             report = report.with_caveats(*dict.fromkeys((*unseen, *caveats)))
             if stored.request.reproduce:
                 report = reproduction.within_limits(reproduction.paired(report, reply.text))

@@ -36,6 +36,7 @@ def merge(members: Mapping[str, Report]) -> Report:
             f"{name} ({report.verdict}): {report.summary}" for name, report in reports
         ),
         findings=tuple(merged),
+        unread=next((report.unread for _, report in reports if report.unread), None),
         open_questions=tuple(
             dict.fromkeys(q for _, report in reports for q in report.open_questions)
         ),

@@ -7,7 +7,7 @@ from relay.contracts.review import Answer
 from relay.contracts.schema import Schema, strict_schema
 from relay.contracts.values import clip, listing
 from relay.reviews.attachments import Bundle
-from relay.reviews.diffs import DIFF_NAME
+from relay.reviews.diffs import DIFF_NAME, NOTE
 from relay.reviews.reproduction import answer as reproduction
 
 DEFAULT_QUESTION = "Review this for defects."
@@ -23,6 +23,10 @@ judge, the verdict is `inconclusive`."""
 ABOUT_A_DIFF = f"""\
 {DIFF_NAME} is the change under review, and the other files are as it leaves them. Cite those \
 files; for lines that were removed, cite the diff itself."""
+ABOUT_NOTES = f"""\
+In the diff, a line that starts with `{NOTE}` is a note on a file that is not sent whole, such \
+as the summary of a lock file. It can be cited like any other line."""
+ABOUT_WAIVERS = "These files were waived, so judge the change without reading them:"
 ABOUT_A_SNAPSHOT = """\
 Your working folder holds the whole repository, read-only: {count:,} files, Git tree {tree}. \
 Search and read it for callers, definitions and tests. A finding may cite any of its files, by its \
@@ -38,14 +42,17 @@ def review_schema(*, tests: bool = False) -> Schema:
 def compose(question: str, bundle: Bundle, manifest: Manifest) -> str:
     files = [f"- {f.relative_path} ({f.size} bytes, sha256 {f.sha256})" for f in manifest.files]
     is_diff = any(file.relative_path == DIFF_NAME for file in manifest.files)
+    waived = [file.path for file in bundle.unread if file.waived_by]
     sections = [
         INSTRUCTIONS,
         ABOUT_A_DIFF if is_diff else "",
+        ABOUT_NOTES if bundle.has_notes else "",
         _about(bundle.snapshot),
         reproduction.instructions(bundle.reproduce.checks) if bundle.reproduce else "",
         f"Question:\n{question}",
         "\n".join(["Files:", *files]) if files else "",
         f"Also changed, but not sent: {listing(bundle.omissions, 20)}" if bundle.omissions else "",
+        f"{ABOUT_WAIVERS} {listing(waived, 20)}" if waived else "",
         _format(review_schema(tests=bool(bundle.reproduce))),
     ]
     return "\n\n".join(filter(None, sections))

@@ -39,6 +39,12 @@ class PackedPrompt:
     prompt: str
     bundle: Bundle
     manifest: Manifest
+    as_released: "PackedPrompt | None" = None
+    """What the first release made of the same diff. Only a request with a key needs it."""
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.prompt.encode()).hexdigest()
 
     @classmethod
     def of(cls, kind: Kind, text: str, bundle: Bundle) -> "PackedPrompt":
@@ -47,13 +53,16 @@ class PackedPrompt:
         return cls(kind, text, whole, bundle, manifest)
 
     def request(self, machine: str, base_urls: dict[str, str], **options: object) -> Request:
+        released = self.as_released
         return Request(
             kind=self.kind,
-            prompt_sha256=hashlib.sha256(self.prompt.encode()).hexdigest(),
+            prompt_sha256=self.sha256,
             question_sha256=hashlib.sha256(self.question.encode()).hexdigest(),
             manifest=self.manifest,
             context=tuple(a.name for a in self.bundle.attachments if not a.essential),
             omissions=self.bundle.omissions,
+            unread=self.bundle.unread,
+            as_released=(released.sha256, released.manifest.sha256) if released else None,
             snapshot=self.bundle.snapshot,
             reproduce=self.bundle.reproduce,
             machine=machine,

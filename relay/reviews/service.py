@@ -12,9 +12,9 @@ from redis import RedisError
 from relay.base import clock
 from relay.base.errors import Refused, RelayError, Unavailable
 from relay.contracts.config import Config
-from relay.contracts.conversation import Context, ConversationSpec, Record, Transport
+from relay.contracts.conversation import Context, ConversationSpec, Transport
 from relay.contracts.events import Request
-from relay.contracts.values import timestamp
+from relay.contracts.values import Record, timestamp
 from relay.engine import outbox, ownership, routing
 from relay.engine.steps import Engine
 from relay.engine.wait_changes import WaitChanges
@@ -59,7 +59,7 @@ class ReviewService:
     def submit(self, ask: Ask, parcel: PackedPrompt | None = None, panel: str | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
         settings, key = self.engine.settings, _key(ask)
-        parcel = parcel or pack(ask, settings=settings)
+        parcel = parcel or pack(ask, settings=settings, person=self.user)
         request = parcel.request(
             settings.home.machine_id,
             settings.base_urls(),
@@ -93,7 +93,10 @@ class ReviewService:
             raise Refused(
                 "A panel cannot name a model or a conversation: each belongs to one transport."
             )
-        key, parcel = ask.idempotency_key, parcel or pack(ask, settings=self.engine.settings)
+        key, parcel = (
+            ask.idempotency_key,
+            parcel or pack(ask, settings=self.engine.settings, person=self.user),
+        )
         members = [
             ask.but(transport=t, idempotency_key=key and f"{key}:{t}")
             for t in dict.fromkeys(transports)

@@ -8,15 +8,15 @@ from relay.contracts.conversation import (
     Kind,
     Manifest,
     ManifestFile,
-    Record,
     Snapshot,
     Transport,
 )
 from relay.contracts.cost import CostSummary
 from relay.contracts.receipt import digest_of
 from relay.contracts.review import NO_REVIEW, Report
-from relay.contracts.values import timestamp
+from relay.contracts.values import Record, timestamp
 from relay.contracts.wait import Wait
+from relay.contracts.waivers import UnreadFile
 from relay.reviews import store as review_store
 from relay.reviews.machine import RunStatus
 from relay.store import artifacts
@@ -30,6 +30,7 @@ class RunReceipt(Record):
     prompt_sha256: str
     attachments: tuple[ManifestFile, ...]
     snapshot: Snapshot | None = None
+    waived: tuple[UnreadFile, ...] | None = None
     result_sha256: str | None
     started_at: str
     completed_at: str | None
@@ -111,6 +112,7 @@ def show(
         prompt_sha256=request.prompt_sha256,
         attachments=request.manifest.files,
         snapshot=request.snapshot,
+        waived=tuple(file for file in request.unread if file.waived_by) or None,
         result_sha256=outcome.answer and digest_of(outcome.answer),
         started_at=timestamp(stored.started_at or stored.created_at),
         completed_at=time(stored.completed_at),

@@ -15,6 +15,7 @@ from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.spec import RACE, Origin, WorkflowSpec
 from relay.contracts.values import Prose, Stored, Value
+from relay.contracts.waivers import Waiver
 
 
 class Status(StrEnum):
@@ -256,6 +257,8 @@ class State(Stored):
     """The ids of unrecognised operations that a person has granted."""
     grants: tuple[Grant, ...] = ()
     """Who granted each of those. The first release did not keep that."""
+    waivers: tuple[Waiver, ...] = ()
+    """Those that a person gave in reply to a review."""
     attention: Attention | None = None
     attention_count: int = 0
     question: str | None = None

@@ -8,11 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from relay.base import limits
-from relay.contracts.conversation import Record
 from relay.contracts.reproduction import Reproduction, Result, ReviewersTest
 from relay.contracts.review import Claimed, Finding, Report, Severity
 from relay.contracts.schema import Schema, strict_schema
-from relay.contracts.values import clip, storable
+from relay.contracts.values import Record, clip, storable
 from relay.proof import new_files
 from relay.reviews import evidence
 from relay.store.redaction import REDACTED

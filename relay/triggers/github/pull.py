@@ -1,12 +1,11 @@
 """Reviews a pull request's newest commit, and posts that review once."""
 
 from datetime import datetime
-from pathlib import Path
 
 from pydantic import Field
 from sqlalchemy import Connection
 
-from relay.base.errors import Refused, TryLater
+from relay.base.errors import Refused
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.github import Pull
 from relay.contracts.sources import Rules
@@ -17,17 +16,15 @@ from relay.reviews import store as review_store
 from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
 from relay.store import database, formats, registry
-from relay.triggers import launch, subject
+from relay.triggers import subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, comments
+from relay.triggers.github import api, comments, pull_packing
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
-from relay.workspace import mirror, patches
-from relay.workspace.git import store_of
+from relay.workspace import patches
 
 KIND = "pull"
 ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "closed")
-QUESTION = "Review this pull request. Which defects does the change bring in?"
 SETTLE_SECONDS = 3 * api.SECONDS
 DAY = 24 * 3600
 MOST_REMEMBERED = 50
@@ -108,23 +105,13 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
     if found := job.query(lambda connection: review_store.run_with_key(connection, key)):
         run_id = found.progress.id
     else:
-        remote = job.query(lambda connection: launch.workspace(connection, rules.workspace)).remote
-        store, machine = store_of(settings.home), settings.home.machine_id
-        with mirror.opened(remote, settings) as copy:
-            if copy.fetch(f"refs/pull/{pull.number}/head") != pull.head.sha:
-                raise TryLater("The repository does not yet have the commit that the API names.")
-            base = copy.fetch(f"refs/heads/{pull.base.ref}")
-            fork = copy.git.text("merge-base", base, pull.head.sha)
-            before, after = (copy.copy_tree(store, commit) for commit in (fork, pull.head.sha))
-        packed = runs.PackedPrompt.of(
-            "consult", QUESTION, diffs.of_trees(store, before, after, root=Path(remote.root))
-        )
+        packed, machine = pull_packing.pack(job, rules, pull), settings.home.machine_id
         name = job.input(Input).source
         source = job.query(lambda connection: registry.get(connection, registry.Kind.SOURCE, name))
         conversation = ConversationSpec(
             id=runs.new_id("conv"),
             transport=rules.review_pulls,
-            workspace_root=remote.root,
+            workspace_root=packed.manifest.workspace_root,
             machine=machine,
             person=source.person,
             project=source.project,

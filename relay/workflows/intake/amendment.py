@@ -150,6 +150,7 @@ def _prepare(
         **dict(amendment_text.worded(policy, earlier, carried, request.text)),
         **spec.model_dump(include={"known_agents", "effort", "reviewers", "delivery"}),
         **spec.model_dump(include={"model", "decider", "decision_model"}),
+        **spec.model_dump(include={"review_context", "waivers"}),
         run_id=f"W-{submission.slug(spec.task_id)}",
         person=person,
         project=spec.project or submission.project_of(place, config),

@@ -18,7 +18,15 @@ OPTIONS_V1 = (
     *("review", "reviewer", "api_confirmed", "deliver", "idempotency_key", "sandbox", "budget"),
 )
 BUDGET_V1 = ("attempts", "decisions", "reviews", "tokens", "seconds")
-OPTIONS = (*OPTIONS_V1, "prove", "allow_known_failures", "hidden", "race", "effort")
+OPTIONS = (
+    *OPTIONS_V1,
+    *("review_context", "waive"),
+    "prove",
+    "allow_known_failures",
+    "hidden",
+    "race",
+    "effort",
+)
 """The options that make an objective another task. Add a new one here: while it has its default,
 it changes no key."""
 

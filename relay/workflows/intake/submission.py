@@ -11,6 +11,7 @@ from relay.base import documents
 from relay.base.errors import InvalidInput, Refused
 from relay.base.files import printable
 from relay.base.settings import Settings
+from relay.contracts import waivers
 from relay.contracts.authorization import Flag
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.conversation import Transport
@@ -222,6 +223,8 @@ def submit(
         effort=options.effort,
         sandbox=options.sandbox,
         reviewers=tuple(reviewers),
+        review_context=options.review_context or "files",
+        waivers=waivers.parse_all(options.waive, by=person or trigger or "--waive"),
         api_confirmed=options.api_confirmed,
         decider=_decider(draft, runners, settings),
         decision_model=draft.decision_model,
@@ -242,12 +245,18 @@ def submit(
 
 def reviewers_for(engine: Engine, options: Options) -> list[Transport]:
     """Return the transports that can review the task; empty if it has no review gate."""
-    if not (options.review or options.reviewer):
+    if not options.asks_for_review:
+        if options.waive:
+            raise Refused("--waive is for the review gate. Add --review.")
         return []
     from relay.reviews.service import ReviewService
 
     reviews = ReviewService(engine, "relay", await_runner=lambda: None)
-    return reviews.reviewers(options.reviewer, api_confirmed=options.api_confirmed)
+    return reviews.reviewers(
+        options.reviewer,
+        api_confirmed=options.api_confirmed,
+        context=options.review_context or "files",
+    )
 
 
 def slug(task_id: str) -> str:

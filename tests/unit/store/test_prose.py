@@ -11,7 +11,7 @@ from relay.store.redaction import Redactor
 from tests.support.story import completed
 
 NAMES = """
-artifact
+artifact moved_from sha256 waived_by
 access agreed_by allowed_changes answer attention_id by changed changed_file code commit decider
 executor file id image_paths manifests mode model node_id notes operation_id output packet patch
 path provider_conversation_id provider_run_id receipt_sha256 redacted required_capabilities
