@@ -52,7 +52,10 @@ def obstacle(before: Run) -> str | None:
             return f"Without the test, {_named(check)} already times out."
         if check.last.exit_code == 127:
             return f"{_named(check)} names a program that the sandbox does not have."
-    return before.doubt and f"The checks would not test the reviewed files. {before.doubt}"
+    cause = before.doubt and before.doubt.partition(". ")[0]  # its remedy is for a task
+    return (
+        cause and f"The checks prove too little until the reviewed files are checked out. {cause}."
+    )
 
 
 def judge(before: Run, after: Run, file: NewTestFile) -> Reproduction:
