@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
+from relay.contracts.repository import Access
 from relay.contracts.spec import Folder, Options
 from relay.contracts.values import Text, Value, clip
 
@@ -36,6 +37,8 @@ class Placement(Value):
 
     None uses the worker's setting.
     """
+    github: Access | None = None
+    """For `--deliver pr`, the repository as it was found when the trigger was added."""
 
     @property
     def workspace(self) -> str:

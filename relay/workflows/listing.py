@@ -143,6 +143,7 @@ class Summary(Value):
     branch: str | None
     commit: str | None
     """The one that it put on that branch."""
+    pull_request: str | None = None
     changed_files: tuple[str, ...]
     """The first few."""
     file_count: int
@@ -192,7 +193,7 @@ _FILES = func.coalesce(
     _newest.c.work["changed"],
 )
 SUMMARIES = select(
-    *workflows.c["run_id", "task_id", "grade", "project", "person", "cleared"],
+    *workflows.c["run_id", "task_id", "grade", "project", "person", "cleared", "pull_request"],
     *workflows.c["created_at", "updated_at"],
     workflows.c.status.label("state"),
     workflows.c.title.label("objective"),

@@ -31,6 +31,8 @@ class Workflow:
     """The signed receipt."""
     unsigned: str | None = None
     """Why the receipt could not be signed."""
+    pull_request: str | None = None
+    """The URL of the one that has its commit."""
 
 
 def new_row(spec: WorkflowSpec, title: str, launch_key: str | None) -> Row:
@@ -62,6 +64,10 @@ def signed_row(run_id: str, receipt: dict[str, Any], envelope: dict[str, Any]) -
 
 def unsigned_row(run_id: str, receipt: dict[str, Any], reason: str) -> Row:
     return Row(workflows, run_id, {"receipt": {**receipt, UNSIGNED: reason}})
+
+
+def pull_request_row(run_id: str, url: str) -> Row:
+    return Row(workflows, run_id, {"pull_request": url})
 
 
 def free_id(connection: Connection, name: str, task_id: str) -> str:
@@ -132,7 +138,8 @@ def load(connection: Connection, run_id: str) -> Workflow:
         return Workflow(spec, state, None, row.created_at, row.updated_at)
     receipt = dict(row.receipt)
     signature = receipt.pop(ENVELOPE, None), receipt.pop(UNSIGNED, None)
-    return Workflow(spec, state, in_order(receipt), row.created_at, row.updated_at, *signature)
+    times = row.created_at, row.updated_at
+    return Workflow(spec, state, in_order(receipt), *times, *signature, row.pull_request)
 
 
 def position(connection: Connection, run_id: str) -> tuple[Status, Stage]:
