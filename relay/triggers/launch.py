@@ -37,6 +37,7 @@ def start(
     key: str,
     *,
     trigger: str,
+    name: str | None = None,
     commit: str | None = None,
     context: str = "",
     branch: str | None = None,
@@ -46,9 +47,9 @@ def start(
 ) -> str:
     """Start the task on a fresh snapshot, unless `key` has started it. Returns the workflow.
 
-    `trigger` is such as `schedule:nightly`, and its name is the id of an objective. `commit`
-    pins a mirror to a commit of its ref, or of `ref`. `context` is untrusted text for the agent,
-    which `caution` introduces.
+    `trigger` is such as `schedule:nightly`. Its name, or `name`, is the id of an objective.
+    `commit` pins a mirror to a commit of its ref, or of `ref`. `context` is untrusted text for the
+    agent, which `caution` introduces.
     """
     with engine.database.begin() as connection:
         if earlier := workflow_store.launched(connection, key):
@@ -57,7 +58,7 @@ def start(
     if ref and isinstance(place, Workspace):
         place = place.but(remote=place.remote.but(ref=ref))
     settings = engine.settings.current()
-    checked = check(launch, place, settings, trigger.partition(":")[2])
+    checked = check(launch, place, settings, name or trigger.partition(":")[2])
     if context:
         text = engine.redactor.text(context)
         nodes = tuple(

@@ -8,10 +8,11 @@ from urllib.parse import quote
 from relay.base.errors import NotFound, TryLater
 from relay.contracts.events import CONTROL
 from relay.contracts.github import Pull
+from relay.contracts.pull_request import PullTarget
 from relay.engine.batch import Batch
 from relay.store.events import Entry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, posting, proposal_state, proposal_text, revalidation
+from relay.triggers.github import api, issue, posting, proposal_state, proposal_text, revalidation
 from relay.triggers.github.following import job as following
 from relay.triggers.github.proposal_state import Input, Notes, Proposed
 from relay.triggers.github.proposal_text import Commit
@@ -57,7 +58,7 @@ def propose(job: SystemJob, github: api.GitHub, given: Input) -> Proposed | str:
         if pull.state != "open":  # it lacks what was pushed after it was closed
             shas = shas[: shas.index(pull.head.sha) + 1] if pull.head.sha in shas else []
         done = {"number": pull.number, "url": pull.html_url, "root": commits[0].run_id}
-        job.commit(lambda batch: _record(batch, commits[: len(shas)], pull))
+        job.commit(lambda batch: _record(batch, given.target, commits[: len(shas)], pull))
         job.save_notes(job.notes(Notes).but(**done, described=given.run_id))
     return Proposed(given.target, given.branch, pull, workflows)
 
@@ -134,7 +135,7 @@ def _set_status(job: SystemJob, github: api.GitHub, commits: Sequence[Commit]) -
             posting.status(job, github, sha, "failure" if fails else "success", summary)
 
 
-def _record(batch: Batch, commits: Sequence[Commit], pull: Pull) -> None:
+def _record(batch: Batch, target: PullTarget, commits: Sequence[Commit], pull: Pull) -> None:
     """Give each workflow the URL, which outlasts this job, and wake whatever waits for it."""
     for commit in commits:
         change = batch.load(commit.run_id).change
@@ -143,3 +144,5 @@ def _record(batch: Batch, commits: Sequence[Commit], pull: Pull) -> None:
             change.write(workflow_store.pull_request_row(commit.run_id, pull.html_url))
             change.append(Entry(OPENED, CONTROL, "relay", uuid.uuid4().hex, said))
             change.wakes = True
+    if target.source and target.issue:
+        issue.wake(batch, target.source, target.issue)

@@ -94,6 +94,12 @@ def commits(connection: Connection, run_id: str) -> tuple[Workflow, ...]:
     return tuple(each for each in reversed(line) if has_pushed(each.state))
 
 
+def is_active(connection: Connection, spec: WorkflowSpec) -> bool:
+    """Whether the job of the workflow's branch is still at work."""
+    job = (owner := job_of(spec)) and trigger_store.find(connection, owner)
+    return bool(job and job.state.status is SystemJobStatus.ACTIVE)
+
+
 def settled(connection: Connection, run_id: str) -> Settled | None:
     """None while the pull request is about to be opened. A job that has failed is not awaited."""
     found = workflow_store.load(connection, run_id)

@@ -29,9 +29,9 @@ def access_to(place: Folder | Workspace, settings: Settings) -> Access:
         urls, token_env = upstream.origin_urls(git) if git else [], None
     if not urls:
         raise Refused("--deliver pr needs a Git repository whose remote `origin` is on GitHub.")
-    hosts, environment = [], settings.environment()
+    hosts, environment, configured = [], settings.environment(), settings.current().github_api_url
     for address in (each for url in urls for each in upstream.addresses(url)):
-        if api_url := _api_of(address.host, settings.github_api_url):
+        if api_url := _api_of(address.host, configured):
             names = TOKENS if _api_of(address.host, None) else ENTERPRISE_TOKENS
             token_env = token_env or next((name for name in names if environment.get(name)), None)
             given = {"repo": address.repo, "api_url": api_url, "token_env": token_env}
