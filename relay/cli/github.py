@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import click
 
 from relay.base import limits
-from relay.cli import ids, launch, terminal
+from relay.cli import ids, issue_flags, launch, terminal
 from relay.cli.common import Call, parse_flags, with_call
 from relay.cli.stack import become_web
 from relay.cli.trigger_commands import announce
@@ -52,6 +52,7 @@ from relay.workflows import store as workflow_store
 )
 @click.option("--prove-pulls", is_flag=True, help="Grade pull requests by the workspace's checks.")
 @click.option("--mention", metavar="WORD", help=f"What addresses Relay. Default: {MENTION}.")
+@issue_flags.with_issue_flags
 @launch.with_launch()
 @with_call
 def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags: Any) -> None:
@@ -64,7 +65,8 @@ def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags:
         if added.workflow:
             with client.database.begin() as connection:
                 workflow_store.load(connection, added.workflow)
-        if launch_flags.names_a_task or flags["review_pulls"] or flags["prove_pulls"]:
+        reads_pulls = flags["review_pulls"] or flags["prove_pulls"]
+        if launch_flags.names_a_task or reads_pulls or issue_flags.takes_issues(flags):
             added = added.but(rules=_rules(client, name, launch_flags, flags))
         token_env = added.rules.token_env if added.rules else None
         for variable in filter(None, (added.secret_env, token_env)):
@@ -86,6 +88,7 @@ def _rules(
     assert isinstance(place, Workspace)
     given = {
         **flags,
+        "issue_task": None,
         "workspace": launch_flags.workspace,
         "repo": flags["repo"] or repository_of(place.remote.git),
         "token_env": flags["token_env"] or place.remote.token_env,
@@ -108,6 +111,8 @@ def _rules(
             rules.review_pulls, api_confirmed=rules.api_confirmed, context=rules.pull_context
         )
     launch_flags = replace(launch_flags, github=rules.access)
+    if issue_flags.takes_issues(flags):
+        rules = rules.but(issue_task=issue_flags.issue_task(client, name, launch_flags, flags))
     return rules.but(fix=launch_flags.launch(client, name)) if launch_flags.names_a_task else rules
 
 

@@ -39,6 +39,8 @@ def show(view: Document, *, err: bool) -> None:
             terminal.say(f"\nThe change is on the branch {workflow['branch']}", err=err)
             if kept := workflow["kept_branch"]:
                 terminal.say(f"The unmerged commit that it replaced is on {kept}", err=err)
+            if url := workflow["pull_request"]:
+                terminal.say(f"Pull request: {url}", err=err, bold=True)
 
 
 def show_attention(entry: Document, *, err: bool = False) -> None:

@@ -119,10 +119,10 @@ class Following(Queries):
             delivering = stage is Stage.DELIVER
             if self.stack:
                 readiness.check_workers(self.engine, self.stack, needs_runner=not delivering)
-            elif delivering:
-                self._deliver_here(run_id)
             elif opener and opening:
                 self._work_here([SYSTEM_JOB], opener)
+            elif delivering:
+                self._deliver_here(run_id)
             pause = QUICKEST_POLL if rows else min(SLOWEST_POLL, pause * 1.1)
             time.sleep(pause)
 

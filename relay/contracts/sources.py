@@ -48,6 +48,9 @@ class Rules(Access):
         MENTION
     )
     fix: Launch | None = None
+    issue_task: Launch | None = None
+    labels: tuple[Text, ...] = ()
+    """Each asks for `issue_task`, as a mention does."""
     review_pulls: Transport | None = None
     pull_context: Context = "files"
     api_confirmed: bool = False
@@ -75,5 +78,6 @@ class GitHubSource(Stored):
         own = self.model_dump(mode="json", exclude={"type", "rules"})
         if self.rules is None:
             return own
-        task = self.rules.fix.title if self.rules.fix else None
-        return own | self.rules.model_dump(mode="json", exclude={"fix"}) | {"task": task}
+        launches = {"task": self.rules.fix, "issue_task": self.rules.issue_task}
+        titles = {name: launch and launch.title for name, launch in launches.items()}
+        return own | self.rules.model_dump(mode="json", exclude={"fix"}) | titles

@@ -66,7 +66,10 @@ def register(server: MCPServer, backend: Backend) -> None:
         max_cost: Annotated[
             float | str | None, Field(description="Stop past this many US dollars, at list price.")
         ] = None,
-        deliver: Literal["apply", "patch"] = "apply",
+        deliver: Annotated[
+            Literal["apply", "patch", "pr"],
+            Field(description="`pr` opens a pull request, once a person grants commit and push."),
+        ] = "apply",
         workspace_root: str | None = None,
         idempotency_key: Annotated[
             str | None, Field(description="A repeat returns the same task.")

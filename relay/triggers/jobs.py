@@ -8,7 +8,7 @@ from relay.store import formats
 from relay.store.registry import Kind
 from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
-from relay.triggers.github import delivery, fix, proposal, proposal_state, pull
+from relay.triggers.github import delivery, fix, issue, proposal, proposal_state, pull
 from relay.triggers.github.proving import grading
 from relay.triggers.github.proving import job as proving
 from relay.triggers.subject import SystemJobSubject
@@ -31,6 +31,7 @@ HANDLERS: dict[str, Handler] = {
     Kind.SOURCE: _poll,
     delivery.KIND: delivery.run,
     fix.KIND: fix.run,
+    issue.KIND: issue.run,
     proposal_state.KIND: proposal.run,
     pull.KIND: pull.run,
     proving.KIND: proving.run,
