@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -20,6 +20,8 @@ DEFINITION = re.compile(
 )
 COMMENT = ("#", "//", "/*", "* ", "--")
 LONGEST_HEADER = 200
+Scope = tuple[tuple[str, int], ...]
+"""The name and first line of each definition around a line, outermost first."""
 
 
 def digest(*parts: object) -> str:
@@ -35,15 +37,14 @@ class _Line:
     number: int
     text: str
     """Without white space."""
-    scope: tuple[tuple[str, int], ...]
-    """The name and first line of each definition around it, outermost first."""
+    scope: Scope
     is_statement: bool
 
 
 class Outline:
     """One file's lines, each with the definitions that enclose it by indentation."""
 
-    def __init__(self, lines: Sequence[str]) -> None:
+    def __init__(self, lines: Mapping[int, str]) -> None:
         self.lines = lines
         self._code = list(_outlined(lines))
         self.text = "".join(line.text for line in self._code)
@@ -61,19 +62,42 @@ class Outline:
             ),
             default=None,
         )
-        if main is None:
-            return None
-        keys = tuple(digest(*key) for key in self._keys[main.number])
-        return Anchor(keys=keys, offset=main.number - start, context=self.context(main.number))
+        return self.anchor_at(main.number, start) if main else None
+
+    def anchor_at(self, number: int, start: int) -> Anchor:
+        scope = next(line.scope for line in self._code if line.number == number)
+        return Anchor(
+            keys=tuple(digest(*key) for key in self._keys[number]),
+            offset=number - start,
+            scope=_name(scope),
+            context=self._contexts[scope],
+        )
 
     def find(self, anchor: Anchor) -> int | None:
         """The number of the line that the anchor names, if it is here."""
         return next((self._numbers[key] for key in anchor.keys if key in self._numbers), None)
 
-    def context(self, number: int) -> str:
-        """A hash of the definition around this line, or of the file if there is none."""
-        scope = next((line.scope for line in self._code if line.number == number), ())
-        return digest(*(line.text for line in self._code if line.scope[: len(scope)] == scope))
+    def has_context(self, anchor: Anchor) -> bool:
+        """Whether the definition around the anchor is here unchanged; or the file, if none is."""
+        return anchor.context in self._contexts.values()
+
+    def near(self, anchor: Anchor) -> str:
+        """The definitions with the name of that around the anchor; if there is none, the file."""
+        numbers = [line.number for line in self._code if _name(line.scope) == anchor.scope]
+        return "\n".join(self.lines[number] for number in numbers or self.lines)
+
+    def quotes(self, quote: str, start: int, end: int) -> bool:
+        text = "".join(line.text for line in self._code if start <= line.number <= end)
+        return squeezed(quote) in text
+
+    @cached_property
+    def _contexts(self) -> dict[Scope, str]:
+        bodies = defaultdict[Scope, list[str]](list)
+        for line in self._code:
+            for depth in range(len(line.scope) + 1):
+                bodies[line.scope[:depth]].append(line.text)
+        # Joined without a break, so that wrapping a line anew changes nothing.
+        return {scope: digest("".join(texts)) for scope, texts in bodies.items()}
 
     @cached_property
     def _keys(self) -> dict[int, list[tuple[object, ...]]]:
@@ -103,25 +127,62 @@ class Code:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = files
-        self.diff = list(patches.read(_lines(files.get(DIFF_NAME, b""))))
+        self._diff = list(patches.read(_lines(files.get(DIFF_NAME, b""))))
+        self.names = sorted({*files, *(line.file for line in self._diff)} - {DIFF_NAME, ""})
+        """The files that were sent whole, or as hunks."""
         self.outline = cache(self._outline)
 
     def anchor(self, finding: Finding) -> Anchor | None:
         """Anchor a supported finding. It makes no difference that it cites the diff."""
-        cited, file = finding.evidence, finding.file
+        cited = finding.evidence
         start, end, removed = cited.line_start, cited.line_end, False
         if finding.changed_file:
-            spanned = [line for line in self.diff[start - 1 : end] if line.marker]
+            spanned = [line for line in self._diff[start - 1 : end] if line.marker]
             removed = any(line.marker == "-" for line in spanned)
             if spanned and not removed:
                 start, end = spanned[0].line, spanned[-1].line
-        anchor = self.outline(file, removed).anchor(start, end, cited.quote)
+        anchor = self.outline(finding.file, removed).anchor(start, end, cited.quote)
         return anchor and anchor.but(removed=removed)
 
+    def follow(self, finding: Finding, is_gone: bool) -> Finding | None:
+        """An earlier finding at its place in these files, or None if its line is not in them.
+
+        If its file is gone, it follows the line to the one other file that has it.
+        """
+        if (anchor := finding.anchor) is None:
+            return None
+        found = [
+            (name, number)
+            for name in (self.names if is_gone else [finding.file])
+            if (number := self.outline(name, anchor.removed).find(anchor))
+        ]
+        if len(found) != 1:
+            return None
+        (name, number), cited = found[0], finding.evidence
+        outline, start = self.outline(name, anchor.removed), number - anchor.offset
+        end = start + cited.line_end - cited.line_start
+        if start < 1 or end > max(outline.lines) or not outline.quotes(cited.quote, start, end):
+            start, end, cited = number, number, cited.but(quote=outline.lines[number].strip())
+        changed = self._diff[number - 1] if anchor.removed else None
+        return finding.but(
+            anchor=outline.anchor_at(number, start).but(removed=anchor.removed),
+            evidence=cited.but(file=DIFF_NAME if changed else name, line_start=start, line_end=end),
+            evidence_status="verified",
+            changed_file=changed and changed.file,
+            changed_line=changed and changed.line,
+        )
+
     def _outline(self, file: str, removed: bool) -> Outline:
+        hunks = ((at, line) for at, line in enumerate(self._diff, start=1) if line.file == file)
         if removed:
-            return Outline([d.text if (d.file, d.marker) == (file, "-") else "" for d in self.diff])
-        return Outline(_lines(self.files.get(file, b"")))
+            return Outline({at: line.text for at, line in hunks if line.marker == "-"})
+        if file in self.files:
+            return Outline(dict(enumerate(_lines(self.files[file]), start=1)))
+        return Outline({line.line: line.text for _, line in hunks if line.marker in (" ", "+")})
+
+
+def _name(scope: Scope) -> str:
+    return digest(scope[-1][0] if scope else "")
 
 
 def _lines(data: bytes) -> list[str]:
@@ -129,10 +190,10 @@ def _lines(data: bytes) -> list[str]:
     return [line.removesuffix("\r") for line in text.split("\n")]
 
 
-def _outlined(lines: Iterable[str]) -> Iterator[_Line]:
+def _outlined(lines: Mapping[int, str]) -> Iterator[_Line]:
     indents: list[int] = []
-    scope: tuple[tuple[str, int], ...] = ()
-    for number, line in enumerate(lines, start=1):
+    scope: Scope = ()
+    for number, line in lines.items():
         if not (text := line.strip()):
             continue
         indent, is_comment = len(line) - len(line.lstrip()), text.startswith(COMMENT)
