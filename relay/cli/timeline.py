@@ -171,7 +171,8 @@ def _review(review: Review) -> Iterator[Line]:
     label = "reviewed" if review.was_given else "no review"
     yield label, f"Not an approval. {review.doubt}" if review.doubt else review.summary
     for finding in review.findings:
-        status = "" if finding.supported else ", unsupported"
+        standing = finding.standing if finding.supported else "unsupported"
+        status = f", {standing}" if standing else ""
         yield "finding", f"{finding.place} ({finding.severity}{status}) {finding.claim}"
 
 

@@ -72,6 +72,7 @@ def new_run_row(
         "conversation_id": conversation_id,
         "workflow_id": workflow_id,
         "idempotency_key": key,
+        "work": request.work,
         "request": formats.dump(request),
         "progress": formats.dump(Progress(id=run_id)),
     }
@@ -109,6 +110,26 @@ def panel_of(connection: Connection, member: StoredRun) -> list[StoredRun]:
         return [member]
     near = runs.c.created_at.between(member.created_at - PANEL_SPAN, member.created_at + PANEL_SPAN)
     return _runs(connection, near & (runs.c.request["panel"].astext == panel))
+
+
+def reviews_of(connection: Connection, work: str, limit: int) -> list[StoredRun]:
+    return _reviews(connection, runs.c.work == work, limit)
+
+
+def reviews_in(connection: Connection, project: str, limit: int) -> list[StoredRun]:
+    ids = select(conversations.c.id).where(conversations.c.terms["project"].astext == project)
+    return _reviews(connection, runs.c.conversation_id.in_(ids), limit)
+
+
+def reviews_within(connection: Connection, conversation_id: str, limit: int) -> list[StoredRun]:
+    return _reviews(connection, runs.c.conversation_id == conversation_id, limit)
+
+
+def _reviews(connection: Connection, condition: ColumnElement[bool], limit: int) -> list[StoredRun]:
+    """The latest runs that gave a review, newest first."""
+    gave_one = runs.c.progress["outcome"]["report"].astext.is_not(None)
+    query = select(runs).where(condition, gave_one).order_by(runs.c.created_at.desc()).limit(limit)
+    return [_run(row) for row in connection.execute(query)]
 
 
 def runs_until(connection: Connection, last: StoredRun) -> list[StoredRun]:

@@ -92,7 +92,7 @@ def _attempt(attempt: Attempt, patch: str) -> dict[str, Any]:
             "passed": [check.command for check in verification.checks if check.exit_code == 0],
         }
     if review := attempt.review:
-        supported = [finding for finding in review.findings if finding.supported]
+        supported = [finding for finding in review.findings if finding.counts]
         facts["review"] = {
             "summary": review.summary,
             "findings": [f"{f.severity}, {f.place}: {f.claim}" for f in supported],

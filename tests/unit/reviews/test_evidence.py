@@ -153,16 +153,16 @@ def test_anything_else_is_not(text):
         evidence.report(text, {})
 
 
-def test_a_panel_merges_findings_by_place_and_says_who_agrees():
+def test_a_panel_merges_findings_that_are_the_same_and_says_who_agrees():
     other = finding(lines=(16, 16), quote="total", severity="low")
     report = panel.merge(
         {
-            "codex": checked(finding(severity="medium", claim="Wrong sign."), other),
+            "codex": checked(finding(severity="medium", claim="It subtracts b."), other),
             "claude": checked(finding(lines=(1, 2))),
         }
     )
     assert [(f.place, f.severity, f.agreed_by, f.also) for f in report.findings] == [
-        ("pay.py:1-2", "high", ("claude", "codex"), ("codex: Wrong sign.",)),
+        ("pay.py:1-2", "high", ("claude", "codex"), ("codex: It subtracts b.",)),
         ("pay.py:16", "low", ("codex",), None),
     ]
 

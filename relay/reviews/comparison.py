@@ -1,0 +1,149 @@
+"""Compares a review with the one before it: what is new, what is still open, what is fixed.
+
+The reviewer says which earlier findings hold. What it says counts only as far as the bytes agree.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from relay.contracts.history import History
+from relay.contracts.review import Comparison, Finding, Report
+from relay.reviews import claims, dismissals, evidence, identity
+from relay.reviews.anchors import Code, squeezed
+from relay.reviews.earlier_prompt import RESOLVED, SAME_AS
+from relay.store.redaction import REDACTED
+
+IDENTIFIER = re.compile(r"[^\W\d]\w*")
+
+
+@dataclass(frozen=True)
+class Said:
+    """What a reviewer said of the earlier findings."""
+
+    links: Mapping[tuple[str, str], object]
+    """The id that it gave to each of its findings, by claim and quote."""
+    resolved: Collection[object] | None
+    """None if the answer has no such list, as when a server ignores the schema."""
+    is_conclusive: bool
+
+    @classmethod
+    def of(cls, answer: dict[str, Any], *, arrived: bool) -> "Said":
+        resolved = answer.get(RESOLVED)
+        links = {
+            (found["claim"], found["evidence"].get("quote", "")): found.get(SAME_AS)
+            for found in answer["findings"]
+        }
+        listed = resolved if isinstance(resolved, list) else None
+        return cls(links, listed, arrived and answer["verdict"] != "inconclusive")
+
+
+def compared(
+    report: Report, answer: str, files: Mapping[str, bytes], history: History, *, arrived: bool
+) -> Report:
+    """Give a checked report's findings their earlier ids, and account for the other earlier ones.
+
+    `arrived` is False if the transport doubts that the reviewer got everything.
+    """
+    code, said = Code(files), Said.of(evidence.document(answer), arrived=arrived)
+    earlier = (*history.open, *history.known)
+    moved = {f.id: here for f in earlier if (here := code.follow(f, f.file in history.gone))}
+
+    def score(finding: Finding, old: Finding) -> float:
+        """Above 0 if they are one finding. A match in place beats one of an edited line."""
+        if not finding.supported or (finding.file != old.file and old.file not in history.gone):
+            return 0
+        link = said.links.get((finding.claim, finding.evidence.quote))
+        is_named = link == old.id and not claims.conflict(finding.claim, old.claim)
+        if old.id in moved or not old.anchor:
+            return _score_in_place(finding, moved.get(old.id, old), is_named=is_named)
+        return _score_edited(finding, old, code, is_named=is_named)
+
+    pairs = identity.pair(report.findings, earlier, score)
+    unpaired = [finding for at, finding in enumerate(report.findings) if at not in pairs]
+    new = identity.distinct(unpaired, taken=[finding.id for finding in earlier])
+    fresh, findings = iter(new), []
+    for at, finding in enumerate(report.findings):
+        old = earlier[pairs[at]] if at in pairs else None
+        named = finding.but(id=old.id, lineage=old.lineage) if old else next(fresh)
+        if old and old.dismissal:
+            named = named.but(reproduction=None)  # its test is not worth a run
+        status = "open" if old and pairs[at] < len(history.open) else "new"
+        findings.append(named.but(status=status if history.run_ids and named.supported else None))
+
+    ended = defaultdict[str, tuple[Finding, ...]](tuple)
+    for old in (old for at, old in enumerate(history.open) if at not in pairs.values()):
+        here = moved.get(old.id)
+        outcome, note = _outcome(old, here, new, said, code, history)
+        kept = (here or old).but(status="open", repeated=False, note=note, dismissal=None)
+        if outcome == "open":
+            findings.append(kept)
+        else:
+            ended[outcome] += (kept.but(status=None, repeated=None),)
+    since = Comparison(run_ids=history.run_ids, **ended) if history.run_ids else None
+    report = report.but(since=since).with_findings(findings)
+    return dismissals.applied(report, history.given)
+
+
+def _score_in_place(finding: Finding, old: Finding, *, is_named: bool) -> float:
+    if not identity.same_place(finding, old, same_bytes=old.anchor is not None):
+        return 0
+    return 1 + alike if (alike := identity.wording(finding, old) + is_named) else 0
+
+
+def _score_edited(finding: Finding, old: Finding, code: Code, *, is_named: bool) -> float:
+    """For an earlier finding whose line is gone. Its dismissal must not pass to another line."""
+    same_scope = finding.anchor and old.anchor and finding.anchor.scope == old.anchor.scope
+    alike = identity.wording(finding, old) if same_scope else 0
+    if old.dismissal:
+        has_twin = squeezed(old.evidence.quote) in code.outline(finding.file, False).text
+        return alike if (is_named or alike == 1) and not has_twin else 0
+    return max(alike, is_named)
+
+
+def _outcome(
+    old: Finding,
+    here: Finding | None,
+    new: Collection[Finding],
+    said: Said,
+    code: Code,
+    history: History,
+) -> tuple[str, str | None]:
+    """What became of an earlier finding that the reviewer did not repeat, and why."""
+    file = (here or old).file
+    is_deleted = file in history.gone and old.id in history.shown
+    if not (file in code.files or is_deleted):
+        return "unchecked", "its file was not sent"
+    was_judged = said.is_conclusive and old.id in history.shown and old.anchor is not None
+    if was_judged and old.anchor and old.id in (said.resolved or ()):
+        if code.outline(file, old.anchor.removed).has_context(old.anchor):
+            return "withdrawn", "the reviewer says that it does not hold, but its code is unchanged"
+        return "fixed", None
+    if here:
+        return "open", "the reviewer did not repeat it, but its code is still there"
+    rivals = (f for f in new if f.supported and f.file == file)
+    if (
+        was_judged
+        and said.resolved is None
+        and not _lingers(old, code)
+        and all(claims.conflict(old.claim, rival.claim) for rival in rivals)
+    ):
+        return "fixed", None
+    return "unchecked", "its code has changed, but the reviewer did not say that it is fixed"
+
+
+def _lingers(old: Finding, code: Code) -> bool:
+    """Whether the quoted code may only have been moved, wrapped anew or given other names."""
+    assert old.anchor
+    quote, removed = old.evidence.quote, old.anchor.removed
+    if _shape(quote) in _shape(code.outline(old.file, removed).near(old.anchor)):
+        return True
+    pieces = squeezed(quote).split(REDACTED)
+    texts = (code.outline(name, removed).text for name in code.names)
+    return any(all(piece in text for piece in pieces) for text in texts)
+
+
+def _shape(text: str) -> str:
+    return squeezed(IDENTIFIER.sub("w", text))

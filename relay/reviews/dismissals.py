@@ -1,0 +1,86 @@
+"""The findings that people have dismissed in each project.
+
+They are laid over a report when it is read, so a dismissal and its undoing apply to old runs too.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+from sqlalchemy import Connection, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from relay.base import documents, limits
+from relay.contracts.review import Dismissal, Finding, Report
+from relay.contracts.values import Record, timestamp
+from relay.reviews import identity
+from relay.store.tables import dismissals
+
+IN_FORCE = dismissals.c.restored_at.is_(None)
+
+
+class Dismissed(Finding):
+    id: Annotated[str, Field(pattern=f"^{identity.ID}$")]
+    dismissal: Dismissal
+
+
+class Listing(Record):
+    """What `relay finding list --json` prints, and `--dismissals` reads."""
+
+    dismissed: Annotated[tuple[Dismissed, ...], Field(max_length=limits.DISMISSAL_COUNT)]
+
+
+def add(connection: Connection, project: str, finding: Finding, by: str, reason: str) -> None:
+    """Record a dismissal. One that is in force already stays as it is."""
+    document = finding.bare().document()
+    row = insert(dismissals).values(
+        project=project, lineage=finding.lineage, finding=document, by=by, reason=reason
+    )
+    connection.execute(row.on_conflict_do_nothing())
+
+
+def restore(connection: Connection, project: str, findings: Sequence[Finding], by: str) -> None:
+    """End these dismissals. Their rows stay, as a record."""
+    named = dismissals.c.lineage.in_([finding.lineage for finding in findings])
+    chosen = update(dismissals).where(dismissals.c.project == project, named, IN_FORCE)
+    connection.execute(chosen.values(restored_by=by, restored_at=func.now()))
+
+
+def of_project(connection: Connection, project: str) -> list[Finding]:
+    """The dismissed findings, newest first."""
+    query = select(dismissals).where(dismissals.c.project == project, IN_FORCE)
+    return [
+        Finding.model_validate(row.finding).but(
+            dismissal=Dismissal(by=row.by, reason=row.reason, at=timestamp(row.created_at))
+        )
+        for row in connection.execute(query.order_by(dismissals.c.id.desc()))
+    ]
+
+
+def version(connection: Connection, project: str) -> str:
+    """A mark that changes with each dismissal and restoration. Empty before the first."""
+    counts = select(func.count(), func.count(dismissals.c.restored_at))
+    made, restored = connection.execute(counts.where(dismissals.c.project == project)).one()
+    return f"-{made}.{restored}" if made else ""
+
+
+def in_file(path: Path) -> tuple[Finding, ...]:
+    document = documents.parse_json(documents.read(path, limits.DISMISSALS), str(path))
+    listed = documents.validate(Listing, document, str(path)).dismissed
+    return tuple(Finding(**dict(finding)) for finding in listed)
+
+
+def applied(report: Report, dismissed: Sequence[Finding]) -> Report:
+    """Mark each finding that is one of `dismissed`. This leaves the verdict as it is."""
+
+    def marked(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+        return tuple(
+            finding.but(dismissal=match.dismissal)
+            if (match := next((d for d in dismissed if identity.likeness(finding, d)), None))
+            else finding
+            for finding in findings
+        )
+
+    since = report.since and report.since.but(unchecked=marked(report.since.unchecked))
+    return report.but(findings=marked(report.findings), since=since)

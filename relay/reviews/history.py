@@ -1,0 +1,165 @@
+"""Finds the earlier review of the same work, and packs its findings with the next one."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from relay.base import limits
+from relay.base.errors import Refused
+from relay.contracts.history import History
+from relay.contracts.review import Finding
+from relay.reviews import dismissals, identity, reports, runs, snapshots
+from relay.reviews import store as review_store
+from relay.reviews.anchors import Code
+from relay.reviews.diffs import DIFF_NAME
+from relay.reviews.intake import Ask
+from relay.reviews.runs import PackedPrompt
+from relay.reviews.store import StoredRun
+from relay.workspace import patches, project, ranges
+from relay.workspace.git import Store
+from relay.workspace.snapshot import repository_at
+
+REMEMBERED_RUNS = 20
+MOST_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Work:
+    """What successive reviews are of: a branch, a pull request or a task."""
+
+    name: str | None
+    project: str
+    has_file: Callable[[str], bool]
+
+    @classmethod
+    def in_tree(cls, name: str, project: str, store: Store, tree: str) -> "Work":
+        return cls(name, project, store.git.listing(tree).__contains__)
+
+    @classmethod
+    def in_folder(cls, root: Path, diff: str | None, project: str, person: str) -> "Work":
+        """A person's branch of a project, or a range of its commits."""
+        if (git := repository_at(root)) is None:
+            where = f"folder {root}"
+        elif diff and ranges.parse(git, diff):
+            return cls(f"{person}:{project}:range {diff}", project, lambda _: True)
+        else:
+            branch = git.text("symbolic-ref", "-q", "HEAD", allow=(0, 1))
+            prefix = git.text("rev-parse", "--show-prefix")
+            where = f"{branch or git.text('rev-parse', 'HEAD')} {prefix}"
+        name = f"{person}:{project}:{where}".encode(errors="backslashreplace").decode()
+        return cls(name, project, lambda file: os.path.lexists(root / file))
+
+
+def of_work(connection: Connection, work: Work) -> list[StoredRun]:
+    """The latest runs that gave a review of this work, newest first."""
+    return review_store.reviews_of(connection, work.name, REMEMBERED_RUNS) if work.name else []
+
+
+def for_ask(
+    connection: Connection, store: Store, packed: PackedPrompt, ask: Ask, person: str
+) -> PackedPrompt:
+    """Attach the history of a review that a person or an agent asks for."""
+    if ask.kind != "consult" or packed.history is not None:
+        return packed
+    if ask.since and ask.fresh:
+        raise Refused("A review cannot both start afresh and be compared with a run. Choose one.")
+    root, earlier = packed.bundle.root, []
+    work = Work.in_folder(root, ask.diff, project.at(root), person)
+    if ask.conversation_id:
+        earlier = review_store.reviews_within(connection, ask.conversation_id, REMEMBERED_RUNS)
+    follows = next(iter(earlier), None)
+    if not (packed.manifest.files or packed.bundle.snapshot):
+        work = replace(
+            work, name=follows.request.work if follows else None, has_file=lambda _: True
+        )
+    earlier = [] if ask.fresh else earlier or of_work(connection, work)
+    if ask.since:
+        earlier.insert(0, _named(connection, ask.since))
+    given = dismissals.in_file(ask.dismissals) if ask.dismissals else ()
+    return attached(connection, store, packed, work, earlier, given, follows)
+
+
+def _named(connection: Connection, run_id: str) -> StoredRun:
+    stored = review_store.load_run(connection, run_id)
+    if stored.progress.outcome.report is None:
+        raise Refused(f"{run_id} has given no review to compare with. Name one that has.")
+    return stored
+
+
+def attached(
+    connection: Connection,
+    store: Store,
+    packed: PackedPrompt,
+    work: Work,
+    earlier: Sequence[StoredRun],
+    given: Sequence[Finding] = (),
+    follows: StoredRun | None = None,
+) -> PackedPrompt:
+    """Add what the review is compared with: the first of `earlier`, and the dismissals.
+
+    A follow-up without files of its own is about those of the run that it `follows`.
+    """
+    dismissed = [*dismissals.of_project(connection, work.project), *given]
+    members = review_store.panel_of(connection, earlier[0]) if earlier else []
+    left_open = reports.of_review(connection, members, dismissed).left_open if members else ()
+    still_open = [_as_dismissed(f, dismissed) for f in left_open[: limits.FINDING_COUNT]]
+    older = [
+        finding
+        for run in earlier[1:]
+        if (report := reports.of_run(connection, run, dismissed))
+        for finding in report.findings
+        if finding.supported
+    ]
+    known = _others([*dismissed, *older[: limits.FINDING_COUNT]], still_open)
+
+    files = {attachment.name: attachment.data for attachment in packed.bundle.attachments}
+    files = files or (runs.citable_files(connection, follows) if follows else {})
+    names = {finding.file for finding in (*still_open, *known)}
+    if packed.bundle.snapshot and (tree := packed.bundle.snapshot.readable):
+        files = snapshots.read(store, tree, sorted(names)) | files
+    renamed = {f.old_path or f.path for f in _changed(files) if f.old_path or not f.new_mode}
+    gone = {name for name in names - files.keys() if name in renamed or not work.has_file(name)}
+
+    # The reviewer learns nothing of a file that it is not sent.
+    code, is_whole_change = Code(files), DIFF_NAME in files and not packed.bundle.omissions
+    shown = [
+        here or finding
+        for finding in (*still_open, *(f for f in known if f.dismissal))
+        if (here := code.follow(finding, finding.file in gone))
+        or finding.file in code.names
+        or (finding.file in gone and is_whole_change and finding in still_open)
+    ][:MOST_SHOWN]
+    history = History(
+        run_ids=tuple(run.progress.id for run in members),
+        open=tuple(still_open),
+        known=tuple(known),
+        gone=tuple(sorted(gone)),
+        shown=tuple(finding.id for finding in shown),
+        files=tuple(sorted({finding.file for finding in shown})),
+        given=tuple(given),
+    )
+    return packed.after(work.name, history, shown)
+
+
+def _changed(files: dict[str, bytes]) -> list[patches.PatchFile]:
+    return patches.files(files.get(DIFF_NAME, b""))
+
+
+def _as_dismissed(finding: Finding, dismissed: Sequence[Finding]) -> Finding:
+    """Tie a finding to its dismissal, so that no later wording can part them."""
+    match = next((other for other in dismissed if identity.likeness(finding, other)), None)
+    return finding.bare().but(
+        lineage=(match or finding).lineage, dismissal=match and match.dismissal
+    )
+
+
+def _others(findings: Iterable[Finding], besides: Iterable[Finding]) -> list[Finding]:
+    seen, others = {name for f in besides for name in (f.id, f.lineage)}, []
+    for finding in findings:
+        if seen.isdisjoint(names := (finding.id, finding.lineage)):
+            seen.update(names)
+            others.append(finding.bare().but(dismissal=finding.dismissal))
+    return others
