@@ -27,6 +27,7 @@ COMMANDS = {
     "review": ("review", "Have another model review files or a diff."),
     "chat": ("review", "Ask another model anything."),
     "conversation": ("review", "Show, wait for or cancel a run; close a conversation."),
+    "finding": ("findings", "Dismiss a review's finding; list or restore the dismissed."),
     "mcp": ("serve", "Serve Relay's tools to an agent over MCP."),
     "inbox": ("inbox", "Show what needs you, is ready to merge, or is running."),
     "list": ("inbox", "List and search workflows."),

@@ -28,8 +28,12 @@ def show_report(report: Report, files: Mapping[str, bytes]) -> None:
     for caveat in report.caveats:
         terminal.say(f"Not an approval: {caveat}", fg="yellow")
     _show_waivers(report.unread or ())
+    if report.since:
+        terminal.say(f"Since {' and '.join(report.since.run_ids)}: {report.progress}", bold=True)
     for finding in report.findings:
         _show_finding(finding, files)
+    for title, findings in report.since.groups.items() if report.since else ():
+        _show_earlier(title, findings)
     if report.open_questions:
         terminal.say("\nOpen questions", bold=True)
     for question in report.open_questions:
@@ -58,16 +62,29 @@ def _show_waivers(unread: Sequence[UnreadFile]) -> None:
         terminal.say(f"Once you have looked at them, add: {' '.join(flags)}", dim=True)
 
 
+def _show_earlier(title: str, findings: Sequence[Finding]) -> None:
+    terminal.say(f"\n{title}", bold=True)
+    for finding in findings[:MOST_LINES]:
+        terminal.say(f"  {finding.id}  {finding.severity}  {finding.place}  {finding.claim}")
+        if finding.note:
+            terminal.say(f"    {finding.note}", dim=True)
+    if rest := len(findings[MOST_LINES:]):
+        terminal.say(f"  and {rest:,} more, which --json lists", dim=True)
+
+
 def _show_finding(finding: Finding, files: Mapping[str, bytes]) -> None:
-    colour = SEVERITY_COLOURS.get(finding.severity) if finding.supported else None
+    colour = SEVERITY_COLOURS.get(finding.severity) if finding.counts else None
     notes: list[str] = [finding.evidence_status if finding.supported else "UNSUPPORTED"]
     notes += [finding.evidence_note] if finding.evidence_note else []
     notes += [f"found by {' and '.join(finding.agreed_by)}"] if finding.agreed_by else []
+    notes += filter(None, (finding.standing, finding.note))
     click.echo(f"\n{click.style(finding.severity, fg=colour, bold=True)}  ", nl=False)
-    terminal.say(f"{finding.place}  ({'; '.join(notes)})")
+    terminal.say(f"{finding.place}  ({'; '.join(notes)})  {finding.id}")
     for claim in (finding.claim, *(finding.also or ())):
-        terminal.say(f"  {claim}", dim=not finding.supported)
-    if not finding.supported:
+        terminal.say(f"  {claim}", dim=not finding.counts)
+    if finding.dismissal:
+        terminal.say(f"  {finding.dismissal}", dim=True)
+    if not finding.counts:
         return
     cited = finding.evidence
     lines = (

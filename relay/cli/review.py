@@ -94,6 +94,16 @@ def shared_flags(command: Command) -> Command:
     "--check", multiple=True, metavar="CMD", help="Runs those tests. Default: as in relay.toml."
 )
 @click.option(
+    "--since", metavar="RUN", type=ids.RUN, help="Compare with it. Default: this branch's last."
+)
+@click.option("--fresh", is_flag=True, help="Compare with no earlier review.")
+@click.option(
+    "--dismissals",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Also count these as dismissed: from `relay finding list --json`.",
+)
+@click.option(
     "--transport", "transports", multiple=True, type=TRANSPORTS, help="Repeat it for a panel."
 )
 @shared_flags

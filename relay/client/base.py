@@ -21,6 +21,7 @@ from relay.worker.features import create_engine
 from relay.workflows.service import WorkflowService
 
 if TYPE_CHECKING:
+    from relay.reviews.findings import FindingService
     from relay.reviews.service import ReviewService
 
 
@@ -70,6 +71,12 @@ class ClientBase:
         return ReviewService(
             self.engine, self.person, self.await_runner, self._tell, self.hand_over_secrets
         )
+
+    @cached_property
+    def findings(self) -> "FindingService":
+        from relay.reviews.findings import FindingService
+
+        return FindingService(self.engine, self.person)
 
     @cached_property
     def _workflows(self) -> WorkflowService:

@@ -140,6 +140,10 @@ class Request(Stored):
     base_urls: dict[str, str]
     asked_of: tuple[str | None, str | None] = (None, None)
     """The transport and the conversation, as far as the caller named them."""
+    work: str | None = None
+    """A name that successive reviews of one branch, pull request or task share."""
+    history_sha256: str | None = None
+    """Names the artifact with the findings that this review is compared with."""
     panel: str | None = None
     """An id that the runs of one panel share."""
 

@@ -73,8 +73,8 @@ def register(server: MCPServer, backend: Backend) -> None:
 
         def action(client: Client, left: Callable[..., float]) -> Run:
             request = documents.validate(intake.Ask, fields, "the call")
-            if request.conversation_id:
-                backend.confine(client.reviews.workspace_of(request.conversation_id), declared)
+            for name in filter(None, (request.conversation_id, request.since)):
+                backend.confine(client.reviews.workspace_of(name), declared)
             packed = intake.pack(request, backend.allowed_roots(declared), client.settings)
             run = client.reviews.submit(request, packed)
             return client.reviews.wait(run.id, left()) if wait else run
@@ -105,10 +105,17 @@ def register(server: MCPServer, backend: Backend) -> None:
         checks: Annotated[
             tuple[str, ...], Field(description="For `reproduce`. Default: those of relay.toml.")
         ] = (),
+        since: Annotated[
+            str | None, Field(description="The run to compare with. Default: this branch's last.")
+        ] = None,
+        fresh: Annotated[bool, Field(description="Compare with no earlier review.")] = False,
         **common: Any,
     ) -> CallToolResult:
-        """Get another model's review. Trust no finding whose evidenceStatus is `unsupported`."""
-        common |= {"reproduce": reproduce, "check": checks}
+        """Get another model's review. Trust no finding whose evidenceStatus is `unsupported`.
+
+        A finding with a `dismissal` needs no fix. Only a person can dismiss one.
+        """
+        common |= {"reproduce": reproduce, "check": checks, "since": since, "fresh": fresh}
         return await ask("consult", question, diff=diff, staged=staged, context=context, **common)
 
     @server.tool()

@@ -10,7 +10,7 @@ from relay.base.errors import NotFound, Refused
 from relay.contracts.conversation import Manifest
 from relay.contracts.receipt import digest_of
 from relay.contracts.review import Report
-from relay.reviews import evidence, runs, snapshots
+from relay.reviews import comparison, evidence, runs, snapshots
 from relay.reviews import store as review_store
 from relay.reviews.diffs import DIFF_NAME
 from relay.reviews.reproduction import answer as reproduction
@@ -45,6 +45,7 @@ def audit_run(
         ("prompt", request.prompt_sha256),
         *((f.relative_path, f.sha256) for f in manifest.files),
     ]
+    hashes += [("earlier findings", request.history_sha256)] if request.history_sha256 else []
     hashes += [(file.path, digest_of(file.artifact)) for file in outcome.cited]
     hashes += [("answer", digest_of(outcome.answer))] if outcome.answer else []
     findings = [
@@ -61,8 +62,13 @@ def audit_run(
                 findings.append(Finding("receipt", _matches(given, receipt.document())))
             if outcome.report and outcome.answer:
                 answer = artifacts.get(connection, outcome.answer, private=True).decode()
-                again = evidence.report(
-                    answer, runs.citable_files(connection, stored)
+                files = runs.citable_files(connection, stored)
+                again = comparison.compared(
+                    evidence.report(answer, files),
+                    answer,
+                    files,
+                    runs.history_of(connection, stored),
+                    arrived=not outcome.caveats,
                 ).with_caveats(*outcome.report.caveats)
                 findings.append(
                     Finding(
@@ -117,7 +123,8 @@ def _unredacted_fields(report: Report) -> object:
         (f.severity, f.evidence_status, f.evidence.line_start, f.evidence.line_end)
         for f in report.findings
     ]
-    return report.verdict, places
+    fixed = [finding.id for finding in report.since.fixed] if report.since else []
+    return report.verdict, places, fixed
 
 
 def _sha256_on_disk(path: Path) -> str | None:

@@ -19,7 +19,6 @@ from relay.contracts.review import (
     EvidenceStatus,
     Finding,
     Report,
-    Severity,
 )
 from relay.reviews import identity
 from relay.reviews.diffs import DIFF_NAME, NOTE
@@ -38,13 +37,9 @@ def report(text: str, files: Mapping[str, bytes]) -> Report:
     """
     answer = _parse(text)
     findings = identity.identified(list(map(SentFiles(files).check, answer.findings)), files)
-    grave = any(finding.blocks_at(Severity.HIGH) for finding in findings)
     return Report(
-        verdict="request_changes" if grave and answer.verdict == "approve" else answer.verdict,
-        summary=answer.summary,
-        findings=tuple(sorted(findings, key=lambda f: (not f.supported, f.severity.rank))),
-        open_questions=answer.open_questions,
-    )
+        verdict=answer.verdict, summary=answer.summary, open_questions=answer.open_questions
+    ).with_findings(findings)
 
 
 def cited_names(text: str) -> list[str]:

@@ -7,9 +7,12 @@ from urllib.parse import quote
 from relay import __version__
 from relay.base.markdown import as_code, as_text
 from relay.contracts.review import Finding, Report, Severity
+from relay.contracts.values import clip
 from relay.reviews.outcome import Outcome
 from relay.reviews.reproduction import markdown as reproduction
 
+LONGEST_CLAIM = 500
+BASELINE_STATES = {"new": "new", "open": "unchanged"}
 LEVELS = {
     Severity.CRITICAL: "error",
     Severity.HIGH: "error",
@@ -26,22 +29,37 @@ def markdown(report: Report) -> str:
     ]
     parts += [f"> **Not an approval.** {as_text(caveat)}" for caveat in report.caveats]
     parts += map(as_text, report.waived)
+    if report.since:
+        parts.append(f"Since {' and '.join(report.since.run_ids)}: **{report.progress}**.")
     for finding in report.findings:
+        standing = "; ".join(filter(None, (finding.standing, finding.note)))
         status = finding.evidence_status + (
             f": {finding.evidence_note}" if finding.evidence_note else ""
         )
         found_by = f" Found by {', '.join(finding.agreed_by)}." if finding.agreed_by else ""
         parts += [
             f"## {finding.severity}: {as_text(finding.place)}",
+            f"`{finding.id}`" + (f" is {as_text(standing)}." if standing else ""),
+            *([as_text(str(finding.dismissal))] if finding.dismissal else []),
             *map(as_text, (finding.claim, *(finding.also or ()))),
             as_code(finding.evidence.quote),
             f"**Remedy:** {as_text(finding.remediation)}",
             f"Evidence {status}.{found_by}",
             *reproduction.blocks(finding.reproduction),
         ]
+    for title, findings in report.since.groups.items() if report.since else ():
+        parts += [f"## {title}", "\n".join(map(list_item, findings))]
     if report.open_questions:
         parts += ["## Open questions", "\n".join(f"- {as_text(q)}" for q in report.open_questions)]
     return "\n\n".join(parts) + "\n"
+
+
+def list_item(finding: Finding) -> str:
+    """A finding as one line of Markdown."""
+    remark = finding.dismissal or finding.note
+    line = f"{finding.place}: {clip(finding.claim, LONGEST_CLAIM)}"
+    line += f" ({remark})" if remark else ""
+    return f"- `{finding.id}` **{finding.severity}** {as_text(line)}"
 
 
 def sarif(report: Report, outcome: Outcome | None = None) -> dict[str, Any]:
@@ -49,7 +67,10 @@ def sarif(report: Report, outcome: Outcome | None = None) -> dict[str, Any]:
 
     Unsupported findings go in `properties`, so no tool posts them.
     """
-    results = [_result(finding) for finding in report.findings if finding.supported]
+    supported = [finding for finding in report.findings if finding.supported]
+    results = [_result(finding) for finding in supported]
+    if any(finding.dismissal for finding in supported):  # then every result must have the list
+        results = [r | _suppressions(f) for r, f in zip(results, supported, strict=True)]
     # GitHub discards an unsuccessful run: its results are lost, but it closes no alert either.
     successful = bool(results) or not report.doubt
     level = "warning" if successful else "error"
@@ -68,6 +89,7 @@ def sarif(report: Report, outcome: Outcome | None = None) -> dict[str, Any]:
             "summary": report.summary,
             "unreadFiles": [file.document() for file in report.unread or ()],
             "unsupportedFindings": [f.document() for f in report.findings if not f.supported],
+            **({"since": report.since.document()} if report.since else {}),
         },
     }
     return {
@@ -98,7 +120,20 @@ def _result(finding: Finding) -> dict[str, Any]:
         "partialFingerprints": {"findingId/v1": finding.id, "primaryLocationLineHash": finding.id},
         "properties": {"confidence": finding.confidence, "evidenceStatus": finding.evidence_status}
         | ({"reproduction": finding.reproduction.document()} if finding.reproduction else {}),
+        **({"baselineState": BASELINE_STATES[finding.status]} if finding.status else {}),
     }
+
+
+def _suppressions(finding: Finding) -> dict[str, Any]:
+    if (dismissal := finding.dismissal) is None:
+        return {"suppressions": []}
+    suppression = {
+        "kind": "external",
+        "status": "accepted",
+        "justification": dismissal.reason,
+        "properties": {"by": dismissal.by, "at": dismissal.at},
+    }
+    return {"suppressions": [suppression]}
 
 
 def _message(text: str) -> dict[str, str]:

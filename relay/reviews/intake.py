@@ -47,6 +47,11 @@ class Ask(Value):
     context: Context = "files"
     reproduce: bool = False
     check: tuple[Command, ...] = ()
+    since: Name | None = None
+    """The run to compare with. Default: the last review of this branch or conversation."""
+    fresh: bool = False
+    dismissals: Path | None = None
+    """A file of dismissed findings, which count besides the project's."""
     transport: Transport | None = None
     model: Name | None = None
     conversation_id: Name | None = None

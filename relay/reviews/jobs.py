@@ -8,7 +8,7 @@ from relay.contracts.cost import Cost
 from relay.contracts.review import Finding, Report
 from relay.contracts.values import clip
 from relay.engine.context import JobContext
-from relay.reviews import evidence, machine, prompt, runs, snapshot_access
+from relay.reviews import comparison, evidence, machine, prompt, runs, snapshot_access
 from relay.reviews import store as review_store
 from relay.reviews.reproduction import answer as reproduction
 from relay.reviews.store import StoredRun
@@ -72,7 +72,8 @@ def _has_ended(context: TurnJob, workflow_id: str) -> bool:
 
 def _turn(context: TurnJob, conversation: ConversationSubject, stored: StoredRun) -> Turn:
     request, progress = stored.request, stored.progress
-    schema = prompt.review_schema(tests=bool(request.reproduce))
+    history = context.query(lambda connection: runs.history_of(connection, stored))
+    schema = prompt.review_schema(tests=bool(request.reproduce), earlier=bool(history.shown))
     if progress.unparsable:
         text, files = (
             prompt.repair(
@@ -127,15 +128,18 @@ def _answered(context: TurnJob, stored: StoredRun, reply: Reply) -> machine.RunA
     caveats = (*stored.progress.outcome.caveats, *reply.caveats)  # a repair mends none of them
     if stored.request.kind == "consult":
         try:
-            cited = snapshot_access.cited_files(context, stored, reply.text)
+            history = context.query(lambda connection: runs.history_of(connection, stored))
+            cited = snapshot_access.cited_files(context, stored, reply.text, history.files)
             files = context.query(lambda connection: runs.citable_files(connection, stored)) | cited
             unseen = context.query(lambda connection: runs.file_caveats(connection, stored))
             report = _redact_invented_files(context, evidence.report(reply.text, files))
             sent = context.query(lambda connection: runs.with_files(connection, stored))
             report = report.but(unread=sent.unread or None)
-            report = report.with_caveats(*dict.fromkeys((*unseen, *caveats)))
             if stored.request.reproduce:
-                report = reproduction.within_limits(reproduction.paired(report, reply.text))
+                report = reproduction.paired(report, reply.text)
+            report = comparison.compared(report, reply.text, files, history, arrived=not caveats)
+            report = reproduction.within_limits(report)
+            report = report.with_caveats(*dict.fromkeys((*unseen, *caveats)))
         except InvalidInput as error:
             problem = clip(str(error), 1000)
     outcome = machine.Outcome(

@@ -2,7 +2,8 @@
 
 import hashlib
 import uuid
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from relay.contracts.conversation import (
     Manifest,
     Request,
 )
+from relay.contracts.history import History
+from relay.contracts.review import Finding
 from relay.contracts.values import listing
 from relay.engine.batch import Batch
 from relay.engine.context import JobContext
@@ -39,6 +42,8 @@ class PackedPrompt:
     prompt: str
     bundle: Bundle
     manifest: Manifest
+    work: str | None = None
+    history: History | None = None
     as_released: "PackedPrompt | None" = None
     """What the first release made of the same diff. Only a request with a key needs it."""
 
@@ -52,8 +57,19 @@ class PackedPrompt:
         whole = prompt.compose(text, bundle, manifest) if kind == "consult" else text
         return cls(kind, text, whole, bundle, manifest)
 
+    def after(self, work: str | None, history: History, shown: Sequence[Finding]) -> "PackedPrompt":
+        """This review as the next of `work`, with the earlier findings in its prompt."""
+        whole = prompt.compose(self.question, self.bundle, self.manifest, shown)
+        return replace(self, prompt=whole, work=work, history=history)
+
+    @property
+    def history_data(self) -> bytes | None:
+        is_empty = self.history in (None, History())
+        return self.history.model_dump_json().encode() if self.history and not is_empty else None
+
     def request(self, machine: str, base_urls: dict[str, str], **options: object) -> Request:
         released = self.as_released
+        history = self.history_data
         return Request(
             kind=self.kind,
             prompt_sha256=self.sha256,
@@ -65,6 +81,8 @@ class PackedPrompt:
             as_released=(released.sha256, released.manifest.sha256) if released else None,
             snapshot=self.bundle.snapshot,
             reproduce=self.bundle.reproduce,
+            work=self.work,
+            history_sha256=hashlib.sha256(history).hexdigest() if history else None,
             machine=machine,
             base_urls=base_urls,
         ).but(**options)
@@ -115,6 +133,8 @@ def submit(
             ConversationSubject(spec.id, spec, ConversationState()), review_store.new_row(spec)
         )
         update.change.attach("prompt", packed.prompt.encode())
+        if history := packed.history_data:
+            update.change.attach("prompt", history)
         for attachment in packed.bundle.attachments:
             update.change.attach("attachment", attachment.data)
         update.change.write(review_store.new_run_row(spec.id, run_id, request, key, workflow_id))
@@ -159,6 +179,14 @@ def citable_files(connection: Connection, stored: review_store.StoredRun) -> dic
                 for file in run.progress.outcome.cited
             }
     return found
+
+
+def history_of(connection: Connection, stored: review_store.StoredRun) -> History:
+    """Return what the run's review is compared with."""
+    if (sha256 := stored.request.history_sha256) is None:
+        return History()
+    name = artifacts.named(stored.conversation_id, sha256)
+    return History.model_validate_json(artifacts.get(connection, name, private=True))
 
 
 def with_files(connection: Connection, stored: review_store.StoredRun) -> Request:

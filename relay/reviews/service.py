@@ -18,7 +18,7 @@ from relay.contracts.values import Record, timestamp
 from relay.engine import outbox, ownership, routing
 from relay.engine.steps import Engine
 from relay.engine.wait_changes import WaitChanges
-from relay.reviews import diagnosis, machine, runs, waits
+from relay.reviews import diagnosis, history, machine, runs, waits
 from relay.reviews import store as review_store
 from relay.reviews.intake import Ask, output_dir_of, pack
 from relay.reviews.runs import PackedPrompt
@@ -27,6 +27,7 @@ from relay.store.database import DatabaseDown
 from relay.transports import registry
 from relay.transports.registry import AGENT_TRANSPORTS, DEFAULT_TRANSPORT, TRANSPORTS
 from relay.workspace import project
+from relay.workspace.git import store_of
 from relay.workspace.snapshot import workspace_key
 
 POLL_SECONDS = 0.1
@@ -59,7 +60,7 @@ class ReviewService:
     def submit(self, ask: Ask, parcel: PackedPrompt | None = None, panel: str | None = None) -> Run:
         """Queue a run, which goes on whether or not the caller stays."""
         settings, key = self.engine.settings, _key(ask)
-        parcel = parcel or pack(ask, settings=settings, person=self.user)
+        parcel = self._with_history(ask, parcel or pack(ask, settings=settings, person=self.user))
         request = parcel.request(
             settings.home.machine_id,
             settings.base_urls(),
@@ -103,6 +104,7 @@ class ReviewService:
         ]
         for member in members:
             self.route(member)
+        parcel = self._with_history(ask, parcel)
         panel = _key(ask) or runs.new_id("panel")  # a repeat adds the members that are missing
         return [self.submit(member, parcel, panel) for member in members]
 
@@ -234,6 +236,11 @@ class ReviewService:
         if not ready:
             raise Unavailable(f"No one can review the task. {' '.join(problems)}")
         return ready
+
+    def _with_history(self, ask: Ask, parcel: PackedPrompt) -> PackedPrompt:
+        store = store_of(self.engine.settings.home)
+        with self.engine.database.begin() as connection:
+            return history.for_ask(connection, store, parcel, ask, self.user)
 
     def _request(self, conversation_id: str, request: Request, key: str) -> None:
         with ownership.acting(self.engine.database, conversation_id, self.user, self.on_foreign):

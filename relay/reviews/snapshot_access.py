@@ -24,13 +24,15 @@ def writer(
     return lambda folder: snapshots.check_out(store, tree, paths, folder)
 
 
-def cited_files(job: TurnJob, stored: StoredRun, answer: str) -> dict[str, bytes]:
-    """The snapshot's files that the answer cites. A file that was also sent counts as sent."""
+def cited_files(
+    job: TurnJob, stored: StoredRun, answer: str, others: Collection[str] = ()
+) -> dict[str, bytes]:
+    """Read what the answer cites, and `others`. A file that was also sent counts as sent."""
     request = job.query(lambda connection: runs.with_files(connection, stored))
     if (tree := request.readable_tree) is None:
         return {}
     sent = {file.relative_path for file in request.manifest.files}
-    names = [name for name in evidence.cited_names(answer) if name not in sent]
+    names = [name for name in (*evidence.cited_names(answer), *others) if name not in sent]
     return snapshots.read(_store_with(job, tree), tree, names) if names else {}
 
 

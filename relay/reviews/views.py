@@ -17,6 +17,7 @@ from relay.contracts.review import NO_REVIEW, Report
 from relay.contracts.values import Record, timestamp
 from relay.contracts.wait import Wait
 from relay.contracts.waivers import UnreadFile
+from relay.reviews import dismissals, reports
 from relay.reviews import store as review_store
 from relay.reviews.machine import RunStatus
 from relay.store import artifacts
@@ -105,8 +106,10 @@ def show(
         return timestamp(moment) if moment else None
 
     provider_run_id = outcome.provider_run_id or (mark.provider_run_id if mark else None)
+    spec = review_store.load(connection, stored.conversation_id).spec
+    dismissed = dismissals.of_project(connection, spec.project or "") if outcome.report else []
     receipt = RunReceipt(
-        provider=review_store.load(connection, stored.conversation_id).spec.transport,
+        provider=spec.transport,
         model=outcome.model,
         transport_version=progress.version,
         prompt_sha256=request.prompt_sha256,
@@ -134,7 +137,7 @@ def show(
         provider_run_id=provider_run_id,
         result_text=text(outcome.answer),
         unparsable_text=text(progress.unparsable),
-        result=outcome.report,
+        result=reports.of_run(connection, stored, dismissed),
         artifact_urls=outcome.image_urls or None,
         artifact_paths=outcome.image_paths or None,
         receipt=receipt,

@@ -109,11 +109,35 @@ runs = Table(
     _now("created_at"),
     _now("updated_at"),
     Column("inbox", Boolean, nullable=False, server_default="false"),
+    Column("work", Text),
+    Index("runs_of_work", "work", "created_at", postgresql_where=text("work IS NOT NULL")),
     Index("runs_in_inbox", "id", postgresql_where=text("inbox")),
     Index("runs_newest", "created_at", "id"),
     Index("runs_once", "idempotency_key", unique=True),
     Index("runs_of_conversation", "conversation_id"),
     Index("runs_of_workflow", "workflow_id"),
+)
+
+# A row outlives the review, since it holds the finding, and is kept when a person restores that.
+dismissals = Table(
+    "dismissals",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    Column("project", Text, nullable=False),
+    Column("lineage", Text, nullable=False),
+    Column("finding", JSONB, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    _now("created_at"),
+    Column("restored_by", Text),
+    Column("restored_at", DateTime(timezone=True)),
+    Index(
+        "dismissals_once",
+        "project",
+        "lineage",
+        unique=True,
+        postgresql_where=text("restored_at IS NULL"),
+    ),
 )
 
 errands = Table(

@@ -6,7 +6,7 @@ from pathlib import Path
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.review import Review
 from relay.contracts.values import clip, tail
-from relay.reviews import runs, selection, snapshots
+from relay.reviews import history, runs, selection, snapshots
 from relay.reviews import store as review_store
 from relay.reviews.attachments import Bundle, Guards
 from relay.workflows import events
@@ -71,6 +71,7 @@ def _submit(job: Job, key: str) -> str:
     if spec.amendment and not spec.amendment.includes_earlier:
         question += f"\n\nIt amends accepted work for: {spec.amendment.earlier_objective}"
     packed = runs.PackedPrompt.of("consult", job.engine.redactor.text(question), bundle)
+    packed = _with_history(job, packed, work.tree)
     conversation = ConversationSpec(
         id=runs.new_id("conv"),
         transport=job.state.reviewer(spec),
@@ -94,3 +95,13 @@ def _submit(job: Job, key: str) -> str:
     )
     job.report(events.ReviewRequested(run_id=run_id, transport=conversation.transport))
     return run_id
+
+
+def _with_history(job: Job, packed: runs.PackedPrompt, tree: str) -> runs.PackedPrompt:
+    name = f"task {job.spec.run_id} {job.created_at.timestamp()}"
+    work = history.Work.in_tree(name, job.spec.project, job.store, tree)
+    return job.query(
+        lambda connection: history.attached(
+            connection, job.store, packed, work, history.of_work(connection, work)
+        )
+    )

@@ -17,7 +17,7 @@ executor file id image_paths manifests mode model node_id notes operation_id out
 path provider_conversation_id provider_run_id receipt_sha256 redacted required_capabilities
 response_id run_id runner sandbox session_file start_tree transport tree unresolved url
 version worker behind committed_tree kept_branch landed heard steer_id node_ids listed keys context
-sha256
+sha256 scope lineage at run_ids
 """
 
 

@@ -8,10 +8,10 @@ from sqlalchemy import Connection, select
 
 from relay.base.errors import NotFound
 from relay.contracts.proof import Proof
-from relay.contracts.review import tally
+from relay.contracts.review import Report, tally
 from relay.contracts.wait import Wait
 from relay.proof import display
-from relay.reviews import runs
+from relay.reviews import dismissals, runs
 from relay.reviews import store as review_store
 from relay.reviews import waits as review_waits
 from relay.reviews.views import show
@@ -58,9 +58,10 @@ def review(run_id: str) -> Response:
     with reading() as connection:
         stored = review_store.load_run(connection, run_id)
         wait = review_waits.of_one(connection, run_id, engine().settings.lease_seconds)
-        version = _version(connection, wait, stored.conversation_id)
-        run = show(connection, run_id, engine().redactor, wait)
         asked = review_store.load(connection, stored.conversation_id).spec
+        dismissed = dismissals.version(connection, asked.project or "")
+        version = _version(connection, wait, stored.conversation_id, more=dismissed)
+        run = show(connection, run_id, engine().redactor, wait)
         if run.result and run.result.findings:
             with suppress(NotFound):  # pruned
                 files = runs.citable_files(connection, stored)
@@ -68,6 +69,9 @@ def review(run_id: str) -> Response:
         "review.html",
         run=redacted(run.model_dump(mode="json")),
         places=redacted([finding.place for finding in run.report.findings]),
+        standings=[finding.standing for finding in run.report.findings],
+        progress=run.report.progress,
+        earlier=redacted(_earlier(run.report)),
         tally=tally(run.report.findings),
         asked=redacted({"person": asked.person, "project": asked.project}),
         cited=citations.of(run.report, files, engine().redactor),
@@ -78,12 +82,20 @@ def review(run_id: str) -> Response:
     return versions.response(page, version)
 
 
-def _version(connection: Connection, wait: Wait | None, *shown: str) -> str:
+def _earlier(report: Report) -> dict[str, list[dict[str, object]]]:
+    groups = report.since.groups if report.since else {}
+    return {
+        title: [finding.model_dump(mode="json") | {"place": finding.place} for finding in findings]
+        for title, findings in groups.items()
+    }
+
+
+def _version(connection: Connection, wait: Wait | None, *shown: str, more: str = "") -> str:
     """Return the page's ETag, made of event cursors, or abort with 304 if the reader has it.
 
-    Only what the subject waits for changes without an event.
+    Only what the subject waits for, and what `more` stands for, changes without an event.
     """
     query = select(owners.c.cursor).where(owners.c.id.in_(shown)).order_by(owners.c.id)
     version = "-".join(map(str, connection.scalars(query)))
     version += f"-{zlib.crc32(wait.text.encode()):x}" if wait else ""
-    return versions.unless_known(version)
+    return versions.unless_known(version + more)
