@@ -8,6 +8,7 @@ import click
 from relay.base.errors import Refused, UnreadableRecord
 from relay.cli import history, terminal
 from relay.cli.common import Call, parse_flags, with_call
+from relay.client import Client
 from relay.contracts.config import Config, read_config
 from relay.contracts.remote import Remote, Workspace
 from relay.contracts.values import listing, timestamp
@@ -28,28 +29,34 @@ def workspace() -> None:
 @click.option("--ref", default="HEAD", help="The branch or tag. Default: the repository's HEAD.")
 @click.option("--config", type=Path, metavar="FILE", help="Its relay.toml, which is read now.")
 @click.option("--token-env", metavar="NAME", help="The variable that holds a token for it.")
+@click.option("--gh-token", is_flag=True, help="Fetch and push with the token of `gh`.")
 @with_call
-def add(
-    call: Call, name: str, git: str, ref: str, config: Path | None, token_env: str | None
-) -> None:
+def add(call: Call, name: str, git: str, ref: str, config: Path | None, **token: object) -> None:
     """Mirror a repository as NAME, or replace the workspace of that name."""
     registry.check_name(Kind.WORKSPACE, name)
     url = str(Path(git).resolve()) if git and ":" not in git and Path(git).is_dir() else git
-    remote = parse_flags(Remote, {"name": name, "git": url, "ref": ref, "token_env": token_env})
+    remote = parse_flags(Remote, {"name": name, "git": url, "ref": ref, **token})
     added = Workspace(remote=remote, config=read_config(config) if config else Config())
     with call.connect() as client:
-        client.hand_over(*filter(None, [token_env]))
-        with mirror.opened(remote, client.settings) as found:
-            commit = found.fetch()
-        client.hand_over_secrets(remote.root, added.config)
-        with client.database.begin() as connection:
-            named = project.of_workspace(added)
-            entry = registry.put(connection, Kind.WORKSPACE, name, added, client.person, named)
-        history.say_whose(client, entry)
+        entry, commit = register(client, added)
     call.reply(
         {"workspace": {**_document(entry), "commit": commit}},
         f"The workspace {name} mirrors {ref} of {url}, now at {commit[:12]}.",
     )
+
+
+def register(client: Client, added: Workspace) -> tuple[Entry, str]:
+    """Fetch the workspace, and then store it. Also returns the commit of its ref."""
+    remote = added.remote
+    client.hand_over(*filter(None, [remote.token_env]))
+    with mirror.opened(remote, client.settings) as found:
+        commit = found.fetch()
+    client.hand_over_secrets(remote.root, added.config)
+    with client.database.begin() as connection:
+        named = project.of_workspace(added)
+        entry = registry.put(connection, Kind.WORKSPACE, remote.name, added, client.person, named)
+    history.say_whose(client, entry)
+    return entry, commit
 
 
 @workspace.command("list")

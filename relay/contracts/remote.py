@@ -47,13 +47,19 @@ class Remote(Value):
     ref: Annotated[Text, AfterValidator(check_ref)] = "HEAD"
     token_env: Variable | None = None
     """The name of the variable that holds the token, which itself is never stored."""
+    gh_token: bool = False
+    """Whether the token is that of `gh`'s login to the URL's host."""
 
     @model_validator(mode="after")
     def _guards_its_token(self) -> Self:
         parts = urlsplit(self.git)
         private = parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK)
-        if self.token_env and not private:
-            raise ValueError("token_env needs an https:// URL")
+        if (self.token_env or self.gh_token) and not private:
+            raise ValueError(
+                f"{'gh_token' if self.gh_token else 'token_env'} needs an https:// URL"
+            )
+        if self.token_env and self.gh_token:
+            raise ValueError("gh_token cannot go with --token-env")
         return self
 
     @property

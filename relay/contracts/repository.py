@@ -42,6 +42,10 @@ class Access(Value):
     api_url: Annotated[Text, AfterValidator(_api_url)] = GITHUB_API
 
     @property
+    def token_name(self) -> str:
+        return f"the token in {self.token_env}" if self.token_env else "the token of `gh`"
+
+    @property
     def host(self) -> str:
         """The host as `gh` and a clone's URL name it."""
         host = urlsplit(self.api_url).hostname or ""

@@ -1,7 +1,7 @@
 """Checks what Relay needs on a machine, without starting the stack."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from relay.base.errors import RelayError, Unavailable
 from relay.base.settings import Settings
 from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.conversation import Transport
+from relay.contracts.sources import GitHubSource
 from relay.contracts.spec import is_agent, is_agent_decider
 from relay.engine import leases, runners
 from relay.executors.descriptor import ExecutorDescriptor
@@ -25,7 +26,9 @@ from relay.sandbox.caps import cgroups
 from relay.sandbox.caps.values import Caps
 from relay.store.database import Database
 from relay.store.redaction import Redactor
+from relay.store.registry import Entry, Kind, listed
 from relay.transports import registry
+from relay.triggers import views as trigger_views
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import submission
 from relay.workspace.git import repository
@@ -62,6 +65,7 @@ def examine(settings: Settings, folder: Path) -> list[Finding]:
         *(finding(t, partial(_transport, t, settings), "warn") for t in transports),
         finding("decider", lambda: _decider(settings)),
         finding(CONFIG_FILE, lambda: _config(folder)),
+        *of_github_sources(settings),
     ]
 
 
@@ -155,6 +159,29 @@ def _decider(settings: Settings) -> str:
     if settings.decider and is_agent_decider(decider):
         _transport(Transport(decider), settings)
     return decider
+
+
+def of_github_sources(settings: Settings) -> list[Finding]:
+    """How each enabled one is fed, or what its workers find wrong. None while the stack is down."""
+    findings: list[Finding] = []
+    if (url := _with_stack(settings).database_url) is None:
+        return findings
+    with suppress(RelayError), closing(Database(url)) as database:
+        database.check_schema()  # the finding for Postgres names a failure
+        with database.begin() as connection:
+            for entry in listed(connection, Kind.SOURCE):
+                if entry.enabled and entry.config_type == "github":
+                    problem = trigger_views.document(connection, entry)["problem"]
+                    found = ("warn", problem) if problem else _fed(entry, settings)
+                    findings.append(Finding(f"source {entry.name}", *found))
+    return findings
+
+
+def _fed(entry: Entry, settings: Settings) -> tuple[str, str]:
+    source, is_local = entry.read(GitHubSource), Layout(settings.home).ready()
+    if is_local and source.secret_env and not settings.environment().get(source.secret_env):
+        return "warn", f"{source.secret_env} is not set, so webhooks are refused."
+    return "ok", f"{source.when}, with {source.access.token_name}" if source.access else source.when
 
 
 def _config(folder: Path) -> str:

@@ -88,10 +88,13 @@ def system_job_ids(connection: Connection) -> list[str]:
 def _sync_system_job(
     engine: Engine, connection: Connection, entry: Entry, cursor: Stored | None = None
 ) -> None:
-    """Start or stop the entry's system job. A schedule skips the slots when it was disabled."""
+    """Start or stop the entry's system job. A schedule or a poll skips the time when it was off."""
     trigger = parse(entry)
     event: Event = Stopped()
-    if entry.enabled and not isinstance(trigger, GitHubSource):  # GitHub calls; nothing is polled
+    only_called = isinstance(trigger, GitHubSource) and not trigger.poll
+    if entry.enabled and not only_called:
+        if isinstance(trigger, GitHubSource):
+            cursor = cursor or Stored()
         if isinstance(trigger, Schedule):
             now = database.now(connection)
             cursor = Cursor(slot=trigger.clock.next_slot(now, now))

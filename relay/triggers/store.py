@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
 from relay.base.errors import NotFound
 from relay.engine.commits import NOW, Row
 from relay.store import formats
-from relay.store.tables import errands
+from relay.store.tables import errands, jobs
 from relay.triggers.machine import SystemJobSpec, SystemJobState
 
 
@@ -38,6 +38,12 @@ def load(connection: Connection, system_job_id: str) -> StoredSystemJob:
     if found := find(connection, system_job_id):
         return found
     raise NotFound(f"There is no {system_job_id}. `relay status` lists the workflows.")
+
+
+def is_awaited(connection: Connection, system_job_id: str) -> bool:
+    """Whether another job sleeps for this one."""
+    waiting = exists().where(jobs.c.waits_for.contains([system_job_id]))
+    return bool(connection.scalar(select(waiting)))
 
 
 def state_row(system_job_id: str, state: SystemJobState) -> Row:

@@ -4,12 +4,14 @@ from sqlalchemy import Connection
 
 from relay.base.errors import UnreadableRecord
 from relay.contracts.schedule import Cursor, Schedule
+from relay.contracts.sources import GitHubSource
 from relay.contracts.values import timestamp
 from relay.engine.views import Document
 from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import holds, waits
 from relay.triggers import store as trigger_store
+from relay.triggers.github import poll_state
 from relay.triggers.machine import system_job_id
 from relay.triggers.service import parse
 from relay.workflows import store as workflow_store
@@ -37,6 +39,8 @@ def document(connection: Connection, entry: Entry) -> Document:
 def _details(connection: Connection, entry: Entry, owner: str) -> Document:
     trigger, state = parse(entry), trigger_store.load(connection, owner).state
     held = formats.load(holds.Watch, state.notes, owner).held if entry.enabled else None
+    if entry.enabled and isinstance(trigger, GitHubSource):
+        held = poll_state.problem(connection, owner, trigger)
     wait = waits.of(connection, owner)
     details: Document = {
         "waiting_for": wait.document() if wait else None,

@@ -29,6 +29,7 @@ def remote_of(git: Git, parent: Remote, commit: str, path: str) -> Remote | None
         "name": parent.name,
         "git": url,
         "token_env": parent.token_env if same_server else None,
+        "gh_token": parent.gh_token and same_server,
     }
     return documents.validate(Remote, given, source)
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from relay.base.errors import InvalidInput, Refused, TryLater, Unavailable
 from relay.base.files import locked, remove
 from relay.base.home import Home
 from relay.base.settings import Settings
 from relay.contracts.remote import PROTOCOLS, Remote, check_ref
-from relay.workspace import conversion, gitmodules
+from relay.workspace import conversion, gitmodules, tokens
 from relay.workspace.branch import copy_objects, reaches, resolve
 from relay.workspace.git import Git, GitFailed, Store, repository
 
@@ -136,9 +137,11 @@ def discard(home: Home, remote: Remote) -> None:
 
 def _configuration(remote: Remote, settings: Settings) -> dict[str, str]:
     configuration = {"remote.origin.url": remote.git, "gc.autoDetach": "false"}
-    if remote.token_env is None:
+    if remote.gh_token:
+        token = tokens.from_gh(settings, urlsplit(remote.git).hostname or "")
+    elif remote.token_env is None:
         return configuration
-    if not (token := settings.environment().get(remote.token_env, "").strip()):
+    elif not (token := settings.environment().get(remote.token_env, "").strip()):
         raise Unavailable(
             f"The workspace {remote.name} needs a token in {remote.token_env}, which is not set. "
             "Set it for the control worker, or for `relay up`."

@@ -1,4 +1,4 @@
-"""The token for a Git host: a variable's, or the one that `gh` holds. It is never stored."""
+"""The token for a Git host: a variable's, or that of `gh`'s login. It is never stored."""
 
 import subprocess
 
@@ -6,6 +6,16 @@ from relay.base.errors import Unavailable
 from relay.base.settings import Settings
 
 GH_SECONDS = 20
+# The variables that `gh` reads, in its order.
+VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")
+ENTERPRISE_VARIABLES = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+
+
+def variable_for(settings: Settings, host: str) -> str | None:
+    """The variable that is set, and that `gh` would prefer to its login for `host`."""
+    hosted = host == "github.com" or host.endswith((".github.com", ".ghe.com"))
+    names = VARIABLES if hosted else ENTERPRISE_VARIABLES
+    return next((name for name in names if settings.environment().get(name)), None)
 
 
 def from_variable(settings: Settings, name: str) -> str:
@@ -18,11 +28,17 @@ def from_variable(settings: Settings, name: str) -> str:
 
 
 def from_gh(settings: Settings, host: str) -> str:
-    """Ask `gh` each time, so that a new login takes effect at once."""
+    """Ask `gh` each time, so that a new login takes effect at once.
+
+    It gets no variable with a token: a stale one would hide that login, and in a codespace `gh`
+    gives GITHUB_TOKEN for any host.
+    """
+    hidden = (*VARIABLES, *ENTERPRISE_VARIABLES)
+    variables = {k: v for k, v in settings.environment().items() if k not in hidden}
     try:
         answer = subprocess.run(
             ["gh", "auth", "token", "--hostname", host],
-            env=settings.environment(),
+            env=variables | {"GH_NO_UPDATE_NOTIFIER": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=GH_SECONDS,
@@ -34,7 +50,10 @@ def from_gh(settings: Settings, host: str) -> str:
         raise Unavailable("`gh auth token` does not answer. Unlock the keyring.") from None
     token = answer.stdout.decode(errors="replace").strip()
     if answer.returncode or not _fits_a_header(token):
-        raise Unavailable(f"`gh` has no token for {host}. Run `gh auth login --hostname {host}`.")
+        raise Unavailable(
+            f"`gh` has no token for {host}. Run `gh auth login --hostname {host}`, "
+            "or unlock the keyring."
+        )
     return token
 
 

@@ -39,6 +39,8 @@ def create(engine: Engine, max_bytes: int) -> Flask:
         if not registry.NAME.fullmatch(name):
             return _refusal(404, "source_not_found")
         source = enabled_source(engine, name)
+        if source.secret_env is None:  # it only polls
+            return _refusal(404, "source_not_found")
         if not (secret := engine.settings.environment().get(source.secret_env, "").strip("\r\n")):
             return _refusal(503, "secret_unavailable")
         if len(body := request.get_data()) > max_bytes:

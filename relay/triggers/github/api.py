@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from relay.contracts.repository import Access
 from relay.contracts.values import clip
 from relay.triggers.context import SystemJob
 from relay.triggers.github import mentions, revalidation
+from relay.triggers.github.pacing import Pace
 from relay.workspace import tokens
 
 PAGE = 100
@@ -29,7 +31,11 @@ class RateLimited(TryLater):
 
 
 class BadToken(Unavailable):
-    """The token is revoked, expired or mistyped."""
+    """The token is missing, revoked, expired or mistyped."""
+
+    def __init__(self, message: str, access: Access) -> None:
+        super().__init__(message)
+        self.access = access
 
 
 class Forbidden(Unavailable):
@@ -40,22 +46,12 @@ class Unprocessable(Unavailable):
     """GitHub understood the request, and did nothing."""
 
 
-@dataclass(frozen=True)
-class Listing:
-    etag: str | None
-    """The first page's."""
-    entries: Iterator[Any]
-    """Later pages are fetched as they are reached."""
-
-
 class GitHub:
-    """A path is relative to the repository, such as `pulls/1`."""
+    """A path is relative to the repository, such as `pulls/1`. Every read is conditional."""
 
-    def __init__(self, client: httpx2.Client, access: Access) -> None:
-        self._client, self.access = client, access
+    def __init__(self, client: httpx2.Client, access: Access, pace: Pace | None) -> None:
+        self._client, self.access, self._pace = client, access, pace
         self._writers: dict[str, bool] = {}
-        self.replies: revalidation.Replies | None = None
-        """If set, every plain GET is a conditional request."""
 
     def call(self, method: str, path: str, body: Any = None, **query: str | int) -> Any:
         """Return the reply's JSON, or None if it is empty."""
@@ -65,23 +61,13 @@ class GitHub:
         """Every entry of a list. `field` names the list where an object wraps it."""
         yield from self._entries(self._read("GET", path, params={"per_page": PAGE, **query}), field)
 
-    def changed(
-        self, path: str, etag: str | None, field: str | None = None, **query: str
-    ) -> Listing | None:
-        """Like `each`, but None, at no cost in quota, if the first page still has `etag`."""
-        headers = {"If-None-Match": etag} if etag else {}
-        first = self._read("GET", path, params={"per_page": PAGE, **query}, headers=headers)
-        if first.status_code == 304:
-            return None
-        return Listing(first.headers.get("etag"), self._entries(first, field))
-
     def can_write(self, login: str | None) -> bool:
         """Whether that account may push to the repository. A deleted one, None, may not."""
         if login and login not in self._writers:
             try:
                 found = self.call("GET", f"collaborators/{quote(login, safe='')}/permission")
             except NotFound:
-                self.call("GET", self._root)  # raises if it is the repository that is not found
+                self.call("GET", self.root)  # raises if it is the repository that is not found
                 found = {"permission": "none"}
             self._writers[login] = found["permission"] in ("admin", "write")
         return self._writers.get(login or "", False)
@@ -109,7 +95,7 @@ class GitHub:
         return kept.decode("utf-8-sig", "replace")
 
     @property
-    def _root(self) -> str:
+    def root(self) -> str:
         return f"{self.access.api_url}/repos/{self.access.repo}"
 
     def _entries(self, page: httpx2.Response, field: str | None) -> Iterator[Any]:
@@ -134,15 +120,23 @@ class GitHub:
             ) from None
 
     def _read(self, method: str, path: str, **content: Any) -> httpx2.Response:
-        if self.replies and method == "GET" and "headers" not in content:
-            url = str(self._client.build_request(method, path, **content).url)
-            return self.replies.get(url, lambda headers: self._read(method, url, headers=headers))
-        with self._request(method, path, **content) as response:
-            response.read()
-            return response
+        def send(headers: dict[str, str]) -> httpx2.Response:
+            with self._request(method, path, headers=headers, **content) as response:
+                response.read()
+                return response
+
+        if method != "GET":
+            return send({})
+        url = self._client.build_request(method, path, **content).url
+        return revalidation.KEPT.get(str(url), send)
 
     @contextmanager
     def _request(self, method: str, path: str, **content: Any) -> Iterator[httpx2.Response]:
+        if self._pace:
+            if method != "GET":
+                self._pace.await_write()
+            if seconds := self._pace.paused_for():
+                raise self._rate_limited("an earlier request was refused", seconds)
         try:
             with self._client.stream(
                 method, path, follow_redirects=method == "GET", **content
@@ -157,9 +151,11 @@ class GitHub:
     def _failure(self, request: str, response: httpx2.Response) -> Exception:
         status, access = response.status_code, self.access
         said = f"GitHub answers {status} to {request} of {access.repo}: {clip(response.text, 300)}"
-        token = f"the token in {access.token_env}" if access.token_env else "the token of `gh`"
+        token = access.token_name
         if (seconds := _limited_for(response)) is not None:
-            return RateLimited(f"GitHub's rate limit holds back {token}. {said}", seconds)
+            if self._pace:
+                self._pace.pause(seconds)
+            return self._rate_limited(said, seconds)
         if status >= 500:
             return TryLater(said, _number(response, "retry-after"))
         if status == 401:
@@ -168,7 +164,7 @@ class GitHub:
                 if access.token_env
                 else f"Run `gh auth login --hostname {access.host}`."
             )
-            return BadToken(f"GitHub refuses {token}: it is revoked or has expired. {cure}")
+            return BadToken(f"GitHub refuses {token}: it is revoked or has expired. {cure}", access)
         if status == 422:
             return Unprocessable(said)
         advice = f"{said} Check --repo, and what {token} may do."
@@ -176,6 +172,11 @@ class GitHub:
             needs = response.headers.get("x-accepted-github-permissions")
             return Forbidden(f"{advice} It needs {clip(needs, 200)}." if needs else advice)
         return NotFound(advice) if status in (404, 410) else Unavailable(advice)
+
+    def _rate_limited(self, said: str, seconds: float) -> RateLimited:
+        until = f"{datetime.now(UTC) + timedelta(seconds=seconds):%H:%M} UTC"
+        message = f"GitHub's rate limit holds back {self.access.token_name} until {until}: {said}"
+        return RateLimited(message, seconds)
 
 
 def _limited_for(response: httpx2.Response) -> float | None:
@@ -186,8 +187,14 @@ def _limited_for(response: httpx2.Response) -> float | None:
         return seconds
     if _number(response, "x-ratelimit-remaining") == 0:
         reset = _number(response, "x-ratelimit-reset")
-        return max(1, reset - time.time()) if reset else 60
+        return max(1, reset - _now(response)) if reset else 60
     return 60 if response.status_code == 429 or "rate limit" in response.text.lower() else None
+
+
+def _now(response: httpx2.Response) -> float:
+    """The time by GitHub's clock, from which this machine's may differ."""
+    parts = parsedate_tz(response.headers.get("date", ""))
+    return mktime_tz(parts) if parts else time.time()
 
 
 def _number(response: httpx2.Response, header: str) -> int | None:
@@ -195,19 +202,22 @@ def _number(response: httpx2.Response, header: str) -> int | None:
 
 
 def token_for(settings: Settings, access: Access) -> str:
-    if access.token_env:
-        return tokens.from_variable(settings, access.token_env)
-    return tokens.from_gh(settings, access.host)
+    try:
+        if access.token_env:
+            return tokens.from_variable(settings, access.token_env)
+        return tokens.from_gh(settings, access.host)
+    except Unavailable as error:
+        raise BadToken(str(error), access) from None
 
 
 def connect(job: SystemJob, access: Access) -> AbstractContextManager[GitHub]:
     token = token_for(job.settings, access)
     job.engine.redactor.learn([token])
-    return opened(access, token)
+    return opened(access, token, Pace(job.engine.leases.redis, token))
 
 
 @contextmanager
-def opened(access: Access, token: str) -> Iterator[GitHub]:
+def opened(access: Access, token: str, pace: Pace | None = None) -> Iterator[GitHub]:
     """`connect`, outside a job."""
     headers = {
         "Accept": "application/vnd.github+json",
@@ -217,4 +227,4 @@ def opened(access: Access, token: str) -> Iterator[GitHub]:
     }
     base_url = f"{access.api_url}/repos/{access.repo}/"
     with httpx2.Client(base_url=base_url, headers=headers, timeout=SECONDS) as client:
-        yield GitHub(client, access)
+        yield GitHub(client, access, pace)
