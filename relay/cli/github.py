@@ -4,20 +4,19 @@ import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
 
 from relay.base import limits
-from relay.cli import ids, issue_flags, launch, terminal
-from relay.cli.common import Call, parse_flags, with_call
+from relay.cli import github_setup, ids, issue_flags, launch, terminal
+from relay.cli.common import Call, duration, parse_flags, with_call
 from relay.cli.stack import become_web
 from relay.cli.trigger_commands import announce
 from relay.client import Client
 from relay.contracts.conversation import Transport
 from relay.contracts.remote import Workspace
-from relay.contracts.repository import GITHUB_API, repository_of
-from relay.contracts.sources import MENTION, GitHubSource, Rules
+from relay.contracts.repository import GITHUB_API
+from relay.contracts.sources import MENTION, POLL_SECONDS, GitHubSource, Poll, Rules
 from relay.ops.stack.layout import LOOPBACK
 from relay.store import registry
 from relay.store.registry import Kind
@@ -27,9 +26,9 @@ from relay.workflows import store as workflow_store
 
 @click.command("add-github")
 @click.argument("name", metavar="ID")
-@click.option(
-    "--secret-env", required=True, metavar="NAME", help="The variable with the webhook's secret."
-)
+@click.option("--poll", is_flag=True, help="Ask GitHub what is new. It needs no public address.")
+@click.option("--poll-every", type=duration, metavar="TIME", help=f"Default: {POLL_SECONDS}s.")
+@click.option("--secret-env", metavar="NAME", help="The variable with the webhook's secret.")
 @click.option(
     "--workflow", metavar="ID", type=ids.WORKFLOW, help="A workflow that its events wake."
 )
@@ -37,7 +36,7 @@ from relay.workflows import store as workflow_store
 @click.option("--ci-workflow", multiple=True, metavar="NAME", help="Only failures of this one.")
 @click.option("--allow-forks", is_flag=True, help="Act on commits from forks too.")
 @click.option("--repo", metavar="OWNER/NAME", help="Default: from the workspace's URL.")
-@click.option("--token-env", metavar="NAME", help="The variable with a token for the API.")
+@click.option("--token-env", metavar="NAME", help="The token's variable. Default: `gh`'s token.")
 @click.option("--api-url", default=GITHUB_API, show_default=True, metavar="URL")
 @click.option(
     "--review-pulls",
@@ -56,27 +55,51 @@ from relay.workflows import store as workflow_store
 @launch.with_launch()
 @with_call
 def add_github(call: Call, name: str, launch_flags: launch.LaunchFlags, **flags: Any) -> None:
-    """Take GitHub's webhooks at /webhooks/github/ID. A task, if named, answers failed CI runs."""
+    """Poll GitHub, take its webhooks at /webhooks/github/ID, or both.
+
+    A task, if named, answers failed CI runs. In a clone, --poll needs no --workspace.
+    """
     registry.check_name(Kind.SOURCE, name)
     if flags["pull_context"] and not flags["review_pulls"]:
         raise click.UsageError("--pull-context needs --review-pulls.")
-    added = parse_flags(GitHubSource, flags)
+    added = parse_flags(GitHubSource, {**flags, "poll": None})
+    reads_pulls = flags["review_pulls"] or flags["prove_pulls"]
+    has_rules = launch_flags.names_a_task or reads_pulls or issue_flags.takes_issues(flags)
+    _check_feeding(flags, has_use=bool(has_rules or added.workflow))
     with call.connect() as client:
         if added.workflow:
             with client.database.begin() as connection:
                 workflow_store.load(connection, added.workflow)
-        reads_pulls = flags["review_pulls"] or flags["prove_pulls"]
-        if launch_flags.names_a_task or reads_pulls or issue_flags.takes_issues(flags):
+        if has_rules:
+            if flags["poll"] and not launch_flags.workspace:
+                named = github_setup.workspace_of_clone(client, name, flags)
+                launch_flags = replace(launch_flags, workspace=named)
             added = added.but(rules=_rules(client, name, launch_flags, flags))
-        token_env = added.rules.token_env if added.rules else None
+        if flags["poll"]:
+            access = github_setup.access(client, flags, launch_flags.workspace)
+            seconds = flags["poll_every"] or POLL_SECONDS
+            added = added.but(poll=Poll(**dict(access), seconds=seconds))
+        token_env = added.access.token_env if added.access else None
         for variable in filter(None, (added.secret_env, token_env)):
             client.hand_over(variable)
             if client.stack and not client.settings.environment().get(variable):
                 terminal.say(
                     f"{variable} is not set. Set it for `relay up`.", err=True, fg="yellow"
                 )
-        entry = trigger_service.add(client.engine, Kind.SOURCE, name, added, client.person)
+        cursor = github_setup.first_poll(client, name, added) if added.poll else None
+        entry = trigger_service.add(client.engine, Kind.SOURCE, name, added, client.person, cursor)
         announce(call, client, entry)
+
+
+def _check_feeding(flags: dict[str, Any], *, has_use: bool) -> None:
+    if not (flags["poll"] or flags["secret_env"]):
+        raise click.UsageError("Give --poll, or --secret-env for a webhook, or both.")
+    if flags["poll_every"] and not flags["poll"]:
+        raise click.UsageError("--poll-every goes with --poll.")
+    if flags["poll_every"] and not 1 <= flags["poll_every"] <= 24 * 3600:
+        raise click.UsageError("--poll-every must be between 1s and 1d.")
+    if flags["poll"] and not has_use:
+        raise click.UsageError("There is nothing to poll for. Name a task, or give a rule's flag.")
 
 
 def _rules(
@@ -90,17 +113,10 @@ def _rules(
         **flags,
         "issue_task": None,
         "workspace": launch_flags.workspace,
-        "repo": flags["repo"] or repository_of(place.remote.git),
-        "token_env": flags["token_env"] or place.remote.token_env,
+        **dict(github_setup.access(client, flags, launch_flags.workspace)),
         "api_confirmed": launch_flags.options.api_confirmed,
     }
     rules = parse_flags(Rules, {key: value for key, value in given.items() if value is not None})
-    host = urlsplit(place.remote.git).hostname
-    if not flags["token_env"] and rules.api_url == GITHUB_API and host != "github.com":
-        raise click.UsageError(
-            f"The workspace's token is for {host}, so it is not sent to GitHub. "
-            "Give --api-url, or --token-env."
-        )
     if rules.prove_pulls and not place.config.checks:
         raise click.UsageError(
             f"--prove-pulls needs checks, and the workspace {rules.workspace} has none. "

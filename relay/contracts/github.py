@@ -223,8 +223,8 @@ class Hook(Value):
         An issue or a comment on one names no branch and no fork, so its job must check those.
         """
         named = self.repository.full_name if self.repository else ""
-        if source.rules and named.lower() != source.rules.repo.lower():
-            return f"It is not about {source.rules.repo}."
+        if source.access and named.lower() != source.access.repo.lower():
+            return f"It is not about {source.access.repo}."
         if self.issue:
             return None
         if self.from_fork and not source.allow_forks:

@@ -9,6 +9,7 @@ from relay.contracts.repository import Access, Variable
 from relay.contracts.spec import Folder
 from relay.contracts.values import Stored, Text
 
+POLL_SECONDS = 30
 MENTION = "/relay"  # an @name would notify whoever has that account
 
 
@@ -61,9 +62,15 @@ class Rules(Access):
         return Access(repo=self.repo, token_env=self.token_env, api_url=self.api_url)
 
 
+class Poll(Access):
+    seconds: float = POLL_SECONDS
+
+
 class GitHubSource(Stored):
     type: Literal["github"] = "github"
-    secret_env: Variable
+    secret_env: Variable | None = None
+    """Without it, the source takes no webhooks."""
+    poll: Poll | None = None
     workflow: str | None = None
     branch: tuple[Text, ...] = ()
     ci_workflow: tuple[Text, ...] = ()
@@ -71,8 +78,15 @@ class GitHubSource(Stored):
     rules: Rules | None = None
 
     @property
+    def access(self) -> Access | None:
+        return self.poll or self.rules
+
+    @property
     def when(self) -> str:
-        return f"GitHub calls{f' about {self.rules.repo}' if self.rules else ''}"
+        if self.poll is None:
+            return f"GitHub calls{f' about {self.rules.repo}' if self.rules else ''}"
+        polled = f"{self.poll.repo} is polled every {self.poll.seconds:g} s"
+        return f"{polled}, and GitHub calls" if self.secret_env else polled
 
     def shown(self) -> dict[str, Any]:
         own = self.model_dump(mode="json", exclude={"type", "rules"})

@@ -37,9 +37,10 @@ class SystemJob(JobContext[SystemJobSubject]):
         if (document := formats.dump(notes)) != self.state.notes:
             self.report(NotesSaved(notes=document))
 
-    def send_event(self, other: str, event: Event) -> None:
-        """Apply an event to another subject, once, however often this job runs."""
-        self.retry_on_outage(lambda: self.engine.apply(other, event, self.spec.kind, self.spec.id))
+    def send_event(self, other: str, event: Event, key: str | None = None) -> None:
+        """Apply an event to another subject, once for this job or else once for each `key`."""
+        once = key or self.spec.id
+        self.retry_on_outage(lambda: self.engine.apply(other, event, self.spec.kind, once))
 
     def finish(self, outcome: str) -> None:
         self.report(Finished(outcome=outcome))

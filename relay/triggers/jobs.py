@@ -8,20 +8,31 @@ from relay.store import formats
 from relay.store.registry import Kind
 from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
-from relay.triggers.github import delivery, fix, issue, proposal, proposal_state, pull
+from relay.triggers.github import (
+    api,
+    delivery,
+    fix,
+    issue,
+    poll,
+    proposal,
+    proposal_state,
+    pull,
+    token_job,
+)
+from relay.triggers.github.poll_state import TOKEN_JOB
 from relay.triggers.github.proving import grading
 from relay.triggers.github.proving import job as proving
 from relay.triggers.subject import SystemJobSubject
 
 Handler = Callable[[SystemJob], None]
 
-POLLS: dict[str, Handler] = {"file": file.run, "git": commits.run}
+POLLS: dict[str, Handler] = {"file": file.run, "git": commits.run, "github": poll.run}
 
 
 def _poll(job: SystemJob) -> None:
-    if (poll := POLLS.get(job.spec.order["type"])) is None:
+    if (handler := POLLS.get(job.spec.order["type"])) is None:
         raise formats.unknown_kind(job.spec.id)
-    poll(job)
+    handler(job)
 
 
 HANDLERS: dict[str, Handler] = {
@@ -34,6 +45,7 @@ HANDLERS: dict[str, Handler] = {
     issue.KIND: issue.run,
     proposal_state.KIND: proposal.run,
     pull.KIND: pull.run,
+    TOKEN_JOB: token_job.run,
     proving.KIND: proving.run,
     grading.KIND: grading.run,
 }
@@ -43,4 +55,7 @@ def run(context: JobContext[SystemJobSubject]) -> None:
     job = SystemJob(**vars(context))
     if (handler := HANDLERS.get(job.spec.kind)) is None:
         raise formats.unknown_kind(job.spec.id)
-    handler(job)
+    try:
+        handler(job)
+    except api.BadToken as error:
+        token_job.wait(job, error)

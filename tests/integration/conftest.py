@@ -12,6 +12,7 @@ from relay.executors.codex.program import bundled_bubblewrap
 from relay.sandbox import bubblewrap
 from relay.sandbox.spec import SandboxSpec
 from relay.store.database import Database
+from relay.triggers.github import pacing
 from relay.workspace import git
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer
@@ -29,6 +30,11 @@ def no_fsync(monkeypatch):
     """Only a power cut would show the difference. Stacks and chaos runs keep theirs."""
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     monkeypatch.setattr(git, "STORE_CONFIG", f"{git.STORE_CONFIG}[core]\nfsync = none\n")
+
+
+@pytest.fixture(autouse=True)
+def unpaced_writes(monkeypatch):
+    monkeypatch.setattr(pacing, "WRITE_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

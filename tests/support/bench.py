@@ -15,6 +15,7 @@ from relay.engine.leases import WATCHED_SINCE
 from relay.engine.sweep import sweep
 from relay.executors.registry import EXECUTORS
 from relay.reviews.intake import Ask
+from relay.triggers.github import pacing
 from relay.worker import runner
 from relay.worker.features import KINDS, create_engine
 from relay.worker.worker import Worker
@@ -96,6 +97,8 @@ class Bench:
     def hurry(self):
         """Run each system job once, now, however far off it was. Returns how many there were."""
         waiting = self.sql("UPDATE jobs SET due_at = now() WHERE kind = 'errand' RETURNING owner")
+        for pause in self.redis.scan_iter(f"{pacing.PREFIX}*"):
+            self.redis.delete(pause)
         self.announce()
         return sum(self.worker.work(["errand"], owner) for (owner,) in waiting)
 

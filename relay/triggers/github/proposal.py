@@ -12,7 +12,7 @@ from relay.contracts.pull_request import PullTarget
 from relay.engine.batch import Batch
 from relay.store.events import Entry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, issue, posting, proposal_state, proposal_text, revalidation
+from relay.triggers.github import api, issue, posting, proposal_state, proposal_text
 from relay.triggers.github.following import job as following
 from relay.triggers.github.proposal_state import Input, Notes, Proposed
 from relay.triggers.github.proposal_text import Commit
@@ -30,7 +30,6 @@ def run(job: SystemJob) -> None:
         if (source := source_or_finish(job, name)) is None:
             return None
     with api.connect(job, given.target.access) as github:
-        github.replies = revalidation.KEPT
         proposed = propose(job, github, given)
         if isinstance(proposed, str):
             return job.finish(proposed)

@@ -12,6 +12,7 @@ from relay.contracts.values import Stored
 from relay.engine import routing
 from relay.store import database, formats
 from relay.triggers import store as trigger_store
+from relay.triggers.github.poll_state import token_problem
 from relay.triggers.machine import SystemJobSpec, SystemJobStatus, system_job_id
 from relay.workflows import store as workflow_store
 from relay.workflows.state import State
@@ -110,6 +111,9 @@ def settled(connection: Connection, run_id: str) -> Settled | None:
     if state.attention:
         return Settled(problem=state.attention.message)
     if state.status is SystemJobStatus.ACTIVE and state.notes.get("described") != newest:
+        target = found.spec.pull_request
+        if target and (refused := token_problem(connection, target.access)):
+            return Settled(problem=refused)
         if state.setbacks or database.now(connection) - found.updated_at > PATIENCE:
             return Settled(problem=f"It is not open yet. The job {owner} goes on trying.")
         return None

@@ -75,13 +75,16 @@ def events_read(source: GitHubSource) -> set[str]:
     return {event for rule in _enabled(source) for event in rule.events}
 
 
-def apply(job: SystemJob, name: str, source: GitHubSource, hook: Hook) -> str:
-    """Tell the source's workflow, apply each rule, and trace the outcome, which is returned."""
+def apply(job: SystemJob, name: str, source: GitHubSource, hook: Hook, key: str | None) -> str:
+    """Tell the source's workflow, apply each rule, and trace the outcome, which is returned.
+
+    `key` tells the hooks of one job apart.
+    """
     news, objection = _news(hook), hook.objection(source)
     if source.workflow:
         wakes = isinstance(news, events.Signal) and not objection
         told = news if wakes else TRACE_EVENTS.get(hook.event, Received)(text=news.text)
-        job.send_event(source.workflow, told)
+        job.send_event(source.workflow, told, key)
     outcomes = [
         rule.apply(job, name, source.rules, hook)
         for rule in _enabled(source)
@@ -95,7 +98,7 @@ def apply(job: SystemJob, name: str, source: GitHubSource, hook: Hook) -> str:
         objection = None
     outcome = " ".join(filter(None, outcomes)) or objection or "No rule reads it."
     trace = Received(text=f"{news.text} {outcome}")
-    job.send_event(system_job_id(registry.Kind.SOURCE, name), trace)
+    job.send_event(system_job_id(registry.Kind.SOURCE, name), trace, key)
     return outcome
 
 

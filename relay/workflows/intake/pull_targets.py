@@ -10,14 +10,11 @@ from relay.contracts.pull_request import PullTarget
 from relay.contracts.remote import LOOPBACK, Workspace
 from relay.contracts.repository import GITHUB_API, Access
 from relay.contracts.spec import Folder
-from relay.workspace import mirror, upstream
+from relay.workspace import mirror, tokens, upstream
 from relay.workspace.git import repository
 from relay.workspace.snapshot import repository_at
 
 GITHUB_HOSTS = ("github.com", "www.github.com", "ssh.github.com")
-# The variables that `gh` reads, in its order. A token for github.com goes to no other server.
-TOKENS = ("GH_TOKEN", "GITHUB_TOKEN")
-ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 def access_to(place: Folder | Workspace, settings: Settings) -> Access:
@@ -29,11 +26,10 @@ def access_to(place: Folder | Workspace, settings: Settings) -> Access:
         urls, token_env = upstream.origin_urls(git) if git else [], None
     if not urls:
         raise Refused("--deliver pr needs a Git repository whose remote `origin` is on GitHub.")
-    hosts, environment, configured = [], settings.environment(), settings.current().github_api_url
+    hosts, configured = [], settings.current().github_api_url
     for address in (each for url in urls for each in upstream.addresses(url)):
-        if api_url := _api_of(address.host, configured):
-            names = TOKENS if _api_of(address.host, None) else ENTERPRISE_TOKENS
-            token_env = token_env or next((name for name in names if environment.get(name)), None)
+        if api_url := api_of(address.host, configured):
+            token_env = token_env or tokens.variable_for(settings, address.host)
             given = {"repo": address.repo, "api_url": api_url, "token_env": token_env}
             return documents.validate(Access, given, "RELAY_GITHUB_API_URL")
         hosts.append(address.host)
@@ -57,7 +53,7 @@ def with_base(
         return target.but(base=upstream.base_of_mirror(found))
 
 
-def _api_of(host: str, configured: str | None) -> str | None:
+def api_of(host: str, configured: str | None) -> str | None:
     """The setting counts only for its own host, unless it names a tunnel on this machine."""
     if configured and urlsplit(configured).hostname in (host, *LOOPBACK):
         return configured

@@ -17,6 +17,7 @@ from relay.triggers.context import SystemJob
 from relay.triggers.github import proposal_state
 from relay.triggers.github.following import rules
 from relay.triggers.github.following.state import Notes, Phase, Run
+from relay.triggers.github.poll_state import token_problem
 from relay.triggers.machine import Finished, NotesSaved, Started, SystemJobStatus, Woken
 from relay.triggers.store import StoredSystemJob
 from relay.workflows import lineage
@@ -117,6 +118,7 @@ def _document(connection: Connection, found: StoredSystemJob) -> Document:
         shown = "paused" if is_paused else progress.phase.value
     else:
         shown = "stopped" if progress.phase is Phase.OPEN else progress.phase.value
+    refused = None if state.outcome else token_problem(connection, given.target.access)
     return {
         "id": owner,
         "repo": given.target.access.repo,
@@ -135,5 +137,5 @@ def _document(connection: Connection, found: StoredSystemJob) -> Document:
         "cost": cost.document(tokens),
         "budget": budget.model_dump(include={"amendments", "tokens", "cost"}),
         "spent": rules.exhausted(runs, budget),
-        "problem": state.attention.message if state.attention else None,
+        "problem": state.attention.message if state.attention else refused,
     }
