@@ -113,12 +113,16 @@ def test_each_commit_is_graded_on_a_runner_by_the_workspaces_checks(scene, bench
     assert (first in scene.comment(), bench.attention()) == (False, [])
 
 
-def test_an_unproven_change_fails_where_the_workspace_requires_proof(scene):
+def test_an_unproven_change_fails_where_proof_is_required_and_a_new_base_grades_anew(scene):
     scene.add(f"{CHECK}prove = true\n")
     head = scene.open({"value.txt": "new\n"})
     scene.work()
     assert scene.states(head) == ["pending", "failure"]
     assert "Add a test that fails without this change" in scene.comment()
+    git(scene.project, "branch", "other", "main")
+    scene.hub.retarget(1, "other")
+    scene.work(runner=False)
+    assert (scene.states(head)[-1], scene.gradings()) == ("pending", ["DONE", "ACTIVE"])
 
 
 def test_invariant_16_an_altered_pull_request_passes_once_a_writer_accepts_that_commit(scene):
@@ -221,9 +225,10 @@ def test_no_status_stays_pending(scene, bench):
     goes_on(draft=True)
     ends("is a draft")
     goes_on(draft=False)
-    goes_on(base=hub.pulls[1]["base"] | {"ref": "other"})
+    hub.retarget(1, "other")
     ends("its base branch")
-    goes_on(base=hub.pulls[1]["base"] | {"ref": "main"})
+    hub.retarget(1, "main")
+    scene.work(runner=False)
     bench.relay("source", "disable", "hub")
     ends("no longer proves")
     bench.relay("source", "enable", "hub")
@@ -272,10 +277,12 @@ def test_nothing_is_posted_twice_whatever_github_answers(scene, bench, monkeypat
     _, head = scene.fork()
     hub.page_size = 1
     hub.comment(1, "First.")
+    hub.mishaps["POST issues/1/comments"] = (403, {"message": "rate limit"}, {"Retry-After": "0"})
+    scene.work()
     hub.mishaps["POST issues/1/comments"] = (502, {})
     for _ in range(2):  # the request may still take effect
         scene.work()
-    assert hub.writes == []
+    assert (hub.writes, hub.mishaps) == ([], {})
     monkeypatch.setattr(posting, "SETTLE_SECONDS", 0)
     hub.lost_answers |= {"POST issues/1/comments", f"POST statuses/{head}"}
     for _ in range(3):
