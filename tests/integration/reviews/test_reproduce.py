@@ -9,10 +9,12 @@ from relay.engine import runners
 from relay.proof import prover
 from relay.reviews.intake import Ask
 from relay.reviews.reproduction import jobs
+from relay_web.watch.app import create
 from tests.support.model_server import reviews
 from tests.support.prices import CODE, UNRELATED_FAILURE, prices
 from tests.support.reproducing import HALF, case, results, reviewed, with_test
 from tests.support.things import commit, contents, git, write
+from tests.support.watch import HOSTILE
 
 ONCE = "import os, prices\nM = os.path.expanduser('~/ran')\nRAN = os.path.exists(M); open(M, 'w')"
 
@@ -32,7 +34,7 @@ def test_only_a_test_that_ran_and_failed_confirms_its_finding(bench, model):
             case(f"self.assertEqual(len(password), 14); {HALF}", head=f"import prices\n{secret}"),
         ),
         with_test("passes", case("self.assertEqual(prices.rounded(1), 1)")),
-        with_test("syntax", "def test_it(:\n"),
+        with_test("syntax", f"def test_it(: {HOSTILE}"),
         with_test("imports", case("from prices import missing")),
         with_test("uncollected", case(name="far"), "tests/far/test_far.py"),
         with_test("flaky", case("self.assertTrue(RAN)", head=ONCE)),
@@ -69,6 +71,9 @@ def test_only_a_test_that_ran_and_failed_confirms_its_finding(bench, model):
     for style in ("text", "markdown", "sarif", "json"):
         shown = bench.relay("conversation", "show", run.id, "--format", style)
         assert all(words in shown for words in ("prices.rounded(1.5)", "1 != 2", "The test passes"))
+    page = create(bench.engine).test_client().get(f"/ui/reviews/{run.id}").text
+    assert all(words in page for words in ("prices.rounded(1.5)", "1 != 2", "The test passes"))
+    assert HOSTILE not in page
     bench.relay("conversation", "show", run.id, "--fail-on", "confirmed", ok=False)
     bench.sql(
         "UPDATE runs SET progress = replace(progress::text, %s, 'x')::jsonb", found.test.sha256
