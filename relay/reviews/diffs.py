@@ -78,7 +78,7 @@ def sides(root: Path, diff: str | None, *, staged: bool) -> Sides:
 def in_repository(root: Path, compared: Sides) -> list[ChangedFile]:
     found = repository(root)
     git = for_diffs(found).with_variables(GIT_INDEX_FILE=str(versions.staging_index(found)))
-    against = [*["--cached"] * compared.staged, *filter(None, (compared.old, compared.new))]
+    against = versions.diff_arguments(compared.old, compared.new, staged=compared.staged)
     on_disk = not (compared.staged or compared.new)
     changed = list(_tracked(git, against, on_disk=on_disk))
     changed += _untracked(git) if on_disk else []

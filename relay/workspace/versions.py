@@ -7,7 +7,7 @@ checked out as Git would. All of it happens on a copy of the index.
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,8 +28,6 @@ NAMES = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--no-textconv")
 
 def fork_point(git: Git, base: str) -> str:
     """The commit at which HEAD left `base`."""
-    if ".." in base or base.endswith("^!"):
-        raise Refused(f"{base!r} is a range. Check out its end, and name only its base.")
     if not resolve(git, "HEAD"):
         raise Refused("The repository has no commit yet. Stage the files, and use --staged.")
     try:
@@ -82,18 +80,23 @@ def staging_index(git: Git) -> Path:
     return _own_index(git)
 
 
-def count_outside(store: Store, git: Git, commit: str, *, staged: bool) -> int:
-    """How many tracked files have changed since `commit` that are not below `git.cwd`."""
+def diff_arguments(old: str, new: str | None, *, staged: bool) -> list[str]:
+    """The arguments of `git diff`. Without `new`, that side is the index or the working tree."""
+    return [*["--cached"] * staged, *filter(None, (old, new))]
+
+
+def count_outside(store: Store, git: Git, sides: Sequence[str]) -> int:
+    """How many tracked files have changed that are not below `git.cwd`."""
     if not (prefix := git.text("rev-parse", "--show-prefix")):
         return 0
     with _on_index_copy(store, git, staging_index(git)) as copy:
-        changed = copy.names("diff", *NAMES, "--no-relative", *["--cached"] * staged, commit, "--")
+        changed = copy.names("diff", *NAMES, "--no-relative", *sides, "--")
     return sum(not path.startswith(prefix) for path in changed)
 
 
-def absent_submodules(store: Store, git: Git, commit: str, *, staged: bool) -> list[str]:
-    """Those that have changed since `commit` and are not checked out, so are in neither tree."""
-    against = [*["--cached"] * staged, "--ignore-submodules=dirty", commit, "--"]
+def absent_submodules(store: Store, git: Git, sides: Sequence[str]) -> list[str]:
+    """Those that have changed and are not checked out, so are in neither tree."""
+    against = ["--ignore-submodules=dirty", *sides, "--"]
     with _on_index_copy(store, git, staging_index(git)) as copy:
         fields = copy.names("diff", "--raw", "-z", "--no-renames", "--relative", *against)
     return [

@@ -13,7 +13,17 @@ from relay.contracts.values import listing
 from relay.environment import origins
 from relay.ops.prove import pull
 from relay.ops.prove.request import Request
-from relay.workspace import changes, copies, detect, hidden, names, sharing, versions, worktrees
+from relay.workspace import (
+    changes,
+    copies,
+    detect,
+    hidden,
+    names,
+    ranges,
+    sharing,
+    versions,
+    worktrees,
+)
 from relay.workspace.branch import resolve
 from relay.workspace.git import Git, Store, repository, store_of
 from relay.workspace.snapshot import repository_at
@@ -30,7 +40,7 @@ class Base:
     task: worktrees.Record | None = None
     """In a worktree of `relay checkout`, the task whose base and checks count."""
     head: str | None = None
-    """The commit of a pull request, which is graded in place of the working tree."""
+    """The commit of a pull request or a range, which is graded in place of the working tree."""
 
     @property
     def name(self) -> str:
@@ -50,7 +60,7 @@ class LocalChange:
     """Why the two trees do not hold the whole change."""
 
 
-def find_base(folder: Path, diff: str | None, pr: int | None = None) -> Base:
+def find_base(folder: Path, request: Request) -> Base:
     """The workspace is the nearest folder with a relay.toml, else with a manifest, else the top."""
     if not (folder := folder.resolve()).is_dir():
         raise Refused(f"{printable(str(folder))} is no folder.")
@@ -58,8 +68,13 @@ def find_base(folder: Path, diff: str | None, pr: int | None = None) -> Base:
         raise Refused(
             f"{printable(str(folder))} is in no Git repository, so there is no change to grade."
         )
-    if pr:
-        base, head = pull.commits(git, pr, diff)
+    diff = request.diff
+    if diff and (found := ranges.parse(git, diff, staged=request.staged)):
+        if request.pr:
+            raise Refused("With --pr, --diff names the pull request's base, and not a range.")
+        return replace(_workspace(git, folder, found.old), head=found.new)
+    if request.pr:
+        base, head = pull.commits(git, request.pr, diff)
         return replace(_workspace(git, folder, base), head=head)
     commit = resolve(git, "HEAD") if diff is None else versions.fork_point(git, diff)
     if task := worktrees.record_of(git):
@@ -84,7 +99,7 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     """Store both sides of the change. Nothing is written in the repository."""
     origins.check_root(base.root, settings)
     git, store, config = repository(base.root), store_of(settings.home), _config(base)
-    config = pull.confined(config, request) if base.head else config
+    config = pull.confined(config, request) if request.pr else config
     here = origins.here(base.root, settings)
     origin, _ = origins.of_folder(here, config, settings, None, pushes=False)
     old = versions.of_commit(store, git, base.commit, origin.tree)
@@ -102,7 +117,7 @@ def read(base: Base, request: Request, settings: Settings) -> LocalChange:
     elif base.config_file is None and (base.root / CONFIG_FILE).exists():
         notices.append(f"{CONFIG_FILE} is not in {base.name}, so the working tree's is used.")
     if not (config.checks or request.check):
-        trees = (old,) if base.head else (old, new)
+        trees = (old,) if request.pr else (old, new)
         config = _with_detected_checks(config, base.root, trees, settings)
         notices.append(f"No checks are configured. Detected: {listing(config.checks)}")
     if request.hidden:
@@ -174,24 +189,25 @@ def _with_detected_checks(
 def _about_the_change(
     base: Base, request: Request, paths: tuple[str, ...], git: Git, store: Store
 ) -> list[str]:
-    if base.head:
+    if request.pr:
         return [f"This is pull request {request.pr} at {base.head}, against {base.name}."]
-    notices = []
+    notices = [f"This is {base.head}, against {base.name}."] if base.head else []
     if not paths:
         hint = "" if request.diff or request.staged else " To grade commits, pass --diff BASE."
         what = "is staged" if request.staged else "has changed"
         notices.append(f"Nothing {what} since {base.name}.{hint}")
     if base.commit is None:
         return notices
-    if count := versions.count_outside(store, git, base.commit, staged=request.staged):
+    sides = versions.diff_arguments(base.commit, base.head, staged=request.staged)
+    if count := versions.count_outside(store, git, sides):
         notices.append(f"Changed files outside {base.root}, which are not graded: {count:,}.")
     return notices
 
 
 def _about_submodules(base: Base, request: Request, git: Git, store: Store) -> str | None:
     """The old code would fail for want of its submodule, which is no proof of the change."""
-    if base.head:
+    if request.pr or base.commit is None:
         return None
-    staged = request.staged
-    absent = base.commit and versions.absent_submodules(store, git, base.commit, staged=staged)
+    sides = versions.diff_arguments(base.commit, base.head, staged=request.staged)
+    absent = versions.absent_submodules(store, git, sides)
     return f"Changed submodules are not checked out: {listing(absent)}." if absent else None

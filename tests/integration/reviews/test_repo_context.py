@@ -114,3 +114,13 @@ def test_a_transport_that_cannot_open_files_is_refused(bench, model):
     with pytest.raises(Refused, match=r"`responses` cannot open files.* Ask `codex` or `claude`"):
         bench.ask(diff="HEAD", context="repo")
     assert bench.sql("SELECT * FROM trees") == []
+
+
+def test_invariant_17_a_tasks_reviewer_reads_its_work_and_no_hidden_test(bench, model, monkeypatch):
+    monkeypatch.setenv("RELAY_DECIDER", "rules")
+    commit(bench.project, {"test_hidden.py": "# CONCEALED\n"})
+    looks = runs("cat value.txt shop/cart.py; grep -r CONCEAL . || echo nothing-hidden")
+    server = model(agent=[looks, reviews()])
+    view = bench.run("echo new > value.txt", review_context="repo", hidden=["test_hidden.py"])
+    assert f"new\n{CALLER}nothing-hidden" in server.requests[-1]["body"]["input"][-1]["output"]
+    assert view["receipt"]["review"]["passed"]

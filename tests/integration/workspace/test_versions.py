@@ -80,7 +80,7 @@ def test_a_changed_submodule_that_is_not_checked_out_is_named(project, store, ch
     git(project, "commit", "-qm", "Add both")
     git(project, "update-index", "--cacheinfo", f"160000,{'2' * 40},moved")
     assert changed(project) == {}
-    assert versions.absent_submodules(store, git_at(project), "HEAD", staged=False) == ["moved"]
+    assert versions.absent_submodules(store, git_at(project), ["HEAD"]) == ["moved"]
 
 
 def test_a_subfolder_is_compared_alone(project, store, changed):
@@ -88,7 +88,9 @@ def test_a_subfolder_is_compared_alone(project, store, changed):
     write(project, {"app/é a.txt": "2\n", "value.txt": "new\n"})
     assert changed(project / "app") == {"é a.txt": (b"1\n", b"2\n")}
     outside = [
-        versions.count_outside(store, git_at(project / "app"), "HEAD", staged=staged)
+        versions.count_outside(
+            store, git_at(project / "app"), versions.diff_arguments("HEAD", None, staged=staged)
+        )
         for staged in (False, True)
     ]
     assert outside == [1, 0]
