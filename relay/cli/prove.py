@@ -18,7 +18,11 @@ from relay.proof.standalone.result import GradedChange
 
 
 @click.command()
-@click.option("--diff", metavar="BASE", help="What has changed since the branch left BASE.")
+@click.option(
+    "--diff",
+    metavar="BASE|RANGE",
+    help="What has changed since the branch left BASE; or A..B, A...B, COMMIT^!.",
+)
 @click.option("--staged", is_flag=True, help="What is staged.")
 @click.option("--pr", type=int, metavar="N", help="That pull request of `origin`.")
 @click.option("--check", multiple=True, metavar="CMD", help="A command that must pass. Repeats.")
@@ -69,7 +73,7 @@ def show_progress(kind: str, text: str) -> None:
 
 
 def _read(request: Request, settings: Settings) -> change.LocalChange:
-    return change.read(change.find_base(Path.cwd(), request.diff, request.pr), request, settings)
+    return change.read(change.find_base(Path.cwd(), request), request, settings)
 
 
 def _show(graded: GradedChange, style: str) -> None:

@@ -56,7 +56,7 @@ def register(server: MCPServer, backend: Backend) -> None:
         context: Context,
         declared: DeclaredRoots,
         diff: Annotated[
-            str | None, Field(description="A Git ref: grade all since the branch left it.")
+            str | None, Field(description="A Git ref: grade all since the branch left it. Or A..B.")
         ] = None,
         staged: bool = False,
         checks: Annotated[tuple[str, ...], Field(description="Default: those of relay.toml.")] = (),
@@ -104,7 +104,7 @@ def _confined_base(
     is_checkout = folder.is_relative_to(backend.settings.home.checkouts.resolve())
     if not is_checkout:
         backend.confine(folder, declared)
-    base = change.find_base(folder, request.diff)
+    base = change.find_base(folder, request)
     backend.confine(Path(base.task.workspace) if is_checkout and base.task else base.root, declared)
     return base
 

@@ -54,7 +54,7 @@ def prove(
         "coverage": coverage,
     }
     request, settings = documents.validate(Request, given, "relay.prove"), Settings.load()
-    base = local_change.find_base(Path(folder), request.diff, request.pr)
+    base = local_change.find_base(Path(folder), request)
     return grade(local_change.read(base, request, settings), request, settings)
 
 

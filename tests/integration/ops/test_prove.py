@@ -63,6 +63,16 @@ def test_a_fix_with_its_test_is_proven_and_nothing_is_written_or_started(project
     assert not (tmp_path / "home" / "stack").exists()
 
 
+def test_a_range_grades_its_commits_and_not_the_working_tree(project):
+    fix = commit(project, HONEST)
+    commit(project, {"prices.py": CODE})
+    write(project, {"test_prices.py": "raise SystemExit(1)\n"})
+    found = json.loads(prove("--diff", f"{fix}^!", "--format", "json", "--require", "proven"))
+    assert found["tree"] == git(project, "rev-parse", f"{fix}^{{tree}}")
+    assert "cannot go with --staged" in refusal(diff="HEAD~..HEAD", staged=True)
+    assert "not a range" in refusal(diff="HEAD~..HEAD", pr=1)
+
+
 def test_a_report_that_cannot_be_read_is_never_a_pass(project):
     commit(project, {"relay.toml": 'reports = ["out.xml"]'})
     said = prove("--check", "echo '<testsuite' > out.xml", code=1)
