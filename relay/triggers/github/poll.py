@@ -4,14 +4,21 @@ from datetime import timedelta
 
 from relay.base.errors import NotFound, TryLater, Unavailable
 from relay.contracts.sources import GitHubSource
-from relay.store import database
+from relay.store import database, formats
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api, delivery, feeds
 from relay.triggers.github.poll_state import Progress, Trouble
-from relay.triggers.machine import Recovered
+from relay.triggers.machine import NotesSaved, Recovered
 
 PATIENCE = timedelta(minutes=15)
 """How long GitHub may be out of reach before an Attention opens. A laptop is often offline."""
+
+
+class Polled(NotesSaved):
+    """The log leaves the notes out, as they can hold a thousand ids."""
+
+    type = "github.polled"
+    unlogged = frozenset({"notes"})
 
 
 def run(job: SystemJob) -> None:
@@ -49,7 +56,7 @@ def _poll(job: SystemJob, github: api.GitHub, source: GitHubSource, feed: feeds.
         return str(error)
     for payload in payloads:  # before the cursor, so a kill between them loses none
         delivery.accept_found(job, job.spec.name, payload)
-    job.save_notes(progress.but(cursors=progress.cursors | {feed.name: cursor}))
+    _save(job, progress.but(cursors=progress.cursors | {feed.name: cursor}))
     return None
 
 
@@ -62,13 +69,18 @@ def _sleep(job: SystemJob, seconds: float, reason: str | None, patience: timedel
         if earlier and _cause(earlier.reason) == _cause(trouble.reason):
             trouble = earlier
     if trouble and patience is not None and now - trouble.since >= patience:
-        job.save_notes(progress.but(trouble=trouble))
+        _save(job, progress.but(trouble=trouble))
         return job.sleep(seconds, problem=trouble.reason)
     attention = job.state.attention
     if job.state.setbacks or (attention and earlier and attention.message.endswith(earlier.reason)):
         job.report(Recovered())  # one about an unusable payload waits for a person
-    job.save_notes(progress.but(trouble=trouble))
+    _save(job, progress.but(trouble=trouble))
     return job.requeue(seconds)
+
+
+def _save(job: SystemJob, progress: Progress) -> None:
+    if (notes := formats.dump(progress)) != job.state.notes:
+        job.report(Polled(notes=notes))
 
 
 def _cause(reason: str) -> str:

@@ -171,8 +171,33 @@ def test_an_event_seen_both_ways_acts_once(bench, hub, heard, feature, poll_firs
     found += heard()
     assert len(found) == len(set(found)) == len(webhooks) == 7
     assert [bench.types().count(f"github.{kind}") for kind in ("ci_failed", "pr_updated")] == [1, 1]
-    traced = "SELECT count(*) FROM events WHERE owner = 'source:hub' AND type LIKE 'github.%%'"
+    traced = (
+        "SELECT count(*) FROM events WHERE owner = 'source:hub' AND type = 'github.event_received'"
+    )
     assert bench.sql(traced) == [(7,)]
+
+
+def test_a_source_with_no_workspace_wakes_its_workflow_for_one_ci_workflow(bench, hub):
+    run_id = bench.submit()
+    bench.decide("WAIT")
+    reach = ("--repo", "acme/shop", "--api-url", hub.url, "--token-env", "HUB_TOKEN")
+    bench.relay(*ADD, *reach, "--workflow", run_id, "--ci-workflow", "Tests")
+    hub.run_ci("main", name="Lint", workflow_id=2)
+    bench.drain()
+    assert bench.workflows() == {run_id: "PAUSED"}
+    hub.run_ci("main", name="Tests of a push")
+    hub.mishaps["GET actions/workflows/1"] = 200, '{"name": "Tests"}'
+    bench.drain()
+    assert bench.workflows() == {run_id: "COMPLETED"}
+
+
+def test_a_renamed_repository_is_reported_and_loses_nothing(bench, hub, heard):
+    hub.add(*FIX)
+    hub.open_issue()
+    hub.mishaps["GET "] = 200, '{"id": 1, "full_name": "acme/store"}'
+    assert heard() == []
+    assert "acme/shop is now acme/store" in bench.attention()[0]["message"]
+    assert heard() == [("issues", "opened", 1)]
 
 
 def test_a_poll_that_dies_before_it_saves_its_place_repeats_nothing(bench, hub, heard, monkeypatch):
