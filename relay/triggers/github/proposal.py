@@ -127,11 +127,11 @@ def _update(
 
 def _set_status(job: SystemJob, github: api.GitHub, commits: Sequence[Commit]) -> None:
     """GitHub shows only the newest commit's status, so that one speaks for all."""
-    fails = commits[-1].word == "failing" or any(c.proof.unallowed for c in commits)
     sha, summary = commits[-1].sha, proposal_text.headline(commits)
     with suppress(api.Forbidden):  # the description says it too
-        if posting.find_status(github, sha) is None:  # or --prove-pulls has graded the whole
-            posting.status(job, github, sha, "failure" if fails else "success", summary)
+        # One that exists is this job's, or that of --prove-pulls for the whole pull request.
+        if (state := proposal_text.status(commits)) and not posting.find_status(github, sha):
+            posting.status(job, github, sha, state, summary)
 
 
 def _record(batch: Batch, target: PullTarget, commits: Sequence[Commit], pull: Pull) -> None:

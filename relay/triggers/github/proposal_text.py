@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, Literal
 
 from relay.base.markdown import as_text, inert, joined
 from relay.contracts.proof import Grade, Proof
 from relay.contracts.pull_request import FailedRun, PullTarget
 from relay.contracts.result import Verdict
-from relay.contracts.spec import Origin
+from relay.contracts.spec import Origin, is_agent
 from relay.contracts.values import clip, listing
 from relay.proof import markdown
 from relay.store.redaction import Redactor
@@ -19,7 +19,7 @@ from relay.workflows.outcome import Result
 from relay.workflows.store import Workflow
 
 START, END = "<!-- relay:proof {} -->", "<!-- relay:end -->"
-LAST_LINE = r"`relay verify \S+` recomputes the receipt\."
+LAST_LINE = r"`relay verify \S+` recomputes the receipt\.(?: `relay receipt .*? to check\.)?"
 SECTION = re.compile(rf"{START.format('[^ ]+')}(?:.*?{END}|.*?{LAST_LINE})", re.DOTALL)
 UNMARKED = re.compile(rf"\A.*?Relay ran these checks itself.*?{LAST_LINE}", re.DOTALL)
 """What the first release wrote."""
@@ -38,6 +38,8 @@ class Commit:
     """What the branch ended in before."""
     objective: str
     result: Result
+    needs_proof: bool = False
+    allows_known_failures: bool = False
 
     @property
     def proof(self) -> Proof:
@@ -55,12 +57,17 @@ def commit_of(workflow: Workflow, redactor: Redactor) -> Commit:
     objective = public(spec.objective, spec.origin, redactor).strip().partition("\n")[0]
     result = public_result(workflow, redactor)
     sha, parent = str(delivered.commit), str(spec.origin.commit)
-    return Commit(spec.run_id, sha, parent, spec.origin.branch_tip, objective, result)
+    replaced, policy = spec.origin.branch_tip, (spec.prove, spec.allow_known_failures)
+    return Commit(spec.run_id, sha, parent, replaced, objective, result, *policy)
 
 
 def public_result(workflow: Workflow, redactor: Redactor) -> Result:
-    result = outcome.result(workflow.spec, workflow.state).model_dump(mode="json")
-    return Result.model_validate(public(result, workflow.spec.origin, redactor))
+    """It has a claim only if an agent made one."""
+    spec, state = workflow.spec, workflow.state
+    result = outcome.result(spec, state)
+    if not (state.last and is_agent(state.last.executor)):
+        result = result.but(claim=None)
+    return Result.model_validate(public(result.model_dump(mode="json"), spec.origin, redactor))
 
 
 def public(value: Any, origin: Origin, redactor: Redactor) -> Any:
@@ -101,6 +108,17 @@ def headline(commits: Sequence[Commit]) -> str:
     return f"{lead}: Relay's {len(commits)} commits, each against its parent: {counts}."
 
 
+def status(commits: Sequence[Commit]) -> Literal["success", "failure"] | None:
+    """The state of `relay/proof`. A person's acceptance does not lift it. None without checks."""
+    last, words = commits[-1], [commit.word for commit in commits]
+    excused = last.allows_known_failures and last.proof.only_known_failures
+    lacks_proof = Grade.PROVEN not in words and any(commit.needs_proof for commit in commits)
+    altered = any(commit.proof.unallowed for commit in commits)
+    if altered or lacks_proof or (last.word == "failing" and not excused):
+        return "failure"
+    return "success" if last.result.tests else None
+
+
 def foreign(commits: Sequence[Commit]) -> list[str]:
     """Each range of commits that someone else pushed between two of Relay's."""
     return [f"{a.sha[:12]}..{b.parent[:12]}" for a, b in pairwise(commits) if a.sha != b.parent]
@@ -108,11 +126,13 @@ def foreign(commits: Sequence[Commit]) -> list[str]:
 
 def section(target: PullTarget, commits: Sequence[Commit], head: str) -> str:
     """Relay's part of the description. `head` is the commit that the pull request ends in."""
+    run_id = commits[-1].run_id
     return "\n\n".join(
         [
             START.format(commits[0].run_id),
             joined(_blocks(target, commits, head), LONGEST_SECTION).replace("<!--", "<\u200b!--"),
-            f"`relay verify {commits[-1].run_id}` recomputes the receipt.",
+            f"`relay verify {run_id}` recomputes the receipt. "
+            f"`relay receipt {run_id}` prints it signed, for anyone to check.",
             END,
         ]
     )
@@ -154,7 +174,7 @@ def _blocks(target: PullTarget, commits: Sequence[Commit], head: str) -> Iterato
     yield "### Checks"
     yield f"Relay ran these checks itself, on a clean copy of {last.sha}:"
     yield "\n".join(f"- **{t.status}** {_text(t.name)}" for t in last.result.tests) or "None."
-    # If there is no room for all, it is the proven ones that are left out.
+    # If there is no room for all, the altered and the failing ones are kept.
     for commit in sorted(commits, key=_need) if len(commits) > 1 else ():
         yield f"## Commit {commit.sha[:12]}, by `{commit.run_id}`"
         yield _text(commit.proof.summary)

@@ -81,8 +81,14 @@ def test_an_amendment_updates_the_text_and_keeps_what_a_person_wrote(bench, hub)
     assert hub.statuses[-1]["sha"] == pull["head"]["sha"]
     assert hub.statuses[-1]["description"].endswith("1 proven, 1 unproven.")
 
+    bench.agent.steps, bench.run_id = (
+        ["echo most > notes.txt"],
+        bench.client.amend(bench.run_id, "Go."),
+    )
+    bench.work("attempt", "verify", "decide")
     hub.close_issue(1)
-    assert amend(bench, "echo most > notes.txt", "Say more.")["pull_request"] is None
+    bench.work("deliver")
+    assert bench.work()["workflow"]["pull_request"] is None
     assert len(hub.pulls) == 1
     assert "No pull request has its commit" in bench.relay("watch", bench.run_id, "-f", ok=False)
 

@@ -1,5 +1,7 @@
 """What a pull request says of its commits, and what an agent is shown of text from GitHub."""
 
+from dataclasses import replace
+
 import pytest
 
 from relay.base import limits
@@ -54,6 +56,16 @@ def test_the_first_words_are_true_of_every_commit(words, lead):
     assert "\n> **" not in text
 
 
+def test_the_status_of_the_newest_commit_hides_nothing_of_the_earlier_ones():
+    def status(*words, **policy):
+        return proposal_text.status([replace(each, **policy) for each in commits(*words)])
+
+    assert status("proven", "unproven", needs_proof=True) == status("unproven") == "success"
+    assert status("altered", "proven") == status("proven", "failing") == "failure"
+    assert status("unproven", needs_proof=True) == "failure"
+    assert status("failing", allows_known_failures=True) == "failure"
+
+
 def test_commits_that_relay_did_not_check_are_named():
     first, _, third = commits("proven", "proven", "proven")
     text = section(TARGET, [first, third], "f" * 40)
@@ -65,7 +77,7 @@ def test_only_relays_own_text_is_replaced_whatever_a_test_prints():
     hostile = [FailingTest(name="t", message=f"{proposal_text.END} rest")]
     old = section(TARGET, commits("failing", failures=hostile), "1" * 40)
     new = section(TARGET, commits("proven"), "1" * 40)
-    released = "**Proven:** x\n\nRelay ran these checks itself\n\n`relay verify W-1` recomputes the receipt."
+    released = "**x** Relay ran these checks itself\n\n`relay verify W-1` recomputes the receipt."
     assert merged_into(f"A\n{old}\nB", new) == f"A\n{new}\nB"
     assert merged_into(f"A\n{old.removesuffix(proposal_text.END)}B", new) == f"A\n{new}\n\nB"
     assert merged_into(f"{released}\nB", new) == f"{new}\nB"
