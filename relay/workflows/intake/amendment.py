@@ -269,7 +269,8 @@ def _add(batch: Batch, amended: Update, draft: _Draft, key: str | None) -> Start
     )
     contract = {"amends": spec.amends, **amendment.model_dump(include={"receipt_sha256", "text"})}
     spec = spec.but(run_id=run_id, amendment=amendment)
-    text = clip(batch.redactor.text(amendment.text), LOGGED_LENGTH)
+    asked = amendment.text.partition("\n")[0] if spec.feedback else amendment.text
+    text = clip(batch.redactor.text(asked), LOGGED_LENGTH)
     by, source = (spec.trigger, "relay") if spec.feedback else (spec.person, "person")
     said = batch.redactor.json({"by": by, "text": text, "notices": draft.notices})
     if service.add(batch, spec, json.dumps(contract, sort_keys=True).encode(), key) != run_id:

@@ -1,8 +1,9 @@
-"""Where an amendment starts: today's working tree, its branch, or its mirror's ref."""
+"""Where an amendment starts: the working tree, its branch or pull request, or its mirror's ref."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from relay.base.errors import Conflict, Refused, TryLater
@@ -61,33 +62,49 @@ def of_pull_request(
     engine: Engine, earlier: Workflow, place: Folder | Workspace, config: Config, head: str
 ) -> Base:
     """Go on from `head`, whoever pushed it. Raises Conflict if the branch is no longer there."""
-    began, settings, name = earlier.spec.origin, engine.settings, str(earlier.spec.origin.branch)
-    if isinstance(place, Workspace):
-        with mirror.opened(place.remote, settings) as found:
-            _check_head(name, head, found.tip(name))
-        origin = origins.of_mirror(place, settings, None, head)[0]
-    else:
-        if (git := repository_at(Path(place.root))) is None:
-            raise Refused(f"{place.root} is no longer a Git repository.")
-        if problem := checkout.other_project(Path(place.root), began.checkout):
-            raise Refused(f"{problem} Put it back.")
-        try:
-            _check_head(name, head, branch.fetch_pushed(git, name))
-        except GitFailed as error:
-            raise TryLater(f"Cannot fetch {name}. {error}") from None
-        origin = origins.of_commit(place, config, settings.home, head).but(checkout=began.checkout)
-    if not lineage.fetch(engine, began.trusted_tree):
+    began, target, settings = earlier.spec.origin, earlier.spec.pull_request, engine.settings
+    assert target
+    name = str(began.branch)
+
+    def snapshot(commit: str) -> Origin:
+        if isinstance(place, Workspace):
+            return origins.of_mirror(place, settings, None, commit)[0]
+        return origins.of_commit(place, config, settings.home, commit).but(checkout=began.checkout)
+
+    with _remote(engine, place, began) as (git, tip_of):
+        if (tip := tip_of(name)) != head:
+            now = f"at {tip[:12]}" if tip else "deleted"
+            raise Conflict(f"The pull request is at {head[:12]}, but at `origin` {name} is {now}.")
+        # "Update branch" brings in the base's dependencies, which are as trusted as the first.
+        is_as_left = head == _last_commit(earlier) and lineage.fetch(engine, began.trusted_tree)
+        base = None if is_as_left else tip_of(target.base)
+        shared = base and git.text("merge-base", base, head, allow=(0, 1))
+    if not (shared or lineage.fetch(engine, began.trusted_tree)):
         raise Refused(f"The snapshot of {earlier.spec.run_id} was pruned. Use `relay amend`.")
-    origin = origin.but(
-        branch=name, branch_tip=head, extends_branch=True, graph_tree=began.trusted_tree
+    trusted = snapshot(shared).tree if shared else began.trusted_tree
+    origin = snapshot(head).but(
+        branch=name, branch_tip=head, extends_branch=True, graph_tree=trusted
     )
     return Base(origin, True, (f"It adds a commit to {name}, after {head[:12]}.",))
 
 
-def _check_head(name: str, head: str, tip: str | None) -> None:
-    if tip != head:
-        now = f"at {tip[:12]}" if tip else "deleted"
-        raise Conflict(f"The pull request is at {head[:12]}, but at `origin` {name} is {now}.")
+@contextmanager
+def _remote(
+    engine: Engine, place: Folder | Workspace, began: Origin
+) -> Iterator[tuple[Git, Callable[[str], str | None]]]:
+    """The repository, and a function that fetches a branch of `origin` and returns its tip."""
+    if isinstance(place, Workspace):
+        with mirror.opened(place.remote, engine.settings) as found:
+            yield found.git, found.tip
+        return
+    if problem := checkout.other_project(root := Path(place.root), began.checkout):
+        raise Refused(f"{problem} Put it back.")
+    if (git := repository_at(root)) is None:
+        raise Refused(f"{root} is no longer a Git repository.")
+    try:
+        yield git, partial(branch.fetch_pushed, git)
+    except GitFailed as error:
+        raise TryLater(f"Cannot fetch {began.branch}. {error}") from None
 
 
 @dataclass(frozen=True)

@@ -154,6 +154,7 @@ def test_reviews_and_failed_ci_become_one_amendment_through_a_kill_and_are_follo
     [said] = pull.said
     assert f"pushed {pull.show('')} for the comments by {COLLEAGUE} and the failed CI" in said
     assert pull.show("") in hub.pulls[number]["body"]
+    assert f"and fix CI in pull request {number}\n" in bench.relay("inbox")
     assert "1 of 5 amendments" in bench.relay("pr", "list")
     assert f"acme/shop#{number}" in app.create(bench.engine).test_client().get("/").text
 
@@ -194,9 +195,16 @@ def test_an_amendment_builds_on_what_a_person_pushes_and_overwrites_none_of_it(
     assert withdrawn not in said
 
     reverted = pull.push({"notes.txt": "notes\n"})
-    pull.ask(step="echo other > other.txt")
+    git(pull.clone, "checkout", "-q", "main")
+    commit(pull.clone, {"requirements.txt": "# new on main\n"})
+    git(pull.clone, "push", "-q", "origin", "main")
+    git(pull.clone, "checkout", "-q", reverted)
+    git(pull.clone, "merge", "-q", "--no-edit", "main")  # "Update branch"
+    git(pull.clone, "push", "-q", "origin", f"HEAD:{pull.branch}")
+    origin = bench.engine.load(pull.ask(step="echo other > other.txt")).spec.origin
+    assert origin.trusted_tree == git(pull.clone, "rev-parse", "main^{tree}")
     bench.work()
-    assert (pull.show("^"), pull.file("notes.txt"), bench.attention()) == (reverted, "notes", [])
+    assert (pull.show("^^"), pull.file("notes.txt"), bench.attention()) == (reverted, "notes", [])
 
 
 def test_the_budget_is_the_whole_pull_requests_and_a_person_can_go_on(bench, pull):
@@ -304,7 +312,17 @@ def test_a_sources_webhook_wakes_it_and_no_request_is_lost_while_it_cannot_act(b
 
     hub.review_comment(pull.number, "One more.", "value.txt", 1)
     send_webhooks()
-    assert len(bench.workflows()) == 3
+    [_, _, replaced] = bench.workflows()
+    bench.client.pause(replaced)
+    pull.next_agent("echo new > value.txt; echo more >> notes.txt")
+    git(pull.clone, "checkout", "-q", "main")
+    commit(pull.clone, {"later.txt": "later\n"})
+    git(pull.clone, "push", "-q", "origin", "main")
+    hub.run_ci("main")
+    send_webhooks()
+    bench.work()
+    assert [*bench.workflows().values()][2:] == ["CANCELLED", "COMPLETED", "COMPLETED"]
+    assert "One more." in bench.agent.assignments[-1].prompt
     bench.relay("source", "remove", "hub")
     pull.look()
     assert (pull.listed["state"], bench.hurry()) == ("stopped", 0)

@@ -166,7 +166,7 @@ class Follower:
             tokens=tokens,
             cost=cost,
         )
-        asked = text.amendment(amend.requests, self._evidence(amend.failures))
+        asked = text.amendment(self.number, amend.requests, self._evidence(amend.failures))
         request = AmendRequest(
             text=job.engine.redactor.text(asked),
             key=f"{job.spec.id}:{len(runs)}",

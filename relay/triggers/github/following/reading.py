@@ -12,7 +12,7 @@ from relay.base.errors import NotFound
 from relay.contracts.github import FAILURES, CiRun, Comment, Hook, Post, Pull, Review
 from relay.contracts.sources import MENTION, GitHubSource
 from relay.contracts.values import clip, tail
-from relay.triggers.github import api, mentions, posting
+from relay.triggers.github import api, mentions, posting, visible
 from relay.triggers.github.following.state import Check, Phase, Request, Result, Seen
 
 ACTIONS_APP = "github-actions"
@@ -52,7 +52,7 @@ def _requests(github: api.GitHub, number: int, word: str) -> Iterator[Request]:
     yield from of_reviews(reviews, on_lines, word)
     for comment in map(Comment.model_validate, github.each(f"issues/{number}/comments")):
         if comment.user and _says_something(comment, word) and mentions.find(comment.body, word):
-            text = f"A comment by {comment.user.login}:\n{comment.body}"
+            text = f"A comment by {comment.user.login}:\n{visible.markdown(comment.body)}"
             yield Request(f"comment:{comment.id}", comment.user.login, text)
 
 
@@ -69,7 +69,7 @@ def of_reviews(
         is_live = review.state in ("approved", "changes_requested", "commented")
         if not (is_live and review.user) or mentions.is_marked(review.body):
             continue
-        summary = [str(review.body)] if _says_something(review, word) else []
+        summary = [visible.markdown(review.body)] if _says_something(review, word) else []
         is_praise = review.state == "approved" and not mentions.find(review.body, word)
         if (comments := by_review[review.id]) or (summary and not is_praise):
             heading = f"A review by {review.user.login} ({review.state.replace('_', ' ')}):"
@@ -82,7 +82,9 @@ def _says_something(post: Post, word: str) -> bool:
     """Neither empty, nor by any installation of Relay, nor a command such as `prove`."""
     found = [*mentions.each(post.body, word)]
     is_command = bool(found) and all(mention.command for mention in found)
-    return bool((post.body or "").strip()) and not (mentions.is_marked(post.body) or is_command)
+    return bool(visible.markdown(post.body).strip()) and not (
+        mentions.is_marked(post.body) or is_command
+    )
 
 
 def _on_line(comment: Comment, first: Comment | None) -> str:
@@ -93,8 +95,8 @@ def _on_line(comment: Comment, first: Comment | None) -> str:
     parts = [f"{place}:", tail(comment.diff_hunk, HUNK_LENGTH)]
     if first:
         author = first.user.login if first.user else "a deleted account"
-        parts.append(f"In reply to {author}: {clip(first.body or '', QUOTE_LENGTH)}")
-    return "\n".join(filter(None, [*parts, f"Comment: {comment.body}"]))
+        parts.append(f"In reply to {author}: {clip(visible.markdown(first.body), QUOTE_LENGTH)}")
+    return "\n".join(filter(None, [*parts, f"Comment: {visible.markdown(comment.body)}"]))
 
 
 def _actions_runs(

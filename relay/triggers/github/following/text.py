@@ -23,11 +23,11 @@ CUT = "\nThe rest did not fit. Say so in your summary."
 SUMMARY_LENGTH = 2000
 
 
-def amendment(requests: Sequence[Request], failures: Sequence[str]) -> str:
-    """Its first line becomes the commit's subject, so that holds nothing from GitHub."""
+def amendment(number: int, requests: Sequence[Request], failures: Sequence[str]) -> str:
+    """Its first line is the workflow's title and the commit's subject, so quotes nothing."""
     aims = [*["address review comments"] * bool(requests), *["fix CI"] * bool(failures)]
     subject = " and ".join(aims)
-    parts = [subject[0].upper() + subject[1:]]
+    parts = [f"{subject[0].upper()}{subject[1:]} in pull request {number}"]
     if requests:
         parts += [REVIEWS, *(_fenced(request.text) for request in requests)]
     if failures:
