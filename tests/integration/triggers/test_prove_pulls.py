@@ -275,8 +275,9 @@ def test_nothing_is_posted_twice_whatever_github_answers(scene, bench, monkeypat
     hub = scene.hub
     scene.add()
     _, head = scene.fork()
-    hub.page_size = 1
-    hub.comment(1, "First.")
+    hub.page_size = 2
+    for text in ("One.", "Two.", "Three."):
+        hub.comment(1, text)
     hub.mishaps["POST issues/1/comments"] = (403, {"message": "rate limit"}, {"Retry-After": "0"})
     scene.work()
     hub.mishaps["POST issues/1/comments"] = (502, {})
@@ -294,7 +295,7 @@ def test_nothing_is_posted_twice_whatever_github_answers(scene, bench, monkeypat
 
     hub.delete_comment(hub.comments_on(1)[-1]["id"])
     scene.work()
-    assert len(hub.comments_on(1)) == 1
+    assert len(hub.comments_on(1)) == 3
     hub.close_issue(1)
     hub.revoke()
     scene.work()
