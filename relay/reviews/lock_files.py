@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,9 +14,12 @@ HOST = re.compile(r"(?:://(?:[^\s/?#\\\"']{0,256}@)?|git@)([\w-][\w.-]{0,252})")
 CHECKSUM = re.compile(r"(?:sha\d+[-:]|h1:)[\w+/=]+|\b[0-9a-f]{32,}")
 URL = re.compile(r"(?:://|git@)[^\s\"',}]+")
 DOWNLOAD_KEYS = (
-    *("resolved", "source", "dist", "git", "url", "index", "vcs", "archive", "sdist", "wheels"),
-    *("integrity", "checksum", "hashes", "files"),
+    *("resolved", "source", "dist", "git", "file", "ref"),
+    *("integrity", "hashes", "hasInstallScript"),
 )
+NO_VERSION = "(no version)"
+TOML_PACKAGE = re.compile(r"^\[\[packages?\]\]$", re.MULTILINE)
+TOML_FIELD = re.compile(r"""^(name|version) = ["']([^"'\n]+)""", re.MULTILINE)
 YARN_ENTRY = re.compile(r'^"?(@?[^\s@"#]+)@.*:\n((?: .*\n)+)', re.MULTILINE)
 YARN_VERSION = re.compile(r'^  version:? "?([^\s"]+)', re.MULTILINE)
 PNPM_PACKAGES = re.compile(r"^packages:\n((?: .*\n|\n)*)", re.MULTILINE)
@@ -97,16 +99,16 @@ def _downloads(source: str) -> set[str]:
 
 
 def _packages(path: str, text: str) -> dict[str, Versions]:
-    read, found = _format_of(path), defaultdict[str, dict[str, str]](dict)
+    read, found = _format_of(path), defaultdict[str, dict[str, list[str]]](dict)
     for name, version, source in read(f"{text}\n") if read and text.strip() else ():
-        found[name][version] = f"{found[name].get(version, '')} {source}"
-    return dict(found)
+        found[name].setdefault(version, []).append(source)
+    return {name: {v: " ".join(each) for v, each in known.items()} for name, known in found.items()}
 
 
 def _entry(name: object, fields: Mapping[str, Any]) -> Entry:
-    source = {key: fields[key] for key in (*DOWNLOAD_KEYS, "hasInstallScript") if key in fields}
-    version = str(fields.get("version", "(no version)")).removeprefix("==")
-    return str(name), version, json.dumps(source, default=str)
+    source = {key: fields[key] for key in DOWNLOAD_KEYS if key in fields}
+    version = str(fields.get("version", NO_VERSION)).removeprefix("==")
+    return str(name), version, json.dumps(source)
 
 
 def _npm(text: str) -> Iterator[Entry]:
@@ -121,16 +123,17 @@ def _npm(text: str) -> Iterator[Entry]:
             yield _entry(name, fields)
 
 
-def _toml(text: str) -> Iterable[Entry]:
-    return _listed(tomllib.loads(text), "package", "packages")
+def _toml(text: str) -> Iterator[Entry]:
+    """Tools write these in one layout, and a TOML parser takes seconds for a large one."""
+    for body in TOML_PACKAGE.split(text)[1:]:
+        fields = dict(reversed(TOML_FIELD.findall(body)))
+        yield fields["name"], fields.get("version", NO_VERSION), body
 
 
 def _composer(text: str) -> Iterable[Entry]:
-    return _listed(json.loads(text), "packages", "packages-dev")
-
-
-def _listed(document: Mapping[str, Any], *keys: str) -> Iterable[Entry]:
-    return (_entry(fields["name"], fields) for key in keys for fields in document.get(key, ()))
+    document = json.loads(text)
+    listed = (*document.get("packages", ()), *document.get("packages-dev", ()))
+    return (_entry(fields["name"], fields) for fields in listed)
 
 
 def _pipenv(text: str) -> Iterable[Entry]:
