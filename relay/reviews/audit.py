@@ -114,7 +114,8 @@ def _matches(given: Mapping[str, Any], rebuilt: Mapping[str, Any]) -> bool:
 
     A run's receipt has no version.
     """
-    return given == {k: v for k, v in rebuilt.items() if k in FIRST_RECEIPT_FIELDS or k in given}
+    required = {*FIRST_RECEIPT_FIELDS, "snapshot", "waived"}  # no older run has those two
+    return given == {k: v for k, v in rebuilt.items() if k in required or k in given}
 
 
 def _unredacted_fields(report: Report) -> object:

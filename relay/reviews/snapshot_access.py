@@ -5,6 +5,7 @@ from pathlib import Path
 
 from relay.engine.context import JobContext
 from relay.reviews import evidence, runs, snapshots
+from relay.reviews.diffs import DIFF_NAME
 from relay.reviews.store import StoredRun
 from relay.reviews.subject import ConversationSubject
 from relay.workspace import packs
@@ -31,7 +32,7 @@ def cited_files(
     request = job.query(lambda connection: runs.with_files(connection, stored))
     if (tree := request.readable_tree) is None:
         return {}
-    sent = {file.relative_path for file in request.manifest.files}
+    sent = {file.relative_path for file in request.manifest.files} | {DIFF_NAME}
     names = [name for name in (*evidence.cited_names(answer), *others) if name not in sent]
     return snapshots.read(_store_with(job, tree), tree, names) if names else {}
 

@@ -42,24 +42,25 @@ def run(job: Job) -> None:
         job.report(events.Reviewed(review=review, tokens=spent.tokens, cost=spent.cost))
 
 
-def _bundle(job: Job) -> Bundle:
+def _bundle(job: Job, tree: str) -> Bundle:
     """Its rules come from the snapshot that no agent has changed."""
-    spec, origin, work, root = job.spec, job.spec.origin, job.state.work, Path(job.spec.origin.root)
-    assert work
-    job.fetch(*filter(None, (origin.trusted_tree, origin.tree, work.tree, origin.hidden_tree)))
+    spec, origin, root = job.spec, job.spec.origin, Path(job.spec.origin.root)
+    job.fetch(*filter(None, (origin.trusted_tree, origin.tree, tree, origin.hidden_tree)))
     waivers = (*spec.config.review.waivers, *spec.waivers, *job.state.waivers)
     bundle = selection.of_trees(
-        job.store, origin.tree, work.tree, root=root, base=origin.trusted_tree, waivers=waivers
+        job.store, origin.tree, tree, root=root, base=origin.trusted_tree, waivers=waivers
     )
     if spec.review_context != "repo":
         return bundle
     hidden = HiddenTests(job.store, origin.hidden_tree).paths
-    taken = snapshots.describe(job.store, work.tree, "repo", Guards(root), hidden=hidden)
+    taken = snapshots.describe(job.store, tree, "repo", Guards(root), hidden=hidden)
     return replace(bundle, snapshot=taken)
 
 
 def _submit(job: Job, key: str) -> str:
-    spec, origin, bundle = job.spec, job.spec.origin, _bundle(job)
+    spec, origin, work = job.spec, job.spec.origin, job.state.work
+    assert work
+    bundle = _bundle(job, work.tree)
     criteria = "".join(f"\n- {criterion}" for criterion in spec.criteria)
     question = (
         "An agent made this change, and the project's checks pass. Does it meet the objective, "

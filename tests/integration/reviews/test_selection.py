@@ -137,7 +137,10 @@ def test_a_waived_review_can_approve_and_says_what_it_did_not_read(bench, model)
         ("logo.png", SHA256, bench.client.person)
     ]
     assert run.result.unread == run.receipt.waived
-    assert bench.client.verify(run.id).ok
+    receipt = run.receipt.document()
+    assert bench.client.verify(run.id, receipt).ok
+    del receipt["waived"]
+    assert not bench.client.verify(run.id, receipt).ok
     write(bench.project, {"logo.png": OTHER_LOGO})
     with pytest.raises(Refused, match="other files"):
         bench.ask(**asked)
