@@ -10,7 +10,7 @@ class History(Value):
     open: tuple[Finding, ...] = ()
     """What that review left open."""
     known: tuple[Finding, ...] = ()
-    """Dismissed and older findings. They keep their ids if they come back."""
+    """Dismissed and older findings, once for each wording. They keep their ids if they return."""
     gone: tuple[str, ...] = ()
     """Their files that no longer exist, and so may have been renamed."""
     shown: tuple[str, ...] = ()

@@ -40,6 +40,29 @@ class Said:
         return cls(links, listed, arrived and answer["verdict"] != "inconclusive")
 
 
+@dataclass(frozen=True)
+class _Version:
+    """An earlier finding as one review worded it, and at its present place if its line is there."""
+
+    then: Finding
+    here: Finding | None
+
+    def score(self, finding: Finding, code: Code, *, is_named: bool) -> float:
+        """Above 0 if `finding` is this one. A match in place beats one of an edited line."""
+        old = self.here or self.then
+        if self.here or not old.anchor:
+            if not identity.same_place(finding, old, same_bytes=bool(self.here)):
+                return 0
+            return 1 + alike if (alike := identity.wording(finding, old) + is_named) else 0
+        same_scope = finding.anchor and finding.anchor.scope == old.anchor.scope
+        alike = identity.wording(finding, old) if same_scope else 0
+        if not old.dismissal:
+            return max(alike, is_named)
+        # A dismissal must not pass to another line nearby.
+        has_twin = squeezed(old.evidence.quote) in code.outline(finding.file, False).text
+        return alike if (is_named or alike == 1) and not has_twin else 0
+
+
 def compared(
     report: Report, answer: str, files: Mapping[str, bytes], history: History, *, arrived: bool
 ) -> Report:
@@ -48,18 +71,22 @@ def compared(
     `arrived` is False if the transport doubts that the reviewer got everything.
     """
     code, said = Code(files), Said.of(evidence.document(answer), arrived=arrived)
-    earlier = (*history.open, *history.known)
-    moved = {f.id: here for f in earlier if (here := code.follow(f, f.file in history.gone))}
+    versions = defaultdict[str, list[_Version]](list)
+    for then in (*history.open, *history.known):
+        versions[then.id].append(_Version(then, code.follow(then, then.file in history.gone)))
+    earlier = [each[0].then for each in versions.values()]
 
     def score(finding: Finding, old: Finding) -> float:
-        """Above 0 if they are one finding. A match in place beats one of an edited line."""
-        if not finding.supported or (finding.file != old.file and old.file not in history.gone):
-            return 0
         link = said.links.get((finding.claim, finding.evidence.quote))
-        is_named = link == old.id and not claims.conflict(finding.claim, old.claim)
-        if old.id in moved or not old.anchor:
-            return _score_in_place(finding, moved.get(old.id, old), is_named=is_named)
-        return _score_edited(finding, old, code, is_named=is_named)
+        is_named = link == old.id and not any(
+            claims.conflict(finding.claim, version.then.claim) for version in versions[old.id]
+        )
+        scores = (
+            version.score(finding, code, is_named=is_named)
+            for version in versions[old.id]
+            if finding.file == version.then.file or version.then.file in history.gone
+        )
+        return max(scores, default=0) if finding.supported else 0
 
     pairs = identity.pair(report.findings, earlier, score)
     unpaired = [finding for at, finding in enumerate(report.findings) if at not in pairs]
@@ -75,7 +102,7 @@ def compared(
 
     ended = defaultdict[str, tuple[Finding, ...]](tuple)
     for old in (old for at, old in enumerate(history.open) if at not in pairs.values()):
-        here = moved.get(old.id)
+        here = versions[old.id][0].here
         outcome, note = _outcome(old, here, new, said, code, history)
         kept = (here or old).but(status="open", repeated=False, note=note, dismissal=None)
         if outcome == "open":
@@ -85,22 +112,6 @@ def compared(
     since = Comparison(run_ids=history.run_ids, **ended) if history.run_ids else None
     report = report.but(since=since).with_findings(findings)
     return dismissals.applied(report, history.given)
-
-
-def _score_in_place(finding: Finding, old: Finding, *, is_named: bool) -> float:
-    if not identity.same_place(finding, old, same_bytes=old.anchor is not None):
-        return 0
-    return 1 + alike if (alike := identity.wording(finding, old) + is_named) else 0
-
-
-def _score_edited(finding: Finding, old: Finding, code: Code, *, is_named: bool) -> float:
-    """For an earlier finding whose line is gone. Its dismissal must not pass to another line."""
-    same_scope = finding.anchor and old.anchor and finding.anchor.scope == old.anchor.scope
-    alike = identity.wording(finding, old) if same_scope else 0
-    if old.dismissal:
-        has_twin = squeezed(old.evidence.quote) in code.outline(finding.file, False).text
-        return alike if (is_named or alike == 1) and not has_twin else 0
-    return max(alike, is_named)
 
 
 def _outcome(

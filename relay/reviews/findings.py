@@ -34,7 +34,7 @@ class FindingService:
         """Dismiss a finding of the project's latest reviews, or of the run that is named."""
         with self.engine.database.begin() as connection:
             name, searched = _scope(connection, run_id, folder)
-            finding = find(connection, searched, finding_id)
+            finding = _required(connection, searched, finding_id)
             reason = self.engine.redactor.text(reason)
             return dismiss(connection, name, finding, self.person, reason)
 
@@ -49,7 +49,7 @@ class FindingService:
         with self.engine.database.begin() as connection:
             name, searched = _scope(connection, run_id, folder)
             dismissed = dismissals.of_project(connection, name)
-            finding = _among(dismissed, finding_id) or find(connection, searched, finding_id)
+            finding = _among(dismissed, finding_id) or _required(connection, searched, finding_id)
             matches = [other for other in dismissed if identity.likeness(finding, other)]
             if not matches:
                 raise Refused(f"{finding.id} is not dismissed. `relay finding list` shows what is.")
@@ -73,11 +73,15 @@ def dismiss(connection: Connection, name: str, finding: Finding, by: str, reason
     return next(f for f in dismissals.of_project(connection, name) if f.lineage == finding.lineage)
 
 
-def find(connection: Connection, searched: Iterable[StoredRun], typed: str) -> Finding:
+def find(connection: Connection, searched: Iterable[StoredRun], typed: str) -> Finding | None:
     """The finding with this id in the first of these runs that has one."""
-    for findings in _findings(connection, searched):
-        if found := _among(findings, typed):
-            return found
+    matches = (_among(findings, typed) for findings in _findings(connection, searched))
+    return next(filter(None, matches), None)
+
+
+def _required(connection: Connection, searched: Iterable[StoredRun], typed: str) -> Finding:
+    if found := find(connection, searched, typed):
+        return found
     raise NotFound(
         f"No recent review has the finding {clip(typed, 40)}. "
         "Run this in its project, or name its review with --run."

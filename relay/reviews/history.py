@@ -125,12 +125,14 @@ def attached(
 
     # The reviewer learns nothing of a file that it is not sent.
     code, is_whole_change = Code(files), DIFF_NAME in files and not packed.bundle.omissions
+    open_ids = {finding.id for finding in still_open}
+    also_shown = {f.id: f for f in reversed(known) if f.dismissal and f.id not in open_ids}
     shown = [
         here or finding
-        for finding in (*still_open, *(f for f in known if f.dismissal))
+        for finding in (*still_open, *also_shown.values())
         if (here := code.follow(finding, finding.file in gone))
         or finding.file in code.names
-        or (finding.file in gone and is_whole_change and finding in still_open)
+        or (finding.file in gone and is_whole_change and finding.id in open_ids)
     ][:MOST_SHOWN]
     history = History(
         run_ids=tuple(run.progress.id for run in members),
@@ -156,10 +158,15 @@ def _as_dismissed(finding: Finding, dismissed: Sequence[Finding]) -> Finding:
     )
 
 
-def _others(findings: Iterable[Finding], besides: Iterable[Finding]) -> list[Finding]:
-    seen, others = {name for f in besides for name in (f.id, f.lineage)}, []
+def _others(findings: Iterable[Finding], besides: Sequence[Finding]) -> list[Finding]:
+    """Each further wording of a finding, under the one id that its lineage has here."""
+    ids = {finding.lineage: finding.id for finding in besides}
+    taken, seen, others = set(ids.values()), {(f.id, f.claim) for f in besides}, []
     for finding in findings:
-        if seen.isdisjoint(names := (finding.id, finding.lineage)):
-            seen.update(names)
-            others.append(finding.bare().but(dismissal=finding.dismissal))
+        if finding.lineage not in ids and finding.id in taken:
+            continue  # another defect had this id on another branch
+        taken.add(name := ids.setdefault(finding.lineage, finding.id))
+        if (name, finding.claim) not in seen:
+            seen.add((name, finding.claim))
+            others.append(finding.bare().but(id=name, dismissal=finding.dismissal))
     return others

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -33,6 +35,22 @@ def of_review(
     """The report of a run, or the merged one of a panel's runs."""
     reports = {run.progress.id: of_run(connection, run, dismissed) or FAILED for run in members}
     return panel.merge(reports) if members[1:] else reports[members[0].progress.id]
+
+
+def with_present_verdicts(
+    connection: Connection, listed: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Correct the stored `verdict` in a list of runs, where a dismissal has changed it."""
+    dismissed = cache(partial(dismissals.of_project, connection))
+
+    def corrected(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry["verdict"] != "request_changes" or not dismissed(entry["project"] or ""):
+            return entry
+        run = review_store.load_run(connection, entry["run_id"])
+        report = of_review(connection, [run], dismissed(entry["project"] or ""))
+        return entry | {"verdict": report.verdict}
+
+    return list(map(corrected, listed))
 
 
 def _sent(connection: Connection, stored: StoredRun) -> dict[str, bytes]:

@@ -125,6 +125,10 @@ def reviews_within(connection: Connection, conversation_id: str, limit: int) -> 
     return _reviews(connection, runs.c.conversation_id == conversation_id, limit)
 
 
+def reviews_among(connection: Connection, run_ids: list[str]) -> list[StoredRun]:
+    return _reviews(connection, runs.c.id.in_(run_ids), len(run_ids))
+
+
 def _reviews(connection: Connection, condition: ColumnElement[bool], limit: int) -> list[StoredRun]:
     """The latest runs that gave a review, newest first."""
     gave_one = runs.c.progress["outcome"]["report"].astext.is_not(None)

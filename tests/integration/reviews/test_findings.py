@@ -5,6 +5,7 @@ import json
 import pytest
 
 from relay.base.errors import Refused
+from relay_web.watch.app import create
 from tests.support.model_server import review, reviews
 from tests.support.things import git, write
 from tests.unit.reviews.test_comparison import GUARDED, VAGUE
@@ -55,6 +56,9 @@ def test_a_second_review_of_a_branch_says_what_is_new_open_and_fixed(bench, ask)
     assert [found["id"] for found in report["since"]["fixed"]] == [zero]
     text = bench.relay("conversation", "show", second.id)
     assert f"Since {first.id}: 1 new, 1 still open, 1 fixed" in text
+    page = create(bench.engine).test_client().get(f"/ui/reviews/{second.id}").text
+    assert "1 new, 1 still open, 1 fixed" in page
+    assert ZERO in page.partition(">Fixed<")[2]
     assert bench.client.verify(second.id).ok
 
     write(bench.project, {"bill.py": SPLIT})
@@ -92,12 +96,17 @@ def test_a_dismissal_holds_in_the_whole_project_until_it_is_undone(bench, ask):
     (found,) = first.report.findings
     gate = ("conversation", "show", first.id, "--fail-on", "high")
     bench.relay(*gate, ok=False)
+    watch, url = create(bench.engine).test_client(), f"/ui/reviews/{first.id}"
+    known = {"If-None-Match": watch.get(url).headers["ETag"]}
     assert "is blank" in bench.relay("finding", "dismiss", found.id, "--reason", " ", ok=False)
     assert "No recent review" in bench.relay("finding", "dismiss", "0000", "--reason=x", ok=False)
     for reason in ("Never empty.", "A repeat changes nothing."):
         told = bench.json("finding", "dismiss", found.id[:8], "--reason", reason)["dismissal"]
         assert (told["by"], told["reason"]) == (bench.client.person, "Never empty.")
     assert "APPROVE" in bench.relay(*gate)
+    assert "Never empty." in watch.get(url, headers=known).text
+    (listed,) = watch.get("/runs").json["runs"]
+    assert listed["verdict"] == "approve"
     assert bench.client.verify(first.id).ok
 
     git(bench.project, "switch", "-c", "other")
@@ -130,3 +139,24 @@ def test_a_run_that_was_stored_without_ids_gets_them(bench, ask):
         bench.sql(f"UPDATE runs SET progress = progress #- '{{outcome,report,findings,0,{field}}}'")
     assert bench.client.reviews.get(run.id).report == run.report
     assert bench.client.verify(run.id).ok
+
+
+def test_a_gate_remembers_its_last_round_and_passes_once_the_finding_is_dismissed(
+    bench, model, monkeypatch
+):
+    monkeypatch.setenv("RELAY_DECIDER", "rules")
+    write(bench.project, {"relay.toml": "budget.reviews = 2"})
+    server = model(reviews(said()), reviews(), reviews(said()))
+    bench.agent.steps = ["echo new > value.txt; echo >> pay.py", "echo more > more.txt"]
+    bench.submit(reviewer="responses", api_confirmed=True)
+    [asked] = bench.work()["attention"]
+    (found,) = bench.state().attempts[-1].review.blocking
+    assert (found.repeated, f"relay finding dismiss {found.id}" in asked["message"]) == (
+        False,
+        True,
+    )
+
+    bench.client.findings.dismiss(found.id, "Never empty.")
+    bench.client.resume(bench.run_id)
+    assert bench.work()["receipt"]["review"]["passed"]
+    assert (len(server.decider_requests), len(bench.agent.assignments)) == (3, 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +16,7 @@ from relay.contracts.wait import Wait
 from relay.engine import runners
 from relay.engine import views as engine_views
 from relay.engine.views import Document
+from relay.reviews import reports
 from relay.reviews import waits as review_waits
 from relay.store.artifacts import named
 from relay.store.paging import BadCursor, Order, Page
@@ -76,6 +78,7 @@ def of_runs(connection: Connection, after: str | None, limit: int) -> Page[Docum
         runs.c.updated_at,
     ).join(conversations, conversations.c.id == runs.c.conversation_id)
     page = _page(connection, Order(runs.c.created_at, runs.c.id), query, after, limit)
+    page = replace(page, entries=reports.with_present_verdicts(connection, page.entries))
     ids = [entry["run_id"] for entry in page.entries]
     return _with_waits(page, review_waits.of(connection, ids, engine().settings.lease_seconds))
 
