@@ -1,59 +1,41 @@
-"""Reviews a pull request's newest commit, and posts that review once."""
+"""Reviews a pull request's newest commit, posts each finding once, and keeps one summary."""
 
-from datetime import datetime
+from functools import cache
 
-from pydantic import Field
 from sqlalchemy import Connection
 
 from relay.base.errors import Refused
 from relay.contracts.conversation import ConversationSpec
 from relay.contracts.github import Pull
+from relay.contracts.review import Finding
 from relay.contracts.sources import Rules
-from relay.contracts.values import Stored
-from relay.engine.routing import CONTROL
-from relay.reviews import diffs, evidence, runs
+from relay.contracts.waivers import Waiver, waivable
+from relay.reviews import diffs, evidence, history, runs
 from relay.reviews import store as review_store
 from relay.reviews.service import ReviewService
 from relay.reviews.views import Run
-from relay.store import database, formats, registry
+from relay.store import registry
 from relay.triggers import subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, comments, pull_packing
+from relay.triggers.github import api, comments, posting, pull_packing, pull_posted, pull_state
+from relay.triggers.github.pull_state import COMMANDS, Commands, Input, Progress
 from relay.triggers.github.source import source_or_finish
-from relay.triggers.machine import ProblemReported, SystemJobSpec, system_job_id
+from relay.triggers.machine import ProblemReported
 from relay.workspace import patches
+from relay.workspace.git import store_of
 
-KIND = "pull"
+KIND = pull_state.REVIEW
 ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "closed")
-SETTLE_SECONDS = 3 * api.SECONDS
+SUMMARY = "review"
+FINDINGS = "findings"
+"""One key for every run: a lost post may hold the findings of the next commit's review too."""
 DAY = 24 * 3600
 MOST_REMEMBERED = 50
 
 
-class Input(Stored):
-    source: str
-    rules: Rules
-    number: int
-
-
-class Progress(Stored):
-    commit: str | None = None
-    run_id: str | None = None
-    round: int = 0
-    failed: bool = False
-    posting_since: datetime | None = None
-    reviewed: dict[str, str] = Field(default_factory=dict)
-    """The runs of earlier commits, to which a force-push may return."""
-
-
 def enqueue(delivery: SystemJob, source: str, rules: Rules, pull: Pull) -> str:
     """Start or restart the pull request's system job. Return the outcome as a sentence."""
-    spec = SystemJobSpec(
-        id=system_job_id(KIND, f"{source}:{pull.number}"),
-        title=f"The review of pull request {pull.number} of {rules.repo}",
-        queue=CONTROL,
-        order=formats.dump(Input(source=source, rules=rules, number=pull.number)),
-    )
+    spec = Input(source=source, rules=rules, number=pull.number).spec(KIND)
     delivery.commit(lambda batch: subject.put(batch, spec))
     return f"{spec.id} takes it up."
 
@@ -74,9 +56,13 @@ def run(job: SystemJob) -> None:
             return job.finish(str(error))
         if (ended := runs.wait_for(job, run_id)) is None:
             return None
-        return (
-            _post(job, github, pull, ended) if ended.result else _report_failed_review(job, ended)
-        )
+        if ended.result is None:
+            return _report_failed_review(job, ended)
+        if _has_new_waivers(job, ended):
+            progress = job.notes(Progress)
+            job.save_notes(progress.but(run_id=None, round=progress.round + 1))
+            return job.sleep(0)
+        return _post(job, github, pull, ended)
 
 
 def _supersede(job: SystemJob, pull: Pull) -> None:
@@ -94,7 +80,9 @@ def _supersede(job: SystemJob, pull: Pull) -> None:
             reviewed[str(progress.commit)] = run_id
     known = reviewed.get(wanted or "")
     job.save_notes(
-        Progress(commit=wanted, run_id=known, round=progress.round + 1, reviewed=reviewed)
+        progress.but(
+            commit=wanted, run_id=known, round=progress.round + 1, failed=False, reviewed=reviewed
+        )
     )
 
 
@@ -105,9 +93,9 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
     if found := job.query(lambda connection: review_store.run_with_key(connection, key)):
         run_id = found.progress.id
     else:
-        packed, machine = pull_packing.pack(job, rules, pull), settings.home.machine_id
-        name = job.input(Input).source
+        name, machine = job.input(Input).source, settings.home.machine_id
         source = job.query(lambda connection: registry.get(connection, registry.Kind.SOURCE, name))
+        packed = _pack(job, pull, source.project or "")
         conversation = ConversationSpec(
             id=runs.new_id("conv"),
             transport=rules.review_pulls,
@@ -132,21 +120,70 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
     return run_id
 
 
+def _pack(job: SystemJob, pull: Pull, project: str) -> runs.PackedPrompt:
+    given, store = job.input(Input), store_of(job.settings.home)
+    packed, tree = pull_packing.pack(job, given.rules, pull, _waivers(job))
+    work = history.Work.in_tree(given.work, project, store, tree)
+    return job.query(
+        lambda connection: history.attached(
+            connection, store, packed, work, pull_state.reviews(connection, given)
+        )
+    )
+
+
+def _waivers(job: SystemJob) -> tuple[Waiver, ...]:
+    given = job.input(Input)
+    notes = job.query(lambda connection: pull_state.notes(connection, given, COMMANDS, Commands))
+    return notes.waivers
+
+
+def _has_new_waivers(job: SystemJob, ended: Run) -> bool:
+    """A waiver is an input of a review, so one that came later takes another."""
+    unread = waivable(ended.report.unread)
+    return bool(unread) and any(w.covers(file) for w in _waivers(job) for file in unread)
+
+
 def _post(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> None:
-    progress, path = job.notes(Progress), f"pulls/{pull.number}/reviews"
-    now = job.query(database.now)
-    if any(comments.marker(ended.id) in (posted["body"] or "") for posted in github.each(path)):
-        return job.finish(f"Posted {ended.id}.")
-    since = progress.posting_since
-    if since and (left := SETTLE_SECONDS - (now - since).total_seconds()) > 0:
-        return job.sleep(left)  # a request that got no answer may still take effect
-    in_hunks = job.query(lambda connection: _in_hunks(connection, ended))
-    job.save_notes(progress.but(posting_since=job.query(database.now)))
-    try:
-        github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, in_hunks))
-    except api.Unprocessable:  # GitHub's hunks can differ from Git's, and one miss voids them all
-        github.call("POST", path, comments.review(ended.report, ended.id, pull.head.sha, ()))
+    _take_over_request(job)
+    unposted = cache(lambda: _unposted(job, github, pull, ended))
+    if any(finding.counts for finding in ended.report.findings):
+        posting.once(
+            job,
+            FINDINGS,
+            lambda: None if unposted() else True,
+            lambda: _post_findings(job, github, pull, ended, unposted()),
+        )
+    mention = job.input(Input).rules.mention
+    text = comments.summary(ended.report, ended.id, pull.head.sha, mention)
+    summary = posting.comment(job, github, pull.number, SUMMARY, text)
+    if summary and (progress := job.notes(Progress)).shown != ended.id:
+        job.save_notes(progress.but(shown=ended.id, shown_at=summary.updated_at))
     return job.finish(f"Posted {ended.id}.")
+
+
+def _take_over_request(job: SystemJob) -> None:
+    """A review that the first release sent may still take effect."""
+    if since := job.notes(Progress).posting_since:
+        job.save_notes(job.notes(posting.Writes).but(unanswered={FINDINGS: since}))
+        job.save_notes(job.notes(Progress).but(posting_since=None))
+
+
+def _unposted(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> list[Finding]:
+    """GitHub is asked, since a finding may be old and yet never have been posted."""
+    posted = pull_posted.read(job, github, pull.number)
+    return [f for f in ended.report.findings if f.counts and f not in posted]
+
+
+def _post_findings(
+    job: SystemJob, github: api.GitHub, pull: Pull, ended: Run, findings: list[Finding]
+) -> bool:
+    path = f"pulls/{pull.number}/reviews"
+    in_hunks = job.query(lambda connection: _in_hunks(connection, ended))
+    try:
+        github.call("POST", path, comments.review(findings, ended.id, pull.head.sha, in_hunks))
+    except api.Unprocessable:  # GitHub's hunks can differ from Git's, and one miss voids them all
+        github.call("POST", path, comments.review(findings, ended.id, pull.head.sha, ()))
+    return True
 
 
 def _report_failed_review(job: SystemJob, ended: Run) -> None:
