@@ -17,6 +17,7 @@ from relay.triggers.github import (
     proposal,
     proposal_state,
     pull,
+    pull_commands,
     token_job,
 )
 from relay.triggers.github.poll_state import TOKEN_JOB
@@ -46,6 +47,7 @@ HANDLERS: dict[str, Handler] = {
     proposal_state.KIND: proposal.run,
     pull.KIND: pull.run,
     TOKEN_JOB: token_job.run,
+    pull_commands.KIND: pull_commands.run,
     proving.KIND: proving.run,
     grading.KIND: grading.run,
 }

@@ -270,7 +270,12 @@ def _reviewed(spec: WorkflowSpec, state: State, review: Review) -> Step:
     state = state.but(stage=Stage.DECIDE)
     rounds = sum(bool(attempt.review and attempt.review.blocking) for attempt in state.attempts)
     if rounds >= spec.max_reviews:
-        message = f"The reviewer still objects after {rounds} rounds: {review.blocking[0].claim}"
+        first = review.blocking[0]
+        message = (
+            f"The reviewer still objects after {rounds} rounds: {first.claim}\n"
+            f"If that is wrong, `relay finding dismiss {first.id} --run {review.run_id} "
+            f"--reason WHY`, and `relay workflow resume {spec.run_id}` to review it again."
+        )
         return ask(spec, state, AttentionType.DECISION, message)
     return dispatch(spec, state, Action.FOLLOW_UP, "Address the reviewer's findings.")
 

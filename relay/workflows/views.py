@@ -6,6 +6,7 @@ from relay.contracts.spec import WorkflowSpec
 from relay.contracts.values import clip, timestamp
 from relay.contracts.wait import Wait
 from relay.engine.views import Document, attention, event
+from relay.reviews import reports
 from relay.reviews import waits as review_waits
 from relay.store import events
 from relay.store.redaction import Redactor
@@ -73,7 +74,7 @@ def _latest_runs(connection: Connection, limit: int, lease_seconds: float) -> li
     ).join(conversations, conversations.c.id == runs.c.conversation_id)
     rows = connection.execute(query.order_by(runs.c.created_at.desc()).limit(limit)).all()
     found = review_waits.of(connection, [row.run_id for row in rows], lease_seconds)
-    return [
+    listed = [
         {
             **row._asdict(),
             "updated_at": timestamp(row.updated_at),
@@ -81,6 +82,7 @@ def _latest_runs(connection: Connection, limit: int, lease_seconds: float) -> li
         }
         for row in rows
     ]
+    return reports.with_present_verdicts(connection, listed)
 
 
 def workflow(

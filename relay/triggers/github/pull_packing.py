@@ -26,8 +26,10 @@ AUTHORS_WORDS = (
 LONGEST_TEXT = 20_000
 
 
-def pack(job: SystemJob, rules: Rules, pull: Pull, waivers: Sequence[Waiver] = ()) -> PackedPrompt:
-    """Fetch the pull request. The rules of its review are those at the tip of its base branch."""
+def pack(
+    job: SystemJob, rules: Rules, pull: Pull, waivers: Sequence[Waiver] = ()
+) -> tuple[PackedPrompt, str]:
+    """Return the prompt and the head's tree. The rules are those at the tip of the base branch."""
     workspace = job.query(lambda connection: launch.workspace(connection, rules.workspace))
     store, root = store_of(job.settings.home), Path(workspace.remote.root)
     with mirror.opened(workspace.remote, job.settings) as copy:
@@ -42,7 +44,7 @@ def pack(job: SystemJob, rules: Rules, pull: Pull, waivers: Sequence[Waiver] = (
     if rules.pull_context == "repo":
         taken = snapshots.describe(store, new, "repo", Guards(root), commit=pull.head.sha)
         bundle = replace(bundle, snapshot=taken)
-    return PackedPrompt.of("consult", job.engine.redactor.text(question(pull)), bundle)
+    return PackedPrompt.of("consult", job.engine.redactor.text(question(pull)), bundle), new
 
 
 def question(pull: Pull) -> str:

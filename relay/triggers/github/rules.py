@@ -12,7 +12,7 @@ from relay.contracts.sources import GitHubSource, Rules
 from relay.contracts.values import clip
 from relay.store import registry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import fix, issue, pull
+from relay.triggers.github import fix, issue, pull, pull_commands
 from relay.triggers.github.following import service as following
 from relay.triggers.github.proving import job as proving
 from relay.triggers.machine import system_job_id
@@ -49,6 +49,7 @@ RULES = (
     Rule(lambda rules: rules.fix, ("workflow_run",), _fix),
     Rule(lambda rules: rules.issue_task, issue.EVENTS, issue.apply),
     Rule(lambda rules: rules.review_pulls, ("pull_request",), _review),
+    Rule(lambda rules: rules.review_pulls, pull_commands.EVENTS, pull_commands.apply),
     Rule(lambda rules: rules.prove_pulls, proving.EVENTS, proving.apply, sees_forks=True),
 )
 

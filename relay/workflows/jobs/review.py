@@ -72,7 +72,7 @@ def _submit(job: Job, key: str) -> str:
     if spec.amendment and not spec.amendment.includes_earlier:
         question += f"\n\nIt amends accepted work for: {spec.amendment.earlier_objective}"
     packed = runs.PackedPrompt.of("consult", job.engine.redactor.text(question), bundle)
-    packed = _with_history(job, packed, work.tree)
+    packed = _with_history(job, packed)
     conversation = ConversationSpec(
         id=runs.new_id("conv"),
         transport=job.state.reviewer(spec),
@@ -98,9 +98,10 @@ def _submit(job: Job, key: str) -> str:
     return run_id
 
 
-def _with_history(job: Job, packed: runs.PackedPrompt, tree: str) -> runs.PackedPrompt:
+def _with_history(job: Job, packed: runs.PackedPrompt) -> runs.PackedPrompt:
+    assert job.state.work
     name = f"task {job.spec.run_id} {job.created_at.timestamp()}"
-    work = history.Work.in_tree(name, job.spec.project, job.store, tree)
+    work = history.Work.in_tree(name, job.spec.project, job.store, job.state.work.tree)
     return job.query(
         lambda connection: history.attached(
             connection, job.store, packed, work, history.of_work(connection, work)

@@ -31,6 +31,8 @@ def requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
             return replace(_reloaded(state, request), spec=request.spec)
         case events.AppliedByHand(merged=True) if state.attention and state.ending:
             return _without_delivery(state)
+        case events.Resumed() if _is_held_by_findings(state):  # they may have been dismissed
+            return enter(spec, state, Stage.REVIEW)
         case events.Resumed():
             return enter(spec, state, state.stage)
         case HumanReplied():
@@ -44,6 +46,11 @@ def requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
         return enter(spec, race.with_denial(state), state.stage)
     denied = f"{request.by} denied {f'`{flag}`' if flag else 'the operation'}. {request.text}"
     return end(spec, state, Status.FAILED, denied.strip())
+
+
+def _is_held_by_findings(state: State) -> bool:
+    review = state.last.review if state.last and state.stage is Stage.DECIDE else None
+    return bool(state.attention and review and review.blocking)
 
 
 def _reloaded(state: State, request: events.Reloaded) -> Step:

@@ -9,7 +9,7 @@ import pytest
 from relay.base import limits
 from relay.contracts.remote import Remote, Workspace
 from relay.store import registry
-from relay.triggers.github import delivery, pull
+from relay.triggers.github import delivery, posting
 from relay.workflows.state import Stage
 from relay_web import ingress
 from tests.support import github
@@ -301,7 +301,7 @@ def test_a_post_of_unknown_fate_waits_and_a_422_moves_all_to_the_summary(
     bench.drain()
     bench.drain()
     assert hub.reviews == []
-    monkeypatch.setattr(pull, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(posting, "SETTLE_SECONDS", 0)
     hub.mishaps["POST pulls/1/reviews"] = (422, {})
     bench.drain()
     [posted] = hub.reviews
@@ -324,7 +324,8 @@ def test_a_newer_push_supersedes_whatever_order_deliveries_come_in(
     while bench.worker.work(["errand"]):
         pass
     bench.drain()
-    assert [posted["commit_id"] for posted in hub.reviews] == [newest]
+    [summary] = hub.comments_on(1)
+    assert newest[:12] in summary["body"]
     assert len(server.decider_requests) == 1
 
 
@@ -336,7 +337,8 @@ def test_a_commit_that_comes_back_is_not_reviewed_again(bench, hub, change, proj
         git(project, "reset", "-q", "--hard", head)
         hub.send(*pull_event(hub.open_pull("feature", number=1), "synchronize"))
         bench.drain()
-    assert [posted["commit_id"] for posted in hub.reviews] == [first, second]
+    [summary] = hub.comments_on(1)
+    assert first[:12] in summary["body"]
     assert len(server.decider_requests) == 2
 
 
@@ -349,7 +351,7 @@ def test_a_new_base_starts_a_review_and_a_disabled_source_posts_none(bench, hub,
         pass
     bench.relay("source", "disable", "hub")
     bench.drain()
-    assert (len(server.decider_requests), hub.reviews, bench.hurry()) == (1, [], 0)
+    assert (len(server.decider_requests), hub.writes, bench.hurry()) == (1, [], 0)
 
 
 def test_another_hosts_token_is_not_sent_to_github(bench, hub):
@@ -366,10 +368,10 @@ def test_a_failed_review_posts_nothing_and_is_sent_again_only_on_request(bench, 
     bench.drain()
     bench.drain()
     [asked] = bench.attention()
-    assert (hub.reviews, len(server.decider_requests)) == ([], 1)
+    assert (hub.writes, len(server.decider_requests)) == ([], 1)
     bench.relay("human", "reply", asked["attention_id"], "--text", "retry")
     bench.drain()
-    assert (len(hub.reviews), bench.attention()) == (1, [])
+    assert (len(hub.comments_on(1)), bench.attention()) == (1, [])
 
 
 @pytest.mark.parametrize(
