@@ -18,7 +18,7 @@ from relay.contracts.sources import GitHubSource
 from relay.store import formats, registry
 from relay.store.registry import Kind
 from relay.triggers import store as trigger_store
-from relay.triggers.github.poll_state import Progress
+from relay.triggers.github.polling.state import Progress
 from relay.triggers.machine import SystemJobStatus, system_job_id
 from relay.workflows.intake import pull_targets
 from relay.workspace import tokens, upstream
@@ -83,7 +83,8 @@ def workspace_of_clone(client: Client, name: str, flags: Flags) -> str:
 
 def first_poll(client: Client, name: str, source: GitHubSource) -> Progress:
     """Try the token, and note what exists. A source that is replaced goes on from where it was."""
-    from relay.triggers.github import api, poll  # loads the HTTP client
+    from relay.triggers.github import api  # loads the HTTP client
+    from relay.triggers.github.polling import job as poll
 
     assert source.poll
     owner, progress = system_job_id(Kind.SOURCE, name), Progress()

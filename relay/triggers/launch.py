@@ -18,7 +18,7 @@ from relay.contracts.values import clip
 from relay.engine import routing
 from relay.engine.steps import Engine
 from relay.store import registry
-from relay.triggers.github import preflight
+from relay.triggers.github.proposing import preflight
 from relay.workflows import store as workflow_store
 from relay.workflows.intake import submission
 

@@ -25,7 +25,7 @@ from relay.store.redaction import Redactor
 from relay.triggers import channels, links, messages, subject
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
-from relay.triggers.github import proposal_state
+from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.machine import (
     ProblemReported,
     Recovered,

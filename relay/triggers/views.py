@@ -11,7 +11,7 @@ from relay.store import database, formats, registry
 from relay.store.registry import Entry, Kind
 from relay.triggers import holds, waits
 from relay.triggers import store as trigger_store
-from relay.triggers.github import poll_state
+from relay.triggers.github.polling import state as poll_state
 from relay.triggers.machine import system_job_id
 from relay.triggers.service import parse
 from relay.workflows import store as workflow_store

@@ -14,7 +14,8 @@ from relay.engine.routing import CONTROL
 from relay.store import formats, registry
 from relay.triggers import launch, subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, proposal_state
+from relay.triggers.github import api
+from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import SystemJobSpec, system_job_id
 from relay.workflows import store as workflow_store

@@ -14,7 +14,7 @@ from relay.triggers import store as trigger_store
 from relay.triggers import subject
 from relay.triggers.context import SystemJob
 from relay.triggers.github import api
-from relay.triggers.github.poll_state import token_job_id
+from relay.triggers.github.token_state import token_job_id
 from relay.triggers.machine import ProblemReported, SystemJobSpec, SystemJobStatus
 
 SECONDS = 60

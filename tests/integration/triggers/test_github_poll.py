@@ -8,7 +8,9 @@ import pytest
 
 from relay.contracts.repository import Access
 from relay.ops import doctor
-from relay.triggers.github import api, delivery, feeds, pacing, poll, rules
+from relay.triggers.github import api, delivery, pacing, rules
+from relay.triggers.github.polling import feeds
+from relay.triggers.github.polling import job as poll
 from relay_web import ingress
 from tests.support import git_server, github
 from tests.support.github import signed

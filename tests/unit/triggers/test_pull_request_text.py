@@ -13,8 +13,10 @@ from relay.contracts.pull_request import PullTarget
 from relay.contracts.remote import Remote, Workspace
 from relay.contracts.repository import Access
 from relay.contracts.result import Outcome
-from relay.triggers.github import issue_text, proposal_text, visible
-from relay.triggers.github.proposal_text import Commit, merged_into, section
+from relay.triggers.github import visible
+from relay.triggers.github.issues import text as issue_text
+from relay.triggers.github.proposing import text as proposal_text
+from relay.triggers.github.proposing.text import Commit, merged_into, section
 from relay.workflows.intake import pull_targets
 from relay.workflows.outcome import Result
 

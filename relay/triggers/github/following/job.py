@@ -18,7 +18,7 @@ from relay.triggers.context import SystemJob
 from relay.triggers.github import api, fix, posting
 from relay.triggers.github.following import reading, rules, text
 from relay.triggers.github.following.state import Check, Notes, Phase, Progress, Run, Seen
-from relay.triggers.github.proposal_state import Proposed
+from relay.triggers.github.proposing.state import Proposed
 from relay.triggers.machine import Recovered
 from relay.workflows import clearing, events, lineage
 from relay.workflows.intake import amendment

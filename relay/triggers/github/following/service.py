@@ -14,10 +14,10 @@ from relay.store import formats, registry
 from relay.store.tables import errands
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
-from relay.triggers.github import proposal_state
 from relay.triggers.github.following import rules
 from relay.triggers.github.following.state import Notes, Phase, Run
-from relay.triggers.github.poll_state import token_problem
+from relay.triggers.github.proposing import state as proposal_state
+from relay.triggers.github.token_state import token_problem
 from relay.triggers.machine import Finished, NotesSaved, Started, SystemJobStatus, Woken
 from relay.triggers.store import StoredSystemJob
 from relay.workflows import lineage

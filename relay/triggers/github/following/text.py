@@ -6,8 +6,8 @@ from relay.base import limits
 from relay.base.markdown import as_code, as_text
 from relay.contracts.values import clip, listing
 from relay.store.redaction import Redactor
-from relay.triggers.github import proposal_text
 from relay.triggers.github.following.state import Check, Request
+from relay.triggers.github.proposing import text as proposal_text
 from relay.workflows.state import Status
 from relay.workflows.store import Workflow
 

@@ -8,7 +8,9 @@ from relay.contracts.github import Comment, Issue, User
 from relay.contracts.sources import Rules
 from relay.contracts.values import clip
 from relay.store.redaction import Redactor
-from relay.triggers.github import proposal_state, proposal_text, visible
+from relay.triggers.github import visible
+from relay.triggers.github.proposing import state as proposal_state
+from relay.triggers.github.proposing import text as proposal_text
 from relay.workflows.state import Status
 from relay.workflows.store import Workflow
 

@@ -6,8 +6,9 @@ from relay.base.errors import NotFound, TryLater, Unavailable
 from relay.contracts.sources import GitHubSource
 from relay.store import database, formats
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, delivery, feeds
-from relay.triggers.github.poll_state import Progress, Trouble
+from relay.triggers.github import api, delivery
+from relay.triggers.github.polling import feeds
+from relay.triggers.github.polling.state import Progress, Trouble
 from relay.triggers.machine import NotesSaved, Recovered
 
 PATIENCE = timedelta(minutes=15)

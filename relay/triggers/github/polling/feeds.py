@@ -16,7 +16,7 @@ from relay.contracts.github import FAILURES
 from relay.contracts.sources import GitHubSource
 from relay.triggers.github import api, rules
 from relay.triggers.github.occurrences import ISSUE_ACTIONS
-from relay.triggers.github.poll_state import Cursor, PullState
+from relay.triggers.github.polling.state import Cursor, PullState
 
 Json = dict[str, Any]
 DAY = 24 * 3600

@@ -12,7 +12,7 @@ from relay.contracts.values import Stored
 from relay.engine import routing
 from relay.store import database, formats
 from relay.triggers import store as trigger_store
-from relay.triggers.github.poll_state import token_problem
+from relay.triggers.github.token_state import token_problem
 from relay.triggers.machine import SystemJobSpec, SystemJobStatus, system_job_id
 from relay.workflows import store as workflow_store
 from relay.workflows.state import State

@@ -22,8 +22,11 @@ from relay.store import formats, registry
 from relay.triggers import launch, subject
 from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, issue_requests, issue_text, posting, proposal_state, visible
-from relay.triggers.github.issue_requests import Request, Thread
+from relay.triggers.github import api, posting, visible
+from relay.triggers.github.issues import requests as issue_requests
+from relay.triggers.github.issues import text as issue_text
+from relay.triggers.github.issues.requests import Request, Thread
+from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import (
     Finished,

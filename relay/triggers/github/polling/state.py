@@ -5,14 +5,11 @@ from datetime import datetime
 from pydantic import Field
 from sqlalchemy import Connection
 
-from relay.contracts.repository import Access
 from relay.contracts.sources import GitHubSource
 from relay.contracts.values import Stored, Value
 from relay.store import formats
 from relay.triggers import store as trigger_store
-from relay.triggers.machine import system_job_id
-
-TOKEN_JOB = "token"
+from relay.triggers.github.token_state import token_problem
 
 
 class PullState(Value):
@@ -40,15 +37,6 @@ class Trouble(Value):
 class Progress(Stored):
     cursors: dict[str, Cursor] = Field(default_factory=dict)
     trouble: Trouble | None = None
-
-
-def token_job_id(access: Access) -> str:
-    return system_job_id(TOKEN_JOB, f"{access.host}:{access.token_env or 'gh'}")
-
-
-def token_problem(connection: Connection, access: Access) -> str | None:
-    found = trigger_store.find(connection, token_job_id(access))
-    return found.state.attention.message if found and found.state.attention else None
 
 
 def problem(connection: Connection, owner: str, source: GitHubSource) -> str | None:

@@ -12,10 +12,13 @@ from relay.contracts.pull_request import PullTarget
 from relay.engine.batch import Batch
 from relay.store.events import Entry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, issue, posting, proposal_state, proposal_text
+from relay.triggers.github import api, posting
 from relay.triggers.github.following import job as following
-from relay.triggers.github.proposal_state import Input, Notes, Proposed
-from relay.triggers.github.proposal_text import Commit
+from relay.triggers.github.issues import job as issue
+from relay.triggers.github.proposing import state as proposal_state
+from relay.triggers.github.proposing import text as proposal_text
+from relay.triggers.github.proposing.state import Input, Notes, Proposed
+from relay.triggers.github.proposing.text import Commit
 from relay.triggers.github.source import source_or_finish
 from relay.workflows import store as workflow_store
 

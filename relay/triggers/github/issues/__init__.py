@@ -1,0 +1,1 @@
+"""Turns an issue into a task when someone with write access asks."""

@@ -1,0 +1,1 @@
+"""Opens the pull request of a branch that Relay pushed, and keeps its description true."""
