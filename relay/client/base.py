@@ -105,7 +105,7 @@ class ClientBase:
 
     def check_github(self, access: Access) -> None:
         """Refuse a repository in which no pull request can be opened, and pass on its token."""
-        from relay.triggers.github import preflight  # loads the HTTP client
+        from relay.triggers.github.proposing import preflight  # loads the HTTP client
 
         if access not in self._checked_access:  # a batch asks once
             self.hand_over(*filter(None, [access.token_env]))

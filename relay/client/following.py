@@ -19,7 +19,7 @@ from relay.engine.wait_changes import WaitChanges
 from relay.ops.stack import readiness
 from relay.store import events as log
 from relay.store.database import DatabaseDown
-from relay.triggers.github import proposal_state
+from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.machine import SYSTEM_JOB
 from relay.workflows import outcome
 from relay.workflows import store as workflow_store

@@ -8,21 +8,14 @@ from relay.store import formats
 from relay.store.registry import Kind
 from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
-from relay.triggers.github import (
-    api,
-    delivery,
-    fix,
-    issue,
-    poll,
-    proposal,
-    proposal_state,
-    pull,
-    pull_commands,
-    token_job,
-)
-from relay.triggers.github.poll_state import TOKEN_JOB
+from relay.triggers.github import api, delivery, fix, pull, pull_commands, token_job
+from relay.triggers.github.issues import job as issue
+from relay.triggers.github.polling import job as poll
+from relay.triggers.github.proposing import job as proposal
+from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.github.proving import grading
 from relay.triggers.github.proving import job as proving
+from relay.triggers.github.token_state import TOKEN_JOB
 from relay.triggers.subject import SystemJobSubject
 
 Handler = Callable[[SystemJob], None]

@@ -17,7 +17,7 @@ from relay.store import formats, registry
 from relay.store.redaction import Redactor
 from relay.triggers import machine
 from relay.triggers import store as trigger_store
-from relay.triggers.github import proposal_state
+from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.machine import SystemJobSpec, SystemJobState
 from relay.workflows.subject import WorkflowSubject
 

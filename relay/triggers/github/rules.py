@@ -12,8 +12,9 @@ from relay.contracts.sources import GitHubSource, Rules
 from relay.contracts.values import clip
 from relay.store import registry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import fix, issue, pull, pull_commands
+from relay.triggers.github import fix, pull, pull_commands
 from relay.triggers.github.following import service as following
+from relay.triggers.github.issues import job as issue
 from relay.triggers.github.proving import job as proving
 from relay.triggers.machine import system_job_id
 from relay.workflows import events
