@@ -14,6 +14,7 @@ from relay.contracts.receipt import (
     Receipt,
     ReviewEntry,
     SteerEntry,
+    WaivedEntry,
     digest_of,
 )
 from relay.contracts.result import (
@@ -169,7 +170,7 @@ def receipt(spec: WorkflowSpec, state: State) -> Receipt:
             run_id=review.run_id,
             transport=review.transport,
             passed=not (review.blocking or review.doubt),
-            waived=tuple(file for file in review.unread if file.waived_by),
+            waived=tuple(WaivedEntry(**dict(file)) for file in review.unread if file.waived_by),
         )
         if review
         else None,

@@ -169,8 +169,8 @@ def test_a_key_of_the_first_release_still_finds_its_run(project):
 
 def test_a_person_waives_a_binary_at_the_review_gate_for_its_bytes_alone(bench, model, monkeypatch):
     monkeypatch.setenv("RELAY_DECIDER", "rules")
-    model(reviews(), reviews(finding("value.txt", (1, 1), "new", "high")), reviews())
-    draws = r"echo new > value.txt; printf '\0%s' {} > logo.png"
+    model(reviews(), reviews(finding("notes.txt", (1, 1), "one", "high")), reviews())
+    draws = r"echo new > value.txt; echo {0} > notes.txt; printf '\0%s' {0} > logo.png"
     view = bench.run(draws.format("one"), draws.format("two"), **REVIEWED)
     assert "logo.png (binary, added, 4 bytes" in view["attention"][0]["message"]
     with pytest.raises(Refused, match="names none of the files"):
