@@ -11,7 +11,6 @@ from relay.contracts.fix import Fix
 from relay.contracts.proof import Grade, How, Proof, Totals
 from relay.contracts.result import Flagged, Verdict
 from relay.contracts.values import Value
-from relay.contracts.waivers import UnreadFile
 
 VERSION = 3
 FIELDS: dict[int, dict[str, Any]] = {
@@ -119,11 +118,19 @@ class CheckEntry(Value):
     output_sha256: str
 
 
+class WaivedEntry(Value):
+    path: str
+    kind: str
+    change: str
+    sha256: str
+    waived_by: str
+
+
 class ReviewEntry(Value):
     run_id: str
     transport: str
     passed: bool
-    waived: tuple[UnreadFile, ...] = ()
+    waived: tuple[WaivedEntry, ...] = ()
 
 
 class NodeEntry(Value):
