@@ -72,7 +72,7 @@ def sarif(report: Report, outcome: Outcome | None = None) -> dict[str, Any]:
     if any(finding.dismissal for finding in supported):  # then every result must have the list
         results = [r | _suppressions(f) for r, f in zip(results, supported, strict=True)]
     # GitHub discards an unsuccessful run: its results are lost, but it closes no alert either.
-    successful = bool(results) or not report.doubt
+    successful = any(finding.counts for finding in supported) or not report.doubt
     level = "warning" if successful else "error"
     notices = [{"level": level, "message": _message(report.doubt)}] if report.doubt else []
     rules = [

@@ -123,6 +123,16 @@ def test_fingerprints_tell_findings_on_one_line_apart_and_survive_a_move(cli, pr
     assert (len(first), fingerprints(f"import math\n\n{PAY}")) == (2, first)
 
 
+def test_an_inconclusive_review_of_only_dismissed_findings_closes_no_alert(cli, project, model):
+    model(reviews(finding(), verdict="inconclusive"))
+    write(project, {"pay.py": PAY})
+    shown = json.loads(cli("review", "pay.py", *PAID, "--json").stdout)
+    [found] = shown["report"]["findings"]
+    assert cli("finding", "dismiss", found["id"], "--reason", "Meant.").exit_code == 0
+    sarif = cli("conversation", "show", shown["runId"], "--format", "sarif").stdout
+    assert run_in(sarif)[:2] == ("inconclusive", False)
+
+
 def test_a_redirect_is_no_change_and_a_signal_leaves_a_failed_run(bench, project, model):
     def start(*words):
         command = [RELAY, "review", "--diff", "main", "--format", "sarif"]
