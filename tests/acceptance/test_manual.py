@@ -130,7 +130,8 @@ def documented_commands(page):
         for usage in [f"{name} {table_flags}" for name in named] or spans:
             flags = flags_in(usage)
             if "[TASK FLAGS]" in usage:
-                flags |= documented["run"] - {"--detach", "--batch", "--again", "--dry-run"}
+                own = {"--detach", "--batch", "--again", "--dry-run", "--fix", "--finding"}
+                flags |= documented["run"] - own
             for command in commands_in(usage):
                 documented.setdefault(command, set()).update(flags)
     return documented

@@ -22,7 +22,7 @@ def objective(run_id: str, findings: Sequence[Finding]) -> str:
     places = listing(list(dict.fromkeys(finding.place for finding in findings)), 3)
     defects = "defects" if findings[1:] else "defect"
     ids = ", ".join(finding.id for finding in findings)
-    return f"Fix the {defects} at {places}\n\nFound by the review {run_id}: {ids}."
+    return f"Fix the {defects} at {places}.\n\nFound by the review {run_id}: {ids}."
 
 
 def context(findings: Sequence[Finding], tests: Mapping[str, str], prefix: str) -> str:

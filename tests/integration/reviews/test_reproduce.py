@@ -81,7 +81,7 @@ def test_only_a_test_that_ran_and_failed_confirms_its_finding(bench, model):
     assert not bench.client.verify(run.id).ok
 
 
-def test_the_tests_run_on_the_tree_that_was_reviewed(bench, model):
+def test_the_tests_run_on_the_reviewed_tree_and_not_for_a_dismissed_finding(bench, model):
     commit(prices(bench).project, {"prices.py": CODE.replace("int(", "round(")})
     write(bench.project, {"prices.py": CODE})
     git(bench.project, "add", "prices.py")
@@ -89,6 +89,12 @@ def test_the_tests_run_on_the_tree_that_was_reviewed(bench, model):
     model(reviews(with_test("half", case())))
     run = bench.finish(bench.ask(staged=True, reproduce=True))
     assert results(run.report) == {"half": "confirmed"}
+
+    bench.client.findings.dismiss(run.report.findings[0].id, "It is meant to.", run_id=run.id)
+    with pytest.raises(Refused, match="nothing to fix"):
+        bench.client.fix(run.id, bench.project)
+    again = bench.finish(bench.ask(staged=True, reproduce=True))
+    assert results(again.report) == {"half": None}
 
 
 def test_a_check_without_single_tests_or_one_that_hangs_confirms_nothing(bench, model, monkeypatch):

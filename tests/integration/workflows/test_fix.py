@@ -87,7 +87,7 @@ def test_what_cannot_be_fixed_is_refused(bench, model, review, tmp_path):
     assert "this is the project other" in refused(folder=tmp_path / "other")
     assert "Add --allow test_half.py" in refused(allow=["prices.py"])
     assert "names no finding" in refused(findings=["f_zz"])
-    lesser, _ = reviewed(bench, model, with_test("low", None, severity="low"), reproduce=False)
+    lesser, _ = reviewed(bench, model, with_test("low", None, severity="low"), fresh=True)
     assert f"serious. --finding takes any of these: {lesser.report.findings[0].id}" in refused(
         lesser.id
     )
