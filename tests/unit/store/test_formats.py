@@ -80,6 +80,7 @@ def test_a_field_cannot_join_the_receipt_without_a_new_version():
             "grants": {"__all__": {*receipt.Grant.model_fields}},
             "steers": {"__all__": {*receipt.SteerEntry.model_fields}},
             "amends": {*receipt.AmendsEntry.model_fields},
+            "fixes": {*receipt.Fix.model_fields},
             "review": dict.fromkeys(receipt.ReviewEntry.model_fields, True)
             | {"waived": {"__all__": {*receipt.WaivedEntry.model_fields}}},
             "cost": {*receipt.CostEntry.model_fields},
