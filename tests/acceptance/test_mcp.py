@@ -110,9 +110,10 @@ def test_it_lists_its_tools_before_it_starts_the_stack_and_none_can_grant(new_ma
         ),
         *("allow_outside_workspace", "allow_sensitive_files", "api_confirmed", "allow_focus_steal"),
         *("wait", "timeout_ms", "idempotency_key"),
+        *("context", "reproduce", "checks"),
     }
     assert (
-        not {"grant", "command", "no_sandbox", "api_confirmed"}
+        not {"grant", "command", "no_sandbox", "api_confirmed", "waive"}
         & tools["relay_delegate"].input_schema["properties"].keys()
     )
     assert tools["gpt_run_cancel"].annotations.destructive_hint
@@ -183,6 +184,8 @@ def test_a_caller_cannot_widen_the_root_but_its_client_can(machine, project, tmp
             image = {"prompt": "A cat", "output_dir": str(other), "allow_external_output": True}
             assert "roots" in connected.refusal("gpt_image", **image)
             assert "is blank" in connected.refusal("gpt_chat", prompt=" ")
+            assert "cannot open" in connected.refusal("gpt_consult", **CONSULT, context="repo")
+            assert "no parameter" in connected.refusal("gpt_consult", **CONSULT, waive=["**"])
         assert server.decider_requests == []
         with session(
             machine, project, with_model(server), mode=mode, list_roots_callback=roots
