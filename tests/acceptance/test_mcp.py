@@ -110,7 +110,7 @@ def test_it_lists_its_tools_before_it_starts_the_stack_and_none_can_grant(new_ma
         ),
         *("allow_outside_workspace", "allow_sensitive_files", "api_confirmed", "allow_focus_steal"),
         *("wait", "timeout_ms", "idempotency_key"),
-        *("context", "reproduce", "checks"),
+        *("context", "reproduce", "checks", "fresh", "since"),
     }
     assert (
         not {"grant", "command", "no_sandbox", "api_confirmed", "waive"}
