@@ -63,6 +63,11 @@ class Remote(Value):
         return self
 
     @property
+    def host(self) -> str:
+        """Empty for a folder, and for SSH's short form."""
+        return urlsplit(self.git).hostname or ""
+
+    @property
     def root(self) -> str:
         """The path at which a copy of this workspace appears in the sandbox."""
         return f"/workspace/{self.name}"

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from relay.base.errors import InvalidInput, Refused, TryLater, Unavailable
 from relay.base.files import locked, remove
@@ -21,6 +20,7 @@ from relay.workspace.git import Git, GitFailed, Store, repository
 FETCH_SECONDS = 1800
 LOOK_SECONDS = 60
 COMMIT = re.compile(r"[0-9a-f]{40}")
+ASKS_FOR_LOGIN = re.compile("could not read Username|Authentication failed")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,10 @@ class Mirror:
             return self.git.run(*arguments, timeout=seconds).decode(errors="replace")
         except GitFailed as error:
             said = str(error).rpartition(f"{self.git.cwd}: ")[2]
-            where = f"the workspace {self.remote.name} ({self.remote.git})"
+            remote = self.remote
+            if (remote.token_env or remote.gh_token) and ASKS_FOR_LOGIN.search(said):
+                said = f"{remote.host} {tokens.refusal(remote.host, remote.token_env)}"
+            where = f"the workspace {remote.name} ({remote.git})"
             raise TryLater(f"Cannot fetch {ref} of {where}: {said}") from None
 
 
@@ -138,7 +141,7 @@ def discard(home: Home, remote: Remote) -> None:
 def _configuration(remote: Remote, settings: Settings) -> dict[str, str]:
     configuration = {"remote.origin.url": remote.git, "gc.autoDetach": "false"}
     if remote.gh_token:
-        token = tokens.from_gh(settings, urlsplit(remote.git).hostname or "")
+        token = tokens.from_gh(settings, remote.host)
     elif remote.token_env is None:
         return configuration
     elif not (token := settings.environment().get(remote.token_env, "").strip()):

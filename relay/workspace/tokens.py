@@ -57,5 +57,14 @@ def from_gh(settings: Settings, host: str) -> str:
     return token
 
 
+def refusal(host: str, variable: str | None) -> str:
+    """What to say, after the server's name, when it takes the token for none."""
+    said = "it is revoked or has expired"
+    if variable:
+        cure = "Set a new one for the control worker, or for `relay up`."
+        return f"refuses the token in {variable}: {said}. {cure}"
+    return f"refuses the token of `gh`: {said}. Run `gh auth login --hostname {host}`."
+
+
 def _fits_a_header(token: str) -> bool:
     return bool(token) and token.isascii() and token.isprintable()

@@ -42,6 +42,10 @@ class Forbidden(Unavailable):
     """The token is valid, and lacks a permission."""
 
 
+class Renamed(Unavailable):
+    """The repository has another name or owner."""
+
+
 class Unprocessable(Unavailable):
     """GitHub understood the request, and did nothing."""
 
@@ -61,13 +65,24 @@ class GitHub:
         """Every entry of a list. `field` names the list where an object wraps it."""
         yield from self._entries(self._read("GET", path, params={"per_page": PAGE, **query}), field)
 
+    def repository(self) -> Any:
+        """Raises if it was renamed. GitHub then redirects reads, so nothing else would show it."""
+        known = self.access.repo
+        found = self.call("GET", f"{self.access.api_url}/repos/{known}")
+        if (name := found["full_name"]).lower() != known.lower():
+            raise Renamed(
+                f"{known} is now {name}. Give `origin` or the workspace the new URL, and add "
+                "each source and schedule for it again."
+            )
+        return found
+
     def can_write(self, login: str | None) -> bool:
         """Whether that account may push to the repository. A deleted one, None, may not."""
         if login and login not in self._writers:
             try:
                 found = self.call("GET", f"collaborators/{quote(login, safe='')}/permission")
             except NotFound:
-                self.call("GET", self.root)  # raises if it is the repository that is not found
+                self.repository()  # raises if it is the repository that is not found
                 found = {"permission": "none"}
             self._writers[login] = found["permission"] in ("admin", "write")
         return self._writers.get(login or "", False)
@@ -93,10 +108,6 @@ class GitHub:
             for chunk in response.iter_bytes():
                 kept = (kept + chunk)[-size:]
         return kept.decode("utf-8-sig", "replace")
-
-    @property
-    def root(self) -> str:
-        return f"{self.access.api_url}/repos/{self.access.repo}"
 
     def _entries(self, page: httpx2.Response, field: str | None) -> Iterator[Any]:
         while True:
@@ -159,12 +170,7 @@ class GitHub:
         if status >= 500:
             return TryLater(said, _number(response, "retry-after"))
         if status == 401:
-            cure = (
-                "Set a new one for the control worker, or for `relay up`."
-                if access.token_env
-                else f"Run `gh auth login --hostname {access.host}`."
-            )
-            return BadToken(f"GitHub refuses {token}: it is revoked or has expired. {cure}", access)
+            return BadToken(f"GitHub {tokens.refusal(access.host, access.token_env)}", access)
         if status == 422:
             return Unprocessable(said)
         advice = f"{said} Check --repo, and what {token} may do."

@@ -55,8 +55,8 @@ def wait(job: SystemJob, error: api.BadToken) -> None:
 def run(job: SystemJob) -> None:
     try:
         access = job.input(Input).access
-        with suppress(NotFound, api.Forbidden), api.connect(job, access) as github:
-            github.call("GET", github.root)
+        with suppress(NotFound, api.Forbidden, api.Renamed), api.connect(job, access) as github:
+            github.repository()
     except (api.BadToken, TryLater) as error:
         if not job.query(lambda connection: trigger_store.is_awaited(connection, job.spec.id)):
             return job.finish("Nothing needs it any more.")

@@ -347,6 +347,8 @@ def test_one_command_in_a_clone_fixes_ci_with_the_login_of_gh(
     with git_server.serving(str(tmp_path)) as server:
         git(clone, "remote", "set-url", "origin", f"{server.url}/acme/shop")
         assert "gh auth login --hostname 127.0.0.1" in bench.relay(*command, ok=False)
+        log_in("an-old-login")
+        assert "has expired. Run `gh auth login" in bench.relay(*command, ok=False)
         log_in(git_server.TOKEN)
         bench.announce()
         bench.relay(*command)

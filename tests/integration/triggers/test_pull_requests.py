@@ -109,6 +109,8 @@ def test_what_would_keep_it_from_opening_is_refused_before_any_work(
             Client(bench.engine, None).delegate("Do.", project, Options(**PR))
         return str(refused.value)
 
+    hub.mishaps["GET "] = 200, '{"id": 1, "full_name": "acme/store"}'
+    assert "acme/shop is now acme/store" in refusal()
     hub.roles[github.OWNER] = "read"
     assert "owner cannot push to acme/shop" in refusal()
     hub.revoke()
@@ -190,4 +192,4 @@ def test_a_fix_that_the_first_release_started_still_gets_its_pull_request(bench,
     bench.drain()
     [pull] = hub.pulls.values()
     assert (pull["title"], f"]({failed['html_url']})" in pull["body"]) == ("Fix CI on main", True)
-    assert bench.hurry() == 0  # it is not followed
+    assert (bench.hurry(), hub.statuses) == (0, [])  # those go with --deliver pr

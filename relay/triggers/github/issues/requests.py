@@ -1,5 +1,6 @@
 """Reads an issue from the API: who has asked for work on it, and the text that they saw."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -74,14 +75,11 @@ def is_writer(github: api.GitHub, user: User | None) -> bool:
 
 def read(github: api.GitHub, rules: Rules, number: int) -> Thread | None:
     """None if it was deleted or moved to another repository, or is a pull request."""
-    try:
-        issue = FullIssue.model_validate(github.call("GET", f"issues/{number}"))
-    except NotFound:
-        github.call("GET", f"{rules.api_url}/repos/{rules.repo}")  # raises if that is what is gone
-        return None
-    if issue.is_pull or not issue.html_url.lower().endswith(
-        f"/{rules.repo}/issues/{number}".lower()
-    ):
+    issue, path = None, f"issues/{number}"
+    with suppress(NotFound):
+        issue = FullIssue.model_validate(github.call("GET", path))
+    if not (issue and issue.html_url.lower().endswith(f"/{rules.repo.lower()}/{path}")):
+        github.repository()  # raises if it is the repository that is gone or renamed
         return None
     listed = map(IssueEvent.model_validate, github.each(f"issues/{number}/events"))
     events = tuple(sorted(listed, key=lambda event: (event.created_at, event.id)))

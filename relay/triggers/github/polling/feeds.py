@@ -11,7 +11,7 @@ from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
-from relay.base.errors import NotFound, Unavailable
+from relay.base.errors import NotFound
 from relay.contracts.github import FAILURES
 from relay.contracts.sources import GitHubSource
 from relay.triggers.github import api, rules
@@ -156,7 +156,7 @@ class Feed:
         """Return the payloads of what has happened since `cursor`, and the next cursor."""
         reading = Reading(github, source, cursor, self.overlap)
         found = list(self.find(reading))
-        shared = {"event": self.event, "repository": repository(github)} if found else {}
+        shared = {"event": self.event, "repository": github.repository()} if found else {}
         return [payload | shared for payload in found], reading.cursor()
 
 
@@ -179,14 +179,6 @@ FEEDS = (
 def needed_by(source: GitHubSource) -> list[Feed]:
     events = rules.events_read(source) | set(rules.WAKING if source.workflow else ())
     return [feed for feed in FEEDS if feed.event in events]
-
-
-def repository(github: api.GitHub) -> Json:
-    """GitHub redirects reads of a renamed repository, whose events no rule would then take."""
-    found, known = github.call("GET", github.root), github.access.repo
-    if (name := found["full_name"]).lower() != known.lower():
-        raise Unavailable(f"{known} is now {name}. Add the workspace and the source again.")
-    return {"id": found["id"], "full_name": name}
 
 
 def _found(github: api.GitHub, path: str) -> Any:

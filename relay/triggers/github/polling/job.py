@@ -38,7 +38,7 @@ def run(job: SystemJob) -> None:
 
 def start(github: api.GitHub, source: GitHubSource, earlier: Progress) -> Progress:
     """Read each list that `earlier` has no cursor for, so that all that follows is news."""
-    feeds.repository(github)
+    github.repository()
     cursors = {
         feed.name: earlier.cursors.get(feed.name) or feed.read(github, source, None)[1]
         for feed in feeds.needed_by(source)

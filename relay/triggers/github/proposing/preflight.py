@@ -19,12 +19,12 @@ def check(access: Access, settings: Settings) -> None:
             f"`gh auth login`. {str(error).partition('. ')[0]}."
         ) from None
     with api.opened(access, token) as github:
-        found = github.call("GET", f"{access.api_url}/repos/{access.repo}")
+        found = github.repository()
         if found.get("archived"):
             raise Refused(f"{access.repo} is archived, so it takes no pull request.")
         # For an app's token, GitHub shows no permission here.
         if found.get("permissions", {}).get("push") is False and github.login:
             raise Refused(
                 f"{github.login} cannot push to {access.repo}, where the pull request's branch "
-                "would go. Use --deliver branch."
+                "would go. Log in as someone who can, or work in a fork."
             )
