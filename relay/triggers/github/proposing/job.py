@@ -54,7 +54,7 @@ def propose(job: SystemJob, github: api.GitHub, given: Input) -> Proposed | str:
     if pull.state == "open":
         pull = _update(job, github, given, commits, pull)
     if (notes.described, notes.number) != (given.run_id, pull.number):
-        if pull.state == "open":
+        if pull.state == "open" and given.target.follow:
             _set_status(job, github, commits)
         shas = [commit.sha for commit in commits]
         if pull.state != "open":  # it lacks what was pushed after it was closed
