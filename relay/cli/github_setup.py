@@ -106,7 +106,7 @@ def origin(settings: Settings, flags: Flags, name: str) -> tuple[Path, Remote]:
     git = repository_at(Path.cwd())
     for url in upstream.origin_urls(git) if git else []:
         for address in reversed(list(upstream.addresses(url))):  # an SSH alias comes last
-            if git and _api_url(settings, flags, address.host):
+            if git and _is_served(settings, flags, address.host):
                 host = "github.com" if address.host in pull_targets.GITHUB_HOSTS else address.host
                 server = f"https://{host}"
                 if (parts := urlsplit(url)).scheme in ("http", "https") and parts.port:
@@ -120,11 +120,17 @@ def origin(settings: Settings, flags: Flags, name: str) -> tuple[Path, Remote]:
                 return Path(git.text("rev-parse", "--show-toplevel")), parse_flags(Remote, given)
     raise click.UsageError(
         "This is no clone whose `origin` is on GitHub. Run it in one, or give --workspace. "
-        "For GitHub Enterprise Server, give --api-url."
+        "For GitHub Enterprise Server, give the --api-url on that host."
     )
+
+
+def _is_served(settings: Settings, flags: Flags, host: str) -> bool:
+    """Whether the API is that of `host`. No other host may be sent its token."""
+    api_url = _api_url(settings, flags, host)
+    return api_url is not None and pull_targets.api_of(host, api_url) == api_url
 
 
 def _api_url(settings: Settings, flags: Flags, host: str) -> str | None:
     if flags["api_url"] != GITHUB_API:
-        return str(flags["api_url"])
+        return str(flags["api_url"]).rstrip("/")
     return pull_targets.api_of(host, settings.current().github_api_url)

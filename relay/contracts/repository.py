@@ -25,7 +25,7 @@ def _api_url(url: str) -> str:
 def repository_of(url: str) -> str | None:
     """The owner and name in a clone URL."""
     found = re.search(
-        rf"^(?:\w+://[^/]+/|[^/]+:)({REPOSITORY})$", url.rstrip("/").removesuffix(".git")
+        rf"^(?:\w+://[^/]+/|[^/]+:/?)({REPOSITORY})$", url.rstrip("/").removesuffix(".git")
     )
     return found[1] if found else None
 

@@ -19,7 +19,7 @@ from relay.store.redaction import SECRET_NAME
 # Besides the settings. The rest of a shell's environment would be stale after a reboot.
 KEPT = re.compile(
     r"RELAY_\w+|PATH|PYTHONPATH|LANG|LC_\w+|TZ|XDG_\w+_HOME|XDG_RUNTIME_DIR"
-    r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|PYTHON_KEYRING_BACKEND"
+    r"|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|PYTHON_KEYRING_BACKEND|GH_CONFIG_DIR"
 )
 KEYS_NOT_CHECKED = "The stack is down, so this checks your shell's keys and not the saved ones."
 

@@ -1,5 +1,6 @@
 """What a clone's `origin` says about its repository. Nothing is contacted."""
 
+import click
 import pytest
 
 from relay.base.settings import Settings
@@ -16,6 +17,7 @@ FLAGS = {"api_url": GITHUB_API, "repo": None, "token_env": None}
         "https://github.com/acme/shop",
         "https://someone:secret@github.com/acme/shop.git/",
         "git@github.com:acme/shop.git",
+        "git@github.com:/acme/shop.git",
         "ssh://git@ssh.github.com:443/acme/shop.git",
     ],
 )
@@ -28,6 +30,16 @@ def test_a_clone_is_mirrored_over_https_with_the_token_that_gh_would_use(project
     monkeypatch.setenv("GH_TOKEN", "dummy")
     remote = github_setup.origin(Settings.load(), FLAGS, "shop")[1]
     assert (remote.token_env, remote.gh_token) == ("GH_TOKEN", False)
+
+
+def test_an_origin_on_another_host_than_the_api_gets_no_token(project, monkeypatch):
+    flags = FLAGS | {"api_url": "https://git.acme.example/api/v3/"}
+    git(project, "remote", "add", "origin", "https://git.acme.example/acme/shop")
+    monkeypatch.chdir(project)
+    assert github_setup.origin(Settings.load(), flags, "shop")[1].host == "git.acme.example"
+    git(project, "remote", "set-url", "origin", "https://other.example/acme/shop")
+    with pytest.raises(click.UsageError, match="no clone whose `origin` is on GitHub"):
+        github_setup.origin(Settings.load(), flags, "shop")
 
 
 @pytest.mark.parametrize(
