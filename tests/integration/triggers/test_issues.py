@@ -7,6 +7,7 @@ import pytest
 from relay.contracts.result import Claim, Verdict
 from relay.executors.base import Report
 from relay.triggers.github import delivery, posting
+from relay.workflows import store as workflow_store
 from relay.workflows.state import Stage
 from tests.support import github
 from tests.support.github import STRANGER, signed
@@ -33,19 +34,23 @@ def hub(bench, project, monkeypatch):
         [own] = [c for c in server.comments_on(number) if c["body"].startswith("<!-- relay:")]
         return own["body"]
 
-    with closing(github.GitHub(project)) as server:
-        server.tell, server.said = tell, said
-        bench.announce()
-        bench.relay(
+    def add(*flags):
+        return bench.relay(
             *("source", "add-github", "hub", "--secret-env", "HOOK_SECRET", "--workspace", "shop"),
             *("--repo", "acme/shop", "--token-env", "HUB_TOKEN", "--api-url", server.url),
-            *("--label", "Relay", "--check", "grep -qx new value.txt", "--max-attempts", "1"),
+            *("--label", "Relay", "--max-attempts", "1", *flags),
         )
+
+    with closing(github.GitHub(project)) as server:
+        server.tell, server.said, server.add = tell, said, add
+        bench.announce()
+        add("--check", "grep -qx new value.txt")
         yield server
 
 
 def test_a_label_and_a_mention_make_one_pull_request_that_closes_the_issue(bench, hub, project):
     hub.page_size = 2
+    bench.agent.steps[0] += "; mkdir -p .github/workflows; touch .github/workflows/ci.yml"
     hub.open_issue("Old, fixes #9 @all", "Make it\u200b new.<!-- secretly -->\n`````", by=STRANGER)
     hub.comment(1, "An early hint.", by=STRANGER)
     hub.clock.advance(1)
@@ -69,6 +74,7 @@ def test_a_label_and_a_mention_make_one_pull_request_that_closes_the_issue(bench
     assert (pull["head"]["ref"], pull["base"]["ref"]) == ("relay/issue-1", "main")
     assert pull["title"] == "Old, fixes #\u200b9 @\u200ball"
     assert pull["html_url"] in hub.said()
+    assert "discarded the changes to .github/workflows/ci.yml" in pull["body"]
 
     hub.comment(1, "/relay please")
     hub.tell()
@@ -76,6 +82,31 @@ def test_a_label_and_a_mention_make_one_pull_request_that_closes_the_issue(bench
     hub.tell()
     assert (hub.issues[1]["state"], git(project, "show", "main:value.txt")) == ("closed", "new")
     assert (bench.workflows(), bench.attention()) == ({"W-issue-1": "COMPLETED"}, [])
+
+
+def test_an_issue_changes_no_file_of_ci_unless_its_task_names_that_folder(bench, hub):
+    def writable(number):
+        hub.open_issue(labels=["relay"])
+        hub.tell(work=False)
+        with bench.engine.database.begin() as connection:
+            boundary = workflow_store.load(connection, f"W-issue-{number}").spec.boundary
+        paths = (".github/workflows/ci.yml", ".github/actions/a/action.yml", ".github/SUPPORT.md")
+        return [boundary.objection(path) is None for path in paths]
+
+    assert writable(1) == [False, False, True]
+    assert "Issues have no checks" in hub.add("--allow", "**", "--allow", ".github/workflows/**")
+    assert writable(2) == [True, False, True]
+
+
+def test_renaming_the_repository_cancels_no_task(bench, hub):
+    issue = hub.open_issue(labels=["relay"])
+    hub.tell(work=False)
+    issue["html_url"] = issue["html_url"].replace("/shop/", "/store/")
+    hub.mishaps["GET "] = 200, '{"id": 1, "full_name": "acme/store"}'
+    hub.comment(1, "/relay")
+    hub.tell(work=False)
+    assert bench.workflows() == {"W-issue-1": "WAITING_FOR_EXECUTOR"}
+    assert "acme/shop is now acme/store" in bench.attention()[0]["message"]
 
 
 def test_nobody_without_write_access_starts_anything(bench, hub):

@@ -31,7 +31,9 @@ def commits(*words, **more):
         grade = None if word == "failing" else word
         proof = Proof(grade=grade, summary=f"{word.title()}: why.", altered=altered, **more)
         tests = [Outcome(name="pytest", status="PASS" if grade else "FAIL")]
-        result = Result.model_construct(proof=proof, tests=tests, claim=None, flagged_files=())
+        result = Result.model_construct(
+            proof=proof, tests=tests, claim=None, flagged_files=(), dropped=()
+        )
         sha, parent = str(number) * 40, str(number - 1) * 40
         made.append(Commit(f"W-{number}", sha, parent, None, "Do it.", result))
     return made

@@ -70,7 +70,7 @@ def progress(workflow: Workflow, rules: Rules, redactor: Redactor, stopped: str 
     """Where the work stands. An Attention's or an error's text stays on the operator's machine."""
     run_id, state = workflow.spec.run_id, workflow.state
     if workflow.pull_request:
-        return f"Relay opened {workflow.pull_request}, whose description has the proof."
+        return f"Relay opened {workflow.pull_request}, whose description says what was checked."
     if proposal_state.has_pushed(state):
         return f"Relay has pushed `{workflow.spec.origin.branch}`, which has no pull request."
     if not state.status.final:

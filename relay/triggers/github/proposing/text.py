@@ -15,6 +15,7 @@ from relay.contracts.values import clip, listing
 from relay.proof import markdown
 from relay.store.redaction import Redactor
 from relay.workflows import outcome
+from relay.workflows.jobs.capture import TAKEN
 from relay.workflows.outcome import Result
 from relay.workflows.store import Workflow
 
@@ -189,6 +190,9 @@ def _details(commit: Commit) -> Iterator[str]:
     result = commit.result
     if result.claim:
         yield f"The agent says: {_text(result.claim.summary)}"
+    # The claim may count on these. The name of a hidden test stays hidden.
+    if dropped := [f"{e.path} ({e.reason})" for e in result.dropped if e.reason != TAKEN]:
+        yield f"Relay discarded the changes to {_text(listing(dropped))}."
     if flagged := [f"{entry.path} {entry.reason}" for entry in result.flagged_files]:
         yield f"Of the changed files, {_text(listing(flagged))}."
     if evidence := markdown.render(result.proof).partition("\n\n")[2]:
