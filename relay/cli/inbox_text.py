@@ -151,6 +151,8 @@ def _evidence(workflow: Summary, proof: Proof | None) -> Iterator[str]:
 
 def _commands(entry: Entry) -> Sequence[str]:
     """Each must work in the current folder."""
+    if entry.kind == "ready" and entry.workflow and entry.workflow.pull_request:
+        return entry.next_steps
     root = entry.workflow.workspace if entry.workflow else None
     if not (root and os.path.isdir(root)):  # any clone takes the patch, but lacks the commit
         return [f"relay apply {entry.id}"] if entry.kind == "ready" else entry.next_steps
