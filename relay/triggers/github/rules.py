@@ -74,7 +74,13 @@ TRACE_EVENTS = {"workflow_run": RunUpdated, "check_run": CheckUpdated, "check_su
 
 def events_read(source: GitHubSource) -> set[str]:
     """The events that the source's rules read."""
-    return {event for rule in _enabled(source) for event in rule.events}
+    read = {event for rule in _enabled(source) for event in rule.events}
+    return read | set(following.EVENTS if source.rules and _follows(source.rules) else ())
+
+
+def _follows(rules: Rules) -> bool:
+    """Whether the source opens pull requests that Relay then follows."""
+    return bool(rules.issue_task or (rules.fix and rules.fix.options.deliver == "pr"))
 
 
 def apply(job: SystemJob, name: str, source: GitHubSource, hook: Hook, key: str | None) -> str:
