@@ -168,7 +168,7 @@ def test_a_forks_code_runs_only_at_the_commit_that_a_writer_names(scene):
     assert scene.states(later) == ["pending", "error"]
 
 
-def test_a_fork_gets_nothing_that_could_hold_a_credential(scene, monkeypatch, tmp_path):
+def test_a_fork_gets_no_credential_and_its_output_is_not_posted(scene, monkeypatch, tmp_path):
     monkeypatch.setenv("SHOP_KEY", "dummy-shop-key")
     monkeypatch.setenv("PIP_INDEX_URL", "http://user:dummy-password@127.0.0.1:9/simple")
     (mounted := tmp_path / "mounted").mkdir()
@@ -177,13 +177,14 @@ def test_a_fork_gets_nothing_that_could_hold_a_credential(scene, monkeypatch, tm
         'setup = ["mkdir .venv; echo ${SHOP_KEY:+setup} ${PIP_INDEX_URL:+index} > .venv/had"]\n'
         '[secrets]\nsetup = ["SHOP_KEY"]\nchecks = ["SHOP_KEY"]\n[authorization]\nnetwork = true\n'
     )
-    probe = f'echo "had: $(cat .venv/had) $SHOP_KEY $(ls -d {mounted} 2>/dev/null)."; exit 1\n'
+    had = f"$(cat .venv/had) $SHOP_KEY $(ls -d {mounted} 2>/dev/null)"
+    probe = f'had="{had}"; echo "had: $had in $PWD."; exit $((7 + $(echo $had | wc -w)))\n'
     scene.open({TEST: probe})
     _, head = scene.fork({TEST: probe})
     scene.hub.comment(2, f"/relay prove {head}")
     scene.work()
-    assert f"had: setup index [REDACTED] {mounted}." in scene.comment(1)
-    assert "had:   ." in scene.comment(2)
+    assert f"had: setup index [REDACTED] {mounted} in .." in scene.comment(1)
+    assert ("exit 7" in scene.comment(2), "had:" in scene.comment(2)) == (True, False)
     query = "SELECT terms->'order'->'network' FROM errands WHERE id LIKE %s ORDER BY id"
     assert scene.bench.sql(query, "grade:%") == [(True,), (False,)]
 

@@ -10,10 +10,14 @@ from relay.contracts.spec import Options, Origin
 from relay.contracts.values import Stored
 from relay.engine.steps import Engine
 from relay.environment.context import Environment
-from relay.environment.dependencies import SetupFailed
+from relay.environment.dependencies import SetupFailed, is_users_own
+from relay.environment.sandbox_spec import user_home
 from relay.executors.programs import working_sandbox
 from relay.proof.standalone import service as standalone
+from relay.proof.standalone.result import GradedChange
 from relay.triggers.context import SystemJob
+from relay.triggers.github.proposing.text import public
+from relay.triggers.github.proving import disclosure
 from relay.triggers.github.source import enabled_source
 from relay.workspace import changes, packs
 from relay.workspace.git import store_of
@@ -34,7 +38,7 @@ class Input(Stored):
 
 class Result(Stored):
     graded: str | None = None
-    """The artifact with the GradedChange."""
+    """The artifact with as much of the GradedChange as the public may read."""
     problem: str | None = None
     """Why there is none, in words that the public may read."""
 
@@ -77,13 +81,17 @@ def run(job: SystemJob) -> None:
         tree=given.tree,
         paths=tuple(printable(each.path) for each in changed),
     )
+    is_trusted = is_users_own(given.origin)
     try:
-        graded = standalone.grade(environment, redactor, change, Options())
+        graded = standalone.grade(environment, redactor, change, Options(), coverage=is_trusted)
     except SetupFailed as error:  # its output may name private hosts and packages
         job.save_notes(Result(problem="The workspace's setup fails on the base commit."))
         return job.finish(str(error))
     except LimitExceeded as error:
         job.save_notes(Result(problem=redactor.text(str(error))))
         return job.finish(str(error))
-    job.save_notes(Result(graded=job.put("proof", graded.model_dump_json().encode())))
+    here = given.origin.but(user_home=str(user_home(environment)))
+    fields = (graded if is_trusted else disclosure.without_output(graded)).model_dump(mode="json")
+    shown = GradedChange.model_validate(public(fields, here, redactor))
+    job.save_notes(Result(graded=job.put("proof", shown.model_dump_json().encode())))
     return job.finish(graded.proof.summary)

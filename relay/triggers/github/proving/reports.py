@@ -13,6 +13,7 @@ from relay.triggers.github.proving.requests import ACCEPT, COMMAND
 
 LONGEST_REASON = 1000
 ISOLATED = "A fork's code runs without secrets, mounts or the network."
+WITHHELD = "Its output and its tests' names are left out. `relay prove --pr {}` shows them."
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def graded(pull: Pull, result: GradedChange, word: str, accepted_by: str | None)
         formats.markdown(result, flags=False),
         *verdict,
         f"Graded against {_base(pull)} at {result.base_commit}.",
-        ISOLATED if pull.from_fork else "",
+        f"{ISOLATED} {WITHHELD.format(pull.number)}" if pull.from_fork else "",
         *(() if state == "success" else _again(pull, word)),
     )
     return Report(pull.head.sha, state, description, text)

@@ -69,7 +69,8 @@ def own_proof(connection: Connection, config: Config, commit: str, base: str) ->
         verified, parent = evidence.verification_of(found.state), found.spec.origin.commit
         if not (verified and verified.proof and parent and parent != commit) or verified.doubt:
             return None
-        if verified.proof.grade is not Grade.PROVEN or set(config.checks) - set(found.spec.checks):
+        is_proven = verified.proof.grade is Grade.PROVEN and not verified.proof.failures
+        if not is_proven or set(config.checks) - set(found.spec.checks):
             return None
         proofs.append(verified.proof)
         commit = parent
