@@ -144,6 +144,11 @@ def _of_local_branch(
         )
     if (target := earlier.spec.pull_request) and not base.origin.extends_branch:
         upstream.require_pushed(git, target.base, str(base.origin.commit))
+    elif target and pushes and not pushed and _is_gone(git, name):
+        raise Refused(
+            f"{name} was deleted at `origin`. If its pull request was merged, pull {target.base} "
+            "first. Otherwise restore the branch, and reopen the pull request."
+        )
     if branch.is_checked_out(git, name):
         notice = f"{name} is checked out. Switch to another branch, or the delivery will wait."
         return replace(base, notices=(*base.notices, notice))
@@ -182,6 +187,12 @@ def _of_branch(
 def _last_commit(earlier: Workflow) -> str | None:
     origin, delivered = earlier.spec.origin, earlier.state.delivered
     return (delivered and delivered.commit) or (origin.commit if origin.extends_branch else None)
+
+
+def _is_gone(git: Git, name: str) -> bool:
+    with suppress(GitFailed):
+        return branch.pushed_tip(git, name) is None
+    return False
 
 
 def _pushed_tip(git: Git, name: str) -> str | None:

@@ -20,7 +20,7 @@ def deliver(job: Job, work: Work) -> Delivered:
         # Filters and signing programs are looked for where the user's own shell finds them.
         path = origin.variables.get("PATH") or git.variables.get("PATH", os.defpath)
         git = git.with_variables(PATH=path)
-        pushed = branch.fetch_pushed(git, str(origin.branch)) if job.spec.feedback else None
+        pushed = branch.fetch_pushed(git, str(origin.branch)) if _adds_to_pull(job) else None
         return _deliver(job, work, git, *filter(None, [pushed]))
     with mirror.opened(origin.mirror, job.settings) as found:
         commit = found.fetch(origin.commit)  # this machine may not have had the mirror
@@ -38,6 +38,8 @@ def deliver(job: Job, work: Work) -> Delivered:
 def _deliver(job: Job, work: Work, git: Git, *fetched: str) -> Delivered:
     spec, origin, store = job.spec, job.spec.origin, job.store
     assert origin.commit
+    if _adds_to_pull(job) and not fetched:
+        raise Conflict(f"{origin.branch} was deleted at `origin`, so nothing was pushed.")
     subject = clip(job.engine.redactor.text(spec.objective).strip().partition("\n")[0], 72)
     described = own_commits.Description(
         origin.commit, subject, spec.run_id, work.tree, job.created_at
@@ -61,6 +63,10 @@ def _deliver(job: Job, work: Work, git: Git, *fetched: str) -> Delivered:
         pushed=pushes,
         kept_branch=kept,
     )
+
+
+def _adds_to_pull(job: Job) -> bool:
+    return bool(job.spec.pull_request and job.spec.origin.extends_branch and _pushes(job))
 
 
 def _pushes(job: Job) -> bool:
