@@ -24,8 +24,11 @@ def list_(call: Call, ended: bool) -> None:
     with call.connect() as client, client.database.autocommit() as connection:
         found = service.documents(connection, ended=ended)
     if call.json or not found:
-        call.reply({"pull_requests": found}, "Relay follows no pull request.")
-        return
+        return call.reply({"pull_requests": found}, "Relay follows no pull request.")
+    return show(found)
+
+
+def show(found: list[Document]) -> None:
     terminal.table([_row(each) for each in found])
     for each in found:
         if each["state"] == "open" and each["spent"] and each["budget"]["amendments"]:

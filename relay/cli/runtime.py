@@ -6,12 +6,13 @@ import sys
 
 import click
 
-from relay.cli import database, ids, terminal
+from relay.cli import database, ids, pulls, terminal
 from relay.cli.common import Call, limit_option, with_call
 from relay.cli.summary import show_attention
 from relay.client import Client
 from relay.contracts.values import clip
 from relay.engine.views import Document
+from relay.triggers.github.following import service as following
 
 URL_VARIABLES = ("RELAY_DATABASE_URL", "RELAY_REDIS_URL")
 
@@ -57,6 +58,8 @@ def status(call: Call, limit: int) -> None:
         problems = stack_problems(client)
         found = client.status(limit)
         found["dashboard"] = client.stack and client.stack.dashboard()
+        with client.database.autocommit() as connection:
+            found["pull_requests"] = following.documents(connection)
     if call.json:
         return terminal.print_json(found)
     terminal.say(f"Home     {found['home']}")
@@ -78,6 +81,9 @@ def status(call: Call, limit: int) -> None:
     for entry in found["attention"]:
         show_attention(entry)
     _show_waits(found)
+    if found["pull_requests"]:
+        terminal.say("\nFollowed pull requests", bold=True)
+        pulls.show(found["pull_requests"])
     terminal.say("\nWorkflows" if found["workflows"] else "\nNo workflows yet.", bold=True)
     rows = [
         (

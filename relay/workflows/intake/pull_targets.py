@@ -53,6 +53,16 @@ def with_base(
         return target.but(base=upstream.base_of_mirror(found))
 
 
+def following_notice(amendments: int) -> str:
+    """Following outlasts the command and can spend money, so it is announced beforehand."""
+    answers = f", and have an agent answer reviews and failed CI (at most {amendments} amendment"
+    answers += f"{'s' * (amendments != 1)})"
+    return (
+        f"Relay will follow the pull request{answers if amendments else ''}. A local stack stays "
+        "up meanwhile. `relay pr stop` ends that."
+    )
+
+
 def api_of(host: str, configured: str | None) -> str | None:
     """The setting counts only for its own host, unless it names a tunnel on this machine."""
     if configured and urlsplit(configured).hostname in (host, *LOOPBACK):
