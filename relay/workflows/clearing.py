@@ -104,6 +104,10 @@ def follow_amendment(connection: Connection, spec: WorkflowSpec, state: State) -
     Amending a failed amendment also takes the place of what that one amended.
     """
     has_failed = state.status.final and not _takes_the_place(spec, state)
+    if spec.amends and spec.pull_request and spec.origin.extends_branch and is_ready(state):
+        for each in lineage.family(connection, spec.amends)[1:]:  # its commit comes after theirs
+            if is_ready(each.state) and each.spec.run_id != spec.run_id:
+                yield Row(workflows, each.spec.run_id, {"inbox": None})
     while spec.amends:
         earlier = workflow_store.load(connection, spec.amends)
         spec, is_accepted = earlier.spec, _takes_the_place(earlier.spec, earlier.state)

@@ -16,6 +16,7 @@ from relay.workflows.intake import amendment
 from relay_web.watch import app
 from tests.support import github
 from tests.support.github import COLLEAGUE, STRANGER, signed
+from tests.support.model_server import reviews
 from tests.support.things import commit, git
 
 TASK = ("Make the value new.", "--check", "grep -qx new value.txt", "--deliver", "pr")
@@ -31,7 +32,7 @@ class Followed:
     def open(self, *flags):
         self.bench.announce()
         self.bench.agent.steps = ["echo new > value.txt"]
-        self.bench.relay("run", *TASK, *flags, "--detach")
+        self.announced = self.bench.relay("run", *TASK, *flags, "--detach")
         return self.opened()
 
     def opened(self):
@@ -111,6 +112,7 @@ def test_reviews_and_failed_ci_become_one_amendment_through_a_kill_and_are_follo
     hub.review(number, "From a stranger.", by=STRANGER)
     hub.run_ci(pull.branch, head_sha=git(project, "rev-parse", "HEAD"))
     hub.rerun_ci(hub.run_ci(pull.branch, name="Flaky")["id"], "success")
+    hub.run_ci(pull.branch, repo=github.FORK, path=".github/workflows/fork.yml")
     hub.set_status(first, "failure", posting.PROOF)
     hub.comment(number, "Between colleagues.")
     pull.look()
@@ -155,7 +157,8 @@ def test_reviews_and_failed_ci_become_one_amendment_through_a_kill_and_are_follo
     assert f"pushed {pull.show('')} for the comments by {COLLEAGUE} and the failed CI" in said
     assert pull.show("") in hub.pulls[number]["body"]
     assert f"and fix CI in pull request {number}\n" in bench.relay("inbox")
-    assert "1 of 5 amendments" in bench.relay("pr", "list")
+    assert "at most 5 amendments" in pull.announced
+    assert all("1 of 5 amendments" in bench.relay(*words) for words in (["pr", "list"], ["status"]))
     assert f"acme/shop#{number}" in app.create(bench.engine).test_client().get("/").text
 
     def pruned():
@@ -205,6 +208,51 @@ def test_an_amendment_builds_on_what_a_person_pushes_and_overwrites_none_of_it(
     assert origin.trusted_tree == git(pull.clone, "rev-parse", "main^{tree}")
     bench.work()
     assert (pull.show("^^"), pull.file("notes.txt"), bench.attention()) == (reverted, "notes", [])
+    assert [status["sha"] for status in pull.hub.statuses] == [first, pull.show("^^^")]
+
+
+def test_a_commit_that_is_pushed_just_after_the_merge_is_not_taken_for_merged(bench, pull):
+    late = pull.open().ask()
+    bench.work("attempt", "verify", "decide")
+    pull.hub.merge(pull.number)
+    bench.work("deliver")
+    bench.work()
+    [said] = pull.said
+    assert f"{pull.show('')} is not in the merge" in said
+    assert (pull.listed["state"], pull.in_inbox, bench.hurry()) == ("merged", [late], 0)
+
+
+def test_a_person_who_amends_the_first_task_adds_to_its_amendments_and_no_deleted_branch(
+    bench, pull
+):
+    pull.open().ask()
+    bench.work()
+    pull.next_agent("echo other > other.txt")
+    bench.client.amend(pull.task, "Add another.")
+    bench.work()
+    assert "Relay's 3 commits" in pull.hub.pulls[pull.number]["body"]
+    assert (pull.hub.statuses[-1]["sha"], len(pull.in_inbox)) == (pull.show(""), 1)
+
+    pull.next_agent("echo last > other.txt")
+    last = bench.client.amend(pull.task, "Change it.")
+    bench.work("attempt", "verify", "decide")
+    git(pull.hub.origin, "branch", "-D", pull.branch)
+    bench.work("deliver")
+    bench.work()
+    assert (pull.branch in pull.hub.branches(), bench.workflows()[last]) == (False, "CANCELLED")
+    assert "was deleted at `origin`" in bench.relay("amend", pull.task, "More.", ok=False)
+
+
+def test_invariant_13_a_tasks_confirmation_covers_only_the_amendments_of_its_budget(
+    bench, pull, model, monkeypatch
+):
+    server = model(reviews(), reviews())
+    monkeypatch.setenv("RELAY_DECIDER", "rules")
+    pull.open("--reviewer", "responses", "--api-confirmed", "--max-amendments", "1").ask()
+    bench.work()
+    pull.ask()
+    assert (len(server.decider_requests), "1 amendment is spent" in pull.said[-1]) == (2, True)
+    assert "--api-confirmed" in bench.relay("amend", pull.task, "More.", ok=False)
 
 
 def test_the_budget_is_the_whole_pull_requests_and_a_person_can_go_on(bench, pull):

@@ -35,6 +35,10 @@ def decide(*later, phase=Phase.OPEN, requests=(), checks=(), budget=BUDGET, afte
     return rules.decide(seen, [TASK, *later], budget, notes, NOW + timedelta(seconds=after))
 
 
+def requests_of(review, *comments):
+    return [*reading.of_reviews([review], comments, "/relay", lambda login: login == "reviewer")]
+
+
 def test_all_that_is_open_becomes_one_amendment_and_nothing_is_answered_twice():
     everything = {"requests": [REVIEW, LATER], "checks": [FAILED, PENDING]}
     assert decide(**everything).answers == ("review:1", "review:2", f"ci:{HEAD}")
@@ -120,6 +124,14 @@ def test_an_ending_withdraws_what_would_be_pushed_and_then_is_recorded(phase):
     assert decide(by_hand, phase=phase, was=phase, after=7 * 86400) == Finish(rules.ENDINGS[phase])
 
 
+def test_only_what_was_pushed_on_top_of_the_merged_commit_is_too_late():
+    merged = amendment(parent=OLD, unproposed=HEAD)
+    late = amendment(run_id="W-3", parent=HEAD, unproposed="c" * 40)
+    later = amendment(run_id="W-4", parent="c" * 40, unproposed="d" * 40)
+    assert rules.too_late(Seen(Phase.MERGED, HEAD, NOW), [merged, late, later]) == [late, later]
+    assert rules.too_late(Seen(Phase.CLOSED, HEAD, NOW), [late]) == []
+
+
 def test_a_closed_pull_request_may_be_reopened_and_a_merged_one_not():
     assert decide(phase=Phase.CLOSED, was=Phase.CLOSED, requests=[REVIEW]) == Wait(900)
     assert decide(was=Phase.CLOSED) == Enter(Phase.OPEN)
@@ -141,14 +153,16 @@ def test_a_closed_pull_request_may_be_reopened_and_a_merged_one_not():
         ("COMMENTED", "Findings.\n<!-- relay:run_1 -->", "A finding.", False),
         ("COMMENTED", "", "<!-- relay:x -->\nFixed.", False),
         ("COMMENTED", "", "/relay dismiss it is meant", False),
+        ("COMMENTED", "", "@another-source dismiss it is meant", False),
+        ("COMMENTED", "", "@colleague is right: round it.", True),
         ("COMMENTED", "> <!-- relay:x -->\n\nDo that.", None, True),
     ],
 )
 def test_which_reviews_ask_for_something(state, body, on_line, asks):
     review = Review(id=1, state=state, body=body, user={"login": "reviewer"})
     comments = [Comment(id=2, body=on_line, path="pay.py", pull_request_review_id=1)]
-    assert len([*reading.of_reviews([review], comments, "/relay")]) == asks
-    assert [*reading.of_reviews([review.but(user=None)], comments, "/relay")] == []
+    assert len(requests_of(review, *comments)) == asks
+    assert requests_of(review.but(user=None), *comments) == []
 
 
 def test_a_reply_comes_with_its_place_and_the_start_of_its_thread():
@@ -156,11 +170,24 @@ def test_a_reply_comes_with_its_place_and_the_start_of_its_thread():
     first = Comment(id=2, body="It loses<!-- unseen --> cents.", pull_request_review_id=9, **place)
     reply = Comment(id=3, body="Mend it.", pull_request_review_id=1, in_reply_to_id=2, **place)
     review = Review(id=1, state="COMMENTED", user={"login": "reviewer"})
-    [request] = reading.of_reviews([review], [first, reply], "/relay")
+    [request] = requests_of(review, first, reply)
     assert request.text == (
         "A review by reviewer (commented):\n\nOn pay.py, line 7 of an earlier commit:\n"
         "@@ -1 +1 @@\n+total\nIn reply to a deleted account: It loses cents.\nComment: Mend it."
     )
+
+
+@pytest.mark.parametrize(
+    ("author", "edited", "is_passed_on"),
+    [("stranger", -1, True), ("stranger", 1, False), ("reviewer", 1, True)],
+)
+def test_a_reply_does_not_pass_on_what_a_stranger_wrote_afterwards(author, edited, is_passed_on):
+    at = NOW + timedelta(seconds=edited)
+    first = Comment(id=2, body="Their words.", user={"login": author}, updated_at=at)
+    reply = Comment(id=3, body="Do that.", pull_request_review_id=1, in_reply_to_id=2)
+    review = Review(id=1, state="COMMENTED", user={"login": "reviewer"}, submitted_at=NOW)
+    [request] = requests_of(review, first, reply)
+    assert ("Their words." in request.text) == is_passed_on
 
 
 def test_text_from_github_cannot_leave_its_fence_or_become_the_subject():

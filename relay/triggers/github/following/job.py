@@ -119,7 +119,8 @@ class Follower:
 
     def _enter(self, phase: Phase) -> None:
         how = None if phase is Phase.OPEN else clearing.Cleared(phase)
-        ids, engine = self.progress.workflows, self.job.engine
+        unmerged, engine = rules.too_late(self.seen, self.runs), self.job.engine
+        ids = [run.id for run in self.runs if run not in unmerged]
         self.job.retry_on_outage(lambda: clearing.follow_pull_request(engine, ids, how))
         self.save(self.progress.but(phase=phase))
 
@@ -127,12 +128,13 @@ class Follower:
         """Each amendment has one comment. One that was withdrawn unannounced needs none."""
         run_id, progress, answers = tell.run.id, self.progress, tuple[str, ...]()
         workflow = next(each for each in self.workflows if each.spec.run_id == run_id)
-        assert tell.run.feedback
-        if tell.what == "waiting":
+        if tell.what == "late":
+            self._comment(run_id, text.late(workflow))
+        elif tell.what == "waiting":
             self._comment(run_id, text.waiting(workflow))
         elif run_id not in progress.withdrawn or tell.run.status is not Status.CANCELLED:
             self._comment(run_id, text.ended(workflow, self.job.engine.redactor))
-            answers = tell.run.feedback.answers
+            answers = tell.run.feedback.answers if tell.run.feedback else ()
         elif run_id in progress.told:
             self._comment(run_id, text.withdrawn(workflow))
         self.save(progress.but(told=progress.told | {run_id: tell.what}).with_handled(answers))

@@ -1,7 +1,8 @@
 """Reads a pull request's state, its reviewers' requests and its CI from GitHub."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from operator import itemgetter
@@ -18,6 +19,8 @@ from relay.triggers.github.following.state import Check, Phase, Request, Result,
 ACTIONS_APP = "github-actions"
 STATES: dict[str, Result] = {"pending": "pending", "failure": "failed", "error": "failed"}
 HUNK_LENGTH, QUOTE_LENGTH, DETAILS_LENGTH = 1500, 2000, 4000
+ADDRESSEE = re.compile(r"\A *([@/][\w-]+)")
+CanWrite = Callable[[str | None], bool]
 
 
 def look(
@@ -49,7 +52,7 @@ def _requests(github: api.GitHub, number: int, word: str) -> Iterator[Request]:
     # Reviews first: one that is submitted between the two lists must not lack its comments.
     reviews = [*map(Review.model_validate, github.each(f"pulls/{number}/reviews"))]
     on_lines = [*map(Comment.model_validate, github.each(f"pulls/{number}/comments"))]
-    yield from of_reviews(reviews, on_lines, word)
+    yield from of_reviews(reviews, on_lines, word, github.can_write)
     for comment in map(Comment.model_validate, github.each(f"issues/{number}/comments")):
         if comment.user and _says_something(comment, word) and mentions.find(comment.body, word):
             text = f"A comment by {comment.user.login}:\n{visible.markdown(comment.body)}"
@@ -57,7 +60,7 @@ def _requests(github: api.GitHub, number: int, word: str) -> Iterator[Request]:
 
 
 def of_reviews(
-    reviews: Sequence[Review], on_lines: Sequence[Comment], word: str
+    reviews: Sequence[Review], on_lines: Sequence[Comment], word: str, can_write: CanWrite
 ) -> Iterator[Request]:
     """A request for each submitted review that asks for something."""
     by_id = {comment.id: comment for comment in on_lines}
@@ -73,18 +76,33 @@ def of_reviews(
         is_praise = review.state == "approved" and not mentions.find(review.body, word)
         if (comments := by_review[review.id]) or (summary and not is_praise):
             heading = f"A review by {review.user.login} ({review.state.replace('_', ' ')}):"
-            lines = (_on_line(c, by_id.get(c.in_reply_to_id or 0)) for c in comments)
+            firsts = (
+                _as_read(by_id.get(c.in_reply_to_id or 0), review, can_write) for c in comments
+            )
+            lines = map(_on_line, comments, firsts)
             text = "\n\n".join([heading, *summary, *lines])
             yield Request(f"review:{review.id}", review.user.login, text)
 
 
 def _says_something(post: Post, word: str) -> bool:
-    """Neither empty, nor by any installation of Relay, nor a command such as `prove`."""
-    found = [*mentions.each(post.body, word)]
+    """Neither empty, nor by any installation of Relay, nor a command such as `prove`.
+
+    A source that only reviews the pull request can have another mention than `word`.
+    """
+    words = {word, *ADDRESSEE.findall(post.body or "")}
+    found = [mention for each in words for mention in mentions.each(post.body, each)]
     is_command = bool(found) and all(mention.command for mention in found)
     return bool(visible.markdown(post.body).strip()) and not (
         mentions.is_marked(post.body) or is_command
     )
+
+
+def _as_read(first: Comment | None, reply: Review, can_write: CanWrite) -> Comment | None:
+    """A reply passes on a stranger's comment only as its author could read it."""
+    at, replied_at = first and first.updated_at, reply.submitted_at
+    if first and at and replied_at and at > replied_at:
+        return first if can_write(first.user.login if first.user else None) else None
+    return first
 
 
 def _on_line(comment: Comment, first: Comment | None) -> str:
@@ -106,12 +124,18 @@ def _actions_runs(
     listed = sorted(
         github.each("actions/runs", "workflow_runs", head_sha=head), key=itemgetter("id")
     )
-    own = (entry for entry in listed if entry["head_branch"] == pull.head.ref)
+    own = (entry for entry in listed if _is_of_branch(CiRun.model_validate(entry), pull))
     for entry in {(entry["workflow_id"], entry["event"]): entry for entry in own}.values():
         run = CiRun.model_validate(entry)
         if _counts(source, Hook(event="workflow_run", workflow_run=run).ci_names):
             at = datetime.fromisoformat(entry["updated_at"])
             yield Check(run.name or run.path, _result(entry), at, run=run)
+
+
+def _is_of_branch(run: CiRun, pull: Pull) -> bool:
+    """Anyone can push the same commit to a fork, under the same name, and have CI fail there."""
+    hook = Hook(event="workflow_run", workflow_run=run, repository=pull.base.repo)
+    return run.head_branch == pull.head.ref and not hook.from_fork
 
 
 def _other_checks(github: api.GitHub, head: str, source: GitHubSource | None) -> list[Check]:

@@ -79,6 +79,9 @@ def decide(
         return withdrawal
     if seen.phase is not progress.phase:
         return Enter(seen.phase)
+    for run in too_late(seen, runs):
+        if progress.told.get(run.id) != "late":
+            return Tell(run, "late")
     if seen.phase is not Phase.OPEN:
         may_reopen = seen.phase is not Phase.MERGED and now - seen.changed_at < REOPENING
         return Wait(LONGEST_WAIT) if may_reopen else Finish(ENDINGS[seen.phase])
@@ -93,6 +96,16 @@ def decide(
     moments = [seen.changed_at, *(run.changed_at for run in runs)]
     quiet = now - max(moments + [check.at for check in seen.checks if check.at])
     return Wait(min(max(QUIET_SHARE * quiet.total_seconds(), SHORTEST_WAIT), LONGEST_WAIT))
+
+
+def too_late(seen: Seen, runs: Sequence[Run]) -> list[Run]:
+    """Those that pushed on top of what was merged. A merge can fall between two looks."""
+    late, tip = [], seen.head
+    for run in runs:
+        if seen.phase is Phase.MERGED and run.unproposed and run.parent == tip:
+            late.append(run)
+            tip = run.unproposed
+    return late
 
 
 def stopped(by: str) -> str:

@@ -1,11 +1,11 @@
 """Lists the pull requests that Relay follows, and wakes, stops or resumes the following."""
 
 import uuid
-from collections.abc import Iterator
+from contextlib import suppress
 
 from sqlalchemy import Connection, select
 
-from relay.base.errors import NotFound, Refused
+from relay.base.errors import NotFound, Refused, UnreadableRecord
 from relay.contracts.github import Hook
 from relay.engine.batch import Batch
 from relay.engine.steps import Engine
@@ -74,18 +74,15 @@ def switch(engine: Engine, name: str, by: str, *, follows: bool) -> Document:
 
 def documents(connection: Connection, *, ended: bool = False) -> list[Document]:
     """The followed pull requests, newest first. With `ended`, also those that no longer are."""
-    return [
-        _document(connection, found)
-        for found in _jobs(connection)
-        if ended or found.state.status is SystemJobStatus.ACTIVE
-    ]
-
-
-def _jobs(connection: Connection) -> Iterator[StoredSystemJob]:
     query = select(errands.c.id).where(NUMBER.is_not(None)).order_by(errands.c.created_at.desc())
+    if not ended:
+        query = query.where(errands.c.state["status"].astext == SystemJobStatus.ACTIVE)
+    listed = []
     for owner in connection.scalars(query).all():
-        if found := trigger_store.find(connection, owner):
-            yield found
+        with suppress(UnreadableRecord):  # it must not take `relay status` and the inbox with it
+            if found := trigger_store.find(connection, owner):
+                listed.append(_document(connection, found))
+    return listed
 
 
 def _named(connection: Connection, name: str) -> str:

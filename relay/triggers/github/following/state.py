@@ -24,7 +24,7 @@ class Phase(StrEnum):
 
 
 Result = Literal["pending", "failed", "other"]
-Told = Literal["waiting", "ended"]
+Told = Literal["waiting", "ended", "late"]
 
 
 class Progress(Value):
@@ -100,12 +100,16 @@ class Run:
     asks_person: bool = False
     extends_branch: bool = False
     has_work: bool = False
+    parent: str | None = None
+    unproposed: str | None = None
+    """The commit that it pushed, if that was never seen in the pull request."""
     tokens: int = 0
     cost: Cost = field(default_factory=Cost)
 
     @classmethod
     def of(cls, workflow: Workflow) -> "Run":
         spec, state = workflow.spec, workflow.state
+        pushed = state.delivered.commit if state.delivered and state.delivered.pushed else None
         return cls(
             id=spec.run_id,
             status=state.status,
@@ -114,6 +118,8 @@ class Run:
             asks_person=state.attention is not None,
             extends_branch=spec.origin.extends_branch,
             has_work=bool(state.work and state.work.changed),
+            parent=spec.origin.commit,
+            unproposed=None if workflow.pull_request else pushed,
             tokens=state.tokens,
             cost=state.cost,
         )

@@ -52,6 +52,15 @@ def withdrawn(workflow: Workflow) -> str:
     return f"**Relay withdrew its amendment for {_subject(workflow)}.** {as_text(reason)}"
 
 
+def late(workflow: Workflow) -> str:
+    delivered, branch = workflow.state.delivered, as_text(str(workflow.spec.origin.branch))
+    assert delivered
+    return (
+        f"**Relay's commit {delivered.commit} is not in the merge.** It reached {branch} only "
+        "afterwards, and needs a pull request of its own."
+    )
+
+
 def ended(workflow: Workflow, redactor: Redactor) -> str:
     """Why a workflow failed can name this machine's affairs, so that is left to `relay watch`."""
     run_id, state, subject = workflow.spec.run_id, workflow.state, _subject(workflow)
