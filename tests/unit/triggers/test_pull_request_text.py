@@ -68,6 +68,7 @@ def test_the_status_of_the_newest_commit_hides_nothing_of_the_earlier_ones():
     assert status("altered", "proven") == status("proven", "failing") == "failure"
     assert status("unproven", needs_proof=True) == "failure"
     assert status("failing", allows_known_failures=True) == "failure"
+    assert status("proven", doubt="They ran on old dependencies.") == "error"
 
 
 def test_commits_that_relay_did_not_check_are_named():
@@ -75,6 +76,8 @@ def test_commits_that_relay_did_not_check_are_named():
     text = section(TARGET, [first, third], "f" * 40)
     assert f"now ends in {'f' * 40}" in text
     assert f"No grade here covers {'1' * 12}..{'2' * 12}" in text
+    assert proposal_text.status([first, third]) is None
+    assert "Old packages." in section(TARGET, [replace(first, doubt="Old packages.")], first.sha)
 
 
 def test_only_relays_own_text_is_replaced_whatever_a_test_prints():

@@ -54,7 +54,8 @@ def propose(job: SystemJob, github: api.GitHub, given: Input) -> Proposed | str:
     if pull.state == "open":
         pull = _update(job, github, given, commits, pull)
     if (notes.described, notes.number) != (given.run_id, pull.number):
-        if pull.state == "open" and given.target.follow:
+        # Into another base, it can bring commits that Relay never checked.
+        if pull.state == "open" and given.target.follow and pull.base.ref == given.target.base:
             _set_status(job, github, commits)
         shas = [commit.sha for commit in commits]
         if pull.state != "open":  # it lacks what was pushed after it was closed
@@ -131,9 +132,11 @@ def _update(
 def _set_status(job: SystemJob, github: api.GitHub, commits: Sequence[Commit]) -> None:
     """GitHub shows only the newest commit's status, so that one speaks for all."""
     sha, summary = commits[-1].sha, proposal_text.headline(commits)
+    if (state := proposal_text.status(commits)) == "error":
+        summary = f"The checks may not have exercised the change. {summary}"
     with suppress(api.Forbidden):  # the description says it too
         # One that exists is this job's, or that of --prove-pulls for the whole pull request.
-        if (state := proposal_text.status(commits)) and not posting.find_status(github, sha):
+        if state and not posting.find_status(github, sha):
             posting.status(job, github, sha, state, summary)
 
 

@@ -14,6 +14,7 @@ from relay.store import database, formats
 from relay.triggers import store as trigger_store
 from relay.triggers.github.token_state import token_problem
 from relay.triggers.machine import SystemJobSpec, SystemJobStatus, system_job_id
+from relay.workflows import lineage
 from relay.workflows import store as workflow_store
 from relay.workflows.state import State
 from relay.workflows.store import Workflow
@@ -88,11 +89,19 @@ def job_spec(spec: WorkflowSpec, target: PullTarget) -> SystemJobSpec:
 
 
 def commits(connection: Connection, run_id: str) -> tuple[Workflow, ...]:
-    """The workflows whose commits the branch held once `run_id` had pushed, oldest first."""
-    line = [workflow_store.load(connection, run_id)]
-    while (spec := line[-1].spec).origin.extends_branch and spec.amends:
-        line.append(workflow_store.load(connection, spec.amends))
-    return tuple(each for each in reversed(line) if has_pushed(each.state))
+    """The workflows whose commits the branch held once `run_id` had pushed, oldest first.
+
+    An amendment adds to the branch's tip, whichever of these workflows it amends.
+    """
+    first = newest = workflow_store.load(connection, run_id)
+    while first.spec.origin.extends_branch and first.spec.amends:
+        first = workflow_store.load(connection, first.spec.amends)
+    later = [
+        each
+        for each in lineage.family(connection, first.spec.run_id)[1:]
+        if each.spec.origin.extends_branch and each.created_at <= newest.created_at
+    ]
+    return tuple(each for each in (first, *later) if has_pushed(each.state))
 
 
 def is_active(connection: Connection, spec: WorkflowSpec) -> bool:

@@ -17,6 +17,7 @@ from relay.store.redaction import Redactor
 from relay.workflows import outcome
 from relay.workflows.jobs.capture import TAKEN
 from relay.workflows.outcome import Result
+from relay.workflows.rules import evidence
 from relay.workflows.store import Workflow
 
 START, END = "<!-- relay:proof {} -->", "<!-- relay:end -->"
@@ -41,6 +42,8 @@ class Commit:
     result: Result
     needs_proof: bool = False
     allows_known_failures: bool = False
+    doubt: str | None = None
+    """Why its passing checks may not have exercised it."""
 
     @property
     def proof(self) -> Proof:
@@ -59,7 +62,9 @@ def commit_of(workflow: Workflow, redactor: Redactor) -> Commit:
     result = public_result(workflow, redactor)
     sha, parent = str(delivered.commit), str(spec.origin.commit)
     replaced, policy = spec.origin.branch_tip, (spec.prove, spec.allow_known_failures)
-    return Commit(spec.run_id, sha, parent, replaced, objective, result, *policy)
+    verified = evidence.verification_of(workflow.state)
+    doubt = public(verified and verified.doubt, spec.origin, redactor)
+    return Commit(spec.run_id, sha, parent, replaced, objective, result, *policy, doubt)
 
 
 def public_result(workflow: Workflow, redactor: Redactor) -> Result:
@@ -109,15 +114,20 @@ def headline(commits: Sequence[Commit]) -> str:
     return f"{lead}: Relay's {len(commits)} commits, each against its parent: {counts}."
 
 
-def status(commits: Sequence[Commit]) -> Literal["success", "failure"] | None:
-    """The state of `relay/proof`. A person's acceptance does not lift it. None without checks."""
+def status(commits: Sequence[Commit]) -> Literal["success", "failure", "error"] | None:
+    """The state of `relay/proof`. A person's acceptance does not lift it.
+
+    None where `success` would speak for unchecked code: without checks, or with commits by others.
+    """
     last, words = commits[-1], [commit.word for commit in commits]
     excused = last.allows_known_failures and last.proof.only_known_failures
     lacks_proof = Grade.PROVEN not in words and any(commit.needs_proof for commit in commits)
     altered = any(commit.proof.unallowed for commit in commits)
     if altered or lacks_proof or (last.word == "failing" and not excused):
         return "failure"
-    return "success" if last.result.tests else None
+    if any(commit.doubt for commit in commits):
+        return "error"
+    return "success" if last.result.tests and not foreign(commits) else None
 
 
 def foreign(commits: Sequence[Commit]) -> list[str]:
@@ -195,8 +205,10 @@ def _details(commit: Commit) -> Iterator[str]:
         yield f"Relay discarded the changes to {_text(listing(dropped))}."
     if flagged := [f"{entry.path} {entry.reason}" for entry in result.flagged_files]:
         yield f"Of the changed files, {_text(listing(flagged))}."
-    if evidence := markdown.render(result.proof).partition("\n\n")[2]:
-        yield evidence
+    if commit.doubt and commit.doubt != result.proof.problem:
+        yield f"> **The checks may not have exercised this change.** {_text(commit.doubt)}"
+    if details := markdown.render(result.proof).partition("\n\n")[2]:
+        yield details
 
 
 def _failed_run(run: FailedRun) -> str:
