@@ -286,6 +286,8 @@ def _notices(policy: Policy, options: Options, origin: Origin) -> list[str]:
         notices.append(f"Left out as untracked credentials: {listing(origin.left_out, 10)}")
     if origin.commit:
         notices.append(f"Starting from commit {origin.commit[:12]}, without uncommitted changes.")
+    if options.deliver == "pr" and origin.branch:
+        notices.append(pull_targets.following_notice(policy.max_amendments))
     if policy.prove and options.prove is False:
         notices.append("The contract requires proof, which --no-prove cannot lift.")
     if options.hidden and not options.sandbox:
