@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ DEFINITION = re.compile(
 )
 COMMENT = ("#", "//", "/*", "* ", "--")
 LONGEST_HEADER = 200
+DEEPEST_SCOPE = 8
 Scope = tuple[tuple[str, int], ...]
 """The name and first line of each definition around a line, outermost first."""
 
@@ -44,17 +46,17 @@ class _Line:
 class Outline:
     """One file's lines, each with the definitions that enclose it by indentation."""
 
-    def __init__(self, lines: Mapping[int, str]) -> None:
+    def __init__(self, lines: dict[int, str]) -> None:
         self.lines = lines
         self._code = list(_outlined(lines))
+        self._numbered = [line.number for line in self._code]
         self.text = "".join(line.text for line in self._code)
 
     def anchor(self, start: int, end: int, quote: str) -> Anchor | None:
         """Anchor a citation at the longest statement that it quotes."""
-        cited = [line for line in self._code if start <= line.number <= end]
         quote = squeezed(quote)
         main = max(
-            cited,
+            self._between(start, end),
             key=lambda line: (
                 quote in line.text or line.text in quote,
                 line.is_statement,
@@ -65,7 +67,7 @@ class Outline:
         return self.anchor_at(main.number, start) if main else None
 
     def anchor_at(self, number: int, start: int) -> Anchor:
-        scope = next(line.scope for line in self._code if line.number == number)
+        scope = self._between(number, number)[0].scope
         return Anchor(
             keys=tuple(digest(*key) for key in self._keys[number]),
             offset=number - start,
@@ -83,12 +85,15 @@ class Outline:
 
     def near(self, anchor: Anchor) -> str:
         """The definitions with the name of that around the anchor; if there is none, the file."""
-        numbers = [line.number for line in self._code if _name(line.scope) == anchor.scope]
+        scopes = {scope for scope in self._contexts if _name(scope) == anchor.scope}
+        numbers = [line.number for line in self._code if line.scope in scopes]
         return "\n".join(self.lines[number] for number in numbers or self.lines)
 
     def quotes(self, quote: str, start: int, end: int) -> bool:
-        text = "".join(line.text for line in self._code if start <= line.number <= end)
-        return squeezed(quote) in text
+        return squeezed(quote) in "".join(line.text for line in self._between(start, end))
+
+    def _between(self, start: int, end: int) -> list[_Line]:
+        return self._code[bisect_left(self._numbered, start) : bisect_right(self._numbered, end)]
 
     @cached_property
     def _contexts(self) -> dict[Scope, str]:
@@ -161,7 +166,11 @@ class Code:
         (name, number), cited = found[0], finding.evidence
         outline, start = self.outline(name, anchor.removed), number - anchor.offset
         end = start + cited.line_end - cited.line_start
-        if start < 1 or end > max(outline.lines) or not outline.quotes(cited.quote, start, end):
+        if (
+            start < 1
+            or end > next(reversed(outline.lines))
+            or not outline.quotes(cited.quote, start, end)
+        ):
             start, end, cited = number, number, cited.but(quote=outline.lines[number].strip())
         changed = self._diff[number - 1] if anchor.removed else None
         return finding.but(
@@ -201,7 +210,7 @@ def _outlined(lines: Mapping[int, str]) -> Iterator[_Line]:
             indents.pop()
         scope = scope[: len(indents)]
         header = None if is_comment else DEFINITION.match(text[:LONGEST_HEADER])
-        if header:
+        if header and len(scope) < DEEPEST_SCOPE:
             indents.append(indent)
             scope = (*scope, (header[header.lastindex or 0], number))
         yield _Line(number, squeezed(text), scope, not (header or is_comment))

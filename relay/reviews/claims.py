@@ -92,6 +92,11 @@ def conflict(one: str, other: str) -> bool:
     return bool(a and b) and not a & b
 
 
+def says_more(one: str, other: str) -> bool:
+    """Whether `one` names a kind of defect besides those that `other` names."""
+    return bool(_kinds(other)) and not set(_kinds(one)) <= set(_kinds(other))
+
+
 def likeness(one: str, other: str, code: str) -> float:
     """From 0 to 1, and above 0 only if the claims say the same thing about `code`."""
     if one.casefold().split() == other.casefold().split():

@@ -28,6 +28,7 @@ class Said:
     resolved: Collection[object] | None
     """None if the answer has no such list, as when a server ignores the schema."""
     is_conclusive: bool
+    approves: bool
 
     @classmethod
     def of(cls, answer: dict[str, Any], *, arrived: bool) -> "Said":
@@ -37,7 +38,8 @@ class Said:
             for found in answer["findings"]
         }
         listed = resolved if isinstance(resolved, list) else None
-        return cls(links, listed, arrived and answer["verdict"] != "inconclusive")
+        verdict = answer["verdict"]
+        return cls(links, listed, arrived and verdict != "inconclusive", verdict == "approve")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class _Version:
     def score(self, finding: Finding, code: Code, *, is_named: bool) -> float:
         """Above 0 if `finding` is this one. A match in place beats one of an edited line."""
         old = self.here or self.then
+        if identity.exceeds_dismissal(finding, old):
+            return 0
         if self.here or not old.anchor:
             if not identity.same_place(finding, old, same_bytes=bool(self.here)):
                 return 0
@@ -132,6 +136,9 @@ def _outcome(
         if code.outline(file, old.anchor.removed).has_context(old.anchor):
             return "withdrawn", "the reviewer says that it does not hold, but its code is unchanged"
         return "fixed", None
+    if here and was_judged and history.was_addressed and said.approves and said.resolved is None:
+        # The fix may be elsewhere, and such an answer has no other way to say so.
+        return "unchecked", "the reviewer approved without saying whether it holds"
     if here:
         return "open", "the reviewer did not repeat it, but its code is still there"
     rivals = (f for f in new if f.supported and f.file == file)

@@ -22,6 +22,7 @@ IN_FORCE = dismissals.c.restored_at.is_(None)
 
 class Dismissed(Finding):
     id: Annotated[str, Field(pattern=f"^{identity.ID}$")]
+    lineage: Annotated[str, Field(min_length=1)]
     dismissal: Dismissal
 
 

@@ -13,7 +13,7 @@ from relay.contracts.history import History
 from relay.contracts.review import Finding
 from relay.reviews import dismissals, identity, reports, runs, snapshots
 from relay.reviews import store as review_store
-from relay.reviews.anchors import Code
+from relay.reviews.anchors import Code, digest
 from relay.reviews.diffs import DIFF_NAME
 from relay.reviews.intake import Ask
 from relay.reviews.runs import PackedPrompt
@@ -33,6 +33,8 @@ class Work:
     name: str | None
     project: str
     has_file: Callable[[str], bool]
+    addresses_findings: bool = False
+    """Whether each review's findings go to an agent, as in a task's gate."""
 
     @classmethod
     def in_tree(cls, name: str, project: str, store: Store, tree: str) -> "Work":
@@ -44,12 +46,12 @@ class Work:
         if (git := repository_at(root)) is None:
             where = f"folder {root}"
         elif diff and ranges.parse(git, diff):
-            return cls(f"{person}:{project}:range {diff}", project, lambda _: True)
+            return cls(digest(person, project, "range", diff), project, lambda _: True)
         else:
             branch = git.text("symbolic-ref", "-q", "HEAD", allow=(0, 1))
             prefix = git.text("rev-parse", "--show-prefix")
             where = f"{branch or git.text('rev-parse', 'HEAD')} {prefix}"
-        name = f"{person}:{project}:{where}".encode(errors="backslashreplace").decode()
+        name = digest(person, project, where)
         return cls(name, project, lambda file: os.path.lexists(root / file))
 
 
@@ -120,8 +122,8 @@ def attached(
     names = {finding.file for finding in (*still_open, *known)}
     if packed.bundle.snapshot and (tree := packed.bundle.snapshot.readable):
         files = snapshots.read(store, tree, sorted(names)) | files
-    renamed = {f.old_path or f.path for f in _changed(files) if f.old_path or not f.new_mode}
-    gone = {name for name in names - files.keys() if name in renamed or not work.has_file(name)}
+    removed = _removed(files.get(DIFF_NAME, b""))
+    gone = {name for name in names - files.keys() if name in removed or not work.has_file(name)}
 
     # The reviewer learns nothing of a file that it is not sent.
     code, is_whole_change = Code(files), DIFF_NAME in files and not packed.bundle.omissions
@@ -141,13 +143,19 @@ def attached(
         gone=tuple(sorted(gone)),
         shown=tuple(finding.id for finding in shown),
         files=tuple(sorted({finding.file for finding in shown})),
+        was_addressed=work.addresses_findings and bool(members),
         given=tuple(given),
     )
     return packed.after(work.name, history, shown)
 
 
-def _changed(files: dict[str, bytes]) -> list[patches.PatchFile]:
-    return patches.files(files.get(DIFF_NAME, b""))
+def _removed(diff: bytes) -> set[str]:
+    """The names that the diff deletes or renames. A file that is only summarised has no modes."""
+    return {
+        file.old_path or file.path
+        for file in patches.files(diff)
+        if file.old_path or (file.old_mode and not file.new_mode)
+    }
 
 
 def _as_dismissed(finding: Finding, dismissed: Sequence[Finding]) -> Finding:

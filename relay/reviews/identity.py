@@ -50,7 +50,14 @@ def likeness(one: Finding, other: Finding, *, same_bytes: bool = False) -> float
         return 0
     if one.lineage and one.lineage == other.lineage:
         return CERTAIN
+    if exceeds_dismissal(one, other) or exceeds_dismissal(other, one):
+        return 0
     return wording(one, other) if same_place(one, other, same_bytes=same_bytes) else 0
+
+
+def exceeds_dismissal(finding: Finding, other: Finding) -> bool:
+    """Whether `other` is dismissed, and `finding` names a further defect that would be hidden."""
+    return bool(other.dismissal) and claims.says_more(finding.claim, other.claim)
 
 
 def wording(one: Finding, other: Finding) -> float:

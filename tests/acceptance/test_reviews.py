@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from relay.reviews import evidence
 from tests.support import fake_bridge, fake_oracle
 from tests.support.machine import with_claude, with_model
 from tests.support.model_server import (
@@ -179,10 +180,10 @@ def test_oracle_is_used_only_by_name_and_with_its_flags(new_machine, project, tm
 
 def test_claude_code_reviews_what_codex_did(machine, project):
     work = [runs("echo new > value.txt"), claims(), runs("echo why >> notes.txt"), claims()]
-    opinions = [
-        claude_reviews(finding("value.txt", (1, 1), "new", claim="Say why.")),
-        claude_reviews(),
-    ]
+    objection = finding("value.txt", (1, 1), "new", claim="Say why.")
+    (checked,) = evidence.report(reviews(objection)["text"], {"value.txt": b"new\n"}).findings
+    approval = {"tool": "StructuredOutput", "input": review() | {"resolved": [checked.id]}}
+    opinions = [claude_reviews(objection), approval]
     with ModelServer(work) as openai, ModelServer(opinions) as anthropic:
         env = with_model(openai) | with_claude(anthropic)
         shown = machine.relay(

@@ -7,7 +7,7 @@ import pytest
 from relay.base.errors import Refused
 from relay_web.watch.app import create
 from tests.support.model_server import review, reviews
-from tests.support.things import git, write
+from tests.support.things import commit, git, write
 from tests.unit.reviews.test_comparison import GUARDED, VAGUE
 from tests.unit.reviews.test_identity import CENTS, SPLIT, ZERO, said
 
@@ -84,6 +84,18 @@ def test_invariant_12_a_reviewer_is_told_of_no_finding_in_a_file_that_it_is_not_
     assert [(f.id, f.status) for f in ask(said()).report.findings] == [(found.id, "open")]
 
 
+def test_a_finding_in_a_file_that_can_no_longer_be_read_is_not_fixed_until_it_is_deleted(
+    bench, ask
+):
+    commit(bench.project, {"pay.py": SPLIT})
+    (found,) = ask(said()).report.findings
+    again = {"files": [], "diff": "HEAD", "answer": {"resolved": [found.id]}}
+    write(bench.project, {"pay.py": "\0", "tip.py": "RATE = 2\n"})
+    assert ask(**again).report.progress.endswith("0 fixed, 1 not rechecked")
+    (bench.project / "pay.py").unlink()
+    assert ask(**again).report.progress.endswith("1 fixed")
+
+
 def test_a_failed_review_closes_nothing(bench, model):
     model(reviews(said()), {"text": "LGTM"}, {"text": "LGTM"}, reviews())
     first, failed, third = (bench.finish(bench.ask(files=["pay.py"])) for _ in range(3))
@@ -146,7 +158,8 @@ def test_a_gate_remembers_its_last_round_and_passes_once_the_finding_is_dismisse
 ):
     monkeypatch.setenv("RELAY_DECIDER", "rules")
     write(bench.project, {"relay.toml": "budget.reviews = 2"})
-    server = model(reviews(said()), reviews(), reviews(said()))
+    silent = {"text": json.dumps(review() | {"resolved": []})}
+    server = model(reviews(said()), silent, reviews(said()))
     bench.agent.steps = ["echo new > value.txt; echo >> pay.py", "echo more > more.txt"]
     bench.submit(reviewer="responses", api_confirmed=True)
     [asked] = bench.work()["attention"]

@@ -78,6 +78,7 @@ def test_a_repeated_finding_is_open_even_if_it_is_also_called_resolved():
         (said(VAGUE) | {"sameAs": OLD.id}, SPLIT, True, True),
         (said(quote="len(guests)"), RENAMED, True, True),
         (said(VAGUE, quote="len(guests)") | {"sameAs": OLD.id}, RENAMED, True, False),
+        (said(f"{ZERO} It also loses cents."), SPLIT, True, False),
         (said(VAGUE), SPLIT, False, False),
         (said(CENTS), SPLIT, False, False),
         (said(CENTS) | {"sameAs": OLD.id}, SPLIT, False, False),
