@@ -19,6 +19,8 @@ DOWNLOAD_KEYS = (
 )
 NO_VERSION = "(no version)"
 TOML_PACKAGE = re.compile(r"^\[\[packages?\]\]$", re.MULTILINE)
+TOML_OTHER_TABLE = re.compile(r"^\[(?!\[?packages?\.)", re.MULTILINE)
+CRATES_IO = "registry+https://github.com/rust-lang/crates.io-index"
 TOML_FIELD = re.compile(r"""^(name|version) = ["']([^"'\n]+)""", re.MULTILINE)
 YARN_ENTRY = re.compile(r'^"?(@?[^\s@"#]+)@.*:\n((?: .*\n)+)', re.MULTILINE)
 YARN_VERSION = re.compile(r'^  version:? "?([^\s"]+)', re.MULTILINE)
@@ -50,16 +52,18 @@ def summary(path: str, old: bytes, new: bytes) -> list[str]:
     before, after = (
         data.decode("utf-8-sig", "replace").replace("\r\n", "\n") for data in (old, new)
     )
-    known, hosts = _hosts(before), _hosts(after)
-    lines = [
-        f"Hosts that it {verb}: {listing(sorted(names), 20)}"
-        for verb, names in (("newly names", hosts - known), ("no longer names", known - hosts))
-        if names
-    ] or ["It names no new host."]
     try:
         earlier, later = _packages(path, before), _packages(path, after)
     except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         earlier = later = {}
+    # A host that was only a sponsor's or a home page's is new once a package comes from it.
+    known, named, hosts = _download_hosts(earlier), _hosts(before), _hosts(after)
+    come = (hosts - named) | (_download_hosts(later) - known)
+    lines = [
+        f"Hosts that it {verb}: {listing(sorted(names), 20)}"
+        for verb, names in (("newly names", come), ("no longer names", named - hosts))
+        if names
+    ] or ["It names no new host."]
     if not (earlier or later):
         return [*lines, "Relay cannot read its packages."]
     found = sorted(
@@ -91,7 +95,13 @@ def _origin(source: str) -> str:
 
 
 def _hosts(text: str) -> set[str]:
-    return {host.lower() for host in HOST.findall(text.replace("\\/", "/"))}
+    """Cargo names crates.io by its index, which would pass for any repository on GitHub."""
+    text = text.replace("\\/", "/").replace(CRATES_IO, "https://crates.io")
+    return {host.lower() for host in HOST.findall(text)}
+
+
+def _download_hosts(packages: Mapping[str, Versions]) -> set[str]:
+    return _hosts(" ".join(source for each in packages.values() for source in each.values()))
 
 
 def _downloads(source: str) -> set[str]:
@@ -125,7 +135,8 @@ def _npm(text: str) -> Iterator[Entry]:
 
 def _toml(text: str) -> Iterator[Entry]:
     """Tools write these in one layout, and a TOML parser takes seconds for a large one."""
-    for body in TOML_PACKAGE.split(text)[1:]:
+    for rest in TOML_PACKAGE.split(text)[1:]:
+        body = TOML_OTHER_TABLE.split(rest, maxsplit=1)[0]
         fields = dict(reversed(TOML_FIELD.findall(body)))
         yield fields["name"], fields.get("version", NO_VERSION), body
 

@@ -45,6 +45,30 @@ def test_a_summary_names_the_packages_versions_and_hosts_that_changed(name):
     assert "removed left-pad 1.0" in lock_files.summary(name, old, b"")
 
 
+def test_what_follows_the_last_package_is_no_part_of_it():
+    text = '[[package]]\nname = "z"\nversion = "1"\n\n[metadata]\ncontent-hash = "{}"\n'
+    old, new = (text.format(digit * 64).encode() for digit in "01")
+    assert lock_files.summary("poetry.lock", old, new)[1:] == ["Changes to packages: 0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "host"),
+    [
+        (
+            "Cargo.lock",
+            LOCKS["Cargo.lock"].replace(f"git+{URL}", lock_files.CRATES_IO),
+            "github.com",
+        ),
+        ("package-lock.json", '{"funding": "https://github.com/sponsors"}', "git\\u0068ub.com"),
+    ],
+    ids=["index", "sponsor"],
+)
+def test_a_host_is_new_once_a_package_comes_from_it(name, old, host):
+    first = lock_files.summary(name, old.encode(), lock(name, "1.1", host))[0]
+    assert first.startswith("Hosts that it newly names:")
+    assert first.endswith(" github.com")
+
+
 def test_a_changed_checksum_comes_before_a_new_package():
     old, new = b"z.dev/z v1.0.0 h1:old=\n", b"a.dev/a v2.0.0/go.mod h1:a=\nz.dev/z v1.0.0 h1:new=\n"
     assert lock_files.summary("go.sum", old, new)[2:] == [
