@@ -13,7 +13,7 @@ from relay.contracts.values import Record, Text, Value, listing
 
 SHORT_HASH = 16
 PINNED = re.compile(r"(.+)@([0-9a-fA-F]{7,64})", re.DOTALL)
-UnreadKind = Literal["binary", "lock file", "generated"]
+UnreadKind = Literal["binary", "no longer text", "lock file", "generated"]
 
 
 class UnreadFile(Record):
@@ -32,7 +32,7 @@ class UnreadFile(Record):
     @property
     def details(self) -> str:
         sizes = " to ".join(f"{size:,}" for size in (self.old_size, self.size) if size is not None)
-        kind = self.kind if self.kind == "binary" else f"{self.kind}, only summarised"
+        kind = self.kind + ", only summarised" * (self.kind in ("lock file", "generated"))
         change = (
             f"moved from {self.moved_from} and {self.change}" if self.moved_from else self.change
         )
@@ -71,9 +71,14 @@ class Waiver(Value):
         return cls(scope=pinned[1].removeprefix("./"), sha256=pinned[2].lower(), by=by)
 
     def covers(self, file: UnreadFile) -> bool:
-        """A glob must match both ends of a move, or a move could hide the loss of any file."""
+        """A glob must match both ends of a move, or a move could hide the loss of any file.
+
+        It covers no file that the change has made unreadable.
+        """
         if self.sha256:
             return file.path == self.scope and file.sha256.startswith(self.sha256)
+        if file.kind == "no longer text":
+            return False
         paths = filter(None, (file.path, file.moved_from))
         return all(matches(self.scope, path, loosely=True) for path in paths)
 

@@ -52,6 +52,10 @@ class ChangedFile:
     moved_from: str | None = None
     obstacle: str | None = None
     """Why it cannot be sent."""
+    halves: tuple["ChangedFile", ...] = ()
+    """A move, as a deletion and an addition."""
+    is_filtered: bool = False
+    """Whether its hunks show what a filter of Git's makes of `content`."""
 
     @property
     def paths(self) -> list[str]:

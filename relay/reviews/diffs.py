@@ -1,19 +1,31 @@
 """Lists the files of a change, with their hunks and both of their versions."""
 
-import io
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from relay.base.errors import Refused
+from relay.contracts.scopes import Boundary
 from relay.reviews.changed import ChangedFile, Content, Reader, no_file
-from relay.workspace import changes, names, ranges, versions
+from relay.workspace import names, ranges, versions
 from relay.workspace.branch import resolve
-from relay.workspace.git import EXECUTABLE, FILE, SUBMODULE, Entry, Git, Store, repository
+from relay.workspace.changes import NO_ENTRY
+from relay.workspace.git import (
+    EXECUTABLE,
+    FILE,
+    LINK,
+    SUBMODULE,
+    Entry,
+    Git,
+    Store,
+    joined,
+    repository,
+)
 from relay.workspace.git_settings import for_diffs
 from relay.workspace.snapshot import repository_at
 
@@ -43,18 +55,20 @@ class Sides:
     """The commit whose relay.toml and attributes count, so that a change cannot set its own."""
 
 
-def between_trees(store: Store, base: str, tree: str) -> Iterator[ChangedFile]:
-    git, found = for_diffs(store.git), changes.between(store, base, tree)
-    sources = {change.moved_from for change in found}
-    diff = ("diff-tree", "-p", *PLAIN, base, tree)
-    for change in (change for change in found if change.path not in sources):
-        paths = [path for path in (change.moved_from, change.path) if path]
-        if SUBMODULE in (change.old.mode, change.new.mode):
-            yield _submodule(git, diff, paths)
+def between_trees(store: Store, base: str, tree: str) -> list[ChangedFile]:
+    git, diff = for_diffs(store.git), ("diff-tree", "-r", *PLAIN, base, tree)
+    return list(_tracked(git, diff, read_moved=True))
+
+
+def without(changed: Sequence[ChangedFile], exclude: tuple[str, ...]) -> list[ChangedFile]:
+    """Of a move with one excluded name, the other half stays: a deletion, or a new file."""
+    is_excluded, kept = Boundary(forbidden=exclude).objection, list[ChangedFile]()
+    for file in changed:
+        if any(map(is_excluded, file.paths)):
+            kept += [half for half in file.halves if not is_excluded(half.path)]
         else:
-            content, before = _stored(git, change.new), _stored(git, change.old)
-            hunks = partial(_hunks, git, diff, paths)
-            yield ChangedFile(change.path, hunks, content, before, change.moved_from)
+            kept.append(file)
+    return kept
 
 
 def repository_root(folder: Path) -> Path:
@@ -80,7 +94,7 @@ def in_repository(root: Path, compared: Sides) -> list[ChangedFile]:
     git = for_diffs(found).with_variables(GIT_INDEX_FILE=str(versions.staging_index(found)))
     against = versions.diff_arguments(compared.old, compared.new, staged=compared.staged)
     on_disk = not (compared.staged or compared.new)
-    changed = list(_tracked(git, against, on_disk=on_disk))
+    changed = list(_tracked(git, ("diff", *PLAIN, "--relative", *against), on_disk=on_disk))
     changed += _untracked(git) if on_disk else []
     if (top := repository_root(root)) != root:
         elsewhere = {file.path for file in in_repository(top, compared)}
@@ -92,23 +106,48 @@ def in_repository(root: Path, compared: Sides) -> list[ChangedFile]:
     return changed
 
 
-def _tracked(git: Git, against: Sequence[str], *, on_disk: bool) -> Iterator[ChangedFile]:
-    diff = ("diff", *PLAIN, "--relative", *against)
+def _tracked(
+    git: Git, diff: Sequence[str], *, on_disk: bool = False, read_moved: bool = False
+) -> Iterator[ChangedFile]:
+    """A file that only moves has no content, unless `read_moved`."""
+    patch, listed = (*diff, "-p"), list(_listed(git, diff))
+    filtered = _filtered(git, [paths[-1] for paths, *_ in listed]) if on_disk else set()
+
+    def changed(paths: Sequence[str], old: Entry, new: Entry) -> ChangedFile:
+        if SUBMODULE in (old.mode, new.mode):
+            return _submodule(git, patch, paths)
+        path, hunks = paths[-1], partial(_hunks, git, patch, paths)
+        if new.mode == LINK:  # with its old version, it could be listed as deleted and no more
+            return ChangedFile(path, hunks)
+        found = ChangedFile(path, hunks, _stored(git, new), _stored(git, old))
+        # A sparse checkout lacks files that are not deleted.
+        if on_disk and new.mode in (FILE, EXECUTABLE) and os.path.lexists(file := git.cwd / path):
+            return replace(found, content=partial(_on_disk, file), is_filtered=path in filtered)
+        return found
+
+    for paths, old, new, status in listed:
+        found = changed(paths, old, new)
+        if status == "R100" and not read_moved:
+            found = ChangedFile(found.path, found.hunks, obstacle=found.obstacle)
+        if paths[1:]:
+            halves = changed(paths[:1], old, NO_ENTRY), changed(paths[1:], NO_ENTRY, new)
+            found = replace(found, moved_from=paths[0], halves=halves)
+        yield found
+
+
+def _listed(git: Git, diff: Sequence[str]) -> Iterator[tuple[list[str], Entry, Entry, str]]:
     fields = iter(git.names(*diff, "--raw", "--no-abbrev", "-z", "--"))
     for head in fields:
         old_mode, mode, old_blob, blob, status = head.removeprefix(":").split()
         paths = [next(fields) for _ in range(2 if status.startswith("R") else 1)]
-        path, hunks = paths[-1], partial(_hunks, git, diff, paths)
-        if SUBMODULE in (old_mode, mode):
-            yield _submodule(git, diff, paths)
-        elif status == "R100":
-            yield ChangedFile(path, hunks, moved_from=paths[0])
-        else:
-            content = _stored(git, Entry(mode, blob))
-            if on_disk and mode in (FILE, EXECUTABLE):
-                content = partial(_on_disk, git.cwd / path)
-            before = _stored(git, Entry(old_mode, old_blob))
-            yield ChangedFile(path, hunks, content, before, paths[0] if paths[1:] else None)
+        yield paths, Entry(old_mode, old_blob), Entry(mode, blob), status
+
+
+def _filtered(git: Git, paths: Sequence[str]) -> set[str]:
+    """Those that Git rewrites on their way from the disk, as LFS does."""
+    fields = git.names("check-attr", "-z", "--stdin", "filter", "ident", stdin=joined(paths))
+    values = zip(fields[::3], fields[2::3], strict=True)
+    return {path for path, value in values if value not in ("unspecified", "unset")}
 
 
 def _submodule(git: Git, diff: Sequence[str], paths: Sequence[str]) -> ChangedFile:
@@ -138,6 +177,7 @@ def _hunks(git: Git, diff: Sequence[str], paths: Sequence[str]) -> bytes:
     if len(paths) > 1 and os.path.commonpath(paths) in paths:
         return b"".join(_hunks(git, diff, [path]) for path in paths)
     exact = [spec for path in paths for spec in (f":(literal){path}", f":(literal,exclude){path}/")]
+    git = git.with_options("index.sparse=false")  # or no path outside the checkout matches
     return HUNK_HEADING.sub(rb"\1", git.run(*diff, "--", *exact))
 
 
@@ -155,7 +195,14 @@ def _as_new(root: Path, path: str, content: Reader) -> bytes:
 def _stored(git: Git, entry: Entry) -> Reader:
     if entry.mode not in (FILE, EXECUTABLE):
         return no_file
-    return lambda: Content.read(io.BytesIO(git.run("cat-file", "blob", entry.blob)))
+
+    def read() -> Content:
+        with tempfile.TemporaryFile() as blob:  # it may be too large for memory
+            git.run("cat-file", "blob", entry.blob, stdout=blob)
+            blob.seek(0)
+            return Content.read(blob)
+
+    return read
 
 
 def _on_disk(file: Path) -> Content | None:

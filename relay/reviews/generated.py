@@ -1,6 +1,6 @@
 """Tells lock files and generated files from source."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from relay.contracts.waivers import UnreadKind
@@ -26,10 +26,10 @@ def kind_of(file: ChangedFile, marked: Mapping[str, bool]) -> UnreadKind | None:
     return kinds[-1] if all(kinds) else None
 
 
-def is_minified(path: str, content: Content | None) -> bool:
-    if content is None or not path.endswith(MINIFIABLE):
-        return False
-    return len(content.data) > MINIFIED_LINE * (content.data.count(b"\n") + 1)
+def is_minified(path: str, versions: Sequence[Content]) -> bool:
+    """Each version must be, so that padding does not turn source into a generated file."""
+    long = [len(v.data) > MINIFIED_LINE * (v.data.count(b"\n") + 1) for v in versions]
+    return path.endswith(MINIFIABLE) and bool(long) and all(long)
 
 
 def _kind(path: str, marked: Mapping[str, bool]) -> UnreadKind | None:

@@ -30,7 +30,7 @@ def of_trees(
     store: Store, old: str, new: str, *, root: Path, base: str, waivers: Sequence[Waiver] = ()
 ) -> Bundle:
     """`base` is the tree whose relay.toml and attributes count."""
-    changed = list(diffs.between_trees(store, old, new))
+    changed = diffs.between_trees(store, old, new)
     return bundle(changed, BaseRules(store.git, base), Guards(root), Bundle(root), waivers)
 
 
@@ -99,14 +99,23 @@ class _Read:
     new: Content | None
 
     @property
+    def versions(self) -> list[Content]:
+        return [version for version in (self.old, self.new) if version]
+
+    @property
+    def binary_kind(self) -> UnreadKind:
+        """One stray byte makes source unreadable, and often leaves it able to run."""
+        old = self.old
+        was_text = old and old.size and not (old.is_binary or text_problem("", old.data))
+        return "no longer text" if was_text and self.new else "binary"
+
+    @property
     def is_binary(self) -> bool:
         """False for a binary file that only moves or changes its mode: the diff shows that."""
         same = self.old and self.new and self.old.sha256 == self.new.sha256
-        return not same and any(side and side.is_binary for side in (self.old, self.new))
+        return not same and any(version.is_binary for version in self.versions)
 
     def as_unread(self, kind: UnreadKind) -> UnreadFile:
-        last = self.new or self.old
-        assert last
         return UnreadFile(
             path=self.file.path,
             kind=kind,
@@ -114,7 +123,7 @@ class _Read:
             moved_from=self.file.moved_from and printable(self.file.moved_from),
             old_size=self.old.size if self.old else None,
             size=self.new.size if self.new else None,
-            sha256=last.sha256,
+            sha256=self.versions[-1].sha256,
         )
 
 
@@ -134,7 +143,7 @@ class _Selection:
         """Returns a kind instead if the file turns out to be minified."""
         if (read := self._read(file)) is None:
             return None
-        if not is_marked and generated.is_minified(file.path, read.new or read.old):
+        if not is_marked and generated.is_minified(file.path, read.versions):
             self.examined -= 1
             return "generated"
         if (hunks := self._hunks(read)) is None:
@@ -142,8 +151,12 @@ class _Selection:
         if not self._fits(hunks):
             self._omit(file, f"is past {limits.spell(limits.DIFF)} of diff")
         elif not self._holds_key(read, hunks):
-            is_whole = self._attach(file.path, read.new)
-            self._add(hunks, [] if is_whole else [ONLY_HUNKS])
+            if self._attach(file.path, read.new):
+                self._add(hunks, [])
+            elif file.is_filtered:
+                self._list(read.as_unread("binary"), [])
+            else:
+                self._add(hunks, [ONLY_HUNKS])
         return None
 
     def add_generated(self, file: ChangedFile, kind: UnreadKind) -> None:
@@ -151,10 +164,10 @@ class _Selection:
         if (read := self._read(file)) is None or (hunks := self._hunks(read)) is None:
             return
         summary = _summary(read, kind, hunks)
-        if self._fits(hunks):
+        if self._fits(hunks) and not file.is_filtered:
             if not self._holds_key(read, hunks):
                 self._add(hunks, [ONLY_HUNKS, *summary])
-        elif not (read.old or read.new):
+        elif not read.versions:
             self._omit(file, f"is past {limits.spell(limits.DIFF)} of diff")
         elif not self._holds_key(read, "\n".join(summary).encode(errors="replace")):
             self._list(read.as_unread(kind), summary)
@@ -163,6 +176,8 @@ class _Selection:
         """None if the file is left out whatever it holds."""
         self.examined += 1
         problem = file.obstacle or self._sensitive(file.path, b"") or text_problem(file.path, b"")
+        if file.moved_from and self._sensitive(file.moved_from, b""):
+            problem = problem or "was named like a file of credentials"
         if file.path == DIFF_NAME:
             problem = "has the name of Relay's own diff"
         if self.examined > MOST_EXAMINED:
@@ -175,8 +190,8 @@ class _Selection:
         """None if there are none to send, in which case the file is listed."""
         hunks = b"" if read.is_binary else read.file.hunks()
         problem = text_problem(read.file.path, hunks)
-        if read.is_binary or (problem and (read.old or read.new)):
-            self._list(read.as_unread("binary"), [])
+        if read.is_binary or (problem and read.versions):
+            self._list(read.as_unread(read.binary_kind), [])
         elif problem or not hunks:
             self._omit(read.file, problem or "has a change that Git does not show")
         else:
@@ -246,6 +261,8 @@ def _summary(read: _Read, kind: UnreadKind, hunks: bytes) -> list[str]:
     counts = f"Lines added: {added:,}; removed: {removed:,}."
     if kind != "lock file":
         return [counts]
+    if any(version.size > limits.SUMMARISED_FILE for version in read.versions):
+        return [counts, "It is too large to summarise."]
     old, new = (side.data if side else b"" for side in (read.old, read.new))
     return [counts, *lock_files.summary(read.file.path, old, new)]
 

@@ -114,6 +114,49 @@ def test_a_waiver_covers_only_its_bytes_and_no_source(project):
     assert [file.waived_by for file in other.bundle.unread] == [None]
 
 
+def test_source_does_not_become_waivable_by_padding_a_stray_byte_or_a_link(project):
+    commit(project, {"web/long.js": "ok()\n", "web/nul.js": "ok()\n", "web/logo.png": LOGO})
+    write(project, {"web/long.js": "bad()".ljust(limits.DIFF), "web/nul.js": b"bad() //\0"})
+    (project / "web/logo.png").unlink()
+    (project / "web/logo.png").symlink_to("../notes.txt")
+    bundle = packed(project, waive=["web"]).bundle
+    assert [omission.partition(", ")[0] for omission in bundle.omissions] == [
+        "web/logo.png (is binary",
+        "web/long.js (is past 300 KiB of diff)",
+        "web/nul.js (no longer text",
+    ]
+    assert packed(project, waive=[bundle.unread[0].pinned_name]).bundle.unread[0].waived_by
+
+
+def test_a_move_hides_no_deletion_or_new_file_and_sends_no_credentials(project):
+    commit(
+        project, {"auth.py": "check()\n", "docs/a.py": "run()\n", ".env": "A=1\n" * 9 + "P=pw\n"}
+    )
+    for old, new in (("auth.py", "docs/b.py"), ("docs/a.py", "new.py"), (".env", ".env.example")):
+        git(project, "mv", old, new)
+    parcel = packed(write(project, {".env.example": "A=1\n" * 9 + "P=\n"}), exclude=["docs"])
+    diff = sent(parcel)[DIFF_NAME]
+    assert (b"-check()" in diff, b"+run()" in diff, b"docs/" in diff) == (True, True, False)
+    assert parcel.bundle.omissions == (".env.example (was named like a file of credentials)",)
+
+
+def test_what_a_filter_makes_of_a_file_does_not_pass_for_it(project, monkeypatch):
+    monkeypatch.setattr(limits, "DIFF_FILE_COUNT", 1)
+    git(project, "config", "filter.lfs.clean", "cksum")
+    files = {"b.csv": "1,2\n", "c.py": '"$Id: "; bad(); "$"\n', "d.py": "ok()\n"}
+    write(project, {".gitattributes": "*.csv filter=lfs\nc.py ident\n", **files})
+    git(project, "add", "-A")
+    assert [file.path for file in packed(project).bundle.unread] == ["b.csv", "c.py"]
+
+
+def test_a_change_outside_a_sparse_checkout_is_sent(project):
+    commit(project, {"here/a.py": "a\n", "there/b.py": "old\n"})
+    commit(project, {"there/b.py": "new\n"})
+    git(project, "sparse-checkout", "set", "--sparse-index", "here")
+    files = sent(packed(project, diff="HEAD^"))
+    assert (b"-old\n+new\n" in files[DIFF_NAME], files["there/b.py"]) == (True, b"new\n")
+
+
 def test_relay_toml_waives_as_the_base_has_it(project):
     def waived_by(diff):
         return packed(project, diff=diff).bundle.unread[0].waived_by
