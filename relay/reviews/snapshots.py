@@ -80,13 +80,14 @@ def describe(
     )
 
 
-def upload(database: Database, store: Store, root: Path, taken: Snapshot) -> None:
-    """Store it as what the workspace's last reviewed tree lacks."""
+def upload(database: Database, store: Store, root: Path, taken: Snapshot, *, whole: bool) -> None:
+    """Store what is readable, or the `whole` tree, as what the workspace's last one lacks."""
+    tree = taken.tree if whole else taken.readable or taken.tree
     last = snapshot.state_folder(store, root) / "reviewed"
-    packs.upload(database, store, taken.tree, last.read_text() if last.exists() else None)
-    snapshot.remember(last, taken.tree)
+    packs.upload(database, store, tree, last.read_text() if last.exists() else None)
+    snapshot.remember(last, tree)
     if taken.readable:
-        packs.upload(database, store, taken.readable, taken.tree)
+        packs.upload(database, store, taken.readable, tree)
 
 
 def check_out(store: Store, tree: str, attached: Collection[str], folder: Path) -> None:

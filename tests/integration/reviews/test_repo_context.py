@@ -96,6 +96,13 @@ def test_invariant_12_the_snapshot_has_no_sensitive_ignored_or_linked_file(bench
     assert "keys.py" in readable(bench, allow_sensitive_files=True)[1]
 
 
+def test_postgres_gets_no_more_than_the_reviewer_may_read(bench, model):
+    model(agent=[reviews()])
+    write(bench.project, {"private/plan.txt": "x"})
+    run = bench.ask(diff="HEAD", context="repo", transport="codex", exclude=["private"])
+    assert bench.sql("SELECT tree FROM trees") == [(run.receipt.snapshot.readable,)]
+
+
 def test_the_snapshot_is_the_new_side_of_the_diff(bench):
     reviewed = commit(bench.project, {"shop/cart.py": "committed\n"})
     git(write(bench.project, {"shop/cart.py": "staged\n"}), "add", "-A")
