@@ -7,13 +7,17 @@ from collections.abc import Iterable
 
 from relay.base.files import printable
 from relay.base.limits import KIB, MIB
+from relay.contracts.scopes import Boundary
 from relay.reviews.attachments import Bundle, Guards, sensitive_reason, text_problem
 from relay.reviews.changed import ChangedFile
 from relay.reviews.diffs import DIFF_NAME
 from relay.transports.base import Attachment
 
 
-def bundle(changed: Iterable[ChangedFile], guards: Guards, earlier: Bundle) -> Bundle:
+def bundle(
+    changed: Iterable[ChangedFile], exclude: tuple[str, ...], guards: Guards, earlier: Bundle
+) -> Bundle:
+    changed = [file for file in changed if not Boundary(forbidden=exclude).objection(file.path)]
     named = {attachment.name for attachment in earlier.attachments}
     bytes_left = 5 * MIB - 300 * KIB - sum(len(each.data) for each in earlier.attachments)
     diff, context, omissions = b"", list[Attachment](), list[str]()
