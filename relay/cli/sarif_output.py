@@ -65,6 +65,8 @@ class SarifOutput:
             return
         if self._given_as == "-":
             raise click.UsageError("--sarif takes a file. For stdout, give --format sarif.")
+        if os.path.islink(self._given_as or ""):  # the change under review may have brought it
+            raise Refused(f"--sarif would write through the link {self._given_as}. Name a file.")
         if file.exists() and not (file.is_file() and _is_empty_or_sarif(file)):
             raise Refused(f"--sarif would replace {self._given_as}, which is not a SARIF file.")
         file.parent.mkdir(parents=True, exist_ok=True)

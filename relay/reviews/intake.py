@@ -15,7 +15,6 @@ from relay.base.person import current as current_person
 from relay.base.settings import Settings
 from relay.contracts.config import TypedScope
 from relay.contracts.conversation import Context, Kind, Transport
-from relay.contracts.scopes import Boundary
 from relay.contracts.values import Command, Text, Value
 from relay.contracts.waivers import Waiver, WaiverText
 from relay.reviews import attachments, diffs, released, selection, snapshots
@@ -101,14 +100,13 @@ def pack(
     settings, commit, as_released = settings or Settings.load(), None, None
     if ask.diff or ask.staged:
         sides = diffs.sides(root, ask.diff, staged=ask.staged)
-        commit, excluded = sides.new, Boundary(forbidden=ask.exclude)
-        changed = [c for c in diffs.in_repository(root, sides) if not excluded.objection(c.path)]
+        commit, changed = sides.new, diffs.in_repository(root, sides)
         if ask.idempotency_key and not ask.waive:
-            earlier = released.bundle(changed, guards, bundle)
+            earlier = released.bundle(changed, ask.exclude, guards, bundle)
             as_released = PackedPrompt.of(ask.kind, ask.text, earlier)
         given = [Waiver.parse(text, person or current_person(settings)) for text in ask.waive]
         base = BaseRules(repository(root), sides.base)
-        bundle = selection.bundle(changed, base, guards, bundle, given)
+        bundle = selection.bundle(diffs.without(changed, ask.exclude), base, guards, bundle, given)
         selection.require_content(bundle)
     elif ask.waive:
         raise Refused("Only the files of a diff can be waived. Add --diff or --staged.")

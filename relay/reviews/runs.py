@@ -120,7 +120,8 @@ def submit(
     """Queue a run, opening its conversation if that is new."""
     if request.snapshot:
         store, root = store_of(engine.settings.home), Path(request.manifest.workspace_root)
-        snapshots.upload(engine.database, store, root, request.snapshot)
+        whole = bool(request.reproduce or workflow_id)  # tests need it, and a task has stored it
+        snapshots.upload(engine.database, store, root, request.snapshot, whole=whole)
         if request.reproduce:
             origin = request.reproduce.origin
             packs.upload_origin(engine.database, store, origin, request.snapshot.tree)

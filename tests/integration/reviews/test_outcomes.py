@@ -108,6 +108,13 @@ def test_sarif_replaces_nothing_else(cli, project, name):
     assert (project / "value.txt").read_text() == "old\n"
 
 
+def test_sarif_follows_no_link_since_its_target_would_be_left_out_of_the_diff(cli, project):
+    write(project, {"conftest.py": '{"runs": 0}\nbad()\n'})
+    (project / "r.sarif").symlink_to("conftest.py")
+    assert "through the link" in cli("review", "--diff", "main", "--sarif", "r.sarif").stderr
+    assert "bad()" in (project / "conftest.py").read_text()
+
+
 def test_fingerprints_tell_findings_on_one_line_apart_and_survive_a_move(cli, project, model):
     def found(line):
         claims = ("It subtracts instead of adding.", "It raises TypeError when b is None.")
