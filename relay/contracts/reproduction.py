@@ -17,7 +17,7 @@ class Result(StrEnum):
     """Relay could not try the test, through no fault of the test."""
     PASSED = "passed"
     CHECK_FAILED = "check_failed"
-    """A check fails with the test's file, but does not say that the test did."""
+    """A check fails or crashes with the test's file, but does not say that the test did."""
     NOT_RUN = "not_run"
     REFUSED = "refused"
     NO_TEST = "no_test"
@@ -54,6 +54,15 @@ class Reproduction(Record):
     @property
     def was_tried(self) -> bool:
         return self.status not in (Result.PENDING, Result.UNTRIED)
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the defect may be just what kept the test from a result, or Relay had none."""
+        return not self.was_tried or self.status in (
+            Result.FAILED_BEFORE,
+            Result.TIMED_OUT,
+            Result.CHECK_FAILED,
+        )
 
     @property
     def pinnable(self) -> ReviewersTest | None:

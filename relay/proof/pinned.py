@@ -67,7 +67,9 @@ class PinnedTests:
         return None
 
     def _outcomes(self, run: Run) -> dict[str, set[Outcome]]:
-        ran = [test for test in run.tests if test.outcome is not Outcome.SKIPPED]
+        """Over all tries: one that passes only at the second has not passed."""
+        reports = (each.report for check in run.checks for each in check.tries)
+        ran = [t for report in reports for t in report.tests if t.outcome is not Outcome.SKIPPED]
         return {f.path: {test.outcome for test in ran if f.holds(test)} for f in self._files}
 
     @cached_property

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from relay.base import excerpt, limits
 from relay.contracts.reproduction import Reproduction, Result
@@ -15,11 +16,23 @@ NAMED_COUNT = 10
 NAME_LENGTH = 300
 # A frame of a stack, as pytest's hook, unittest and Node write one.
 FRAME = re.compile(r'^\s+(?:in |File "|at (?:.*\()?)([^:"()\n]+)(?::|", line )\d', re.MULTILINE)
+PYTEST_FRAME = re.compile(r"^(\S+\.py):\d+: ", re.MULTILINE)  # in its JUnit XML
+FOREIGN = re.compile(r"^[/<]|\b(?:site-packages|node_modules)/")
 PLACE = re.compile(r"\S+\.\w+(:\d+)+:?")
-# Errors by which a test that has started turns out to name something that does not exist.
+# Errors by which a test that has started turns out to call something that does not exist.
 MISSING = re.compile(
     r"(?:\S+ )?(?:(?:Import|ModuleNotFound|Name|Reference)Error\b"
-    r"|AttributeError: module |Error.{0,30}: Cannot find (?:module|package) )"
+    r"|AttributeError: (?:module |type object |<module |'(?!NoneType)[A-Z]\w*' object has no )"
+    r"|TypeError: \S+\(\) (?:takes|missing \d+ required|got an unexpected|got multiple) "
+    r"|(?:\S+ )?is not (?:a function|a constructor|defined)$|\(0 ?, .* is not a function$"
+    r"|(?:Error.{0,30}: )?Cannot find (?:module|package) )",
+    re.MULTILINE,
+)
+# What Python, Node, Go, Rust and Java say when the sandbox keeps a test from a server.
+OFFLINE = re.compile(
+    r"[Nn]etwork is unreachable|Temporary failure in name resolution|Name or service not known"
+    r"|nodename nor servname|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH|UnknownHostException)\b"
+    r"|dial tcp: lookup "
 )
 NO_FIXTURE = re.compile(r"^E +fixture '.+' not found$", re.MULTILINE)
 
@@ -30,11 +43,16 @@ class NewTestFile:
     text: str
 
     def holds(self, test: ReportedTest) -> bool:
-        """Go and JUnit XML do not say which file a test is in, so there its name must tell."""
-        if test.file:
+        """Go and most JUnit XML do not say which file a test is in, so its names must tell."""
+        if test.file and (test.file == self.path or not self.is_at(test.file)):
             return test.file == self.path
-        name = re.match(r"\w+", test.name)
-        return bool(name and name[0] in self._words)
+        named_after = re.split(r"[./]", test.unit.partition("$")[0])[-1]
+        words = set(re.findall(r"[^\W\d]\w*", test.name))
+        return named_after == PurePosixPath(self.path).stem or bool(words and words <= self._words)
+
+    def is_at(self, place: str) -> bool:
+        """A runner may write a path in full, or from a folder inside the project."""
+        return f"/{self.path}".endswith(f"/{place}") or place.endswith(f"/{self.path}")
 
     @cached_property
     def _words(self) -> set[str]:
@@ -84,7 +102,7 @@ class _Check:
     def finding(self) -> Reproduction:
         last = self.after.last
         if last.cut_short:
-            return _found(Result.NOT_RUN, f"With the test, {self.name} was {last.cut_short}.")
+            return _found(Result.CHECK_FAILED, f"With the test, {self.name} was {last.cut_short}.")
         if last.exit_code is None:
             reason = f"With the test, {self.name} was stopped after {last.seconds:,.0f} s."
             return _found(Result.TIMED_OUT, reason)
@@ -93,8 +111,15 @@ class _Check:
         if self.failed:
             return self._of_failures()
         for unit, message in self.after.load_errors.items():
-            if unit not in self.before.load_errors:
-                return _found(Result.NOT_LOADED, "The test does not load or compile.", message)
+            if unit in self.before.load_errors:
+                continue
+            if self.before.load_errors:
+                reason = "The test does not load or compile, and nor do some of the project's own."
+                return _found(Result.UNTRIED, reason, message)
+            return _found(Result.NOT_LOADED, "The test does not load or compile.", message)
+        if self.before.finished and not self.after.finished:
+            reason = f"With the test, {self.name} ends in mid-run, as in a crash."
+            return _found(Result.CHECK_FAILED, reason, excerpt.failure_first(last.output))
         if any(self.after.status(test) is Status.PASSED for test in self.own):
             return _found(Result.PASSED, "The test passes.")
         return self._of_no_result()
@@ -112,8 +137,10 @@ class _Check:
         if self.after.passed:
             reason = f"The test fails, but {self.name} exits 0, so it was not run again."
             return _failure(Result.NOT_RUN, reason, tests)
+        if offline := [test for test in tests if OFFLINE.search(test.message)]:
+            return _failure(Result.UNTRIED, "The test needs the network, and has none.", offline)
         if unsound := [test for test in tests if self._names_nothing(test)]:
-            reason = "The test imports or names something that does not exist."
+            reason = "The test imports or calls something that does not exist in that form."
             return _failure(Result.NOT_LOADED, reason, unsound)
         if not (new := [test for test in tests if not self._failed_before(test)]):
             reason = "The test fails as one of the project's own already does."
@@ -129,23 +156,24 @@ class _Check:
         if not self.after.passed and self.before.passed:
             reason = f"{self.name} fails with the test's file, but does not say that the test ran."
             return _found(Result.CHECK_FAILED, reason, output)
-        if not self.after.passed and not (self.after.finished and self.after.tests):
+        is_whole = self.after.finished and self.after.tests and not self.after.load_errors
+        if not (self.after.passed or is_whole):
             reason = f"{self.name} fails without the test too, and does not say that the test ran."
-            return _found(Result.NOT_RUN, reason, output)
+            return _found(Result.UNTRIED, reason, output)
         if self.after.reports_tests:
             return _found(Result.NOT_RUN, f"{self.name} does not collect the test.")
         return _found(Result.NOT_RUN, f"{self.name} passes, and reports no single tests.")
 
     def _names_nothing(self, test: ReportedTest) -> bool:
         """The same error from the project's own code may be the defect."""
-        files = FRAME.findall(test.message)
-        in_test = all(self.file.path.endswith(file) for file in files)
+        files = (*FRAME.findall(test.message), *PYTEST_FRAME.findall(test.message))
+        in_test = all(self.file.is_at(file) or FOREIGN.search(file) for file in files)
         return bool(NO_FIXTURE.search(test.message) or (in_test and MISSING.match(test.message)))
 
     def _failed_before(self, test: ReportedTest) -> bool:
         """Whether it is a copy of a failing test, or meets the same error, as from a fixture."""
         return any(
-            old.name == test.name or _error(old) == _error(test)
+            old.name == test.name or (_error(test) and _error(old) == _error(test))
             for old in self.before.having(Status.FAILED, Status.FLAKY)
         )
 

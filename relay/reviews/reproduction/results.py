@@ -31,6 +31,6 @@ def best(findings: Iterable[Finding]) -> Reproduction | None:
     """For a panel's findings that say the same: one confirmed test is enough."""
     return min(
         filter(None, (finding.reproduction for finding in findings)),
-        key=lambda each: (not each.pinnable, not each.confirmed, each.was_tried, each.status.rank),
+        key=lambda f: (not f.pinnable, not f.confirmed, not f.is_undecided, f.status.rank),
         default=None,
     )
