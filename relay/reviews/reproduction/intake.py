@@ -16,8 +16,8 @@ from relay.environment import origins
 from relay.reviews import attachments, snapshots
 from relay.reviews.attachments import Bundle
 from relay.transports.base import Attachment
-from relay.workspace import names, project
-from relay.workspace.git import Store, folders_of, store_of
+from relay.workspace import history, names, project
+from relay.workspace.git import Store, folders_of, repository, store_of
 
 MANIFESTS = {
     ".go": "go.mod",
@@ -62,9 +62,17 @@ def added(
     assert bundle.snapshot
     folder = origins.to_store(bundle.root, settings)
     origin, _ = origins.of_folder(folder, config, settings, None, pushes=False)
+    config = _confined(config, bundle.root, bundle.snapshot.commit)
     plan = Reproduce(origin=origin, config=config, given_checks=tuple(dict.fromkeys(checks)))
     examples = _examples(bundle, store_of(settings.home), bundle.snapshot.tree, exclude)
     return replace(bundle, reproduce=plan, attachments=(*bundle.attachments, *examples))
+
+
+def _confined(config: Config, root: Path, commit: str | None) -> Config:
+    """No test reaches the network. Code that the user has never checked out gets no secret."""
+    if commit and not history.is_ancestor(repository(root), commit, "HEAD"):
+        config = config.but(secrets=config.secrets.but(checks=()), forward=())
+    return config.but(hosts=())
 
 
 def _examples(

@@ -109,6 +109,26 @@ def test_a_check_without_single_tests_or_one_that_hangs_confirms_nothing(bench, 
     )
     expected = {"fails": "check_failed", "passes": "not_run", "hangs": "timed_out"}
     assert results(run.report) == expected
+    assert [f.claim for f in run.report.without_unconfirmed().findings] == ["fails", "hangs"]
+
+
+def test_no_test_gets_the_network_and_a_strangers_code_no_secret(bench, model, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "not-a-real-one")
+    config = 'hosts = ["localhost"]\n[secrets]\nchecks = ["SHOP_KEY"]'
+    git(prices(bench, config=config).project, "add", ".")
+    commit(bench.project, {"prices.py": CODE.replace("int(", "round(")})
+    git(bench.project, "checkout", "-qb", "theirs")
+    commit(bench.project, {"prices.py": CODE})
+    given = "self.assertEqual(sorted({'SHOP_KEY', 'HTTPS_PROXY'} & {*os.environ}), [])"
+
+    def tried():
+        model(reviews(with_test("given", case(given, head="import os"))))
+        return bench.finish(bench.ask(diff="main...theirs", reproduce=True, fresh=True))
+
+    assert "['SHOP_KEY'] != []" in tried().report.findings[0].reproduction.output
+    git(bench.project, "checkout", "-q", "main")
+    run = tried()
+    assert results(run.report) == {"given": "passed"}
     bench.relay("conversation", "show", run.id, "--fail-on", "high", ok=False)
     bench.relay("conversation", "show", run.id, "--fail-on", "confirmed")
 
