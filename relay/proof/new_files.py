@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from posixpath import dirname
 
 from relay.contracts.scopes import Boundary, check_path
 from relay.environment.context import Environment
@@ -14,6 +15,7 @@ from relay.workspace.git import FILE, Entry, Store, folders_of
 
 PLAIN_PATH = re.compile(r"(?=.{1,200}$)(\w[\w.@+-]*/)*\w[\w.@+-]*", re.ASCII)
 NUMBER_GOES = re.compile(r"(?=(?:_test|_spec)?\.|$)")
+GO_FUNCTION = re.compile(rb"^func (?!init\b)(\w+)", re.MULTILINE)
 
 
 def is_plain(path: str) -> bool:
@@ -41,6 +43,13 @@ def free_path(path: str, others: Sequence[str]) -> str:
     stem, ending = NUMBER_GOES.split(name, maxsplit=1)
     numbered = (f"{folder}{slash}{stem}_{n}{ending}" for n in range(2, len(others) + 3))
     return next((each for each in chain([path], numbered) if not is_taken(each, others)), path)
+
+
+def clashes(path: str, data: bytes, others: Mapping[str, bytes]) -> bool:
+    """Whether it would not compile beside `others`: Go's files of one folder share their names."""
+    folder, own = dirname(path), set(GO_FUNCTION.findall(data))
+    beside = (text for other, text in others.items() if other != path and dirname(other) == folder)
+    return path.endswith(".go") and any(own.intersection(GO_FUNCTION.findall(t)) for t in beside)
 
 
 def objection(

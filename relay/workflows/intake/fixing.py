@@ -16,8 +16,9 @@ from relay.contracts.spec import Options
 from relay.contracts.values import listing
 from relay.engine.steps import Engine
 from relay.proof import new_files
-from relay.reviews import diffs, panel
+from relay.reviews import diffs, panel, snapshots
 from relay.reviews import store as review_store
+from relay.reviews.anchors import Code
 from relay.reviews.attachments import Guards
 from relay.reviews.reproduction import answer
 from relay.reviews.store import StoredRun
@@ -26,7 +27,7 @@ from relay.store import artifacts
 from relay.workflows.intake import fixing_text, submission
 from relay.workflows.intake.submission import Draft
 from relay.workspace import project
-from relay.workspace.git import store_of
+from relay.workspace.git import Store, store_of
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,14 @@ def prepare(
         review = _load(engine, connection, run_id)
     root = _workspace(review, folder)
     Guards(root, confines=confines).confine(root)
-    findings, notices = _select(review, chosen)
+    findings, notices = _select(_seen_from(root, review), chosen)
     place = submission.folder_at(root, engine.settings)
     objective = fixing_text.objective(review.id, findings)
     checked = submission.check(objective, place, _options(review, root, options), engine.settings)
     draft = submission.take_snapshot(checked, place, engine.settings)
-    return _with_findings(engine, draft, review, findings, notices)
+    store = store_of(engine.settings.home)
+    notices += _about_the_tree(store, draft, review, findings, were_chosen=bool(chosen))
+    return _with_findings(store, draft, review, findings, notices)
 
 
 def _load(engine: Engine, connection: Connection, run_id: str) -> _Review:
@@ -87,28 +90,49 @@ def _load(engine: Engine, connection: Connection, run_id: str) -> _Review:
             )
     if not any(run.result for run in shown):
         raise Refused(f"{run_id} gave no review. {shown[0].report.doubt}")
-    reports = {run.receipt.provider.value: run.report for run in shown}
     files = dict[str, bytes]()
     for member in members:
         if member.request.reproduce and (outcome := member.progress.outcome).report:
             text = artifacts.get(connection, str(outcome.answer), private=True).decode()
             files |= answer.files(text)
+    reports = {run.receipt.provider.value: run.report for run in shown}
     report = panel.merge(reports) if members[1:] else shown[0].report
     name = review_store.load(connection, named.conversation_id).spec.project
     return _Review(members, name, report.findings, files)
 
 
 def _workspace(review: _Review, folder: Path) -> Path:
-    """The one that was reviewed, or another clone of its project."""
+    """The one that was reviewed, another clone of its project, or a project in a folder of it."""
     reviewed, here = project.find_workspace(review.root), project.find_workspace(folder)
-    if here != reviewed and (name := project.at(here)) != review.project:
+    is_part = _is_part(here, review) and not review.files  # tests need the checks that ran them
+    if here != reviewed and not is_part and (name := project.at(here)) != review.project:
         raise Refused(
-            f"{review.id} reviewed {review.root}, but this is the project {name}. Run it there."
+            f"{review.id} reviewed the project {review.project or review.root}, but this is the "
+            f"project {name}. Run it there."
         )
     if (here / CONFIG_FILE).exists():
         return here
     top = diffs.repository_root(here)
     return reviewed if reviewed.is_dir() and diffs.repository_root(reviewed) == top else top
+
+
+def _is_part(folder: Path, review: _Review) -> bool:
+    top = diffs.repository_root
+    return folder.is_relative_to(review.root) and top(folder) == top(review.root)
+
+
+def _seen_from(root: Path, review: _Review) -> _Review:
+    """With the findings' paths from the task's workspace, and without those that lie outside it."""
+    start = root if _is_part(root, review) else project.find_workspace(review.root)
+
+    def moved(finding: Finding) -> Finding:
+        file = os.path.relpath(review.root / finding.file, start)
+        if finding.changed_file:
+            return finding.but(changed_file=file)
+        return finding.but(evidence=finding.evidence.but(file=file))
+
+    findings = (moved(f) if f.supported else f for f in review.findings)
+    return replace(review, findings=[f for f in findings if not f.file.startswith("../")])
 
 
 def _select(review: _Review, chosen: Sequence[str]) -> tuple[list[Finding], list[str]]:
@@ -148,24 +172,24 @@ def _options(review: _Review, root: Path, given: Options) -> Options:
 
 
 def _with_findings(
-    engine: Engine, draft: Draft, review: _Review, findings: Sequence[Finding], notices: list[str]
+    store: Store, draft: Draft, review: _Review, findings: Sequence[Finding], notices: list[str]
 ) -> Draft:
     if not draft.policy.checks:
         raise Refused(f"A fix is proven by checks. Pass --check, or put `checks` in {CONFIG_FILE}.")
-    store, origin = store_of(engine.settings.home), draft.origin
     paths, files = dict[str, str](), dict[str, bytes]()
-    entries = store.entries(origin.tree)
+    entries = store.entries(draft.origin.tree)
     for finding in findings:
         if test := finding.reproduction and finding.reproduction.pinnable:
             data = review.files[test.sha256]
             blob = store.write(data)
             others = [path for path, entry in entries.items() if entry.blob != blob]
             others += [path for path, taken in files.items() if taken != data]
-            paths[finding.id] = new_files.free_path(test.path, others)
-            files[paths[finding.id]] = data
+            path = new_files.free_path(test.path, others)
+            is_misnamed = path != test.path and path.endswith(".java")  # it is its class's name
+            if not (is_misnamed or new_files.clashes(path, data, files)):
+                paths[finding.id], files[path] = path, data
     _check_scope(draft, [path for path in files if path not in entries])
-    prefix = os.path.relpath(review.root, project.find_workspace(review.root))
-    context = fixing_text.context(findings, paths, "" if prefix == "." else f"{prefix}/")
+    context = fixing_text.context(findings, paths)
     if len(context) > limits.PROMPT_CHARACTERS:
         raise LimitExceeded("The findings are too long for one task. Choose some with --finding.")
     fix = Fix(
@@ -173,14 +197,13 @@ def _with_findings(
         findings=tuple(finding.id for finding in findings),
         tests=tuple(files),
     )
-    notices = [*notices, *fixing_text.notices(findings, paths), *_about_the_tree(review, draft)]
     pinned = new_files.added(store, store.git.text("mktree"), files) if files else None
     return replace(
         draft,
         policy=draft.policy.but(context=context),
         fix=fix,
-        origin=origin.but(pinned_tree=pinned),
-        notices=(*draft.notices, *notices),
+        origin=draft.origin.but(pinned_tree=pinned),
+        notices=(*draft.notices, *notices, *fixing_text.notices(findings, paths)),
     )
 
 
@@ -192,7 +215,26 @@ def _check_scope(draft: Draft, tests: Sequence[str]) -> None:
             raise Refused(f"The review's test {path} is part of the fix, but is {objection}.{hint}")
 
 
-def _about_the_tree(review: _Review, draft: Draft) -> Iterator[str]:
-    reviewed = review.runs[0].request.snapshot
-    if reviewed and reviewed.tree != draft.origin.tree:
+def _about_the_tree(
+    store: Store, draft: Draft, review: _Review, findings: Sequence[Finding], *, were_chosen: bool
+) -> Iterator[str]:
+    """Raises Refused if the task would start from other code than the findings are about."""
+    tree, reviewed = draft.origin.tree, review.runs[0].request.snapshot
+    code = Code(snapshots.read(store, tree, (finding.file for finding in findings)))
+    lacking = [
+        fixing_text.named(finding)
+        for finding in findings
+        if finding.anchor and not (finding.anchor.removed or code.follow(finding, False))
+    ]
+    start = "the last commit" if draft.origin.commit else "the working tree"
+    absent = f"The task starts from {start}, which lacks the code of {listing(lacking, 20)}."
+    if len(lacking) == len(findings) and not were_chosen:
+        remedy = "Commit it, check" if draft.origin.commit else "Check"
+        raise Refused(
+            f"{absent} {remedy} out the branch that was reviewed, or review again. "
+            "--finding takes any all the same."
+        )
+    if lacking:
+        yield absent
+    if review.files and reviewed and reviewed.tree != tree:
         yield "The files have changed since the review. A test that passes by now proves nothing."

@@ -25,14 +25,14 @@ def objective(run_id: str, findings: Sequence[Finding]) -> str:
     return f"Fix the {defects} at {places}.\n\nFound by the review {run_id}: {ids}."
 
 
-def context(findings: Sequence[Finding], tests: Mapping[str, str], prefix: str) -> str:
-    """`tests` are the pinned tests' paths by finding. `prefix` leads to the reviewed folder."""
+def context(findings: Sequence[Finding], tests: Mapping[str, str]) -> str:
+    """`tests` are the pinned tests' paths by finding."""
     blocks = [FINDINGS]
     for finding in findings:
         test = tests.get(finding.id)
         blocks += [
             f"## {finding.id} ({finding.severity})",
-            as_code("\n".join(_report(finding, prefix, is_pinned=bool(test)))),
+            as_code("\n".join(_report(finding, is_pinned=bool(test)))),
             HAS_A_TEST.format(test) if test else HAS_NO_TEST,
         ]
     return "\n\n".join(blocks)
@@ -52,15 +52,15 @@ def named(finding: Finding) -> str:
     return f"{finding.id} ({clip(finding.place, 100)})"
 
 
-def _report(finding: Finding, prefix: str, *, is_pinned: bool) -> Iterator[str]:
+def _report(finding: Finding, *, is_pinned: bool) -> Iterator[str]:
     found = finding.reproduction
     fields = {
-        "Place": prefix + finding.place,
+        "Place": finding.place,
         "Claim": "\n".join((finding.claim, *(finding.also or ()))),
         "Quote": finding.evidence.quote,
         "Suggested remedy": finding.remediation,
     }
     if found and found.confirmed and found.test:
         fields["Its test's failure"] = found.output or ""
-        fields["Its test, which breaks other checks"] = "" if is_pinned else found.test.content
+        fields["A draft of its test"] = "" if is_pinned else found.test.content
     return (f"{name}: {clip(text, FIELD_LENGTH)}" for name, text in fields.items() if text)

@@ -4,6 +4,7 @@ import pytest
 
 from relay.base.errors import Refused
 from relay.contracts.spec import Options
+from tests.support.model_server import finding, reviews
 from tests.support.prices import CODE, FIX, append, prices, replace, state
 from tests.support.reproducing import case, reviewed, with_test
 from tests.support.things import contents, write
@@ -60,8 +61,10 @@ def test_a_fix_is_proven_by_the_reviews_test_which_no_edit_can_change(bench, rev
     assert "test_half.py (is a test of the review, which must pass unchanged)" in second
     assert f"no test confirmed them: {unconfirmed.id}" in bench.notices[0]
 
-    again = fix(bench, review, ":")
-    assert "have changed since the review" in bench.notices[-1]
+    with pytest.raises(Refused, match="the working tree, which lacks the code of"):
+        fix(bench, review, ":")
+    again = fix(bench, review, ":", findings=[confirmed.id])
+    assert "have changed since the review" in bench.notices[1]
     assert "pass without any change" in bench.state().attention.message, state(again)
 
 
@@ -93,6 +96,21 @@ def test_what_cannot_be_fixed_is_refused(bench, model, review, tmp_path):
     )
     assert "is queued" in refused(bench.ask(files=["prices.py"]).id)
     assert not bench.workflows()
+
+
+def test_a_branch_is_not_started_without_the_uncommitted_code_that_was_reviewed(bench, review):
+    with pytest.raises(Refused, match=r"the last commit, which lacks the code of .* Commit it"):
+        fix(bench, review, FIX, deliver="branch")
+
+
+def test_a_project_in_a_folder_fixes_its_own_part_of_the_repositorys_review(bench, model):
+    files = {"shop/prices.py": CODE, "other/prices.py": CODE}
+    write(bench.project, {**files, "shop/relay.toml": 'checks = ["true"]'})
+    model(reviews(*(finding(file, (2, 2), "return int(cents)") for file in files)))
+    run = bench.finish(bench.ask(files=list(files)))
+    workflow = bench.client.workflow(bench.client.fix(run.id, bench.project / "shop"))["workflow"]
+    assert workflow["objective"].startswith("Fix the defect at prices.py:2.")
+    assert workflow["fixes"]["findings"] == [run.report.findings[0].id]
 
 
 def test_an_agent_fixes_a_review_through_mcp_only_within_its_roots(bench, review, tmp_path):

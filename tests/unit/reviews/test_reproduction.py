@@ -4,7 +4,7 @@ import pytest
 
 from relay.base import limits
 from relay.contracts.reproduction import Reproduction
-from relay.proof.new_files import free_path
+from relay.proof.new_files import clashes, free_path
 from relay.proof.report import Report, ReportedTest
 from relay.proof.reproducing import NewTestFile, judge
 from relay.proof.runs import CheckRun, Run, Try
@@ -99,17 +99,72 @@ OLD, NEW = ("old.py", "passed", ""), NewTestFile("new.py", "")
         ((1, ("old.py", "failed", "no"), ("new.py", "passed", "")), "passed"),
         ((0, OLD, ("new.py", "skipped", "")), "not_run"),
         ((0, OLD, ("new.py", "failed", "no")), "not_run"),
-        ((137, OLD, ("new.py", "failed", "no")), "not_run"),
-        (
-            (1, OLD, ("new.py", "failed", "def test_a(db):\nE   fixture 'db' not found")),
-            "not_loaded",
-        ),
-        ((1, OLD, ("new.py", "failed", "new.py:1: NameError: x")), "not_loaded"),
-        ((1, OLD, ("new.py", "failed", "new.py:1: NameError: x\n  in pay.py:3")), "confirmed"),
+        ((137, OLD, ("new.py", "failed", "no")), "check_failed"),
     ],
 )
 def test_only_the_new_tests_own_failure_confirms(after, status):
     assert judge(run((0, OLD)), run(after), NEW).status == status
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        ("not_loaded", "def test_a(db):\nE   fixture 'db' not found"),
+        ("not_loaded", "new.py:1: NameError: x"),
+        ("not_loaded", "new.py:1: TypeError: div() takes 1 positional argument but 2 were given"),
+        ("not_loaded", "new.py:1: AttributeError: 'Cart' object has no attribute 'total'"),
+        ("not_loaded", "new.py:1: AttributeError: <module 'm'> does not have\n  in /lib/mock.py:9"),
+        ("not_loaded", "TypeError: m.nope is not a function\n    at Object.a (new.py:6:28)"),
+        ("not_loaded", "TypeError: (0 , _m.nope) is not a function\n    at new.py:6:28"),
+        ("not_loaded", "m.nope is not a function\n\nError [ERR_TEST_FAILURE]: m.nope is not a"),
+        ("untried", "new.py:1: URLError: Temporary failure in name resolution\n  in pay.py:3"),
+        ("confirmed", "new.py:1: NameError: x\n  in pay.py:3"),
+        ("confirmed", "NameError: x\nnew.py:1: in test_a\n    pay()\npay.py:3: NameError"),
+        ("confirmed", "new.py:1: AttributeError: 'NoneType' object has no attribute 'total'"),
+        ("confirmed", "TypeError: a.b is not a function\n    at typ (m.js:1:42)\n    at new.py:4"),
+        ("confirmed", "AssertionError: the handler is not a function"),
+    ],
+)
+def test_an_error_confirms_unless_the_test_or_the_sandbox_is_its_cause(status, message):
+    assert judge(run((0, OLD)), run((1, OLD, ("new.py", "failed", message))), NEW).status == status
+
+
+def with_report(made, **changes):
+    (check,) = made.checks
+    tried = check.last.but(report=check.last.report.but(**changes))
+    return made.but(checks=(check.but(tries=(tried,)),))
+
+
+def test_a_crash_or_a_broken_project_does_not_clear_a_finding():
+    crashed = with_report(run((139, OLD, ("new.py", "passed", ""))), finished=False)
+    stopped = with_report(run((1, ("old.py", "failed", "no"))), finished=False)
+    unloaded = [
+        with_report(run((2,)), load_errors=dict.fromkeys(files, "No module named 'flask'"))
+        for files in (["old.py"], ["old.py", "new.py"])
+    ]
+    found = [judge(*runs, NEW) for runs in ((run((0, OLD)), crashed), (stopped, stopped), unloaded)]
+    assert [each.status for each in found] == ["check_failed", "untried", "untried"]
+    assert all(each.is_undecided for each in found)
+
+
+def test_a_file_holds_only_its_own_tests_however_the_runner_names_them():
+    def holds(name, **more):
+        file = NewTestFile("web/test/HalfTest.js", "it('should round 1.5 up')")
+        return file.holds(ReportedTest(id=name, name=name, outcome="passed", **more))
+
+    assert holds("should round 1.5 up")
+    assert holds("should round 1.5 up", file="test/HalfTest.js")
+    assert holds("[1] 2, 3", unit="com.example.HalfTest$Nested")
+    assert not holds("should double")
+    assert not holds("should double", file="test/HalfTest.js")
+    assert not holds("should round 1.5 up", file="api/test/HalfTest.js")
+
+
+def test_two_go_tests_of_one_name_clash_only_in_one_package():
+    pinned = {"a/one_test.go": b"func TestHalf(t *testing.T) {}"}
+    assert clashes("a/two_test.go", pinned["a/one_test.go"], pinned)
+    assert not clashes("b/two_test.go", pinned["a/one_test.go"], pinned)
+    assert not clashes("a/two_test.go", b"func TestZero(t *testing.T) {}", pinned)
 
 
 def test_a_test_that_a_linter_rejects_confirms_but_no_fix_is_held_to_it():
