@@ -120,8 +120,8 @@ class Finding(Claimed):
 
     @property
     def is_unconfirmed(self) -> bool:
-        """Whether a test was asked for, and did not confirm it. That does not refute it."""
-        return bool((found := self.reproduction) and found.was_tried and not found.confirmed)
+        """Whether its test passed, or was of no use. That does not refute it."""
+        return bool((found := self.reproduction) and not (found.confirmed or found.is_undecided))
 
     @property
     def supported(self) -> bool:

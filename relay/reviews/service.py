@@ -22,10 +22,11 @@ from relay.reviews import diagnosis, history, machine, runs, waits
 from relay.reviews import store as review_store
 from relay.reviews.intake import Ask, output_dir_of, pack
 from relay.reviews.runs import PackedPrompt
+from relay.reviews.transport_choice import TransportChoice
 from relay.reviews.views import Run, show
 from relay.store.database import DatabaseDown
 from relay.transports import registry
-from relay.transports.registry import AGENT_TRANSPORTS, DEFAULT_TRANSPORT, TRANSPORTS
+from relay.transports.registry import AGENT_TRANSPORTS, TRANSPORTS
 from relay.workspace import project
 from relay.workspace.git import store_of
 from relay.workspace.snapshot import workspace_key
@@ -196,28 +197,13 @@ class ReviewService:
         else:
             spec = ConversationSpec(
                 id=runs.new_id("conv"),
-                transport=ask.transport or self._automatic(ask),
+                transport=ask.transport or self._choice.automatic(ask),
                 workspace_root=str(ask.workspace_root.resolve()),
                 machine=self.engine.settings.home.machine_id,
             )
             state = machine.ConversationState()
         machine.admit(spec, state, api_confirmed=ask.api_confirmed)
-        if TRANSPORTS[spec.transport].opens_window and not ask.allow_focus_steal:
-            raise Refused(
-                f"`{spec.transport}` opens a window. "
-                "Allow that with --allow-focus-steal (allow_focus_steal)."
-            )
-        if ask.kind == "image" and not TRANSPORTS[spec.transport].makes_images:
-            raise Refused(f"Only `{_image_maker()}` makes images.")
-        if ask.context == "repo" and not TRANSPORTS[spec.transport].reads_snapshots:
-            able = " or ".join(f"`{t.name}`" for t in TRANSPORTS.values() if t.reads_snapshots)
-            raise Refused(
-                f"`{spec.transport}` cannot open files, which the context `repo` needs. "
-                f"Ask {able}, or name the files that it should see."
-            )
-        if ask.reproduce and (problem := routing.sandbox_problem(self._runners())):
-            raise Unavailable(f"--reproduce runs a model's tests only in a sandbox. {problem}")
-        self._require(spec.transport)
+        self._choice.require(spec.transport, ask)
         return spec
 
     def reviewers(
@@ -246,33 +232,8 @@ class ReviewService:
         with ownership.acting(self.engine.database, conversation_id, self.user, self.on_foreign):
             self.engine.request(conversation_id, request, key)
 
-    def _require(self, transport: Transport) -> None:
-        """Raise, with the fix, unless the transport can take a run now."""
-        if transport.in_browser:
-            registry.client(transport, self.engine.settings.current()).version()
-        elif problem := routing.transport_problem(transport, self._runners()):
-            raise Unavailable(f"`{transport}` is not available. {problem}")
-
     def diagnose(self) -> dict[str, Any]:
         return diagnosis.report(self.engine.settings, self._runners())
-
-    def _automatic(self, ask: Ask) -> Transport:
-        """The transport for a request that names none."""
-        if ask.kind == "image":
-            return _image_maker()
-        for transport in TRANSPORTS.values():
-            fits = transport.reads_snapshots or ask.context != "repo"
-            if fits and transport.preferred_if and transport.preferred_if(self.engine.settings):
-                return transport.name
-        if problem := routing.transport_problem(DEFAULT_TRANSPORT, self._runners()):
-            others = [t for t in TRANSPORTS.values() if t.name is not DEFAULT_TRANSPORT]
-            install = " or ".join(t.title for t in others if t.preferred_if)
-            names = ", ".join(t.name for t in others if not t.preferred_if)
-            raise Unavailable(
-                f"No transport is chosen by itself here. {problem} Or install {install}, or "
-                f"name a --transport: {names}."
-            )
-        return DEFAULT_TRANSPORT
 
     def _abandon(self, run_id: str) -> None:
         with self.engine.database.begin() as connection:
@@ -283,6 +244,10 @@ class ReviewService:
             client = registry.client(conversation.spec.transport, settings)
             client.abandon(conversation.state.thread, run.progress.mark)
 
+    @property
+    def _choice(self) -> TransportChoice:
+        return TransportChoice(self.engine.settings, self._runners)
+
     def _runners(self) -> list[routing.Runner]:
         self.await_runner()
         with self.engine.database.begin() as connection:
@@ -291,10 +256,6 @@ class ReviewService:
     def _load(self, conversation_id: str) -> review_store.Conversation:
         with self.engine.database.begin() as connection:
             return review_store.load(connection, conversation_id)
-
-
-def _image_maker() -> Transport:
-    return next(transport.name for transport in TRANSPORTS.values() if transport.makes_images)
 
 
 def _key(ask: Ask) -> str | None:
