@@ -17,14 +17,15 @@ from relay.reviews.views import Run
 from relay.store import registry
 from relay.triggers import subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, comments, posting, pull_packing, pull_posted, pull_state
-from relay.triggers.github.pull_state import COMMANDS, Commands, Input, Progress
+from relay.triggers.github import api, posting
+from relay.triggers.github.reviewing import packing, posted, state, text
+from relay.triggers.github.reviewing.state import COMMANDS, Commands, Input, Progress
 from relay.triggers.github.source import source_or_finish
 from relay.triggers.machine import ProblemReported
 from relay.workspace import patches
 from relay.workspace.git import store_of
 
-KIND = pull_state.REVIEW
+KIND = state.REVIEW
 ACTIONS = ("opened", "reopened", "synchronize", "ready_for_review", "converted_to_draft", "closed")
 SUMMARY = "review"
 FINDINGS = "findings"
@@ -122,18 +123,18 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
 
 def _pack(job: SystemJob, pull: Pull, project: str) -> runs.PackedPrompt:
     given, store = job.input(Input), store_of(job.settings.home)
-    packed, tree = pull_packing.pack(job, given.rules, pull, _waivers(job))
+    packed, tree = packing.pack(job, given.rules, pull, _waivers(job))
     work = history.Work.in_tree(given.work, project, store, tree)
     return job.query(
         lambda connection: history.attached(
-            connection, store, packed, work, pull_state.reviews(connection, given)
+            connection, store, packed, work, state.reviews(connection, given)
         )
     )
 
 
 def _waivers(job: SystemJob) -> tuple[Waiver, ...]:
     given = job.input(Input)
-    notes = job.query(lambda connection: pull_state.notes(connection, given, COMMANDS, Commands))
+    notes = job.query(lambda connection: state.notes(connection, given, COMMANDS, Commands))
     return notes.waivers
 
 
@@ -154,8 +155,8 @@ def _post(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> None:
             lambda: _post_findings(job, github, pull, ended, unposted()),
         )
     mention = job.input(Input).rules.mention
-    text = comments.summary(ended.report, ended.id, pull.head.sha, mention)
-    summary = posting.comment(job, github, pull.number, SUMMARY, text)
+    said = text.summary(ended.report, ended.id, pull.head.sha, mention)
+    summary = posting.comment(job, github, pull.number, SUMMARY, said)
     if summary and (progress := job.notes(Progress)).shown != ended.id:
         job.save_notes(progress.but(shown=ended.id, shown_at=summary.updated_at))
     return job.finish(f"Posted {ended.id}.")
@@ -170,8 +171,8 @@ def _take_over_request(job: SystemJob) -> None:
 
 def _unposted(job: SystemJob, github: api.GitHub, pull: Pull, ended: Run) -> list[Finding]:
     """GitHub is asked, since a finding may be old and yet never have been posted."""
-    posted = pull_posted.read(job, github, pull.number)
-    return [f for f in ended.report.findings if f.counts and f not in posted]
+    on_github = posted.read(job, github, pull.number)
+    return [f for f in ended.report.findings if f.counts and f not in on_github]
 
 
 def _post_findings(
@@ -180,9 +181,9 @@ def _post_findings(
     path = f"pulls/{pull.number}/reviews"
     in_hunks = job.query(lambda connection: _in_hunks(connection, ended))
     try:
-        github.call("POST", path, comments.review(findings, ended.id, pull.head.sha, in_hunks))
+        github.call("POST", path, text.review(findings, ended.id, pull.head.sha, in_hunks))
     except api.Unprocessable:  # GitHub's hunks can differ from Git's, and one miss voids them all
-        github.call("POST", path, comments.review(findings, ended.id, pull.head.sha, ()))
+        github.call("POST", path, text.review(findings, ended.id, pull.head.sha, ()))
     return True
 
 
@@ -197,7 +198,7 @@ def _report_failed_review(job: SystemJob, ended: Run) -> None:
     job.sleep(DAY, problem=reason)
 
 
-def _in_hunks(connection: Connection, ended: Run) -> set[comments.Line]:
+def _in_hunks(connection: Connection, ended: Run) -> set[text.Line]:
     diff = runs.files(connection, ended.conversation_id, ended.attachment_manifest)[diffs.DIFF_NAME]
     lines = patches.read(evidence.lines_of(diff))
     return {(line.file, line.line) for line in lines if line.marker in (" ", "+")}

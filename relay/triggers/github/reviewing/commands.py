@@ -17,8 +17,9 @@ from relay.reviews import store as review_store
 from relay.reviews.store import StoredRun
 from relay.triggers import subject
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, comments, mentions, posting, pull_state
-from relay.triggers.github.pull_state import COMMANDS, REVIEW, Commands, Input, Progress
+from relay.triggers.github import api, mentions, posting
+from relay.triggers.github.reviewing import state, text
+from relay.triggers.github.reviewing.state import COMMANDS, REVIEW, Commands, Input, Progress
 from relay.triggers.github.source import source_or_finish
 
 KIND = COMMANDS
@@ -54,7 +55,7 @@ def run(job: SystemJob) -> None:
     given = job.input(Input)
     if source_or_finish(job, given.source) is None:
         return None
-    if not (reviews := job.query(lambda connection: pull_state.reviews(connection, given))):
+    if not (reviews := job.query(lambda connection: state.reviews(connection, given))):
         return job.finish("It has no review.")
     with api.connect(job, given.rules) as github:
         for command in _commands(github, given):
@@ -74,9 +75,7 @@ def _asked(body: str | None, rules: Rules) -> list[mentions.Mention]:
 def _commands(github: api.GitHub, given: Input) -> Iterator[Command]:
     for kind in ("issues", "pulls"):
         listed = list(map(Comment.model_validate, github.each(f"{kind}/{given.number}/comments")))
-        threads = {
-            each.id: comments.findings_in(each.body) for each in filter(github.wrote, listed)
-        }
+        threads = {each.id: text.findings_in(each.body) for each in filter(github.wrote, listed)}
         for each in listed:
             for line, found in enumerate(_asked(each.body, given.rules)):
                 if each.user and found.command:
@@ -93,8 +92,8 @@ def _carry_out(
     try:
         (_dismiss if command.name == "dismiss" else _waive)(job, command, reviews)
     except (InvalidInput, LimitExceeded, NotFound, Refused) as error:
-        text = f"Relay did not {command.name} for {as_text(command.login)}. {as_text(str(error))}"
-        posting.comment(job, github, given.number, f"refusal:{command.key}", text)
+        said = f"Relay did not {command.name} for {as_text(command.login)}. {as_text(str(error))}"
+        posting.comment(job, github, given.number, f"refusal:{command.key}", said)
         return
     head = Pull.model_validate(github.call("GET", f"pulls/{given.number}")).head.sha
     progress = _progress(job)
@@ -104,7 +103,7 @@ def _carry_out(
 
 def _progress(job: SystemJob) -> Progress:
     given = job.input(Input)
-    return job.query(lambda connection: pull_state.notes(connection, given, REVIEW, Progress))
+    return job.query(lambda connection: state.notes(connection, given, REVIEW, Progress))
 
 
 def _dismiss(job: SystemJob, command: Command, reviews: Sequence[StoredRun]) -> None:

@@ -12,7 +12,8 @@ from relay.contracts.review import Citation, Finding, Severity
 from relay.reviews import identity, reports
 from relay.reviews import store as review_store
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, comments
+from relay.triggers.github import api
+from relay.triggers.github.reviewing import text
 from relay.workspace import patches
 
 # As the first release wrote them, with no ids.
@@ -42,11 +43,11 @@ def own_reviews(github: api.GitHub, number: int) -> list[Review]:
 
 def read(job: SystemJob, github: api.GitHub, number: int) -> Posted:
     own = own_reviews(github, number)
-    ids = {name for review in own for name in comments.findings_in(review.body)}
+    ids = {name for review in own for name in text.findings_in(review.body)}
     old = {
         run[1]: review
         for review in own
-        if not comments.findings_in(review.body) and (run := RUN.search(review.body or ""))
+        if not text.findings_in(review.body) and (run := RUN.search(review.body or ""))
     }
     stored = job.query(lambda connection: _of_runs(connection, list(old))) if old else {}
     unknown = {review.id: review for run_id, review in old.items() if run_id not in stored}
