@@ -8,13 +8,15 @@ from relay.store import formats
 from relay.store.registry import Kind
 from relay.triggers import commits, digest_job, file, notice, schedule
 from relay.triggers.context import SystemJob
-from relay.triggers.github import api, delivery, fix, pull, pull_commands, token_job
+from relay.triggers.github import api, delivery, fix, token_job
 from relay.triggers.github.issues import job as issue
 from relay.triggers.github.polling import job as poll
 from relay.triggers.github.proposing import job as proposal
 from relay.triggers.github.proposing import state as proposal_state
 from relay.triggers.github.proving import grading
 from relay.triggers.github.proving import job as proving
+from relay.triggers.github.reviewing import commands
+from relay.triggers.github.reviewing import job as reviewing
 from relay.triggers.github.token_state import TOKEN_JOB
 from relay.triggers.subject import SystemJobSubject
 
@@ -38,9 +40,9 @@ HANDLERS: dict[str, Handler] = {
     fix.KIND: fix.run,
     issue.KIND: issue.run,
     proposal_state.KIND: proposal.run,
-    pull.KIND: pull.run,
+    reviewing.KIND: reviewing.run,
     TOKEN_JOB: token_job.run,
-    pull_commands.KIND: pull_commands.run,
+    commands.KIND: commands.run,
     proving.KIND: proving.run,
     grading.KIND: grading.run,
 }

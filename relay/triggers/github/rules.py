@@ -12,10 +12,12 @@ from relay.contracts.sources import GitHubSource, Rules
 from relay.contracts.values import clip
 from relay.store import registry
 from relay.triggers.context import SystemJob
-from relay.triggers.github import fix, pull, pull_commands
+from relay.triggers.github import fix
 from relay.triggers.github.following import service as following
 from relay.triggers.github.issues import job as issue
 from relay.triggers.github.proving import job as proving
+from relay.triggers.github.reviewing import commands
+from relay.triggers.github.reviewing import job as reviewing
 from relay.triggers.machine import system_job_id
 from relay.workflows import events
 
@@ -41,16 +43,16 @@ def _fix(job: SystemJob, name: str, rules: Rules, hook: Hook) -> str | None:
 
 
 def _review(job: SystemJob, name: str, rules: Rules, hook: Hook) -> str | None:
-    if not (hook.pull and (hook.action in pull.ACTIONS or hook.retargeted)):
+    if not (hook.pull and (hook.action in reviewing.ACTIONS or hook.retargeted)):
         return None
-    return pull.enqueue(job, name, rules, hook.pull)
+    return reviewing.enqueue(job, name, rules, hook.pull)
 
 
 RULES = (
     Rule(lambda rules: rules.fix, ("workflow_run",), _fix),
     Rule(lambda rules: rules.issue_task, issue.EVENTS, issue.apply),
     Rule(lambda rules: rules.review_pulls, ("pull_request",), _review),
-    Rule(lambda rules: rules.review_pulls, pull_commands.EVENTS, pull_commands.apply),
+    Rule(lambda rules: rules.review_pulls, commands.EVENTS, commands.apply),
     Rule(lambda rules: rules.prove_pulls, proving.EVENTS, proving.apply, sees_forks=True),
 )
 
