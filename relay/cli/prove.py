@@ -52,9 +52,9 @@ def prove(
 ) -> None:
     """Grade a change by the project's tests, with no agent and no key.
 
-    The change is the working tree against HEAD, unless --diff, --staged or --pr says otherwise. It is
-    proven if a test fails without it and passes with it, altered if an old test is gone or no
-    longer holds, and otherwise unproven.
+    The change is the working tree against HEAD, unless --diff, --staged or --pr says otherwise.
+    It is proven if a test fails without it and passes with it, altered if an old test is gone or
+    no longer holds, and otherwise unproven.
     """
     switches = {"network": bool(grant), "sandbox": not no_sandbox, "coverage": not no_coverage}
     request, settings = parse_flags(Request, flags | switches), call.settings()

@@ -24,14 +24,15 @@ from relay.workspace.transaction import Transaction
 from tests.chaos import afflicted, workload
 from tests.chaos.workload import Workload
 
-WAYS = ("before", "after", "in doubt")
 UNSTRUCK = 3
 MOST_POINTS = 250
+EVERY_POINT = dict.fromkeys(("before", "after", "in doubt"), range(MOST_POINTS))
 
 
-def crash_everywhere(world, positions=range(1000), kinds=("workflow", "review"), ways=WAYS):
+def crash_everywhere(world, kinds=("workflow", "review"), points=EVERY_POINT):
+    """`points` has, for each way to crash, the positions of the acts at which to do so."""
     world.arrivals.watch(workload.halves(workload.add_workspaces(world.folder, MOST_POINTS)))
-    plan = json.dumps([list(itertools.product(kinds, ways)), list(positions)])
+    plan = json.dumps([(kind, way, list(points[way])) for kind in kinds for way in points])
     with world.spawn("crashes", __name__, world.folder, world.marker, plan) as process:
         assert process.wait() == 0, (world.folder / "crashes.log").read_text()
     world.start_fleet()
@@ -106,13 +107,13 @@ def live_one_life(folder, marker, kind, number, tripwire=None):
                 pass
 
 
-def main(folder, marker, series, positions):
+def main(folder, marker, series):
     logs.configure("doomed", "json", str)
     points, note = [], folder / "struck"
     for kind in ("workflow", "review"):  # unharmed, so that every fork finds all loaded
         live_one_life(folder, marker, kind, len(points))
         points.append((kind, None, ""))
-    for kind, way in series:
+    for kind, way, positions in series:
         for position in positions:
             assert len(points) < MOST_POINTS
             note.write_text("")
@@ -129,4 +130,4 @@ def main(folder, marker, series, positions):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], *json.loads(sys.argv[3]))
+    main(Path(sys.argv[1]), sys.argv[2], json.loads(sys.argv[3]))

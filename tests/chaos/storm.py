@@ -12,6 +12,8 @@ from tests.support.machine import family_of
 from tests.support.things import eventually
 
 IN_FLIGHT = 16
+IN_FLIGHT_AT_THE_END = 3
+"""While only faults are left to strike, this gives each some work to meet."""
 
 
 def storm(world, workflows, reviews, faults=None):
@@ -32,6 +34,10 @@ def storm(world, workflows, reviews, faults=None):
                 fault(world, victim, dice.uniform(0, 2 * world.lease))
             world.tally[f"{fault.__name__} {target}"] += 1
 
+    def has_room():
+        world.attend()
+        return world.jobs() < (IN_FLIGHT_AT_THE_END if enough.is_set() else IN_FLIGHT)
+
     world.start_fleet()
     with ThreadPoolExecutor() as pool:
         lanes = [pool.submit(strike, faults[n::2], random.Random(dice.random())) for n in (0, 1)]
@@ -41,7 +47,7 @@ def storm(world, workflows, reviews, faults=None):
                     enough.set()
                 if all(lane.done() for lane in lanes):
                     break
-                eventually(lambda: world.attend() or world.jobs() < IN_FLIGHT, 180)
+                eventually(has_room, 180)
                 world.submit("workflow", number)
                 if len(world.submitted["review"]) < (number + 1) * reviews / workflows:
                     world.submit("review", number)

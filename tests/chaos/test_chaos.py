@@ -1,4 +1,4 @@
-"""A short storm, every crash point, and proof that the audit can fail."""
+"""A short storm, a crash after each act, and proof that the audit can fail."""
 
 import logging
 import sys
@@ -8,7 +8,7 @@ from redis import ConnectionError as RedisDown
 
 from relay.base.logs import Formatter
 from tests.chaos.audit import audit, unexpected_errors
-from tests.chaos.crash_points import crash_everywhere
+from tests.chaos.crash_points import MOST_POINTS, crash_everywhere
 from tests.chaos.storm import freeze_until_robbed, storm
 from tests.chaos.world import world_in
 
@@ -30,13 +30,16 @@ def test_every_fault_once_loses_and_repeats_nothing(tmp_path):
     ("kind", "acts"),
     [("workflow", ["commit", "publish", "write"]), ("review", ["commit", "publish"])],
 )
-def test_a_crash_at_any_commit_publish_or_write_loses_and_repeats_nothing(tmp_path, kind, acts):
+def test_a_crash_after_any_commit_publish_or_write_loses_and_repeats_nothing(tmp_path, kind, acts):
+    """The other two ways to crash are sampled. `make chaos` tries them at every act too."""
+    every = range(MOST_POINTS)
+    points = {"after": every, "before": every[::5], "in doubt": every[::5]}
     with world_in(tmp_path, seed=1) as world:
-        crash_everywhere(world, kinds=[kind])
+        crash_everywhere(world, [kind], points)
         assert audit(world) == []
         print(len(world.submitted[kind]), "were submitted.", world.tally)
-        struck = {f"{act}, {way}" for act in acts for way in ("before", "after")}
-        assert {*struck, "commit, in doubt"} <= world.tally.keys()
+        struck = {f"{act}, after" for act in acts} | {"commit, before", "commit, in doubt"}
+        assert struck <= world.tally.keys()
 
 
 def test_the_audit_fails_without_fencing(tmp_path):
@@ -49,7 +52,7 @@ def test_the_audit_fails_without_fencing(tmp_path):
 
 def test_the_audit_fails_without_the_outbox(tmp_path):
     with world_in(tmp_path, sabotage="outbox") as world:
-        crash_everywhere(world, range(6), ["workflow"], ["after"])
+        crash_everywhere(world, ["workflow"], {"after": range(6)})
         findings = audit(world)
         print(*findings, sep="\n")
         assert kinds(findings) == {"stuck"}
