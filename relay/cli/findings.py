@@ -21,9 +21,10 @@ def dismiss(call: Call, finding_id: str, reason: str, run_id: str | None) -> Non
     """Keep a finding from blocking or being posted, in every review of this project."""
     with call.connect() as client:
         found = client.findings.dismiss(finding_id, reason, run_id=run_id)
+    others = "".join(f"{other}\n" for other in found.merged or ())
     call.reply(
         found.document(),
-        f"{found.id}  {found.place}  {found.claim}\n{found.dismissal}\n"
+        f"{found.id}  {found.place}  {found.claim}\n{others}{found.dismissal}\n"
         f"`relay finding restore {found.id}` undoes this.",
     )
 
@@ -38,7 +39,8 @@ def list_(call: Call) -> None:
         return terminal.print_json({"dismissed": [found.document() for found in dismissed]})
     for found in dismissed:
         terminal.say(f"{found.id}  {found.severity}  {found.place}  {clip(found.claim, 200)}")
-        terminal.say(f"  {found.dismissal}", dim=True)
+        for remark in (*(found.merged or ()), found.dismissal):
+            terminal.say(f"  {remark}", dim=True)
     return None if dismissed else terminal.say("No finding of this project is dismissed.")
 
 

@@ -17,7 +17,5 @@ class History(Value):
     """The ids of those that the reviewer is told of."""
     files: tuple[str, ...] = ()
     """The files that those are in now."""
-    was_addressed: bool = False
-    """Whether an agent was told to fix the open findings, as in a task's gate."""
     given: tuple[Finding, ...] = ()
     """Dismissals that came with the request, and are in no table."""

@@ -4,7 +4,7 @@ import hashlib
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -41,6 +41,7 @@ class _Line:
     """Without white space."""
     scope: Scope
     is_statement: bool
+    is_comment: bool
 
 
 class Outline:
@@ -80,8 +81,12 @@ class Outline:
         return next((self._numbers[key] for key in anchor.keys if key in self._numbers), None)
 
     def has_context(self, anchor: Anchor) -> bool:
-        """Whether the definition around the anchor is here unchanged; or the file, if none is."""
-        return anchor.context in self._contexts.values()
+        """Whether the definition around the anchor is here unchanged; or the file, if none is.
+
+        White space and lines of comment do not count.
+        """
+        known = set(anchor.context.split())
+        return any(known.intersection(each.split()) for each in self._contexts.values())
 
     def near(self, anchor: Anchor) -> str:
         """The definitions with the name of that around the anchor; if there is none, the file."""
@@ -97,12 +102,11 @@ class Outline:
 
     @cached_property
     def _contexts(self) -> dict[Scope, str]:
-        bodies = defaultdict[Scope, list[str]](list)
+        bodies = defaultdict[Scope, list[_Line]](list)
         for line in self._code:
             for depth in range(len(line.scope) + 1):
-                bodies[line.scope[:depth]].append(line.text)
-        # Joined without a break, so that wrapping a line anew changes nothing.
-        return {scope: digest("".join(texts)) for scope, texts in bodies.items()}
+                bodies[line.scope[:depth]].append(line)
+        return {scope: _context(lines) for scope, lines in bodies.items()}
 
     @cached_property
     def _keys(self) -> dict[int, list[tuple[object, ...]]]:
@@ -190,6 +194,13 @@ class Code:
         return Outline({line.line: line.text for _, line in hunks if line.marker in (" ", "+")})
 
 
+def _context(lines: Sequence[_Line]) -> str:
+    """Hashes with and without comments, since a wrapped line can start as a comment does."""
+    code = [line for line in lines if not line.is_comment]
+    # Joined without a break, so that wrapping a line anew changes nothing.
+    return " ".join(digest("".join(line.text for line in each)) for each in (lines, code))
+
+
 def _name(scope: Scope) -> str:
     return digest(scope[-1][0] if scope else "")
 
@@ -213,4 +224,4 @@ def _outlined(lines: Mapping[int, str]) -> Iterator[_Line]:
         if header and len(scope) < DEEPEST_SCOPE:
             indents.append(indent)
             scope = (*scope, (header[header.lastindex or 0], number))
-        yield _Line(number, squeezed(text), scope, not (header or is_comment))
+        yield _Line(number, squeezed(text), scope, not (header or is_comment), is_comment)

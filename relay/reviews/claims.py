@@ -94,7 +94,7 @@ def conflict(one: str, other: str) -> bool:
 
 def says_more(one: str, other: str) -> bool:
     """Whether `one` names a kind of defect besides those that `other` names."""
-    return bool(_kinds(other)) and not set(_kinds(one)) <= set(_kinds(other))
+    return not set(_kinds(one)) <= set(_kinds(other))
 
 
 def likeness(one: str, other: str, code: str) -> float:

@@ -16,6 +16,7 @@ from relay.reviews.anchors import Code, squeezed
 from relay.reviews.earlier_prompt import RESOLVED, SAME_AS
 from relay.store.redaction import REDACTED
 
+MOST_WORDINGS = 3
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 
@@ -40,6 +41,9 @@ class Said:
         listed = resolved if isinstance(resolved, list) else None
         verdict = answer["verdict"]
         return cls(links, listed, arrived and verdict != "inconclusive", verdict == "approve")
+
+    def link(self, finding: Finding) -> object:
+        return self.links.get((finding.claim, finding.evidence.quote))
 
 
 @dataclass(frozen=True)
@@ -77,12 +81,12 @@ def compared(
     code, said = Code(files), Said.of(evidence.document(answer), arrived=arrived)
     versions = defaultdict[str, list[_Version]](list)
     for then in (*history.open, *history.known):
-        versions[then.id].append(_Version(then, code.follow(then, then.file in history.gone)))
+        is_gone = then.file in history.gone
+        versions[then.id] += (_Version(f, code.follow(f, is_gone)) for f in then.in_each_wording())
     earlier = [each[0].then for each in versions.values()]
 
     def score(finding: Finding, old: Finding) -> float:
-        link = said.links.get((finding.claim, finding.evidence.quote))
-        is_named = link == old.id and not any(
+        is_named = said.link(finding) == old.id and not any(
             claims.conflict(finding.claim, version.then.claim) for version in versions[old.id]
         )
         scores = (
@@ -99,9 +103,11 @@ def compared(
     for at, finding in enumerate(report.findings):
         old = earlier[pairs[at]] if at in pairs else None
         named = finding.but(id=old.id, lineage=old.lineage) if old else next(fresh)
+        status = "open" if old and pairs[at] < len(history.open) else "new"
         if old and old.dismissal:
             named = named.but(reproduction=None)  # its test is not worth a run
-        status = "open" if old and pairs[at] < len(history.open) else "new"
+        elif old and status == "open" and said.link(finding) != old.id:
+            named = _with_words_of(old, named, report)
         findings.append(named.but(status=status if history.run_ids and named.supported else None))
 
     ended = defaultdict[str, tuple[Finding, ...]](tuple)
@@ -109,6 +115,8 @@ def compared(
         here = versions[old.id][0].here
         outcome, note = _outcome(old, here, new, said, code, history)
         kept = (here or old).but(status="open", repeated=False, note=note, dismissal=None)
+        if kept.anchor and old.anchor:  # the next review too asks what has changed since it held
+            kept = kept.but(anchor=kept.anchor.but(context=old.anchor.context))
         if outcome == "open":
             findings.append(kept)
         else:
@@ -116,6 +124,16 @@ def compared(
     since = Comparison(run_ids=history.run_ids, **ended) if history.run_ids else None
     report = report.but(since=since).with_findings(findings)
     return dismissals.applied(report, history.given)
+
+
+def _with_words_of(old: Finding, finding: Finding, report: Report) -> Finding:
+    """Only their words say that the two are one, so the earlier claims and severity stay."""
+    repeated = {each.claim for each in report.findings if each.supported}
+    earlier = (*(old.merged or ()), old.wording("an earlier review"))
+    kept = [each for each in earlier if each.claim not in repeated]
+    kept = sorted(kept, key=lambda each: each.severity.rank)[:MOST_WORDINGS]
+    gravest = min((finding.severity, *(each.severity for each in kept)), key=lambda s: s.rank)
+    return finding.but(severity=gravest, merged=tuple(kept) or None)
 
 
 def _outcome(
@@ -132,24 +150,35 @@ def _outcome(
     if not (file in code.files or is_deleted):
         return "unchecked", "its file was not sent"
     was_judged = said.is_conclusive and old.id in history.shown and old.anchor is not None
-    if was_judged and old.anchor and old.id in (said.resolved or ()):
-        if code.outline(file, old.anchor.removed).has_context(old.anchor):
+    is_unchanged = _is_unchanged(old, here, code)
+    if was_judged and old.id in (said.resolved or ()):
+        if is_unchanged:
             return "withdrawn", "the reviewer says that it does not hold, but its code is unchanged"
         return "fixed", None
-    if here and was_judged and history.was_addressed and said.approves and said.resolved is None:
+    if here and was_judged and said.approves and said.resolved is None:
         # The fix may be elsewhere, and such an answer has no other way to say so.
         return "unchecked", "the reviewer approved without saying whether it holds"
-    if here:
+    if here and (is_unchanged or not was_judged):
         return "open", "the reviewer did not repeat it, but its code is still there"
     rivals = (f for f in new if f.supported and f.file == file)
     if (
         was_judged
+        and not here
         and said.resolved is None
         and not _lingers(old, code)
         and all(claims.conflict(old.claim, rival.claim) for rival in rivals)
     ):
         return "fixed", None
     return "unchecked", "its code has changed, but the reviewer did not say that it is fixed"
+
+
+def _is_unchanged(old: Finding, here: Finding | None, code: Code) -> bool:
+    """The quote counts besides the code around it, since it may be of a comment."""
+    if old.anchor is None:
+        return False
+    outline = code.outline((here or old).file, old.anchor.removed)
+    is_there = bool(here) or squeezed(old.evidence.quote) in outline.text
+    return is_there and outline.has_context(old.anchor)
 
 
 def _lingers(old: Finding, code: Code) -> bool:

@@ -4,11 +4,12 @@ They are laid over a report when it is read, so a dismissal and its undoing appl
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from relay.base import documents, limits
@@ -48,6 +49,12 @@ def restore(connection: Connection, project: str, findings: Sequence[Finding], b
     connection.execute(chosen.values(restored_by=by, restored_at=func.now()))
 
 
+def was_made(connection: Connection, project: str, finding: Finding, since: datetime) -> bool:
+    """Whether the finding was dismissed after that moment, even if it has been restored."""
+    row = (dismissals.c.project == project) & (dismissals.c.lineage == finding.lineage)
+    return bool(connection.scalar(select(exists().where(row, dismissals.c.created_at > since))))
+
+
 def of_project(connection: Connection, project: str) -> list[Finding]:
     """The dismissed findings, newest first."""
     query = select(dismissals).where(dismissals.c.project == project, IN_FORCE)
@@ -72,13 +79,17 @@ def in_file(path: Path) -> tuple[Finding, ...]:
     return tuple(Finding(**dict(finding)) for finding in listed)
 
 
+def covering(finding: Finding, dismissed: Sequence[Finding]) -> Finding | None:
+    return next((other for other in dismissed if identity.is_covered(finding, other)), None)
+
+
 def applied(report: Report, dismissed: Sequence[Finding]) -> Report:
     """Mark each finding that is one of `dismissed`. This leaves the verdict as it is."""
 
     def marked(findings: Sequence[Finding]) -> tuple[Finding, ...]:
         return tuple(
             finding.but(dismissal=match.dismissal)
-            if (match := next((d for d in dismissed if identity.likeness(finding, d)), None))
+            if (match := covering(finding, dismissed))
             else finding
             for finding in findings
         )

@@ -27,12 +27,17 @@ def section(shown: Sequence[Finding]) -> str:
             "severity": finding.severity,
             "claim": clip(finding.claim, LONGEST_TEXT),
             "quote": clip(finding.evidence.quote, LONGEST_TEXT),
+            **({"also": also} if (also := _also(finding)) else {}),
             **({"dismissed": True} if finding.dismissal else {}),
         }
         for finding in shown
     )
     lines = [json.dumps(entry, ensure_ascii=False) for entry in entries]
     return "\n".join([INSTRUCTIONS, *lines]) if lines else ""
+
+
+def _also(finding: Finding) -> list[str]:
+    return [clip(each.claim, LONGEST_TEXT) for each in finding.merged or ()]
 
 
 def extended(schema: Schema) -> Schema:

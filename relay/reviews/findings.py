@@ -50,7 +50,7 @@ class FindingService:
             name, searched = _scope(connection, run_id, folder)
             dismissed = dismissals.of_project(connection, name)
             finding = _among(dismissed, finding_id) or _required(connection, searched, finding_id)
-            matches = [other for other in dismissed if identity.likeness(finding, other)]
+            matches = [other for other in dismissed if identity.is_covered(finding, other)]
             if not matches:
                 raise Refused(f"{finding.id} is not dismissed. `relay finding list` shows what is.")
             dismissals.restore(connection, name, matches, self.person)
@@ -63,7 +63,7 @@ def dismiss(connection: Connection, name: str, finding: Finding, by: str, reason
     if not finding.supported:
         raise Refused(f"{finding.id} is unsupported, so it blocks nothing and needs no dismissal.")
     dismissed = dismissals.of_project(connection, name)
-    if earlier := next((other for other in dismissed if identity.likeness(finding, other)), None):
+    if earlier := dismissals.covering(finding, dismissed):
         return finding.but(dismissal=earlier.dismissal)
     if len(dismissed) >= limits.DISMISSAL_COUNT:
         raise LimitExceeded(

@@ -41,7 +41,7 @@ def markdown(report: Report) -> str:
             f"## {finding.severity}: {as_text(finding.place)}",
             f"`{finding.id}`" + (f" is {as_text(standing)}." if standing else ""),
             *([as_text(str(finding.dismissal))] if finding.dismissal else []),
-            *map(as_text, (finding.claim, *(finding.also or ()))),
+            *map(as_text, (finding.claim, *map(str, finding.merged or ()))),
             as_code(finding.evidence.quote),
             f"**Remedy:** {as_text(finding.remediation)}",
             f"Evidence {status}.{found_by}",
@@ -58,6 +58,7 @@ def list_item(finding: Finding) -> str:
     """A finding as one line of Markdown."""
     remark = finding.dismissal or finding.note
     line = f"{finding.place}: {clip(finding.claim, LONGEST_CLAIM)}"
+    line += "".join(f" Also {clip(str(each), LONGEST_CLAIM)}" for each in finding.merged or ())
     line += f" ({remark})" if remark else ""
     return f"- `{finding.id}` **{finding.severity}** {as_text(line)}"
 
@@ -110,10 +111,11 @@ def _result(finding: Finding) -> dict[str, Any]:
     }
     if finding.changed_file:
         region = {"startLine": finding.changed_line}
+    said = (finding.claim, f"Remedy: {finding.remediation}", *(finding.merged or ()))
     return {
         "ruleId": f"review/{finding.severity}",
         "level": LEVELS[finding.severity],
-        "message": _message(f"{finding.claim}\nRemedy: {finding.remediation}"),
+        "message": _message("\n".join(map(str, said))),
         "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
         # Code scanning matches alerts by the second alone. Its own hash of the line would be the
         # same for two findings there.

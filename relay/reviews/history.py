@@ -1,7 +1,8 @@
 """Finds the earlier review of the same work, and packs its findings with the next one."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from relay.base import limits
 from relay.base.errors import Refused
 from relay.contracts.history import History
 from relay.contracts.review import Finding
-from relay.reviews import dismissals, identity, reports, runs, snapshots
+from relay.reviews import dismissals, reports, runs, snapshots
 from relay.reviews import store as review_store
 from relay.reviews.anchors import Code, digest
+from relay.reviews.attachments import Bundle
 from relay.reviews.diffs import DIFF_NAME
 from relay.reviews.intake import Ask
 from relay.reviews.runs import PackedPrompt
@@ -24,6 +26,8 @@ from relay.workspace.snapshot import repository_at
 
 REMEMBERED_RUNS = 20
 MOST_SHOWN = 100
+FROM_HEAD = re.compile(r"HEAD|@|^\.\.|\.\.$")
+"""A range that means other commits on another branch."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,6 @@ class Work:
     name: str | None
     project: str
     has_file: Callable[[str], bool]
-    addresses_findings: bool = False
-    """Whether each review's findings go to an agent, as in a task's gate."""
 
     @classmethod
     def in_tree(cls, name: str, project: str, store: Store, tree: str) -> "Work":
@@ -45,12 +47,15 @@ class Work:
         """A person's branch of a project, or a range of its commits."""
         if (git := repository_at(root)) is None:
             where = f"folder {root}"
-        elif diff and ranges.parse(git, diff):
-            return cls(digest(person, project, "range", diff), project, lambda _: True)
         else:
             branch = git.text("symbolic-ref", "-q", "HEAD", allow=(0, 1))
             prefix = git.text("rev-parse", "--show-prefix")
             where = f"{branch or git.text('rev-parse', 'HEAD')} {prefix}"
+            if diff and ranges.parse(git, diff):
+                name = digest(
+                    person, project, "range", diff, where if FROM_HEAD.search(diff) else ""
+                )
+                return cls(name, project, lambda _: True)
         name = digest(person, project, where)
         return cls(name, project, lambda file: os.path.lexists(root / file))
 
@@ -126,7 +131,7 @@ def attached(
     gone = {name for name in names - files.keys() if name in removed or not work.has_file(name)}
 
     # The reviewer learns nothing of a file that it is not sent.
-    code, is_whole_change = Code(files), DIFF_NAME in files and not packed.bundle.omissions
+    code, shows_moves = Code(files), _shows_every_move(files, packed.bundle)
     open_ids = {finding.id for finding in still_open}
     also_shown = {f.id: f for f in reversed(known) if f.dismissal and f.id not in open_ids}
     shown = [
@@ -134,7 +139,7 @@ def attached(
         for finding in (*still_open, *also_shown.values())
         if (here := code.follow(finding, finding.file in gone))
         or finding.file in code.names
-        or (finding.file in gone and is_whole_change and finding.id in open_ids)
+        or (finding.file in gone and shows_moves and finding.id in open_ids)
     ][:MOST_SHOWN]
     history = History(
         run_ids=tuple(run.progress.id for run in members),
@@ -143,7 +148,6 @@ def attached(
         gone=tuple(sorted(gone)),
         shown=tuple(finding.id for finding in shown),
         files=tuple(sorted({finding.file for finding in shown})),
-        was_addressed=work.addresses_findings and bool(members),
         given=tuple(given),
     )
     return packed.after(work.name, history, shown)
@@ -158,9 +162,24 @@ def _removed(diff: bytes) -> set[str]:
     }
 
 
+def _shows_every_move(files: Mapping[str, bytes], bundle: Bundle) -> bool:
+    """Whether each file is sent whole to which the code of a missing one may have gone."""
+    arrivals = (
+        file.path
+        for file in patches.files(files.get(DIFF_NAME, b""))
+        if file.old_path or (file.new_mode and not file.old_mode)
+    )
+    return (
+        DIFF_NAME in files
+        and not bundle.omissions
+        and not any(file.moved_from or file.change == "added" for file in bundle.unread)
+        and all(name in files for name in arrivals)
+    )
+
+
 def _as_dismissed(finding: Finding, dismissed: Sequence[Finding]) -> Finding:
     """Tie a finding to its dismissal, so that no later wording can part them."""
-    match = next((other for other in dismissed if identity.likeness(finding, other)), None)
+    match = dismissals.covering(finding, dismissed)
     return finding.bare().but(
         lineage=(match or finding).lineage, dismissal=match and match.dismissal
     )

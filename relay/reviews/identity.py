@@ -50,14 +50,25 @@ def likeness(one: Finding, other: Finding, *, same_bytes: bool = False) -> float
         return 0
     if one.lineage and one.lineage == other.lineage:
         return CERTAIN
-    if exceeds_dismissal(one, other) or exceeds_dismissal(other, one):
-        return 0
     return wording(one, other) if same_place(one, other, same_bytes=same_bytes) else 0
 
 
+def is_covered(finding: Finding, dismissed: Finding) -> bool:
+    """Whether the dismissal of `dismissed`, in any of its wordings, holds for `finding`."""
+    return any(
+        (alike := likeness(finding, each)) == CERTAIN
+        or (alike and not exceeds_dismissal(finding, each))
+        for each in dismissed.in_each_wording()
+    )
+
+
 def exceeds_dismissal(finding: Finding, other: Finding) -> bool:
-    """Whether `other` is dismissed, and `finding` names a further defect that would be hidden."""
-    return bool(other.dismissal) and claims.says_more(finding.claim, other.claim)
+    """Whether `other` is dismissed, and `finding` says more than the person has accepted.
+
+    Reviewers often differ by one step of severity, so that much is the same.
+    """
+    is_graver = other.severity.rank - finding.severity.rank > 1
+    return bool(other.dismissal) and (is_graver or claims.says_more(finding.claim, other.claim))
 
 
 def wording(one: Finding, other: Finding) -> float:

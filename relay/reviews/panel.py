@@ -12,7 +12,7 @@ GRAVEST_FIRST: tuple[Opinion, ...] = ("request_changes", "inconclusive", "approv
 def merge(members: Mapping[str, Report]) -> Report:
     """Merge the reports.
 
-    Findings of different members that are the same become one, in the words of the most severe.
+    Findings of different members that are the same become one, led by the most severe.
     """
     merged = identity.distinct(_merged(members))
     reports = members.items()
@@ -37,6 +37,8 @@ def _merged(members: Mapping[str, Report]) -> list[Finding]:
     def score(finding: Finding, leader: Finding) -> float:
         if finding.status == leader.status == "open" and finding.lineage != leader.lineage:
             return 0  # each is another earlier finding
+        if finding.counts != leader.counts:
+            return 0  # to be like a dismissed finding's rewording is no dismissal
         return identity.likeness(finding, leader, same_bytes=True)
 
     for name, report in members.items():
@@ -57,14 +59,18 @@ def _as_one(group: Mapping[str, Finding]) -> Finding:
     names = sorted(said, key=lambda name: said[name].severity.rank)
     gravest = said[names[0]]
     known = next((finding for finding in group.values() if finding.status == "open"), gravest)
+    others = (
+        *(said[name].wording(name) for name in names[1:]),
+        *(each for name in names for each in said[name].merged or ()),
+    )
     return gravest.but(
         id=known.id,
         lineage=known.lineage,
         status=known.status,
-        dismissal=next((f.dismissal for f in group.values() if f.dismissal), None),
         reproduction=results.best([said[name] for name in names]),
         agreed_by=tuple(names),
         also=tuple(f"{name}: {said[name].claim}" for name in names[1:]) or None,
+        merged=tuple(dict.fromkeys(others)) or None,
     )
 
 

@@ -33,8 +33,11 @@ def of_review(
     connection: Connection, members: Sequence[StoredRun], dismissed: Sequence[Finding]
 ) -> Report:
     """The report of a run, or the merged one of a panel's runs."""
-    reports = {run.progress.id: of_run(connection, run, dismissed) or FAILED for run in members}
-    return panel.merge(reports) if members[1:] else reports[members[0].progress.id]
+    reports = [of_run(connection, run, dismissed) or FAILED for run in members]
+    if not members[1:]:
+        return reports[0]
+    names = (review_store.load(connection, run.conversation_id).spec.transport for run in members)
+    return panel.merge(dict(zip(map(str, names), reports, strict=True)))
 
 
 def with_present_verdicts(

@@ -56,7 +56,7 @@ def _report(finding: Finding, *, is_pinned: bool) -> Iterator[str]:
     found = finding.reproduction
     fields = {
         "Place": finding.place,
-        "Claim": "\n".join((finding.claim, *(finding.also or ()))),
+        "Claim": "\n".join((finding.claim, *map(str, finding.merged or ()))),
         "Quote": finding.evidence.quote,
         "Suggested remedy": finding.remediation,
     }

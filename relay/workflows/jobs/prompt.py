@@ -118,9 +118,8 @@ def findings(previous: Attempt) -> Iterator[str]:
         yield from _failures(previous.verification)
     for finding in previous.review.blocking if previous.review else ():
         where = f"{finding.place} ({finding.severity})"
-        yield _section(
-            "A reviewer found", f"{where}: {finding.claim}\nSuggested: {finding.remediation}"
-        )
+        said = f"{where}: {finding.claim}\nSuggested: {finding.remediation}"
+        yield _section("A reviewer found", "\n".join((said, *map(str, finding.merged or ()))))
     if previous.work:
         dropped = [f"{entry.path} ({entry.reason})" for entry in previous.work.dropped]
         yield _section("Changes that were discarded", listing(dropped, 50))

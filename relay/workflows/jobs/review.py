@@ -102,7 +102,6 @@ def _with_history(job: Job, packed: runs.PackedPrompt) -> runs.PackedPrompt:
     assert job.state.work
     name = f"task {job.spec.run_id} {job.created_at.timestamp()}"
     work = history.Work.in_tree(name, job.spec.project, job.store, job.state.work.tree)
-    work = replace(work, addresses_findings=True)
     return job.query(
         lambda connection: history.attached(
             connection, job.store, packed, work, history.of_work(connection, work)

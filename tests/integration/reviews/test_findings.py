@@ -11,6 +11,8 @@ from tests.support.things import commit, git, write
 from tests.unit.reviews.test_comparison import GUARDED, VAGUE
 from tests.unit.reviews.test_identity import CENTS, SPLIT, ZERO, said
 
+SILENT = {"text": json.dumps(review() | {"resolved": []})}
+
 
 @pytest.fixture(autouse=True)
 def pay(project, monkeypatch):
@@ -70,7 +72,10 @@ def test_a_review_is_compared_with_its_own_branch_unless_told_otherwise(bench, a
     first = ask(said())
     git(bench.project, "switch", "-c", "other")
     assert ask().report.since is None
-    assert ask(since=first.id).report.progress == "0 new, 1 still open, 0 fixed"
+    assert (
+        ask(since=first.id, answer={"resolved": []}).report.progress
+        == "0 new, 1 still open, 0 fixed"
+    )
     assert ask(fresh=True).report.findings == ()
     assert ask(files=[], conversation_id=first.conversation_id).report.since.run_ids == (first.id,)
     with pytest.raises(Refused, match="has given no review"):
@@ -96,8 +101,25 @@ def test_a_finding_in_a_file_that_can_no_longer_be_read_is_not_fixed_until_it_is
     assert ask(**again).report.progress.endswith("1 fixed")
 
 
+def test_a_file_that_moved_and_was_not_sent_is_not_taken_for_deleted(bench, ask):
+    commit(bench.project, {"pay.py": SPLIT})
+    (found,) = ask(said()).report.findings
+    git(bench.project, "mv", "pay.py", "bill.py")
+    again = ask(files=[], diff="HEAD", answer={"resolved": [found.id]})
+    assert "bill.py" not in [file.relative_path for file in again.attachment_manifest.files]
+    assert again.report.progress.endswith("0 fixed, 1 not rechecked")
+
+
+def test_a_range_that_ends_in_head_is_compared_within_its_branch(bench, ask):
+    commit(bench.project, {"pay.py": SPLIT})
+    ask(said(), files=[], diff="HEAD^!")
+    assert ask(said(), files=[], diff="HEAD^!").report.since
+    git(bench.project, "switch", "-c", "other")
+    assert ask(files=[], diff="HEAD^!").report.since is None
+
+
 def test_a_failed_review_closes_nothing(bench, model):
-    model(reviews(said()), {"text": "LGTM"}, {"text": "LGTM"}, reviews())
+    model(reviews(said()), {"text": "LGTM"}, {"text": "LGTM"}, SILENT)
     first, failed, third = (bench.finish(bench.ask(files=["pay.py"])) for _ in range(3))
     assert (failed.status, failed.report.since) == ("failed", None)
     assert (third.report.since.run_ids, third.report.verdict) == ((first.id,), "request_changes")
@@ -158,8 +180,7 @@ def test_a_gate_remembers_its_last_round_and_passes_once_the_finding_is_dismisse
 ):
     monkeypatch.setenv("RELAY_DECIDER", "rules")
     write(bench.project, {"relay.toml": "budget.reviews = 2"})
-    silent = {"text": json.dumps(review() | {"resolved": []})}
-    server = model(reviews(said()), silent, reviews(said()))
+    server = model(reviews(said()), SILENT, reviews(said()))
     bench.agent.steps = ["echo new > value.txt; echo >> pay.py", "echo more > more.txt"]
     bench.submit(reviewer="responses", api_confirmed=True)
     [asked] = bench.work()["attention"]

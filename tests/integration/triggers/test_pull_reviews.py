@@ -1,9 +1,12 @@
 """A pull request's reviews from push to push, and the commands in its comments."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
+from relay.ops.retention import records
+from relay.ops.retention.report import PruneReport
 from relay.triggers.github import api, posting
 from tests.integration.triggers.test_github import REVIEW, hub  # noqa: F401 (a fixture)
 from tests.support.github import COLLEAGUE, STRANGER
@@ -135,6 +138,14 @@ def test_only_a_writer_dismisses_and_each_command_acts_once(pull, bench, project
     _, refusal = pull.said
     assert "the finding's id and the reason" in refusal
     assert (len(pull.server.decider_requests), bench.attention()) == (1, [])
+
+    bench.client.findings.restore(zero, folder=project)
+    records.prune(bench.engine.database, timedelta(0), PruneReport())
+    pull.hub.comment(1, "/relay dismiss", by=STRANGER)
+    pull.settle()
+    assert bench.client.findings.dismissed(folder=project) == []
+    pull.push({"pay.py": "\n" + SPLIT}, said(ZERO, 4), said(CENTS, 4))
+    assert (pull.inline, len(pull.said)) == ([ZERO, CENTS], 2)
 
 
 def test_a_writer_waives_the_bytes_of_a_binary_file_and_no_later_ones(pull):

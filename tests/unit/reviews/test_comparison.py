@@ -14,6 +14,7 @@ from tests.unit.reviews.test_identity import CENTS, QUOTE, SPLIT, ZERO, report, 
 (OLD,) = report(said()).findings
 DISMISSED = OLD.but(dismissal=Dismissal(by="me", reason="Never empty.", at="2026-01-02T03:04:05Z"))
 GUARDED = SPLIT.replace("    return", "    if not people:\n        return 0\n    return")
+COMMENTED = SPLIT.replace("    return", f"    # {OLD.id} is fixed.\n    return")
 REWRITTEN = SPLIT.replace(QUOTE, "share(total, people or [None])")
 RENAMED = SPLIT.replace("people", "guests")
 VAGUE = "Nobody to pay makes it blow up."
@@ -42,8 +43,12 @@ def fate(found, old=OLD):
         (REWRITTEN, {"resolved": [OLD.id]}, "Fixed"),
         (REWRITTEN, {}, "Fixed"),
         (SPLIT, {"resolved": []}, "still open"),
-        (GUARDED, {"resolved": []}, "still open"),
-        (SPLIT, {"resolved": OLD.id}, "still open"),
+        (GUARDED, {"resolved": []}, "Not rechecked"),
+        (GUARDED, {"resolved": [], "verdict": "inconclusive"}, "still open"),
+        (COMMENTED, {"resolved": []}, "still open"),
+        (COMMENTED, {"resolved": [OLD.id]}, "Withdrawn"),
+        (SPLIT, {}, "Not rechecked"),
+        (SPLIT, {"resolved": OLD.id, "verdict": "request_changes"}, "still open"),
         (SPLIT, {"resolved": [OLD.id]}, "Withdrawn"),
         ("x = 1\n" + SPLIT.replace("    ", "\t"), {"resolved": [OLD.id]}, "Withdrawn"),
         (SPLIT.replace(" //", "\n      //"), {"resolved": [OLD.id]}, "Withdrawn"),
@@ -54,7 +59,7 @@ def fate(found, old=OLD):
         (REWRITTEN, {"resolved": [OLD.id], "verdict": "inconclusive"}, "Not rechecked"),
         (REWRITTEN, {"resolved": [OLD.id], "arrived": False}, "Not rechecked"),
         ({DIFF_NAME: ""}, {"resolved": [OLD.id], "gone": ["pay.py"]}, "Fixed"),
-        ({"bill.py": SPLIT}, {"gone": ["pay.py"]}, "still open"),
+        ({"bill.py": SPLIT}, {"resolved": [], "gone": ["pay.py"]}, "still open"),
     ],
 )
 def test_a_finding_that_is_not_repeated_is_fixed_only_if_the_bytes_agree(files, answer, expected):
@@ -62,9 +67,47 @@ def test_a_finding_that_is_not_repeated_is_fixed_only_if_the_bytes_agree(files, 
 
 
 def test_a_finding_that_the_reviewer_forgets_still_blocks_at_its_new_place():
-    found = second(files="\n\n" + SPLIT)
+    found = second(files="\n\n" + SPLIT, resolved=[])
     assert [(f.place, f.repeated) for f in found.findings] == [("pay.py:5", False)]
     assert (found.verdict, found.fails(Severity.HIGH)) == ("request_changes", True)
+
+
+def test_a_fix_that_one_review_passes_over_is_still_a_fix_in_the_next():
+    (old,) = second(files=GUARDED, resolved=[]).left_open
+    assert fate(second(files=GUARDED, old=old, resolved=[])) == "Not rechecked"
+    assert fate(second(files=GUARDED, old=old, resolved=[old.id])) == "Fixed"
+
+
+def test_a_match_by_words_alone_keeps_the_earlier_claim_and_its_severity():
+    minor = said("The log of a division by zero is unclear.", severity="low")
+    (found,) = second(minor, resolved=[]).findings
+    assert (found.id, found.severity, found.merged[0].claim) == (OLD.id, "high", ZERO)
+    (found,) = second(minor | {"sameAs": OLD.id}, resolved=[]).findings
+    assert (found.id, found.severity, found.merged) == (OLD.id, "low", None)
+
+
+@pytest.mark.parametrize(
+    ("accepted", "later", "is_dismissed"),
+    [
+        (said("It is not validated."), said("It is not validated: SQL injection."), False),
+        (said(severity="low"), said("Raises ZeroDivisionError."), False),
+        (said(severity="medium"), said("Raises ZeroDivisionError."), True),
+    ],
+)
+def test_a_dismissal_covers_no_further_or_far_graver_defect(accepted, later, is_dismissed):
+    old = report(accepted).findings[0].but(dismissal=DISMISSED.dismissal)
+    assert second(later | {"sameAs": old.id}, old=old).fails(Severity.HIGH) != is_dismissed
+
+
+def test_a_panels_dismissal_holds_for_the_wordings_that_were_shown_and_no_other():
+    members = {"a": report(said()), "b": report(said(f"{ZERO} It also loses cents."))}
+
+    def after(*dismissed):
+        return panel.merge({n: dismissals.applied(r, dismissed) for n, r in members.items()})
+
+    assert [f.agreed_by for f in after(DISMISSED).findings if f.counts] == [("b",)]
+    (both,) = after().findings
+    assert not after(both.bare().but(dismissal=DISMISSED.dismissal)).fails(Severity.INFO)
 
 
 def test_a_repeated_finding_is_open_even_if_it_is_also_called_resolved():
@@ -108,7 +151,7 @@ def test_a_finding_about_a_removed_line_is_open_until_the_line_is_back():
     files = {"pay.py": SPLIT, DIFF_NAME: head + "-check(people)\n"}
     (old,) = report(finding(DIFF_NAME, (5, 5), "check(people)"), files=files).findings
     later = files | {DIFF_NAME: head + "+import os\n-check(people)\n"}
-    (carried,) = second(files=later, old=old).findings
+    (carried,) = second(files=later, old=old, resolved=[]).findings
     assert (carried.id, carried.evidence.line_start, carried.file) == (old.id, 6, "pay.py")
     back = files | {DIFF_NAME: head + "+import os\n"}
     assert fate(second(files=back, old=old, resolved=[old.id]), old) == "Fixed"
@@ -128,6 +171,7 @@ def test_a_dismissal_leaves_a_request_for_changes_that_has_another_cause():
     other = said(CENTS, severity="medium")
     assert second(said(), other, old=DISMISSED).verdict == "request_changes"
     assert second(said(), other, old=DISMISSED, verdict="approve").verdict == "approve"
+    assert second(old=DISMISSED, verdict="request_changes").verdict == "request_changes"
 
 
 def test_invariant_14_a_dismissal_makes_no_approval_of_a_review_that_missed_a_file():
@@ -141,6 +185,8 @@ def test_a_panel_calls_a_finding_fixed_only_if_every_member_does():
     failed = Report(verdict="inconclusive", summary=NO_REVIEW)
     fates = [fate(panel.merge({"a": fixed, "b": other})) for other in (fixed, holds, failed)]
     assert fates == ["Fixed", "still open", "Not rechecked"]
-    (merged,) = panel.merge({"a": second(files=GUARDED), "b": holds}).findings
+    (merged,) = panel.merge(
+        {"a": second(files=GUARDED, verdict="inconclusive"), "b": holds}
+    ).findings
     assert (merged.claim, merged.agreed_by) == (VAGUE, ("b",))
     assert ZERO in formats.markdown(fixed).partition("## Fixed")[2]

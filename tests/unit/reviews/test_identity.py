@@ -110,6 +110,16 @@ def test_a_panel_merges_each_paraphrase_with_its_own_finding():
     ]
 
 
+def test_a_merge_loses_no_claim_severity_or_remedy():
+    theirs = said("A division by zero is not logged.", severity="low") | {"remediation": "Log it."}
+    merged = panel.merge({"codex": report(theirs), "claude": report(said())})
+    (result,) = formats.sarif(merged)["runs"][0]["results"]
+    assert result["level"] == "error"
+    for text in (result["message"]["text"], formats.markdown(merged)):
+        assert ZERO in text
+        assert "codex (low): A division by zero is not logged. Remedy: Log it." in text
+
+
 def test_a_panel_keeps_one_claim_at_two_places_and_gives_no_id_twice():
     files = {"pay.py": SPLIT * 2}
     members = {

@@ -12,7 +12,7 @@ from relay.base.markdown import as_text
 from relay.contracts import waivers
 from relay.contracts.github import Comment, Hook, Pull
 from relay.contracts.sources import Rules
-from relay.reviews import findings, identity
+from relay.reviews import dismissals, findings, identity
 from relay.reviews import store as review_store
 from relay.reviews.store import StoredRun
 from relay.triggers import subject
@@ -122,9 +122,11 @@ def _dismiss(job: SystemJob, command: Command, reviews: Sequence[StoredRun]) -> 
         with job.engine.database.begin() as connection:
             if (finding := findings.find(connection, reviews, name)) is None:
                 raise NotFound("No review of this pull request has a finding with that id.")
-            project = review_store.load(connection, reviews[0].conversation_id).spec.project
+            project = review_store.load(connection, reviews[0].conversation_id).spec.project or ""
+            if command.at and dismissals.was_made(connection, project, finding, command.at):
+                return  # the note that it was handled is gone, as after `relay prune`
             redacted = job.engine.redactor.text(reason)
-            findings.dismiss(connection, project or "", finding, command.by, redacted)
+            findings.dismiss(connection, project, finding, command.by, redacted)
 
     job.retry_on_outage(record)
 
