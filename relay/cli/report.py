@@ -80,7 +80,7 @@ def _show_finding(finding: Finding, files: Mapping[str, bytes]) -> None:
     notes += filter(None, (finding.standing, finding.note))
     click.echo(f"\n{click.style(finding.severity, fg=colour, bold=True)}  ", nl=False)
     terminal.say(f"{finding.place}  ({'; '.join(notes)})  {finding.id}")
-    for claim in (finding.claim, *(finding.also or ())):
+    for claim in (finding.claim, *(finding.merged or ())):
         terminal.say(f"  {claim}", dim=not finding.counts)
     if finding.dismissal:
         terminal.say(f"  {finding.dismissal}", dim=True)

@@ -16,6 +16,7 @@ Line = Annotated[int, Field(ge=1, le=10**9)]
 Opinion = Literal["approve", "request_changes", "inconclusive"]
 EvidenceStatus = Literal["verified", "relocated", "unsupported"]
 NO_REVIEW = "No review was given."
+WORDED = ("severity", "claim", "remediation", "lineage")
 
 
 class Severity(StrEnum):
@@ -94,6 +95,19 @@ class Dismissal(Record):
         return f"Dismissed by {self.by} on {self.at[:10]}: {self.reason}"
 
 
+class Wording(Record):
+    """A finding that was taken to be the same as another, which may have been a mistake."""
+
+    by: str
+    severity: Severity
+    claim: Prose
+    remediation: Prose
+    lineage: str
+
+    def __str__(self) -> str:
+        return f"{self.by} ({self.severity}): {self.claim} Remedy: {self.remediation}"
+
+
 class Finding(Claimed):
     id: str = ""
     """Unique in its report. Empty only as stored by the first release; views fill it in."""
@@ -114,7 +128,9 @@ class Finding(Claimed):
     """With `changed_file`, the place in the workspace that evidence in a diff refers to."""
     agreed_by: tuple[str, ...] | None = None
     also: tuple[Prose, ...] | None = None
-    """In a panel, the other members' words for it."""
+    """In a panel, the other members' claims."""
+    merged: tuple[Wording, ...] | None = None
+    """All that other members, or earlier reviews, said in its place."""
     reproduction: Reproduction | None = None
     """Only for a serious finding of a review with `--reproduce`."""
 
@@ -153,10 +169,18 @@ class Finding(Claimed):
     def blocks_at(self, severity: Severity) -> bool:
         return self.counts and self.severity.rank <= severity.rank
 
+    def wording(self, by: str) -> Wording:
+        return Wording(by=by, **{name: getattr(self, name) for name in WORDED})
+
+    def in_each_wording(self) -> "tuple[Finding, ...]":
+        """Itself, and then as it would read in each merged wording."""
+        others = ({name: getattr(each, name) for name in WORDED} for each in self.merged or ())
+        return (self, *(self.but(merged=None, **fields) for fields in others))
+
     def bare(self) -> "Finding":
         """What it says and where, without what one review added to that."""
         kept = {*Claimed.model_fields, "id", "lineage", "anchor", "evidence_status"}
-        kept |= {"changed_file", "changed_line"}
+        kept |= {"changed_file", "changed_line", "merged"}
         return Finding(**{name: value for name, value in self if name in kept})
 
 
@@ -213,12 +237,15 @@ class Report(Record):
         return self.but(findings=ordered)
 
     def despite_dismissed(self) -> "Report":
-        """Drop a request for changes that only dismissed and minor findings are left to explain."""
+        """Drop a request for changes that only dismissed and minor findings are left to explain.
+
+        One that is only carried over explains nothing that the reviewer has asked for.
+        """
         report = self.with_findings(self.findings)
         grave = Severity.HIGH if self.overruled else Severity.MEDIUM
         if (
             self.verdict == "request_changes"
-            and any(finding.dismissal for finding in self.findings)
+            and any(f.dismissal and (self.overruled or f.repeated is None) for f in self.findings)
             and not any(finding.blocks_at(grave) for finding in self.findings)
         ):
             return report.but(verdict="approve", overruled=None).with_caveats()
