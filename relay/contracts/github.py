@@ -143,7 +143,7 @@ class Check(Value):
 
 
 class Hook(Value):
-    """A webhook's payload with the name of its event, or a poll's finding in that shape."""
+    """A webhook's payload with the name of its event, or a polled event in that shape."""
 
     event: str
     action: str | None = None

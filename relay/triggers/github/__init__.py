@@ -1,1 +1,1 @@
-"""Webhooks from GitHub, and the rules that they set off."""
+"""What Relay does on GitHub: the events that it hears of, and the jobs that they start."""

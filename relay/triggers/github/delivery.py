@@ -1,4 +1,4 @@
-"""A webhook's delivery or a poll's finding: stored first, and acted on by a job of its own."""
+"""A webhook's delivery or a polled event: stored first, and acted on by a job of its own."""
 
 import hashlib
 import json
@@ -69,7 +69,7 @@ def accept(engine: Engine, source: str, delivery_id: str, event: str, body: byte
 
 
 def accept_found(job: SystemJob, source: str, payload: dict[str, Any]) -> None:
-    """Store a poll's finding, which holds its `event`. An unusable one is reported by its job."""
+    """Store a polled payload, which holds its `event`. An unusable one is reported by its job."""
     try:
         _accept_once(job, source, documents.validate(Hook, payload, ""))
     except InvalidInput:

@@ -1,4 +1,4 @@
-"""Tells whether a webhook and a poll's finding are the same event. They share no id."""
+"""Tells whether a webhook and a poll tell of the same event. They share no id."""
 
 import hashlib
 from datetime import datetime, timedelta

@@ -1,4 +1,4 @@
-"""The rules of a GitHub source, through which every webhook and every poll's finding passes.
+"""The rules of a GitHub source, through which every event passes, by webhook or by poll.
 
 A rule only starts or wakes a system job, which asks the API what is true now.
 """

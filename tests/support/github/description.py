@@ -131,13 +131,14 @@ class Sent(dict):
 def rest():
     description = Description("openapi-24.0.0")
     schemas = description.document["components"]["schemas"]
-    # Where GitHub is known to send what its description does not allow. A deleted fork is null:
+    # Where GitHub sends what this description does not allow. A deleted fork is null, as the
+    # description of the webhooks says:
     for name in ("pull-request", "pull-request-simple"):
         head = schemas[name]["properties"]["head"]["properties"]
         head["repo"] = {"nullable": True, "allOf": [head["repo"]]}
     # So is the line of an outdated comment:
     schemas["pull-request-review-comment"]["properties"]["line"]["nullable"] = True
-    # And one issue's events include plain ones, such as "closed", which it lists for a repository:
+    # And one issue's events include plain ones, such as the "closed" of the route's own example:
     schemas["issue-event-for-issue"]["anyOf"].insert(0, schemas["issue-event"])
     return description
 
