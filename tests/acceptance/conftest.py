@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from tests.support.machine import Machine
@@ -12,6 +14,14 @@ def machine(tmp_path_factory):
     shared.relay("up")
     yield shared
     shared.relay("down")
+
+
+@pytest.fixture(autouse=True)
+def own_person(request, monkeypatch):
+    """On the shared stack, a review would else be compared with that of another test."""
+    if "machine" in request.fixturenames:
+        variables = request.getfixturevalue("machine").variables
+        monkeypatch.setitem(variables, "RELAY_USER", f"user-{uuid.uuid4().hex[:8]}")
 
 
 @pytest.fixture
