@@ -216,6 +216,15 @@ class WorkflowSpec(Policy, Stored):
     def feedback(self) -> Feedback | None:
         return self.amendment.feedback if self.amendment else None
 
+    @property
+    def title(self) -> str:
+        """What lists and notices show. All issues of a source have the same objective."""
+        if self.feedback:
+            return self.objective.partition("\n")[0]
+        if (target := self.pull_request) and target.issue and not self.amendment:
+            return f"Issue #{target.issue}: {target.title}"
+        return self.objective
+
     def choice_for(self, agent: str) -> AgentChoice:
         """The model and the effort that the task names, or else relay.toml."""
         project = self.config.agents.get(agent, AgentChoice())

@@ -140,7 +140,7 @@ def _with_work(notice: Notice, found: workflow_store.Workflow, redactor: Redacto
     """Add the objective, the files and the failing tests. A proof holds no hidden test's text."""
     work, proof = found.state.work, evidence.proof_of(found.state) or NOT_GRADED
     files = work.files if work else ()
-    objective = messages.one_line(redactor.text(found.spec.objective), TITLE_LENGTH)
+    objective = messages.one_line(redactor.text(found.spec.title), TITLE_LENGTH)
     failures = (
         test.but(
             name=clip(redactor.text(test.name), SENTENCE_LENGTH),

@@ -31,7 +31,9 @@ def folded(text: str) -> str:
 
 def at_creation(spec: WorkflowSpec, redactor: Redactor) -> Row:
     """Only redacted text can be searched, or a search would confirm guesses at a secret."""
-    objectives = [spec.objective, *(node.policy.objective for node in spec.nodes)]
+    objectives = dict.fromkeys(
+        (spec.title, spec.objective, *(node.policy.objective for node in spec.nodes))
+    )
     texts = [spec.run_id, *map(redactor.text, (spec.task_id, *objectives))]
     values = {"parent": spec.graph_id, "search_text": folded("\n".join(texts))}
     return Row(workflows, spec.run_id, values)

@@ -58,8 +58,7 @@ def add(
     """Add a new workflow to a batch. Its id is `spec.run_id`, with a number if that is taken."""
     run_id = workflow_store.free_id(batch.connection, spec.run_id, spec.task_id)
     spec = spec.but(run_id=run_id, contract=artifacts.reference(run_id, contract))
-    objective = spec.objective.partition("\n")[0] if spec.feedback else spec.objective
-    title = clip(batch.redactor.text(objective), TITLE_LENGTH)
+    title = clip(batch.redactor.text(spec.title), TITLE_LENGTH)
     row = workflow_store.new_row(spec, title, key)
     update = batch.add(WorkflowSubject(run_id, spec, State()), row)
     update.change.write(columns.at_creation(spec, batch.redactor))

@@ -75,6 +75,8 @@ def test_a_label_and_a_mention_make_one_pull_request_that_closes_the_issue(bench
     assert pull["title"] == "Old, fixes #\u200b9 @\u200ball"
     assert pull["html_url"] in hub.said()
     assert "discarded the changes to .github/workflows/ci.yml" in pull["body"]
+    [listed] = bench.json("list", "--all", "fixes")["workflows"]
+    assert listed["objective"] == "Issue #1: Old, fixes #9 @all"
 
     hub.comment(1, "/relay please")
     hub.tell()
