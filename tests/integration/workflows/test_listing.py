@@ -23,21 +23,21 @@ def found(bench, folder=None, **wanted):
 def test_a_search_takes_words_in_any_order_and_case_and_no_character_as_a_pattern(bench):
     bench.run(FIX, deliver="patch")
     copies = [
-        Copy("W-a", "Raise the limit to 100% of ÜBERGRÖSSE", "shop", "src/max_size.py"),
-        Copy("W-b", "Raise the limit to 1000", "shop", "src/maxisize.py"),
-        Copy("W-c", "Escape C:\\temp. " + "Pad. " * 200 + "Zebra", "docs", "cafe\u0301.md"),
+        Copy("W-x", "Raise the limit to 100% of ÜBERGRÖSSE", "shop", "src/max_size.py"),
+        Copy("W-y", "Raise the limit to 1000", "shop", "src/maxisize.py"),
+        Copy("W-z", "Escape C:\\temp. " + "Pad. " * 200 + "Zebra", "docs", "cafe\u0301.md"),
     ]
     history.fill(bench.engine.database, bench.run_id, copies)
     expected = {
-        "LIMIT  raise": ["W-b", "W-a"],
-        "100%": ["W-a"],
-        "max_size": ["W-a"],
-        "übergröße": ["W-a"],
-        "limit maxisize.PY": ["W-b"],
-        "\\": ["W-c"],
-        "zebra": ["W-c"],
-        "café": ["W-c"],
-        "w-b": ["W-b"],
+        "LIMIT  raise": ["W-y", "W-x"],
+        "100%": ["W-x"],
+        "max_size": ["W-x"],
+        "übergröße": ["W-x"],
+        "limit maxisize.PY": ["W-y"],
+        "\\": ["W-z"],
+        "zebra": ["W-z"],
+        "café": ["W-z"],
+        "w-y": ["W-y"],
         "value.txt": [bench.run_id],
         "limit zebra": [],
         "' OR 1=1 --": [],
