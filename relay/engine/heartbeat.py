@@ -39,6 +39,7 @@ class Heartbeat:
         self._renewing = threading.Lock()  # so that nothing is renewed after it was released
         self._postgres_answered = self._outage_seen = clock.awake()
         self._closed = threading.Event()
+        self._has_jobs = threading.Condition(self._lock)
         self._threads = [
             threading.Thread(target=self._repeat, args=(action,), daemon=True)
             for action in (self._renew, self._check_fences)
@@ -51,6 +52,7 @@ class Heartbeat:
         """Keep the job's lease for this block. Yields a function that says whether to stop."""
         with self._lock:
             self._fenced[claim] = False
+            self._has_jobs.notify_all()
         self._postgres_answered = clock.awake()  # it has just given out the job
         with suppress(RedisError):
             self._leases.renew([claim])
@@ -100,7 +102,9 @@ class Heartbeat:
             return True
 
     def close(self) -> None:
-        self._closed.set()
+        with self._lock:
+            self._closed.set()
+            self._has_jobs.notify_all()
         for thread in self._threads:
             thread.join()
         self._database.close()
@@ -114,7 +118,8 @@ class Heartbeat:
     def _repeat(self, action: Callable[[list[JobClaim]], None]) -> None:
         while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
             with self._lock:
-                claims = list(self._fenced)
+                if not (claims := list(self._fenced)) and not self._closed.is_set():
+                    self._has_jobs.wait()
             if claims:
                 with suppress(RedisError, DatabaseDown):
                     action(claims)

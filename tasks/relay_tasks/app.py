@@ -4,7 +4,8 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from celery import Celery, bootsteps, signals
+from celery import Celery, signals
+from celery.concurrency.thread import TaskPool
 
 from relay.base.settings import Settings
 from relay.engine.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
@@ -13,13 +14,16 @@ from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 
 
-class WakeEventLoop(bootsteps.StartStopStep):
-    """Wakes the event loop. Without prefetch, a thread pool otherwise idles 0.9 s between tasks."""
+class WakingPool(TaskPool):
+    """Wakes the event loop as a task ends. It would not notice the free thread for a second."""
 
-    requires = ("celery.worker.components:Timer",)
+    def register_with_event_loop(self, loop: Any) -> None:
+        self._loop = loop
 
-    def start(self, parent: Any) -> None:
-        parent.timer.call_repeatedly(0.05, lambda: None)
+    def on_apply(self, *args: Any, **kwargs: Any) -> Any:
+        result: Any = super().on_apply(*args, **kwargs)
+        result.f.add_done_callback(lambda _: self._loop.call_soon(lambda: None))
+        return result
 
 
 def create_app(settings: Settings) -> "Celery[Any]":
@@ -27,7 +31,8 @@ def create_app(settings: Settings) -> "Celery[Any]":
     app: Celery[Any] = Celery("relay")
     app.conf.update(
         broker_url=broker_url(settings.redis_url),
-        broker_transport_options=TRANSPORT_OPTIONS,
+        # No message is ever delivered again, so Redis need not keep those that were taken.
+        broker_transport_options={**TRANSPORT_OPTIONS, "ack_emulation": False},
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         # A worker that holds an unacknowledged message crashes when Redis restarts.
@@ -39,8 +44,6 @@ def create_app(settings: Settings) -> "Celery[Any]":
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
     )
-    assert app.steps is not None
-    app.steps["worker"].add(WakeEventLoop)
     return app
 
 

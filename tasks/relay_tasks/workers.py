@@ -15,10 +15,14 @@ from relay.worker.announcer import reserve_name
 from relay.worker.lifecycle import RunnerLifecycle
 from relay.worker.presence import announced
 from relay.worker.worker import Worker
-from relay_tasks.app import register_tasks
+from relay_tasks.app import WakingPool, register_tasks
 from relay_tasks.flower_events import ReportingHeartbeat
 
 CONTROL_THREADS = 16
+LISTEN_SECONDS = 4
+"""How long one BRPOP waits. Celery's shutdown reads its answer, within the socket's timeout."""
+PULSE_SECONDS = 10
+"""How often a worker shows Flower and its health check that it is there."""
 
 
 def run_control(app: "Celery[Any]", engine: Engine) -> None:
@@ -70,11 +74,13 @@ def _consumer(
     app: "Celery[Any]", worker: Worker, hostname: str, queues: list[str], threads: int
 ) -> Any:
     register_tasks(app, worker)
+    app.conf.broker_transport_options["polling_interval"] = LISTEN_SECONDS
     return app.Worker(
         hostname=hostname,
         queues=queues,
-        pool_cls="threads",
+        pool_cls=WakingPool,
         concurrency=threads,
+        heartbeat_interval=PULSE_SECONDS,
         without_gossip=True,
         without_mingle=True,
         quiet=True,
