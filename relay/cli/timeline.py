@@ -148,7 +148,10 @@ def _lines(type: str, payload: dict[str, Any], verifying: bool) -> Iterator[Line
         case "executor.suspended":
             yield from _work(payload["work"])
         case "job.lost":
-            yield "lost", f"{payload['worker']} has gone silent"
+            yield (
+                "lost",
+                f"{payload['worker']} has {'died' if payload.get('died') else 'gone silent'}",
+            )
         case "human.input_required" | "approval.requested":
             yield (
                 "waiting",

@@ -44,11 +44,15 @@ class JobDeferred(Event):
     type = "job.deferred"
     reason: Prose
     seconds: float | None = None
+    disk_full: bool = False
+    """The worker's disk was still full after the job had stopped, so the try does not count."""
 
 
 class JobLost(Event):
     type = "job.lost"
     worker: str
+    died: bool = False
+    """Its connection to Postgres had closed. A worker that is only frozen keeps that open."""
 
 
 class JobReleased(Event):
@@ -61,6 +65,8 @@ class JobReleased(Event):
 class CapabilityMissing(Event):
     type = "capability.missing"
     reason: Prose
+    lasting: bool = False
+    """No runner has fitted for longer than a restart or an upgrade takes."""
 
 
 class Request(Event):

@@ -63,6 +63,14 @@ class Leases:
         alive = set(self._having(_key, claims))
         return [claim for claim in claims if claim not in alive]
 
+    def unrenewed(self, claims: Collection[JobClaim], seconds: float) -> list[JobClaim]:
+        """The claims whose lease is gone, or was last renewed more than that time ago."""
+        with self.redis.pipeline(transaction=False) as pipeline:
+            for claim in claims:
+                pipeline.pttl(_key(claim))
+            left = zip(claims, pipeline.execute(), strict=True)
+        return [claim for claim, ms in left if ms < 1000 * (self.seconds - seconds)]
+
     def suspend(self, claims: Collection[JobClaim]) -> None:
         """Ask the jobs to save their work, while they still may, and wait until they have.
 
@@ -90,8 +98,12 @@ class Leases:
         The marker vanishes with a wipe, and expires in an outage or a sleep that is long enough
         to cost a lease. Until it is old again, a missing lease proves nothing.
         """
-        lease = int(self.seconds * 1000)
-        return bool(self.redis.eval(WATCHED_FOR, 1, WATCHED_SINCE, lease * 2 // 3) >= lease)
+        return self.watched_for() >= self.seconds
+
+    def watched_for(self, marker: str = WATCHED_SINCE) -> float:
+        """The seconds for which this has been called with `marker`, without a break."""
+        longest_break = int(self.seconds * 1000) * 2 // 3
+        return float(self.redis.eval(WATCHED_FOR, 1, marker, longest_break)) / 1000
 
     def _having(
         self, key: Callable[[JobClaim], str], claims: Collection[JobClaim]

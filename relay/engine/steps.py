@@ -124,15 +124,22 @@ class Engine:
         return update.subject if update else self.load(claim.owner)
 
     def report_unmatched(
-        self, subject_id: str, job_id: int, generation: int, live: Sequence[routing.Runner]
+        self,
+        subject_id: str,
+        job_id: int,
+        generation: int,
+        live: Sequence[routing.Runner],
+        *,
+        lasting: bool = False,
     ) -> None:
         """Tell a subject that no runner can take its job, unless one has just claimed it."""
 
         def plan(batch: Batch) -> None:
             update = batch.load(subject_id)
             update.change.fence = Fence(job_id, generation, claimed=False)
-            missing = CapabilityMissing(reason=update.subject.explain(live))
-            batch.apply(update, missing, "relay", f"unmatched:{job_id}:{generation}")
+            missing = CapabilityMissing(reason=update.subject.explain(live), lasting=lasting)
+            key = f"unmatched:{job_id}:{generation}" + (":lasting" if lasting else "")
+            batch.apply(update, missing, "relay", key)
 
         with suppress(Fenced, NotFound):
             self.commit(plan)

@@ -13,6 +13,7 @@ from relay.contracts.channel import News
 from relay.contracts.events import Event, Note
 from relay.contracts.values import Stored
 from relay.engine.commits import Discard, EndJob, Row, StartJob
+from relay.engine.retries import CountsLosses
 from relay.engine.routing import Runner
 from relay.store import formats
 from relay.store.redaction import Redactor
@@ -87,6 +88,11 @@ class Subject(ABC, Generic[Spec, State]):
     def has_ended(self) -> bool:
         """Whether its outcome is settled, so that work done for it can be given up."""
         return False
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether its job has lost so many workers that it may be what kills them."""
+        return isinstance(self.state, CountsLosses) and self.state.is_suspect
 
     @property
     def attempt_id(self) -> str | None:

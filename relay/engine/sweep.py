@@ -14,20 +14,66 @@ from relay.engine.commits import RequeueJob
 from relay.engine.doorbell import KEY_PREFIX
 from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
-from relay.store.database import DatabaseDown, NewerSchema, check_revision
+from relay.store.database import DatabaseDown, NewerSchema
+from relay.store.tables import REVISION
 
 MOST_RINGS = 1000
 RINGS_PER_SLOT = 16
+DEAD_AFTER = 1 / 3
+"""In leases: how long a worker whose connection has closed must be silent to count as dead."""
+LASTING_AFTER = 20
+"""In leases: how long no runner must fit a job for that to be more than a restart."""
+UNMATCHED_SINCE = f"{KEY_PREFIX}unmatched-since:"
+
+ANY_WORK = """
+    SELECT relay_accepts(%s),
+        EXISTS (SELECT FROM jobs WHERE worker IS NOT NULL OR due_at <= clock_timestamp())
+"""
+# A restart of Postgres closes every connection, so that says nothing about the claims before it.
+DISCONNECTED = """
+    SELECT job_id FROM jobs
+    WHERE job_id = ANY(%s) AND server_started_at = pg_postmaster_start_time()
+        AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = backend_pid)
+"""
 
 
 def sweep(engine: Engine) -> list[str]:
     """Returns the subjects whose lost job stays claimed, because they could not be stepped."""
     with engine.database.autocommit() as connection:
-        check_revision(connection)
-        held = outbox.held_for(connection, engine.leases.seconds)
+        accepted, any_work = connection.exec_driver_sql(ANY_WORK, (REVISION,)).one()
+    if not accepted:
+        raise NewerSchema
     # Asked only once Postgres has answered: after its outage, runners too need time to be heard.
     settled = engine.leases.settled()
-    stuck = _requeue_lost(engine, held) if settled else []
+    if not any_work:
+        return []
+    stuck = [claim.owner for claim, loss in _lost(engine) if not _requeue(engine, claim, loss)]
+    _ring_for_backlog(engine, settled=settled)
+    return stuck
+
+
+def _lost(engine: Engine) -> list[tuple[JobClaim, events.JobLost]]:
+    """The claims of dead workers, and those of frozen or unreachable ones after a whole lease."""
+    leases, brief = engine.leases, DEAD_AFTER * engine.leases.seconds
+    with engine.database.autocommit() as connection:
+        held = outbox.held_for(connection, brief)
+    if not (silent := leases.unrenewed(held, brief)):
+        return []
+    with engine.database.autocommit() as connection:
+        job_ids = [claim.job_id for claim in silent]
+        closed = set(connection.exec_driver_sql(DISCONNECTED, (job_ids,)).scalars())
+        old = outbox.held_for(connection, leases.seconds)
+    lapsed = leases.lapsed(old)
+    watched = leases.watched_for()  # last, in case Redis was wiped since this sweep began
+    return [
+        (claim, events.JobLost(worker=claim.worker, died=died))
+        for claim in silent
+        if ((died := claim.job_id in closed) and watched >= brief)
+        or (claim in lapsed and watched >= leases.seconds)
+    ]
+
+
+def _ring_for_backlog(engine: Engine, *, settled: bool) -> None:
     with engine.database.autocommit() as connection:
         backlog = outbox.backlog(connection)
         runners = engine.live_runners(connection) if backlog else []
@@ -42,14 +88,6 @@ def sweep(engine: Engine) -> list[str]:
             most = RINGS_PER_SLOT * slots[queue] if queue in slots else MOST_RINGS
             lacking = min(due[queue], most) - engine.leases.redis.llen(KEY_PREFIX + queue)
             engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
-    return stuck
-
-
-def _requeue_lost(engine: Engine, claims: set[JobClaim]) -> list[str]:
-    lapsed = engine.leases.lapsed(claims)
-    if not lapsed or not engine.leases.settled():  # wiped since this sweep began
-        return []
-    return [c.owner for c in lapsed if not _requeue(engine, c, events.JobLost(worker=c.worker))]
 
 
 def suspend(engine: Engine, workers: Sequence[str]) -> None:
@@ -94,9 +132,11 @@ def _requeue(engine: Engine, claim: JobClaim, event: events.Event) -> bool:
 def _raise_unmatched(engine: Engine, needs: Sequence[str], runners: list[routing.Runner]) -> None:
     with engine.database.autocommit() as connection:
         jobs = outbox.unnoticed(connection, needs)
+    seconds = engine.leases.watched_for(UNMATCHED_SINCE + " ".join(needs))
+    lasting = seconds >= LASTING_AFTER * engine.leases.seconds
     for owner, job_id, generation in jobs:
         with _isolated(engine, owner, job_id):
-            engine.report_unmatched(owner, job_id, generation, runners)
+            engine.report_unmatched(owner, job_id, generation, runners, lasting=lasting)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from relay.contracts.cost import Cost
 from relay.contracts.reproduction import Reproduction, ReviewersTest
 from relay.contracts.review import Report
 from relay.contracts.values import Prose, Stored, Value
-from relay.engine.retries import MAX_LOSSES
+from relay.engine.retries import FULL_DISK_DELAY, CountsLosses
 from relay.reviews.reproduction import results
 
 TURN, REPRODUCE = "turn", "reproduce"
@@ -72,7 +72,7 @@ class Unfinished(Value):
     session_file: str
 
 
-class Progress(Stored):
+class Progress(CountsLosses):
     id: str
     status: RunStatus = RunStatus.QUEUED
     version: str | None = None
@@ -85,7 +85,6 @@ class Progress(Stored):
     trouble: RunError | None = None
     tokens: int = 0
     cost: Cost = Cost()
-    losses: int = 0
     deferrals: int = 0
 
     @property
@@ -228,14 +227,16 @@ def _step(spec: ConversationSpec, state: ConversationState, event: events.Event)
             return _fail(state, trouble, outcome=outcome, **_charged(run, event.tokens, event.cost))
         case events.JobBlocked(reason=reason):
             return _fail(state, RunError(message=reason, code="error"))
-        case events.CapabilityMissing(reason=reason) if not (
+        case events.CapabilityMissing(reason=reason, lasting=True) if not (
             state.queue[0].mark or state.is_reproducing
         ):
             return _fail(state, RunError(message=reason, code="unavailable", retryable=True))
+        case events.JobDeferred(disk_full=True):
+            return Step(state, job=True, delay=FULL_DISK_DELAY)
         case events.JobDeferred(reason=reason, seconds=seconds):
             return _deferred(state, reason, seconds or 0)
         case events.JobLost():
-            return _lost(state.but(contested=True))
+            return _lost(state.but(contested=True), event)
     return Step(state)
 
 
@@ -300,15 +301,16 @@ def _deferred(state: ConversationState, reason: str, seconds: float) -> Step:
     return Step(waiting.state, waiting.runs, job=True, delay=delay)
 
 
-def _lost(state: ConversationState) -> Step:
-    losses = state.queue[0].losses + 1
-    if losses >= MAX_LOSSES:
-        message = f"The run lost its worker {losses} times."
-        if state.queue[0].mark and not state.is_reproducing:
+def _lost(state: ConversationState, loss: events.JobLost) -> Step:
+    run = state.queue[0].after_loss(loss)
+    if problem := run.loss_problem:
+        message = f"The run {problem}"
+        if run.mark and not state.is_reproducing:
             message += " Its request was sent, so look for the answer at the provider."
             return _fail(state, RunError(message=message, code="needs_user"))
         return _fail(state, RunError(message=message, code="lost", retryable=True))
-    return _update_run(state, losses=losses)
+    counted = _update_run(state, losses=run.losses, crashes=run.crashes)
+    return replace(counted, job=bool(run.loss_delay), delay=run.loss_delay)
 
 
 def _cancel(state: ConversationState, run_ids: set[str]) -> Step:

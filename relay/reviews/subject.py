@@ -36,6 +36,10 @@ class ConversationSubject(Subject[ConversationSpec, ConversationState]):
             wakes=any(run.status.final for run in step.runs),
         )
 
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.state.queue) and self.state.queue[0].is_suspect
+
     def explain(self, runners: Sequence[routing.Runner]) -> str:
         if self.state.is_reproducing:
             return routing.sandbox_problem(runners) or ""

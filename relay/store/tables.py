@@ -222,6 +222,9 @@ jobs = Table(
     Column("line", Text),
     Column("share", ARRAY(Text)),
     Column("submitted_at", DateTime(timezone=True)),
+    # The connection that claimed it. Workers keep theirs open, so it closes when one dies.
+    Column("backend_pid", Integer),
+    Column("server_started_at", DateTime(timezone=True)),
     Index("jobs_waiting", "waits_for", postgresql_using="gin", postgresql_with={"fastupdate": 0}),
     Index("jobs_due", "due_at", "job_id", postgresql_where=text("worker IS NULL AND line IS NULL")),
     Index(

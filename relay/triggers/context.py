@@ -54,6 +54,6 @@ class SystemJob(JobContext[SystemJobSubject]):
         attention, redacted = self.state.attention, self.engine.redactor.text(problem or "")
         if problem and not (attention and attention.message.endswith(redacted)):
             self.report(ProblemReported(reason=problem))
-        elif not problem and (attention or self.state.setbacks):
+        elif not problem and (attention or self.state.has_failed):
             self.report(Recovered())
         self.requeue(max(0, seconds))

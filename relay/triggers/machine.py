@@ -14,7 +14,7 @@ from relay.contracts import events
 from relay.contracts.attention import Attention, AttentionType
 from relay.contracts.values import Prose, Stored
 from relay.contracts.wording import REJECT
-from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
+from relay.engine.retries import FULL_DISK_DELAY, LONGEST_DELAY, RETRY_DELAYS, CountsLosses
 
 SYSTEM_JOB = "errand"
 BLOCKED_DELAY = 60
@@ -60,7 +60,7 @@ class SystemJobStatus(StrEnum):
     DONE = "DONE"
 
 
-class SystemJobState(Stored):
+class SystemJobState(CountsLosses):
     status: SystemJobStatus = SystemJobStatus.STOPPED
     notes: dict[str, Any] = Field(default_factory=dict)
     outcome: str = ""
@@ -69,6 +69,11 @@ class SystemJobState(Stored):
     attention_count: int = 0
     woken: int = 0
     """Counts `Woken`, so that a job knows of one that came while it ran."""
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a run that succeeds must report `Recovered`, to start the counts anew."""
+        return bool(self.setbacks or self.losses)
 
 
 class Started(events.Event):
@@ -121,7 +126,7 @@ class Step:
 
 
 def step(spec: SystemJobSpec, state: SystemJobState, event: events.Event) -> Step:
-    cleared = state.but(setbacks=0, attention=None)
+    cleared = state.but(setbacks=0, losses=0, attention=None)
     match event:
         case Started(notes=notes):
             kept = state.notes if notes is None else notes
@@ -140,18 +145,27 @@ def step(spec: SystemJobSpec, state: SystemJobState, event: events.Event) -> Ste
             return Step(cleared.but(status=SystemJobStatus.STOPPED), halt=True)
         case Finished(outcome=outcome):
             return Step(cleared.but(status=SystemJobStatus.DONE, outcome=outcome), halt=True)
+        case events.JobDeferred(disk_full=True):
+            return Step(state, job=True, delay=FULL_DISK_DELAY)
         case events.JobDeferred(reason=reason, seconds=seconds):
             asks = state.setbacks >= spec.patience
             return _retry_later(spec, _ask(spec, state, reason) if asks else state, seconds or 0)
         case events.JobBlocked(reason=reason):
             return _retry_later(spec, _ask(spec, state, reason), BLOCKED_DELAY)
-        case events.JobLost() if state.setbacks + 1 >= MAX_LOSSES:
-            return _retry_later(spec, _ask(spec, state, "Its job keeps losing its worker."), 0)
         case events.JobLost():
-            return Step(state.but(setbacks=state.setbacks + 1))
+            return _lost(spec, state.after_loss(event))
         case events.Request():
             return _answered(spec, state, event)
     return Step(state)
+
+
+def _lost(spec: SystemJobSpec, state: SystemJobState) -> Step:
+    if not (problem := state.loss_problem):
+        return Step(state, job=bool(state.loss_delay), delay=state.loss_delay)
+    asked = _ask(spec, state, f"Its job {problem}").but(setbacks=state.setbacks + 1)
+    if spec.standing:
+        return Step(asked, job=True, delay=RETRY_DELAYS[-1])
+    return Step(asked, halt=True)
 
 
 def _retry_later(spec: SystemJobSpec, state: SystemJobState, seconds: float) -> Step:

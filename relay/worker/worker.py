@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from relay.base import logs
-from relay.base.errors import Fenced, NewerFormat, RelayError, TryLater, UnreadableRecord
+from relay.base.errors import DiskFull, Fenced, NewerFormat, RelayError, TryLater, UnreadableRecord
 from relay.base.settings import Settings
 from relay.contracts import events
 from relay.engine import outbox, routing, skipping, subjects
@@ -21,6 +21,7 @@ from relay.engine.subjects import Feature
 from relay.engine.sweep import give_back
 from relay.executors.registry import EXECUTORS, Registry
 from relay.store.database import DatabaseDown, NewerSchema
+from relay.worker.suspects import Suspects
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ class Worker:
         self.busy = 0
         """How many jobs it is claiming or running."""
         self._counting = threading.Lock()
+        self._suspects = Suspects()
         self._heartbeat = heartbeat or Heartbeat(engine.database, engine.leases)
 
     def left_alone(self) -> list[str]:
@@ -102,11 +104,12 @@ class Worker:
         engine, settings = self.engine, self._settings()
         try:
             subject = subjects.from_row(engine.features, row)
-            self._run(
-                JobContext(
-                    engine, self._heartbeat, claim, subject, settings, self.executors, stopped
-                )
+            job = JobContext(
+                engine, self._heartbeat, claim, subject, settings, self.executors, stopped
             )
+            with self._suspects.turn(job) as may_run:
+                if may_run:
+                    self._run(job)
         except UnreadableRecord as error:
             self._unreadable[claim.owner] = time.monotonic() + SKIP_SECONDS
             back, reason = Change(claim.owner, fence=claim.fence, job=RequeueJob()), str(error)
@@ -136,7 +139,8 @@ class Worker:
             raise
         except TryLater as error:
             log.info("The %s job is put off: %s", claim.kind, error)
-            return events.JobDeferred(reason=str(error), seconds=error.seconds)
+            full = isinstance(error, DiskFull) and job.settings.disk.problem() is not None
+            return events.JobDeferred(reason=str(error), seconds=error.seconds, disk_full=full)
         except RelayError as error:
             log.warning("The %s job cannot go on: %s", claim.kind, error)
             return self._blocked(claim, str(error))

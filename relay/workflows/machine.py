@@ -27,7 +27,7 @@ from relay.contracts.events import (
 from relay.contracts.result import Cause
 from relay.contracts.review import Review
 from relay.contracts.spec import ANY_AGENT, GRAPH, RACE, WorkflowSpec, is_agent
-from relay.engine.retries import LONGEST_DELAY, MAX_LOSSES, RETRY_DELAYS
+from relay.engine.retries import FULL_DISK_DELAY, LONGEST_DELAY, RETRY_DELAYS
 from relay.workflows import events
 from relay.workflows.rules import (
     amending,
@@ -140,10 +140,10 @@ def _step(spec: WorkflowSpec, state: State, event: Event) -> Step:
             return finish(state.but(delivered=delivered))
         case JobBlocked(reason=reason):
             return ask(spec, state, AttentionType.FAILURE, reason)
-        case JobDeferred(reason=reason, seconds=seconds):
-            return _deferred(spec, state, reason, seconds or 0)
+        case JobDeferred():
+            return _deferred(spec, state, event)
         case JobLost():
-            return _lost(spec, state)
+            return _lost(spec, _worker_gone(state).after_loss(event))
         case JobReleased():
             return _requeued(spec, _worker_gone(state))
         case events.Signal() if state.status is Status.PAUSED:
@@ -326,27 +326,33 @@ def _act(spec: WorkflowSpec, state: State, decision: Decision, decider: str) -> 
             return pause(state, awaits_news=True).after("workflow.paused", by=decider, text=reason)
 
 
-def _deferred(spec: WorkflowSpec, state: State, reason: str, seconds: float) -> Step:
+def _deferred(spec: WorkflowSpec, state: State, event: JobDeferred) -> Step:
     if asking := _ask_before_rerun(spec, state):
         return asking
     if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
         state = state.but(decisions=max(0, state.decisions - 1))
+    if event.disk_full:
+        return _scheduled(spec, state, FULL_DISK_DELAY)
     if state.deferrals >= len(RETRY_DELAYS):
-        return ask(
-            spec, state, AttentionType.FAILURE, f"{reason} Relay tried {state.deferrals + 1} times."
-        )
-    delay = max(RETRY_DELAYS[state.deferrals], min(seconds, LONGEST_DELAY))
-    state = _queued(state.but(deferrals=state.deferrals + 1))
+        message = f"{event.reason} Relay tried {state.deferrals + 1} times."
+        return ask(spec, state, AttentionType.FAILURE, message)
+    delay = max(RETRY_DELAYS[state.deferrals], min(event.seconds or 0, LONGEST_DELAY))
+    return _scheduled(spec, state.but(deferrals=state.deferrals + 1), delay)
+
+
+def _scheduled(spec: WorkflowSpec, state: State, delay: float) -> Step:
+    state = _queued(state)
     waiting = Step(state, job=state.stage, delay=delay).after("job.scheduled", seconds=delay)
     return over_budget(spec, state) or waiting
 
 
 def _lost(spec: WorkflowSpec, state: State) -> Step:
-    """Count a lost worker. The job touched only a copy, so it can be queued again."""
-    state = _worker_gone(state).but(losses=state.losses + 1)
-    if state.losses >= MAX_LOSSES:
-        message = f"The {state.stage} job lost its worker {state.losses} times, so it is parked."
+    """The job touched only a copy, so it can be queued again."""
+    if problem := state.loss_problem:
+        message = f"The {state.stage} job {problem} It is parked."
         return over_budget(spec, state) or ask(spec, state, AttentionType.RECOVERY, message)
+    if state.loss_delay:
+        return _ask_before_rerun(spec, state) or _scheduled(spec, state, state.loss_delay)
     return _requeued(spec, state)
 
 

@@ -14,8 +14,9 @@ from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.scopes import Boundary
 from relay.contracts.spec import RACE, Origin, WorkflowSpec
-from relay.contracts.values import Prose, Stored, Value
+from relay.contracts.values import Prose, Value
 from relay.contracts.waivers import Waiver
+from relay.engine.retries import CountsLosses
 
 
 class Status(StrEnum):
@@ -246,7 +247,7 @@ class Landing(Value):
     """Their reply, until the next merge: instructions for the agent, or empty for none."""
 
 
-class State(Stored):
+class State(CountsLosses):
     status: Status = Status.RUNNING
     stage: Stage = Stage.ATTEMPT
     attempts: tuple[Attempt, ...] = ()
@@ -279,9 +280,8 @@ class State(Stored):
     seconds: float = 0
     extra_attempts: int = 0
     extra_decisions: int = 0
-    # How often the current job has lost its worker, or been put off.
-    losses: int = 0
     deferrals: int = 0
+    """How often the current job has been put off."""
     delivering: bool = False
     """A worker is writing the change now, which no request may interrupt."""
     delivery_cut_off: bool = False

@@ -10,6 +10,7 @@ import pytest
 
 from relay.base.settings import Settings
 from relay.client import Client
+from relay.engine.retries import MAX_CRASHES, SUSPECT_AFTER
 from relay.reviews.intake import Ask
 from relay.store import artifacts
 from relay.workflows import store as workflow_store
@@ -165,6 +166,47 @@ def test_field_case_17_a_killed_and_a_frozen_runner_cost_a_retry_each(fleet, pro
     eventually(lambda: "The attempt job was given up" in frozen.said())
     assert [fleet.completed(run_id) for run_id in run_ids] == views
     fleet.await_states(killed="gone", frozen="ready")
+
+
+def test_a_job_that_kills_its_runner_is_parked_and_its_neighbours_complete(
+    fleet, project, gate, tmp_path_factory
+):
+    def has_crashed(run_id, times):
+        """Skip ahead, since each crash costs the start of a runner."""
+        counts = json.dumps({"losses": times, "crashes": times})
+        skip = "UPDATE workflows SET state = state || %s::jsonb WHERE run_id = %s"
+        with fleet.client.database.begin() as connection:
+            connection.exec_driver_sql(skip, (counts, run_id))
+
+    def state(run_id):
+        return fleet.client.engine.load(run_id).state
+
+    pid_file = tmp_path_factory.mktemp("runner") / "pid"
+    kills = f"until [ -s {pid_file} ]; do sleep 0.05; done; kill -9 $(cat {pid_file})"
+    killer = fleet.submit(project, command=kills, sandbox=False)
+    neighbours = [fleet.submit(project, command=gate.command) for _ in range(2)]
+    for run_id in (killer, *neighbours):
+        has_crashed(run_id, SUSPECT_AFTER - 1)
+
+    def is_killed(runner):
+        pid_file.write_text(str(runner.pid))
+        code = runner.wait(120)
+        pid_file.unlink()
+        return code == -signal.SIGKILL
+
+    shared = fleet.runner("first")
+    gate.await_arrivals(2)
+    assert is_killed(shared)
+    eventually(lambda: all(state(each).crashes == SUSPECT_AFTER for each in (killer, *neighbours)))
+
+    has_crashed(killer, MAX_CRASHES - 1)
+    gate.open.set()
+    assert is_killed(fleet.runner("second"))
+    eventually(lambda: state(killer).status == "WAITING_FOR_HUMAN")
+    assert "The attempt job probably kills its worker" in state(killer).attention.message
+    fleet.runner("third")
+    for run_id in neighbours:
+        fleet.completed(run_id)
 
 
 def test_field_case_19_a_queue_outlives_redis_and_a_deaf_runner_shows(fleet, project, gate):

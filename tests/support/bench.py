@@ -12,7 +12,7 @@ from relay.contracts.spec import Options
 from relay.engine import outbox, routing, runners
 from relay.engine.commits import Change
 from relay.engine.leases import WATCHED_SINCE
-from relay.engine.sweep import sweep
+from relay.engine.sweep import UNMATCHED_SINCE, sweep
 from relay.executors.registry import EXECUTORS
 from relay.reviews.intake import Ask
 from relay.triggers.github import pacing
@@ -166,7 +166,8 @@ class Bench:
         """Age what the sweep and a claim compare with the servers' clocks. Live leases stay."""
         ago = timedelta(seconds=seconds)
         self.sql("UPDATE jobs SET due_at = due_at - %s, claimed_at = claimed_at - %s", ago, ago)
-        self.redis.eval(AGE, 1, WATCHED_SINCE, -seconds)
+        for marker in (WATCHED_SINCE, *self.redis.scan_iter(f"{UNMATCHED_SINCE}*")):
+            self.redis.eval(AGE, 1, marker, -seconds)
 
     def sweep_until(self, condition, *, with_runner=True):
         """Sweep until the condition holds, letting a lease's time pass between sweeps."""

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from relay.cli.main import relay
+from relay.engine.retries import FULL_DISK_DELAY
 from relay.executors.registry import EXECUTORS
 from tests.support.scripts import SAYS
 from tests.support.things import commit, eventually, write
@@ -149,7 +150,8 @@ def test_a_job_that_meets_a_full_disk_is_put_off(bench):
     bench.settings.home.hand_over(FULL)
     assert bench.worker.work(["attempt"])  # before its runner has noticed
     assert ("job.deferred" in bench.types(), bench.attention()) == (True, [])
+    assert bench.state().deferrals == 0
     bench.settings.home.hand_over({"RELAY_MIN_FREE_DISK": "1M"})
-    bench.pass_time(10)
+    bench.pass_time(FULL_DISK_DELAY)
     view = bench.work()
     assert (view["workflow"]["state"], len(view["attempts"])) == ("COMPLETED", 1)

@@ -17,7 +17,8 @@ from relay.contracts.events import (
 from relay.contracts.review import Finding, Review
 from relay.contracts.spec import GRAPH, Node
 from relay.contracts.wording import ACCEPT, REJECT
-from relay.workflows import events, outcome
+from relay.engine.retries import MAX_CRASHES
+from relay.workflows import events, machine, outcome
 from relay.workflows.rules import graph
 from relay.workflows.rules.waiting import Step
 from relay.workflows.state import Checkpoint, Delivered, NodeRun, Stage, State, Status
@@ -189,8 +190,8 @@ def test_a_busy_provider_is_tried_after_growing_delays_and_then_left_to_a_person
 
 
 def test_a_job_that_keeps_losing_its_worker_is_parked():
-    lost = JobLost(worker="w")
-    story = Story(started(), lost, started(), lost)
+    lost = JobLost(worker="w", died=True)
+    story = Story(*[started(), lost] * (MAX_CRASHES - 1))
     assert not story.step.halt
     assert story.then(started(), lost).state.attention.type == "RECOVERY"
 
@@ -370,17 +371,23 @@ ASKS = events.ExecutorSuspended(
 )
 
 
+def test_a_suspect_that_may_have_published_is_not_rerun_unasked():
+    story = Story(started(), grant=["publish"])
+    step = machine.step(story.spec, story.state.but(losses=5), JobLost(worker="w"))
+    assert (step.job, step.state.attention.type) == (None, "RECOVERY")
+
+
 def checkpointed(tree="changed"):
     work = completed(tree=tree).work
     return events.Checkpointed(checkpoint=Checkpoint(work=work, session=SESSION))
 
 
 def test_only_a_checkpoint_with_new_changes_resets_the_count_of_losses():
-    story = Story(started(), checkpointed("one"), JobLost(worker="w"))
-    story.then(started(), checkpointed("two"), JobLost(worker="w"))
-    for _ in range(2):
+    lost = JobLost(worker="w", died=True)
+    story = Story(started(), checkpointed("one"), lost)
+    for _ in range(MAX_CRASHES):
         assert story.state.attention is None
-        story.then(started(), checkpointed("two"), JobLost(worker="w"))
+        story.then(started(), checkpointed("two"), lost)
     assert (story.state.attention.type, story.state.last.start_tree) == ("RECOVERY", "two")
 
 

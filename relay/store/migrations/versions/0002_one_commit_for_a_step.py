@@ -89,6 +89,7 @@ FROM (
 # The order is described in relay/engine/shares.py. The first release's jobs have no share.
 CLAIM = """
 ALTER TABLE jobs ADD COLUMN line text, ADD COLUMN share text[], ADD COLUMN submitted_at timestamptz;
+ALTER TABLE jobs ADD COLUMN backend_pid int, ADD COLUMN server_started_at timestamptz;
 DROP INDEX jobs_due;
 CREATE INDEX jobs_due ON jobs (due_at, job_id) WHERE worker IS NULL AND line IS NULL;
 CREATE INDEX jobs_lined ON jobs (line, submitted_at, job_id) WHERE line IS NOT NULL;
@@ -175,7 +176,8 @@ BEGIN
 
     IF chosen IS NOT NULL THEN
         UPDATE jobs
-        SET worker = claimant, generation = generation + 1, claimed_at = now(), line = NULL
+        SET worker = claimant, generation = generation + 1, claimed_at = now(), line = NULL,
+            backend_pid = pg_backend_pid(), server_started_at = pg_postmaster_start_time()
         WHERE job_id = chosen RETURNING * INTO job;
         -- Read last, so that the subject is no older than the job.
         SELECT * INTO subject FROM subjects WHERE id = job.owner;

@@ -200,7 +200,7 @@ class Follower:
     def _sleep(self, seconds: float) -> None:
         """Until then, or until a webhook, a source's poll or one of the workflows wakes the job."""
         job, ids = self.job, self.progress.workflows
-        if job.state.attention or job.state.setbacks:
+        if job.state.attention or job.state.has_failed:
             job.report(Recovered())
 
         def has_news(connection: Connection) -> bool | None:

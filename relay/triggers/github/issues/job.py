@@ -258,7 +258,7 @@ def _say(job: SystemJob, github: api.GitHub, thread: Thread, text: str) -> None:
 
 def _await_change(job: SystemJob, shown: Workflow, woken: int) -> None:
     """Sleep until GitHub has news, or the comment no longer says where the workflow stands."""
-    if job.state.setbacks or job.state.attention:
+    if job.state.has_failed or job.state.attention:
         job.report(Recovered())
 
     def has_changed(connection: Connection) -> bool | None:

@@ -73,7 +73,9 @@ def _sleep(job: SystemJob, seconds: float, reason: str | None, patience: timedel
         _save(job, progress.but(trouble=trouble))
         return job.sleep(seconds, problem=trouble.reason)
     attention = job.state.attention
-    if job.state.setbacks or (attention and earlier and attention.message.endswith(earlier.reason)):
+    if job.state.has_failed or (
+        attention and earlier and attention.message.endswith(earlier.reason)
+    ):
         job.report(Recovered())  # one about an unusable payload waits for a person
     _save(job, progress.but(trouble=trouble))
     return job.requeue(seconds)
