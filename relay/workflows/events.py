@@ -10,6 +10,7 @@ from relay.contracts.result import Claim, Failure, Verification, Work
 from relay.contracts.review import Review
 from relay.contracts.spec import Origin, WorkflowSpec
 from relay.contracts.values import Prose
+from relay.workflows.score import Tally
 from relay.workflows.state import (
     Checkpoint,
     Delivered,
@@ -18,7 +19,6 @@ from relay.workflows.state import (
     Replaced,
     Session,
     Steer,
-    Tally,
 )
 
 

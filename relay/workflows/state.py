@@ -8,7 +8,7 @@ from relay.contracts.conversation import Transport
 from relay.contracts.cost import Cost
 from relay.contracts.decision import Narrowing, Ruling
 from relay.contracts.operations import Permission
-from relay.contracts.proof import Alteration, Grade
+from relay.contracts.proof import Alteration
 from relay.contracts.receipt import Grant
 from relay.contracts.result import Claim, Failure, Verdict, Verification, Work
 from relay.contracts.review import Review
@@ -17,6 +17,7 @@ from relay.contracts.spec import RACE, Origin, WorkflowSpec
 from relay.contracts.values import Prose, Value
 from relay.contracts.waivers import Waiver
 from relay.engine.retries import CountsLosses
+from relay.workflows.score import Score
 
 
 class Status(StrEnum):
@@ -79,26 +80,6 @@ class Checkpoint(Value):
 
     work: Work
     session: Session | None
-
-
-class Tally(Value):
-    passed: int
-    total: int
-
-
-class Score(Value):
-    """What a racer's verified work is ranked by."""
-
-    grade: Grade | None
-    passes: bool = True
-    """No check fails."""
-    only_known_failures: bool = False
-    failures: int = 0
-    finished: bool = True
-    """It changed something, and its agent claims to be done."""
-    lines: int
-    rival_tests: Tally | None = None
-    """The new tests of the racers that share its grade, on its code."""
 
 
 class NodeRun(Value):

@@ -14,7 +14,8 @@ from relay.workflows import events, waits
 from relay.workflows.jobs import children, verify
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import race, ranking
-from relay.workflows.state import Attempt, NodeRun, State, Status, Tally
+from relay.workflows.score import Tally
+from relay.workflows.state import Attempt, NodeRun, State, Status
 
 
 def run(job: Job) -> None:

@@ -17,7 +17,8 @@ from relay.workflows import events
 from relay.workflows.rules import evidence, ranking
 from relay.workflows.rules.budget import RULES
 from relay.workflows.rules.waiting import Step, ask
-from relay.workflows.state import Ending, NodeRun, Score, Stage, State, Status
+from relay.workflows.score import Score
+from relay.workflows.state import Ending, NodeRun, Stage, State, Status
 
 
 def racers(spec: WorkflowSpec, state: State) -> dict[str, WorkflowSpec]:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from relay.workflows.state import NodeRun, Score
+from relay.workflows.score import Score
+from relay.workflows.state import NodeRun
 
 
 @dataclass(frozen=True)

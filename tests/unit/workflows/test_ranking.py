@@ -5,7 +5,8 @@ import itertools
 import pytest
 
 from relay.workflows.rules import ranking
-from relay.workflows.state import NodeRun, Score
+from relay.workflows.score import Score
+from relay.workflows.state import NodeRun
 
 
 def score(grade=None, lines=10, rivals=None, **more):
