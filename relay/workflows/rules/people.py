@@ -20,7 +20,8 @@ def requested(spec: WorkflowSpec, state: State, request: Request) -> Step:
     if isinstance(request, events.Steered):
         return steering.steered(spec, state, request)
     if isinstance(request, events.Rerun):
-        return rerun.requested(request.spec or spec, state, request)
+        spec = request.spec or spec
+        return rerun.requested(spec, _without_forbidden_flags(spec, state), request)
     requests.check(spec, state, request)
     match request:
         case events.Cancelled():
@@ -53,10 +54,15 @@ def _is_held_by_findings(state: State) -> bool:
     return bool(state.attention and review and review.blocking)
 
 
+def _without_forbidden_flags(spec: WorkflowSpec, state: State) -> State:
+    """New settings may forbid what was granted under the old ones."""
+    return state.but(granted=state.granted - spec.denied_flags)
+
+
 def _reloaded(state: State, request: events.Reloaded) -> Step:
     """Go on with the work so far. What was checked or accepted under old settings no longer is."""
     spec, last = request.spec, state.last
-    state = budget.extended(spec, state.with_work(request.work))
+    state = budget.extended(spec, _without_forbidden_flags(spec, state).with_work(request.work))
     state = state.with_landing(accepted=None, reply=None)
     if last is None or (state.ending and state.ending.status is not Status.COMPLETED):
         return enter(spec, state, state.stage)

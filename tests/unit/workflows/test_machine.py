@@ -218,6 +218,20 @@ def test_invariant_3_no_approval_is_offered_for_a_forbidden_flag():
     assert (story.state.status, story.state.attention) == (Status.FAILED, None)
 
 
+@pytest.mark.parametrize("way", ["reload", "rerun"])
+def test_invariant_3_new_settings_withdraw_a_granted_flag_that_they_forbid(way):
+    story = checked(1).then(decided("REQUEST_APPROVAL", required_authorization="network"))
+    story.answer(events.ApprovalGranted).then(events.Paused(by="ada"))
+    spec = story.spec.but(denied_flags=frozenset({Flag.NETWORK}))
+    if way == "reload":
+        story.then(events.Reloaded(by="ada", spec=spec, work=story.state.work, start_tree=None))
+    else:
+        node = Node(node_id="a", depends_on=(), policy=spec, executor=None, command=None)
+        story.state = story.state.with_last(executor=GRAPH)
+        story.then(events.Rerun(by="ada", spec=spec.but(nodes=(node,))))
+    assert story.state.flags(story.spec) == {Flag.SHELL}
+
+
 def test_invariant_2_a_narrowing_still_obeys_every_prohibition():
     story = checked(1, forbid=["src/a.py"]).then(decided("FOLLOW_UP", delegated_scope=narrowing()))
     assert story.state.last.boundary(story.spec).objection("src/a.py") == "forbidden"
