@@ -25,9 +25,9 @@ def build(
 
     Text is redacted before it is cut, since half a secret would not be recognised.
     """
-    sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
-    references = Redactor(name for session in sessions for name in (session.id, session.file))
-    facts = references.json(redactor.json(_facts(spec, state, history, patch), strict=True))
+    facts = session_redactor(state).json(
+        redactor.json(_facts(spec, state, history, patch), strict=True)
+    )
     criteria = facts.pop("acceptance_criteria")  # never cut: each one needs a ruling
     proof = facts.pop("proof")
     for length, count in SIZE_STEPS:
@@ -40,6 +40,12 @@ def build(
         if len(text.encode()) <= limits.PACKET:
             break
     return text
+
+
+def session_redactor(state: State) -> Redactor:
+    """Hides the ids and files of the workflow's sessions, which its agent may have quoted."""
+    sessions = [s for attempt in state.attempts for s in (attempt.session, attempt.resumes) if s]
+    return Redactor(name for session in sessions for name in (session.id, session.file))
 
 
 def _facts(spec: WorkflowSpec, state: State, history: Sequence[str], patch: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from relay.engine.batch import Batch
 from relay.engine.steps import report_in
 from relay.workflows import events, service
 from relay.workflows import store as workflow_store
+from relay.workflows.deciders import packet
 from relay.workflows.jobs.context import Job
 from relay.workflows.rules import steering
 from relay.workflows.state import NodeRun, State, Status
@@ -61,11 +62,12 @@ def first_ended(job: Job, seen: dict[str, Status]) -> NodeRun | None:
 
 
 def as_ended(run: NodeRun, child: workflow_store.Workflow, summary: str) -> NodeRun:
+    """The summary reaches the packets of other workflows, which do not know its sessions."""
     assert child.receipt
     return run.but(
         status=child.state.status,
         tree=child.state.work.tree if child.state.work else run.start_tree,
-        summary=clip(summary, SUMMARY_LENGTH),
+        summary=clip(packet.session_redactor(child.state).text(summary), SUMMARY_LENGTH),
         heard=child.state.last.heard if child.state.last else (),
         receipt_sha256=child.receipt["sha256"],
     )

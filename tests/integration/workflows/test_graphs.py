@@ -6,7 +6,7 @@ import pytest
 
 from relay.base.errors import Conflict, InvalidInput
 from relay.contracts.result import Claim
-from relay.executors.base import Report
+from relay.executors.base import Report, Transcript
 from relay.gateway.usage import Usage
 from relay.workflows import events
 from relay.workspace.git import record
@@ -61,6 +61,17 @@ def test_a_node_starts_from_its_parents_merged_and_the_whole_is_delivered_once(
     assert bench.client.verify("W-g").ok
     bench.sql("UPDATE workflows SET state = state || '{\"tokens\": 1}' WHERE run_id = 'W-g.left'")
     assert not bench.client.verify("W-g").ok
+
+
+def test_invariant_11_a_nodes_session_is_not_passed_on_in_its_summary(bench, submit):
+    def quotes_its_session(_assignment):
+        claim = Claim(status="PASS", summary="Done in session-0001.")
+        return Report(claim, Transcript("session-0001", b"history"))
+
+    bench.agent.steps = [quotes_its_session]
+    submit(node("a", None), node("b", "true", "a"))
+    bench.work()
+    assert bench.engine.load("W-g.b").spec.context.endswith("a reported: Done in [REDACTED].")
 
 
 def test_a_failed_parent_blocks_its_children_and_a_retry_runs_only_what_is_left(
