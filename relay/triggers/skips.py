@@ -11,6 +11,7 @@ from relay.base.errors import UnreadableRecord
 from relay.contracts.events import TRACE, Event, JobBlocked, JobDeferred
 from relay.contracts.schedule import Clock, Cursor, Schedule
 from relay.contracts.values import Value, timestamp
+from relay.engine.batch import Batch
 from relay.store import formats, registry
 from relay.store.tables import errands, events, subjects
 from relay.triggers import store as trigger_store
@@ -59,8 +60,14 @@ class Lapse(Value):
 
 def record(job: SystemJob, event: Skipped | Missed) -> None:
     """Once for each slot, however often a crash repeats the job."""
-    key = f"{event.type}:{event.slot}"
-    job.retry_on_outage(lambda: job.engine.apply(job.spec.id, event, job.claim.worker, key))
+    claim, key = job.claim, f"{event.type}:{event.slot}"
+
+    def plan(batch: Batch) -> None:
+        update = batch.load(claim.owner)
+        update.change.fence = claim.fence  # a successor may have run this very slot
+        batch.apply(update, event, claim.worker, key, claim.generation)
+
+    job.commit(plan)
 
 
 def record_if_late(job: SystemJob, clock: Clock, slot: datetime, now: datetime, key: str) -> None:

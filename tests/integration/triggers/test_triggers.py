@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from relay.workflows import store as workflow_store
 from tests.support.things import commit, contract, git, write
 
 COUNT = ("Count.", "--command", "echo x >> notes.txt", "--check", "true")
@@ -42,6 +43,19 @@ def test_a_schedule_catches_up_once_on_a_fresh_snapshot_and_never_overlaps(bench
     [shown] = bench.json("schedule", "list")["schedules"]
     assert (shown["when"], shown["last_run"]["run_id"]) == ("every 1h", "W-tick")
     assert bench.relay("schedule", "run", "tick").strip() == "W-tick-2"
+
+
+def test_invariant_7_a_worker_that_has_lost_a_schedule_records_no_skip(bench, monkeypatch):
+    def lose_the_job(*_):
+        bench.sql("UPDATE jobs SET generation = generation + 1, worker = 'control@other'")
+        return ["W-tick"]  # which the other has started, for this slot
+
+    bench.relay("schedule", "add", "tick", *COUNT, "--every", "1d")
+    fall_behind(bench, 1)
+    monkeypatch.setattr(workflow_store, "unfinished", lose_the_job)
+    bench.hurry()
+    assert bench.sql("SELECT worker FROM jobs") == [("control@other",)]
+    assert bench.sql("SELECT type FROM events WHERE starts_with(type, 'schedule.')") == []
 
 
 def test_a_slot_whose_job_is_repeated_runs_once(bench):
