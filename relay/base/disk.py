@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relay.base import limits
-from relay.base.errors import DiskFull, Unavailable
+from relay.base.errors import Conflict, DiskFull, Unavailable
 
 RESERVED_INODES = 1000
 
@@ -42,7 +42,14 @@ class Disk:
         """Turn a fault of a file, Git or a server into DiskFull, if the disk is full."""
         try:
             yield
-        except (OSError, Unavailable) as error:
-            if problem := self.problem():
+        except (OSError, Unavailable, Conflict) as error:
+            if _comes_from_a_fault(error) and (problem := self.problem()):
                 raise DiskFull(f"{problem}\nProbably because of that: {error}") from error
             raise
+
+
+def _comes_from_a_fault(error: BaseException | None) -> bool:
+    """A delivery reports a write that failed as a Conflict, like an edit that is in its way."""
+    while error and not isinstance(error, OSError | Unavailable):
+        error = error.__cause__ or error.__context__
+    return error is not None

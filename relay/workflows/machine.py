@@ -332,7 +332,7 @@ def _deferred(spec: WorkflowSpec, state: State, event: JobDeferred) -> Step:
     if state.stage is Stage.DECIDE:  # a request that got no answer is no decision
         state = state.but(decisions=max(0, state.decisions - 1))
     if event.disk_full:
-        return _scheduled(spec, state, FULL_DISK_DELAY)
+        return _scheduled(spec, _worker_gone(state), FULL_DISK_DELAY)  # it may have written part
     if state.deferrals >= len(RETRY_DELAYS):
         message = f"{event.reason} Relay tried {state.deferrals + 1} times."
         return ask(spec, state, AttentionType.FAILURE, message)

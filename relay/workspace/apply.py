@@ -175,7 +175,7 @@ def write(
     except OSError as error:
         stop = Stopped(error=error)
     stop.left = transaction.undo()
-    raise stop
+    raise stop from stop.error
 
 
 def _recover(transaction: Transaction, journal: Path) -> None:

@@ -6,9 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from click.testing import CliRunner
 
+from relay.base.disk import Disk
+from relay.base.errors import Conflict
 from relay.cli.main import relay
 from relay.engine.retries import FULL_DISK_DELAY
 from relay.executors.registry import EXECUTORS
+from relay.workspace import apply
+from relay.workspace.transaction import Transaction
 from tests.support.scripts import SAYS
 from tests.support.things import commit, eventually, write
 
@@ -155,3 +159,31 @@ def test_a_job_that_meets_a_full_disk_is_put_off(bench):
     bench.pass_time(FULL_DISK_DELAY)
     view = bench.work()
     assert (view["workflow"]["state"], len(view["attempts"])) == ("COMPLETED", 1)
+
+
+@pytest.mark.parametrize(
+    ("owner", "write"),
+    [(Transaction, "_enter"), (Transaction, "_draft"), (apply, "_append_to_journal")],
+)
+def test_a_delivery_that_meets_a_full_disk_is_put_off(bench, project, monkeypatch, owner, write):
+    def cannot_write(*_):
+        raise OSError(28, "No space left on device")
+
+    bench.agent.steps = [FIX]
+    bench.submit()
+    bench.work("attempt", "verify", "decide")
+    bench.settings.home.hand_over(FULL)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, write, cannot_write)
+        assert bench.worker.work(["deliver"])
+    assert ("job.deferred" in bench.types(), bench.attention()) == (True, [])
+    assert bench.state().delivery_cut_off
+    bench.settings.home.hand_over({"RELAY_MIN_FREE_DISK": "1M"})
+    bench.pass_time(FULL_DISK_DELAY)
+    assert bench.work()["workflow"]["state"] == "COMPLETED"
+    assert (project / "value.txt").read_text() == "new\n"
+
+
+def test_an_edit_in_the_way_is_not_blamed_on_a_full_disk(tmp_path):
+    with pytest.raises(Conflict), Disk(tmp_path, reserve=2**62).blamed():
+        raise Conflict("These have changed.")
