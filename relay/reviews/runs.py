@@ -20,7 +20,9 @@ from relay.contracts.history import History
 from relay.contracts.review import Finding
 from relay.contracts.values import listing
 from relay.engine.batch import Batch
+from relay.engine.commits import Change
 from relay.engine.context import JobContext
+from relay.engine.outbox import JobClaim
 from relay.engine.steps import Engine
 from relay.reviews import prompt, snapshots
 from relay.reviews import store as review_store
@@ -116,8 +118,9 @@ def submit(
     api_confirmed: bool,
     key: str | None = None,
     workflow_id: str | None = None,
+    claim: JobClaim | None = None,
 ) -> str:
-    """Queue a run, opening its conversation if that is new."""
+    """Queue a run, opening its conversation if that is new. Raises Fenced for a stale `claim`."""
     if request.snapshot:
         store, root = store_of(engine.settings.home), Path(request.manifest.workspace_root)
         whole = bool(request.reproduce or workflow_id)  # tests need it, and a task has stored it
@@ -129,6 +132,8 @@ def submit(
     def plan(batch: Batch) -> str:
         if run_id := find_repeat(batch.connection, key, request):
             return run_id
+        if claim:
+            batch.changes.append(Change(claim.owner, fence=claim.fence))
         run_id = new_id("run")
         update = batch.find(spec.id) or batch.add(
             ConversationSubject(spec.id, spec, ConversationState()), review_store.new_row(spec)

@@ -92,6 +92,7 @@ def _submit(job: Job, key: str) -> str:
             api_confirmed=spec.api_confirmed,
             key=key,
             workflow_id=spec.run_id,
+            claim=job.claim,
         )
     )
     job.report(events.ReviewRequested(run_id=run_id, transport=conversation.transport))

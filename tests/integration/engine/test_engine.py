@@ -15,6 +15,7 @@ from relay.engine.heartbeat import GIVE_UP_AFTER, Heartbeat
 from relay.engine.leases import Leases
 from relay.engine.sweep import sweep
 from relay.engine.trace import Trace
+from relay.reviews import runs
 from relay.store import tables
 from relay.store.database import Database, DatabaseDown
 from relay.worker.features import create_engine
@@ -136,6 +137,18 @@ def test_invariant_7_a_stale_generation_changes_nothing(bench):
     with pytest.raises(Fenced):
         trace(bench, stale, "late")
     assert bench.view() == before
+
+
+def test_invariant_7_a_stale_review_gate_starts_no_review(bench, model, monkeypatch):
+    def after_a_pause(*given, **options):
+        bench.engine.request(bench.run_id, events.Paused(by="ada"))
+        return submit(*given, **options)
+
+    model(reviews())
+    submit = runs.submit
+    monkeypatch.setattr(runs, "submit", after_a_pause)
+    view = bench.run(FIX, reviewer="responses", api_confirmed=True)
+    assert (view["workflow"]["state"], bench.sql("SELECT id FROM runs")) == ("PAUSED", [])
 
 
 def test_one_job_goes_to_one_of_many_workers(bench):

@@ -115,6 +115,7 @@ def _submit(job: SystemJob, rules: Rules, pull: Pull) -> str:
                 request,
                 api_confirmed=rules.api_confirmed,
                 key=key,
+                claim=job.claim,
             )
         )
     job.save_notes(progress.but(run_id=run_id))
