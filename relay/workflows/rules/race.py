@@ -28,8 +28,8 @@ def racers(spec: WorkflowSpec, state: State) -> dict[str, WorkflowSpec]:
     carried = None if attempt.start_tree == spec.origin.tree else attempt.start_tree
     shared = spec.but(
         context="\n\n".join(filter(None, (spec.context, attempt.instructions))),
-        flags=state.flags(spec),
-        denied_flags=spec.denied_flags | UNREPEATABLE_FLAGS,  # or each racer would do it
+        flags=state.flags(spec) - UNREPEATABLE_FLAGS,  # or each racer would do it
+        denied_flags=spec.denied_flags | UNREPEATABLE_FLAGS,
         max_attempts=1,
         max_tokens=spec.max_tokens and max(1, int(state.tokens_left(spec)) // spec.race),
         max_cost=spec.max_cost and max(SMALLEST, state.cost_left(spec) / spec.race),

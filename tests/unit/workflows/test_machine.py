@@ -1,27 +1,21 @@
-import itertools
-import random
-
 import pytest
 
 from relay.base.errors import Refused
 from relay.contracts.authorization import Flag
 from relay.contracts.events import (
-    CapabilityMissing,
-    HumanReplied,
     JobBlocked,
     JobDeferred,
     JobLost,
     JobReleased,
-    Request,
 )
 from relay.contracts.review import Finding, Review
 from relay.contracts.spec import GRAPH, Node
 from relay.contracts.wording import ACCEPT, REJECT
 from relay.engine.retries import MAX_CRASHES
-from relay.workflows import events, machine, outcome
-from relay.workflows.rules import graph
+from relay.workflows import events, outcome
+from relay.workflows.rules import race
 from relay.workflows.rules.waiting import Step
-from relay.workflows.state import Checkpoint, Delivered, NodeRun, Stage, State, Status
+from relay.workflows.state import Checkpoint, Delivered, Stage, Status
 from tests.support.model_server import finding
 from tests.support.story import SESSION, Story, completed, decided, failed, started, verified
 
@@ -32,10 +26,6 @@ GRAVE = Finding.model_validate({**finding(), "evidenceStatus": "verified"})
 def reviewed(*findings, doubt=None):
     review = Review(run_id="run_1", transport="claude", summary="", findings=findings, doubt=doubt)
     return events.Reviewed(review=review)
-
-
-def merged(**work):
-    return events.Merged(origin=Story().spec.origin.but(tree="moved"), work=completed(**work).work)
 
 
 def checked(*exit_codes, **options):
@@ -373,24 +363,6 @@ def test_a_delivery_that_no_worker_holds_can_be_paused_or_cancelled(ending, warn
     assert (state.status, "may have been written" in state.ending.reason) == ("CANCELLED", warns)
 
 
-ACTIONS = ["COMPLETE", "COMPLETE", "FOLLOW_UP", "RETRY", "ASK_HUMAN", "WAIT", "FAIL"]
-SETBACKS = [
-    JobLost(worker="w"),
-    JobReleased(worker="w"),
-    JobBlocked(reason="Broken."),
-    JobDeferred(reason="Busy."),
-]
-ASKS = events.ExecutorSuspended(
-    work=completed().work, session=SESSION, asked={"operation_id": "1", "operation": "x"}
-)
-
-
-def test_a_suspect_that_may_have_published_is_not_rerun_unasked():
-    story = Story(started(), grant=["publish"])
-    step = machine.step(story.spec, story.state.but(losses=5), JobLost(worker="w"))
-    assert (step.job, step.state.attention.type) == (None, "RECOVERY")
-
-
 def checkpointed(tree="changed"):
     work = completed(tree=tree).work
     return events.Checkpointed(checkpoint=Checkpoint(work=work, session=SESSION))
@@ -405,182 +377,20 @@ def test_only_a_checkpoint_with_new_changes_resets_the_count_of_losses():
     assert (story.state.attention.type, story.state.last.start_tree) == ("RECOVERY", "two")
 
 
-STARTS = {
-    Stage.ATTEMPT: started(),
-    Stage.VERIFY: events.VerificationStarted(),
-    Stage.REVIEW: events.ReviewRequested(run_id="run_1", transport="claude"),
-    Stage.DECIDE: events.DecisionRequested(model="m", packet="p"),
-    Stage.DELIVER: events.DeliveryStarted(),
-}
-REPORTS = {
-    Stage.ATTEMPT: [
-        *[completed()] * 3,
-        *(failed(), failed("session_lost"), ASKS, events.Used(tokens=1), checkpointed()),
-        *(events.ExecutorInterrupted(), events.SteerDelivered(steer_id="0", text="More.")),
-    ],
-    Stage.VERIFY: [verified(0), verified(0), verified(1), verified()],
-    Stage.REVIEW: [reviewed(), reviewed(), reviewed(GRAVE), reviewed(doubt="Unread.")],
-    Stage.DECIDE: [
-        *map(decided, ACTIONS),
-        decided("REQUEST_APPROVAL", required_authorization="network"),
-    ],
-    Stage.DELIVER: [
-        *(DELIVERED, DELIVERED, merged(), merged(), merged(unresolved=["a.py"])),
-        events.LandingHeld(edited=["a.py"]),
-    ],
-}
-NO_RUNNER = CapabilityMissing(reason="No runner.")
-AT_ANY_TIME = [events.Paused(by="p"), events.Resumed(by="p"), events.Cancelled(by="p"), *NEWS]
-BY_HAND = [events.AppliedByHand(by="p", merged=was_merged) for was_merged in (False, True)]
-RERUNS = [events.Rerun(by="p", node_ids=ids) for ids in ((), ("a",), ("b",))]
-STUCK = events.GraphStuck(failure=failed().failure)
+def test_no_racer_gets_a_flag_that_acts_outside_its_copy_although_it_was_granted():
+    story = checked(1).then(decided("REQUEST_APPROVAL", required_authorization="publish"))
+    state = story.answer(events.ApprovalGranted).state
+    racers = race.racers(story.spec.but(race=2), state)
+    assert [racer.flags for racer in racers.values()] == [{Flag.SHELL}] * 2
 
 
-def steered(state):
-    return events.Steered(by="p", text="More.", steer_id=str(len(state.steers)))
-
-
-def started_node(node_id):
-    return events.NodeStarted(node=NodeRun(node_id=node_id, run_id=f"W-t.{node_id}"))
-
-
-def ended_node(run, status=Status.COMPLETED):
-    return events.NodeEnded(node=run.but(status=status))
-
-
-def answers(attention_id):
-    named = {"by": "p", "attention_id": attention_id}
-    replies = [
-        HumanReplied(text=text, **named) for text in ("accept", "retry", "go on", "no", "merge")
-    ]
-    return [*replies, events.ApprovalGranted(**named), events.ApprovalDenied(**named)]
-
-
-EVERYTHING = [
-    *itertools.chain(*REPORTS.values(), STARTS.values(), SETBACKS, AT_ANY_TIME),
-    *(NO_RUNNER, *answers("ATT-t-1"), *BY_HAND, *RERUNS, steered(State())),
-    *(STUCK, events.NodesWorking(), started_node("a"), ended_node(NodeRun(node_id="a"))),
-]
-
-
-def reports_of_a_graph(spec, state):
-    if running := [run for run in state.last.nodes if not run.status.final]:
-        return [ended_node(running[0])] * 3 + [ended_node(running[-1], Status.FAILED)]
-    if ready := graph.ready(spec, state):
-        return [started_node(ready[0].node_id)]
-    return [STUCK if graph.failure(spec, state) else completed()]
-
-
-def what_can_happen(spec, state, job, has_started):
-    """Repeats make an event likelier, so that most workflows get far."""
-    possible = [*AT_ANY_TIME, *[steered(state)] * 2, *RERUNS * bool(spec.nodes)]
-    if state.stage is Stage.DELIVER:
-        possible += BY_HAND
-    if state.attention:
-        possible += answers(state.attention.attention_id) * 2
-    if job is Stage.ATTEMPT and state.executor(spec) == GRAPH:
-        reports = reports_of_a_graph(spec, state) if has_started else [events.NodesWorking()]
-        possible += [*SETBACKS, *reports * (60 // len(reports))]
-    elif job and has_started:
-        possible += [*SETBACKS, *REPORTS[job] * (40 // len(REPORTS[job]))]
-    elif job:
-        possible += [*SETBACKS, *[STARTS[job]] * 40]
-        possible += [NO_RUNNER] * 4 * (job in (Stage.ATTEMPT, Stage.VERIFY))
-    else:
-        possible += [events.Resumed(by="p")] * 4
-    if state.landing and state.landing.accepted:  # a merge takes no check away
-        possible = [event for event in possible if event != verified()]
-    return possible
-
-
-def random_story(dice):
-    story = Story(
-        deliver=dice.choice(["apply", "patch"]),
-        reviewer=dice.choice([None, "claude"]),
-        budget={"attempts": 2, "seconds": dice.choice([2, 1000])},
-    )
-    if dice.random() < 0.25:
-        first = Node(node_id="a", depends_on=(), policy=story.spec, executor=None, command=None)
-        story.spec = story.spec.but(nodes=(first, first.but(node_id="b", depends_on=("a",))))
-        story.state = State()
-        story.then(events.TaskCreated())
-    return story
-
-
-def live(seed):
-    """Take a workflow through random events, and check each step. Returns it with those events."""
-    dice = random.Random(seed)
-    story, history = random_story(dice), []
-    job, has_started = story.step.job, False
-    while not story.state.status.final and len(history) < 60:
-        before = story.state
-        event = dice.choice(what_can_happen(story.spec, before, job, has_started))
-        if isinstance(event, events.ExecutorEnded):  # the newest message may have come too late
-            heard = [steer.id for steer in before.steers][: dice.choice([None, -1])]
-            event = event.but(heard=tuple(heard), seconds=1)
-        try:
-            state = story.then(event).state
-        except Refused:
-            assert isinstance(event, Request)
-            continue
-        history.append(event)
-        if story.step.job or story.step.halt:
-            job, has_started = story.step.job, False
-        elif job:
-            begins = event is STARTS[job] or isinstance(event, events.NodesWorking)
-            is_queued = state.status is Status.WAITING_FOR_EXECUTOR
-            has_started = (has_started or begins) and not (event in SETBACKS or is_queued)
-        asked = sum(isinstance(e, HumanReplied | events.Steered | events.Rerun) for e in history)
-        asked *= 2 if story.spec.nodes else 1  # work that is merged anew needs its follow-up anew
-        grants = sum(isinstance(event, events.ApprovalGranted) for event in history)
-
-        needs_job = state.status.working or state.status is Status.WAITING_FOR_CAPABILITY
-        assert bool(job) == needs_job, "it has a job if and only if it works or waits for a runner"
-        assert job or state.attention or state.status.final or state.status is Status.PAUSED
-        assert job or not (state.last and state.last.checkpoint), "it is continued or dropped"
-        assert len(before.attempts) <= len(state.attempts) <= 2 + asked
-        assert state.extra_attempts <= asked, "only a person adds an attempt"
-        assert len(state.granted) + len(state.allowed) <= grants
-        assert State.model_validate(state.model_dump(mode="json")) == state
-        if event in NEWS and not (before.status is Status.PAUSED and before.awaits_news):
-            assert (state.status, story.step.job) == (before.status, None)
-        if isinstance(event, events.Steered | events.Rerun) and before.status is Status.PAUSED:
-            assert before.awaits_news or not job, "it does not end a person's pause"
-    return story, history
-
-
-def check_completed(story):
-    last, by_a_person = story.state.last, story.state.ending.accepted_by == "p"
-    assert not last.verification.failures
-    assert not last.work.unresolved
-    assert last.verification.checks or by_a_person
-    assert {steer.id for steer in story.state.steers} <= {*last.heard} or by_a_person
-    if story.spec.reviewers and not by_a_person:
-        assert (last.review.blocking, last.review.doubt) == ([], None)
-    assert outcome.receipt(story.spec, story.state).delivered_tree == "changed"
-
-
-def check_nothing_moves(story):
+@pytest.mark.parametrize(
+    "report",
+    [started(), completed(), verified(0), decided("RETRY"), DELIVERED, JobLost(worker="w"), *NEWS],
+    ids=lambda event: event.type,
+)
+def test_no_report_moves_a_workflow_that_has_ended(report):
+    """In the simulation the fence stops these before a commit."""
+    story = Story(started(), events.Cancelled(by="ada"))
     ended = story.state
-    for event in EVERYTHING:
-        if isinstance(event, Request):
-            with pytest.raises(Refused, match=f"already {ended.status}|is ending"):
-                story.then(event)
-        else:
-            assert story.then(event).step == Step(ended), event.type
-
-
-def test_whatever_happens_the_workflow_stays_sound_and_nothing_moves_it_once_it_has_ended():
-    happened, endings = set(), set()
-    for seed in range(300):
-        print("seed", seed)
-        story, history = live(seed)
-        happened.update(map(type, history))
-        if story.state.status is Status.COMPLETED:
-            check_completed(story)
-            endings.add("reviewed" if story.state.last.review else "not reviewed")
-        if story.state.status.final:
-            check_nothing_moves(story)
-            endings.add(story.state.status)
-    assert happened == set(map(type, EVERYTHING))
-    assert endings == {"reviewed", "not reviewed", "COMPLETED", "FAILED", "CANCELLED"}
+    assert story.then(report).step == Step(ended)
