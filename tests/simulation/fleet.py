@@ -18,6 +18,7 @@ LEASE = 3
 MACHINE = "m"
 CAPABILITIES = ("local.shell", "network", "credentials", "publish")
 SLOTS = 2
+KILLERS = ("W-t1", "W-t2", "conv_1", "schedule:nightly", "follower:W-t1")
 FAULTY = "fault"
 """The name of each process that brings a fault about."""
 
@@ -175,11 +176,11 @@ class Fleet:
         for host in self.hosts:
             if not host.runner or world.chance(0.8):
                 host.start()
-        self._killer = "W-t1" if world.chance(0.04) else None
+        self._killer = world.pick(*KILLERS) if world.chance(0.1) else None
         world.start("beat", self._beat)
 
     def suffer_job(self):
-        """In some episodes one workflow kills each worker that runs it, even once faults stop."""
+        """In some episodes one subject kills each worker that runs it, even once faults stop."""
         if current().claim.owner == self._killer:
             host = next(host for host in self.hosts if current() in host.processes)
             self.world.count_fault("job kills its worker")

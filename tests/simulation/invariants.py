@@ -77,9 +77,11 @@ class Checker:
             return
         self.last_commit = self.world.steps
         changes = [change for change in changes if change.events or change.job or change.rows]
+        if claim and changes:
+            self._check_claim(claim, jobs, changes)
         transitions = [self._transition(change, jobs, applied) for change in changes]
         for change, transition in zip(changes, transitions, strict=True):
-            self._check_protocol(change, transition, claim)
+            self._check_protocol(change, transition)
             if any(entry.lane == CONTROL for entry in change.events):
                 self._check_step(transition)
         self._check_sleepers()
@@ -103,11 +105,14 @@ class Checker:
         own = [each for each in applied if each.update.change is change]
         return Transition(before, after, jobs_before.get(owner), self.postgres.jobs.get(owner), own)
 
-    def _check_protocol(self, change, step, claim):
+    def _check_claim(self, claim, jobs_before, changes):
+        """What a trigger starts is bound by its key, and not by the trigger's claim."""
+        is_held = claim.owner in jobs_before and jobs_before[claim.owner].claim == claim
+        is_launch = claim.kind == "errand" and all(c.owner != claim.owner for c in changes)
+        require(is_held or is_launch, "7. A stale generation changes nothing", claim)
+
+    def _check_protocol(self, change, step):
         owner = change.owner
-        if claim and claim.owner == owner:
-            is_held = step.job_before and step.job_before.claim == claim
-            require(is_held, "7. A stale generation changes nothing", owner)
         for each in step.applied:
             is_asked = isinstance(each.event, Request) and each.source != "relay"
             identity = owner, ((each.event.type, each.event.by) if is_asked else id(each.event))

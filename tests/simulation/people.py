@@ -1,10 +1,12 @@
 """What people do, at any moment, through the services that the command line calls."""
 
+import shlex
 from contextlib import suppress
 from functools import partial
 
 from relay.base.errors import Refused
 from relay.contracts.authorization import Flag
+from relay.contracts.config import Config
 from relay.contracts.conversation import ConversationSpec, Reproduce, Transport
 from relay.contracts.events import HumanReplied, Request
 from relay.reviews import machine as conversations
@@ -21,11 +23,13 @@ from relay.workflows.state import Stage
 from tests.simulation import files, models, system_jobs, workload
 from tests.simulation.fleet import MACHINE
 from tests.simulation.invariants import PERSON
-from tests.simulation.scheduler import current, here
+from tests.simulation.scheduler import current, here, require
+from tests.support import things
 
 REPLIES = ("accept", "accept", "retry", "retry", "go on", "yes", "no", "reject", "merge", "waive")
 SIGNALS = ("CI failed", "The PR was updated", "resume", "approved", "denied")
 TRANSPORTS = (Transport.CLAUDE, Transport.RESPONSES, Transport.CHROME_BRIDGE, Transport.ORACLE_API)
+TESTS = Reproduce(origin=things.spec().origin, config=Config(), given_checks=("make test",))
 
 
 class Person:
@@ -102,6 +106,33 @@ class Person:
             kind, text = HumanReplied, world.pick(*REPLIES, "retry with claude")
         return partial(self.workflows.answer, kind, row.attention_id, text, self.name)
 
+    def follow_advice(self):
+        """Use one of the commands that an Attention offers, none of which may be refused."""
+        world, rows = self.world, self.world.postgres.tables["attention"].values()
+        if not (rows := [row for row in rows if not row.resolved_at]):
+            return None
+        row = world.pick(*rows)
+        advice, asking = world.pick(*row.next_steps), world.checker.subjects[row.run_id]
+        answer = partial(self.workflows.answer, attention_id=row.attention_id, key=self.name)
+        match shlex.split(advice, comments=True)[1:]:
+            case ["human", "reply", _, "--text", text]:
+                send = partial(answer, HumanReplied, text=text)
+            case ["approval", "grant", _]:
+                send = partial(answer, events.ApprovalGranted, text="")
+            case ["workflow", "resume", run_id]:
+                send = partial(self.workflows.resume, run_id, "", self.name)
+            case _:
+                return None
+
+        def insist():
+            try:
+                send()
+            except Refused as error:
+                has_moved = world.checker.subjects[row.run_id].version != asking.version
+                require(has_moved, "An Attention offers what can be done", f"{advice}: {error}")
+
+        return insist
+
     def steer(self):
         at_work = self.world.chance(0.5)
         if not (found := self._a_workflow(lambda s: s.state.status == "RUNNING" or not at_work)):
@@ -145,9 +176,8 @@ class Person:
             workspace_root="/work",
             machine=MACHINE,
         )
-        spec, task = world.pick(opened, *known * 2), workload.task(world)
-        tests = Reproduce(origin=task.origin, config=task.config, given_checks=("make test",))
-        bundle = models.bundle("base", reproduce=tests if world.chance(0.4) else None)
+        spec = world.pick(opened, *known * 2)
+        bundle = models.bundle("base", reproduce=TESTS if world.chance(0.4) else None)
         packed = runs.PackedPrompt.of("consult", "Is it right?", bundle)
         options = {"api_confirmed": world.chance(0.8), "key": self.name}
         return partial(
@@ -180,7 +210,8 @@ class Person:
 
 REQUESTS = {
     Person.submit: 5,
-    Person.answer: 30,
+    Person.answer: 20,
+    Person.follow_advice: 15,
     Person.resume: 8,
     Person.steer: 5,
     Person.pause: 2,

@@ -29,7 +29,7 @@ from relay.worker.features import FEATURES
 from relay.workflows import lineage, signing
 from relay.workflows.deciders import model as deciders
 from relay.workflows.intake import graph_revision, graph_successor, reload
-from relay.workflows.jobs import attempt, capture, deliver, graph, race, review, verify
+from relay.workflows.jobs import attempt, capture, deliver, graph, node_rerun, race, review, verify
 from relay.workflows.jobs.context import Job
 from tests.simulation import models, people, system_jobs, workflow_jobs
 from tests.simulation.fleet import LEASE
@@ -72,7 +72,8 @@ def _files_and_programs():
         graph._merged: workflow_jobs.merged_nodes,
         graph._hidden: workflow_jobs.no_hidden_tests,
         capture.keep_in_scope: workflow_jobs.kept_in_scope,
-        lineage.change_of: _nothing,
+        lineage.change_of: workflow_jobs.change_of,
+        node_rerun._briefing: lambda *_: (),
         race._lines: lambda _job, _racer: here().pick(1, 2, 3),
         race._has_runner: workflow_jobs.has_runner,
         verify.checker_for: workflow_jobs.checker_for,

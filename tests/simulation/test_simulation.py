@@ -47,7 +47,6 @@ def test_every_check_holds_while_every_event_and_status_is_reached():
             result = next(results)
             assert not result.broken_rule, report_of_failure(SEED, result)
             missing, steps = missing - result.tallies.keys(), steps + result.steps
-    print(steps)
 
 
 @pytest.mark.parametrize("sabotage", SABOTAGES)

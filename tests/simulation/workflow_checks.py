@@ -73,6 +73,9 @@ def _check_job(step, history):
         elif each.event.type in RESUMING:
             history.is_paused = False
     require(not (history.is_paused and job), "Only a person ends a person's pause", run_id)
+    if step.events("github.ci_failed", "github.pr_updated") and not step.before.state.awaits_news:
+        is_same = (state.status, job) == (step.before.state.status, step.job_before)
+        require(is_same, "News resumes only what a decider has paused", run_id)
     last = step.before and step.before.state.last
     if last and last.status == "RUNNING" and last.executor not in ("graph", "race"):
         failures = [e for e in step.events("executor.failed") if e.failure.cause != "session_lost"]

@@ -200,6 +200,10 @@ def kept_in_scope(job, tree):
     return files.new_work(job.put, tree)
 
 
+def change_of(_engine, _workflow):
+    return SimpleNamespace(onto=lambda _base: SimpleNamespace(tree=here().new_name("tree")))
+
+
 def no_hidden_tests(_job):
     return SimpleNamespace(paths=(), taken_from=lambda tree: tree)
 
