@@ -16,12 +16,12 @@ from tests.support import no_work
 from tests.support.things import eventually, spec
 
 
-def set_up(track):
+def set_up(track, controls=1):
     variables = {**track.servers.variables, "RELAY_HOME": str(track.folder / "relay")}
     engine = track.stack.enter_context(closing(create_engine(Settings.load(variables))))
     engine.database.migrate()
-    for role in ("runner", "control", "beat"):
-        track.start_module(__name__, role, **variables)
+    for role in ("runner", *["control"] * controls, "beat"):
+        track.start_module(__name__, role, label=role, **variables)
 
     def has_runner():
         with engine.database.begin() as connection:

@@ -28,7 +28,9 @@ def set_up(track):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     place = ("--ip", "127.0.0.1", "--port", str(port), "--db-filename", track.folder / "history")
-    track.start(os.environ["TEMPORAL"], "server", "start-dev", *place, *TUNING, "--headless")
+    track.start(
+        os.environ["TEMPORAL"], "server", "start-dev", *place, *TUNING, "--headless", label="server"
+    )
     loop, numbers = track.stack.enter_context(asyncio.Runner()), itertools.count()
 
     def connect():
@@ -36,7 +38,7 @@ def set_up(track):
             return loop.run(Client.connect(f"127.0.0.1:{port}"))
 
     client = eventually(connect)
-    track.start_module(__name__, str(port), "worker")
+    track.start_module(__name__, str(port), label="worker")
     return lambda: loop.run(client.start_workflow("steps", id=str(next(numbers)), task_queue=QUEUE))
 
 
