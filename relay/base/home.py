@@ -57,7 +57,7 @@ class Home:
         host = re.sub(r"[^\w.-]", "", socket.gethostname()).lstrip(".-")[:50] or "host"
         return f"{host}-{self.machine_id[:6]}"
 
-    @property
+    @cached_property
     def signing_key_file(self) -> Path:
         return self.path / "machine" / "signing" / "key.pem"
 
@@ -65,7 +65,7 @@ class Home:
         """Where a worker in this role writes its process id, every few seconds while it works."""
         return self.machine / f"{role}.pulse"
 
-    @property
+    @cached_property
     def variables_file(self) -> Path:
         return self.path / "stack" / "variables.json"
 

@@ -153,11 +153,9 @@ class Settings(BaseSettings):
 
     def variables(self) -> dict[str, str]:
         """The settings that were set explicitly, and the home, as environment variables."""
-        given = {
-            alias: str(getattr(self, name))
-            for name, field in type(self).model_fields.items()
-            if (alias := field.alias) and name in self.model_fields_set
-        }
+        fields = type(self).model_fields
+        aliases = {name: fields[name].alias for name in sorted(self.model_fields_set)}
+        given = {alias: str(getattr(self, name)) for name, alias in aliases.items() if alias}
         return {**given, "RELAY_HOME": str(self.home.path)}
 
     def environment(self) -> dict[str, str]:

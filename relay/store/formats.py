@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from relay.base.errors import NewerFormat, UnreadableRecord
 from relay.contracts.values import Stored
 
 FORMAT_KEY = "format"
+EXTRA = "__pydantic_extra__"  # only a model has it, and `isinstance` is slow to say so
+SCALARS = frozenset({str, int, float, bool, type(None)})
 Model = TypeVar("Model", bound=Stored)
 
 
@@ -60,11 +62,12 @@ def _restore_unknown_keys(value: object, dumped: Any) -> None:
 
     pydantic keeps them on each object, but leaves them out of a dump, and so out of views.
     """
-    if isinstance(value, BaseModel):
+    if type(value) is tuple:
+        if value and hasattr(value[0], EXTRA):
+            for item, dumped_item in zip(value, dumped, strict=True):
+                _restore_unknown_keys(item, dumped_item)
+    elif hasattr(value, EXTRA):
         for name, field in vars(value).items():
-            if isinstance(field, BaseModel | tuple) and name in dumped:
+            if type(field) not in SCALARS and field and name in dumped:
                 _restore_unknown_keys(field, dumped[name])
-        dumped.update(value.model_extra or {})
-    elif isinstance(value, tuple) and value and isinstance(value[0], BaseModel):
-        for item, dumped_item in zip(value, dumped, strict=True):
-            _restore_unknown_keys(item, dumped_item)
+        dumped.update(getattr(value, EXTRA) or {})

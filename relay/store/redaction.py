@@ -5,6 +5,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -26,6 +27,9 @@ VERBATIM_KEY = re.compile(
 )
 # File names lose only known secrets: `sk-learn-benchmark-results.csv` merely looks like one.
 FILE_KEY = re.compile(r"path|file|changed(_files?)?|dropped_files|manifests|left_out")
+_names_verbatim = lru_cache(maxsize=1024)(VERBATIM_KEY.fullmatch)
+_is_file = lru_cache(maxsize=1024)(FILE_KEY.fullmatch)
+SCALARS, SEQUENCES, MAPPINGS = (int, float, type(None)), (list, tuple), (dict, Mapping)
 VENDOR_TOKEN = re.compile(
     r"()(?<![A-Za-z0-9])(?!sk-[a-z]{1,12}-[a-z]{1,12}-[a-z-]{1,60}+(?!\w))(?:"  # not a phrase
     r"(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza)[\w-]{20,}+"
@@ -63,6 +67,7 @@ SHAPES = {
     ): ["key", "secret", "token", "password"],
     URL_PASSWORD: ["://"],
 }
+HINTS = [hint for hints in SHAPES.values() for hint in hints]
 
 
 class Secret(StrEnum):
@@ -91,7 +96,9 @@ def hide(text: str, found: Iterable[Hidden]) -> str:
 
 def hide_keys(texts: Sequence[str]) -> list[str]:
     """Hide the private keys in texts that follow each other as lines."""
-    lines = iter(hide(whole := "\n".join(texts), _merged(_keys(whole))).split("\n"))
+    if not (keys := _merged(_keys(whole := "\n".join(texts)))):
+        return list(texts)
+    lines = iter(hide(whole, keys).split("\n"))
     return ["\n".join(islice(lines, text.count("\n") + 1)) for text in texts]
 
 
@@ -129,7 +136,12 @@ class Redactor:
     def text(self, text: str) -> str:
         """Redact known secrets and credential patterns, and replace what Postgres cannot store."""
         text = UNSTORABLE.sub("\ufffd", text)
-        return hide(text, self.find(text))
+        may_hold_one = (
+            any(map(text.casefold().__contains__, HINTS))
+            or any(map(text.__contains__, self.secrets))
+            or private_keys.may_be_in(text)
+        )
+        return hide(text, self.find(text)) if may_hold_one else text
 
     def find(self, text: str, *, code: bool = False) -> list[Hidden]:
         """Where the secrets are, in order and without overlap. With `code`, expressions stay."""
@@ -148,14 +160,15 @@ class Redactor:
         """
 
         def redacted(item: Any, key: str) -> Any:
-            if isinstance(item, Mapping):
-                return {k: v if _is_verbatim(k, v) else redacted(v, k) for k, v in item.items()}
-            if isinstance(item, list | tuple):
+            if isinstance(item, str):
+                if not item or REFERENCE.fullmatch(item):
+                    return item
+                return self.known(item) if not strict and _is_file(key) else self.text(item)
+            if isinstance(item, SEQUENCES):
                 return [redacted(each, key) for each in item]
-            if not isinstance(item, str) or REFERENCE.fullmatch(item):
+            if isinstance(item, SCALARS) or not isinstance(item, MAPPINGS):
                 return item
-            is_file = not strict and FILE_KEY.fullmatch(key)
-            return self.known(item) if is_file else self.text(item)
+            return {k: v if _is_verbatim(k, v) else redacted(v, k) for k, v in item.items()}
 
         return redacted(value, "")
 
@@ -206,10 +219,11 @@ def _is_verbatim(key: str, value: Any) -> bool:
 
     Mappings never do, nor does text that Postgres cannot store.
     """
-    plain = not isinstance(value, Mapping) and not UNSTORABLE.search(
-        value if isinstance(value, str) else ""
-    )
-    return plain and bool(VERBATIM_KEY.fullmatch(key))
+    if not _names_verbatim(key):
+        return False
+    if isinstance(value, str):
+        return not UNSTORABLE.search(value)
+    return not isinstance(value, MAPPINGS)
 
 
 def _storable(value: Any) -> Any:

@@ -7,6 +7,7 @@ import json
 import re
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,12 @@ PEM = serialization.Encoding.PEM
 
 def signer(settings: Settings) -> CryptoSigner:
     """Load the key that the settings name, or else the home's own, which is made on first use."""
-    return CryptoSigner(_private_key(settings))
+    return _load(settings)[1]
 
 
 def public_key_text(settings: Settings) -> str:
     spki = serialization.PublicFormat.SubjectPublicKeyInfo
-    return _private_key(settings).public_key().public_bytes(PEM, spki).decode()
+    return _load(settings)[0].public_key().public_bytes(PEM, spki).decode()
 
 
 def sign(receipt: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -84,13 +85,19 @@ def _public_key(body: str, file: Path) -> SSlibKey:
     return SSlibKey.from_crypto(key)
 
 
-def _private_key(settings: Settings) -> Ed25519PrivateKey:
+def _load(settings: Settings) -> tuple[Ed25519PrivateKey, CryptoSigner]:
     file = settings.signing_key_file or _own_key_file(settings.home)
     source = f"The signing key {file}"
     try:
         data = documents.read(file)
     except InvalidInput as error:
         raise InvalidInput(source, error.problems) from None
+    return _parse(data, source)
+
+
+@lru_cache(maxsize=1)
+def _parse(data: bytes, source: str) -> tuple[Ed25519PrivateKey, CryptoSigner]:
+    """Cached by the file's content, since this costs more than a signature."""
     try:
         key = serialization.load_pem_private_key(
             data.decode(json.detect_encoding(data)).encode(), None
@@ -102,7 +109,7 @@ def _private_key(settings: Settings) -> Ed25519PrivateKey:
             f"is not an Ed25519 private key in PKCS #8 PEM, without a passphrase; {HOW_TO_MAKE}"
         )
         raise InvalidInput(source, [problem])
-    return key
+    return key, CryptoSigner(key)
 
 
 def _own_key_file(home: Home) -> Path:
