@@ -5,28 +5,28 @@ That function holds no rule. It checks each change's conditions, and then writes
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from operator import attrgetter
 from typing import Any, Literal
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Table
 
 from relay.base import limits
 from relay.base.errors import Fenced
+from relay.contracts.events import CONTROL
 from relay.contracts.receipt import digest_of
-from relay.store import artifacts, totals
+from relay.store import artifacts, direct, totals
 from relay.store.database import NewerSchema
 from relay.store.events import Entry
 from relay.store.tables import REVISION
 
 NOW = "now"
 """As the value of a timestamp column, Postgres reads this as the time of the commit."""
-COMMIT = """
-    SELECT relay_commit(%(revision)s, %(changes)s::jsonb, %(blobs)b::bytea[]), ARRAY(
-        SELECT announcement::text FROM runners
-        WHERE seen_at > now() - make_interval(secs => %(runners_within)s::float) ORDER BY name
-    )
-"""
+COMMIT = "SELECT relay_commit($1, $2, $3, $4)"
+EVENT_COLUMNS = attrgetter(*(column.name for column in fields(Entry)))
+"""An event travels as an array, which Postgres reads faster than an object."""
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,7 @@ class Commit:
     woken: Sequence[Mapping[str, Any]] = ()
     """The `kind` and `needs` of each job that was made due."""
     announcements: Sequence[str] = ()
+    """Of a few runners that can take each job that was started or made due."""
 
 
 def commit(
@@ -163,39 +164,48 @@ def commit(
 ) -> Commit:
     """Write all changes or none. Raises Fenced if a job has been ended or taken away.
 
-    With `runners_within`, also fetch the announcements that are at most that many seconds old.
+    With `runners_within`, also fetch announcements that are at most that many seconds old.
     """
-    blobs: list[bytes] = []
+    blobs = bytearray()
     documents = to_json([_document(change, blobs) for change in changes]).decode()
-    values = {"revision": REVISION, "changes": documents, "blobs": blobs}
-    result, announcements = connection.exec_driver_sql(
-        COMMIT, {**values, "runners_within": runners_within}
-    ).one()
+    within = str(runners_within) if runners_within else None
+    answer = direct.value(connection, COMMIT, REVISION, documents, bytes(blobs), within)
+    assert answer
+    result = from_json(answer)
     if result["status"] == "newer_schema":
         raise NewerSchema
     if result["status"] == "fenced":
         raise Fenced("The job has ended, or has gone to another worker.")
-    return Commit(**result, announcements=announcements)
+    return Commit(**result)
 
 
-def _document(change: Change, blobs: list[bytes]) -> dict[str, Any]:
-    """The change as JSON. Bytes travel beside it in `blobs`, numbered from 1."""
+def _document(change: Change, blobs: bytearray) -> dict[str, Any]:
+    """The change as JSON, without its empty parts. Bytes travel beside it, in `blobs`."""
     attached = []
     for reference, (kind, data) in change.artifacts.items():
-        blobs.append(data)
+        place = {"start": len(blobs) + 1, "length": len(data)}
+        blobs += data
         private = kind in artifacts.PRIVATE_KINDS
-        attached.append(
-            {"sha256": digest_of(reference), "kind": kind, "private": private, "blob": len(blobs)}
-        )
-    return {
+        attached.append({"sha256": digest_of(reference), "kind": kind, "private": private, **place})
+    control = [n for n, entry in enumerate(change.events, start=1) if entry.lane == CONTROL]
+    parts = {
         **vars(change),
+        "fence": change.fence and vars(change.fence),
         "rows": [_row_document(row) for row in change.rows.values()],
         "artifacts": attached,
-        "events": [vars(entry) for entry in change.events],
+        "events": list(map(EVENT_COLUMNS, change.events)),
+        "last_control": control and control[-1],
     }
+    return {name: part for name, part in parts.items() if part} | {"version": change.version}
 
 
 def _row_document(row: Row) -> dict[str, Any]:
-    (key,) = row.table.primary_key.columns.keys()
+    key = _primary_key(row.table)
     values = {key: row.id, **row.values} if row.new else row.values
     return {"table": row.table.name, "key": key, "id": row.id, "values": values, "new": row.new}
+
+
+@cache
+def _primary_key(table: Table) -> str:
+    (key,) = table.primary_key.columns.keys()
+    return key

@@ -55,7 +55,7 @@ class Heartbeat:
             self._has_jobs.notify_all()
         self._postgres_answered = clock.awake()  # it has just given out the job
         with suppress(RedisError):
-            self._leases.renew([claim])
+            self._leases.take(claim)
         try:
             yield lambda: self._fenced[claim] or self._isolated()
         finally:

@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from redis import Redis, RedisError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from relay.engine.doorbell import KEY_PREFIX
 from relay.engine.outbox import JobClaim
+from relay.engine.redis_client import connect as connect
 
 WATCHED_SINCE = f"{KEY_PREFIX}watched-since"
 SUSPEND_SECONDS = 10
@@ -31,12 +30,6 @@ return 1
 UNLOCK = "if redis.call('get', KEYS[1]) == ARGV[1] then redis.call('del', KEYS[1]) end"
 
 
-def connect(url: str) -> Redis:
-    return Redis.from_url(
-        url, socket_connect_timeout=2, socket_timeout=5, retry=Retry(NoBackoff(), 1)
-    )
-
-
 class Leases:
     def __init__(self, redis: Redis, seconds: float) -> None:
         self.redis, self.seconds = redis, seconds
@@ -45,8 +38,11 @@ class Leases:
         """Extend the leases, or create them again after a wipe. Postgres says whose job it is."""
         with self.redis.pipeline(transaction=False) as pipeline:
             for claim in claims:
-                pipeline.set(_key(claim), claim.worker, px=int(self.seconds * 1000))
+                self._set(pipeline, claim)
             pipeline.execute()
+
+    def take(self, claim: JobClaim) -> None:
+        self._set(self.redis, claim)
 
     def release(self, claim: JobClaim) -> None:
         self.redis.delete(_key(claim))
@@ -104,6 +100,9 @@ class Leases:
         """The seconds for which this has been called with `marker`, without a break."""
         longest_break = int(self.seconds * 1000) * 2 // 3
         return float(self.redis.eval(WATCHED_FOR, 1, marker, longest_break)) / 1000
+
+    def _set(self, redis: Redis, claim: JobClaim) -> None:
+        redis.set(_key(claim), claim.worker, px=int(self.seconds * 1000))
 
     def _having(
         self, key: Callable[[JobClaim], str], claims: Collection[JobClaim]

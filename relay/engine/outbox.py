@@ -1,23 +1,16 @@
 """Claims and queries on the `jobs` table. A job's `owner` is the id of its subject."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Row,
-    exists,
-    func,
-    or_,
-    select,
-    text,
-    update,
-)
+from sqlalchemy import ColumnElement, Connection, exists, func, or_, select, update
 
 from relay.engine.commits import Fence
+from relay.store import direct
 from relay.store.database import NewerSchema
 from relay.store.tables import REVISION, attention, conversations, jobs, workflows
 
@@ -49,12 +42,21 @@ class Backlog:
     count: int
 
 
+class SubjectRow(NamedTuple):
+    """A row of the `subjects` view."""
+
+    id: str
+    kind: str
+    spec: Any
+    state: Any
+    version: int
+    created_at: datetime
+    updated_at: datetime
+
+
+_array = lru_cache(direct.text_array)
 CLAIM_COLUMNS = (jobs.c.job_id, jobs.c.generation, jobs.c.owner, jobs.c.kind, jobs.c.worker)
-CLAIM = text("""
-    SELECT accepted, (job).job_id, (job).generation, (job).owner, (job).kind AS job_kind,
-        (subject).*
-    FROM relay_claim(:revision, :worker, :kinds, :offers, :owner, :skipped)
-""")
+CLAIM = "SELECT relay_claim($1, $2, $3, $4, $5, $6)"
 
 
 def claim(
@@ -64,19 +66,20 @@ def claim(
     worker: str,
     owner: str | None = None,
     skipped: Collection[str] = (),
-) -> tuple[JobClaim, Row[Any]] | None:
+) -> tuple[JobClaim, SubjectRow] | None:
     """Take the next job that this worker can do, with its row of the `subjects` view.
 
     `shares` describes the order. The job of a given `owner` is taken out of turn.
     """
-    lists = {"kinds": list(map(str, kinds)), "offers": list(offers), "skipped": list(skipped)}
-    given = {**lists, "worker": worker, "owner": owner, "revision": REVISION}
-    row = connection.execute(CLAIM, given).one()
-    if not row.accepted:
-        raise NewerSchema
-    if row.job_id is None:
+    wanted, left = (_array(tuple(kinds)), _array(tuple(offers))), _array(tuple(skipped))
+    if (answer := direct.value(connection, CLAIM, REVISION, worker, *wanted, owner, left)) is None:
         return None
-    return JobClaim(row.job_id, row.generation, row.owner, row.job_kind, worker), row
+    if (found := json.loads(answer)) == "newer_schema":
+        raise NewerSchema
+    job_id, generation, kind, subject_id, *subject, created_at, updated_at = found
+    times = (moment and datetime.fromisoformat(moment) for moment in (created_at, updated_at))
+    row = SubjectRow._make((subject_id, *subject, *times))
+    return JobClaim(job_id, generation, subject_id, kind, worker), row
 
 
 def held_by(connection: Connection, workers: Collection[str]) -> set[JobClaim]:

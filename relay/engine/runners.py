@@ -54,7 +54,8 @@ class Member:
 
 def announce(connection: Connection, runner: Runner) -> bool:
     """Store the runner's announcement. False means that another process holds its name."""
-    values = {"announcement": formats.dump(runner), "seen_at": func.now()}
+    offers = [] if runner.draining else sorted(runner.offers)
+    values = {"announcement": formats.dump(runner), "offers": offers, "seen_at": func.now()}
     row = insert(runners).values(name=runner.name, **values)
     own = row.on_conflict_do_update(
         index_elements=["name"], set_=values, where=INSTANCE.in_([runner.instance])
@@ -113,7 +114,7 @@ def _announcements(lease_seconds: float) -> Select[str]:
 
 @lru_cache(maxsize=1024)
 def _parsed(announcement: str) -> Runner | None:
-    """None if it cannot be read. Cached, as every step that needs a runner reads them all."""
+    """None if it cannot be read. Cached, as every step that needs a runner reads some."""
     try:
         return formats.load(Runner, json.loads(announcement), "a runner")
     except UnreadableRecord as error:

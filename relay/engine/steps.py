@@ -17,8 +17,9 @@ from relay.engine import commits, routing, runners
 from relay.engine.batch import Batch, Update
 from relay.engine.commits import Change, Commit, Fence, StartJob
 from relay.engine.doorbell import Doorbell
-from relay.engine.leases import Leases, connect
+from relay.engine.leases import Leases
 from relay.engine.outbox import JobClaim
+from relay.engine.redis_client import connect
 from relay.engine.subjects import AnySubject, Feature
 from relay.store.database import Database, DatabaseDown
 from relay.store.redaction import Redactor
@@ -160,9 +161,7 @@ class Engine:
             return None, commit
         if not batch.changes:
             return result, Commit("committed")
-        jobs = [change.job for change in batch.changes if isinstance(change.job, StartJob)]
-        wanted = any(routing.RUNNER in job.needs for job in jobs)
-        within = runners.MISSED_LEASES * self.settings.lease_seconds if wanted else None
+        within = runners.MISSED_LEASES * self.settings.lease_seconds
         return result, commits.commit(batch.connection, batch.changes, within)
 
     def _ring(self, batch: Batch, commit: Commit) -> None:
@@ -176,11 +175,18 @@ class Engine:
             queues, cause = routing.queues(job.needs, live), update.change.events[0]
             if not queues and cause.generation is None and not self.expects_runner:
                 with suppress(DatabaseDown):
-                    self.report_unmatched(update.subject.id, update.job_id, 0, live)
+                    self._report_if_unmatched(update.subject.id, update.job_id, job)
             elif not job.delay:
                 # A runner that has just ended a job looks for the next one without being rung.
                 own = {r.queue for r in live if routing.worker_name(r.name) == cause.source}
                 self.doorbell.ring(job.kind, [queue for queue in queues if queue not in own])
+
+    def _report_if_unmatched(self, subject_id: str, job_id: int, job: StartJob) -> None:
+        """The reason comes from all runners, of which a commit fetches only some that fit."""
+        with self.database.autocommit() as connection:
+            live = self.live_runners(connection)
+        if not routing.queues(job.needs, live):
+            self.report_unmatched(subject_id, job_id, 0, live)
 
 
 def report_in(batch: Batch, update: Update, claim: JobClaim, event: Event, key: str) -> None:

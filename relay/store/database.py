@@ -4,20 +4,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from pathlib import Path
-from select import POLLIN, poll
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, func, make_url, select, text
-from sqlalchemy.exc import (
-    DataError,
-    DBAPIError,
-    DisconnectionError,
-    InterfaceError,
-    OperationalError,
-)
+from sqlalchemy import Connection, NullPool, create_engine, event, func, make_url, select, text
+from sqlalchemy.exc import DataError, DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from relay.base.errors import InvalidInput, Unavailable
+from relay.store.pool import Pool, driver_of
 from relay.store.tables import REVISION, REVISIONS
 
 MIGRATION_LOCK = 0x52454C4159
@@ -53,16 +47,11 @@ class Database:
             .difference_update_query(["password"])
             .render_as_string()
         )
-        self._pool = create_engine(
-            parsed,
-            pool_size=connections,
-            max_overflow=0,
-            hide_parameters=True,
-            connect_args=CONNECTION,
+        engine = create_engine(
+            parsed, poolclass=NullPool, hide_parameters=True, connect_args=CONNECTION
         )
-        event.listen(self._pool, "connect", _limit_idleness)
-        event.listen(self._pool, "checkout", _discard_if_closed)
-        self._autocommitting = self._pool.execution_options(isolation_level="AUTOCOMMIT")
+        event.listen(engine, "connect", _limit_idleness)
+        self._pool = Pool(engine, connections)
 
     def with_own_connection(self) -> "Database":
         """The same database, through one more connection that no one else can be using."""
@@ -70,17 +59,27 @@ class Database:
 
     def begin(self) -> AbstractContextManager[Connection]:
         """A transaction, which costs two round trips beside its statements."""
-        return self._connect(self._pool)
+        return self._connect(False)
 
     def autocommit(self) -> AbstractContextManager[Connection]:
         """A connection on which each statement commits by itself, in one round trip."""
-        return self._connect(self._autocommitting)
+        return self._connect(True)
 
     @contextmanager
-    def _connect(self, pool: Engine) -> Iterator[Connection]:
+    def _connect(self, autocommit: bool) -> Iterator[Connection]:
         try:
-            with pool.begin() as connection:
-                yield connection
+            connection = self._pool.take()
+            try:
+                if (driver := driver_of(connection)).autocommit != autocommit:
+                    driver.autocommit = autocommit
+                if autocommit:
+                    yield connection
+                else:
+                    connection.rollback()  # SQLAlchemy counts earlier statements as a transaction
+                    with connection.begin():
+                        yield connection
+            finally:
+                self._pool.give_back(connection)
         except (DataError, UnicodeEncodeError) as error:
             if isinstance(error, DataError) and "NUL" not in str(error.orig):
                 raise
@@ -95,8 +94,9 @@ class Database:
                 f"Postgres at {self.name} does not answer ({cause}). Run `relay doctor`."
             ) from error
 
-    def close(self) -> None:
-        self._pool.dispose()
+    def close(self, keep: int = 0) -> None:
+        """Close the connections that are not in use, but for `keep`. The next use opens one."""
+        self._pool.trim(keep)
 
     def check_schema(self) -> None:
         """Raise, with the fix, unless this code can use the database as it is."""
@@ -145,17 +145,6 @@ def _is_outage(error: DBAPIError | PoolTimeout) -> bool:
 def _limit_idleness(connection: Any, _record: object) -> None:
     connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION}'")
     connection.commit()
-
-
-def _discard_if_closed(connection: Any, *_: object) -> None:
-    """Discard a pooled connection that the server has closed.
-
-    An idle connection becomes readable only then, and polling it costs less than a ping.
-    """
-    waiting = poll()
-    waiting.register(connection.fileno(), POLLIN)
-    if waiting.poll(0):
-        raise DisconnectionError
 
 
 def _is_usable(connection: Connection) -> bool:

@@ -22,12 +22,13 @@ from sqlalchemy.dialects.postgresql import JSONB, JSONPATH, insert
 
 from relay.base.errors import InvalidInput, NotFound
 from relay.contracts.values import Stored, clip
-from relay.store import formats, registry_changes
+from relay.store import direct, formats, registry_changes
 from relay.store.formats import Model
 from relay.store.registry_changes import Action, RegistryChange
 from relay.store.tables import registry
 
 NAME = re.compile(r"(?=.{1,64}$)\w+([.-]\w+)*", re.ASCII)
+ANY = "SELECT (SELECT name FROM registry WHERE kind = $1 LIMIT 1)"
 LIST = select(registry).where(registry.c.kind == bindparam("kind")).order_by(registry.c.name)
 
 
@@ -131,6 +132,8 @@ def get(connection: Connection, kind: Kind, name: str) -> Entry:
 
 
 def listed(connection: Connection, kind: Kind) -> list[Entry]:
+    if not direct.value(connection, ANY, kind):  # the last step of each workflow lists the channels
+        return []
     return [_entry(row) for row in connection.execute(LIST, {"kind": kind})]
 
 

@@ -76,8 +76,15 @@ workflows = Table(
         postgresql_where=text("inbox IS NOT NULL AND cleared IS NULL"),
     ),
     Index("workflows_of_person", "person", "created_at", "run_id"),
-    Index("workflows_once", "launch_key", unique=True),
-    Index("workflows_of_trigger", "trigger", "created_at"),
+    Index(
+        "workflows_once", "launch_key", unique=True, postgresql_where=text("launch_key IS NOT NULL")
+    ),
+    Index(
+        "workflows_of_trigger",
+        "trigger",
+        "created_at",
+        postgresql_where=text("trigger IS NOT NULL"),
+    ),
     Index("workflows_of_task", "task_id"),
     Index("workflows_of_project", "project", "created_at", "run_id"),
     Index("workflows_newest", "created_at", "run_id"),
@@ -294,6 +301,8 @@ runners = Table(
     Column("name", Text, primary_key=True),
     Column("announcement", JSONB, nullable=False),
     _now("seen_at"),
+    # As its announcement has them, so that a commit can choose whom to ring.
+    Column("offers", ARRAY(Text)),
 )
 
 machines = Table(

@@ -9,12 +9,12 @@ from sqlalchemy import Connection, bindparam, exists, func, or_, select
 from relay.base.errors import NotFound
 from relay.contracts.receipt import in_order
 from relay.contracts.spec import Origin, WorkflowSpec
-from relay.engine.commits import NOW, Row
-from relay.store import formats
-from relay.store.tables import jobs, owners, workflows
+from relay.engine.commits import NOW, Change, Row
+from relay.store import direct, formats
+from relay.store.tables import jobs, workflows
 from relay.workflows.state import Stage, State, Status
 
-IS_TAKEN = select(exists().where(owners.c.id == bindparam("id")))
+IS_TAKEN = "SELECT (SELECT id FROM owners WHERE id = $1)"
 LOAD = select(workflows).where(workflows.c.run_id == bindparam("id"))
 # Keys of the `receipt` column that are no part of the receipt.
 ENVELOPE, UNSIGNED = "envelope", "unsigned"
@@ -58,6 +58,11 @@ def state_row(run_id: str, state: State, receipt: dict[str, Any] | None) -> Row:
     return Row(workflows, run_id, {**values, "receipt": receipt} if receipt else values)
 
 
+def receipt_in(change: Change) -> dict[str, Any]:
+    """The receipt that `state_row` has put into the change that ends a workflow."""
+    return dict(change.rows[workflows.name, change.owner].values["receipt"])
+
+
 def signed_row(run_id: str, receipt: dict[str, Any], envelope: dict[str, Any]) -> Row:
     return Row(workflows, run_id, {"receipt": {**receipt, ENVELOPE: envelope}})
 
@@ -73,7 +78,7 @@ def pull_request_row(run_id: str, url: str) -> Row:
 def free_id(connection: Connection, name: str, task_id: str) -> str:
     """Return an unused workflow id: `name`, or else `name-2`, `name-3`…"""
     run_id, number = name, 1
-    while connection.scalar(IS_TAKEN, {"id": run_id}):
+    while direct.value(connection, IS_TAKEN, run_id):
         named = workflows.c.run_id.startswith(name, autoescape=True)
         earlier = connection.scalar(
             select(func.count()).where(named, workflows.c.task_id == task_id)

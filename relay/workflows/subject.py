@@ -131,7 +131,7 @@ def _sign_at_end(batch: Batch, before: AnySubject, update: Update) -> None:
         return
     from relay.workflows import signing  # loads cryptography
 
-    receipt = outcome.receipt(after.spec, after.state).sealed()
+    receipt = workflow_store.receipt_in(update.change)
     try:
         envelope = signing.sign(receipt, batch.settings.current())
     except (RelayError, OSError) as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import text
 
-from relay.engine import outbox, shares
+from relay.engine import shares
 from relay.store.database import Database
 from relay.store.tables import REVISION
 from tests.support.servers import Servers
@@ -45,6 +45,9 @@ OLDEST_FIRST = text("""
     LEFT JOIN claimed ON true
     LEFT JOIN LATERAL (SELECT * FROM subjects WHERE id = claimed.owner LIMIT 1) AS subject ON true
 """)
+IN_TURNS = text("""
+    SELECT relay_claim(:revision, :worker, :kinds, :offers, :owner, :skipped)->0 AS job_id
+""")
 
 
 def arguments(offers):
@@ -74,10 +77,10 @@ def per_second(database, claim):
 
 def measure(database, people, projects):
     figures = []
-    for claim in (OLDEST_FIRST, outbox.CLAIM):
+    for claim in (OLDEST_FIRST, IN_TURNS):
         with database.begin() as connection:
             connection.exec_driver_sql(FILL.format(jobs=JOBS, people=people, projects=projects))
-            if claim is outbox.CLAIM:
+            if claim is IN_TURNS:
                 connection.exec_driver_sql("DROP INDEX oldest")
         times = [milliseconds(database, claim, offers) for offers in (RUNNER, CONTROL)]
         figures.append([*times, per_second(database, claim)])
