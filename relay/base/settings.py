@@ -10,8 +10,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import AfterValidator, AliasChoices, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 
 from relay.base import limits, system
 from relay.base.disk import Disk
@@ -64,8 +63,8 @@ PublicUrl = Annotated[
 ]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(frozen=True, env_ignore_empty=True, case_sensitive=True)
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_default=True)
 
     home_path: Path = Field(
         default_factory=lambda: platformdirs.user_data_path("gpt-relay"),
@@ -130,8 +129,7 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, overrides: Mapping[str, str] | None = None) -> "Settings":
         """Read the environment. `overrides` win, and an empty value counts as none."""
-        known = {field.alias for field in cls.model_fields.values()} | {"RELAY_HOME"}
-        given = {k: v for k, v in (overrides or {}).items() if k in known and v != ""}
+        given = {k: v for each in (os.environ, overrides or {}) for k, v in each.items() if v != ""}
         return validate(cls, given, "the environment")
 
     @cached_property
@@ -197,7 +195,7 @@ class Settings(BaseSettings):
 
 @lru_cache(maxsize=8)
 def _loaded(environment: frozenset[tuple[str, str]]) -> Settings:
-    """`Settings.load`, cached: every job calls it, and it costs more than an engine step."""
+    """`Settings.load`, cached, as every job calls it."""
     return Settings.load(dict(environment))
 
 

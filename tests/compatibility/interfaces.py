@@ -39,7 +39,6 @@ import flask
 import gunicorn.app.base
 import mcp
 import pydantic
-import pydantic_settings
 
 import relay
 
@@ -157,9 +156,9 @@ def describe_agent_workflow():
 
 
 def describe_settings():
-    for model in classes(pydantic_settings.BaseSettings):
-        schema = model.model_json_schema()
-        describe_schema("environment", schema, schema, defaults=False)
+    [settings] = (model for model in classes(pydantic.BaseModel) if model.__name__ == "Settings")
+    schema = settings.model_json_schema()
+    describe_schema("environment", schema, schema, defaults=False)
     # Those that are read elsewhere, such as the browser transports', are found by their spelling.
     for module in modules():
         for node in ast.walk(ast.parse(Path(module.__file__).read_text())):
