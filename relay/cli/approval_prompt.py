@@ -6,6 +6,7 @@ import termios
 
 import click
 
+from relay.base import foreground
 from relay.base.errors import Refused
 from relay.cli import terminal
 from relay.client import Client
@@ -20,6 +21,7 @@ ANSWERS: dict[str, type[Answer]] = {
 }
 QUESTION = "Grant it? y grants, n fails the workflow, Enter leaves it for later: "
 POLL_SECONDS = 1
+STDIN = 0
 
 
 def is_interactive() -> bool:
@@ -30,7 +32,7 @@ def ask(client: Client, run_id: str) -> bool:
     """Prompt for the open approval, if any. Return whether it was answered, here or elsewhere."""
     if (asked := _open_approval(client, run_id)) is None:
         return False
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier answers nothing
+    foreground.call(termios.tcflush, STDIN, termios.TCIFLUSH)  # earlier typing answers nothing
     terminal.say(f"\n{asked['type']}  {asked['message']}", err=True, fg="yellow")
     while True:
         click.echo(QUESTION, nl=False, err=True)
@@ -38,6 +40,7 @@ def ask(client: Client, run_id: str) -> bool:
             if _open_approval(client, run_id) != asked:
                 click.echo(err=True)
                 return True
+        foreground.call(termios.tcdrain, STDIN)  # stops a background job, as the read would
         if not (word := sys.stdin.buffer.readline().decode(errors="replace").strip().lower()):
             return False
         if word in ANSWERS:

@@ -7,8 +7,7 @@ import click
 from click import shell_completion
 from click.shell_completion import CompletionItem
 
-VARIABLE = "_RELAY_COMPLETE"
-"""Set by the script, whatever the program is called."""
+from relay.cli.entry import COMPLETION_VARIABLE
 
 
 @click.command()
@@ -24,7 +23,7 @@ def completion(context: click.Context, shell: str) -> None:
     """
     root = context.find_root()
     shell_completion.shell_complete(
-        root.command, {}, str(root.info_name), VARIABLE, f"{shell}_source"
+        root.command, {}, str(root.info_name), COMPLETION_VARIABLE, f"{shell}_source"
     )
 
 
@@ -34,7 +33,7 @@ def answer(root: click.Command, program: str, shell: str) -> None:
     with suppress(Exception, KeyboardInterrupt):
         dialect = shell_completion.get_completion_class(shell)
         assert dialect
-        completer = dialect(root, {}, program, VARIABLE)
+        completer = dialect(root, {}, program, COMPLETION_VARIABLE)
         arguments, incomplete = completer.get_completion_args()
         # Most other arguments are paths, which the shell would no longer complete by itself.
         items = completer.get_completions(arguments, incomplete)

@@ -17,6 +17,7 @@ from relay.base import proxies
 from relay.base.errors import InvalidInput, RelayError
 from relay.base.files import printable
 from relay.cli import completion, terminal
+from relay.cli.entry import COMPLETION_VARIABLE
 
 # name: (module, one line of help)
 COMMANDS = {
@@ -80,8 +81,11 @@ class Tree(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             raise click.NoSuchCommand(cmd_name, possibilities=list(COMMANDS), ctx=ctx)
-        module = importlib.import_module(f"relay.cli.{COMMANDS[cmd_name][0]}")
-        command: click.Command = getattr(module, "list_" if cmd_name == "list" else cmd_name)
+        return self.load(cmd_name)
+
+    def load(self, name: str) -> click.Command:
+        module = importlib.import_module(f"relay.cli.{COMMANDS[name][0]}")
+        command: click.Command = getattr(module, "list_" if name == "list" else name)
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem[str]]:
@@ -114,7 +118,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     os.environ.update(proxies.respelled(os.environ))
     program = os.path.basename(sys.argv[0])
-    shell, _, request = os.environ.get(completion.VARIABLE, "").partition("_")
+    shell, _, request = os.environ.get(COMPLETION_VARIABLE, "").partition("_")
     if request == "complete":
         completion.answer(relay, program, shell)
         return

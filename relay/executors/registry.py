@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, NoReturn
 
@@ -70,10 +70,16 @@ def agent_of(vendor: str, settings: Settings) -> tuple[ExecutorDescriptor, "Acce
     return agent, agent.access(settings)
 
 
+@cache
+def plugin_entry_points() -> tuple[EntryPoint, ...]:
+    """Cached, as it reads a file of every installed package. No plugin is loaded."""
+    return tuple(entry_points(group=ENTRY_POINT_GROUP))
+
+
 def load_plugins() -> list[ExecutorDescriptor]:
     """A plugin that cannot be used is listed too, as an executor whose offer says why."""
     by_name, plugins = defaultdict[str, list[EntryPoint]](list), []
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
+    for entry in plugin_entry_points():
         if problem := _name_problem(entry.name):
             # The package is added to the name, so that it cannot replace the built-in executor.
             plugins.append(_unusable(f"{entry.name} ({_package(entry)})", problem, entry))

@@ -2,6 +2,7 @@ import uuid
 
 import pytest
 
+from tests.support.gate import gate_in
 from tests.support.machine import Machine
 
 Machine.forks = True
@@ -35,3 +36,9 @@ def new_machine(tmp_path):
     yield make
     for each in reversed(made):
         each.relay("down")
+
+
+@pytest.fixture
+def gate(project):
+    with gate_in(project) as made:
+        yield made

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from relay.engine import leases
-from tests.support.fleet import gate_in
+from tests.support.gate import gate_in
 from tests.support.machine import with_model
 from tests.support.model_server import ModelServer, claims, runs
 from tests.support.scripts import CODEX_SAYS

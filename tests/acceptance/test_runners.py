@@ -15,7 +15,8 @@ from relay.reviews.intake import Ask
 from relay.store import artifacts
 from relay.workflows import store as workflow_store
 from tests.support import cable
-from tests.support.fleet import Fleet, gate_in
+from tests.support.fleet import Fleet
+from tests.support.gate import gate_in
 from tests.support.machine import Machine, with_claude, with_model
 from tests.support.model_server import ModelServer, claims, claude_reviews, reviews, runs
 from tests.support.scripts import CLAUDE_SAYS, SAYS

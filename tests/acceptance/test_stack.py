@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -16,41 +15,12 @@ from redis import RedisError
 
 from relay.engine import leases
 from relay.engine.doorbell import Doorbell
-from relay.sandbox import forwarding
+from tests.support.gate import APPEND, TASK, held_at
 from tests.support.machine import is_alive, with_model
 from tests.support.model_server import ModelServer, claims, runs
 from tests.support.things import PATH, eventually, processes_with, write
 
-TASK = ("run", "Add a line", "--check", "test $(wc -l < notes.txt) = 2")
-APPEND = "echo added >> notes.txt"
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-
-
-class Gate:
-    """Holds an agent mid-attempt until the test lets it go, and counts how many came."""
-
-    def __init__(self):
-        self.arrivals, self.open = 0, threading.Event()
-
-    def attend(self, connection):
-        self.arrivals += 1
-        self.open.wait()
-
-
-@pytest.fixture
-def gate(project):
-    made = Gate()
-    with forwarding.on_loopback(made.attend) as port:
-        write(project, {"relay.toml": f"forward = [{port}]"})
-        made.command = f"{APPEND}; cat < /dev/tcp/127.0.0.1/{port}"
-        yield made
-        made.open.set()
-
-
-def held_at(gate, machine, project):
-    run_id = machine.relay(*TASK, "--command", gate.command, "--detach", cwd=project).stdout.strip()
-    eventually(lambda: gate.arrivals)
-    return run_id
 
 
 def finished_once(machine, project, run_id):
@@ -125,7 +95,7 @@ def test_down_gives_a_running_attempt_back_and_forgets_the_key(new_machine, proj
 def test_a_killed_runner_is_restarted_and_its_attempt_runs_again(machine, project, gate):
     run_id = held_at(gate, machine, project)
     os.kill(machine.pid_of("relay_tasks runner"), signal.SIGKILL)
-    eventually(lambda: gate.arrivals == 2)
+    eventually(lambda: len(gate.arrivals) == 2)
     gate.open.set()
     assert "job.lost" in finished_once(machine, project, run_id)
 
@@ -145,7 +115,7 @@ def test_killing_both_servers_stops_no_agent(new_machine, project, gate):
     eventually(swept_for_a_lease)
     gate.open.set()
     assert "job.lost" not in finished_once(machine, project, run_id)
-    assert gate.arrivals == 1
+    assert len(gate.arrivals) == 1
 
 
 def test_field_case_5_a_message_delivered_twice_starts_one_agent(machine, project, gate):
@@ -159,7 +129,7 @@ def test_field_case_5_a_message_delivered_twice_starts_one_agent(machine, projec
         eventually(lambda: redis.llen(f"relay:{queue}") == 0)
     gate.open.set()
     finished_once(machine, project, run_id)
-    assert gate.arrivals == 1
+    assert len(gate.arrivals) == 1
 
 
 def test_a_stack_that_started_by_itself_stops_when_idle(new_machine, project, gate):
@@ -260,12 +230,18 @@ def breakable(new_machine, tmp_path):
     """A machine where a role crashes, or hangs, at its start while a file in `faults` says so."""
     hook = f"""
 import os, sys, time
-role = sys.orig_argv[4] if sys.orig_argv[3:4] in (["relay_tasks"], ["relay_web"]) else None
-while os.path.exists(f"{tmp_path}/faults/{{role}}.hang"):
-    time.sleep(0.05)
-if os.path.exists(f"{tmp_path}/faults/{{role}}.crash"):
-    print(f"ImportError: {{role}} lacks a module", flush=True)
-    os._exit(1)
+from relay.base import logs
+
+def misbehave(role):
+    while os.path.exists(f"{tmp_path}/faults/{{role}}.hang"):
+        time.sleep(0.05)
+    if os.path.exists(f"{tmp_path}/faults/{{role}}.crash"):
+        print(f"ImportError: {{role}} lacks a module", flush=True)
+        os._exit(1)
+
+if sys.orig_argv[3:4] == ["relay_web"]:
+    misbehave("watch")
+logs.configure = lambda role, *more, proper=logs.configure: misbehave(role) or proper(role, *more)
 """
     write(tmp_path, {"faults/sitecustomize.py": hook})
     machine = new_machine(PYTHONPATH=f"{tmp_path}/faults", RELAY_WATCH_PORT="0")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import psycopg
 
-from tests.support.fleet import gate_in
+from tests.support.gate import gate_in
 from tests.support.machine import with_claude, with_model
 from tests.support.model_server import ModelServer
 from tests.support.scripts import SAYS

@@ -3,43 +3,14 @@
 import json
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
 
 from relay.contracts.spec import Options
 from relay.engine import runners
-from relay.sandbox import forwarding
 from tests.support.machine import RELAY, Machine
-from tests.support.things import eventually, write
+from tests.support.things import eventually
 
 # Covers a folder with an empty one that only this process sees, and makes its HOME anew.
 APART = 'mount -t tmpfs none "$0" && mkdir -p "$HOME" && exec "$@"'
-
-
-class Gate:
-    """Holds every command that comes to it until the test lets go, and counts them."""
-
-    def __init__(self):
-        self.arrivals, self.open = [], threading.Event()
-
-    def attend(self, connection):
-        self.arrivals.append(connection)
-        self.open.wait()
-
-    def await_arrivals(self, count):
-        eventually(lambda: len(self.arrivals) >= count, 120)
-
-
-@contextmanager
-def gate_in(project):
-    gate = Gate()
-    with forwarding.on_loopback(gate.attend) as port:
-        write(project, {"relay.toml": f"forward = [{port}]"})
-        gate.wait = f"cat < /dev/tcp/127.0.0.1/{port}"
-        try:
-            yield gate
-        finally:
-            gate.open.set()
 
 
 class Runner(subprocess.Popen):

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from relay.cli import entry
 from tests.support import forks
 from tests.support.things import CLAUDE, CODEX, KEY, PATH, eventually
 
@@ -17,7 +18,7 @@ PATIENCE = 150
 
 class Machine:
     forks = False
-    """Whether a command that is awaited skips the start of Python. `start` never does."""
+    """Whether a command that is awaited skips the imports, unless the stack will run it."""
 
     def __init__(self, folder, home="relay home", **variables):
         self.folder, self.home = folder, folder / home
@@ -48,7 +49,7 @@ class Machine:
         )
 
     def relay(self, *args, code=0, stdin="", cwd=None, env=None):
-        if self.forks and not self.prefix:
+        if self.forks and not self.prefix and not self._hands_over(args):
             argv, variables = list(map(str, (self.program, *args))), self.variables | (env or {})
             ended, stdout, stderr = forks.run(argv, cwd or self.folder, variables, stdin, PATIENCE)
         else:
@@ -60,6 +61,9 @@ class Machine:
             ended = process.returncode
         assert ended == code, f"{stdout}\n{stderr}\n{self.logs()}"
         return subprocess.CompletedProcess(args, code, stdout, stderr)
+
+    def _hands_over(self, args):
+        return args and args[0] in entry.COMMANDS and (self.home / "stack/ready.json").exists()
 
     def json(self, *args, **options):
         return json.loads(self.relay(*args, "--json", **options).stdout)

@@ -17,9 +17,11 @@ from typing import IO, Any
 
 from relay.base import system
 from relay.contracts.values import tail
+from relay.ops.stack.forks import Fork, Forker
 from relay.ops.stack.layout import CrashLoop, Layout
 from relay.store.redaction import Redactor
 
+PYTHON_MODULE = (sys.executable, "-P", "-m")  # `-P` keeps the current folder off the import path
 PR_SET_PDEATHSIG = 1
 WATCHER = 'read -r pid && { read -r _; kill -s "$1" "$pid"; }'
 # gunicorn forks its worker, and macOS aborts a fork that then uses Objective-C.
@@ -47,7 +49,9 @@ class Child:
     """A socket for the child to serve. The child is started only once someone connects."""
     pulse_file: Path | None = None
     """Where a worker writes its process id once it works."""
-    process: "subprocess.Popen[bytes] | None" = None
+    forker: Forker | None = None
+    """For a child whose `argv` begins with `PYTHON_MODULE`, and whose imports were preloaded."""
+    process: "subprocess.Popen[bytes] | Fork | None" = None
     crash_loop: CrashLoop | None = None
     """Set from the second quick exit in a row until the child works again."""
     _crashes: int = 0
@@ -57,27 +61,37 @@ class Child:
     _log_start: int = 0
 
     @property
+    def may_start(self) -> bool:
+        return self.process is None and time.monotonic() >= self._restart_at
+
+    @property
     def is_due(self) -> bool:
         """Whether it should be started now."""
-        return (
-            self.process is None
-            and time.monotonic() >= self._restart_at
-            and (self.listener is None or _is_readable(self.listener))
-        )
+        return self.may_start and (self.listener is None or _is_readable(self.listener))
 
     def start(self, layout: Layout, children_lock: int, *, foreground: bool = False) -> None:
-        listeners = [self.listener.fileno()] if self.listener else []
+        kept = [children_lock, *([self.listener.fileno()] if self.listener else [])]
         with layout.open_log(self.name) as log:
             self._log = None if foreground else layout.log_file(self.name)
             self._log_start, self._started_at = log.tell(), time.monotonic()
-            self.process = spawn(
-                self.argv,
-                self.variables,
-                self.stop_signal,
-                pass_fds=[children_lock, *listeners],
-                stdout=sys.stderr if foreground else log,
-                stderr=subprocess.STDOUT,
-            )
+            output = (sys.stderr if foreground else log).fileno()
+            if self.forker and self.forker.is_current():
+                self.process = self.forker.start(
+                    self.argv[len(PYTHON_MODULE) :],
+                    self.variables,
+                    output=output,
+                    pass_fds=kept,
+                    in_child=_stopping_with_this_process(self.stop_signal),
+                )
+            else:
+                self.process = spawn(
+                    self.argv,
+                    self.variables,
+                    self.stop_signal,
+                    pass_fds=kept,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                )
 
     def poll(self) -> str | None:
         """Update `crash_loop`. If the process has exited since the last call, return why."""
@@ -170,6 +184,11 @@ def spawn(
 
     if system.MACOS:
         return _watched(start, stop_signal)
+    return start(_stopping_with_this_process(stop_signal))
+
+
+def _stopping_with_this_process(stop_signal: signal.Signals) -> Callable[[], None]:
+    """What a new child must call, on Linux, to get `stop_signal` if this process dies."""
     parent = os.getpid()
 
     def stop_with_parent() -> None:
@@ -177,7 +196,7 @@ def spawn(
         if os.getppid() != parent:
             os._exit(1)
 
-    return start(stop_with_parent)
+    return stop_with_parent
 
 
 def _watched(

@@ -140,10 +140,14 @@ def variables_to_hand_over(settings: Settings) -> dict[str, str]:
         *(name for executor in EXECUTORS.values() for name in executor.variables),
         *(pattern for transport in TRANSPORTS.values() for pattern in transport.variables),
     ]
+    patterns = [name for name in declared if not name.isidentifier()]
     given = {
         name: value
         for name, value in variables.items()
-        if value and (HANDED_OVER.fullmatch(name) or any(fnmatchcase(name, p) for p in declared))
+        if name in declared
+        or HANDED_OVER.fullmatch(name)
+        or any(fnmatchcase(name, pattern) for pattern in patterns)
+        if value
     }
     base_urls = settings.base_urls()
     for vendor in VENDORS:

@@ -2,9 +2,9 @@
 
 import logging
 import os
+import select
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -24,8 +24,10 @@ from relay.engine.sweep import release, suspend
 from relay.ops.autostart.record import installed
 from relay.ops.autostart.saver import KeySaver
 from relay.ops.stack import backups, control, servers
-from relay.ops.stack.children import Child
+from relay.ops.stack.children import PYTHON_MODULE, Child
+from relay.ops.stack.commands import CommandListener
 from relay.ops.stack.control import WORKERS, worker_variables
+from relay.ops.stack.forks import Forker
 from relay.ops.stack.layout import LOOPBACK, STACK_VERSION, CrashLoop, Layout, Ready
 from relay.store import registry, tokens
 from relay.store.database import Database, DatabaseDown
@@ -35,7 +37,7 @@ log = logging.getLogger(__name__)
 
 SERVER_START_SECONDS = 60
 LOCK_SECONDS = 30
-POLL_SECONDS = 0.1
+POLL_SECONDS = 1
 
 
 class Supervisor:
@@ -44,6 +46,7 @@ class Supervisor:
         self.layout = Layout(settings.home)
         self.children: dict[str, Child] = {}
         self._key_saver = KeySaver(self.layout) if installed(settings.home) else None
+        self._forker = Forker()
         self._stopping = False
         self._children_lock = -1
         self._recorded_loops: list[CrashLoop] = []
@@ -71,14 +74,17 @@ class Supervisor:
                 stack.enter_context(closing(self._key_saver))
                 self._key_saver.catch_up()  # before a schedule can start work that needs them
             ready = self._add_servers(stack)
+            self._restart_children()
+            self._forker.preload()  # while the servers start
             engine = stack.enter_context(closing(create_engine(ready.applied_to(self.settings))))
             self._await_servers(engine.database, ready)
             self._migrate(engine.database, ready.database_url)
             self._add_workers(ready)
             stack.callback(self._stop_workers, engine)
             self._restart_children()
-            layout.mark_ready(self._add_watch(stack, ready))
-            self._supervise(engine.database)
+            with closing(CommandListener(layout, self._forker)) as commands:
+                layout.mark_ready(self._add_watch(stack, ready))
+                self._supervise(engine.database, commands, _signal_pipe(stack))
             layout.ready_file.unlink(missing_ok=True)
 
     def _add_servers(self, stack: ExitStack) -> Ready:
@@ -149,7 +155,12 @@ class Supervisor:
                 pulse.unlink(missing_ok=True)  # or an earlier stack's would show it as working
             # Workers are simply killed: an agent dies with its runner, and its job is requeued.
             self.children[role] = Child(
-                role, role_argv(role), variables, signal.SIGKILL, pulse_file=pulse
+                role,
+                role_argv(role),
+                variables,
+                signal.SIGKILL,
+                pulse_file=pulse,
+                forker=self._forker,
             )
 
     def _add_watch(self, stack: ExitStack, ready: Ready) -> Ready:
@@ -180,14 +191,20 @@ class Supervisor:
                 runners.withdraw(connection, name)
                 machines.withdraw(connection, self.settings.home)
 
-    def _supervise(self, database: Database) -> None:
+    def _supervise(self, database: Database, commands: CommandListener, signals: int) -> None:
         idle_seconds = self.settings.idle_seconds
         due = time.monotonic() + idle_seconds
         while not self._stopping:
             self._restart_children()
             if self._key_saver:
                 self._key_saver.poll()
-            time.sleep(POLL_SECONDS)
+            waiting = [c.listener for c in self.children.values() if c.listener and c.may_start]
+            readable = select.select([signals, commands, *waiting], [], [], POLL_SECONDS)[0]
+            if signals in readable:
+                os.read(signals, select.PIPE_BUF)
+                commands.reap()
+            if commands in readable:
+                commands.serve()
             if time.monotonic() >= due:
                 if self._unready_if_idle(database):
                     log.info("Nothing to do for %g s; stopping.", idle_seconds)
@@ -246,13 +263,21 @@ class Supervisor:
             file.unlink(missing_ok=True)
 
 
+def _signal_pipe(stack: ExitStack) -> int:
+    """A descriptor that becomes readable when a signal comes or a child exits."""
+    reader, writer = (stack.enter_context(end) for end in socket.socketpair())
+    writer.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
+    return reader.fileno()
+
+
 def role_argv(role: str) -> list[str]:
-    """A worker's command line. `-P` keeps the current folder off its import path."""
-    return [sys.executable, "-P", "-m", "relay_tasks", role]
+    return [*PYTHON_MODULE, "relay_tasks", role]
 
 
 def web_argv(*arguments: str) -> list[str]:
-    return [sys.executable, "-P", "-m", "relay_web", *arguments]
+    return [*PYTHON_MODULE, "relay_web", *arguments]
 
 
 def run_until_stopped(settings: Settings, *, runner: bool, foreground: bool = False) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from relay.executors.registry import EXECUTORS
 from relay.workflows.jobs.steers import Steers
 from tests.support import acp
-from tests.support.fleet import gate_in
+from tests.support.gate import gate_in
 from tests.support.model_server import ModelServer, claims
 from tests.support.scripts import SAYS
 from tests.support.things import eventually

@@ -19,7 +19,7 @@ from relay.executors.base import Report, Transcript
 from relay.executors.registry import EXECUTORS
 from relay.gateway.usage import Usage
 from relay.workflows import events
-from tests.support.fleet import gate_in
+from tests.support.gate import gate_in
 from tests.support.scripts import SAYS
 from tests.support.things import eventually, write
 
