@@ -52,9 +52,10 @@ def interpreter() -> tuple[object, ...]:
 
 def peer_of(connection: socket.socket) -> tuple[int, int]:
     """The process and the user at the other end, as the kernel knows them."""
-    assert sys.platform == "linux"
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return struct.unpack("iIxxxx", credentials)
+    if sys.platform == "linux":
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return struct.unpack("iIxxxx", credentials)
+    raise OSError("Only Linux hands commands over.")
 
 
 def _can_be_handed_over(arguments: list[str]) -> bool:
@@ -107,7 +108,7 @@ def _hand_over(connection: socket.socket, messages: BufferedReader, pid: int) ->
         for stream in (sys.stdin, sys.stdout, sys.stderr)
     ]
     with suppress(OSError, EOFError):
-        socket.send_fds(connection, [b"."], [0, 1, 2, os.open(".", os.O_PATH), lifeline])
+        socket.send_fds(connection, [b"."], [0, 1, 2, lifeline])
         connection.sendall(pickle.dumps((sys.argv, dict(os.environ), streams)))
         while not isinstance(message := pickle.load(messages), int):
             _start_call(connection, message)

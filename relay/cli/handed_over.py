@@ -63,6 +63,7 @@ def _become_caller(connection: socket.socket, messages: BufferedReader) -> bool:
     status = _status(caller)
     if _rights(caller, status) != _rights(os.getpid(), _status(os.getpid())):
         return False
+    os.chdir(f"/proc/{caller}/cwd")
     os.umask(int(status["Umask"], 8))
     os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, caller))
     for limit in LIMITS:
@@ -70,15 +71,13 @@ def _become_caller(connection: socket.socket, messages: BufferedReader) -> bool:
         finite = {resource.prlimit(caller, limit)[0], hard} - {resource.RLIM_INFINITY}
         resource.setrlimit(limit, (min(finite, default=resource.RLIM_INFINITY), hard))
     connection.sendall(pickle.dumps((entry.interpreter(), os.getpid())))
-    _, descriptors, _, _ = socket.recv_fds(connection, 1, 5)
+    _, descriptors, _, _ = socket.recv_fds(connection, 1, 4)
     sys.argv, variables, settings = pickle.load(messages)
-    *streams, folder, lifeline = descriptors
+    *streams, lifeline = descriptors
     _die_when_closed(lifeline)
-    os.fchdir(folder)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
-    for descriptor in (*streams, folder):
-        os.close(descriptor)
+        os.close(stream)
     sys.stdin, sys.stdout, sys.stderr = (_stream(n, **given) for n, given in enumerate(settings))
     os.environ.clear()
     os.environ.update(variables)

@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from relay.base import clock
 from relay.base.errors import RelayError
@@ -15,6 +17,9 @@ from relay.worker.worker import Worker
 log = logging.getLogger(__name__)
 
 UNWIND_SECONDS = 3
+LOOK_SECONDS = 0.25
+"""How soon a runner announces that it drains, or that it has a command's variables."""
+LONGEST_PAUSE = 1  # a signal that another thread receives is handled only when this one wakes
 
 
 class RunnerLifecycle:
@@ -26,6 +31,8 @@ class RunnerLifecycle:
         self.runner = self._announcer.runner
         self._drain_seconds = worker.engine.settings.drain_seconds
         self._fatal_error: RelayError | None = None
+        self._news: SimpleQueue[None] = SimpleQueue()
+        """Ends a `_pause`. Unlike an Event, it may be used in a signal handler."""
         self._leaving = threading.Event()
         self._announcing = threading.Thread(target=self._keep_announcing, daemon=True)
         self._announcing.start()
@@ -35,26 +42,28 @@ class RunnerLifecycle:
         """The first call drains, and a second cuts that short. Safe in a signal handler."""
         self._drain_seconds = 0 if self.worker.draining else self._drain_seconds
         self.worker.draining = True
+        self._news.put(None)
 
     def wait(self) -> None:
         """Return once the runner has drained and withdrawn. Raises if it may not stay."""
         while not self.worker.draining:
-            self._pause()
+            self._pause(LONGEST_PAUSE)
         log.info("Draining, with %s jobs in hand. A second signal stops them.", self.worker.busy)
         began = clock.awake()
         while self.worker.busy and clock.awake() - began < self._drain_seconds:
-            self._pause()
+            self._pause(TICK)
         try:
             self._leave()
         except DatabaseDown as error:
             log.warning("The runner leaves unannounced, and its jobs will lapse: %s", error)
         log.info("Runner %s has stopped.", self.runner.name)
 
-    def _pause(self) -> None:
-        """Sleep briefly. Raise if the name or the schema is no longer this runner's to use."""
+    def _pause(self, seconds: float) -> None:
+        """Sleep. Raise if the name or the schema is no longer this runner's to use."""
+        with suppress(Empty):
+            self._news.get(timeout=seconds)
         if self._fatal_error:
             raise self._fatal_error
-        time.sleep(TICK)
 
     def _leave(self) -> None:
         """Let the running jobs save their work, requeue and so stop them, and withdraw the name."""
@@ -70,11 +79,12 @@ class RunnerLifecycle:
             runners.withdraw(connection, self.runner.name)
 
     def _keep_announcing(self) -> None:
-        while not self._leaving.wait(TICK):
+        while not self._leaving.wait(LOOK_SECONDS):
             try:
                 self._announcer.refresh()
             except (NameTaken, NewerSchema) as error:
                 self._fatal_error = error
+                self._news.put(None)
                 return
             except Exception as error:  # noqa: BLE001 (a runner that falls silent gets no more work)
                 log.warning("The runner could not announce itself: %s", error)

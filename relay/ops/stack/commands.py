@@ -20,15 +20,12 @@ class CommandListener:
         self._forker = forker
         self._running: list[Fork] = []
         (path := layout.socket_folder() / SOCKET_NAME).unlink(missing_ok=True)
-        self._socket = socket.create_server(str(path), family=socket.AF_UNIX)
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
+        self.socket = socket.create_server(str(path), family=socket.AF_UNIX)
 
     def serve(self) -> None:
         """Start the command that is waiting. One that is turned away runs in its own process."""
         try:
-            with self._socket.accept()[0] as connection:
+            with self.socket.accept()[0] as connection:
                 if self._forker.is_current():
                     number, output = connection.fileno(), sys.stderr.fileno()
                     self._running.append(
@@ -43,4 +40,4 @@ class CommandListener:
         self._running = [fork for fork in self._running if fork.poll() is None]
 
     def close(self) -> None:
-        self._socket.close()
+        self.socket.close()

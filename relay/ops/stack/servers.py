@@ -68,10 +68,9 @@ def redis(layout: Layout, sockets: Path, *, wheels_only: bool) -> Server:
         layout.password(),
         layout.folder / "redis.conf",
     )
-    layout.write(
-        config,
-        f'port 0\nunixsocket {socket}\nunixsocketperm 700\nsave ""\nrequirepass {password}\n',
-    )
+    lines = ("port 0", f"unixsocket {socket}", "unixsocketperm 700", f"requirepass {password}")
+    # Its housekeeping, at the default of ten times a second, would be much of an idle stack's cost.
+    layout.write(config, "\n".join((*lines, 'save ""', "hz 1", "")))
     return Server(
         [str(find_redis(wheels_only=wheels_only)), str(config)], f"unix://:{password}@{socket}"
     )

@@ -84,7 +84,7 @@ class Supervisor:
             self._restart_children()
             with closing(CommandListener(layout, self._forker)) as commands:
                 layout.mark_ready(self._add_watch(stack, ready))
-                self._supervise(engine.database, commands, _signal_pipe(stack))
+                self._supervise(engine.database, commands, _signals(stack))
             layout.ready_file.unlink(missing_ok=True)
 
     def _add_servers(self, stack: ExitStack) -> Ready:
@@ -191,7 +191,9 @@ class Supervisor:
                 runners.withdraw(connection, name)
                 machines.withdraw(connection, self.settings.home)
 
-    def _supervise(self, database: Database, commands: CommandListener, signals: int) -> None:
+    def _supervise(
+        self, database: Database, commands: CommandListener, signals: socket.socket
+    ) -> None:
         idle_seconds = self.settings.idle_seconds
         due = time.monotonic() + idle_seconds
         while not self._stopping:
@@ -199,11 +201,11 @@ class Supervisor:
             if self._key_saver:
                 self._key_saver.poll()
             waiting = [c.listener for c in self.children.values() if c.listener and c.may_start]
-            readable = select.select([signals, commands, *waiting], [], [], POLL_SECONDS)[0]
+            readable = select.select([signals, commands.socket, *waiting], [], [], POLL_SECONDS)[0]
             if signals in readable:
-                os.read(signals, select.PIPE_BUF)
+                signals.recv(select.PIPE_BUF)
                 commands.reap()
-            if commands in readable:
+            if commands.socket in readable:
                 commands.serve()
             if time.monotonic() >= due:
                 if self._unready_if_idle(database):
@@ -263,13 +265,13 @@ class Supervisor:
             file.unlink(missing_ok=True)
 
 
-def _signal_pipe(stack: ExitStack) -> int:
-    """A descriptor that becomes readable when a signal comes or a child exits."""
+def _signals(stack: ExitStack) -> socket.socket:
+    """A socket that becomes readable when a signal comes or a child exits."""
     reader, writer = (stack.enter_context(end) for end in socket.socketpair())
     writer.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
-    return reader.fileno()
+    return reader
 
 
 def role_argv(role: str) -> list[str]:
