@@ -1,4 +1,4 @@
-"""`python -P -m relay_tasks control|runner|beat`, which is what Relay's supervisor starts."""
+"""`python -P -m relay_tasks control|runner|beat`. With `--beat`, a worker does beat's work too."""
 
 import logging
 import os
@@ -19,13 +19,15 @@ log = logging.getLogger("relay")
 ROLES = {"control": workers.run_control, "runner": workers.run_runner, "beat": beat.run}
 
 
-def main(role: str) -> int:
+def main(role: str, *options: str) -> int:
     settings = Settings.load()
     engine = create_engine(settings)
     logs.configure(role, settings.log_format, engine.redactor.text)
     warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle; only JSON is accepted
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # about late acknowledgement
     try:
+        if "--beat" in options:
+            beat.run_on_a_thread(settings)
         ROLES[role](create_app(settings), engine)
     except RelayError as error:
         log.error("%s", error)
@@ -37,4 +39,4 @@ def main(role: str) -> int:
 
 
 if __name__ == "__main__":
-    os._exit(main(sys.argv[1]))  # an ordinary exit would wait for threads that hang on a server
+    os._exit(main(*sys.argv[1:]))  # an ordinary exit would wait for threads that hang on a server

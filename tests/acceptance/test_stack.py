@@ -267,11 +267,10 @@ def test_a_crashing_process_is_named_with_its_cause_and_holds_up_no_reader(break
     machine.relay(*TASK, "--command", APPEND, cwd=project)
 
 
-@pytest.mark.parametrize("role", ["control", "beat"])
-def test_what_needs_a_crashing_worker_fails_with_the_cause(breakable, project, role):
-    write(breakable.faults, {f"{role}.crash": ""})
+def test_what_needs_a_crashing_worker_fails_with_the_cause(breakable, project):
+    write(breakable.faults, {"control.crash": ""})
     for command in (["up"], [*TASK, "--command", APPEND]):
-        assert f"{role} lacks a module" in breakable.relay(*command, cwd=project, code=1).stderr
+        assert "control lacks a module" in breakable.relay(*command, cwd=project, code=1).stderr
 
 
 def test_reading_answering_and_stopping_wait_for_no_runner(breakable, project, gate):

@@ -34,7 +34,7 @@ Notify = Callable[[str], None]
 """Shows a line of progress to the user."""
 
 WAIT_SECONDS, SERVICE_START_SECONDS = 90, 30
-WORKERS = ("runner", "control", "beat")
+WORKERS = ("runner", "control")
 SUPERVISOR = "relay.ops.stack.supervisor"
 FIRST_RELEASE_SUPERVISOR = "relay.stack.supervisor"
 HOOK_VARIABLES = ("GIT_AUTHOR_", "GIT_CONFIG_PARAMETERS", "GIT_INDEX_FILE")

@@ -156,7 +156,7 @@ class Supervisor:
             # Workers are simply killed: an agent dies with its runner, and its job is requeued.
             self.children[role] = Child(
                 role,
-                role_argv(role),
+                [*role_argv(role), *["--beat"] * (role == routing.CONTROL)],
                 variables,
                 signal.SIGKILL,
                 pulse_file=pulse,
