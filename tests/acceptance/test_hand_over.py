@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -192,7 +192,7 @@ def test_so_does_one_with_another_import_path(machine, tmp_path):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 def test_another_users_socket_is_told_nothing(new_machine):
-    machine = new_machine(RELAY_SLOTS="many")  # so that the command starts no stack
+    machine = new_machine()
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         listener.bind(f"{folder}/commands.sock")
         os.seteuid(65534)
@@ -201,10 +201,10 @@ def test_another_users_socket_is_told_nothing(new_machine):
         finally:
             os.seteuid(0)
         write(machine.home, {"stack/sockets": folder})
-        with machine.start("status") as command, listener.accept()[0] as connection:
-            connection.send(b"not a pickle")
-            assert "RELAY_SLOTS must be" in command.communicate()[1]
-    del machine.variables["RELAY_SLOTS"]
+        with machine.start("status", "--help") as command, listener.accept()[0] as connection:
+            with suppress(BrokenPipeError):
+                connection.send(b"a greeting that would fail to unpickle")
+            assert command.communicate()[0].startswith("Usage")
 
 
 def test_a_stack_that_is_frozen_upgraded_or_stopped(new_machine, project, gate, tmp_path):
