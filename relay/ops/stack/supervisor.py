@@ -79,6 +79,7 @@ class Supervisor:
             engine = stack.enter_context(closing(create_engine(ready.applied_to(self.settings))))
             self._await_servers(engine.database, ready)
             self._migrate(engine.database, ready.database_url)
+            engine.database.close()  # it connects again when it needs to, which is seldom
             self._add_workers(ready)
             stack.callback(self._stop_workers, engine)
             self._restart_children()
@@ -211,6 +212,7 @@ class Supervisor:
                 if self._unready_if_idle(database):
                     log.info("Nothing to do for %g s; stopping.", idle_seconds)
                     return
+                database.close()
                 due = time.monotonic() + idle_seconds / 30
 
     def _unready_if_idle(self, database: Database) -> bool:

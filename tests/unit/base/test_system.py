@@ -11,9 +11,12 @@ ONLY_ON_LINUX = re.compile(
 # Each has a way for macOS beside the one for Linux, or is used only on Linux.
 KNOW_BOTH_SYSTEMS = (
     "relay/base/system.py",
+    "relay/cli/entry.py",
+    "relay/cli/handed_over.py",
     "relay/executors/claude/hiding.py",
     "relay/ops/autostart/managers.py",
     "relay/ops/stack/children.py",
+    "relay/ops/stack/forks.py",
     "relay/ops/stack/servers.py",
     "relay/sandbox/",
 )
