@@ -106,7 +106,9 @@ class Checker:
         return Transition(before, after, jobs_before.get(owner), self.postgres.jobs.get(owner), own)
 
     def _check_claim(self, claim, jobs_before, changes):
-        """What a trigger starts is bound by its key, and not by the trigger's claim."""
+        """A trigger's key bounds what it starts, and anyone may say that a job has no runner."""
+        if [entry.type for entry in changes[0].events[:1]] == ["capability.missing"]:
+            return
         is_held = claim.owner in jobs_before and jobs_before[claim.owner].claim == claim
         is_launch = claim.kind == "errand" and all(c.owner != claim.owner for c in changes)
         require(is_held or is_launch, "7. A stale generation changes nothing", claim)
