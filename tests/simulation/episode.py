@@ -77,7 +77,7 @@ class Episode:
 
     def _work_under_faults(self):
         world = self.world
-        weights = {request: usual * world.pick(0.1, 1, 1, 3) for request, usual in REQUESTS.items()}
+        weights = {request: usual * world.pick(0.2, 1, 1, 2) for request, usual in REQUESTS.items()}
         fault_rate = world.pick(0, 0.02, 0.05, 0.15)
         for _ in range(world.pick(40, 80, 160)):
             current().sleep(world.dice.expovariate(5))

@@ -127,8 +127,9 @@ class Host:
         def take_jobs():
             while True:
                 world.redis.take_message(self.queues)
-                while worker.work(KINDS):
-                    pass
+                with suppress(DatabaseDown):  # Celery logs it, and the sweep finds the job
+                    while worker.work(KINDS):
+                        pass
 
         def pulse():
             while True:
@@ -176,12 +177,12 @@ class Fleet:
         for host in self.hosts:
             if not host.runner or world.chance(0.8):
                 host.start()
-        self._killer = world.pick(*KILLERS) if world.chance(0.1) else None
+        self.killer = world.pick(*KILLERS) if world.chance(0.1) else None
         world.start("beat", self._beat)
 
     def suffer_job(self):
         """In some episodes one subject kills each worker that runs it, even once faults stop."""
-        if current().claim.owner == self._killer:
+        if current().claim.owner == self.killer:
             host = next(host for host in self.hosts if current() in host.processes)
             self.world.count_fault("job kills its worker")
             self.world.start(FAULTY, host.crash)

@@ -86,21 +86,22 @@ class Reviewer:
             world.checker.review_sent(turn, self.transport)
             if marks:
                 turn.record(thread, Mark(accepted=True))
-        if not marks and world.chance(0.1):
+        if not marks and world.chance(0.25):
             turn.save_unfinished(Reply("", thread, b"half", **SPENT))
             raise TryLater(SIMULATED)
         world.work(turn.stopped)
-        if world.chance(0.06):
+        if world.chance(0.1):
             raise world.pick(NoAnswer, NeedsUser)(SIMULATED, **SPENT)
         text, caveats = self._answer(turn), ("A file was cut off.",) * world.chance(0.06)
         return Reply(text, thread, b"whole", caveats=caveats, **SPENT)
 
     def _answer(self, turn):
         world = self.world
-        kind = world.weighted({"approve": 10, "grave": 4, "inconclusive": 1, "no review": 2})
+        has_tests = "test" in turn.schema["properties"]["findings"]["items"]["properties"]
+        grave = 30 if has_tests else 4
+        kind = world.weighted({"approve": 10, "grave": grave, "inconclusive": 1, "no review": 2})
         claims = ("It subtracts.", "Its name is wrong.")[: world.pick(1, 2)] * (kind == "grave")
         world.checker.review_answers[turn.run_id].append(kind)
-        has_tests = "test" in turn.schema["properties"]["findings"]["items"]["properties"]
         findings = [
             finding(claim=claim)
             | ({"test": {"path": f"test_{n}.py", "content": claim}} if has_tests else {})

@@ -9,6 +9,7 @@ from relay.contracts.authorization import Flag
 from relay.contracts.config import Config
 from relay.contracts.conversation import ConversationSpec, Reproduce, Transport
 from relay.contracts.events import HumanReplied, Request
+from relay.contracts.spec import is_agent
 from relay.reviews import machine as conversations
 from relay.reviews import runs
 from relay.store.database import DatabaseDown
@@ -134,8 +135,8 @@ class Person:
         return insist
 
     def steer(self):
-        at_work = self.world.chance(0.5)
-        if not (found := self._a_workflow(lambda s: s.state.status == "RUNNING" or not at_work)):
+        at_work = self.world.chance(0.6)
+        if not (found := self._a_workflow(lambda s: _is_at_work(s) or not at_work)):
             return None
         event = steering.message(found.id, "Do more.", self.name, self.name)
         options = {"trusted": self.world.chance(0.8), "cancel_review": self._cancel_review}
@@ -199,13 +200,17 @@ class Person:
 
     def set_up_system_job(self):
         world, found = self.world, self._a_workflow()
-        follows = found and world.chance(0.75)
-        spec = (
-            system_jobs.follower_spec(world, found.id) if follows else system_jobs.schedule_spec()
-        )
+        known = [s.spec for s in world.checker.subjects.values() if s.id.startswith("follower")]
+        followers = [system_jobs.follower_spec(world, found.id)] if found else []
+        spec = world.pick(system_jobs.schedule_spec(), *followers, *known[-1:])
         kinds = (system_machine.Started, system_machine.Stopped, system_machine.Woken)
         kind = world.pick(*kinds) if spec.id in world.checker.subjects else kinds[0]
         return partial(self.engine.commit, lambda batch: system_subject.put(batch, spec, kind()))
+
+
+def _is_at_work(workflow):
+    last = workflow.state.last
+    return last and last.status == "RUNNING" and is_agent(last.executor)
 
 
 REQUESTS = {
@@ -213,15 +218,15 @@ REQUESTS = {
     Person.answer: 20,
     Person.follow_advice: 15,
     Person.resume: 8,
-    Person.steer: 5,
+    Person.steer: 6,
     Person.pause: 2,
     Person.signal: 3,
-    Person.rerun: 3,
+    Person.rerun: 5,
     Person.edit_files: 5,
     Person.review: 2,
-    Person.set_up_system_job: 2,
+    Person.set_up_system_job: 3,
     Person.reload: 2,
-    Person.apply_by_hand: 10,
+    Person.apply_by_hand: 20,
     Person.end_review: 1,
     Person.cancel: 1,
 }

@@ -8,7 +8,7 @@ from relay.triggers import store as trigger_store
 from relay.triggers.context import SystemJob
 from relay.triggers.github.polling.job import Polled
 from relay.triggers.launch import Launched
-from relay.triggers.machine import NotesSaved, SystemJobSpec, system_job_id
+from relay.triggers.machine import NotesSaved, Recovered, SystemJobSpec, system_job_id
 from relay.workflows import service
 from relay.workflows import store as workflow_store
 from tests.simulation import workload
@@ -50,12 +50,14 @@ def _start_slot(job):
         create = partial(service.create, job.engine, spec, b"{}", keys=[spec.trigger])
         job.report(Launched(run_id=job.retry_on_outage(create)))
         job.report(world.pick(NotesSaved, Polled)(notes={"slot": slot + 1}))
-    job.sleep(3600 if world.calm else 8, problem="It was skipped." if world.chance(0.3) else None)
+    job.sleep(3600 if world.calm else 5, problem="It was skipped." if world.chance(0.5) else None)
 
 
 def _follow(job):
     """Sleep until a workflow has ended, or until there is news, as an issue's job does."""
     run_id = job.spec.name
+    if job.state.has_failed:
+        job.report(Recovered())
 
     def look(connection):
         if workflow_store.load(connection, run_id).state.status.final:

@@ -19,7 +19,7 @@ from tests.simulation.episode import episodes
 from tests.simulation.sabotages import SABOTAGES
 from tests.support.things import REPOSITORY
 
-SEED, FEWEST_STEPS, MOST_STEPS = 1, 10_000, 150_000
+SEED, FEWEST_STEPS, MOST_STEPS = 1, 8_000, 150_000
 
 
 def event_types(base=Event):

@@ -37,6 +37,9 @@ def check(checker, step):
     if state.status != was:
         checker.world.tallies["status", str(state.status)] += 1
     _check_job(step, history)
+    _check_setbacks(checker, step)
+    if step.after.spec.nodes or step.after.spec.race > 1:
+        _check_children(checker, step)
     _check_authority(checker, step)
     _check_budgets(step, history)
     _check_artifacts(checker, step)
@@ -55,7 +58,7 @@ def check(checker, step):
 
 
 def _check_job(step, history):
-    run_id, spec, state, job = step.after.id, step.after.spec, step.after.state, step.job
+    run_id, state, job = step.after.id, step.after.state, step.job
     waits_for_nodes = state.status == "WAITING_FOR_HUMAN" and not state.attention
     needs_job = state.status in WITH_A_JOB or waits_for_nodes
     require(bool(job) == needs_job, "It has a job if and only if it works", run_id)
@@ -76,12 +79,46 @@ def _check_job(step, history):
     if step.events("github.ci_failed", "github.pr_updated") and not step.before.state.awaits_news:
         is_same = (state.status, job) == (step.before.state.status, step.job_before)
         require(is_same, "News resumes only what a decider has paused", run_id)
+
+
+def _check_setbacks(checker, step):
+    run_id, spec, state = step.after.id, step.after.spec, step.after.state
+    is_risky = RISKY & (spec.flags | state.granted)
+    if lost := step.events("job.lost", "job.released"):
+        is_free = len(state.attempts) == len(step.before.state.attempts)
+        require(is_free, "A lost worker costs no attempt", run_id)
+        is_parked = state.attention and state.attention.type == "RECOVERY" and not is_risky
+        if is_parked:
+            checker.world.tallies["status", "parked"] += 1
+        is_to_blame = run_id == checker.world.fleet.killer
+        require(is_to_blame or not is_parked, "Only a job that kills its worker is parked", run_id)
     last = step.before and step.before.state.last
-    if last and last.status == "RUNNING" and last.executor not in ("graph", "race"):
+    if is_risky and last and last.status == "RUNNING" and last.executor not in ("graph", "race"):
         failures = [e for e in step.events("executor.failed") if e.failure.cause != "session_lost"]
-        is_cut_off = failures or step.events("job.lost", "job.released", "job.deferred")
-        is_risky = is_cut_off and RISKY & (spec.flags | state.granted)
-        require(not (is_risky and job), "What may have published is not rerun unasked", run_id)
+        is_cut_off = lost or failures or step.events("job.deferred")
+        require(
+            not (is_cut_off and step.job), "What may have published is not rerun unasked", run_id
+        )
+
+
+def _check_children(checker, step):
+    run_id, state = step.after.id, step.after.state
+    children = {c.id: c.state for c in checker.workflows() if c.spec.graph_id == run_id}
+    unfinished = {name for name, child in children.items() if child.status not in ENDED}
+    runs = [run for run in state.last.nodes if run.status not in ENDED] if state.last else []
+    require(unfinished <= {run.run_id for run in runs}, "No node runs unwatched", run_id)
+    require(not (unfinished and state.status in ENDED), "No node outlives its graph", run_id)
+    if step.events("workflow.paused"):
+        is_still = unfinished.isdisjoint(checker.postgres.jobs)
+        require(is_still, "A pause reaches every node", run_id)
+    if step.events("executor.completed") and state.last.executor == "graph":
+        merged = next(a for a in reversed(state.attempts) if a.work).nodes
+        passed = [
+            r.node_id for r in merged if checker.subjects[r.run_id].state.status == "COMPLETED"
+        ]
+        is_whole = sorted(passed) == [node.node_id for node in step.after.spec.nodes]
+        is_fresh = not any(run.outdated for run in merged)
+        require(is_whole and is_fresh, "A graph merges one present pass of each node", run_id)
 
 
 def _check_authority(checker, step):
@@ -140,8 +177,6 @@ def _check_end(checker, workflow, receipt):
     sealed = {name: value for name, value in receipt.items() if name != "envelope"}
     is_sound = (seal(sealed), receipt["state"]) == (receipt["sha256"], state.status)
     require(is_sound, "The receipt is sealed, and has the status", run_id)
-    children = [each for each in checker.workflows() if each.spec.graph_id == run_id]
-    require(all(c.state.status in ENDED for c in children), "No node outlives its graph", run_id)
     written = checker.world.working_tree.written.get(run_id)
     if receipt["delivery"] == "apply" and receipt["changed_files"]:
         is_true = receipt["delivered_tree"] == written

@@ -60,7 +60,7 @@ class ExecutorRun:
         self.steers = Steers(job, job.state, lambda: self.was_answered)
         resumes = self.attempt.resumes
         self.session_id = resumes.id if resumes else self.world.new_name(SESSION_PREFIX)
-        if self.is_agent and self.world.chance(0.6):
+        if self.is_agent and self.world.chance(0.4):
             self.steers.send_through(self._take_message)
 
     def run(self, check_suspended):
@@ -181,7 +181,7 @@ def _prepare_landing(job, work):
         return work.tree
     if landing.rounds >= limits.LANDING_ROUND_COUNT:
         return world.new_name("tree")
-    if landing.reply is None and world.chance(0.15):
+    if landing.reply is None and world.chance(0.3):
         return job.report(events.LandingHeld(edited=work.changed))
     merged = files.moved(job.put, work).but(unresolved=work.changed[: world.chance(0.2)])
     return job.report(events.Merged(origin=origin.but(tree=world.working_tree.tree), work=merged))

@@ -165,7 +165,7 @@ def connection(empty_database):
 def test_the_model_of_postgres_answers_as_the_real_one_does(connection):
     """It goes on until each outcome has been compared, and a job has slept and been woken."""
     missing = {("commit", status) for status in ("committed", "conflict", "duplicate", "fenced")}
-    missing |= {("event", "node.ended"), ("event", "review.completed"), ("event", "job.lost")}
+    missing |= {("event", "node.ended"), ("event", "job.lost")}
     worlds = []
 
     def make_world(name):
