@@ -67,6 +67,7 @@ def _can_be_handed_over(arguments: list[str]) -> bool:
         bool(arguments)
         and arguments[0] in COMMANDS
         and "serve" not in arguments
+        and not any(word.startswith("--db") for word in arguments)  # it may start another stack
         and not ("-" in arguments and sys.stdin.isatty())
         # These name something else in another process, as does the shell's `<(…)`.
         and not any("/dev/" in word or "/proc/" in word for word in arguments)

@@ -215,6 +215,7 @@ def test_a_stack_that_is_frozen_upgraded_or_stopped(new_machine, project, gate, 
     assert machine.json("status")["workflows"][0]["person"] != "starter"
 
     supervisor = psutil.Process(machine.pid_of("supervisor"))
+    assert supervisor.num_threads() == 1  # or a fork could inherit a lock that nobody releases
     supervisor.suspend()
     try:
         assert not is_handed_over(machine)
