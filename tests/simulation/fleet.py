@@ -1,12 +1,16 @@
 """The machines: their real workers, beat with the real sweep, and what can go wrong with them."""
 
 import json
-from contextlib import contextmanager, suppress
+import threading
+from contextlib import suppress
+from functools import partial
+from unittest import mock
 
 from redis import RedisError
 
 from relay.contracts.conversation import Transport
 from relay.engine import routing, sweep
+from relay.engine.heartbeat import Heartbeat
 from relay.engine.routing import Offer, Runner
 from relay.store import formats
 from relay.store.database import DatabaseDown
@@ -45,66 +49,8 @@ RUNNERS = {
 ANNOUNCEMENTS = {name: json.dumps(formats.dump(runner)) for name, runner in RUNNERS.items()}
 
 
-class Heartbeat:
-    """Stands in for the real one's threads. It notices a lost claim or a new version late."""
-
-    def __init__(self, world):
-        self._world, self._leases = world, world.engine.leases
-        self._claims, self._locking, self._unsaved = [], [], []
-
-    @contextmanager
-    def running(self, claim):
-        def stopped():
-            job = self._world.postgres.jobs.get(claim.owner)
-            return (job and job.claim) != claim and self._world.chance(0.3)
-
-        self._claims.append(claim)
-        with suppress(RedisError):
-            self._leases.renew([claim])
-        try:
-            yield stopped
-        finally:
-            self._claims.remove(claim)
-            with suppress(RedisError):
-                if claim in self._locking:
-                    self._locking.remove(claim)
-                    self._leases.unlock(claim)
-                self._leases.release(claim)
-
-    @contextmanager
-    def unsaved_work(self, claim):
-        def asked():
-            with suppress(RedisError):
-                return self._leases.asked_to_suspend([claim])
-
-        self._unsaved.append(claim)
-        try:
-            yield asked
-        finally:
-            self._unsaved.remove(claim)
-            with suppress(RedisError):
-                self._leases.confirm_suspended(claim)
-
-    def version(self, claim):
-        return self._world.postgres.versions[claim.owner] if self._world.chance(0.7) else 0
-
-    def lock(self, claim, *, contested):
-        try:
-            if (contested and not self._leases.settled()) or not self._leases.lock(claim):
-                return False
-        except RedisError:
-            if contested:
-                return False
-        self._locking.append(claim)
-        return True
-
-    def renew(self):
-        self._leases.renew(self._claims)
-        for claim in self._locking:
-            self._leases.lock(claim)
-        for claim in self._leases.asked_to_suspend(self._claims):
-            if claim not in self._unsaved:
-                self._leases.confirm_suspended(claim)
+def _stay_idle(_thread):
+    """Simulated processes do the work of the heartbeat's threads."""
 
 
 class Host:
@@ -120,7 +66,9 @@ class Host:
     def start(self):
         if self.processes:
             return
-        world, heartbeat = self.world, Heartbeat(self.world)
+        world = self.world
+        with mock.patch.object(threading.Thread, "start", _stay_idle):
+            heartbeat = Heartbeat(world.engine.database, world.engine.leases)
         role = routing.RUNNER if self.runner else routing.CONTROL
         worker = Worker(world.engine, role, self.offers, runner=self.name, heartbeat=heartbeat)
 
@@ -131,20 +79,23 @@ class Host:
                     while worker.work(KINDS):
                         pass
 
-        def pulse():
+        def repeat(action):
             while True:
-                if self.runner:
-                    world.postgres.runners[self.name] = (
-                        world.scheduler.now,
-                        ANNOUNCEMENTS[self.name],
-                    )
-                with suppress(RedisError):
-                    heartbeat.renew()
-                current().sleep(LEASE / 6)
+                current().sleep(world.dice.uniform(0.1, 0.5))
+                if claims := list(heartbeat._fenced):
+                    with suppress(RedisError, DatabaseDown):
+                        action(claims)
 
+        def announce():
+            while True:
+                world.postgres.runners[self.name] = world.scheduler.now, ANNOUNCEMENTS[self.name]
+                current().sleep(LEASE / 3)
+
+        threads = [partial(repeat, heartbeat._renew), partial(repeat, heartbeat._check_fences)]
+        threads += [announce] if self.runner else []
         self.worker = worker
         self.processes = [world.start(f"{worker.name}/{n}", take_jobs) for n in range(SLOTS)]
-        self.processes.append(world.start(worker.name, pulse))
+        self.processes += [world.start(worker.name, thread) for thread in threads]
 
     def start_after(self, seconds):
         current().sleep(seconds)
@@ -156,7 +107,7 @@ class Host:
 
     def freeze(self, seconds):
         for process in self.processes:
-            process.frozen_until = self.world.scheduler.now + seconds
+            process.freeze(seconds)
 
     def stop(self):
         """As `relay runner stop` does: its jobs save their work, and are given back."""

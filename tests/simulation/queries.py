@@ -82,6 +82,11 @@ def _claims(db, condition):
     return {job.claim: None for job in db.jobs.values() if job.worker and condition(job)}.keys()
 
 
+@answers(outbox.held)
+def _held(db, job_ids):
+    return _claims(db, lambda job: job.job_id in job_ids)
+
+
 @answers(outbox.held_by)
 def _held_by(db, workers):
     return _claims(db, lambda job: job.worker in workers)

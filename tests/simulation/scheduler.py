@@ -23,7 +23,14 @@ class Process(greenlet):
         self.world, self.name = world, name
         self.claim = None
         self.killed = False
-        self.frozen_until = 0.0
+        self.frozen_until = self._frozen_for = 0.0
+
+    def freeze(self, seconds):
+        start = max(self.world.scheduler.now, self.frozen_until)
+        self.frozen_until, self._frozen_for = start + seconds, self._frozen_for + seconds
+
+    def seconds_awake(self):
+        return self.world.scheduler.now - self._frozen_for
 
     def sleep(self, seconds):
         self.world.scheduler.wake(self, seconds)

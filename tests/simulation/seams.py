@@ -153,7 +153,7 @@ def simulated():
         **_servers(),
         **_files_and_programs(),
         formats.load: _parsing_once(formats.load),
-        clock.awake: lambda: here().scheduler.now,
+        clock.awake: lambda: current().seconds_awake(),
     }
     attributes = (
         (Batch, "apply", _recording(Batch.apply)),

@@ -89,7 +89,7 @@ def _check_setbacks(checker, step):
         require(is_free, "A lost worker costs no attempt", run_id)
         is_parked = state.attention and state.attention.type == "RECOVERY" and not is_risky
         if is_parked:
-            checker.world.tallies["status", "parked"] += 1
+            checker.world.tallies["Attention", "RECOVERY for a parked job"] += 1
         is_to_blame = run_id == checker.world.fleet.killer
         require(is_to_blame or not is_parked, "Only a job that kills its worker is parked", run_id)
     last = step.before and step.before.state.last

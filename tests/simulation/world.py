@@ -47,6 +47,9 @@ class Database:
 
     begin = autocommit
 
+    def with_own_connection(self):
+        return self
+
 
 class World:
     def __init__(self, name, make_postgres=Postgres):
