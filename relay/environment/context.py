@@ -47,6 +47,7 @@ class Environment:
     @contextmanager
     def lock(self, file: Path) -> Iterator[None]:
         """Wait for a file lock and hold it. Raises Fenced if the work is stopped meanwhile."""
+        began = time.monotonic()
         with ExitStack() as stack:
             while True:
                 try:
@@ -55,5 +56,5 @@ class Environment:
                 except BlockingIOError:
                     if self.stopped():
                         raise Fenced("The job was stopped.") from None
-                    time.sleep(0.05)
+                    time.sleep(min(0.002 + (time.monotonic() - began) / 20, 0.05))
             yield

@@ -104,8 +104,8 @@ def _snapshot(
         tree, earlier = conversion.of_commit(store, git, start.commit), None
         layout = layouts.of_commit(store, git, root, start.commit, tree, config.history)
     else:
-        tree, earlier = snapshot.take(store, found)
-        layout = layouts.of_folder(store, found, tree, config.history)
+        layout, earlier = layouts.with_snapshot(store, found, config.history)
+        tree = layout.snapshot
     origin = Origin(
         **dict(folder),
         tree=tree,
@@ -115,7 +115,7 @@ def _snapshot(
         left_out=() if start else tuple(found.left_out),
         commit=start.commit if start else None,
         branch_tip=start.tip if start else None,
-        checkout=checkout.describe(root),
+        checkout=checkout.of_repository(found.repositories.get("")),
     )
     return origin, earlier
 

@@ -17,6 +17,7 @@ from relay.environment.context import Environment
 from relay.proof.runs import Run
 
 KEEP_SECONDS = 24 * 3600
+PRUNE_SECONDS = 3600
 SHARED_FAILURE_SECONDS = 300
 """Enough for tasks that start together. A flaky failure would prove every change that met it."""
 SHARED = "shared"
@@ -63,6 +64,13 @@ def slot(
 
 
 def prune(environment: Environment) -> None:
+    """Look at every run, but only now and then, since a busy machine has thousands."""
+    mark = _folder(environment) / ".pruned"
+    with suppress(FileNotFoundError):
+        if 0 <= time.time() - mark.stat().st_mtime < PRUNE_SECONDS:
+            return
+    mark.parent.mkdir(exist_ok=True)
+    mark.touch()
     for folder in _folder(environment).glob("*"):
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > 2 * KEEP_SECONDS:

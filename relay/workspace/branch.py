@@ -36,7 +36,7 @@ def start(root: Path, branch: str, *, pushes: bool) -> Start:
     """Check that a branch delivery is possible, and return its base: the checked-out commit."""
     git = repository_at(root)
     commit = resolve(git, "HEAD") if git else None
-    if git is None or commit is None or len(commit) != 40 or git.text("rev-parse", "--show-prefix"):
+    if git is None or commit is None or len(commit) != 40 or git.place.prefix:
         raise Refused(
             "--deliver branch needs the top folder of a SHA-1 Git repository with a commit. "
             "Use --deliver apply or patch here."

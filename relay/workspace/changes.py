@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from relay.base.files import printable
 from relay.contracts.result import Dropped
 from relay.contracts.scopes import Boundary
-from relay.workspace.git import ABSENT, LINK, SUBMODULE, Entry, Store, joined
+from relay.workspace.git import ABSENT, LINK, SUBMODULE, Entry, Store, joined, split
 
 EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 NO_ENTRY = Entry(ABSENT, "0" * 40)
@@ -30,7 +30,7 @@ def between(store: Store, base: str, tree: str) -> list[Change]:
     """
     if base == tree:
         return []
-    fields = iter(store.git.names("diff-tree", "-r", "-z", "-M", "-l5000", base, tree))
+    fields = iter(split(store.ask("diff-tree", "-r", "-z", "-M", "-l5000", base, tree)))
     changes = []
     for head in fields:
         old_mode, new_mode, old_blob, new_blob, status = head.removeprefix(":").split()

@@ -137,7 +137,7 @@ def _in_scratch(store: Store, git: Git, tree: str) -> Iterator[Git]:
     folders = git.variables.get("PATH", os.defpath).split(os.pathsep)
     with store.scratch() as empty:
         scratch = replace(overriding(git, SCRATCH_SETTINGS), cwd=empty.cwd).with_variables(
-            GIT_DIR=git.text("rev-parse", "--absolute-git-dir"),
+            GIT_DIR=str(git.place.git_folder),
             GIT_WORK_TREE=str(empty.cwd),
             GIT_INDEX_FILE=empty.variables["GIT_INDEX_FILE"],
             PATH=os.pathsep.join(filter(os.path.isabs, folders)),

@@ -2,35 +2,38 @@
 
 import itertools
 import os
+import shutil
 import stat
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from relay import __version__
 from relay.base import limits
 from relay.base.errors import DiskFull, LimitExceeded
 from relay.base.files import locked, printable, remove
 from relay.contracts.spec import Origin
 from relay.workspace import (
     changes,
+    copy_files,
     copy_repository,
     ignore_rules,
     layouts,
     linked_blobs,
     live_files,
     moves,
+    stamps,
 )
-from relay.workspace.copy_times import CopyTimes
-from relay.workspace.git import SUBMODULE, Git, GitFailed, Store, folders_of, joined, record
+from relay.workspace.copy_files import Found, Record
+from relay.workspace.git import Git, GitFailed, Store, record
 from relay.workspace.hidden import HiddenTests
 from relay.workspace.snapshot import workspace_key
-from relay.workspace.working_tree import blocker
 
 LONGEST_PATH = 1024
-EDITED = ("diff-files", "-z", "--name-only", "--ignore-submodules")
+RECORD = "record"
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,13 @@ class Copy:
         remove(self.scratch)
         try:
             self._resynchronise(tree, clean=True)
-        except (GitFailed, OSError, ValueError):  # a cache, which its last user may have wrecked
+        except (GitFailed, OSError, EOFError, TypeError, ValueError):  # a cache, perhaps wrecked
             self.discard()
             self._resynchronise(tree, clean=True)
 
     def discard(self) -> None:
         """Give the copy's space back. Only `reset` makes it usable again."""
-        for name in ("top", "tree", "scratch", "index", "git-indexes", "blobs", "times.json"):
+        for name in ("top", "tree", "scratch", RECORD, "index", "git-indexes", "blobs"):
             remove(self.folder / name)
 
     def restore(self, tree: str) -> None:
@@ -84,58 +87,73 @@ class Copy:
 
     def capture(self, base: str, own_rules: Sequence[str], skip: Collection[str]) -> str:
         """Store the copy's files as a tree, without new files that `base` or `own_rules` ignore."""
-        git = self._git()
-        known = _indexed(git)
-        present = list(_walk(self._scan, skip))
-        unseen = self._times.edited_unseen()
-        touched = {*git.names(*EDITED), *unseen}
-        edited = [path for path in present if path in touched or path not in known]
-        new = [path for path in edited if path not in known]
+        written = self._record()
+        edited, gone = _compare(written, _walk(self._scan, skip))
+        new = [path for path in edited if path not in written.files]
         ignored = self._ignored(base, own_rules, self.path, edited, new)
         changed = [path for path in edited if path not in ignored]
-        gone = {path for path, mode in known.items() if mode != SUBMODULE}.difference(present)
-        self._check_and_make_readable(changed, new=[path for path in changed if path not in known])
-        before = git.text("write-tree") if gone and ignored else None
-        tree = record(git, changed, gone.union(unseen))
-        self._times.record(changed)
-        if before is None:
-            return tree
-        tree = moves.into_ignored(self.store, before, tree, self.path, ignored)
-        git.run("read-tree", "--reset", "-i", tree)
+        self._check_and_make_readable(changed, new=[path for path in new if path not in ignored])
+        before = self._as_written(written)
+        if not (changed or gone):
+            return before
+        with self._with_index_of(written) as git:
+            tree = record(git, changed, gone)
+        if gone and ignored:
+            return moves.into_ignored(self.store, before, tree, self.path, ignored)
         return tree
 
     def capture_live(self, base: str, own_rules: Sequence[str], skip: Collection[str]) -> str:
         """As `capture`, while an agent is at work. This changes nothing, and follows no link."""
-        git = self.store.at(self.path, self.folder / "index")
-        known = _indexed(git)
-        new = [path for path in _walk(self._scan_live, skip) if path not in known]
-        touched = git.names(*EDITED, timeout=60)  # a file can become a pipe as Git compares it
-        edited = sorted({*touched, *self._times.edited_unseen(), *new})
+        written = self._record()
+        present, gone = _compare(written, _walk(self._scan_live, skip))
+        edited, new = sorted({*present, *gone}), [p for p in present if p not in written.files]
+        if not edited:
+            return self._as_written(written)
         with self.store.scratch() as rules:
             live_files.copy_rules(self.top, self.prefix, edited, rules.cwd)
             ignored = self._ignored(base, own_rules, rules.cwd, edited, new)
         changed = [path for path in edited if path not in ignored]
-        size = _ChangeSize([path for path in changed if path not in known])
+        size = _ChangeSize([path for path in new if path not in ignored])
         found = live_files.changes_of(self.store, self.top, self.prefix, changed, size.add)
-        return changes.applied(self.store, git.text("write-tree"), found)
+        return changes.applied(self.store, self._as_written(written), found)
 
     def tracked(self) -> list[str]:
-        """The files of the tree that the copy was last made from, or captured as."""
-        return list(_indexed(self._git()))
+        """The files of the tree that the copy was last made from."""
+        return list(self._record().files)
 
     def untracked(self) -> list[str]:
         """The files and folders that are new in the copy, without those folders' contents."""
-        found = self._strays(self._manifest.empty_folders)
-        return [path for path in found if path.rpartition("/")[2] != ".git"]
+        found = copy_files.inspect(self.path, self._record(), trusting=True)
+        return [path for path in found.others if path.rpartition("/")[2] != ".git"]
 
     @cached_property
     def _manifest(self) -> layouts.Manifest:
         layout = self.origin and self.origin.layout
         return layouts.read(self.store, layout.tree if layout else None)
 
-    @property
-    def _times(self) -> CopyTimes:
-        return CopyTimes(self.store, self.path, self.folder / "times.json")
+    def _record(self) -> Record:
+        return Record.read(self.folder / RECORD)
+
+    def _index_of(self, tree: str) -> Path:
+        """An index of the tree. It knows no file's status, so Git reads each that it is given."""
+        if not (index := self.folder / "index" / tree).exists():
+            remove(index.parent)
+            index.parent.mkdir()
+            self.store.at(self.path, index).run("read-tree", tree)
+        return index
+
+    @contextmanager
+    def _with_index_of(self, written: Record) -> Iterator[Git]:
+        with self.store.scratch(self.path) as git:
+            shutil.copyfile(self._index_of(written.tree), git.variables["GIT_INDEX_FILE"])
+            yield git
+
+    def _as_written(self, written: Record) -> str:
+        """A tree that no workflow names, as one without hidden tests, may have been pruned."""
+        if self.store.has(written.tree):
+            return written.tree
+        with self._with_index_of(written) as git:
+            return git.text("write-tree")
 
     def _ignored(
         self, base: str, own_rules: Sequence[str], files: Path, edited: list[str], new: list[str]
@@ -151,30 +169,41 @@ class Copy:
         return ours | theirs.intersection(new)
 
     def _resynchronise(self, tree: str, *, clean: bool) -> None:
+        self._clear_above()
+        earlier = self._record() if (self.folder / RECORD).exists() else Record()
+        found = copy_files.inspect(self.path, earlier)
+        name = self._name_of_view(tree)
+        if name == earlier.view and _is_whole(earlier, found) and not (clean and earlier.changed):
+            for path in found.others if clean else ():
+                if str(self.path / path) not in earlier.git_files:
+                    remove(self.path / path)
+            return
         with linked_blobs.relinking(self.store, self.folder / "blobs") as blobs:
-            self._clear_above()
-            if unseen := joined(self._times.edited_unseen()):
-                self._git().run("update-index", "--force-remove", "-z", "--stdin", stdin=unseen)
-            for path in self._strays(()) if clean else ():
+            for path in found.others if clean else ():
                 remove(self.path / path)
             copy_repository.remove_all(self.top, self.prefix, self._manifest)
-            self._write_files(tree, keep_time=not clean)
-            for folder in self._manifest.empty_folders:
-                if not (blocker(self.path, folder) or os.path.lexists(self.path / folder)):
-                    (self.path / folder).mkdir(parents=True)
+            now, index = time.time_ns() if clean else earlier.at, self._index_of(tree)
+            made = copy_files.update(
+                self.store, self.path, index, earlier, found, tree, self._manifest, now
+            )
             if self.origin and self.origin.layout:
-                view, indexes = self._view(self.origin, tree), self.folder / "git-indexes"
-                copy_repository.create_all(self.store, self.top, self.prefix, indexes, view, blobs)
+                written = {p: s for p, s in made.files.items() if s != earlier.files.get(p)}
+                view, indexes = self._view(self.origin, tree, written), self.folder / "git-indexes"
+                for folder in copy_repository.create_all(
+                    self.store, self.top, self.prefix, indexes, view, blobs
+                ):
+                    made.git_files |= stamps.below(folder)
+        made.view = name
+        made.write(self.folder / RECORD)
 
-    def _write_files(self, tree: str, *, keep_time: bool) -> None:
-        git, earlier = self._git(), self._times.withdraw()
-        if stale := git.names("diff-index", "-z", "--name-only", "--ignore-submodules=dirty", tree):
-            git.run("read-tree", "--reset", "-u", tree)
-        now = earlier.at if keep_time else time.time_ns()
-        if self._times.apply(self._manifest, tree, stale, earlier, now):
-            git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
+    def _name_of_view(self, tree: str) -> str:
+        origin = self.origin
+        given = origin and (origin.tree, origin.layout, origin.hidden_tree, origin.ignore_rules)
+        return ascii((__version__, str(self.path), tree, self.committed, given))
 
-    def _view(self, origin: Origin, tree: str) -> copy_repository.View:
+    def _view(
+        self, origin: Origin, tree: str, written: dict[str, stamps.Stamp]
+    ) -> copy_repository.View:
         """History could show hidden tests, so only a check that has them anyway gets it."""
         assert origin.layout
         hidden = HiddenTests(self.store, origin.hidden_tree)
@@ -186,47 +215,24 @@ class Copy:
             committed=self.committed,
             with_history=not (withheld or origin.layout.withheld),
             own_rules=origin.ignore_rules,
+            written=written,
         )
 
     def _clear_above(self) -> None:
-        """Leave nothing but the way down from the repository's top to the workspace."""
+        """Leave only the repository's `.git`, and the way down from there to the workspace."""
         remove(self.folder / ("tree" if self.prefix else "top"))
         folder = self.top
         for name in self.prefix.split("/")[:-1]:
             with suppress(FileNotFoundError):
                 for entry in list(folder.iterdir()):
-                    if entry.name != name or entry.is_symlink():
+                    is_kept = entry.name == name or entry == self.top / ".git"
+                    if not is_kept or entry.is_symlink():
                         remove(entry)
             folder /= name
         self.path.mkdir(parents=True, exist_ok=True)
 
-    def _strays(self, empty_folders: Sequence[str]) -> list[str]:
-        known = _indexed(self._git())
-        folders = folders_of(known).union(empty_folders)
-        found = []
-        pending = [""]
-        while pending:
-            prefix = pending.pop()
-            for entry in self._scan(prefix):
-                path = prefix + entry.name
-                if not entry.is_dir(follow_symlinks=False):
-                    found += [] if path in known else [path]
-                elif path in folders:
-                    pending.append(f"{path}/")
-                else:
-                    found.append(path)
-        return found
-
-    def _git(self) -> Git:
-        self.path.chmod(0o755)
-        return self.store.at(self.path, self.folder / "index")
-
-    def _scan(self, prefix: str) -> list[os.DirEntry[str]]:
-        folder = f"{self.path}/{prefix}"
-        if os.stat(folder).st_mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(folder, 0o755)
-        with os.scandir(folder) as entries:
-            return list(entries)
+    def _scan(self, prefix: str) -> Iterable[os.DirEntry[str]]:
+        return copy_files.entries(f"{self.path}/{prefix}")
 
     def _scan_live(self, prefix: str) -> list[os.DirEntry[str]]:
         with (
@@ -286,12 +292,34 @@ def borrow(
             raise
 
 
-def _indexed(git: Git) -> dict[str, str]:
-    staged = (line.partition("\t") for line in git.names("ls-files", "-z", "--stage"))
-    return {path: head[:6] for head, _, path in staged}
+def _is_whole(written: Record, found: Found) -> bool:
+    """Whether nothing that was written has been touched, though files may have been added."""
+    return (
+        len(found.intact) == len(written.files)
+        and found.folders == written.folders
+        and all(stamps.at(path) == stamp for path, stamp in written.git_files.items())
+    )
 
 
-def _walk(scan: Callable[[str], list[os.DirEntry[str]]], skip: Collection[str]) -> Iterator[str]:
+def _compare(
+    written: Record, present: Iterable[tuple[str, os.DirEntry[str]]]
+) -> tuple[list[str], list[str]]:
+    """The files that are new or were touched, and those that are gone."""
+    edited, unseen = [], dict(written.files)
+    for path, entry in present:
+        try:
+            stamp = unseen.pop(path, None)
+            is_intact = stamp and stamp == stamps.of(entry.stat(follow_symlinks=False))
+        except OSError:  # an agent that is at work has just removed it
+            is_intact = False
+        if not is_intact:
+            edited.append(path)
+    return edited, list(unseen)
+
+
+def _walk(
+    scan: Callable[[str], Iterable[os.DirEntry[str]]], skip: Collection[str]
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Yield every file and link. Git's listing would stop at a nested repository."""
     pending = [""]
     while pending:
@@ -305,4 +333,4 @@ def _walk(scan: Callable[[str], list[os.DirEntry[str]]], skip: Collection[str]) 
             if entry.is_dir(follow_symlinks=False):
                 pending.append(f"{path}/")
             elif entry.is_symlink() or entry.is_file():
-                yield path
+                yield path, entry

@@ -2,17 +2,28 @@
 
 import hashlib
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from relay.base.cache import SizedCache
 from relay.base.files import remove
-from relay.workspace import git_folder, ignore_rules
-from relay.workspace.git import SUBMODULE, Entry, Git, GitFailed, Store, folders_of, joined, lines
+from relay.workspace import git_folder, ignore_rules, index_file
+from relay.workspace.git import (
+    MANY_FILES,
+    SUBMODULE,
+    Entry,
+    Git,
+    GitFailed,
+    Store,
+    folders_of,
+    joined,
+)
 from relay.workspace.layouts import Manifest
 from relay.workspace.linked_blobs import LinkedBlobs
 from relay.workspace.repositories import Repository, Status
+from relay.workspace.stamps import Stamp
 from relay.workspace.working_tree import blocker, is_folder
 
 BASE = "refs/relay/base"
@@ -21,6 +32,12 @@ OPTIONS = (
     *("core.fsync=none", "core.checkStat=default", "core.safecrlf=false"),
     *("core.protectNTFS=false", "core.looseCompression=1", "protocol.allow=never"),
 )
+# The files that Git stores as they are, at least if its index has them so already.
+UNCONVERTED = tuple(
+    f":(attr:{text} !ident !working-tree-encoding)"
+    for text in ("!text !crlf !eol", "-text", "text=auto")
+)
+_COMMITS = SizedCache[list[str]](256, lambda _: 1)
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,8 @@ class View:
     with_history: bool
     """Otherwise `base` is the first commit."""
     own_rules: Sequence[str]
+    written: Mapping[str, Stamp]
+    """The files of `tree` that were written or given a time just now."""
 
 
 @dataclass(frozen=True)
@@ -46,23 +65,23 @@ class Commits:
 
 
 def remove_all(top: Path, prefix: str, manifest: Manifest) -> None:
-    for repository in manifest.repositories:
-        name = f"{prefix}{repository.folder}.git" if repository.folder else ".git"
+    nested = (f"{prefix}{each.folder}.git" for each in manifest.repositories if each.folder)
+    for name in (".git", *nested):
         if not blocker(top, name):
             remove(top / name)
 
 
 def create_all(
     store: Store, top: Path, prefix: str, indexes: Path, view: View, blobs: LinkedBlobs
-) -> None:
-    """Call this only where nothing is left of an earlier `.git`."""
+) -> list[Path]:
+    """Return each `.git` that was made. Nothing may be left of an earlier one."""
     if not (repositories := view.manifest.repositories):
-        return
+        return []
     assert view.manifest.snapshot
     if view.with_history:
         to_base = store.differing(view.manifest.snapshot, view.base)
     else:
-        to_base = list(store.git.listing(view.base))
+        to_base = list(store.listing(view.base))
     to_tree, folders = store.differing(view.base, view.tree), [each.folder for each in repositories]
     made = dict[str, Commits]()
     for repository in sorted(repositories, key=lambda each: each.folder, reverse=True):
@@ -77,6 +96,7 @@ def create_all(
         ]
         builder = _Builder(store, place, indexes, repository, view, nested)
         made[folder] = builder.build(blobs, *own)
+    return [(top / prefix / folder if folder else top) / ".git" for folder in made]
 
 
 @dataclass(frozen=True)
@@ -138,9 +158,27 @@ class _Builder:
             links = {path: commit for path, commit in links.items() if path in staged}
             self._stage(view.base, staged - self.nested.keys(), links)
         self._set_refs(head, base)
+        self._spare_reading()
         self.git.run("update-index", "-q", "--ignore-submodules", "--refresh", allow=(0, 1))
         shutil.copy2(self.index, self.top / ".git" / "index")
         return Commits(base, head)
+
+    def _spare_reading(self) -> None:
+        """Git would read each file that was just written, to see that it matches the index."""
+        repository, written = self.repository, self.view.written
+        if len(written) < MANY_FILES or repository.object_format != "sha1":
+            return
+        listing, plain = (
+            self.store.listing(self.view.tree),
+            self.git.names("ls-files", "-z", *UNCONVERTED),
+        )
+        paths = {
+            name: repository.folder + name.removeprefix(repository.prefix)
+            for name in plain
+            if name.startswith(repository.prefix)
+        }
+        known = {name: (listing[p], written[p]) for name, p in paths.items() if p in written}
+        index_file.mark_unchanged(self.index, self.top, known)
 
     def _excludes(self) -> list[str]:
         folder, prefix = self.repository.folder, self.repository.prefix
@@ -177,11 +215,17 @@ class _Builder:
         self._stage(tree, paths, links)
         made, date = self.git.text("write-tree", "--missing-ok"), NO_DATE
         if parent:
-            before, date = self.git.text("log", "-1", "--format=%T %ct", parent, "--").split()
+            before, date = self._tree_and_date(parent)
             if made == before:
                 return parent
         parents = ("-p", parent) if parent else ()
-        return self._at(date).text("commit-tree", *parents, "-m", message, made)
+        commit = self._at(date).text("commit-tree", *parents, "-m", message, made)
+        _COMMITS.get(commit, lambda: [made, date])
+        return commit
+
+    def _tree_and_date(self, commit: str) -> list[str]:
+        asked = ("log", "-1", "--format=%T %ct", commit, "--")
+        return _COMMITS.get(commit, lambda: self.git.text(*asked).split())
 
     def _at(self, seconds: str) -> Git:
         date = f"@{seconds} +0000"
@@ -192,7 +236,7 @@ class _Builder:
         inner = self.repository.inner
         unopened = tuple(f"{p}/" for p in self.repository.status.submodules if p not in paths)
         paths = sorted(path for path in paths if not path.startswith(unopened))
-        listing = self.store.git.listing(tree) if paths else {}
+        listing = self.store.listing(tree) if paths else {}
         entries = {path: Entry.parse(listing[path]) for path in paths if path in listing}
         # Git does not update an entry that is marked as left out, so that is added anew.
         if gone := joined(
@@ -211,8 +255,7 @@ class _Builder:
             self.git.run("update-index", "--replace", "-z", "--index-info", stdin=listed)
 
     def _set_refs(self, head: str | None, base: str) -> None:
-        updates = [f"update {BASE} {base}", *([f"update HEAD {head}"] if head else [])]
-        self.git.run("update-ref", "--stdin", stdin=lines(updates))
+        git_folder.set_refs(self.top / ".git", self.repository, head, {BASE: base})
         history = self.original.history
         if not self.view.with_history and history and history.nearest_tag:
             # So that `git describe` answers, and a build that reads its version there still works.

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from relay.base import limits
 from relay.workspace import ignore_rules
-from relay.workspace.git import Store, folders_of, joined
+from relay.workspace.git import Store, joined
 from relay.workspace.snapshot import Survey
 
 ANY_FILE = "any file"
@@ -18,7 +18,7 @@ def find(store: Store, found: Survey) -> tuple[list[str], list[str]]:
 
     The others are ignored whole. A copy lacks them, as an empty `build/` could pass for a full one.
     """
-    occupied, empty, full = folders_of(found.files), list[str](), set[str]()
+    occupied, empty, full = found.folders, list[str](), set[str]()
     level = [path for path in _subfolders(found, occupied) if path not in occupied]
     while level and len(empty) < limits.EMPTY_FOLDER_COUNT:
         own = ignore_rules.matching(store, found.ignore_rules, [f"{p}/{ANY_FILE}" for p in level])
@@ -45,8 +45,8 @@ def _ignored(store: Store, found: Survey, folders: list[str]) -> set[str]:
         sorted(folders), lambda f: ignore_rules.owner(repositories, f"{f}/")
     ):
         asked = {"./" + f"{folder}/{ANY_FILE}".removeprefix(top): folder for folder in inside}
-        with store.scratch() as scratch:
-            git = repositories.get(top) or store.at(found.root, scratch.cwd / "index")
+        with store.scratch(found.root) as scratch:
+            git = repositories.get(top) or scratch
             command = ("check-ignore", "--no-index", "-z", "--stdin")
             ignored.update(
                 map(asked.__getitem__, git.names(*command, stdin=joined(asked), allow=(0, 1)))

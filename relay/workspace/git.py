@@ -9,15 +9,20 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from relay.base import limits
+from relay.base.cache import SizedCache
 from relay.base.errors import Unavailable
 from relay.base.files import locked, printable
 from relay.base.home import Home
 
 ABSENT, FILE, EXECUTABLE, LINK, SUBMODULE = "000000", "100644", "100755", "120000", "160000"
+MANY_FILES = 100
+"""From this many on, a shortcut that has a fixed cost pays."""
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 STORE_CONFIG = """\
 [core]
 bare = true
@@ -40,6 +45,7 @@ REPOSITORY_VARIABLES = {
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE"),
 }
+_ANSWERS = SizedCache[bytes](4 * limits.MIB, lambda answer: len(answer) + limits.KIB)
 
 
 class GitFailed(Unavailable):
@@ -54,6 +60,22 @@ class Entry:
     @classmethod
     def parse(cls, listed: str) -> "Entry":
         return cls(listed[:6], listed.rpartition(" ")[2])
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a folder is in its repository."""
+
+    object_format: str
+    git_folder: Path
+    common_folder: Path
+    """The part of `.git` that all worktrees share."""
+    prefix: str
+    """The path below the repository's top, with a slash."""
+
+    @property
+    def objects(self) -> Path:
+        return self.common_folder / "objects"
 
 
 @dataclass(frozen=True)
@@ -98,30 +120,50 @@ class Git:
     def text(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> str:
         return os.fsdecode(self.run(*args, stdin=stdin, allow=allow)).removesuffix("\n")
 
-    def names(
-        self,
-        *args: str,
-        stdin: bytes = b"",
-        allow: tuple[int, ...] = (0,),
-        timeout: float | None = None,
-    ) -> list[str]:
+    def names(self, *args: str, stdin: bytes = b"", allow: tuple[int, ...] = (0,)) -> list[str]:
         """Run a command that has `-z`, and split its output at the NULs."""
-        return os.fsdecode(self.run(*args, stdin=stdin, allow=allow, timeout=timeout)).split("\0")[
-            :-1
-        ]
+        return split(self.run(*args, stdin=stdin, allow=allow))
+
+    @cached_property
+    def place(self) -> Place:
+        asked = ("--show-object-format", "--absolute-git-dir", "--git-common-dir", "--show-prefix")
+        if len(said := self.text("rev-parse", *asked).split("\n")) != len(asked):
+            said = [self.text("rev-parse", each) for each in asked]  # a path has a line break
+        return Place(said[0], Path(said[1]), self.cwd / said[2], said[3])
+
+    def settings(self, pattern: str) -> list[tuple[str, str]]:
+        """The names that match, in lower case, with their values when any was first asked for."""
+        return [(name, value) for name, _, value in self._settings if re.match(pattern, name)]
+
+    @cached_property
+    def _settings(self) -> list[tuple[str, str, str]]:
+        return [entry.partition("\n") for entry in self.names("config", "-z", "--list")]
 
     def listing(self, tree: str, *only: str) -> dict[str, str]:
         """Each path's entry as text, for `Entry.parse`. Far quicker, where few are needed."""
-        listed = (line.partition("\t") for line in self.names("ls-tree", "-r", "-z", tree, *only))
-        return {path: head for head, _, path in listed}
+        return _listing(self.run("ls-tree", "-r", "-z", tree, *only))
 
     def with_options(self, *settings: str) -> "Git":
         """The same, with each `name=value` added to its configuration."""
         added = (word for setting in settings for word in ("-c", setting))
         return replace(self, options=(*self.options, *added))
 
+    def as_stored(self) -> "Git":
+        """The same, without replacement refs, and never asking a partial clone's remote."""
+        git = self.with_variables(GIT_NO_REPLACE_OBJECTS="1", GIT_NO_LAZY_FETCH="1")
+        vars(git).update(vars(self) | vars(git))  # with the answers that are cached
+        return git
+
     def with_variables(self, **variables: str) -> "Git":
         return replace(self, variables={**self.variables, **variables})
+
+
+def split(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def _listing(output: bytes) -> dict[str, str]:
+    return {path: head for head, _, path in (line.partition("\t") for line in split(output))}
 
 
 def joined(names: Iterable[str]) -> bytes:
@@ -135,9 +177,10 @@ def lines(names: Iterable[str]) -> bytes:
 def folders_of(paths: Iterable[str]) -> set[str]:
     """Every folder above these paths, with "" for the top."""
     folders = {""}
-    for path in paths:
-        while (path := path.rpartition("/")[0]) not in folders:
-            folders.add(path)
+    for folder in {path.rpartition("/")[0] for path in paths}:
+        while folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
     return folders
 
 
@@ -176,11 +219,16 @@ class Store:
         )
 
     @contextmanager
-    def scratch(self) -> Iterator[Git]:
-        """Git for an empty folder with an empty index, both thrown away afterwards."""
+    def scratch(self, folder: Path | None = None) -> Iterator[Git]:
+        """Git with a temporary index, for `folder` or else for a temporary one."""
         with tempfile.TemporaryDirectory(dir=self.path / "tmp") as name:
-            (folder := Path(name, "tree")).mkdir()
-            yield self.at(folder, Path(name, "index"))
+            if folder is None:
+                (folder := Path(name, "tree")).mkdir()
+            yield self.at(folder, Path(name, "index")).with_options("core.fsync=objects")
+
+    def ask(self, *args: str) -> bytes:
+        """Run a command whose answer follows from the objects that it names, or recall that."""
+        return _ANSWERS.get((self.path, args), lambda: self.git.run(*args))
 
     def has(self, tree: str) -> bool:
         """Whether the store has every object of the tree.
@@ -196,14 +244,20 @@ class Store:
         """Record that the store has every object of the tree, and that it was used now."""
         (self.path / "whole" / tree).touch()
 
+    def listing(self, tree: str, *only: str) -> dict[str, str]:
+        """As `Git.listing`."""
+        return _listing(self.ask("ls-tree", "-r", "-z", tree, *only))
+
     def entries(self, tree: str, *only: str) -> dict[str, Entry]:
-        return {path: Entry.parse(text) for path, text in self.git.listing(tree, *only).items()}
+        return {path: Entry.parse(text) for path, text in self.listing(tree, *only).items()}
+
+    def difference(self, one: str, other: str) -> dict[str, str]:
+        """The paths at which two trees differ, each with its mode in `other`."""
+        fields = split(self.ask("diff-tree", "-r", "-z", one, other)) if one != other else []
+        return {path: head[8:14] for head, path in zip(fields[::2], fields[1::2], strict=True)}
 
     def differing(self, one: str, other: str) -> list[str]:
-        """The paths at which two trees differ."""
-        if one == other:
-            return []
-        return self.git.names("diff-tree", "-r", "-z", "--name-only", one, other)
+        return list(self.difference(one, other))
 
     def read(self, blob: str) -> bytes:
         return self.git.run("cat-file", "blob", blob)
@@ -254,7 +308,8 @@ def record(git: Git, paths: list[str], gone: Iterable[str]) -> str:
     """Update `paths` in the index, remove `gone` from it, and return its tree."""
     if stale := joined(gone):
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=stale)
-    git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=joined(paths))
+    if present := joined(paths):
+        git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=present)
     return git.text("write-tree")
 
 

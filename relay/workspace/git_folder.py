@@ -1,7 +1,7 @@
 """Writes a copy's `.git` from nothing: the history, and a configuration that is Relay's alone."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from relay.workspace import ignore_rules
@@ -49,7 +49,7 @@ def write(
     history, filtered = repository.history, repository.status.filtered
     for name in ("objects/pack", "objects/info", "refs/heads", "refs/tags", "info", "hooks"):
         (folder / name).mkdir(parents=True)
-    branch = repository.branch or (None if history else FIRST_BRANCH)
+    branch = _branch(repository)
     files = {
         "HEAD": f"ref: {branch}\n" if branch or not history else f"{history.head}\n",
         "config": _config(repository),
@@ -65,6 +65,20 @@ def write(
         files["relay/filter"] = FILTER.format(head=history.head)
     for name, text in files.items():
         (folder / name).write_bytes(os.fsencode(text))
+
+
+def set_refs(
+    folder: Path, repository: Repository, head: str | None, others: Mapping[str, str]
+) -> None:
+    """As `git update-ref`, in a repository that nothing else has had access to."""
+    refs = {**others, _branch(repository) or "HEAD": head} if head else others
+    for name, commit in refs.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{commit}\n")
+
+
+def _branch(repository: Repository) -> str | None:
+    return repository.branch or (None if repository.history else FIRST_BRANCH)
 
 
 def _config(repository: Repository) -> str:

@@ -94,9 +94,8 @@ def _scope(typed: str, root: Path | None) -> str:
 
 
 def _from_working_tree(store: Store, root: Path, scope: str) -> dict[str, Entry]:
-    with store.scratch() as scratch:
-        index = Path(scratch.variables["GIT_INDEX_FILE"])
-        return store.entries(record(store.at(root, index), _files_in(root, scope), ()))
+    with store.scratch(root) as git:
+        return store.entries(record(git, _files_in(root, scope), ()))
 
 
 def _files_in(root: Path, scope: str) -> list[str]:

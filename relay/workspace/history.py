@@ -63,7 +63,7 @@ def since(git: Git, base: str) -> Difference:
 
 
 def _diff(git: Git, *sides: str) -> Difference:
-    prefix = git.text("rev-parse", "--show-prefix")
+    prefix = git.place.prefix
     fields = iter(for_diffs(git).names("diff", "--name-status", "-z", "-M", *sides, "--"))
     paths, renamed_from = set(), set()
     for status in fields:

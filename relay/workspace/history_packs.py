@@ -10,9 +10,12 @@ from typing import Any
 from relay.base import limits
 from relay.base.errors import LimitExceeded
 from relay.base.files import printable
+from relay.workspace import reuse
 from relay.workspace.git import Git, Store, lines
 
 MOST_LAYERS = 16  # past this, all but the first are packed again as one
+# A large blob goes into a pack of the store, from which an upload takes it without compressing it.
+AS_IT_IS = ("core.looseCompression=0", "pack.compression=0", "core.bigFileThreshold=1m")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def pack(
     """
     listed = "--format=%(objectname) %(refname) %(object)"
     tags = [line.split(" ") for line in git.text("for-each-ref", listed, "refs/tags").split("\n")]
-    shallow = git.cwd / git.text("rev-parse", "--git-path", "shallow")
+    shallow = git.place.common_folder / "shallow"
     cut = shallow.read_text().split() if shallow.exists() else []
     basis, key = _digest(depth, absent), _digest(head, depth, absent, tags, cut)
     if earlier and earlier.key == key:
@@ -152,14 +155,10 @@ def _write_pack(store: Store, git: Git, objects: list[str]) -> dict[str, str]:
     if not objects:
         return {}
     with tempfile.TemporaryDirectory(dir=store.path / "tmp") as folder:
-        file = Path(folder, "new.pack")
-        with file.open("wb") as stream:
-            options = ("--stdout", "-q", "--window=0", "--compression=1", "--delta-base-offset")
-            git.run("pack-objects", *options, stdin=lines(objects), stdout=stream)
-        name = git.text("index-pack", str(file))
-        as_it_is = store.git.with_options("core.looseCompression=0")
-        blobs = as_it_is.text("hash-object", "-w", str(file), str(file.with_suffix(".idx"))).split()
-    return {f"objects/pack/pack-{name}.pack": blobs[0], f"objects/pack/pack-{name}.idx": blobs[1]}
+        file = reuse.pack(git, objects, Path(folder))
+        files = [file, file.with_suffix(".idx")]
+        blobs = store.git.with_options(*AS_IT_IS).text("hash-object", "-w", *map(str, files))
+    return {f"objects/pack/{f.name}": blob for f, blob in zip(files, blobs.split(), strict=True)}
 
 
 def _digest(*parts: object) -> str:

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,14 +28,15 @@ class Rules:
 def personal_file(git: Git, setting: str, name: str) -> Path:
     """The file that `setting` names, or else the one called `name` in Git's own folder."""
     default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", name)
-    return git.cwd / git.text("config", "--path", "--default", str(default), setting)
+    is_set = git.settings(re.escape(setting.lower()) + "$")
+    return Path(git.text("config", "--path", setting)) if is_set else default
 
 
 def outside_workspace(git: Git, prefix: str) -> list[str]:
     """The personal rules, the repository's, and those of the folders above, weakest first."""
     top = git.cwd.parents[prefix.count("/") - 1] if prefix else git.cwd
-    personal = personal_file(replace(git, cwd=top), "core.excludesFile", "ignore")
-    exclude = git.cwd / git.text("rev-parse", "--git-path", "info/exclude")
+    personal = top / personal_file(git, "core.excludesFile", "ignore")
+    exclude = git.place.common_folder / "info/exclude"
     above = [prefix[: n + 1] for n, letter in enumerate(prefix) if letter == "/"]
     return [*_lines(personal), *_lines(exclude), *of_folders(top, ["", *above][:-1])]
 

@@ -8,24 +8,23 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from relay.contracts.spec import Layout
 from relay.workspace import empty_folders, history, history_packs, ignore_rules, repositories, times
-from relay.workspace.git import FILE, Git, Store, folders_of, joined, record
+from relay.workspace.git import FILE, MANY_FILES, Git, Store, joined, record
 from relay.workspace.history_packs import History
 from relay.workspace.ignore_rules import Rules
 from relay.workspace.repositories import Repository
-from relay.workspace.snapshot import Survey, remember, state_folder
+from relay.workspace.snapshot import Survey, remember, state_folder, take
 from relay.workspace.times import Times
 from relay.workspace.working_tree import entry_of
 
 MANIFEST = "manifest.json"
 UNBORN = "unborn"
-# Replacements are refs of the user's, and a partial clone must not reach for its remote.
-AS_STORED = {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_NO_LAZY_FETCH": "1"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Manifest:
 def read(store: Store, tree: str | None) -> Manifest:
     if tree is None:
         return Manifest()
-    document = json.loads(store.read(f"{tree}:{MANIFEST}"))
+    document = json.loads(store.ask("cat-file", "blob", f"{tree}:{MANIFEST}"))
     return Manifest(
         snapshot=document["snapshot"],
         repositories=[Repository.parse(each) for each in document["repositories"]],
@@ -57,14 +56,23 @@ def read(store: Store, tree: str | None) -> Manifest:
     )
 
 
-def of_folder(store: Store, found: Survey, snapshot: str, depth: int) -> Layout:
-    """Describe the working tree from which `snapshot` was just taken."""
+def with_snapshot(store: Store, found: Survey, depth: int) -> tuple[Layout, str | None]:
+    """Take a snapshot, and describe its working tree. Also returns the previous snapshot."""
     series = _Series(store, state_folder(store, found.root) / "folder-layout")
-    gits = {folder: git.with_variables(**AS_STORED) for folder, git in found.repositories.items()}
-    described = {folder: repositories.describe(git, folder) for folder, git in gits.items()}
+    with ThreadPoolExecutor(1) as pool:
+        if depth and len(found.files) >= MANY_FILES and not series.earlier_tree:
+            pool.submit(series.pack_ahead, found.repositories.get(""), depth)
+        snapshot, previous = take(store, found)
+    return _of_folder(series, found, snapshot, depth), previous
+
+
+def _of_folder(series: "_Series", found: Survey, snapshot: str, depth: int) -> Layout:
+    store = series.store
+    described = {f: repositories.describe(git, f) for f, git in found.repositories.items()}
+    gits = {folder: git.as_stored() for folder, git in found.repositories.items()}
     # Below a `.git` that is no repository, Git finds the one above.
     described = {folder: each for folder, each in described.items() if not (folder and each.prefix)}
-    files, kept = cache(lambda: _by_repository(store.git.listing(snapshot), described)), []
+    files, kept = cache(lambda: _by_repository(store.listing(snapshot), described)), []
     for folder, repository in described.items():
         git, head = gits[folder], history.commit_of(gits[folder], "HEAD")
         if not head or snapshot != git.text(
@@ -72,7 +80,7 @@ def of_folder(store: Store, found: Survey, snapshot: str, depth: int) -> Layout:
         ):
             status = repositories.status_of_folder(git, repository, head, files()[folder])
             described[folder] = repository = replace(repository, status=status)
-        if depth and not _holds_home(git, repository):
+        if depth and not _holds_home(git):
             kept.append(series.with_history(git, repository, head, depth))
     empty, ignored = empty_folders.find(store, found)
     rules = _rules(found, described, [*empty, *ignored])
@@ -82,7 +90,7 @@ def of_folder(store: Store, found: Survey, snapshot: str, depth: int) -> Layout:
 def of_commit(store: Store, git: Git, root: Path, commit: str, tree: str, depth: int) -> Layout:
     """Describe `tree`, the files of `commit`, as in a clone that pulls each new commit."""
     series = _Series(store, state_folder(store, root) / "commit-layout")
-    git, files = git.with_variables(**AS_STORED), store.git.listing(tree)
+    git, files = git.as_stored(), store.listing(tree)
     status = repositories.status_of_commit(store, git, commit, files)
     repository = replace(repositories.describe(git, ""), status=status)
     if history.commit_of(git, "HEAD") != commit:
@@ -97,13 +105,14 @@ def of_commit(store: Store, git: Git, root: Path, commit: str, tree: str, depth:
     return series.add(Manifest(tree, kept, {"": rules}), stamps)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Series:
     """The layouts of one workspace. Each takes over what it can from the one before."""
 
     store: Store
     last: Path
     """The file that names the newest."""
+    ahead: History | None = None
 
     @cached_property
     def earlier_tree(self) -> str | None:
@@ -114,12 +123,18 @@ class _Series:
     def earlier(self) -> Manifest:
         return read(self.store, self.earlier_tree)
 
+    def pack_ahead(self, git: Git | None, depth: int) -> None:
+        """Pack the first history as for a whole checkout. `with_history` mends a wrong guess."""
+        if git and not _holds_home(git) and (head := history.commit_of(git.as_stored(), "HEAD")):
+            self.ahead = history_packs.pack(self.store, git.as_stored(), head, depth, [], None)
+
     def with_history(
         self, git: Git, repository: Repository, head: str | None, depth: int
     ) -> Repository:
         if head is None:
             return repository
-        before, absent = self.earlier.history_of(repository.folder), repository.status.absent
+        folder, absent = repository.folder, repository.status.absent
+        before = self.earlier.history_of(folder) or (None if folder else self.ahead)
         packed = history_packs.pack(self.store, git, head, depth, absent, before)
         return replace(repository, history=packed)
 
@@ -143,8 +158,8 @@ class _Series:
         with self.store.scratch() as git:
             for name, data in written.items():
                 (git.cwd / name).write_bytes(data)
-            held = joined(f"{FILE} {blob}\thistory/{blob}" for blob in blobs)
-            git.run("update-index", "-z", "--index-info", stdin=held)
+            if held := joined(f"{FILE} {blob}\thistory/{blob}" for blob in blobs):
+                git.run("update-index", "-z", "--index-info", stdin=held)
             self.store.mark_whole(tree := record(git, list(written), ()))
         return tree
 
@@ -158,9 +173,9 @@ def _by_repository(files: dict[str, str], folders: Collection[str]) -> Mapping[s
     return found
 
 
-def _holds_home(git: Git, repository: Repository) -> bool:
+def _holds_home(git: Git) -> bool:
     """A repository of dotfiles, whose history is not the project's to show."""
-    top = Path(os.path.normpath(git.cwd / ("../" * repository.prefix.count("/"))))
+    top = Path(os.path.normpath(git.cwd / ("../" * git.place.prefix.count("/"))))
     return Path.home().resolve().is_relative_to(top)
 
 
@@ -168,7 +183,7 @@ def _rules(
     found: Survey, described: Mapping[str, Repository], other_folders: list[str]
 ) -> dict[str, Rules]:
     rules = {"": Rules()} | {f: _rules_of(found.repositories[f], r) for f, r in described.items()}
-    for folder in sorted(folders_of(found.files).union(other_folders)):
+    for folder in sorted(found.folders.union(other_folders)):
         path = os.path.join(folder, ignore_rules.FILE_NAME)
         if path not in found.times and os.path.lexists(f"{found.root}/{path}"):  # ignored itself
             top = ignore_rules.owner(rules, path)

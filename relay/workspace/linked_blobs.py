@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from relay.base.files import remove
+from relay.workspace import stamps
 from relay.workspace.git import Store
 
 RECORD = "record.json"
@@ -43,14 +44,13 @@ def relinking(store: Store, folder: Path) -> Iterator[LinkedBlobs]:
     record = folder / RECORD
     known = json.loads(record.read_bytes()) if record.exists() else {}
     record.unlink(missing_ok=True)
-    stamps = {name: _stamp(folder / name) for name in os.listdir(folder)}
-    blobs = LinkedBlobs(store, folder, {name for name in stamps if known.get(name) == stamps[name]})
+    found = {name: _stamp(folder / name) for name in os.listdir(folder)}
+    blobs = LinkedBlobs(store, folder, {name for name in found if known.get(name) == found[name]})
     yield blobs
-    for name in stamps.keys() - blobs.linked:
+    for name in found.keys() - blobs.linked:
         remove(folder / name)
     record.write_text(json.dumps({blob: _stamp(folder / blob) for blob in blobs.linked}))
 
 
 def _stamp(file: Path) -> list[int]:
-    status = file.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return list(stamps.of(file.stat()))

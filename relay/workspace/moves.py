@@ -17,8 +17,7 @@ def into_ignored(store: Store, before: str, tree: str, copy: Path, ignored: Coll
     lost = {c.path: c.old.blob for c in found if c.new == NO_ENTRY and c.path not in moved}
     if not (lost := {path: blob for path, blob in lost.items() if blob != EMPTY_BLOB}):
         return tree
-    with store.scratch() as scratch:
-        git = store.at(copy, scratch.cwd / "index")
+    with store.scratch(copy) as git:
         git.run("read-tree", tree)
         with_them = record(git, list(_candidates(store, lost, copy, ignored)), ())
     targets = [c for c in changes.between(store, before, with_them) if c.moved_from in lost]

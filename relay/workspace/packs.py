@@ -1,6 +1,7 @@
 """Moves trees between machines through Postgres, each as a Git pack of what its parent lacks."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sqlalchemy import Connection, func, select, update
@@ -20,9 +21,13 @@ LONGEST_CHAIN = 200  # past this a tree is stored whole, which bounds a new runn
 
 def upload_origin(database: Database, store: Store, origin: Origin, earlier: str | None) -> None:
     """Store all that a runner needs of an origin. `earlier` is a tree that is much like its own."""
-    upload(database, store, origin.tree, earlier)
+    with ThreadPoolExecutor(1) as pool:
+        if earlier is None and origin.layout:  # a head start, whose failure is met again below
+            pool.submit(upload_layout, database, store, Path(origin.root), origin.layout.tree)
+        upload(database, store, origin.tree, earlier)
     if origin.layout:
-        upload(database, store, origin.layout.snapshot, origin.tree)
+        if origin.layout.snapshot != origin.tree:
+            upload(database, store, origin.layout.snapshot, origin.tree)
         upload_layout(database, store, Path(origin.root), origin.layout.tree)
     for tests in filter(None, (origin.hidden_tree, origin.pinned_tree)):
         upload(database, store, tests, None)

@@ -14,6 +14,7 @@ from relay.base.errors import InvalidInput, LimitExceeded, Refused, Unavailable
 from relay.contracts.config import CONFIG_FILE, Config, load_config
 from relay.contracts.remote import Workspace
 from relay.workspace.git import Git, repository
+from relay.workspace.repository_state import REMOTE_URL
 from relay.workspace.snapshot import repository_at
 
 LOCAL_HOPS = 3
@@ -51,7 +52,7 @@ def of_folder(root: Path, config: Config) -> str:
     with suppress(Refused, Unavailable, OSError):  # a task is refused later, with Git's reason
         if git := repository_at(root):
             own = (root / CONFIG_FILE).exists()
-            prefix = git.text("rev-parse", "--show-prefix") if own else ""
+            prefix = git.place.prefix if own else ""
             return names.made_from(f"{_of_repository(git, LOCAL_HOPS)}/{prefix}".rstrip("/"))
     return names.made_from(root.name)
 
@@ -70,10 +71,9 @@ def in_url(url: str) -> str | None:
 
 
 def _of_repository(git: Git, hops: int) -> str:
-    listed = git.names("config", "-z", "--get-regexp", r"^remote\..*\.url$", allow=(0, 1))
-    urls = {key: url for key, _, url in (line.partition("\n") for line in reversed(listed))}
+    urls = dict(reversed(git.settings(REMOTE_URL)))
     url = urls.get("remote.origin.url") or (urls[min(urls)] if urls else None)
-    shared = (git.cwd / git.text("rev-parse", "--git-common-dir")).resolve()
+    shared = git.place.common_folder.resolve()
     top = shared.parent if shared.name.startswith(".") else shared
     return (url and _of_remote(url, top, hops)) or _last_part(str(top)) or top.name
 

@@ -58,19 +58,17 @@ class Repository:
 
 def describe(git: Git, folder: str) -> Repository:
     """All but the status and the history."""
-    asked = ("--show-object-format", "--git-path", "info/attributes", "--show-prefix")
-    object_format, attributes, prefix = git.text("rev-parse", *asked).split("\n", 2)
-    listed = git.names("config", "-z", "--get-regexp", f"{SETTINGS}|{PARTIAL}", allow=(0, 1))
-    found = {name: value or "true" for name, _, value in (s.partition("\n") for s in listed)}
-    personal = ignore_rules.personal_file(git, "core.attributesFile", "attributes")
+    place, listed = git.place, git.settings(f"{SETTINGS}|{PARTIAL}")
+    found = {name: value or "true" for name, value in listed}
+    personal = git.cwd / ignore_rules.personal_file(git, "core.attributesFile", "attributes")
     return Repository(
         folder=folder,
-        prefix=prefix,
-        object_format=object_format,
+        prefix=place.prefix,
+        object_format=place.object_format,
         branch=git.text("symbolic-ref", "--quiet", "HEAD", allow=(0, 1)) or None,
         is_partial=any(re.match(PARTIAL, name) for name in found),
         settings={n: v.lower() for n, v in found.items() if re.match(SETTINGS, n) and v.isalnum()},
-        attributes=_text(git.cwd / attributes),
+        attributes=_text(place.common_folder / "info/attributes"),
         personal_attributes=_text(personal),
         status=Status(),
         history=None,

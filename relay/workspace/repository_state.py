@@ -4,12 +4,12 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from relay.workspace.git import Git
 
 SAMPLED_COMMIT_COUNT = 1024
 REMOTE = "remote:"
+REMOTE_URL = r"remote\..*\.url$"
 # What `git status` looks for. A rebase comes first, as it merges and picks on its way.
 OPERATIONS = {
     "rebase-apply/applying": "am",
@@ -24,7 +24,7 @@ OPERATIONS = {
 
 def operation_in_progress(git: Git) -> str | None:
     """The Git command, such as `rebase`, that has begun in this working tree and not ended."""
-    folder = Path(git.text("rev-parse", "--absolute-git-dir"))
+    folder = git.place.git_folder
     for marker, command in OPERATIONS.items():
         if (folder / marker).exists():
             return command
@@ -37,7 +37,7 @@ def operation_in_progress(git: Git) -> str | None:
 
 def is_being_rebased(git: Git, ref: str) -> bool:
     """Whether any working tree is rebasing that branch, and so has detached its HEAD from it."""
-    common = git.cwd / git.text("rev-parse", "--git-common-dir")
+    common = git.place.common_folder
     files = (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name"))
     return any(file.read_bytes().strip() == os.fsencode(ref) for file in files)
 
@@ -57,7 +57,7 @@ def identity(git: Git) -> tuple[str, ...]:
     if not (commits := git.text(*walk, "HEAD", "--").split()):
         return ()
     sample = [commit for number, commit in enumerate(commits) if number.bit_count() <= 1]
-    own = _address_mark(git, git.text("rev-parse", "--git-common-dir"))
+    own = _address_mark(git, str(git.place.common_folder))
     return tuple(dict.fromkeys((*sample, commits[-1], own, *_remote_marks(git))))
 
 
@@ -77,8 +77,7 @@ def same_project(git: Git, marks: Sequence[str]) -> bool:
 
 
 def _remote_marks(git: Git) -> list[str]:
-    listed = git.names("config", "-z", "--get-regexp", r"^remote\..*\.url$", allow=(0, 1))
-    return [_address_mark(git, entry.partition("\n")[2]) for entry in listed]
+    return [_address_mark(git, url) for _, url in git.settings(REMOTE_URL)]
 
 
 def _address_mark(git: Git, url: str) -> str:

@@ -11,6 +11,7 @@ from relay.base.files import printable
 from relay.contracts.config import Config
 from relay.contracts.scopes import matches
 from relay.workspace import names
+from relay.workspace.git import folders_of
 
 
 def ignore_rules(share: Sequence[str]) -> list[str]:
@@ -42,10 +43,7 @@ def find(
 
     Only an entry with a slash reaches into a folder of which the snapshot holds nothing.
     """
-    folders = {""}
-    for path in files:
-        while (path := path.rpartition("/")[0]) not in folders:
-            folders.add(path)
+    folders = folders_of(files)
     taken, found = folders.union(files), set[str]()
     for entry in share:
         for start in [""] if "/" in entry else folders:

@@ -1,18 +1,23 @@
 """Takes snapshots: stores a working tree, byte for byte, as a Git tree."""
 
 import hashlib
+import marshal
 import os
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from relay.base import limits
 from relay.base.errors import LimitExceeded, Refused
 from relay.base.files import locked, printable, write_atomically
-from relay.workspace import names, sharing
-from relay.workspace.git import Git, GitFailed, Store, record, repository
+from relay.workspace import names, reuse, sharing, stamps
+from relay.workspace.git import Git, GitFailed, Store, folders_of, record, repository
+
+SETTLED_NANOSECONDS = 3 * 10**9
+"""An edit this long after another gets a later time, even on FAT."""
 
 
 @dataclass
@@ -30,34 +35,43 @@ class Survey:
     repositories: dict[str, Git] = field(default_factory=dict)
     """The workspace's own under "", and each one inside it under its path and a slash."""
     skipped: list[str] = field(default_factory=list)
+    digest: str | None = None
+    """Differs once any file has been touched. None if one was touched too lately to tell."""
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return folders_of(self.files)
 
 
 def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path]) -> Survey:
     found = Survey(root, ignore_rules=sharing.ignore_rules(share))
     found.skipped = [str(path.relative_to(root)) for path in skip if path.is_relative_to(root)]
     skipped = tuple(f"{path}/" for path in found.skipped)
-    is_real_folder = cache(lambda folder: os.path.realpath(folder) == folder)
-    size, top = 0, str(root)
+    size, top, stamped = 0, str(root), list[stamps.Stamp]()
+    is_real = cache(lambda folder: os.path.realpath(full := f"{top}/{folder}") == full.rstrip("/"))
+    settled = time.time_ns() - SETTLED_NANOSECONDS
     for path, tracked in _listed(store, found, ""):
         if path.startswith(skipped):
             continue
         try:
-            status = os.lstat(full := f"{top}/{path}")
+            status = os.lstat(f"{top}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             continue
-        regular = stat.S_ISREG(status.st_mode)
-        if not (regular or stat.S_ISLNK(status.st_mode)) or not is_real_folder(
-            full.rpartition("/")[0]
-        ):
+        is_file = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+        if not (is_file and is_real(path.rpartition("/")[0])):
             continue
         if not tracked and names.is_credential(path):
             found.left_out.append(printable(path))
             continue
         found.files.append(path)
         found.times[path] = status.st_mtime_ns
+        stamped.append(stamps.of(status))
         size += status.st_size
         _check_limits(path, status.st_size, size, len(found.files))
     found.shared = sharing.find(root, found.files, share, skip)
+    if all(stamp[stamps.CTIME] < settled for stamp in stamped):
+        repeatable = 2  # later versions of the format depend on reference counts
+        found.digest = hashlib.sha256(marshal.dumps((found.files, stamped), repeatable)).hexdigest()
     return found
 
 
@@ -65,13 +79,24 @@ def take(store: Store, found: Survey) -> tuple[str, str | None]:
     """Store the snapshot. Returns its tree, and the previous snapshot of the same folder."""
     folder = state_folder(store, found.root)
     with locked(folder / "lock"):
-        git = store.at(found.root, folder / "index")
-        gone = set(git.names("ls-files", "-z")).difference(found.files)
-        tree = record(git, found.files, gone)
-        last = folder / "last"
+        last, seen = folder / "last", folder / "seen"
         previous = last.read_text() if last.exists() else None
+        is_untouched = seen.exists() and seen.read_text() == f"{found.digest} {previous}"
+        if previous and found.digest and is_untouched and store.has(previous):
+            last.touch()
+            return previous, previous
+        git = store.at(found.root, folder / "index")
+        indexed = set(git.names("ls-files", "-z"))
+        _seed(store, found, [path for path in found.files if path not in indexed])
+        tree = record(git, found.files, indexed.difference(found.files))
         last.write_text(tree)
+        seen.write_text(f"{found.digest} {tree}")
     return tree, previous
+
+
+def _seed(store: Store, found: Survey, new: list[str]) -> None:
+    for top, git in found.repositories.items():
+        reuse.seed(store, git, {path.removeprefix(top) for path in new if path.startswith(top)})
 
 
 def state_folder(store: Store, root: Path) -> Path:
@@ -97,7 +122,7 @@ def repository_at(folder: Path) -> Git | None:
         return None
     git = repository(folder)
     try:
-        below_top = git.text("rev-parse", "--show-prefix")
+        below_top = git.place.prefix
     except GitFailed as error:
         if "not a git repository" in str(error):
             return None
@@ -117,9 +142,8 @@ def _listed(store: Store, found: Survey, prefix: str) -> Iterator[tuple[str, boo
         )
         untracked = git.names(*others)
     else:
-        with store.scratch() as empty:
-            tracked, index = {}, Path(empty.variables["GIT_INDEX_FILE"])
-            untracked = store.at(folder, index).names(*others)
+        with store.scratch(folder) as empty:
+            tracked, untracked = {}, empty.names(*others)
     for path in (*tracked, *untracked):
         if not path.endswith("/"):
             yield prefix + path, path in tracked

@@ -87,7 +87,7 @@ def diff_arguments(old: str, new: str | None, *, staged: bool) -> list[str]:
 
 def count_outside(store: Store, git: Git, sides: Sequence[str]) -> int:
     """How many tracked files have changed that are not below `git.cwd`."""
-    if not (prefix := git.text("rev-parse", "--show-prefix")):
+    if not (prefix := git.place.prefix):
         return 0
     with _on_index_copy(store, git, staging_index(git)) as copy:
         changed = copy.names("diff", *NAMES, "--no-relative", *sides, "--")
@@ -172,7 +172,7 @@ def _checked_out(store: Store, git: Git, paths: list[str]) -> dict[str, Entry]:
         return {}
     with store.scratch() as scratch:
         git.run("checkout-index", f"--prefix={scratch.cwd}/", "-z", "--stdin", stdin=joined(paths))
-        folder = scratch.cwd / git.text("rev-parse", "--show-prefix")
+        folder = scratch.cwd / git.place.prefix
         index = Path(scratch.variables["GIT_INDEX_FILE"])
         return store.entries(record(store.at(folder, index), paths, ()))
 

@@ -102,7 +102,7 @@ def record_of(git: Git) -> Record | None:
 
 
 def _record_file(git: Git) -> Path:
-    return Path(git.text("rev-parse", "--absolute-git-dir"), RECORD_FILE)
+    return git.place.git_folder / RECORD_FILE
 
 
 def _layers(contents: Contents) -> list[tuple[str, str]]:
@@ -130,7 +130,6 @@ def _commit(git: Git, tree: str, subject: str, *parents: str) -> str:
 
 def _fill(store: Store, folder: Path, commit: str, on_disk: str) -> None:
     repository(folder).run("read-tree", commit)
-    with store.scratch() as scratch:
-        files = store.at(folder, Path(scratch.variables["GIT_INDEX_FILE"]))
+    with store.scratch(folder) as files:
         files.run("read-tree", on_disk)
         files.run("checkout-index", "--all")

@@ -21,10 +21,9 @@ def take(store, root):
 
 def origin_of(store, root, depth=1000):
     found = survey(store, root)
-    tree, _ = snapshot.take(store, found)
     place = {"machine": "m", "root": str(root), "user_home": "/home/u", "variables": {}}
-    layout = layouts.of_folder(store, found, tree, depth)
-    return Origin(**place, tree=tree, layout=layout, ignore_rules=found.ignore_rules)
+    layout, _ = layouts.with_snapshot(store, found, depth)
+    return Origin(**place, tree=layout.snapshot, layout=layout, ignore_rules=found.ignore_rules)
 
 
 @contextmanager

@@ -59,6 +59,8 @@ def _run_once(job: Job, executor: Executor, on_ready: Callable[[], None]) -> Non
     environment, start_tree = job.environment, job.state.attempts[-1].start_tree
     job.fetch(*job.spec.origin.trees, start_tree)
     start_tree = PinnedTests.of(environment).added_to(start_tree)
+    if not environment.config.setup:  # which the attempt runs first, so that its log shows it
+        on_ready()
     with ExitStack() as until_reported:
         with environment.copy_of(environment.hidden.taken_from(start_tree), "attempt") as copy:
             provided = dependencies.provide(environment, copy)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +12,8 @@ import pytest
 from relay.base.settings import Settings
 from relay.worker.features import create_engine
 from relay.worker.worker import Worker
+from relay.workspace.git import MANY_FILES
+from tests.support.copies import sh
 from tests.support.prices import state
 from tests.support.repositories import with_submodule, with_vault
 from tests.support.things import commit, git, node, write
@@ -58,6 +61,31 @@ def test_agents_setup_and_checks_use_git(bench, elsewhere, tmp_path, place, fold
     assert state(bench.work()) == "COMPLETED", bench.state().last
     assert git(top, "rev-parse", "HEAD") == head
     assert git(bench.project, "diff", "--relative", "--name-only") == "notes.txt\nvalue.txt"
+
+
+@pytest.mark.parametrize(
+    "lost", ["objects", "repository", "repository and cache", "all, elsewhere"]
+)
+def test_a_first_task_needs_nothing_of_the_users_repository(bench, elsewhere, lost):
+    root, many = bench.project, {f"many/{n}": f"{n}\n" for n in range(2 * MANY_FILES)}
+    head, check = (
+        commit(root, many),
+        f"git fsck && cat many/* | sort -n | diff - <(seq 0 {len(many) - 1})",
+    )
+    git(root, "gc", "-q")
+    bench.agent.steps = ["echo new > value.txt"]
+    bench.submit(check=[check, f"git diff --stat {head}"], budget=ONCE, deliver="patch")
+    if lost == "objects":
+        sh(root, "git reset -q --hard HEAD~; git reflog expire --expire=now --all")
+        sh(root, f"git gc -q --prune=now; ! git cat-file -e {head}")
+    else:
+        shutil.rmtree(root)
+    if lost in ("repository and cache", "all, elsewhere"):
+        shutil.rmtree(bench.settings.home.cache)
+    elsewhere() if lost == "all, elsewhere" else bench.work("attempt", "verify")
+    attempt = bench.state().attempts[-1]
+    assert attempt.work.changed == ("value.txt",)
+    assert [each.exit_code for each in attempt.verification.checks] == [0, 0]
 
 
 def test_setuptools_scm_and_pre_commit_work_for_agents_and_checks(bench, monkeypatch):
