@@ -1,6 +1,7 @@
 """The periodic sweep: requeues jobs whose worker is lost, and rings again for jobs that are due."""
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -17,8 +18,8 @@ from relay.engine.steps import Engine
 from relay.store.database import DatabaseDown, NewerSchema
 from relay.store.tables import REVISION
 
-MOST_RINGS = 1000
-RINGS_PER_SLOT = 16
+MOST_RINGS = 64
+"""For a queue of control workers. Each message makes a thread take jobs until none is due."""
 DEAD_AFTER = 1 / 3
 """In leases: how long a worker whose connection has closed must be silent to count as dead."""
 LASTING_AFTER = 20
@@ -77,17 +78,20 @@ def _ring_for_backlog(engine: Engine, *, settled: bool) -> None:
     with engine.database.autocommit() as connection:
         backlog = outbox.backlog(connection)
         runners = engine.live_runners(connection) if backlog else []
-    due: Counter[str] = Counter()
+    due: dict[str, float] = defaultdict(float)
     slots = {runner.queue: runner.slots for runner in runners}
     for group in backlog:
         queues = routing.queues(group.needs, runners)
-        due.update(dict.fromkeys(queues, group.count))
         if settled and not queues:
             _raise_unmatched(engine, group.needs, runners)
+        rings = []
         for queue in queues:
-            most = RINGS_PER_SLOT * slots[queue] if queue in slots else MOST_RINGS
-            lacking = min(due[queue], most) - engine.leases.redis.llen(KEY_PREFIX + queue)
-            engine.doorbell.ring(group.kind, [queue] * min(lacking, group.count))
+            # Runners share the jobs, or each job would make every one of them look.
+            due[queue] += group.count / len(queues)
+            wanted = min(math.ceil(due[queue]), slots.get(queue, MOST_RINGS))
+            lacking = wanted - engine.leases.redis.llen(KEY_PREFIX + queue)
+            rings += [queue] * min(lacking, group.count)
+        engine.doorbell.ring(group.kind, rings)
 
 
 def suspend(engine: Engine, workers: Sequence[str]) -> None:
