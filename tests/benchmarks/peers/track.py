@@ -22,9 +22,11 @@ WARM_UP, ONE_BY_ONE, BURST = 30, 100, 500
 class Track:
     """What a system is given: the servers, a folder, and a way to start its processes."""
 
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, postgres_options):
         self.stack, self.folder, self.started = stack, folder, []
-        self.servers = stack.enter_context(Servers(folder / "servers"))
+        self.servers = Servers(folder / "servers")
+        self.servers.options["postgres"] += postgres_options
+        stack.enter_context(self.servers)
         self.finish = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         self.finish.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
         self.finish.bind(("127.0.0.1", 0))
@@ -54,11 +56,11 @@ class Track:
 
 
 @contextmanager
-def new_track(**variables):
+def new_track(*postgres_options, **variables):
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         os.environ.clear()
         os.environ.update(HOME=folder, PATH=PATH, **variables)
-        yield Track(stack, Path(folder))
+        yield Track(stack, Path(folder), postgres_options)
 
 
 @contextmanager
