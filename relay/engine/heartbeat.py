@@ -29,6 +29,7 @@ class Heartbeat:
     def __init__(self, database: Database, leases: Leases) -> None:
         # Jobs can hold all of the worker's connections for long, which is no outage.
         self._database, self._leases = database.with_own_connection(), leases
+        self._shared_database = database
         self._fenced: dict[JobClaim, bool] = {}
         self._locking: set[JobClaim] = set()
         self._unsaved: dict[JobClaim, threading.Event] = {}
@@ -118,11 +119,22 @@ class Heartbeat:
     def _repeat(self, action: Callable[[list[JobClaim]], None]) -> None:
         while not self._closed.wait(min(LONGEST_TICK, self._leases.seconds / 6)):
             with self._lock:
-                if not (claims := list(self._fenced)) and not self._closed.is_set():
-                    self._has_jobs.wait()
+                if not (claims := list(self._fenced)):
+                    self._await_job()
             if claims:
                 with suppress(RedisError, DatabaseDown):
                     action(claims)
+
+    def _await_job(self) -> None:
+        """An idle worker keeps one connection, since a server has only so many for its fleet."""
+
+        def is_needed() -> bool:
+            return bool(self._fenced) or self._closed.is_set()
+
+        if not self._has_jobs.wait_for(is_needed, self._leases.seconds):
+            self._database.close()
+            self._shared_database.close(keep=1)
+            self._has_jobs.wait_for(is_needed)
 
     def _renew(self, claims: list[JobClaim]) -> None:
         without_postgres = self._leases_since(self._postgres_answered) > RENEW_FOR
