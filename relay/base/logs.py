@@ -49,4 +49,7 @@ def configure(role: str, style: str, redact: Callable[[str], str]) -> None:
     handler.setFormatter(Formatter(role, style, redact))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # No line shows these, and the logging HOWTO advises this for speed.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     logging.getLogger("relay").setLevel(logging.INFO)

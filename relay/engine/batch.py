@@ -1,7 +1,7 @@
 """Steps state machines in memory, and collects what one commit will write."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
@@ -78,9 +78,8 @@ class Batch:
             return
         event = self.redactor.prose(event)
         effects = before.step(event, self.redactor)
-        update.subject = after = replace(
-            before, spec=effects.spec or before.spec, state=effects.state
-        )
+        after = before.changed(effects.spec or before.spec, effects.state, before.version)
+        update.subject = after
         change.write(
             *effects.rows, *attention.rows(after.id, before.attention, after.attention, event)
         )

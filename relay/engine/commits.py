@@ -122,7 +122,7 @@ class Change:
         """Add rows. Two writes to one row become one."""
         for row in rows:
             if earlier := self.rows.get((row.table.name, row.id)):
-                row = replace(earlier, values={**earlier.values, **row.values})
+                row = Row(row.table, row.id, {**earlier.values, **row.values}, earlier.new)
             self.rows[row.table.name, row.id] = row
 
     def attach(self, kind: str, data: bytes) -> str:

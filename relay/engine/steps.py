@@ -5,7 +5,6 @@ import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -68,8 +67,10 @@ class Engine:
                 return None
             if commit.status == "committed":
                 for update in batch.updates.values():
-                    written = commit.written[update.subject.id]
-                    update.subject = replace(update.subject, version=written["version"])
+                    written = commit.written[(subject := update.subject).id]
+                    update.subject = subject.changed(
+                        subject.spec, subject.state, written["version"]
+                    )
                     update.job_id = written["job_id"]
                 if within is None:
                     self._ring(batch, commit)

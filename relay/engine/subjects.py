@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from sqlalchemy import Connection, text
 
@@ -75,6 +75,9 @@ class Subject(ABC, Generic[Spec, State]):
     @abstractmethod
     def step(self, event: Event, redactor: Redactor) -> Effects[State]:
         """Run the state machine on a control event. This does no I/O."""
+
+    def changed(self, spec: Spec, state: State, version: int) -> Self:
+        return type(self)(self.id, spec, state, version, self.created_at, self.updated_at)
 
     def explain(self, runners: Sequence[Runner]) -> str:
         """Why none of these runners takes its job, and the fix."""

@@ -135,7 +135,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Redact known secrets and credential patterns, and replace what Postgres cannot store."""
-        text = UNSTORABLE.sub("\ufffd", text)
+        text = _storable_text(text)
         may_hold_one = (
             any(map(text.casefold().__contains__, HINTS))
             or any(map(text.__contains__, self.secrets))
@@ -179,7 +179,7 @@ class Redactor:
 
     def known(self, text: str) -> str:
         """Remove only the secrets whose values Relay knows, as is right for a file's name."""
-        text = UNSTORABLE.sub("\ufffd", text)
+        text = _storable_text(text)
         return hide(text, self.find_known(text))
 
 
@@ -226,10 +226,15 @@ def _is_verbatim(key: str, value: Any) -> bool:
     return not isinstance(value, MAPPINGS)
 
 
+def _storable_text(text: str) -> str:
+    is_plain = text.isascii() and "\0" not in text  # far quicker to see than by the pattern
+    return text if is_plain else UNSTORABLE.sub("\ufffd", text)
+
+
 def _storable(value: Any) -> Any:
     """Replace the characters that Postgres cannot hold, in a string or throughout a JSON value."""
     if isinstance(value, str):
-        return UNSTORABLE.sub("\ufffd", value)
+        return _storable_text(value)
     if isinstance(value, dict):
         return {key: _storable(item) for key, item in value.items()}
     return [_storable(item) for item in value] if isinstance(value, list) else value

@@ -191,7 +191,8 @@ subjects = table("subjects", column("id", Text), column("person", Text), column(
 events = Table(
     "events",
     metadata,
-    _owner(primary_key=True),
+    # In place of a foreign key, a trigger deletes the events with their owner.
+    Column("owner", Text, primary_key=True),
     Column("cursor", BigInteger, primary_key=True),
     Column("type", Text, nullable=False),
     Column("lane", Text, nullable=False),

@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 from alembic.script import ScriptDirectory
+from sqlalchemy.exc import DBAPIError
 
 from relay.base.errors import Refused
+from relay.contracts.events import TRACE
+from relay.engine.commits import Change, Row
 from relay.store import database, tables
 from relay.store.database import NewerSchema
+from relay.store.events import Entry
 from relay.workflows import events, service
 from tests.support.things import spec
 
@@ -98,3 +102,44 @@ def test_the_known_revisions_are_the_migrations():
 def test_no_released_migration_has_been_edited():
     files = {name: (MIGRATIONS / "versions" / name).read_bytes() for name in RELEASED}
     assert {name: hashlib.sha256(data).hexdigest() for name, data in files.items()} == RELEASED
+
+
+def test_an_event_needs_an_owner_and_is_deleted_with_it(bench):
+    kept, deleted = bench.submit(), bench.submit()
+    bench.sql("DELETE FROM owners WHERE id = %s", deleted)
+    late = Entry("executor.progress", TRACE, "runner", "late", {})
+    with pytest.raises(DBAPIError, match="no rows"):
+        bench.commit(Change(deleted, events=[late]))
+    assert bench.sql("SELECT DISTINCT owner FROM events") == [(kept,)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {},
+        {"search_files": "a.py", "inbox": "ready", "receipt": {"a": [1]}},
+        {"inbox": None, "receipt": None, "grade": None},
+    ],
+)
+def test_a_steps_own_statement_writes_what_the_general_one_does(bench, values):
+    quick, general = bench.submit(), bench.submit()
+    bench.sql("UPDATE workflows SET inbox = 'done', receipt = '1', search_files = 'old'")
+    step = {
+        "status": "RUNNING",
+        "state": {"a": None},
+        "grade": "proven",
+        "updated_at": "2030-01-01",
+    }
+    for run_id, more in ((quick, {}), (general, {"cleared": None})):
+        change = Change(run_id)
+        change.write(Row(tables.workflows, run_id, step | values | more))
+        bench.commit(change)
+    columns = "status, state, grade, updated_at, search_files, inbox, receipt, receipt IS NULL"
+    assert len(bench.sql(f"SELECT DISTINCT {columns} FROM workflows")) == 1
+
+
+def test_a_commit_stores_each_of_several_artifacts_exactly(bench):
+    change, contents = Change(bench.submit()), [b"\0\xff", b"", b"last"]
+    references = [change.attach("patch", data) for data in contents]
+    bench.commit(change)
+    assert list(map(bench.client.artifact, references)) == contents

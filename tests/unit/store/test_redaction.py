@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relay.store.redaction import Redactor
+from relay.store.redaction import HINTS, Redactor, hide
 
 FILLER = "aB3dE6gH9j" * 4
 secrets = st.text("abcxyz0189-_+/.*", min_size=8, max_size=30)
@@ -43,6 +43,15 @@ def test_credential_shapes_are_taken_out(text):
 )
 def test_ordinary_text_stays(text):
     assert Redactor().text(text) == text
+
+
+PIECES = [*HINTS, "AKIA", "AIza", "eyJ", "Bearer ", "_KEY", "PRIVATE KEY", FILLER, *"\n\"':@. "]
+
+
+@given(st.lists(st.sampled_from([*PIECES, "hunter2hunter2"])).map("".join))
+def test_skipping_text_without_a_hint_misses_nothing(text):
+    redactor = Redactor(["hunter2hunter2"])
+    assert redactor.text(text) == hide(text, redactor.find(text))
 
 
 def test_threads_that_learn_at_once_forget_nothing():
