@@ -7,9 +7,12 @@ from redis import Redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+MOST_AT_HAND = 16
+"""The rest go back to the pool, which has a limit and also serves pipelines."""
+
 
 class Client(Redis):
-    """Keeps its connections at hand: redis-py's pool and metrics cost more than a command does."""
+    """Keeps some connections at hand: redis-py's pool and metrics cost more than a command does."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -26,7 +29,10 @@ class Client(Redis):
             except RedisDown:  # Redis may have restarted since the last command
                 return self._exchange(connection, args, options)
         finally:
-            self._idle.append(connection)
+            if len(self._idle) < MOST_AT_HAND:
+                self._idle.append(connection)
+            else:
+                self.connection_pool.release(connection)
 
     def _exchange(self, connection: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         try:
