@@ -37,7 +37,7 @@ class Engine:
         self.doorbell = Doorbell(settings.redis_url)
         self.leases = Leases(connect(settings.redis_url), settings.lease_seconds)
         self.expects_runner = False
-        """Set while a runner is starting. Only the sweep then reports that no runner fits a job."""
+        """Set if a runner may be starting. Only the sweep then says that no runner fits a job."""
         self.redactor = Redactor()
         self.redactor.learn_environment(settings.environment())
 

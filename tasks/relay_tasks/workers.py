@@ -26,6 +26,7 @@ PULSE_SECONDS = 10
 
 
 def run_control(app: "Celery[Any]", engine: Engine) -> None:
+    engine.expects_runner = True  # it may start a schedule's task before the stack's runner is up
     queues = [routing.CONTROL, routing.machine_queue(engine.settings.home.machine_id)]
     hostname = _hostname("control", engine.settings.home.machine_name)
     worker = Worker(engine, "control", queues, heartbeat=ReportingHeartbeat(engine, app, hostname))
