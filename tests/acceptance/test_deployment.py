@@ -11,12 +11,14 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx2
+import kombu
 import pytest
 import yaml
+from kombu.exceptions import KombuError
 from redis import RedisError
 
 from relay.engine import leases
-from relay.engine.doorbell import Doorbell
+from relay.engine.doorbell import Doorbell, broker_url
 from relay.store.database import Database, DatabaseDown
 from tests.support.machine import RELAY, Machine
 from tests.support.things import REPOSITORY, eventually
@@ -199,9 +201,16 @@ def test_certificates_are_verified(tls):
             doorbell.ring("attempt", ["unheard"])
             return redis.delete("relay:unheard")
 
+    def connect_as_celery(url):
+        with kombu.Connection(broker_url(url)) as connection:
+            connection.ensure_connection(max_retries=0)
+
     assert ring(redis_url) == 1
+    connect_as_celery(redis_url)
     for unproven in (redis_url.partition("?")[0], redis_url.replace("127.0.0.1", "localhost")):
         assert ring(unproven) == 0
+        with pytest.raises(KombuError, match="CERTIFICATE"):
+            connect_as_celery(unproven)
         with pytest.raises(RedisError, match="CERTIFICATE"), leases.connect(unproven) as redis:
             redis.ping()
     for url, problem in (
