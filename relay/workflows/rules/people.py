@@ -68,7 +68,8 @@ def _reloaded(state: State, request: events.Reloaded) -> Step:
         return enter(spec, state, state.stage)
     if state.stage is Stage.ATTEMPT:
         return enter(spec, state.with_last(start_tree=request.start_tree), Stage.ATTEMPT)
-    if state.stage is Stage.VERIFY or (last.claim and not state.is_blocked):
+    goes_on = state.is_blocked and not (state.ending or budget.attempt_problem(spec, state))
+    if state.stage is Stage.VERIFY or (last.claim and not goes_on):
         state = state.with_last(verification=None, review=None).but(ending=None)
         return enter(spec, state, Stage.VERIFY)
     action = Action.RETRY if spec.command else Action.FOLLOW_UP

@@ -222,6 +222,21 @@ def test_invariant_3_new_settings_withdraw_a_granted_flag_that_they_forbid(way):
     assert story.state.flags(story.spec) == {Flag.SHELL}
 
 
+@pytest.mark.parametrize(
+    ("options", "replies"), [({"budget": {"seconds": 1}}, []), ({}, ["accept"])]
+)
+def test_a_reload_checks_blocked_work_again_if_it_may_still_be_delivered(options, replies):
+    """That is so if no attempt can follow, or if a person has accepted it."""
+    story = Story(started(), completed("BLOCKED", seconds=2), verified(0), asks("rules"), **options)
+    for text in replies:
+        story.reply(text).then(JobBlocked(reason="Edited."))
+    moved = story.state.work.but(tree="moved")
+    state = story.then(
+        events.Reloaded(by="ada", spec=story.spec, work=moved, start_tree=None)
+    ).state
+    assert (story.step.job, state.last.verification, state.ending) == (Stage.VERIFY, None, None)
+
+
 def test_invariant_2_a_narrowing_still_obeys_every_prohibition():
     story = checked(1, forbid=["src/a.py"]).then(decided("FOLLOW_UP", delegated_scope=narrowing()))
     assert story.state.last.boundary(story.spec).objection("src/a.py") == "forbidden"
