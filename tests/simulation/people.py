@@ -149,7 +149,8 @@ class Person:
 
     def apply_by_hand(self):
         def send():
-            self.workflows.unblock_delivery(self.workflows.load(found.id), as_verified=as_verified)
+            workflows = Person(self.world).workflows  # it has no key, so each try is a new request
+            workflows.unblock_delivery(workflows.load(found.id), as_verified=as_verified)
 
         found = self._a_workflow(lambda s: s.state.stage is Stage.DELIVER and s.state.attention)
         as_verified = self.world.chance(0.5)
@@ -225,7 +226,7 @@ REQUESTS = {
     Person.edit_files: 5,
     Person.review: 2,
     Person.set_up_system_job: 3,
-    Person.reload: 2,
+    Person.reload: 3,
     Person.apply_by_hand: 20,
     Person.end_review: 1,
     Person.cancel: 1,

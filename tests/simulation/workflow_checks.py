@@ -42,7 +42,7 @@ def check(checker, step):
         _check_children(checker, step)
     _check_authority(checker, step)
     _check_budgets(step, history)
-    _check_artifacts(checker, step)
+    _check_work(checker, step)
     for reply in step.events("human.replied"):
         if state.ending and state.ending.accepted_by == reply.by:
             history.accepted_alterations |= _alterations(state.attempts[-1].verification)
@@ -132,7 +132,8 @@ def _check_authority(checker, step):
     flags, before = spec.flags | state.granted, step.before and step.before.state
     parent = checker.subjects[spec.graph_id] if spec.is_racer else None
     if parent:
-        is_within = flags <= parent.spec.flags | parent.state.granted
+        own = {grant.flag for grant in state.grants if grant.by.startswith(PERSON)}
+        is_within = flags <= parent.spec.flags | parent.state.granted | own
         require(is_within, "2. A racer has only the flags of its race", run_id)
     if gained := before and (state.granted - before.granted) | (state.allowed - before.allowed):
         by = [e.by for e in step.events("approval.granted")]
@@ -163,8 +164,15 @@ def _check_budgets(step, history):
         require(has_tokens, "No attempt starts on a spent budget", run_id)
 
 
-def _check_artifacts(checker, step):
-    for attempt in step.after.state.attempts[-2:]:
+def _check_work(checker, step):
+    run_id, state = step.after.id, step.after.state
+    is_ending = state.stage == "deliver" or state.status in ENDED
+    require(is_ending or not state.ending, "No outcome stands while work goes on", run_id)
+    can_complete = not state.ending or state.ending.status == "COMPLETED"
+    if can_complete and state.last and state.last.verification:
+        is_current = state.last.verification.tree == state.last.work.tree
+        require(is_current, "10. A verification is of the present work", run_id)
+    for attempt in state.attempts[-2:]:
         saved = attempt.checkpoint
         works = (attempt.work, saved and saved.work)
         sessions = (attempt.session, attempt.resumes, saved and saved.session)
