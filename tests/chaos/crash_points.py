@@ -12,6 +12,7 @@ import threading
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from relay import Ask, Options
 from relay.base import logs
 from relay.client import Client
 from relay.engine import commits, outbox, routing, runners
@@ -21,8 +22,10 @@ from relay.worker import runner
 from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 from relay.workspace.transaction import Transaction
-from tests.chaos import afflicted, workload
-from tests.chaos.workload import Workload
+from tests.chaos import afflicted, workspaces
+from tests.chaos.work.case import writing
+from tests.chaos.work.commands import Command
+from tests.chaos.work.reviews import Review, asking
 
 UNSTRUCK = 3
 MOST_POINTS = 250
@@ -31,15 +34,17 @@ EVERY_POINT = dict.fromkeys(("before", "after", "in doubt"), range(MOST_POINTS))
 
 def crash_everywhere(world, kinds=("workflow", "review"), points=EVERY_POINT):
     """`points` has, for each way to crash, the positions of the acts at which to do so."""
-    world.arrivals.watch(workload.halves(workload.add_workspaces(world.folder, MOST_POINTS)))
+    places = [world.workspaces.make() for _ in range(MOST_POINTS)]
     plan = json.dumps([(kind, way, list(points[way])) for kind in kinds for way in points])
-    with world.spawn("crashes", __name__, world.folder, world.marker, plan) as process:
+    arguments = ("-m", __name__, world.folder, world.marker, plan)
+    with world.members.spawn("crashes", arguments) as process:
         assert process.wait() == 0, (world.folder / "crashes.log").read_text()
     world.start_fleet()
     for number, (kind, way, act) in enumerate(json.loads((world.folder / "points").read_text())):
-        world.submit(kind, number)  # as one would whose command died
+        case = Command if kind == "workflow" else Review
+        world.begin(case(world, number, places[number]))  # as one would whose command died
         if act:
-            world.tally[f"{act}, {way}"] += 1
+            world.count(f"{act}, {way}")
 
 
 class Tripwire:
@@ -89,6 +94,14 @@ class Tripwire:
         Transaction.recover = self.uncounted()(Transaction.recover)
 
 
+def submit(client, kind, number, root, marker):
+    """What the case of that number submits. Returns the owner of its jobs."""
+    if kind == "review":
+        return client.reviews.submit(Ask(**asking(number, root))).conversation_id
+    objective, options = writing(str(number), marker)
+    return client.delegate(objective, root, Options(**options))
+
+
 def live_one_life(folder, marker, kind, number, tripwire=None):
     """Submit, and then be the runner and the control worker too."""
     with Client.connect() as client, closing(Worker(client.engine, "doomed", ())) as worker:
@@ -96,13 +109,13 @@ def live_one_life(folder, marker, kind, number, tripwire=None):
         worker.offers = {*own.offers, routing.CONTROL, routing.machine_queue(home.machine_id)}
         with client.database.begin() as connection:
             runners.announce(connection, own)
-        submit = getattr(Workload(client, folder, marker), kind)
+        root = workspaces.root_of(folder, number)
         if tripwire:
             tripwire.lay()
             afflicted.sabotage()
         with suppress(DatabaseDown):
-            owner = submit(number)
-            (workload.workspace(folder, number) / "edited").touch()  # so that it lands by a merge
+            owner = submit(client, kind, number, root, marker)
+            (root / "edited").touch()  # so that it lands by a merge
             while worker.work(KINDS, owner):
                 pass
 

@@ -2,15 +2,22 @@
 
 import logging
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 from redis import ConnectionError as RedisDown
 
 from relay.base.logs import Formatter
-from tests.chaos.audit import audit, unexpected_errors
+from tests.chaos import forgeries, isolation, release
+from tests.chaos.audit import audit
 from tests.chaos.crash_points import MOST_POINTS, crash_everywhere
-from tests.chaos.storm import freeze_until_robbed, storm
+from tests.chaos.faults import FAULTS, freeze_until_robbed, name_of
+from tests.chaos.logs import unexpected_errors
+from tests.chaos.storm import SHORT, storm
+from tests.chaos.work.mix import FILLER, KINDS
 from tests.chaos.world import world_in
+from tests.support import cable
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -19,10 +26,28 @@ def kinds(findings):
     return {finding.partition(":")[0] for finding in findings}
 
 
-def test_every_fault_once_loses_and_repeats_nothing(tmp_path):
-    with world_in(tmp_path, seed=1) as world:
-        storm(world, workflows=20, reviews=5)
-        assert audit(world) == []
+def short_storm(folder, on_release):
+    with world_in(folder, seed=1, isolated=True, on_release=on_release) as world:
+        world.kept_cases = []
+        storm(world, workflows=0, pace=SHORT)
+        findings = audit(world)
+        return findings, world.tally, findings or forgeries.unnoticed(world)
+
+
+def test_every_kind_of_work_and_every_fault_once_loses_and_repeats_nothing(tmp_path):
+    """The audit then has to notice each forgery, which spares that a storm of its own."""
+    if reason := cable.obstacle():
+        pytest.skip(reason)
+    on_release = release.is_at_hand()
+    with ProcessPoolExecutor(1, get_context("spawn"), isolation.enter) as apart:
+        findings, tally, unnoticed = apart.submit(short_storm, tmp_path, on_release).result()
+    print(tally)
+    assert findings == []
+    assert unnoticed == []
+    assert {f"work: {kind.label}" for kind in KINDS} | {*map(name_of, FAULTS)} <= tally.keys()
+    if not on_release:
+        pytest.skip(f"All has passed but the upgrade, which needs the commit {release.COMMIT}.")
+    assert tally["upgrade"] == 1
 
 
 @pytest.mark.timeout(1200)  # it works throughout, so a busy machine slows it most
@@ -37,16 +62,15 @@ def test_a_crash_after_any_commit_publish_or_write_loses_and_repeats_nothing(tmp
     with world_in(tmp_path, seed=1) as world:
         crash_everywhere(world, [kind], points)
         assert audit(world) == []
-        print(len(world.submitted[kind]), "were submitted.", world.tally)
+        print(world.tally)
         struck = {f"{act}, after" for act in acts} | {"commit, before", "commit, in doubt"}
         assert struck <= world.tally.keys()
 
 
 def test_the_audit_fails_without_fencing(tmp_path):
     with world_in(tmp_path, sabotage="fencing") as world:
-        storm(world, workflows=1, reviews=0, faults=[(freeze_until_robbed, "runner")])
+        storm(world, 0, SHORT, [FILLER], [(freeze_until_robbed, "runner")])
         findings = audit(world)
-        print(*findings, sep="\n")
         assert "stale write" in kinds(findings)
 
 
@@ -54,7 +78,6 @@ def test_the_audit_fails_without_the_outbox(tmp_path):
     with world_in(tmp_path, sabotage="outbox") as world:
         crash_everywhere(world, ["workflow"], {"after": range(6)})
         findings = audit(world)
-        print(*findings, sep="\n")
         assert kinds(findings) == {"stuck"}
 
 

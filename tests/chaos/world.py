@@ -1,142 +1,235 @@
-"""A small fleet on real servers, with the ledger that watches it."""
+"""A small fleet on real servers, with the witnesses that watch it."""
 
-import subprocess
-import sys
 import threading
 import time
+import traceback
 import uuid
 from collections import Counter, defaultdict
-from contextlib import ExitStack, closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from itertools import product
+from pathlib import Path
 
-from relay.base.errors import Refused, Unavailable
+import relay
+from relay.base.errors import DiskFull, Unavailable
 from relay.base.settings import Settings
-from relay.client import Client
 from relay.engine.context import retry_on_outage
-from tests.chaos import ledger, workload
-from tests.support.model_server import ModelServer, finding, reviews
-from tests.support.servers import Servers
-from tests.support.things import KEY, PATH, REPOSITORY, eventually
+from relay.worker.features import create_engine
+from relay.workflows import signing
+from tests.chaos import isolation, ledger
+from tests.chaos.logs import Logs
+from tests.chaos.members import MEMBERS, RUNNERS, Members
+from tests.chaos.model import Model
+from tests.chaos.receiver import Receiver
+from tests.chaos.release import Release
+from tests.chaos.watcher import Watcher
+from tests.chaos.workspaces import Workspaces
+from tests.support import forks
+from tests.support.machine import PATIENCE, RELAY, with_claude, with_model
+from tests.support.servers import MAKERS, Servers
+from tests.support.things import CLAUDE, CODEX, PATH, REPOSITORY, eventually
 
-MEMBERS = ("runner-1", "runner-2", "control-1", "control-2", "beat-1", "beat-2")
-STUCK_SECONDS = 60
+DISKS = ("home", *RUNNERS, "workspaces", "servers")
+MOST_CASES = 20
 
 
 @contextmanager
-def world_in(folder, *, seed=0, lease=2, sabotage=""):
+def world_in(folder, **options):
     with ExitStack() as stack:
-        yield World(stack, folder, seed, lease, sabotage)
+        yield World(stack, folder, **options)
 
 
 class World:
-    def __init__(self, stack, folder, seed, lease, sabotage):
-        self.folder, self.seed, self.lease = folder, seed, lease
-        self.marker = f"9000.{uuid.uuid4().int % 10**12}"
-        self.servers = stack.enter_context(Servers(folder / "servers"))
-        self.model = stack.enter_context(ModelServer((), [reviews(finding()) | {"delay": 0.3}]))
-        self.variables = {
+    def __init__(
+        self, stack, folder, *, seed=0, lease=2, sabotage="", isolated=False, on_release=False
+    ):
+        """`lease` may be None, for the default. `isolated` needs `isolation.enter` first."""
+        self.folder, self.seed, self.marker = folder, seed, f"9000.{uuid.uuid4().int % 10**12}"
+        self.tally, self.findings, self._counting = Counter(), [], threading.Lock()
+        self.closing = threading.Event()
+        """Set when the run is over or was interrupted, so that no thread goes on waiting."""
+        self.turns = defaultdict(threading.Lock)
+        """Whoever stops or starts a member or a server, or fills a disk, holds its lock."""
+        (folder / "user").mkdir(parents=True)
+        self.disks = self.network = self.release = None
+        if isolated:
+            self.disks = isolation.Disks(folder, DISKS)
+            stack.callback(lambda: self.disks.close(DISKS[-2:] if self.findings else ()))
+            self.network = stack.enter_context(closing(isolation.Network(product(RUNNERS, MAKERS))))
+        self.servers = stack.enter_context(self._servers())
+        self.model, self.receiver = stack.enter_context(Model()), stack.enter_context(Receiver())
+        self.variables = self._variables(lease, sabotage)
+        settings = Settings.load(self.variables)
+        self.lease, self.keys = settings.lease_seconds, self._keys()
+        self.client = relay.Client(stack.enter_context(closing(create_engine(settings))), None)
+        self.members = stack.enter_context(closing(Members(self)))
+        self.upgraded = threading.Event()
+        """Until it is set, the schema is the release's, and `client` must not be used."""
+        self.release_ended_at = float("inf") if on_release else 0
+        if on_release:
+            self.release = stack.enter_context(closing(Release(self)))
+            self.release.call("command", folder, "runtime", "init")
+        else:
+            self.client.database.migrate()
+            self.upgraded.set()
+        self.sql(ledger.STALE_WRITES)
+        self.arrivals, self.logs = stack.enter_context(closing(ledger.Arrivals())), Logs(folder)
+        self.workspaces = Workspaces(
+            folder, self.arrivals, self.turns["disk of workspaces"], self.receiver.server_port
+        )
+        self.has_channel = False
+        self.known = set()
+        """The workflows and runs that a case has started."""
+        self.open_cases, self.late_cases = set(), []
+        self.kept_cases = None
+        """If it is a list, each case that ends is added, and keeps its workspace."""
+        self._pool = stack.enter_context(ThreadPoolExecutor(MOST_CASES))
+        self.watcher = stack.enter_context(closing(Watcher(self)))
+        stack.callback(self.closing.set)
+
+    def _servers(self):
+        servers = Servers(self.folder / "servers")
+        if self.network:
+            rules = self.folder / "pg_hba.conf"
+            rules.write_text("local all all scram-sha-256\nhost all all all scram-sha-256\n")
+            servers.options["postgres"] += ["-c", "listen_addresses=*", "-c", f"hba_file={rules}"]
+            servers.options["redis"] += ["--port", "6379"]
+        return servers
+
+    def _variables(self, lease, sabotage):
+        return {
             **self.servers.variables,
-            "HOME": str(folder / "user"),
+            **with_model(self.model),
+            **with_claude(self.model),
+            **({"RELAY_LEASE_SECONDS": str(lease)} if lease else {}),
+            "HOME": str(self.folder / "user"),
             "PATH": PATH,
-            "RELAY_HOME": str(folder / "home"),
-            "RELAY_LEASE_SECONDS": str(lease),
+            "RELAY_HOME": str(self.folder / "home"),
+            "RELAY_CODEX_BIN": CODEX,
+            "RELAY_CLAUDE_BIN": CLAUDE,
+            "RELAY_CHECKPOINT_SECONDS": "1",
             "RELAY_LOG_FORMAT": "json",
-            "RELAY_DECIDER": "rules",
-            "OPENAI_API_KEY": KEY,
-            "OPENAI_BASE_URL": f"{self.model.url}/v1",
             "CHAOS_SABOTAGE": sabotage,
         }
-        (folder / "user").mkdir()
-        settings = Settings.load(self.variables)
-        self.client = stack.enter_context(Client.connect(settings, migrate=True))
-        self.sql(ledger.STALE_WRITES)
-        halves = workload.halves(workload.make_workspaces(folder))
-        self.arrivals = stack.enter_context(closing(ledger.Arrivals(halves)))
-        self.workload = workload.Workload(self.client, folder, self.marker)
-        self.submitted = {"workflow": set(), "review": set()}
-        self.processes, self.tally = {}, Counter()
-        self.turns = defaultdict(threading.Lock)
-        """Whoever stops or starts a member or a server holds its lock."""
-        self.bereaved = set()
-        """Processes whose runner or worker was killed."""
-        stack.callback(self.stop)
+
+    def _keys(self):
+        """Each machine's public key, as `relay key` prints it."""
+        homes = (Settings.load({"RELAY_HOME": str(self.folder / n)}) for n in ("home", *RUNNERS))
+        (file := self.folder / "keys.pub").write_text("".join(map(signing.public_key_text, homes)))
+        return signing.read_public_keys(file)
+
+    def urls_for(self, runner):
+        if not self.network:
+            return {}
+        password = self.servers.layout.password()
+        postgres, redis = (self.network.addresses[runner, name] for name in ("postgres", "redis"))
+        return {
+            "RELAY_DATABASE_URL": f"postgresql://relay:{password}@{postgres}/postgres",
+            "RELAY_REDIS_URL": f"redis://:{password}@{redis}",
+        }
 
     def start_fleet(self):
         """Runners first: a review that finds none fails at once, which would test nothing."""
+        checkout = REPOSITORY if self.upgraded.is_set() else self.release.checkout
+        for name in MEMBERS:
+            self.members.start(name, checkout)
+            if name == RUNNERS[-1]:
+                eventually(lambda: {*RUNNERS} <= {*self.column("SELECT name FROM runners")})
 
-        def announced():
-            self.attend()
-            return set(MEMBERS[:2]) <= {name for (name,) in self.sql("SELECT name FROM runners")}
+    # The record.
 
-        self.start(*MEMBERS[:2])
-        eventually(announced)
-        self.start(*MEMBERS[2:])
+    def count(self, name, amount=1):
+        with self._counting:
+            self.tally[name] += amount
 
-    def start(self, *names):
-        for name in names:
-            role, self.tally["starts"] = name.partition("-")[0], self.tally["starts"] + 1
-            own = {"CHAOS_SEED": f"{self.seed} {self.tally['starts']}"}
-            if role == "runner":
-                own |= {"RELAY_HOME": str(self.folder / name), "RELAY_RUNNER_NAME": name}
-            self.processes[name] = self.spawn(name, "tests.chaos.afflicted", role, **own)
-
-    def spawn(self, name, module, *args, **variables):
-        with (self.folder / f"{name}.log").open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-m", module, *map(str, args)],
-                cwd=REPOSITORY,
-                env=self.variables | variables,
-                stdout=log,
-                stderr=log,
-            )
-
-    def stop(self):
-        for process in self.processes.values():
-            process.kill()
-            process.wait()
+    def report(self, *findings):
+        for finding in () if self.closing.is_set() else findings:
+            self.findings.append(finding)
+            print(f"FINDING {time.strftime('%T')} {finding}", flush=True)
 
     def sql(self, statement, *parameters):
         def run():
-            with self.client.database.begin() as connection:
+            with self.client.database.autocommit() as connection:
                 result = connection.exec_driver_sql(statement, parameters or None)
                 return result.all() if result.returns_rows else None
 
-        return retry_on_outage(run, lambda: False)
+        return retry_on_outage(run, self.closing.is_set)
 
-    def submit(self, kind, number):
-        def accepted():
-            self.attend()
-            with suppress(Unavailable):  # no Postgres, or no runner for a review
-                return getattr(self.workload, kind)(number)
+    def column(self, statement, *parameters):
+        return [value for (value,) in self.sql(statement, *parameters)]
 
-        eventually(accepted, 120)
-        self.submitted[kind].add(number)
+    def was_full(self, disks, since, until):
+        return bool(self.disks) and self.disks.was_full(disks, since, until)
 
-    def jobs(self):
-        return self.sql("SELECT count(*) FROM jobs")[0][0]
+    # What a user does. Each is safe to repeat, as it must be for one whose command died.
 
-    def attend(self):
-        """As a supervisor and an operator would: restart what exits, resume what is parked."""
-        self.arrivals.update()
-        for name in list(self.processes):
-            if self.turns[name].acquire(blocking=False):
-                if self.processes[name].poll() is not None:
-                    self.tally["exits, as on starting in an outage"] += 1
-                    self.start(name)
-                self.turns[name].release()
-        parked = "SELECT run_id FROM attention WHERE resolved_at IS NULL AND type = 'RECOVERY'"
-        for (run_id,) in self.sql(parked):
-            with suppress(Refused, Unavailable):
-                self.client.resume(run_id)
-                self.tally["workflows parked after three losses, and resumed"] += 1
+    def persist(self, action):
+        """Repeat it through an outage, and while a disk that it needs is full."""
+        deadline = time.monotonic() + 2 * PATIENCE
+        while True:
+            began = time.time()
+            try:
+                return action()
+            except (Unavailable, DiskFull, OSError) as error:
+                is_excused = not isinstance(error, OSError) or self.was_full(
+                    DISKS, began, time.time()
+                )
+                if not is_excused or time.monotonic() > deadline or self.closing.is_set():
+                    raise
+            time.sleep(0.5)
+
+    def await_upgrade(self):
+        if not self.upgraded.is_set():
+            self.watcher.until(lambda _: self.upgraded.is_set(), "the upgrade")
+
+    def call(self, action, *arguments, **options):
+        """Call a method of `client`, once the fleet is upgraded."""
+        self.await_upgrade()
+        return self.persist(lambda: action(*arguments, **options))
+
+    def delegate(self, task, root, options):
+        def action():
+            if self.upgraded.is_set():
+                return self.client.delegate(task, root, relay.Options(**options))
+            return self.release.call("delegate", task, isinstance(task, Path), root, options)
+
+        return self.persist(action)
+
+    def review(self, ask):
+        def action():
+            if self.upgraded.is_set():
+                return self.client.reviews.submit(relay.Ask(**ask)).id
+            return self.release.call("review", ask)
+
+        return self.persist(action)
+
+    def command(self, *arguments, cwd="/"):
+        def action():
+            if not self.upgraded.is_set():
+                return self.release.call("command", cwd, *arguments)
+            argv = [RELAY, *map(str, arguments)]
+            code, _, said = forks.run(argv, cwd, self.variables, "", PATIENCE)
+            if code:
+                raise Unavailable(said)
+            return None
+
+        self.persist(action)
+
+    # Cases.
+
+    def begin(self, case):
+        self.open_cases.add(case)
+        self._pool.submit(self._live, case)
+
+    def _live(self, case):
+        try:
+            case.live()
+        except Exception:  # noqa: BLE001 (the other cases go on)
+            self.report(f"failed: {case}: {traceback.format_exc()}")
+        finally:
+            self.open_cases.remove(case)
 
     def settle(self):
-        """Return once there is no job, or nothing has moved for far longer than any lease."""
-        moved, since = None, time.monotonic()
-        while time.monotonic() - since < STUCK_SECONDS:
-            jobs = self.jobs()
-            self.attend()
-            if not jobs and not self.jobs():
-                return
-            if moved != (moved := self.sql("SELECT sum(cursor) FROM owners")):
-                since = time.monotonic()
-            time.sleep(0.2)
+        """Return once every case has ended or given up."""
+        while self.open_cases:
+            time.sleep(0.05)

@@ -43,13 +43,13 @@ class Servers:
         with self.layout.open_log(name) as log:
             self.processes[name] = subprocess.Popen(argv, cwd="/", stdout=log, stderr=log)
         self.urls[name] = server.url
-        eventually(lambda: self._answers(name))
+        eventually(lambda: self.answers(name))
 
     def stop(self, name, number):
         self.processes[name].send_signal(number)
         self.processes[name].wait()
 
-    def _answers(self, name):
+    def answers(self, name):
         connect = psycopg.connect if name == "postgres" else leases.connect
         with suppress(psycopg.OperationalError, RedisError), connect(self.urls[name]) as connection:
             return name == "postgres" or connection.ping()
