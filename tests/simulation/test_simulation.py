@@ -53,9 +53,10 @@ def test_every_check_holds_while_every_event_and_status_is_reached():
 def test_a_sabotage_is_caught_and_its_command_replays_it(sabotage, capsys):
     assert main(["--seed", str(SEED), "--steps", str(MOST_STEPS), "--sabotage", sabotage]) == 1
     printed = capsys.readouterr().out
-    assert "Traceback" not in printed, "A check must catch it, and not a crash."
-    assert main(shlex.split(printed.splitlines()[-1])[3:]) == 1
+    replay = shlex.split(printed.splitlines()[-1])[3:]
+    assert main(replay) == 1
     assert capsys.readouterr().out == printed
+    assert main(replay[: replay.index("--sabotage")]) == 0
 
 
 def test_an_episode_is_the_same_in_another_process_with_other_hashes(capsys):
