@@ -6,14 +6,14 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
-from relay.base import limits
+from relay.base import foreground, limits
 from relay.base.cache import SizedCache
 from relay.base.errors import Unavailable
 from relay.base.files import locked, printable
@@ -45,6 +45,8 @@ REPOSITORY_VARIABLES = {
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE"),
 }
+REMOTE_COMMANDS = ("fetch", "ls-remote", "push", "lfs")
+"""For these, ssh may ask on the terminal for a passphrase."""
 _ANSWERS = SizedCache[bytes](4 * limits.MIB, lambda answer: len(answer) + limits.KIB)
 
 
@@ -98,9 +100,12 @@ class Git:
             raise Unavailable(
                 "git is not installed. Relay needs it, even for a folder without Git."
             )
+        run: Callable[..., subprocess.CompletedProcess[bytes]] = subprocess.run
+        if args[0] in REMOTE_COMMANDS:
+            run = partial(foreground.call, run)
         try:
             with locked(self.lock, shared=True) if self.lock else nullcontext():
-                done = subprocess.run(
+                done = run(
                     [program, *self.options, *args],
                     input=stdin if isinstance(stdin, bytes) else None,
                     stdin=None if isinstance(stdin, bytes) else stdin,

@@ -17,7 +17,7 @@ import pytest
 
 from tests.support.gate import APPEND, TASK, held_at
 from tests.support.machine import RELAY, is_alive
-from tests.support.things import eventually, write
+from tests.support.things import eventually, git, write
 
 SHOW_IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 
@@ -176,6 +176,17 @@ def test_a_job_in_the_background_takes_no_input_and_ctrl_z_stops_it(machine, pro
     shell.type("y\n", until="COMPLETED")
     shell.type("echo code $?\n", until="code 0")
     assert (project / "value.txt").read_text() == "new\n"
+
+
+def test_ssh_can_ask_on_the_terminal(project, shell, tmp_path):
+    ask = 'printf Passphrase: > /dev/tty; read word < /dev/tty; echo "wrong: $word" >&2; exit 255'
+    (ssh := write(tmp_path, {"ssh": f"#!/bin/sh\n{ask}\n"}) / "ssh").chmod(0o755)
+    git(project, "remote", "add", "origin", "git@127.0.0.1:acme/shop.git")
+    variables = (
+        f"GIT_SSH={ssh} GIT_SSH_VARIANT=simple RELAY_GITHUB_API_URL=http://127.0.0.1:9/api/v3"
+    )
+    shell.type(f"{variables} $relay run Fix --deliver pr\n", until="Passphrase:")
+    shell.type("sesame\n", until="wrong: sesame")
 
 
 @pytest.mark.parametrize(
