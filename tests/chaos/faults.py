@@ -23,27 +23,27 @@ def freeze(world, member, seconds):
 
 def freeze_until_robbed(world, runner, _):
     """It wakes with a job in hand that has gone to another."""
-    process = world.members.processes[runner]
+    members = world.members
 
     def held():
+        if members.processes[runner].poll() is not None:  # it was starting in an outage
+            members.start(runner)
         attempts = "SELECT owner FROM jobs WHERE worker = %s AND kind = 'attempt'"
         return world.column(attempts, f"runner@{runner}")
 
     def losses(owners):
         return sum(attention.interruptions(world, owner, ["job.lost"]) for owner in owners)
 
-    while process.poll() is None:
-        owners = eventually(lambda: held() or process.poll() is not None, 300)
-        if owners is True:
-            return
-        before = losses(owners)
+    is_robbed = False
+    while not is_robbed:
+        owners = eventually(held, 300)
+        before, process = losses(owners), members.processes[runner]
         process.send_signal(signal.SIGSTOP)
         try:
             eventually(lambda: not held(), 180)
         finally:
             process.send_signal(signal.SIGCONT)
-        if losses(owners) > before:
-            return
+        is_robbed = losses(owners) > before
 
 
 def restart(world, server, seconds, number=signal.SIGINT):

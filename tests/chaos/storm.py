@@ -95,6 +95,7 @@ def _upgrade(world, feed, lane, kinds):
         release.finish_upgrade(world)
         done.set()
         striking.result()
+    world.await_runners()
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ def short_storm(folder, on_release):
     with world_in(folder, seed=1, isolated=True, on_release=on_release) as world:
         world.kept_cases = []
         storm(world, workflows=0, pace=SHORT)
-        findings = audit(world)
-        return findings, world.tally, findings or forgeries.unnoticed(world)
+        findings, tally = audit(world), world.tally.copy()
+        return findings, tally, findings or forgeries.unnoticed(world)
 
 
 def test_every_kind_of_work_and_every_fault_once_loses_and_repeats_nothing(tmp_path):

@@ -134,7 +134,11 @@ class World:
         for name in MEMBERS:
             self.members.start(name, checkout)
             if name == RUNNERS[-1]:
-                eventually(lambda: {*RUNNERS} <= {*self.column("SELECT name FROM runners")})
+                self.await_runners()
+
+    def await_runners(self):
+        heard, since = "SELECT name FROM runners WHERE seen_at > to_timestamp(%s)", time.time()
+        eventually(lambda: {*RUNNERS} <= {*self.column(heard, since)}, 180)
 
     # The record.
 
