@@ -11,7 +11,7 @@ PINS := pyproject.toml deploy/constraints.txt
 # pip compiles nothing, so without bytecode every process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: quickstart test test-long check chaos bench github-openapi
+.PHONY: quickstart test test-long check chaos simulate bench github-openapi
 
 quickstart: .venv/runtime.done
 	@sh docs/examples/quickstart.sh "$(CURDIR)/$(BIN)"
@@ -32,12 +32,17 @@ check: .venv/check.done
 chaos: .venv/test.done
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+simulate: .venv/test.done
+	$(BIN)/python -m tests.simulation $(ARGS)
+
 bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.benchmarks.peers
 	$(BIN)/python -m tests.benchmarks.trace_inserts
 	$(BIN)/python -m tests.benchmarks.claims
 	$(BIN)/python -m tests.benchmarks.loud_agent
 	$(BIN)/python -m tests.benchmarks.warm_run
+	$(BIN)/python -m tests.benchmarks.idle_stack
+	$(BIN)/python -m tests.chaos takeover
 	$(BIN)/python -m tests.benchmarks.proof_wait
 	$(BIN)/python -m tests.benchmarks.build_caches
 	$(BIN)/python -m tests.benchmarks.watch_history
