@@ -37,6 +37,8 @@ simulate: .venv/test.done
 
 bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.benchmarks.peers
+	$(BIN)/python -m tests.benchmarks.peers.controls
+	$(BIN)/python -m tests.benchmarks.peers.fleet
 	$(BIN)/python -m tests.benchmarks.trace_inserts
 	$(BIN)/python -m tests.benchmarks.claims
 	$(BIN)/python -m tests.benchmarks.loud_agent

@@ -1,7 +1,9 @@
 """Every place where the product is cut off from servers, files, programs, time and chance."""
 
+import importlib
 import logging
 import os
+import pkgutil
 import sys
 import tempfile
 import time
@@ -11,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest import mock
 
+from relay import engine, reviews, triggers, workflows
 from relay.base import clock
 from relay.base.disk import Disk
 from relay.base.errors import Fenced
@@ -135,14 +138,22 @@ def _watched(run_job):
 
 @contextmanager
 def replaced(replacements):
-    """Replace these functions and classes in each module of the product that has them."""
+    """Replace these functions and classes in each module of the product, and in its tables.
+
+    A module that was first imported inside this block would keep a replacement, so none may be.
+    """
     by_id = {id(real): stand_in for real, stand_in in replacements.items()}
-    modules = [module for name, module in sys.modules.items() if name.startswith("relay.")]
+    for package in (engine, reviews, triggers, workflows):
+        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(found.name)
+    spaces = [vars(module) for name, module in sys.modules.items() if name.startswith("relay.")]
+    tables = [value for space in spaces for value in space.values() if type(value) is dict]
     with ExitStack() as stack:
-        for module in modules:
-            for name, value in list(vars(module).items()):
+        for names in (*spaces, *tables):
+            for name, value in list(names.items()):
                 if id(value) in by_id:
-                    stack.enter_context(mock.patch.object(module, name, by_id[id(value)]))
+                    stack.callback(names.__setitem__, name, value)
+                    names[name] = by_id[id(value)]
         yield
 
 
