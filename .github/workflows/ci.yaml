@@ -19,6 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0  # the storm starts on the first release
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
