@@ -3,13 +3,13 @@
 import importlib
 from contextlib import suppress
 
+from relay.executors.registry import BUILT_IN_AGENTS
 from relay_tasks.__main__ import main as main
 
 # What each would load on first use. One that is missing here only costs memory.
 MODULES = (
     *("relay.workflows.jobs.stages", "relay.workflows.signing"),
-    *("relay.executors.codex.executor", "relay.executors.claude.executor"),
-    *("relay.executors.codex.provider", "relay.executors.claude.provider"),
+    *(f"relay.executors.{a.name}.{m}" for a in BUILT_IN_AGENTS for m in ("executor", "provider")),
     *("celery.apps.worker", "celery.app.amqp", "celery.app.control", "celery.app.events"),
     *("celery.app.log", "celery.backends.base", "celery.concurrency.thread", "celery.events"),
     *("celery.fixups.django", "celery.loaders.app", "celery.worker.autoscale"),

@@ -49,7 +49,7 @@ class Release:
             print(json.dumps([name, arguments], default=str), file=self._client.stdin, flush=True)
             answer = json.loads(self._client.stdout.readline())
         if "error" in answer:
-            raise (Unavailable if answer["retryable"] else Refused)(answer["error"])
+            raise (Unavailable if answer["passes"] else Refused)(answer["error"])
         return answer["result"]
 
     def close(self):

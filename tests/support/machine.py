@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from relay.base.files import is_locked
 from relay.cli import entry
 from tests.support import forks
 from tests.support.things import CLAUDE, CODEX, KEY, PATH, eventually
@@ -85,6 +86,8 @@ class Machine:
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
         eventually(lambda: not any(map(is_alive, pids)))
+        # The kernel takes a process's memory, and so its arguments, before it closes its files.
+        eventually(lambda: not is_locked(self.home / "stack" / "supervisor.lock"))
 
 
 def family_of(ancestor):

@@ -29,7 +29,7 @@ def answer(name, arguments):
         with relay.Client.connect() as client:
             return {"result": {"delegate": delegate, "review": review}[name](client, *arguments)}
     except relay.RelayError as error:
-        return {"error": str(error), "retryable": error.retryable}
+        return {"error": str(error), "passes": error.retryable or error.code == "unavailable"}
 
 
 if __name__ == "__main__":
