@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import shutil
+import subprocess
 import threading
 
 from tests.support.things import contents, git, repository
@@ -100,7 +101,10 @@ class Workspaces:
         """With `forwards`, its commands can reach the receiver."""
         root = root_of(self._folder, next(self._numbers))
         with self._disk:
-            shutil.copytree(self._template, root.parent)
+            # A file written here could stay open in another thread's new process, and so seem to
+            # arrive later.
+            root.parent.parent.mkdir(exist_ok=True)
+            subprocess.run(["cp", "-a", self._template, root.parent], check=True)
             if forwards:
                 (root / "relay.toml").write_text(self._forward)
         return Workspace(root, self._arrivals)
