@@ -1,8 +1,10 @@
 """Moves trees between machines through Postgres, each as a Git pack of what its parent lacks."""
 
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -12,7 +14,7 @@ from relay.base.errors import NotFound
 from relay.contracts.spec import Origin
 from relay.store.database import Database
 from relay.store.tables import packs, trees
-from relay.workspace.git import Store
+from relay.workspace.git import MANY_FILES, Store
 from relay.workspace.snapshot import remember, state_folder
 
 PART = 8 * limits.MIB
@@ -86,9 +88,17 @@ def download(database: Database, store: Store, tree: str) -> None:
             while data := _part(database, link, part):
                 pack.write(data)
                 part += 1
-            pack.seek(0)
-            store.git.run("index-pack", "--stdin", stdin=pack)
+            _add_pack(store, pack)
         store.mark_whole(link)
+
+
+def _add_pack(store: Store, pack: IO[bytes]) -> None:
+    """Unpack a small one, as `git fetch` does. Each pack that is kept slows every Git command."""
+    size = pack.tell()
+    pack.seek(0)
+    object_count = int.from_bytes(os.pread(pack.fileno(), 4, 8))  # see gitformat-pack(5)
+    is_small = size < PART and object_count < MANY_FILES
+    store.git.run(*("unpack-objects", "-q") if is_small else ("index-pack", "--stdin"), stdin=pack)
 
 
 def _depth(connection: Connection, tree: str) -> int | None:

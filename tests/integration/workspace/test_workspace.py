@@ -180,6 +180,7 @@ def test_trees_travel_through_postgres_as_what_changed(bench, store, tmp_path):
     assert sizes[second] < 10_000 < 1_000_000 < sizes[first]
     elsewhere = Store(tmp_path / "elsewhere" / "objects")
     packs.download(database, elsewhere, second)
+    assert len(list(elsewhere.path.glob("objects/pack/*.pack"))) == 1  # the edit adds none
     with copies.borrow(elsewhere, tmp_path / "cache", root, "attempt", second) as copy:
         assert contents(copy.path) == contents(root)
 
