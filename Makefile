@@ -44,12 +44,12 @@ bench: .venv/test.done .venv/bench.done
 	$(BIN)/python -m tests.benchmarks.peers.controls
 	$(BIN)/python -m tests.benchmarks.peers.fleet
 	$(BIN)/python -m tests.benchmarks.claims
-	$(BIN)/python -m tests.benchmarks.remote_snapshots
 	$(BIN)/python -m tests.benchmarks.loud_agent
 	$(BIN)/python -m tests.benchmarks.waiting_attempts
 	$(BIN)/python -m tests.benchmarks.proof_wait
 	$(BIN)/python -m tests.benchmarks.build_caches
 	$(BIN)/python -m tests.benchmarks.watch_history
+	$(BIN)/python -m tests.benchmarks.remote_snapshots
 
 $(JAVASCRIPT)/node_modules/.done: $(JAVASCRIPT)/package.json
 	npm install --prefix $(JAVASCRIPT) --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error
