@@ -305,8 +305,11 @@ class State(CountsLosses):
     @property
     def open_nodes(self) -> list[str]:
         """The ids of the nodes' or racers' workflows that this one has not yet seen end."""
-        runs = (run for attempt in self.attempts for run in attempt.nodes)
-        return sorted(run.run_id for run in runs if run.run_id and not run.status.final)
+        # A rerun carries an open run into its new attempt, and only there is its end recorded.
+        runs = [run for attempt in self.attempts for run in (*attempt.nodes, *attempt.earlier)]
+        ended = {run.run_id for run in runs if run.status.final}
+        started = (run.run_id for attempt in self.attempts for run in attempt.nodes)
+        return sorted({run_id for run_id in started if run_id and run_id not in ended})
 
     @property
     def is_racing(self) -> bool:

@@ -47,8 +47,10 @@ def _pass_on_steers(batch: Batch, run_id: str, node_id: str, parent: State) -> N
 
 
 def statuses(job: Job) -> dict[str, Status]:
-    """Those of the children whose end the parent has yet to record, by workflow id."""
-    return job.query(lambda connection: _statuses(connection, job.state.open_nodes))
+    """Those of this attempt's children whose end the parent has yet to record, by workflow id."""
+    own = {run.run_id for run in job.state.attempts[-1].nodes}
+    run_ids = [run_id for run_id in job.state.open_nodes if run_id in own]
+    return job.query(lambda connection: _statuses(connection, run_ids))
 
 
 def load(job: Job, run_id: str | None) -> workflow_store.Workflow:
