@@ -132,7 +132,8 @@ class World:
         """Runners first: a review that finds none fails at once, which would test nothing."""
         checkout = REPOSITORY if self.upgraded.is_set() else self.release.checkout
         for name in MEMBERS:
-            self.members.start(name, checkout)
+            with self.turns[name]:
+                self.members.start(name, checkout)
             if name == RUNNERS[-1]:
                 self.await_runners()
 
