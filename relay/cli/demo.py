@@ -13,6 +13,7 @@ import click
 from relay.base.errors import Unavailable
 from relay.base.files import remove
 from relay.base.settings import Settings
+from relay.base.system import PYTHON_MODULE
 from relay.cli import terminal
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import AGENT_TITLES, BUILT_IN_AGENTS
@@ -51,7 +52,7 @@ def demo() -> None:
 
         def relay(*words: str) -> None:
             terminal.say(f"$ relay {shlex.join(words)}", fg="cyan")
-            argv = [sys.executable, "-P", "-m", "relay.cli", *words]
+            argv = [*PYTHON_MODULE, "relay.cli", *words]
             if subprocess.run(argv, cwd=project, env=variables).returncode:
                 raise Unavailable("The demo did not go as scripted. `relay doctor` may say why.")
 

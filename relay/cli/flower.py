@@ -2,11 +2,11 @@
 
 import os
 import re
-import sys
 
 import click
 
 from relay.base.errors import Refused
+from relay.base.system import PYTHON_MODULE
 from relay.cli.common import Call
 from relay.ops.stack.control import worker_variables
 from relay.ops.stack.layout import LOOPBACK, is_loopback
@@ -27,7 +27,7 @@ def flower(host: str, port: int, db: str | None) -> None:
         raise Refused("Write RELAY_FLOWER_LOGIN as user:password, in ASCII.")
     if not (settings.flower_login or is_loopback(host)):
         raise Refused(f"On {host!r} Flower needs a login. Set RELAY_FLOWER_LOGIN=user:password.")
-    argv = [sys.executable, "-P", "-m", "relay_tasks.monitor", host, str(port)]
+    argv = [*PYTHON_MODULE, "relay_tasks.monitor", host, str(port)]
     variables = worker_variables(settings)
     os.chdir("/")
     os.execve(argv[0], argv, variables)

@@ -2,10 +2,10 @@
 
 import logging
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
+from relay.base.system import PYTHON_MODULE
 from relay.ops.autostart import keys
 from relay.ops.stack.layout import Layout
 
@@ -53,7 +53,7 @@ class KeySaver:
         self._due, home = time.monotonic() + LOOK_SECONDS, self._layout.home
         if home.variables_digest() != self._saved_digest:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", keys.__name__, home.path],
+                [*PYTHON_MODULE, keys.__name__, home.path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 text=True,

@@ -21,7 +21,6 @@ from relay.ops.stack.forks import Fork, Forker
 from relay.ops.stack.layout import CrashLoop, Layout
 from relay.store.redaction import Redactor
 
-PYTHON_MODULE = (sys.executable, "-P", "-m")  # `-P` keeps the current folder off the import path
 PR_SET_PDEATHSIG = 1
 WATCHER = 'read -r pid && { read -r _; kill -s "$1" "$pid"; }'
 # gunicorn forks its worker, and macOS aborts a fork that then uses Objective-C.
@@ -77,7 +76,7 @@ class Child:
             output = (sys.stderr if foreground else log).fileno()
             if self.forker and self.forker.is_current():
                 self.process = self.forker.start(
-                    self.argv[len(PYTHON_MODULE) :],
+                    self.argv[len(system.PYTHON_MODULE) :],
                     self.variables,
                     output=output,
                     pass_fds=kept,

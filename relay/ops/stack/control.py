@@ -8,7 +8,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +20,7 @@ from relay.base import proxies
 from relay.base.errors import Unavailable
 from relay.base.files import is_locked, locked
 from relay.base.settings import VENDORS, Settings, key_variable, secret_variable
+from relay.base.system import PYTHON_MODULE
 from relay.executors.registry import BUILT_IN, EXECUTORS
 from relay.ops.autostart.keys import START_VARIABLE, SavedKeys
 from relay.ops.autostart.managers import ENTRY_POINT, manager_of
@@ -312,7 +312,7 @@ def _start(layout: Layout, variables: Mapping[str, str], notify: Notify) -> Read
         with open(theirs, "wb"), layout.open_log("supervisor") as output:
             subprocess.run(
                 # The shell leaves at once, so that the supervisor is no command's child.
-                ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", SUPERVISOR],
+                ["/bin/sh", "-c", '"$@" &', "sh", *PYTHON_MODULE, SUPERVISOR],
                 env=variables,
                 cwd="/",
                 stdin=subprocess.DEVNULL,

@@ -18,13 +18,14 @@ from redis import RedisError
 from relay.base.errors import Unavailable
 from relay.base.files import locked, remove
 from relay.base.settings import Settings
+from relay.base.system import PYTHON_MODULE
 from relay.engine import leases, machines, outbox, routing, runners
 from relay.engine.steps import Engine
 from relay.engine.sweep import release, suspend
 from relay.ops.autostart.record import installed
 from relay.ops.autostart.saver import KeySaver
 from relay.ops.stack import backups, control, servers
-from relay.ops.stack.children import PYTHON_MODULE, Child
+from relay.ops.stack.children import Child
 from relay.ops.stack.commands import CommandListener
 from relay.ops.stack.control import WORKERS, worker_variables
 from relay.ops.stack.forks import Forker
