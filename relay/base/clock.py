@@ -9,7 +9,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-TICK = 0.25
+TICK = 0.5
 LONGEST_GAP = 1.0
 """A thread reads the clock on every tick, so a longer gap means that the process was frozen."""
 

@@ -4,12 +4,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, case, func, select, update
-from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.home import Home
 from relay.engine.routing import CONTROL, machine_queue
 from relay.engine.runners import MISSED_LEASES
 from relay.store.tables import machines
+
+RECORD = """
+    INSERT INTO machines (id, name, seen_at, control_until)
+    VALUES (%s, %s, now(), now() + %s::interval)
+    ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = now(),
+        control_until = coalesce(excluded.control_until, machines.control_until)
+"""
 
 
 @dataclass(frozen=True)
@@ -30,13 +36,13 @@ class Machine:
 
 def record(connection: Connection, home: Home) -> None:
     """Note that this machine is there now, so that it can be named when it is not."""
-    _upsert(connection, home)
+    connection.exec_driver_sql(RECORD, (home.machine_id, home.machine_name, None))
 
 
 def announce(connection: Connection, home: Home, lease_seconds: float) -> None:
     """Count this machine's control worker as up, for as long as a runner would be."""
     valid = timedelta(seconds=MISSED_LEASES * lease_seconds)
-    _upsert(connection, home, control_until=func.now() + valid)
+    connection.exec_driver_sql(RECORD, (home.machine_id, home.machine_name, valid))
 
 
 def withdraw(connection: Connection, home: Home) -> None:
@@ -50,9 +56,3 @@ def known(connection: Connection) -> list[Machine]:
     control = case((table.seen_at < table.control_until, table.seen_at), else_=table.control_until)
     query = select(table.id, table.name, table.seen_at, control, is_up)
     return [Machine(*row) for row in connection.execute(query)]
-
-
-def _upsert(connection: Connection, home: Home, **more: object) -> None:
-    values = {"name": home.machine_name, "seen_at": func.now(), **more}
-    row = insert(machines).values(id=home.machine_id, **values)
-    connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))

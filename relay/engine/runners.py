@@ -10,7 +10,6 @@ from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Text, cast, delete, func, select
-from sqlalchemy.dialects.postgresql import insert
 
 from relay.base.errors import UnreadableRecord
 from relay.engine.routing import Runner, worker_name
@@ -23,6 +22,13 @@ MISSED_LEASES = 3
 REMEMBERED = timedelta(days=1)
 ANNOUNCEMENT = cast(runners.c.announcement, Text)
 INSTANCE = runners.c.announcement["instance"].astext
+# As text, since SQLAlchemy would compile an upsert anew for each announcement.
+ANNOUNCE = """
+    INSERT INTO runners (name, announcement, offers, seen_at) VALUES (%s, %s, %s, now())
+    ON CONFLICT (name) DO UPDATE
+    SET announcement = excluded.announcement, offers = excluded.offers, seen_at = now()
+    WHERE runners.announcement ->> 'instance' = %s
+"""
 
 
 class Health(StrEnum):
@@ -55,12 +61,8 @@ class Member:
 def announce(connection: Connection, runner: Runner) -> bool:
     """Store the runner's announcement. False means that another process holds its name."""
     offers = [] if runner.draining else sorted(runner.offers)
-    values = {"announcement": formats.dump(runner), "offers": offers, "seen_at": func.now()}
-    row = insert(runners).values(name=runner.name, **values)
-    own = row.on_conflict_do_update(
-        index_elements=["name"], set_=values, where=INSTANCE.in_([runner.instance])
-    )
-    return connection.scalar(own.returning(runners.c.name)) is not None
+    values = (runner.name, json.dumps(formats.dump(runner)), offers, runner.instance)
+    return bool(connection.exec_driver_sql(ANNOUNCE, values).rowcount)
 
 
 def evict(connection: Connection, name: str, dead: Collection[str], lease_seconds: float) -> None:

@@ -88,7 +88,7 @@ class Announcer:
             instance=runner.instance, draining=worker.draining
         )
         worker.offers = runner.offers
-        with self._engine.database.begin() as connection:
+        with self._engine.database.autocommit() as connection:
             check_revision(connection)
             wanted = worker.busy < runner.slots and outbox.is_due(connection, runner.offers)
             runner = runner.but(problem=NO_MESSAGES if self._misses_messages(wanted) else None)

@@ -10,6 +10,7 @@ from celery.concurrency.thread import TaskPool
 from relay.base.settings import Settings
 from relay.engine.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
 from relay.ops.retention.schedule import keep_caches_pruned
+from relay.ops.stack.children import pulsing_pid
 from relay.worker.features import KINDS
 from relay.worker.worker import Worker
 
@@ -50,7 +51,11 @@ def create_app(settings: Settings) -> "Celery[Any]":
 def touch_health_file(settings: Settings, role: str) -> None:
     """Touch the role's `.pulse` file, whose modification time a health check reads."""
     with suppress(OSError):
-        settings.home.pulse_file(role).write_text(str(os.getpid()))
+        # Truncating it would make ext4 write to the disk each time.
+        if pulsing_pid(file := settings.home.pulse_file(role)) == os.getpid():
+            file.touch()
+        else:
+            file.write_text(str(os.getpid()))
 
 
 def register_tasks(app: "Celery[Any]", worker: Worker) -> None:

@@ -32,7 +32,7 @@ class InProcess(Scheduler):
 
 
 def run(app: "Celery[Any]", engine: Engine) -> None:
-    """Be a fleet's beat, in a process of its own."""
+    """Be a fleet's beat, in a process of its own. Its schedule is part of a released interface."""
 
     @app.task(name="relay.sweep", shared=False)
     def sweep_task() -> None:

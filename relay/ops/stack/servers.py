@@ -55,6 +55,8 @@ def postgres_on(data: Path, programs: Path, layout: Layout, sockets: Path) -> Se
     (data / "postmaster.pid").unlink(missing_ok=True)
     (sockets / ".s.PGSQL.5432.lock").unlink(missing_ok=True)
     options = ["-D", str(data), "-k", str(sockets), "-p", "5432", "-c", "listen_addresses="]
+    # Each commit flushes its own log, so these two would only wake five times a second for nothing.
+    options += ["-c", "bgwriter_delay=1s", "-c", "wal_writer_delay=1s"]
     if system.MACOS:  # its default there leaves commits in the drive's cache
         options += ["-c", "wal_sync_method=fsync_writethrough"]
     url = f"postgresql://relay:{layout.password()}@/postgres?host={quote(str(sockets))}&port=5432"
