@@ -15,7 +15,7 @@ from relay.contracts.config import CONFIG_FILE, load_config
 from relay.contracts.conversation import Transport
 from relay.contracts.sources import GitHubSource
 from relay.contracts.spec import is_agent, is_agent_decider
-from relay.engine import leases, runners
+from relay.engine import leases, machines, runners
 from relay.executors.descriptor import ExecutorDescriptor
 from relay.executors.programs import working_sandbox
 from relay.executors.registry import EXECUTORS
@@ -24,7 +24,7 @@ from relay.ops.stack import servers
 from relay.ops.stack.layout import STACK_VERSION, Layout
 from relay.sandbox.caps import cgroups
 from relay.sandbox.caps.values import Caps
-from relay.store.database import Database
+from relay.store.database import CONNECTIONS, Database
 from relay.store.redaction import Redactor
 from relay.store.registry import Entry, Kind, listed
 from relay.transports import registry
@@ -32,6 +32,10 @@ from relay.triggers import views as trigger_views
 from relay.workflows.deciders.choice import choose_decider
 from relay.workflows.intake import submission
 from relay.workspace.git import repository
+
+WORKER_CONNECTIONS = CONNECTIONS + 1  # its heartbeat has one of its own
+OTHER_CONNECTIONS = 20
+"""For beat, Watch, commands and those that Postgres reserves."""
 
 
 @dataclass(frozen=True)
@@ -126,10 +130,17 @@ def _runners(settings: Settings) -> str:
         database.check_schema()
         with database.begin() as connection:
             live = runners.live(connection, settings.lease_seconds)
+            workers = len(live) + sum(machine.is_up for machine in machines.known(connection))
+            allowed = int(connection.exec_driver_sql("SHOW max_connections").scalar_one())
     if not live:
         raise Unavailable("None is up. Start one with `relay up`.")
     if full := [f"{runner.name}: {runner.disk_problem}" for runner in live if runner.disk_problem]:
         raise Unavailable(" ".join(full))
+    if (needed := workers * WORKER_CONNECTIONS + OTHER_CONNECTIONS) > allowed:
+        raise Unavailable(
+            f"{workers} workers can need {needed} connections, and Postgres allows {allowed}. "
+            "Raise its max_connections, or work stalls when they are all busy."
+        )
     return ", ".join(f"{runner.name} (caps by {runner.caps_enforcer})" for runner in live)
 
 

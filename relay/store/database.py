@@ -15,7 +15,8 @@ from relay.store.pool import Pool, driver_of
 from relay.store.tables import REVISION, REVISIONS
 
 MIGRATION_LOCK = 0x52454C4159
-CONNECTION = {
+CONNECTIONS = 4
+CONNECTION_OPTIONS = {
     "connect_timeout": 5,
     "tcp_user_timeout": 15_000,
     "keepalives_idle": 5,  # or a query whose answer is cut off would wait for hours
@@ -39,7 +40,7 @@ class DatabaseDown(Unavailable):
 
 
 class Database:
-    def __init__(self, url: str, connections: int = 4) -> None:
+    def __init__(self, url: str, connections: int = CONNECTIONS) -> None:
         self._url = url
         parsed = make_url(url).set(drivername="postgresql+psycopg")
         self.name = (
@@ -48,7 +49,7 @@ class Database:
             .render_as_string()
         )
         engine = create_engine(
-            parsed, poolclass=NullPool, hide_parameters=True, connect_args=CONNECTION
+            parsed, poolclass=NullPool, hide_parameters=True, connect_args=CONNECTION_OPTIONS
         )
         event.listen(engine, "connect", _limit_idleness)
         self._pool = Pool(engine, connections)
