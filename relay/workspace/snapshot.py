@@ -37,6 +37,8 @@ class Survey:
     skipped: list[str] = field(default_factory=list)
     digest: str | None = None
     """Differs once any file has been touched. None if one was touched too lately to tell."""
+    settled: int = 0
+    """Whatever is touched once the survey has begun gets a ctime of at least this."""
 
     @cached_property
     def folders(self) -> set[str]:
@@ -49,7 +51,7 @@ def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path])
     skipped = tuple(f"{path}/" for path in found.skipped)
     size, top, stamped = 0, str(root), list[stamps.Stamp]()
     is_real = cache(lambda folder: os.path.realpath(full := f"{top}/{folder}") == full.rstrip("/"))
-    settled = time.time_ns() - SETTLED_NANOSECONDS
+    found.settled = time.time_ns() - SETTLED_NANOSECONDS
     for path, tracked in _listed(store, found, ""):
         if path.startswith(skipped):
             continue
@@ -69,7 +71,7 @@ def survey(store: Store, root: Path, share: Sequence[str], skip: Sequence[Path])
         size += status.st_size
         _check_limits(path, status.st_size, size, len(found.files))
     found.shared = sharing.find(root, found.files, share, skip)
-    if all(stamp[stamps.CTIME] < settled for stamp in stamped):
+    if all(stamp[stamps.CTIME] < found.settled for stamp in stamped):
         repeatable = 2  # later versions of the format depend on reference counts
         found.digest = hashlib.sha256(marshal.dumps((found.files, stamped), repeatable)).hexdigest()
     return found
@@ -90,8 +92,15 @@ def take(store: Store, found: Survey) -> tuple[str, str | None]:
         _seed(store, found, [path for path in found.files if path not in indexed])
         tree = record(git, found.files, indexed.difference(found.files))
         last.write_text(tree)
-        seen.write_text(f"{found.digest} {tree}")
+        if found.digest and _folders_are_settled(found):
+            seen.write_text(f"{found.digest} {tree}")
     return tree, previous
+
+
+def _folders_are_settled(found: Survey) -> bool:
+    """A folder that was moved away while its files were read, and back, leaves the same digest."""
+    stamped = (stamps.at(f"{found.root}/{folder}") for folder in found.folders)
+    return all(stamp and stamp[stamps.CTIME] < found.settled for stamp in stamped)
 
 
 def _seed(store: Store, found: Survey, new: list[str]) -> None:

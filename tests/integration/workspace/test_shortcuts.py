@@ -3,14 +3,15 @@
 import itertools
 import os
 import shutil
+import time
 from contextlib import suppress
 
 import pytest
 
 from relay.workspace import snapshot, stamps
 from relay.workspace.git import MANY_FILES, Git, Store
-from tests.support.copies import copy_of, origin_of, sh, take
-from tests.support.things import commit, contents, git, repository, write
+from tests.support.copies import copy_of, origin_of, sh, survey, take
+from tests.support.things import commit, contents, eventually, git, repository, write
 
 FILES = {f"{n % 3}/{'x' * (n % 9)}{n}.txt": f"{n}\n" for n in range(MANY_FILES + 20)}
 STATUS = "git diff-files --name-only; git status --porcelain; git fsck --no-dangling"
@@ -161,3 +162,23 @@ def test_a_snapshot_is_used_again_only_while_no_file_is_touched(
         sh(project, script)
         trees.append(origin_of(store, project).tree)
     assert len(set(trees)) == len(trees)
+
+
+@pytest.mark.parametrize("name", ["project/a", "project"])
+def test_a_snapshot_is_not_used_again_if_a_folder_was_away_while_it_was_taken(
+    store, tmp_path, monkeypatch, name
+):
+    """Moving a folder changes the status of none of its files."""
+
+    def is_past():
+        (clock := tmp_path / "clock").touch()
+        return clock.stat().st_ctime_ns > surveyed_at
+
+    monkeypatch.setattr(snapshot, "SETTLED_NANOSECONDS", 0)
+    root = repository(tmp_path / "project", {"a/file": "a", "value.txt": "old\n"})
+    found, surveyed_at = survey(store, root), time.time_ns()
+    eventually(is_past)
+    sh(tmp_path, f"mv {name} away; mkdir {name}")
+    store.mark_whole(snapshot.take(store, found)[0])
+    sh(tmp_path, f"rmdir {name}; mv away {name}")
+    assert store.entries(take(store, root)).keys() == {"a/file", "value.txt"}
