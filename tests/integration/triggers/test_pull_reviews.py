@@ -7,6 +7,7 @@ import pytest
 
 from relay.ops.retention import records
 from relay.ops.retention.report import PruneReport
+from relay.reviews import runs
 from relay.triggers.github import api, posting
 from tests.integration.triggers.test_github import REVIEW, hub  # noqa: F401 (a fixture)
 from tests.support.github import COLLEAGUE, STRANGER
@@ -96,6 +97,24 @@ def test_a_finding_is_posted_once_though_its_review_was_superseded_or_its_answer
     pull.settle()
     pull.push({"more.py": "x = 2\n"}, said())
     assert (pull.inline, len(pull.said)) == ([ZERO], 1)
+
+
+def test_invariant_7_a_worker_that_has_lost_a_pull_request_starts_no_review(
+    pull, bench, monkeypatch
+):
+    def after_a_loss(*given, **options):
+        bench.sql(
+            "UPDATE jobs SET generation = generation + 1, worker = 'control@other'"
+            " WHERE worker IS NOT NULL"
+        )
+        return submit(*given, **options)
+
+    submit = runs.submit
+    monkeypatch.setattr(runs, "submit", after_a_loss)
+    pull.answer(said())
+    pull.settle()
+    assert bench.sql("SELECT worker FROM jobs WHERE worker IS NOT NULL") == [("control@other",)]
+    assert bench.sql("SELECT id FROM runs") == []
 
 
 @pytest.mark.parametrize("has_the_run", [True, False])

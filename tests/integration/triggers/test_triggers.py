@@ -1,10 +1,13 @@
 """Schedules, and the sources that poll."""
 
 import json
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from relay.workflows import store as workflow_store
+from relay_tasks import workers
 from tests.support.things import commit, contract, git, write
 
 COUNT = ("Count.", "--command", "echo x >> notes.txt", "--check", "true")
@@ -56,6 +59,28 @@ def test_invariant_7_a_worker_that_has_lost_a_schedule_records_no_skip(bench, mo
     bench.hurry()
     assert bench.sql("SELECT worker FROM jobs") == [("control@other",)]
     assert bench.sql("SELECT type FROM events WHERE starts_with(type, 'schedule.')") == []
+
+
+def test_only_the_sweep_says_that_a_schedules_task_has_no_runner(bench, monkeypatch):
+    """The stack's control worker can start an overdue schedule before the runner is up."""
+
+    def one_job(_app, worker, *_):
+        def start():
+            with closing(worker):
+                assert worker.work(["errand"])
+
+        return SimpleNamespace(start=start)
+
+    bench.relay("schedule", "add", "tick", *COUNT, "--every", "1d")
+    fall_behind(bench, 1)
+    bench.sql("UPDATE jobs SET due_at = now()")
+    bench.sql("DELETE FROM runners")
+    monkeypatch.setattr(workers, "_consumer", one_job)
+    monkeypatch.setattr(workers, "ReportingHeartbeat", lambda *_: None)  # its thread never ends
+    workers.run_control(None, bench.engine)
+    assert (list(bench.workflows()), bench.attention()) == (["W-tick"], [])
+    bench.sweep_until(bench.attention, with_runner=False)
+    assert bench.sql("SELECT run_id, type FROM attention") == [("W-tick", "CAPABILITY")]
 
 
 def test_a_slot_whose_job_is_repeated_runs_once(bench):
