@@ -20,7 +20,7 @@ DROPPED = DOUBLED = 0.05
 IN_DOUBT = 0.003
 
 
-def afflict(dice):
+def afflict(dice, in_doubt):
     ring, connect = Doorbell.ring, Database._connect
 
     def unreliable_ring(self, kind, queues):
@@ -31,7 +31,7 @@ def afflict(dice):
     def doubtful_connect(self, pool):
         with connect(self, pool) as connection:
             yield connection
-        if dice.random() < IN_DOUBT:
+        if dice.random() < in_doubt:
             raise DatabaseDown("The answer to a commit was lost.")
 
     Doorbell.ring, Database._connect = unreliable_ring, doubtful_connect
@@ -68,5 +68,7 @@ if __name__ == "__main__":
     from relay_tasks.__main__ import main
 
     sabotage()
-    afflict(random.Random(os.environ["CHAOS_SEED"]))
+    # A claim in doubt is lost with nobody at work on it, so a freeze would show no stale write.
+    is_fenced = os.environ["CHAOS_SABOTAGE"] != "fencing"
+    afflict(random.Random(os.environ["CHAOS_SEED"]), IN_DOUBT if is_fenced else 0)
     os._exit(main(sys.argv[1]))

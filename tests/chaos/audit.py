@@ -39,9 +39,11 @@ def doubles(world):
         yield f"doubled: no case knows of {name}"
 
 
-def _late_writes(world):
+def late_writes(world):
     for workspace in world.workspaces.idle:
         yield from workspace.check(())
+    for case in world.kept_cases or ():  # their workspaces never become idle
+        yield from case.check_workspace()
 
 
 def notices(world):
@@ -93,6 +95,6 @@ def _logs(world):
 
 
 CHECKS = (
-    *(_jobs, doubles, _late_writes, notices, attention.of_system_jobs),
+    *(_jobs, doubles, late_writes, notices, attention.of_system_jobs),
     *(_stale_writes, _orphans, _logs),
 )

@@ -14,7 +14,10 @@ def _edit_receipt(case, run_id, path, value):
 
 
 def written_twice(case):
-    _rewrite(case, f"a/{case.name}", case.workspace.read(f"a/{case.name}"))
+    """Once more than the writes that a full disk excuses."""
+    for _ in range(1 + attention.failed_writes(case.world, case.endings)):
+        _rewrite(case, f"a/{case.name}", case.workspace.read(f"a/{case.name}"))
+        case.world.arrivals.update()  # inotify merges equal events that have not been read
 
 
 def stray_file(case):
@@ -97,6 +100,10 @@ def unknown_workflow(world):
     world.known.remove(min(world.known))
 
 
+def written_late(world):
+    _rewrite(world.kept_cases[0], "b/late", "")
+
+
 def parked_system_job(world):
     world.sql(
         "INSERT INTO attention (attention_id, run_id, type, message, next_steps)"
@@ -107,6 +114,7 @@ def parked_system_job(world):
 OF_THE_WORLD = [
     (told_again, audit.notices, "told too often"),
     (unknown_workflow, audit.doubles, "doubled"),
+    (written_late, audit.late_writes, "left behind"),
     (parked_system_job, attention.of_system_jobs, "parked"),
 ]
 

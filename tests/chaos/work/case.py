@@ -95,9 +95,11 @@ class Case:
             world.workspaces.take_back(self.workspace)
 
     def audit(self):
-        taken_back = attention.failed_writes(self.world, self.endings)
-        found = (*self.workspace.check(self.files, taken_back), *self._receipts(), *self.check())
+        found = (*self.check_workspace(), *self._receipts(), *self.check())
         return [f"{finding} ({self})" for finding in found]
+
+    def check_workspace(self):
+        return self.workspace.check(self.files, attention.failed_writes(self.world, self.endings))
 
     # Acting.
 
