@@ -214,6 +214,7 @@ class World:
                 return self.release.call("command", cwd, *arguments)
             argv = [RELAY, *map(str, arguments)]
             code, _, said = forks.run(argv, cwd, self.variables, "", PATIENCE)
+            assert "Traceback" not in said, said  # no fault excuses a crash
             if code:
                 raise Unavailable(said)
             return None
