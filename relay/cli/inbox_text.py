@@ -16,6 +16,7 @@ import click
 from relay.cli import terminal
 from relay.contracts.proof import Proof
 from relay.contracts.wait import Reason
+from relay.proof import wording
 from relay.store.paging import Page
 from relay.triggers.inbox import Inbox
 from relay.triggers.inbox_entry import Entry, Section
@@ -132,7 +133,10 @@ def _details(entry: Entry) -> list[str]:
         return [_fitted(branch + _files(workflow), width)]
     is_approval = entry.attention and entry.attention["required_authorization"]
     most = None if is_approval else MESSAGE_LINES  # nobody can grant what they cannot read
-    lines = textwrap.wrap(terminal.plain(entry.message), width, max_lines=most, placeholder=" …")
+    message = entry.message
+    if entry.proof:  # its edits are diffs, which cannot be wrapped
+        message = message.replace(wording.alterations(entry.proof), "")
+    lines = textwrap.wrap(terminal.plain(message), width, max_lines=most, placeholder=" …")
     if workflow and entry.kind in ("attention", "failed"):
         lines += [_fitted(line, width) for line in _evidence(workflow, entry.proof)]
     return lines

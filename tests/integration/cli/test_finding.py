@@ -15,7 +15,7 @@ from relay.workflows.listing import Filter
 from tests.support import history
 from tests.support.history import Copy
 from tests.support.machine import RELAY
-from tests.support.things import PATH, node, repository
+from tests.support.things import PATH, commit, node, repository
 
 FIX = "echo new > value.txt"
 ACCEPT = ("human", "reply", "--text", "accept")
@@ -95,6 +95,16 @@ def test_a_question_comes_with_what_its_answer_rests_on(bench):
         r"is spent. The last attempt ended with FAIL: .*\b3\b.* Unproven, a.txt", shown
     )
     assert "Fails: false Ungraded, b.txt relay diff" in shown
+
+
+def test_a_question_about_an_altered_test_names_it_once_and_leaves_out_the_diff(bench, project):
+    commit(project, {"tests/test_value.sh": "grep -qx old value.txt\n"})
+    ran(bench, f"{FIX}; sed -i s/old/new/ tests/test_value.sh", check=["sh tests/test_value.sh"])
+    assert "+grep -qx new" in bench.state().attention.message
+    shown = " ".join(bench.relay("inbox").split())
+    assert (shown.count("Altered: "), shown.count(" - ")) == (1, 0), shown
+    assert "tests/test_value.sh" in shown.partition("Altered, ")[0]
+    assert "grep -qx" not in shown
 
 
 def test_a_list_says_what_queued_work_waits_for(bench):
