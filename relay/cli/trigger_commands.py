@@ -37,10 +37,9 @@ def add_commands(group: click.Group, kind: Kind) -> None:
             return
         terminal.table([_row(kind, each) for each in found])
         for each in found:
-            if wait := each.get("waiting_for"):
-                terminal.say(f"{each[f'{kind}_id']}: {wait['text']}", fg="yellow")
-            if each["problem"]:
-                terminal.say(each["problem"], fg="yellow")
+            wait = each.get("waiting_for")
+            for text in filter(None, (wait and wait["text"], each["problem"])):
+                terminal.say(f"{each[f'{kind}_id']}: {text}", fg="yellow")
 
     @group.command(help=f"Let a disabled {kind} start work again.")
     @click.argument("name", metavar="ID")

@@ -45,6 +45,10 @@ def test_a_source_waits_with_the_reason_and_then_takes_up_what_came(bench, proje
     bench.drain()
     assert (bench.workflows(), bench.attention()) == ({}, [])
     assert all(re.search(reason, problem) for problem in problems(bench))
+    assert re.findall(rf"(?m)^(\w+): .*{reason}", bench.relay("source", "list")) == [
+        "inbox",
+        "repo",
+    ]
     git(project, *end.split())
     write(project, {"task.json": TASK})
     bench.drain()
