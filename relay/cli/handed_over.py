@@ -31,6 +31,7 @@ from relay.cli.main import relay
 assert sys.platform == "linux"
 
 UNFLUSHED = 120
+FEWEST_DESCRIPTORS = 64  # the numbers that the supervisor had open stay taken
 RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp", "Seccomp_filters")
 NAMESPACES = ("user", "mnt", "net", "pid", "ipc", "uts")
 LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
@@ -62,6 +63,8 @@ def _become_caller(connection: socket.socket, messages: BufferedReader) -> bool:
     caller, _ = entry.peer_of(connection)
     status = _status(caller)
     if _rights(caller, status) != _rights(os.getpid(), _status(os.getpid())):
+        return False
+    if 0 <= resource.prlimit(caller, resource.RLIMIT_NOFILE)[0] < FEWEST_DESCRIPTORS:
         return False
     os.chdir(f"/proc/{caller}/cwd")
     os.umask(int(status["Umask"], 8))

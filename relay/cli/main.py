@@ -124,7 +124,7 @@ def main() -> None:
         return
     with report_errors():
         _check_arguments()
-        relay(prog_name=program)
+        relay(prog_name=program, color=False if os.environ.get("NO_COLOR") else None)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import resource
 import select
 import signal
@@ -143,7 +144,8 @@ class Shell:
         while until.encode() not in self.screen:
             assert select.select([self.keyboard], [], [], 60)[0], self.screen
             self.screen += os.read(self.keyboard, 4096)
-        self.screen = self.screen.partition(until.encode())[2]
+        shown, _, self.screen = self.screen.partition(until.encode())
+        return shown
 
 
 @pytest.fixture
@@ -178,6 +180,14 @@ def test_a_job_in_the_background_takes_no_input_and_ctrl_z_stops_it(machine, pro
     assert (project / "value.txt").read_text() == "new\n"
 
 
+@pytest.mark.parametrize(("value", "is_coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colours_unless_the_user_wants_none(done, shell, value, is_coloured):
+    line = f"cd {done}; RELAY_USER=same NO_COLOR={value} $relay watch last; echo EN''D\n"
+    shown = shell.type(line, until="END")
+    assert b"COMPLETED" in shown
+    assert bool(re.search(rb"\x1b\[\d+m", shown)) == is_coloured
+
+
 def test_ssh_can_ask_on_the_terminal(project, shell, tmp_path):
     ask = 'printf Passphrase: > /dev/tty; read word < /dev/tty; echo "wrong: $word" >&2; exit 255'
     (ssh := write(tmp_path, {"ssh": f"#!/bin/sh\n{ask}\n"}) / "ssh").chmod(0o755)
@@ -190,7 +200,12 @@ def test_ssh_can_ask_on_the_terminal(project, shell, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "confined", [("setpriv", "--no-new-privs"), ("unshare", "--map-current-user", "--net")]
+    "confined",
+    [
+        ("setpriv", "--no-new-privs"),
+        ("unshare", "--map-current-user", "--net"),
+        ("prlimit", "--nofile=16"),
+    ],
 )
 def test_a_confined_command_stays_in_its_own_process(machine, confined):
     assert is_handed_over(machine, "env")
