@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 
 from tests.benchmarks.remote import conclude, remote_runner
-from tests.support.things import repository, write
+from tests.benchmarks.repositories import of_random_files
+from tests.support.things import write
 
 SMALL, LARGE = 2_000, 20_000
 ROUNDS, EDITS = 3, 3
@@ -16,8 +17,7 @@ FIRST, EDITED = "first task", "task after one edit"
 def measure(fleet, taps):
     seconds, kilobytes = defaultdict(list), defaultdict(list)
     for number, size in enumerate([1, *[SMALL, LARGE] * ROUNDS]):  # the first warms up
-        files = {f"{n // 100}/{n}.txt": os.urandom(2000).hex() for n in range(size)}
-        project = repository(fleet.folder.parent / f"project-{number}", files)
+        project = of_random_files(fleet.folder.parent / f"project-{number}", size)
         for case in (FIRST, *[EDITED] * EDITS):
             text = os.urandom(2000).hex()
             write(project, {"0/0.txt": text})

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from tests.benchmarks.repositories import of_random_files
 from tests.support.machine import Machine
 from tests.support.things import git, repository
 
@@ -82,17 +83,6 @@ def measure_first(folder, small, large):
     return seconds
 
 
-def large_repository(root, *, packed):
-    files = {f"{n // 100}/{n}.txt": os.urandom(2000).hex() for n in range(FILE_COUNT)}
-    root.mkdir()
-    git(root, "init", "-q")
-    git(root, "config", "gc.auto", "0")
-    repository(root, files)
-    if packed:
-        git(root, "gc", "-q")
-    return root
-
-
 def report(seconds):
     for name, times in seconds.items():
         median = statistics.median(times)
@@ -114,7 +104,7 @@ def main():
         if asked.only in (None, "small"):
             report(measure_small(folder, small))
         if asked.only != "small":
-            large = large_repository(folder / "large", packed=not asked.loose)
+            large = of_random_files(folder / "large", FILE_COUNT, packed=not asked.loose)
             print(f"The large repository's objects are {'loose' if asked.loose else 'packed'}.")
             for name, measure in {"large": measure_large, "first": measure_first}.items():
                 if asked.only in (None, name):
