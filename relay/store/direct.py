@@ -20,17 +20,20 @@ def value(connection: Connection, statement: str, *parameters: Parameter) -> byt
 
     Parameters are `$1`, `$2` and so on. A `str` is sent as text, and `bytes` in binary format.
     """
-    driver = driver_of(connection)
+    driver, is_lost = driver_of(connection), False
     try:
         result = _execute(driver, statement, parameters, connection.info)
         if result.status == pq.ExecStatus.TUPLES_OK:
             found: bytes | None = result.get_value(0, 0)
             return found
-        if driver.broken:
+        # An error without a SQLSTATE is libpq's own. After a failed write it reports one, but calls
+        # the connection good until it has read the end of the stream.
+        is_lost = driver.broken or not result.error_field(pq.DiagnosticField.SQLSTATE)
+        if is_lost:
             raise errors.OperationalError(result.get_error_message())
         raise errors.error_from_result(result)
     except errors.Error as error:
-        if broken := driver.broken:
+        if broken := is_lost or driver.broken:
             connection.invalidate()
         raise DBAPIError.instance(
             statement, None, error, errors.Error, connection_invalidated=broken

@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import Celery, signals
 from celery.concurrency.thread import TaskPool
+from kombu.transport.redis import Channel
 
 from relay.base.settings import Settings
 from relay.engine.doorbell import TRANSPORT_OPTIONS, broker_url, task_name
@@ -29,6 +30,7 @@ class WakingPool(TaskPool):
 
 def create_app(settings: Settings) -> "Celery[Any]":
     assert settings.redis_url
+    Channel.do_restore = False  # the sweep replaces a lost message; kombu would dump it to a file
     app: Celery[Any] = Celery("relay")
     app.conf.update(
         broker_url=broker_url(settings.redis_url),
